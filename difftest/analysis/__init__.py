@@ -1,0 +1,1 @@
+"""Turns traces and outputs into a verdict."""

@@ -1,0 +1,1 @@
+"""The difftest command, one file a subcommand."""

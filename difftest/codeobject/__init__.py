@@ -1,0 +1,1 @@
+"""AMDGPU code objects: ELF, offload bundles, metadata and kernel descriptors."""

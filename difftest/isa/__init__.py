@@ -1,0 +1,1 @@
+"""Targets, instruction encodings, and the decoder, encoder and printer built on them."""

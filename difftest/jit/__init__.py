@@ -1,0 +1,1 @@
+"""The typed lane language, its lowering to host code, and the code cache."""

@@ -1,0 +1,1 @@
+"""Runs a workload: start state, translation, scheduling and recording."""

@@ -1,0 +1,32 @@
+"""What a run of the machine comes to."""
+
+from typing import Literal
+
+import msgspec
+
+FindingKind = Literal[
+    "missing-wait", "race", "uninitialized", "out-of-bounds", "wait-states", "descriptor", "deadlock", "trap", "endless"
+]
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """Something wrong that the kernel did."""
+
+    kind: FindingKind
+    message: str
+    dispatch: int
+    workgroup: tuple[int, int, int]
+    wave: int
+    step: int
+    pc: int
+    instruction: str
+    other_pc: int | None = None
+    lanes: tuple[int, ...] = ()
+    addresses: tuple[int, ...] = ()
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    instructions: int  # one for each instruction that each wave executed
+    seconds: float  # the dispatches, translation included
+    findings: tuple[Finding, ...] = ()  # a fault stops the run
+    assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open

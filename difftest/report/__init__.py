@@ -1,0 +1,1 @@
+"""Renders a verdict for a terminal, a browser or a program."""

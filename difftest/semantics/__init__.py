@@ -1,0 +1,1 @@
+"""What each instruction does, written once for every target."""

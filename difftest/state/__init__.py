@@ -1,0 +1,1 @@
+"""Guest memory, wave state, and the interface through which hooks observe them."""

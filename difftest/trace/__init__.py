@@ -1,0 +1,1 @@
+"""Per-instruction traces as Arrow: schema, writer and reader."""

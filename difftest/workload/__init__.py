@@ -1,0 +1,1 @@
+"""What to run: manifests, TensileLite libraries, references and tolerances."""

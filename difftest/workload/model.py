@@ -1,0 +1,43 @@
+"""A workload: buffers, and the dispatches that run on them in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from difftest.codeobject.kernel import Kernel
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The guest address of a byte in a named buffer."""
+
+    buffer: str
+    offset: int = 0
+
+
+@dataclass
+class Buffer:
+    data: NDArray[Any]  # C-contiguous and writable; a run updates it in place
+    address: int | None = None  # None leaves the choice to the machine
+    pointers: dict[int, Pointer] = field(default_factory=dict)  # by byte offset; filled in before a run
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: Kernel
+    workgroups: Dim3
+    workgroup_size: Dim3
+    args: Sequence[Pointer | bytes]  # one for each explicit argument of the kernel
+    lds: int = 0  # dynamic LDS bytes
+    cluster: Dim3 = (1, 1, 1)  # workgroups in a cluster
+
+
+@dataclass
+class Workload:
+    name: str
+    buffers: dict[str, Buffer]
+    dispatches: list[Dispatch]
