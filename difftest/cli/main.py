@@ -1,0 +1,71 @@
+"""The entry point: finds the command, and turns what happens into an exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from difftest.errors import BadInputError, DifftestError
+from difftest.report.text import printable
+
+INTERNAL_ERROR = 70
+
+# A command's module is imported only when it runs. It returns its exit status, or None for 0.
+COMMANDS = {
+    "run": "Emulate a workload and check its outputs.",
+    "compare": "Find the first divergence of two traces.",
+    "bisect": "Find where a workload first diverges from another side.",
+    "replay": "Replay TensileLite kernels against a numpy reference.",
+    "check": "Run many workloads.",
+    "show": "Page through a trace.",
+    "info": "Describe a code object or bundle.",
+    "disasm": "List a code object's instructions.",
+    "faults": "List the fault models.",
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("amdgpu-difftest")
+
+
+def _application() -> App:
+    app = App(
+        name="difftest",
+        help="Emulates AMD GPU kernels and names the first divergent instruction, lane or address.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"difftest.cli.{name}:{name}", name=name, help=summary, sort_key=place)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        status = _application()(sys.argv[1:] if arguments is None else arguments, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        return BadInputError.exit_status
+    except DifftestError as error:
+        return _complain(str(error), error.exit_status)
+    except BrokenPipeError:
+        # Python flushes once more at exit, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        return _complain(str(error), BadInputError.exit_status)
+    except Exception:
+        traceback.print_exc()
+        return _complain("this is a fault in difftest, not a verdict on your input", INTERNAL_ERROR)
+    return int(status or 0)
+
+
+def _complain(message: str, status: int) -> int:
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    return status

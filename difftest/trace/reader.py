@@ -1,0 +1,117 @@
+"""Opens a trace and hands out its rows, a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import pyarrow as pa
+
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.trace.schema import FORMAT_VERSION, HEADER_KEY, SCHEMA, Header
+from difftest.trace.writer import schema_with
+
+_ARROW_MAGIC = b"ARROW1"
+_PARQUET_MAGIC = b"PAR1"
+
+
+class _Version(msgspec.Struct):
+    format: int = FORMAT_VERSION
+
+
+class Trace:
+    """Batches are read on demand, so a trace may be larger than memory."""
+
+    def __init__(self, name: str, header: Header, batch_count: int, read: Callable[[int], pa.RecordBatch]) -> None:
+        self.name = name
+        self.header = header
+        self.batch_count = batch_count
+        self._read = read
+
+    @classmethod
+    def open(cls, path: Path | str) -> Self:
+        path = Path(path)
+        with _blaming(str(path)):
+            magic = _magic(path)
+            if magic == _ARROW_MAGIC:
+                schema, count, read = _open_arrow(path)
+            elif magic.startswith(_PARQUET_MAGIC):
+                schema, count, read = _open_parquet(path)
+            else:
+                raise BadInputError(f"{path} is not a trace: it is neither an Arrow IPC file nor Parquet")
+            return cls(str(path), _read_header(path, schema), count, read)
+
+    @classmethod
+    def from_batches(cls, header: Header, batches: Iterable[pa.RecordBatch], name: str = "trace") -> Self:
+        held = list(batches)
+        return cls(name, header, len(held), held.__getitem__)
+
+    def batch(self, index: int) -> pa.RecordBatch:
+        """One batch in the schema's columns and types. A column that the file lacks is null."""
+        with _blaming(self.name):
+            batch = self._read(index)
+            if batch.schema.equals(SCHEMA):
+                return batch
+            columns = [
+                batch[field.name].cast(field.type)
+                if field.name in batch.schema.names
+                else pa.nulls(len(batch), field.type)
+                for field in SCHEMA
+            ]
+            return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return map(self.batch, range(self.batch_count))
+
+    def to_arrow(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), schema_with(self.header))
+
+
+def is_trace(path: Path) -> bool:
+    return path.is_file() and _magic(path).startswith((_ARROW_MAGIC, _PARQUET_MAGIC))
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_ARROW_MAGIC))
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
+        raise BadInputError(f"cannot read the trace {name}: {cause}") from error
+
+
+def _open_arrow(path: Path) -> tuple[pa.Schema, int, Callable[[int], pa.RecordBatch]]:
+    def mapped() -> pa.ipc.RecordBatchFileReader:
+        return pa.ipc.open_file(pa.memory_map(str(path)))
+
+    # Each batch has a mapping of its own, so its pages leave the resident set when it is dropped.
+    file = mapped()
+    return file.schema, file.num_record_batches, lambda index: mapped().get_batch(index)
+
+
+def _open_parquet(path: Path) -> tuple[pa.Schema, int, Callable[[int], pa.RecordBatch]]:
+    from pyarrow import parquet
+
+    file = parquet.ParquetFile(path, memory_map=True)
+
+    def read(index: int) -> pa.RecordBatch:
+        table = file.read_row_group(index)
+        return pa.RecordBatch.from_arrays([column.combine_chunks() for column in table.columns], schema=table.schema)
+
+    return file.schema_arrow, file.num_row_groups, read
+
+
+def _read_header(path: Path, schema: pa.Schema) -> Header:
+    text = (schema.metadata or {}).get(HEADER_KEY)
+    if text is None:
+        raise BadInputError(f"{path} is not a trace: its schema's metadata has no key '{HEADER_KEY.decode()}'")
+    version = msgspec.json.decode(text, type=_Version).format
+    if version > FORMAT_VERSION:
+        raise UnsupportedError(f"{path} has trace format {version}; this difftest reads up to format {FORMAT_VERSION}")
+    return msgspec.json.decode(text, type=Header)
