@@ -1,0 +1,125 @@
+"""The 64-byte kernel descriptor, as LLVM's AMDGPUUsage lays it out."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from difftest.isa.targets import GFX908, Generation, Target
+
+DESCRIPTOR_BYTES = 64
+
+# Where each word starts, in bits.
+_RSRC3, _RSRC1, _RSRC2, _PROPERTIES, _PRELOAD = 352, 384, 416, 448, 464
+
+T = TypeVar("T", int, bool)
+
+
+class _Field(Generic[T]):
+    def __init__(self, kind: type[T], low: int, width: int) -> None:
+        self._kind: type[T] = kind
+        self._low = low
+        self._mask = (1 << width) - 1
+
+    def __get__(self, descriptor: "KernelDescriptor", owner: type) -> T:
+        return self._kind(descriptor.bits >> self._low & self._mask)
+
+
+def _number(low: int, width: int) -> _Field[int]:
+    return _Field(int, low, width)
+
+
+def _flag(bit: int) -> _Field[bool]:
+    return _Field(bool, bit, 1)
+
+
+@dataclass(frozen=True)
+class KernelDescriptor:
+    """A field that the target lacks reads as zero."""
+
+    bits: int
+    target: Target
+
+    group_segment_size = _number(0, 32)
+    private_segment_size = _number(32, 32)
+    kernarg_size = _number(64, 32)
+    _entry_offset = _number(128, 64)
+
+    _accum_offset = _number(_RSRC3, 6)
+    _named_barrier_blocks = _number(_RSRC3 + 14, 3)
+
+    _vgpr_blocks = _number(_RSRC1, 6)
+    float_mode = _number(_RSRC1 + 12, 8)
+    _dx10_clamp = _flag(_RSRC1 + 21)
+    _ieee_mode = _flag(_RSRC1 + 23)
+    fp16_overflow = _flag(_RSRC1 + 26)
+
+    enable_private_segment = _flag(_RSRC2)
+    _user_sgpr_count = _number(_RSRC2 + 1, 5)
+    _wide_user_sgpr_count = _number(_RSRC2 + 1, 6)
+    enable_workgroup_id_x = _flag(_RSRC2 + 7)
+    enable_workgroup_id_y = _flag(_RSRC2 + 8)
+    enable_workgroup_id_z = _flag(_RSRC2 + 9)
+    enable_workgroup_info = _flag(_RSRC2 + 10)
+    _last_workitem_id = _number(_RSRC2 + 11, 2)
+
+    enable_private_segment_buffer = _flag(_PROPERTIES)
+    enable_dispatch_ptr = _flag(_PROPERTIES + 1)
+    enable_queue_ptr = _flag(_PROPERTIES + 2)
+    enable_kernarg_segment_ptr = _flag(_PROPERTIES + 3)
+    enable_dispatch_id = _flag(_PROPERTIES + 4)
+    enable_flat_scratch_init = _flag(_PROPERTIES + 5)
+    enable_private_segment_size = _flag(_PROPERTIES + 6)
+    _wave32 = _flag(_PROPERTIES + 10)
+    uses_dynamic_stack = _flag(_PROPERTIES + 11)
+
+    preload_length = _number(_PRELOAD, 7)  # in dwords, as is the offset
+    preload_offset = _number(_PRELOAD + 7, 9)
+
+    @property
+    def entry_offset(self) -> int:
+        """From the descriptor to the first instruction."""
+        return self._entry_offset - (self._entry_offset >> 63 << 64)
+
+    @property
+    def wave_size(self) -> int:
+        if len(self.target.wave_sizes) == 1:
+            return self.target.wave_sizes[0]
+        return 32 if self._wave32 else 64
+
+    @property
+    def vgpr_count(self) -> int:
+        """Registers allocated to each lane, accumulators included where they share the file."""
+        if self.target.generation >= Generation.GFX125:
+            granule = 16
+        else:
+            granule = 8 if self.wave_size == 32 or self._unified_registers else 4
+        return (self._vgpr_blocks + 1) * granule
+
+    @property
+    def accum_offset(self) -> int:
+        """The VGPR that holds a0 in a unified register file."""
+        return (self._accum_offset + 1) * 4 if self._unified_registers else 0
+
+    @property
+    def named_barrier_count(self) -> int:
+        return self._named_barrier_blocks * 4 if self.target.generation >= Generation.GFX125 else 0
+
+    @property
+    def dx10_clamp(self) -> bool:
+        return self._dx10_clamp and self.target.generation < Generation.GFX12
+
+    @property
+    def ieee_mode(self) -> bool:
+        return self._ieee_mode and self.target.generation < Generation.GFX12
+
+    @property
+    def user_sgpr_count(self) -> int:
+        return self._wide_user_sgpr_count if self.target.generation >= Generation.GFX125 else self._user_sgpr_count
+
+    @property
+    def workitem_id_dimensions(self) -> int:
+        """1 for x alone, 2 for x and y, 3 for all."""
+        return min(self._last_workitem_id + 1, 3)
+
+    @property
+    def _unified_registers(self) -> bool:
+        return self.target.generation == Generation.GFX9 and self.target != GFX908

@@ -1,0 +1,209 @@
+"""A linked AMDGPU ELF file, and its image in memory."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
+from elftools.elf.constants import P_FLAGS, SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from numpy.typing import NDArray
+
+from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
+from difftest.codeobject.kernel import Kernels
+from difftest.codeobject.symbols import SymbolTable
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.isa.targets import TARGETS, Target, target_named
+
+ELF_MAGIC = b"\x7fELF"
+MAX_SEGMENT_BYTES = 4 << 30
+
+_OSABI_OFFSET, _OSABI_HSA = 7, 64
+_VERSIONS = {2: 4, 3: 5, 4: 6}  # code object version by EI_ABIVERSION
+_MACHINE_MASK, _XNACK_SHIFT, _SRAMECC_SHIFT = 0xFF, 8, 10
+_FEATURE_SETTINGS = (False, None, False, True)  # unsupported, any, off, on
+
+_ELF64_RELA = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_NONE, _ABS32_LO, _ABS32_HI, _ABS64, _ABS32, _RELATIVE64 = 0, 1, 2, 3, 6, 13
+_RELOCATED_BYTES = {
+    _ABS32_LO: slice(0, 4),
+    _ABS32_HI: slice(4, 8),
+    _ABS32: slice(0, 4),
+    _ABS64: slice(0, 8),
+    _RELATIVE64: slice(0, 8),
+}
+
+
+class Segment(NamedTuple):
+    address: int  # in the ELF file
+    data: NDArray[np.uint8]
+    writable: bool
+
+
+class CodeObject:
+    name: str
+    elf: bytes
+    version: int
+    target: Target
+    sramecc: bool | None  # None where the code suits either setting
+    xnack: bool | None
+    text_address: int
+    text: memoryview
+
+    def __init__(self, elf: bytes, name: str) -> None:
+        self.name = name
+        self.elf = elf
+        if not elf.startswith(ELF_MAGIC):
+            raise BadInputError(f"{name} is neither an ELF code object nor an offload bundle")
+        try:
+            self._read_headers(ELFFile(io.BytesIO(elf)))
+        except (ELFError, ValueError, OverflowError, IndexError) as error:
+            raise BadInputError(f"{name}: the ELF file is damaged or cut short ({error})") from error
+
+    def __repr__(self) -> str:
+        return f"<CodeObject {self.name} for {self.target.name}>"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.elf).hexdigest()
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return Kernels(self)
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        tables = self._sections_of("SHT_SYMTAB") or self._sections_of("SHT_DYNSYM")
+        if not tables:
+            raise BadInputError(f"{self.name} has no symbol table, so its kernels cannot be found")
+        return self._symbol_table(tables[0])
+
+    @property
+    def notes(self) -> list[memoryview]:
+        return [self._contents(section) for section in self._sections_of("SHT_NOTE")]
+
+    def read(self, address: int, size: int) -> memoryview:
+        """The file's bytes at an ELF address."""
+        for load in self._loads:
+            if load.p_vaddr <= address <= load.p_vaddr + load.p_filesz - size:
+                return self._view(load.p_offset + address - load.p_vaddr, size)
+        raise BadInputError(f"{self.name}: address {address:#x} lies outside the file's segments")
+
+    def segments(self, load_address: int) -> list[Segment]:
+        """The image with ELF address 0 at `load_address`. Segments that nothing changes are read-only views."""
+        patches = list(self._relocations(load_address))
+        segments = []
+        for load in self._loads:
+            data = np.frombuffer(self._view(load.p_offset, load.p_filesz), np.uint8)
+            writable = bool(load.p_flags & P_FLAGS.PF_W)
+            own = [
+                (address - load.p_vaddr, value)
+                for address, value in patches
+                if load.p_vaddr <= address <= load.p_vaddr + load.p_memsz - len(value)
+            ]
+            if writable or own or load.p_memsz > load.p_filesz:
+                contents, data = data, np.zeros(load.p_memsz, np.uint8)
+                data[: len(contents)] = contents
+            for offset, value in own:
+                data[offset : offset + len(value)] = np.frombuffer(value, np.uint8)
+            segments.append(Segment(load.p_vaddr, data, writable))
+        return segments
+
+    def _read_headers(self, file: ELFFile) -> None:
+        self._check_kind(file)
+        self.version = _VERSIONS[file["e_ident"]["EI_ABIVERSION"]]
+        self.target = self._target(file["e_flags"] & _MACHINE_MASK)
+        self.xnack = _FEATURE_SETTINGS[file["e_flags"] >> _XNACK_SHIFT & 3]
+        self.sramecc = _FEATURE_SETTINGS[file["e_flags"] >> _SRAMECC_SHIFT & 3]
+
+        # Bare headers: pyelftools' section objects parse whole hash tables as they are made.
+        def headers(layout: Any, start: int, size: int, count: int) -> list[Any]:
+            return [struct_parse(layout, file.stream, start + index * size) for index in range(count)]
+
+        self._sections = headers(file.structs.Elf_Shdr, file["e_shoff"], file["e_shentsize"], file["e_shnum"])
+        programs = headers(file.structs.Elf_Phdr, file["e_phoff"], file["e_phentsize"], file["e_phnum"])
+        self._loads = [program for program in programs if program.p_type == "PT_LOAD" and program.p_memsz]
+        if any(not load.p_filesz <= load.p_memsz <= MAX_SEGMENT_BYTES for load in self._loads):
+            raise ValueError(f"a segment is smaller than its contents or larger than {MAX_SEGMENT_BYTES} bytes")
+        code = [section for section in self._sections if section.sh_flags & SH_FLAGS.SHF_EXECINSTR]
+        self.text_address = min((section.sh_addr for section in code), default=0)
+        text_end = max((section.sh_addr + section.sh_size for section in code), default=0)
+        self.text = self.read(self.text_address, text_end - self.text_address) if code else memoryview(b"")
+
+    def _check_kind(self, file: ELFFile) -> None:
+        if file["e_machine"] != "EM_AMDGPU" or file.elfclass != 64 or not file.little_endian:
+            raise BadInputError(f"{self.name} is an ELF file for {file['e_machine']}, not an AMDGPU code object")
+        if file["e_type"] != "ET_DYN":
+            raise BadInputError(f"{self.name} is not linked; link it with `ld.lld -shared`")
+        if self.elf[_OSABI_OFFSET] != _OSABI_HSA or file["e_ident"]["EI_ABIVERSION"] not in _VERSIONS:
+            raise UnsupportedError(f"{self.name}: only HSA code objects of versions 4 to 6 are supported")
+
+    def _target(self, machine: int) -> Target:
+        for target in TARGETS.values():
+            if target.elf_machine == machine:
+                return target
+        raise UnsupportedError(
+            f"{self.name} is for an unsupported GPU (EF_AMDGPU_MACH {machine:#x}); the targets are {', '.join(TARGETS)}"
+        )
+
+    def _relocations(self, load_address: int) -> Iterator[tuple[int, bytes]]:
+        for section in self._sections_of("SHT_RELA"):
+            if not section.sh_flags & SH_FLAGS.SHF_ALLOC:
+                continue
+            symbols = self._symbol_table(self._linked(section))
+            rows = np.frombuffer(self._contents(section), _ELF64_RELA, section.sh_size // _ELF64_RELA.itemsize)
+            for address, kind, symbol, addend in rows[rows["type"] != _NONE].tolist():
+                if kind not in _RELOCATED_BYTES:
+                    raise UnsupportedError(f"{self.name}: dynamic relocations of type {kind} are not supported")
+                try:
+                    base = load_address if kind == _RELATIVE64 else symbols.resolve(symbol, load_address)
+                except IndexError as error:
+                    raise BadInputError(f"{self.name}: a relocation names a symbol that is not there") from error
+                if base is None:
+                    raise BadInputError(f"{self.name} needs {symbols.name_of(symbol)}, which it does not define")
+                yield address, ((base + addend) % 2**64).to_bytes(8, "little")[_RELOCATED_BYTES[kind]]
+
+    def _symbol_table(self, section: Any) -> SymbolTable:
+        strings = self._linked(section)
+        end = strings.sh_offset + len(self._contents(strings))
+        return SymbolTable(self.elf, self._contents(section), range(strings.sh_offset, end))
+
+    def _sections_of(self, section_type: str) -> list[Any]:
+        return [section for section in self._sections if section.sh_type == section_type]
+
+    def _linked(self, section: Any) -> Any:
+        if section.sh_link >= len(self._sections):
+            raise BadInputError(f"{self.name}: a section refers to section {section.sh_link}, which is not there")
+        return self._sections[section.sh_link]
+
+    def _contents(self, section: Any) -> memoryview:
+        return self._view(section.sh_offset, section.sh_size)
+
+    def _view(self, offset: int, size: int) -> memoryview:
+        if offset + size > len(self.elf):
+            raise BadInputError(f"{self.name}: the ELF file is cut short: it ends before byte {offset + size}")
+        return memoryview(self.elf)[offset : offset + size]
+
+
+def load_code_object(source: str | os.PathLike[str] | bytes, target: str | None = None) -> CodeObject:
+    """Loads a code object, or the one for `target` in an offload bundle."""
+    name, data = ("code object", source) if isinstance(source, bytes) else (str(source), read_input(Path(source)))
+    if is_bundle(data):
+        return CodeObject(bytes(choose_entry(bundle_entries(data, name), target, name)), name)
+    code_object = CodeObject(data, name)
+    if target is not None and target_named(target) != code_object.target:
+        raise BadInputError(f"{name} holds code for {code_object.target.name}, not {target}")
+    return code_object
+
+
+def read_input(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error

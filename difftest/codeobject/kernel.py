@@ -1,0 +1,119 @@
+"""The kernels of a code object."""
+
+import difflib
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from difftest.codeobject.descriptor import DESCRIPTOR_BYTES, KernelDescriptor
+from difftest.codeobject.metadata import Argument, Signature, index_metadata
+from difftest.errors import BadInputError
+
+if TYPE_CHECKING:
+    from difftest.codeobject.elf import CodeObject
+
+__all__ = ["Argument", "Kernel", "KernelDescriptor", "Kernels"]
+
+_DESCRIPTOR_SUFFIX = ".kd"
+_SUGGESTIONS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    code_object: "CodeObject"
+    entry: int  # ELF addresses, all three
+    end: int
+    descriptor_address: int
+    descriptor: KernelDescriptor = field(repr=False)
+    arguments: tuple[Argument, ...] = field(repr=False)  # hidden ones included
+    kernarg_size: int
+    metadata: dict[str, Any] = field(repr=False)  # keys as in the note, such as `.vgpr_count`; empty if it has none
+
+    @property
+    def wave_size(self) -> int:
+        return self.descriptor.wave_size
+
+    @property
+    def explicit_arguments(self) -> list[Argument]:
+        return [argument for argument in self.arguments if not argument.is_hidden]
+
+
+class NoSuchKernelError(BadInputError, KeyError):
+    __str__ = Exception.__str__  # KeyError would quote the message
+
+
+class Kernels(Mapping[str, Kernel]):
+    """Kernels by name, in the order of their descriptors. Each is decoded when first asked for."""
+
+    def __init__(self, code_object: "CodeObject") -> None:
+        self._code_object = code_object
+        self._decoded: dict[str, Kernel] = {}
+        self._descriptors = {
+            symbol.name.removesuffix(_DESCRIPTOR_SUFFIX): symbol.address
+            for symbol in code_object.symbols.objects()
+            if symbol.name.endswith(_DESCRIPTOR_SUFFIX)
+        }
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._descriptors)
+
+    def __len__(self) -> int:
+        return len(self._descriptors)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._descriptors
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self._descriptors:
+            raise NoSuchKernelError(f"{self._code_object.name} has no kernel {name!r}; {self._suggest(name)}")
+        if name not in self._decoded:
+            try:
+                self._decoded[name] = self._decode(name)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError) as error:
+                raise BadInputError(f"{self._code_object.name}: the kernel metadata is damaged ({error})") from error
+        return self._decoded[name]
+
+    def _decode(self, name: str) -> Kernel:
+        code_object, address = self._code_object, self._descriptors[name]
+        bits = int.from_bytes(code_object.read(address, DESCRIPTOR_BYTES), "little")
+        descriptor = KernelDescriptor(bits, code_object.target)
+        entry = address + descriptor.entry_offset
+        if not 0 <= entry - code_object.text_address < len(code_object.text) or entry % 4:
+            raise BadInputError(f"{code_object.name}: the entry of {name}, {entry:#x}, is not an instruction in .text")
+        encoded = self._metadata.get(name + _DESCRIPTOR_SUFFIX)
+        metadata = {} if encoded is None else msgspec.msgpack.decode(encoded, type=dict[str, Any])
+        signature = msgspec.convert({".kernarg_segment_size": descriptor.kernarg_size} | metadata, Signature)
+        kernarg_size = max([signature.kernarg_segment_size, *(each.offset + each.size for each in signature.args)])
+        return Kernel(
+            name, code_object, entry, self._end(entry), address, descriptor, signature.args, kernarg_size, metadata
+        )
+
+    def _end(self, entry: int) -> int:
+        """Assembly kernels have symbols of size 0, and reach to the next function."""
+        starts = list(self._function_sizes)
+        text_end = self._code_object.text_address + len(self._code_object.text)
+        if size := self._function_sizes.get(entry):
+            return min(entry + size, text_end)
+        return min([*starts[bisect_right(starts, entry) :][:1], text_end])
+
+    @cached_property
+    def _function_sizes(self) -> dict[int, int]:
+        return {symbol.address: symbol.size for symbol in self._code_object.symbols.functions()}
+
+    @cached_property
+    def _metadata(self) -> dict[str, msgspec.Raw]:
+        return index_metadata(self._code_object.notes)
+
+    def _suggest(self, name: str) -> str:
+        if len(self) <= _SUGGESTIONS:
+            return f"it has {', '.join(self) or 'none'}"
+        # A prefilter, because difflib takes minutes over a thousand names of 400 characters.
+        words = set(name.lower().split("_"))
+        shortlist = sorted(self, key=lambda other: len(words ^ set(other.lower().split("_"))))[:20]
+        near = [other for other in self if name.lower() in other.lower()] or difflib.get_close_matches(name, shortlist)
+        return f"did you mean {' or '.join(near[:_SUGGESTIONS])}?" if near else "`difftest info` lists its kernels"

@@ -1,0 +1,93 @@
+"""Builds a dispatch's kernarg segment."""
+
+from collections.abc import Mapping, Sequence
+
+from difftest.codeobject.kernel import Argument, Kernel
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.model import Dispatch, Pointer
+
+POINTER_BYTES = 8
+NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
+
+# Compilers list these whether or not the kernel uses them. They stay null, as there is no runtime to serve them.
+_RUNTIME_SERVICES = (
+    "none",
+    "printf_buffer",
+    "hostcall_buffer",
+    "heap_v1",
+    "default_queue",
+    "completion_action",
+    "multigrid_sync_arg",
+    "queue_ptr",
+)
+
+
+def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
+    """`addresses` gives each buffer's guest address."""
+    kernel = dispatch.kernel
+    slots = explicit_slots(kernel, dispatch.args)
+    segment = bytearray(max([kernel.kernarg_size, *(slot.offset + slot.size for slot in slots)]))
+    for slot, value in zip(slots, dispatch.args, strict=True):
+        segment[slot.offset : slot.offset + slot.size] = (
+            pointer_bytes(value, addresses) if isinstance(value, Pointer) else value
+        )
+    if hidden := [slot for slot in kernel.arguments if slot.is_hidden]:
+        values = _hidden_values(dispatch)
+        for slot in hidden:
+            if slot.value_kind not in values:
+                raise UnsupportedError(f"{kernel.name}: the hidden argument {slot.value_kind} is not supported")
+            if values[slot.value_kind].bit_length() > 8 * slot.size:
+                raise BadInputError(f"{kernel.name}: {values[slot.value_kind]} is too large for {slot.value_kind}")
+            segment[slot.offset : slot.offset + slot.size] = values[slot.value_kind].to_bytes(slot.size, "little")
+    return bytes(segment)
+
+
+def pointer_bytes(pointer: Pointer, addresses: Mapping[str, int]) -> bytes:
+    if pointer.buffer not in addresses:
+        raise BadInputError(f"there is no buffer {pointer.buffer!r}; the buffers are {', '.join(addresses) or 'none'}")
+    return ((addresses[pointer.buffer] + pointer.offset) % 2**64).to_bytes(POINTER_BYTES, "little")
+
+
+def explicit_slots(kernel: Kernel, args: Sequence[Pointer | bytes]) -> list[Argument]:
+    """Where each argument goes, once their number and sizes are seen to suit the kernel."""
+    sizes = [POINTER_BYTES if isinstance(value, Pointer) else len(value) for value in args]
+    if not kernel.metadata:
+        return _natural_slots(sizes)
+    slots = kernel.explicit_arguments
+    if len(slots) != len(args):
+        message = f"{kernel.name} takes {len(slots)} arguments ({', '.join(map(_describe, slots))}), not {len(args)}"
+        if {slot.value_kind for slot in slots[len(args) :]} == {"global_buffer"}:
+            message += '; for an unused pointer, such as the two that Triton appends, pass "null" (None in Python)'
+        raise BadInputError(message)
+    for index, (slot, value, size) in enumerate(zip(slots, args, sizes, strict=True)):
+        if size != slot.size:
+            given = f"the buffer {value.buffer}" if isinstance(value, Pointer) else f"{size} bytes"
+            raise BadInputError(f"argument {index} of {kernel.name} is {_describe(slot)}, but was given {given}")
+    return slots
+
+
+def _natural_slots(sizes: list[int]) -> list[Argument]:
+    """Hand-written assembly often has no metadata. Its arguments are laid out as C would."""
+    slots, offset = [], 0
+    for size in sizes:
+        offset += -offset % min(size & -size or 1, POINTER_BYTES)
+        slots.append(Argument(offset, size, "by_value"))
+        offset += size
+    return slots
+
+
+def _describe(slot: Argument) -> str:
+    kind = "a pointer" if slot.value_kind == "global_buffer" else f"{slot.size} bytes"
+    return f"{slot.name}: {kind}" if slot.name else kind
+
+
+def _hidden_values(dispatch: Dispatch) -> dict[str, int]:
+    values = dict.fromkeys(_RUNTIME_SERVICES, 0) | {"grid_dims": 3, "dynamic_lds_size": dispatch.lds}
+    for axis, count, size in zip("xyz", dispatch.workgroups, dispatch.workgroup_size, strict=True):
+        values |= {
+            f"block_count_{axis}": count,
+            f"group_size_{axis}": size,
+            f"remainder_{axis}": 0,
+            f"global_offset_{axis}": 0,
+        }
+    return {f"hidden_{name}": value for name, value in values.items()}
