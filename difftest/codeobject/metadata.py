@@ -61,7 +61,7 @@ def _metadata_notes(section: memoryview) -> Iterator[memoryview]:
         name_size, size, note_type = _NOTE_HEADER.unpack_from(section, position)
         name = position + _NOTE_HEADER.size
         content = name + _padded(name_size)
-        if note_type == _NT_AMDGPU_METADATA and section[name : name + name_size] == b"AMDGPU\0":
+        if note_type == _NT_AMDGPU_METADATA and bytes(section[name : name + name_size]) == b"AMDGPU\0":
             yield section[content : content + size]
         position = content + _padded(size)
 

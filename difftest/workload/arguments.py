@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from difftest.codeobject.kernel import Argument, Kernel
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.workload.model import Dispatch, Pointer
+from difftest.workload.model import ArgumentValue, Dispatch, Pointer, Structure
 
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
@@ -28,9 +28,7 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
     slots = explicit_slots(kernel, dispatch.args)
     segment = bytearray(max([kernel.kernarg_size, *(slot.offset + slot.size for slot in slots)]))
     for slot, value in zip(slots, dispatch.args, strict=True):
-        segment[slot.offset : slot.offset + slot.size] = (
-            pointer_bytes(value, addresses) if isinstance(value, Pointer) else value
-        )
+        segment[slot.offset : slot.offset + slot.size] = _encode(value, addresses)
     if hidden := [slot for slot in kernel.arguments if slot.is_hidden]:
         values = _hidden_values(dispatch)
         for slot in hidden:
@@ -48,9 +46,9 @@ def pointer_bytes(pointer: Pointer, addresses: Mapping[str, int]) -> bytes:
     return ((addresses[pointer.buffer] + pointer.offset) % 2**64).to_bytes(POINTER_BYTES, "little")
 
 
-def explicit_slots(kernel: Kernel, args: Sequence[Pointer | bytes]) -> list[Argument]:
+def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argument]:
     """Where each argument goes, once their number and sizes are seen to suit the kernel."""
-    sizes = [POINTER_BYTES if isinstance(value, Pointer) else len(value) for value in args]
+    sizes = [argument_size(value) for value in args]
     if not kernel.metadata:
         return _natural_slots(sizes)
     slots = kernel.explicit_arguments
@@ -64,6 +62,18 @@ def explicit_slots(kernel: Kernel, args: Sequence[Pointer | bytes]) -> list[Argu
             given = f"the buffer {value.buffer}" if isinstance(value, Pointer) else f"{size} bytes"
             raise BadInputError(f"argument {index} of {kernel.name} is {_describe(slot)}, but was given {given}")
     return slots
+
+
+def argument_size(value: ArgumentValue) -> int:
+    if isinstance(value, Structure):
+        return sum(map(argument_size, value.fields))
+    return POINTER_BYTES if isinstance(value, Pointer) else len(value)
+
+
+def _encode(value: ArgumentValue, addresses: Mapping[str, int]) -> bytes:
+    if isinstance(value, Structure):
+        return b"".join(_encode(field, addresses) for field in value.fields)
+    return pointer_bytes(value, addresses) if isinstance(value, Pointer) else value
 
 
 def _natural_slots(sizes: list[int]) -> list[Argument]:

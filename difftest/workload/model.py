@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import Kernel
+from difftest.workload.tolerance import Tolerance
 
 Dim3 = tuple[int, int, int]
 
@@ -19,11 +21,28 @@ class Pointer:
     offset: int = 0
 
 
+@dataclass(frozen=True)
+class Structure:
+    """An argument that is passed by value and holds pointers. Its fields lie end to end."""
+
+    fields: Sequence[Pointer | bytes]
+
+
+ArgumentValue = Pointer | Structure | bytes
+
+
+@dataclass(frozen=True)
+class Expectation:
+    values: NDArray[Any]  # in the buffer's dtype and shape
+    tolerance: Tolerance
+
+
 @dataclass
 class Buffer:
     data: NDArray[Any]  # C-contiguous and writable; a run updates it in place
     address: int | None = None  # None leaves the choice to the machine
     pointers: dict[int, Pointer] = field(default_factory=dict)  # by byte offset; filled in before a run
+    expect: Expectation | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +50,7 @@ class Dispatch:
     kernel: Kernel
     workgroups: Dim3
     workgroup_size: Dim3
-    args: Sequence[Pointer | bytes]  # one for each explicit argument of the kernel
+    args: Sequence[ArgumentValue]  # one for each explicit argument of the kernel
     lds: int = 0  # dynamic LDS bytes
     cluster: Dim3 = (1, 1, 1)  # workgroups in a cluster
 
@@ -41,3 +60,4 @@ class Workload:
     name: str
     buffers: dict[str, Buffer]
     dispatches: list[Dispatch]
+    files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace

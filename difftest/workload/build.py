@@ -1,0 +1,86 @@
+"""Builds a code object from assembly, OpenCL C or LLVM IR, with the clang and lld of the `ziglang` package."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from difftest.codeobject.elf import ELF_MAGIC, read_input
+from difftest.errors import BadInputError
+from difftest.files import replacing
+from difftest.isa.targets import target_named
+
+_LANGUAGE_OPTIONS = {
+    ".s": ("-x", "assembler"),
+    ".cl": ("-x", "cl", "-cl-std=CL2.0", "-O2", "-nogpulib"),
+    ".ll": ("-x", "ir", "-O2", "-nogpulib"),
+}
+SOURCE_SUFFIXES = tuple(_LANGUAGE_OPTIONS)
+
+_INCLUDES_A_FILE = re.compile(rb"include|incbin|embed", re.IGNORECASE)
+_TIMEOUT_SECONDS = 300
+_DIAGNOSTIC_LINES = 20
+
+
+def build(source_path: str | os.PathLike[str], target: str, options: Sequence[str] = ()) -> bytes:
+    """`options` go to clang unchecked, and some of clang's load host code: never take them from a file unfiltered."""
+    from difftest.jit.cache import cache_directory
+
+    path = Path(source_path)
+    if path.suffix.lower() not in _LANGUAGE_OPTIONS:
+        raise BadInputError(f"{path}: cannot build this; a source file ends in {', '.join(SOURCE_SUFFIXES)}")
+    target_named(target)
+    source = read_input(path)
+    command = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target.strip().lower()}"]
+    command += [*_LANGUAGE_OPTIONS[path.suffix.lower()], *options]
+    key = hashlib.sha256(repr((_toolchain_version(path), command, source)).encode()).hexdigest()
+    if _INCLUDES_A_FILE.search(source):  # the key does not cover other files
+        return _compile_and_link(path, command)
+    cached = cache_directory() / f"{key}.built"
+    with contextlib.suppress(OSError):
+        digest, _, elf = cached.read_bytes().partition(b"\n")
+        if elf.startswith(ELF_MAGIC) and digest == _digest(elf):
+            return elf
+    elf = _compile_and_link(path, command)
+    with contextlib.suppress(OSError, BadInputError), replacing(cached) as temporary:
+        temporary.write_bytes(_digest(elf) + b"\n" + elf)
+    return elf
+
+
+def _digest(elf: bytes) -> bytes:
+    return hashlib.sha256(elf).hexdigest().encode()
+
+
+def _toolchain_version(path: Path) -> str:
+    try:
+        return importlib.metadata.version("ziglang")
+    except importlib.metadata.PackageNotFoundError:
+        raise BadInputError(f"building {path} needs clang: pip install 'amdgpu-difftest[build]'") from None
+
+
+def _compile_and_link(path: Path, command: list[str]) -> bytes:
+    source = path.resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        _run_tool(path, folder, "clang", *command, f"-I{source.parent}", "-c", str(source), "-o", "kernel.o")
+        _run_tool(path, folder, "ld.lld", "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco")
+        return Path(folder, "kernel.hsaco").read_bytes()
+
+
+def _run_tool(path: Path, folder: str, tool: str, *arguments: str) -> None:
+    # Run from an empty folder, so that `-m` cannot pick up a ziglang.py that came with the workload.
+    command = [sys.executable, "-m", "ziglang", tool, *arguments]
+    try:
+        result = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise BadInputError(f"{path}: {tool} did not finish in {_TIMEOUT_SECONDS} seconds") from None
+    if result.returncode:
+        diagnostics = "\n".join(result.stderr.strip().splitlines()[:_DIAGNOSTIC_LINES])
+        raise BadInputError(f"{path} does not build:\n{diagnostics}")

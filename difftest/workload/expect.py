@@ -1,0 +1,71 @@
+"""Checks buffers against what a workload expects of them."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.workload.dtypes import bits_of, is_float
+from difftest.workload.fill import poison_bits
+from difftest.workload.model import Expectation, Workload
+
+_LISTED_ELEMENTS = 5
+
+
+class WrongElement(msgspec.Struct, frozen=True):
+    index: tuple[int, ...]
+    got: str  # text, because JSON has no NaN; "poison" if nothing was stored
+    expected: str
+
+
+class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
+    buffer: str
+    elements: int
+    wrong: int  # surviving poison included
+    poisoned: int
+    tolerance: str
+    first_wrong: tuple[WrongElement, ...] = ()
+
+    @property
+    def detail(self) -> str:
+        """Such as `c[3,17] is 1.5, expected 2.0`; empty if all is well."""
+        if not self.first_wrong:
+            return ""
+        first = self.first_wrong[0]
+        return f"{self.buffer}[{','.join(map(str, first.index))}] is {first.got}, expected {first.expected}"
+
+
+def check_outputs(workload: Workload) -> list[OutputCheck]:
+    """One check for each buffer that has an expectation."""
+    return [check_array(name, buffer.data, buffer.expect) for name, buffer in workload.buffers.items() if buffer.expect]
+
+
+def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputCheck:
+    wrong = expect.tolerance.rejects(data, expect.values)
+    first_poison, second_poison = poison_bits(data.dtype)
+    if is_float(data.dtype) and data.dtype.itemsize > 1:  # narrower types have no value to spare
+        wrong |= bits_of(data) == first_poison
+    places = np.flatnonzero(wrong)
+    got, expected = data.reshape(-1)[places], expect.values.reshape(-1)[places]
+    poison = (bits_of(got) == first_poison) | (bits_of(got) == second_poison)
+    listed = (
+        WrongElement(
+            tuple(map(int, np.unravel_index(place, data.shape))),
+            "poison" if poison[nth] else _text(got[nth]),
+            _text(expected[nth]),
+        )
+        for nth, place in enumerate(places[:_LISTED_ELEMENTS])
+    )
+    return OutputCheck(
+        buffer=name,
+        elements=data.size,
+        wrong=len(places),
+        poisoned=int(poison.sum()),
+        tolerance=str(expect.tolerance),
+        first_wrong=tuple(listed),
+    )
+
+
+def _text(element: Any) -> str:
+    return str(np.float32(element) if is_float(element.dtype) and element.dtype.itemsize < 4 else element)

@@ -1,0 +1,101 @@
+"""Writes a workload as a manifest that names only .npy files and linked code objects."""
+
+import json
+import os
+import struct
+from pathlib import Path
+
+from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import Argument
+from difftest.files import replacing
+from difftest.workload.arguments import NULL, explicit_slots
+from difftest.workload.arrays import save_array
+from difftest.workload.dtypes import dtype_name
+from difftest.workload.manifest import NULL_NAME, check_buffer_name
+from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
+
+MANIFEST_NAME = "workload.toml"
+
+
+def save_workload(workload: Workload, folder: Path, code_folder: Path | None = None) -> Path:
+    """Saves the buffers as they are now, and returns the manifest's path. Workloads may share a `code_folder`."""
+    lines = ["[buffers]"]
+    lines += [_save_buffer(name, buffer, folder) for name, buffer in workload.buffers.items()]
+    for dispatch in workload.dispatches:
+        code = _save_code(dispatch.kernel.code_object, code_folder or folder)
+        lines += ["", "[[dispatch]]", *_dispatch_lines(dispatch, Path(os.path.relpath(code, folder)))]
+    with replacing(folder / MANIFEST_NAME) as temporary:
+        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return folder / MANIFEST_NAME
+
+
+def _save_code(code_object: CodeObject, folder: Path) -> Path:
+    path = folder / f"{code_object.target.name}-{code_object.digest[:16]}.hsaco"
+    if not path.exists():
+        with replacing(path) as temporary:
+            temporary.write_bytes(code_object.elf)
+    return path
+
+
+def _save_buffer(name: str, buffer: Buffer, folder: Path) -> str:
+    check_buffer_name(name)
+    save_array(folder / f"{name}.npy", buffer.data)
+    keys = {
+        "file": _string(f"{name}.npy"),
+        "dtype": _string(dtype_name(buffer.data.dtype)),
+        "shape": str(list(buffer.data.shape)),
+    }
+    if buffer.expect:
+        save_array(folder / "expected" / f"{name}.npy", buffer.expect.values)
+        tolerance = buffer.expect.tolerance
+        keys["expect"] = _string(f"expected/{name}.npy")
+        keys |= {"exact": "true"} if tolerance.exact else {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}
+    if buffer.address is not None:
+        keys["address"] = hex(buffer.address)
+    if buffer.pointers:
+        keys["pointers"] = _table({str(offset): _value(pointer) for offset, pointer in buffer.pointers.items()})
+    return f"{name if name.isascii() and name.isidentifier() else _string(name)} = {_table(keys)}"
+
+
+def _dispatch_lines(dispatch: Dispatch, code: Path) -> list[str]:
+    slots = explicit_slots(dispatch.kernel, dispatch.args)
+    return [
+        f"code = {_string(code.as_posix())}",
+        f"kernel = {_string(dispatch.kernel.name)}",
+        f"workgroups = {list(dispatch.workgroups)}",
+        f"workgroup_size = {list(dispatch.workgroup_size)}",
+        f"lds = {dispatch.lds}",
+        *([f"cluster = {list(dispatch.cluster)}"] if dispatch.cluster != (1, 1, 1) else []),
+        "args = [",
+        *(
+            f"    {_value(value, slot)}," + (f"  # {slot.name}" if slot.name and slot.name.isprintable() else "")
+            for value, slot in zip(dispatch.args, slots, strict=True)
+        ),
+        "]",
+    ]
+
+
+def _value(value: ArgumentValue, slot: Argument | None = None) -> str:
+    if isinstance(value, Pointer):
+        name = _string(value.buffer)
+        return _table({"buffer": name, "offset": str(value.offset)}) if value.offset else name
+    if isinstance(value, Structure):
+        return _table({"struct": f"[{', '.join(map(_value, value.fields))}]"})
+    if slot and slot.value_kind == "global_buffer" and value == NULL:
+        return _string(NULL_NAME)
+    if slot and slot.value_type == "f32" and len(value) == 4:
+        (number,) = struct.unpack("<f", value)
+        if number == number:  # text would lose a NaN's payload
+            return _table({"f32": repr(number)})
+    if len(value) in (1, 2, 4, 8):
+        sign = "i" if len(value) == 8 and value[-1] >= 0x80 else "u"  # TOML's integers are signed 64-bit
+        return _table({f"{sign}{8 * len(value)}": str(int.from_bytes(value, "little", signed=sign == "i"))})
+    return _table({"bytes": _string(value.hex())})
+
+
+def _table(keys: dict[str, str]) -> str:
+    return "{ " + ", ".join(f"{key} = {value}" for key, value in keys.items()) + " }"
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,255 @@
+"""Reads a workload from its TOML manifest. docs/workloads.md describes the format."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from difftest.codeobject.elf import CodeObject, load_code_object, read_input
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
+from difftest.workload.arguments import NULL, POINTER_BYTES, explicit_slots
+from difftest.workload.arrays import load_array
+from difftest.workload.build import SOURCE_SUFFIXES, build
+from difftest.workload.dtypes import DType, dtype_named, scalar_bytes
+from difftest.workload.fill import filled, poisoned
+from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Expectation, Pointer, Structure, Workload
+from difftest.workload.tolerance import Tolerance
+
+NULL_NAME = "null"
+MAX_WORKLOAD_BYTES = 16 << 30
+
+_BUFFER_NAME = re.compile(r"\w[\w.-]{0,59}")
+# Only options that cannot name a file: clang has many that load or run host code.
+_BUILD_OPTION = re.compile(
+    r"-O[0-3sz]|-g|-D\w+(=.*)?|-cl-[a-z-]+|-cl-std=\w+\.\d|-f(no-)?(fast-math|unroll-loops)|-ffp-contract=\w+"
+    r"|-m(no-)?(wavefrontsize64|cumode|unsafe-fp-atomics)|-mcode-object-version=\d|-Wa,-defsym,\w+=\w+"
+)
+
+_Entry = TypeVar("_Entry", bound=msgspec.Struct)
+_Natural = Annotated[int, Meta(ge=0)]
+_Bound = Annotated[float, Meta(ge=0, le=1e300)]
+_Extent = Annotated[int, Meta(ge=1, lt=2**32)]
+_Extents = _Extent | Annotated[list[_Extent], Meta(min_length=1, max_length=3)]
+
+
+class _PointerEntry(msgspec.Struct, forbid_unknown_fields=True):
+    buffer: str
+    offset: int = 0
+
+
+class _BufferEntry(msgspec.Struct, forbid_unknown_fields=True):
+    file: str | None = None
+    dtype: str | None = None
+    shape: _Natural | Annotated[list[_Natural], Meta(max_length=32)] | None = None
+    fill: str | int | float | None = None
+    seed: _Natural = 0
+    expect: str | None = None
+    rtol: _Bound | None = None
+    atol: _Bound | None = None
+    exact: bool = False
+    address: _Natural | None = None
+    pointers: dict[_Natural, str | dict[str, Any]] = {}
+
+
+class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
+    code: str
+    workgroups: _Extents
+    workgroup_size: _Extents
+    kernel: str | None = None
+    target: str | None = None
+    options: tuple[str, ...] = ()
+    lds: _Natural = 0
+    cluster: _Extents = 1
+    args: tuple[Any, ...] = ()
+
+
+class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
+    dispatch: Annotated[list[dict[str, Any]], Meta(min_length=1)]
+    buffers: dict[str, Any] = {}
+    target: str | None = None
+
+
+def load_workload(path: str | os.PathLike[str]) -> Workload:
+    return _Loader(Path(path)).load()
+
+
+def check_buffer_name(name: str) -> None:
+    """A buffer's name becomes a file's name."""
+    if not _BUFFER_NAME.fullmatch(name) or name == NULL_NAME:
+        raise BadInputError(
+            f"{name!r} cannot name a buffer; use up to 60 letters, digits, '_', '-' and '.', other than {NULL_NAME!r}"
+        )
+
+
+class _Loader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._files = [path]
+        self._buffers: dict[str, Buffer] = {}
+        self._code_objects: dict[tuple[str, str | None, tuple[str, ...]], CodeObject] = {}
+
+    def load(self) -> Workload:
+        contents = read_input(self._path)
+        with _at(str(self._path)):
+            manifest = _convert(msgspec.toml.decode(contents.decode("utf-8-sig")), _Manifest)
+            entries = {}
+            for name, table in manifest.buffers.items():
+                check_buffer_name(name)
+                with _at(f"buffer {name}"):
+                    entries[name] = _convert(table, _BufferEntry)
+                    self._buffers[name] = self._buffer(name, entries[name])
+            for name, entry in entries.items():
+                with _at(f"buffer {name}"):
+                    self._embed_pointers(self._buffers[name], entry)
+            dispatches = []
+            for index, table in enumerate(manifest.dispatch):
+                with _at(f"dispatch {index}"):
+                    dispatches.append(self._dispatch(_convert(table, _DispatchEntry), manifest.target))
+        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files))
+
+    def _file(self, name: str) -> Path:
+        self._files.append(self._path.parent / name)
+        return self._files[-1]
+
+    def _buffer(self, name: str, entry: _BufferEntry) -> Buffer:
+        if entry.file is not None and entry.fill is not None:
+            raise BadInputError("give a file or a fill, not both")
+        dtype = None if entry.dtype is None else dtype_named(entry.dtype)
+        shape = None if entry.shape is None else (entry.shape,) if isinstance(entry.shape, int) else tuple(entry.shape)
+        data = expected = None
+        if entry.file is not None:
+            data = load_array(self._file(entry.file), dtype, shape)
+            dtype, shape = data.dtype, data.shape
+        if entry.expect is not None:
+            expected = load_array(self._file(entry.expect), dtype, shape, rounding=True)
+            dtype, shape = expected.dtype, expected.shape
+        if dtype is None or shape is None:
+            raise BadInputError("give a file, or a dtype and a shape")
+        self._check_size(dtype, shape)
+        expect = _expectation(entry, expected)
+        if data is None:
+            data = (
+                poisoned(dtype, shape, expect)
+                if entry.fill is None
+                else filled(entry.fill, dtype, shape, name, entry.seed)
+            )
+        return Buffer(data, entry.address, expect=expect)
+
+    def _check_size(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        size = math.prod(extent or 1 for extent in shape) * dtype.itemsize
+        if size + sum(buffer.data.nbytes for buffer in self._buffers.values()) > MAX_WORKLOAD_BYTES:
+            raise BadInputError(
+                f"{size:,} bytes is too large; a workload's buffers hold {MAX_WORKLOAD_BYTES >> 30} GiB at most"
+            )
+
+    def _embed_pointers(self, buffer: Buffer, entry: _BufferEntry) -> None:
+        for offset, value in entry.pointers.items():
+            if offset + POINTER_BYTES > buffer.data.nbytes:
+                raise BadInputError(f"a pointer at byte {offset} does not fit in its {buffer.data.nbytes} bytes")
+            buffer.pointers[offset] = self._pointer(value)
+
+    def _dispatch(self, entry: _DispatchEntry, default_target: str | None) -> Dispatch:
+        key = (entry.code, entry.target or default_target, entry.options)
+        if key not in self._code_objects:
+            self._code_objects[key] = _code_object(self._file(entry.code), *key[1:])
+        kernel = _kernel(self._code_objects[key], entry.kernel)
+        args = []
+        for index, value in enumerate(entry.args):
+            with _at(f"argument {index}"):
+                args.append(self._argument(value))
+        explicit_slots(kernel, args)
+        return Dispatch(
+            kernel, _dim3(entry.workgroups), _dim3(entry.workgroup_size), args, entry.lds, _dim3(entry.cluster)
+        )
+
+    def _argument(self, value: object) -> ArgumentValue:
+        match value:
+            case {"struct": list(fields), **others} if not others:
+                return Structure([self._field(field) for field in fields])
+        return self._field(value)
+
+    def _field(self, value: object) -> Pointer | bytes:
+        if value == NULL_NAME:
+            return NULL
+        if isinstance(value, str) or (isinstance(value, dict) and "buffer" in value):
+            return self._pointer(value)
+        match list(value.items()) if isinstance(value, dict) else None:
+            case [("bytes", str(digits))] if re.fullmatch(r"( *[0-9a-fA-F]{2})* *", digits):
+                return bytes.fromhex(digits)
+            case [(name, int(number) | float(number))]:
+                return scalar_bytes(number, dtype_named(name))
+        raise BadInputError(
+            f'cannot pass {value!r}; write a buffer\'s name, "null", or a number with its type, as in {{ i32 = 64 }}'
+        )
+
+    def _pointer(self, value: str | dict[str, Any]) -> Pointer:
+        entry = _PointerEntry(value) if isinstance(value, str) else _convert(value, _PointerEntry)
+        if entry.buffer not in self._buffers:
+            raise BadInputError(
+                f"there is no buffer {entry.buffer!r}; the buffers are {', '.join(self._buffers) or 'none'}"
+            )
+        return Pointer(entry.buffer, entry.offset)
+
+
+def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:
+    bounded = entry.rtol is not None or entry.atol is not None
+    if expected is None:
+        if bounded or entry.exact:
+            raise BadInputError('a tolerance needs something to compare with; add expect = "FILE.npy"')
+        return None
+    if bounded and entry.exact:
+        raise BadInputError("give rtol and atol, or exact, not both")
+    if bounded or entry.exact:
+        return Expectation(expected, Tolerance(entry.rtol or 0.0, entry.atol or 0.0, entry.exact))
+    return Expectation(expected, Tolerance.default_for(expected))
+
+
+def _code_object(path: Path, target: str | None, options: tuple[str, ...]) -> CodeObject:
+    if path.suffix.lower() not in SOURCE_SUFFIXES:
+        if options:
+            raise BadInputError(f"options are for source files, and {path.name} is already built")
+        return load_code_object(path, target)
+    if target is None:
+        raise BadInputError(f'building {path.name} needs a target, such as target = "gfx942"')
+    for option in options:
+        if not _BUILD_OPTION.fullmatch(option):
+            raise BadInputError(f"a manifest may not pass {option!r} to clang; build the code object yourself")
+    return CodeObject(build(path, target, options), str(path))
+
+
+def _kernel(code_object: CodeObject, name: str | None) -> Kernel:
+    if name is None and len(code_object.kernels) != 1:
+        raise BadInputError(
+            f'{code_object.name} has {len(code_object.kernels)} kernels; choose one with kernel = "NAME"'
+        )
+    return code_object.kernels[next(iter(code_object.kernels)) if name is None else name]
+
+
+def _dim3(extents: int | list[int]) -> Dim3:
+    x, y, z, *_ = [*([extents] if isinstance(extents, int) else extents), 1, 1]
+    return x, y, z
+
+
+def _convert(table: object, entry_type: type[_Entry]) -> _Entry:
+    try:
+        return msgspec.convert(table, entry_type, str_keys=True)
+    except msgspec.ValidationError as error:
+        remedy = f"; the keys are {', '.join(entry_type.__struct_fields__)}" if "unknown field" in str(error) else ""
+        raise BadInputError(str(error).replace("$.", "") + remedy) from error
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (BadInputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError) as error:
+        raise BadInputError(f"{place}: {error}") from error
+    except MemoryError as error:
+        raise BadInputError(f"{place}: there is not enough memory for it") from error
