@@ -33,6 +33,8 @@ VCCZ = 251
 EXECZ = 252
 SCC = 253
 
+OP_SEL_BITS = {"src0": 1, "src1": 2, "src2": 4, "vdst": 8}
+
 
 class Operand(NamedTuple):
     kind: Kind
@@ -90,3 +92,4 @@ class Instruction(NamedTuple):
     modifiers: dict[str, int]
     variant: Variant = Variant.PLAIN
     halves: tuple["Instruction", ...] = ()  # of a dual instruction, each named as its single form: v_mov_b32
+    encoding: str = ""  # the bit layout that it came in, such as vop3.dpp16; it never changes the meaning

@@ -1,0 +1,163 @@
+"""LDS, flat, buffer and tensor encodings."""
+
+from dataclasses import replace
+
+from difftest.isa.encodings.layout import Bits, Encoding, Slot, accumulating, fields, sgpr, sized, source, vgpr
+from difftest.isa.instruction import Family
+from difftest.isa.registers import NULL_CODE
+from difftest.isa.targets import Generation
+
+_SEGMENTS = {"flat": 0, "scratch": 1, "global": 2}
+_GFX9_NO_SADDR = 0x7F
+
+
+def encodings(generation: Generation) -> list[Encoding]:
+    flat = [_flat(segment, generation) for segment in _SEGMENTS]
+    tensor = [_tensor()] if generation == Generation.GFX125 else []
+    return [_ds(generation), *flat, *_buffers(generation), *tensor]
+
+
+def _with_agprs(slots: dict[str, Slot], bit: str) -> dict[str, Slot]:
+    data = {f"{key}.acc": accumulating(slot, bit) for key, slot in slots.items() if key.startswith(("vdst", "data"))}
+    return data | slots
+
+
+def _ds(generation: Generation) -> Encoding:
+    slots = {"vdst": vgpr("63:56"), "addr": vgpr("39:32"), "data0": vgpr("47:40"), "data1": vgpr("55:48")}
+    ds = Encoding(
+        "ds",
+        Family.DS,
+        8,
+        {"31:26": 0b110110},
+        Bits("25:18"),
+        slots,
+        fields(offset="15:0", gds="17"),
+        fields(offset0="7:0", offset1="15:8") | {"offset.swizzle": Bits("15:0")},
+    )
+    if generation > Generation.GFX9:
+        return ds
+    return replace(ds, opcode=Bits("24:17"), slots=_with_agprs(slots, "25"), modifiers=fields(offset="15:0", gds="16"))
+
+
+def _gfx12_cache_policy(generation: Generation) -> tuple[dict[str, Bits], dict[str, Bits]]:
+    modifiers = fields(scope="51:50", th="54:52") | (fields(nv="7") if generation == Generation.GFX125 else {})
+    return modifiers, {"th.store": modifiers["th"], "th.atomic": modifiers["th"]}
+
+
+def _flat_slots(
+    segment: str, *, vdst: str, addr: str, data: str, saddr: str, off: int, returns: str, sve: str
+) -> dict[str, Slot]:
+    address = replace(vgpr(addr), absent_text="off")
+    slots = {"vdst.returned": sized(vgpr(vdst), returns, lambda returned, dwords: dwords * returned)}
+    slots |= {"vdst": vgpr(vdst), "data0": vgpr(data)}
+    base = replace(sgpr(saddr), off=off, absent_text="" if segment == "flat" else "off")
+    if segment == "scratch":
+        slots["addr.enabled"] = replace(address, enable=Bits(sve))
+        slots["addr.instead"] = sized(address, saddr, lambda code, _: int(code == off))
+    else:
+        slots["addr.based"] = sized(address, saddr, lambda code, _: 2 if code == off else 1)
+    return slots | {"addr": address, "saddr": base}
+
+
+def _flat(segment: str, generation: Generation) -> Encoding:
+    number = _SEGMENTS[segment]
+    if generation >= Generation.GFX12:
+        slots = _flat_slots(
+            segment, vdst="39:32", addr="71:64", data="62:55", saddr="6:0", off=NULL_CODE, returns="52", sve="49"
+        )
+        modifiers, alternatives = _gfx12_cache_policy(generation)
+        modifiers["offset"] = Bits("95:72", signed=True)
+        if generation == Generation.GFX125:
+            modifiers |= fields(scale_offset="48")
+        pattern = {"31:26": 0b111011, "25:24": number}
+        return Encoding(segment, Family.FLAT, 12, pattern, Bits("21:14"), slots, modifiers, alternatives)
+
+    registers = {"vdst": "63:56", "addr": "39:32", "data": "47:40", "saddr": "54:48"}
+    offset = {"offset": Bits("12:0", signed=segment != "flat")}
+    if generation == Generation.GFX11:
+        slots = _flat_slots(segment, **registers, off=NULL_CODE, returns="14", sve="55")
+        modifiers = offset | fields(dlc="13", glc="14", slc="15")
+        return Encoding(segment, Family.FLAT, 8, {"31:26": 0b110111, "17:16": number}, Bits("24:18"), slots, modifiers)
+
+    slots = _flat_slots(segment, **registers, off=_GFX9_NO_SADDR, returns="16", sve="13")
+    slots = {"vdst.lds": sized(slots["vdst"], "13", lambda to_lds, dwords: 0 if to_lds else dwords)} | slots
+    return Encoding(
+        segment,
+        Family.FLAT,
+        8,
+        {"31:26": 0b110111, "15:14": number},
+        Bits("24:18"),
+        _with_agprs(slots, "55"),
+        offset | fields(glc="16", slc="17", scc="25"),
+        fields(lds="13", sc0="16", nt="17", sc1="25"),
+        reserved=Bits("13"),
+    )
+
+
+def _buffer_slots(*, data: str, addr: str, rsrc: str, soffset: Slot, enables: str, tfe: str) -> dict[str, Slot]:
+    with_status = sized(vgpr(data), tfe, lambda status, dwords: dwords + status)
+    return {
+        "vdst.tfe": with_status,
+        "vdst": vgpr(data),
+        "data0.tfe": with_status,
+        "data0": vgpr(data),
+        "addr": sized(replace(vgpr(addr), absent_text="off"), enables, lambda enabled, _: enabled.bit_count()),
+        "rsrc": sgpr(rsrc),
+        "soffset": soffset,
+    }
+
+
+def _buffers(generation: Generation) -> list[Encoding]:
+    if generation >= Generation.GFX12:
+        slots = _buffer_slots(data="39:32", addr="71:64", rsrc="49:41", soffset=sgpr("6:0"), enables="63:62", tfe="22")
+        modifiers, alternatives = _gfx12_cache_policy(generation)
+        modifiers |= fields(tfe="22", offen="62", idxen="63") | {"offset": Bits("95:72", signed=True)}
+        alternatives |= fields(format="61:55")  # untyped opcodes ignore it, and assemblers leave a 1 there
+        return [
+            Encoding("buffer", Family.BUFFER, 12, {"31:26": 0b110001}, Bits("21:14"), slots, modifiers, alternatives)
+        ]
+
+    def slots_with(enables: str, tfe: str) -> dict[str, Slot]:
+        soffset = source("63:56")
+        return _buffer_slots(data="47:40", addr="39:32", rsrc="52:48,-,-", soffset=soffset, enables=enables, tfe=tfe)
+
+    mubuf = Encoding("mubuf", Family.BUFFER, 8, {"31:26": 0b111000}, Bits("25:18"))
+    mtbuf = Encoding("mtbuf", Family.BUFFER, 8, {"31:26": 0b111010}, Bits("18:15"))
+    typed = fields(format="25:19")
+    if generation == Generation.GFX11:
+        slots = slots_with("55:54", "53")
+        modifiers = fields(offset="11:0", slc="12", dlc="13", glc="14", tfe="53", offen="54", idxen="55")
+        return [
+            replace(mubuf, slots=slots, modifiers=modifiers),
+            replace(mtbuf, slots=slots, modifiers=modifiers | typed),
+        ]
+
+    slots = slots_with("13:12", "55")
+    modifiers = fields(offset="11:0", offen="12", idxen="13", glc="14", tfe="55")
+    loads = {
+        "vdst.lds.tfe": sized(slots["vdst"], "16,55", lambda bits, dwords: 0 if bits & 2 else dwords + bits),
+        "vdst.lds": sized(slots["vdst"], "16", lambda to_lds, dwords: 0 if to_lds else dwords),
+    }
+    return [
+        replace(
+            mubuf,
+            opcode=Bits("24:18"),
+            slots=_with_agprs(loads | slots, "55"),
+            modifiers=modifiers | fields(scc="15", slc="17"),
+            alternatives=fields(sc0="14", sc1="15", lds="16", nt="17"),
+            reserved=Bits("16"),
+        ),
+        replace(
+            mtbuf,
+            slots=_with_agprs(slots, "55"),
+            modifiers=modifiers | typed | fields(scc="53", slc="54"),
+            alternatives=fields(sc0="14", sc1="53", nt="54"),
+        ),
+    ]
+
+
+def _tensor() -> Encoding:
+    slots = {"group0": sgpr("71:64"), "group1": sgpr("79:72")}
+    slots |= {"group2": replace(sgpr("87:80"), off=NULL_CODE), "group3": replace(sgpr("95:88"), off=NULL_CODE)}
+    modifiers, alternatives = _gfx12_cache_policy(Generation.GFX125)
+    return Encoding("tensor", Family.TENSOR, 12, {"31:26": 0b110100}, Bits("21:14"), slots, modifiers, alternatives)

@@ -1,0 +1,1 @@
+"""How LLVM's assembly language spells constants, immediates and modifiers."""
