@@ -135,7 +135,7 @@ def modifier_fields(form: Form) -> list[tuple[str, Bits, int]]:
     for key, places in shown.items():
         if key in encoding.alternatives:
             bits = encoding.alternatives[key]
-            mask = bits.write(sum(1 << int(place) for place in places if place != "-")) if places else bits.mask
+            mask = bits.write(sum(1 << int(place) for place in places if place.isdigit())) if places else bits.mask
             found.append((role_of(key), bits, mask))
     taken |= _union(mask for _, _, mask in found)
     found += [(name, bits, bits.mask & ~taken) for name, bits in encoding.modifiers.items()]

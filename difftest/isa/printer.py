@@ -70,7 +70,7 @@ def format_form(form: Form, instruction: Instruction, target: Target, label: str
 def _list(name: str, value: int, places: str) -> str:
     """A list is left out if every entry is 0, or 1 where its places end with `!`."""
     usual = int(places.endswith("!"))
-    entries = [usual if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]
+    entries = [0 if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]
     return f"{name}:[{','.join(map(str, entries))}]" if any(entry != usual for entry in entries) else ""
 
 

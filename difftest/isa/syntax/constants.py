@@ -77,8 +77,10 @@ def _value(value: int, style: str) -> str:
 def _literal(word: int, style: str) -> str:
     if style == "hex":
         return hex(word)
-    if style.startswith("bare"):
+    if style == "bare":
         return _value(word, style)
+    if style == "bare_pk_f16":
+        return hex(word) if word in _F16 else _value(word, style)
     if style == "f64":
         return _value(word << 32, style)
     if style == "splat_f16":
