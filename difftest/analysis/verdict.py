@@ -8,6 +8,8 @@ import msgspec
 
 from difftest.errors import UnsupportedError
 from difftest.machine.outcome import Finding
+from difftest.wording import count, wave_name
+from difftest.workload.expect import OutputCheck
 
 Judgement = Literal["agree", "diverge", "fault", "unsupported", "inconclusive", "ran"]
 DivergenceKind = Literal["value", "address", "exec", "control"]
@@ -33,6 +35,10 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
     pc: int | None
     instruction: str | None
 
+    @property
+    def place(self) -> str:
+        return f"step {self.step} of {wave_name(self.dispatch, self.workgroup, self.wave)}"
+
 
 class Difference(msgspec.Struct, frozen=True):
     """One thing that the instruction did differently."""
@@ -48,6 +54,7 @@ class Operand(msgspec.Struct, frozen=True):
     register: str
     values: tuple[int, ...]  # one for each lane, or one for a scalar register; empty if unknown
     producer: Step | None  # None if the wave started with it, or it was written outside the recording
+    other_values: tuple[int, ...] = ()  # the second side's, if they differ
     sides: tuple[int, ...] = (0, 1)  # the sides whose instruction reads it
 
 
@@ -61,7 +68,10 @@ class Divergence(Step, frozen=True, kw_only=True):
     kernel: str = ""
     wave_size: int = 64
     exec: int | None = None
+    dtype: str | None = None  # of the differing values, where the instruction or the buffer tells
     other: Step | None = None  # the same place on the second side
+    changed: bool = False  # the second side has another instruction there, or none
+    only_on: int | None = None  # the side that has the instruction, if only one does; the place is then that side's
     differences: tuple[Difference, ...] = ()
     operands: tuple[Operand, ...] = ()
     unobserved: tuple[str, ...] = ()  # why it is only suspected
@@ -76,16 +86,6 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     waves: int  # in common
     rows: tuple[int, int]
     unmatched_waves: tuple[int, int] = (0, 0)
-
-
-class OutputResult(msgspec.Struct, frozen=True, kw_only=True):
-    """A buffer against what was expected of it."""
-
-    buffer: str
-    elements: int
-    wrong: int
-    tolerance: str
-    detail: str = ""  # the first wrong element
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True):
@@ -120,10 +120,10 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     hazards_checked: bool = False
     compared: Coverage | None = None
-    outputs: tuple[OutputResult, ...] = ()
+    outputs: tuple[OutputCheck, ...] = ()
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
-    cases: CaseCounts = CaseCounts()
+    cases: CaseCounts = CaseCounts()  # always counted from `results`, or else from `verdict`
     results: tuple[Case, ...] = ()  # of a sweep
     stats: Stats = Stats()
     next_command: str | None = None
@@ -137,10 +137,16 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
         """What this verdict counts as in a sweep."""
         return _CASE_STATUS[self.verdict]
 
+    def as_case(self, name: str, command: str) -> Case:
+        reason = "" if self.status == "passed" else self.summary
+        instructions, seconds = self.stats.instructions, self.stats.seconds
+        return Case(
+            name=name, status=self.status, reason=reason, command=command, instructions=instructions, seconds=seconds
+        )
+
     def __post_init__(self) -> None:
-        if self.cases == CaseCounts():
-            statuses = [case.status for case in self.results] if self.results else [self.status]
-            msgspec.structs.force_setattr(self, "cases", CaseCounts(**Counter(statuses)))
+        statuses: list[str] = [case.status for case in self.results] if self.results else [self.status]
+        msgspec.structs.force_setattr(self, "cases", CaseCounts(**Counter(statuses)))
 
     @classmethod
     def of_unsupported(cls, error: UnsupportedError) -> Self:
@@ -150,7 +156,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     def of_sweep(cls, name: str, results: Sequence[Case], assumptions: Sequence[str] = ()) -> Self:
         """A failure outranks an unsupported case, and a sweep in which nothing ran is inconclusive."""
         counts = Counter(case.status for case in results)
-        judgement = next((judged for status, judged in _SWEEP_RANKING if counts[status]), "inconclusive")
+        judgement: Judgement = next((judged for status, judged in _SWEEP_RANKING if counts[status]), "inconclusive")
         tally = ", ".join(f"{counts[status]:,} {status}" for status, _ in _SWEEP_RANKING if counts[status])
         return cls(
             verdict=judgement,
@@ -176,7 +182,3 @@ _SWEEP_RANKING: tuple[tuple[CaseStatus, Judgement], ...] = (
     ("passed", "agree"),
     ("skipped", "inconclusive"),
 )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

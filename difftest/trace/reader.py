@@ -28,6 +28,7 @@ class Trace:
         self.header = header
         self.batch_count = batch_count
         self._read = read
+        self._validated: set[int] = set()
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
@@ -51,6 +52,9 @@ class Trace:
         """One batch in the schema's columns and types. A column that the file lacks is null."""
         with _blaming(self.name):
             batch = self._read(index)
+            if index not in self._validated:  # Arrow's kernels trust offsets, so a damaged one would crash them
+                batch.validate(full=True)
+                self._validated.add(index)
             if batch.schema.equals(SCHEMA):
                 return batch
             columns = [

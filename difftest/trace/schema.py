@@ -1,10 +1,16 @@
 """The trace format. docs/traces.md describes it for users."""
 
+import math
+import operator
+from typing import Annotated
+
 import msgspec
 import pyarrow as pa
 
 FORMAT_VERSION = 1
 HEADER_KEY = b"difftest"  # in the schema's metadata, as JSON
+
+_Address = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 REGISTER_VALUE = pa.struct(
     [
@@ -51,8 +57,8 @@ class Region(msgspec.Struct, frozen=True):
     """A range of guest memory: a buffer, or a dispatch's code, arguments or packet."""
 
     name: str
-    address: int
-    size: int
+    address: _Address
+    size: _Address
     dtype: str | None = None  # as in manifests; None unless it is a buffer
     shape: tuple[int, ...] = ()
 
@@ -60,10 +66,10 @@ class Region(msgspec.Struct, frozen=True):
 class DispatchInfo(msgspec.Struct, frozen=True):
     kernel: str
     target: str
-    wave_size: int
+    wave_size: Annotated[int, msgspec.Meta(ge=32, le=64, multiple_of=32)]
     workgroups: tuple[int, int, int]
     workgroup_size: tuple[int, int, int]
-    entry: int  # ELF address
+    entry: _Address  # ELF address
     load_address: int | None = None  # guest address of ELF address 0
     code_digest: str | None = None  # equal digests mean the same code
 
@@ -86,3 +92,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     arithmetic: str | None = None  # how matrix and approximate results were computed; None if unknown
     zeroed: bool = False  # registers, LDS and scratch held zero until written
     sequential: bool = False  # rows are in the order in which they took effect, across waves
+
+
+def promised_waves(dispatch: DispatchInfo, selection: Filter) -> int:
+    per_workgroup = math.ceil(math.prod(dispatch.workgroup_size) / dispatch.wave_size)
+    waves = sum(wave < per_workgroup for wave in set(selection.waves)) if selection.waves else per_workgroup
+    inside = sum(all(map(operator.lt, workgroup, dispatch.workgroups)) for workgroup in set(selection.workgroups))
+    return waves * (inside if selection.workgroups else math.prod(dispatch.workgroups))

@@ -1,0 +1,187 @@
+"""Turns a blame into the plain values of a report."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from difftest.analysis import mnemonics
+from difftest.analysis.blame import Blame
+from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
+from difftest.analysis.inputs import registers_read
+from difftest.analysis.relocation import Relocation
+from difftest.analysis.verdict import Difference, Divergence, Operand, Step
+from difftest.trace.arrays import Array, lanes_of, mask_of
+from difftest.trace.regions import name_address, region_at
+from difftest.trace.row import Row, Write
+from difftest.trace.schema import Header
+from difftest.wording import ranges
+
+_MOST_DIFFERENCES = 512
+_MOST_ADDRESSES = 64
+_STEPS_BEFORE, _STEPS_AFTER = 12, 4
+_DEEDS = {
+    "value": "gives a different value",
+    "address": "touches different memory",
+    "exec": "leaves a different EXEC",
+    "control": "sends the wave a different way",
+}
+
+
+def step_of(row: Row) -> Step:
+    dispatch, workgroup, wave = row.key
+    return Step(
+        dispatch=dispatch, workgroup=workgroup, wave=wave, step=row.step, pc=row.pc, instruction=row.instruction
+    )
+
+
+def describe(blame: Blame) -> Divergence:
+    twins, pair, effects = blame.twins, blame.pair, blame.effects
+    side, row = pair.present[0]
+    memory = [each for each in effects.memory if len(each.misplaced) or blame.kind != "address"]
+    differences = [*blame.differences]
+    if effects.one_faulted:
+        first, second = ("faults" if faulted else "completes" for faulted in effects.faulted)
+        differences.append(Difference("outcome", None, (first, second)))
+    # A load's registers only repeat the difference in its address or data.
+    registers = [] if blame.kind == "address" else effects.registers
+    listed = [*map(_register_differences, registers)]
+    listed += [_memory_differences(twins.headers, each) for each in memory if each.store or not registers]
+    differences += islice((difference for group in listed for difference in group), _MOST_DIFFERENCES)
+    masks = [each.lanes for each in registers]
+    for each in memory:
+        lanes = each.misplaced if blame.kind == "address" else each.common[0].lanes[each.unequal]
+        masks.append(mask_of(lanes[lanes >= 0]))
+    addresses = (address for each in memory for address in _addresses(twins.headers, each))
+    ours, theirs = (
+        tuple(map(step_of, wave.rows(at.position - _STEPS_BEFORE, at.position + _STEPS_AFTER + 1)))
+        for wave, at in zip(twins.waves, pair.rows, strict=True)
+    )
+    return Divergence(
+        dispatch=row.key.dispatch,
+        workgroup=row.key.workgroup,
+        wave=row.key.wave,
+        step=row.step,
+        pc=row.pc if row.pc is not None else pair.right.pc,
+        instruction=pair.text,
+        kind=blame.kind,
+        certainty="suspected" if blame.unobserved else "proved",
+        lanes=tuple(lanes_of(union(*masks))),
+        addresses=tuple(islice(addresses, _MOST_ADDRESSES)),
+        kernel=twins.waves[side].dispatch.kernel,
+        wave_size=row.wave_size,
+        exec=row.exec,
+        dtype=_dtype(blame),
+        other=step_of(pair.right) if pair.absent is None else None,
+        changed=twins.changed(pair),
+        only_on=None if pair.absent is None else side,
+        differences=tuple(differences),
+        operands=tuple(_operands(blame)),
+        unobserved=blame.unobserved,
+        symptom=step_of(blame.symptom) if blame.symptom else None,
+        context=(ours, theirs),
+    )
+
+
+def sentence(divergence: Divergence) -> str:
+    name = mnemonics.canonical(divergence.instruction).partition(" ")[0] or "the instruction"
+    place = "" if divergence.pc is None else f" at pc {divergence.pc:#x}"
+    barrier = any(difference.location == "synchronisation" for difference in divergence.differences)
+    deed = "orders the waves differently" if barrier else _DEEDS[divergence.kind]
+    where = ""
+    if divergence.lanes:
+        listed = ranges(divergence.lanes)
+        lanes = (
+            f"lane{'s' * (len(divergence.lanes) > 1)} {listed}"
+            if len(listed) < 30
+            else f"{len(divergence.lanes)} lanes"
+        )
+        where = f" in {lanes}"
+    elif divergence.addresses:
+        where = f" at {divergence.addresses[0]}"
+    hedge = "" if divergence.certainty == "proved" else "Suspected: "
+    return f"{hedge}{name}{place} {deed}{where} ({divergence.place})."
+
+
+def _register_differences(difference: RegisterDifference) -> Iterator[Difference]:
+    def shown(write: Write | None, lane: int) -> str:
+        return (
+            f"{write.values[0 if write.scalar else lane]:#010x}" if write and write.lanes >> lane & 1 else "not written"
+        )
+
+    left, right = difference.writes
+    for lane in ([0] if difference.scalar else lanes_of(difference.lanes)) if left or right else ():
+        yield Difference(
+            difference.register, None if difference.scalar else lane, (shown(left, lane), shown(right, lane))
+        )
+
+
+def _memory_differences(headers: list[Header], difference: MemoryDifference) -> Iterator[Difference]:
+    deed = "stores to" if difference.store else "loads from"
+    for lane in difference.misplaced.tolist():
+        first, second = (
+            "nothing" if address is None else name_address(header, difference.space, address)
+            for header, address in zip(headers, _first_apart(headers, difference, lane), strict=True)
+        )
+        yield Difference(deed, None if lane < 0 else lane, (first, second))
+    if len(difference.misplaced):
+        return
+    for word in _words(difference):
+        first, second = (_hex(side, word) for side in difference.common)
+        lane, address = int(difference.common[0].lanes[word[0]]), int(difference.common[0].addresses[word[0]])
+        yield Difference(
+            name_address(headers[0], difference.space, address), None if lane < 0 else lane, (first, second)
+        )
+
+
+def _first_apart(headers: list[Header], difference: MemoryDifference, lane: int) -> list[int | None]:
+    """On each side, the lane's first address that the other side's does not match."""
+    ours, theirs = (side.addresses[side.lanes == lane] for side in difference.sides)
+    count = min(len(ours), len(theirs))
+    translated = Relocation(*headers).translate(theirs) if difference.space == "global" else theirs
+    nth = int(np.flatnonzero(ours[:count] != translated[:count]).min(initial=count))
+    return [int(side[nth]) if nth < len(side) else None for side in (ours, theirs)]
+
+
+def _words(difference: MemoryDifference) -> Iterator[Array]:
+    """The places of the bytes of each aligned dword, or part of one, in which the data differs."""
+    lanes, addresses, _ = difference.common[0]
+    begins = np.ones(len(lanes), bool)
+    begins[1:] = (np.diff(lanes) != 0) | (np.diff(addresses) != 1) | (addresses[1:] % 4 == 0)
+    words = np.cumsum(begins)
+    for word in np.unique(words[difference.unequal]):
+        yield np.arange(*np.searchsorted(words, [word, word + 1]))
+
+
+def _hex(accessed: Bytes, word: Array) -> str:
+    return "unknown" if accessed.values is None else f"0x{accessed.values[word][::-1].tobytes().hex()}"
+
+
+def _addresses(headers: list[Header], difference: MemoryDifference) -> Iterator[str]:
+    for lane in difference.misplaced.tolist():
+        known = zip(headers, _first_apart(headers, difference, lane), strict=True)
+        yield next(name_address(header, difference.space, address) for header, address in known if address is not None)
+    for word in () if len(difference.misplaced) else _words(difference):
+        yield name_address(headers[0], difference.space, int(difference.common[0].addresses[word[0]]))
+
+
+def _dtype(blame: Blame) -> str | None:
+    for difference in blame.effects.memory:
+        addresses = difference.sides[0].addresses
+        if difference.space == "global" and len(addresses):
+            region = region_at(blame.twins.headers[0], int(addresses[0]))
+            return region.dtype if region else None
+    return mnemonics.result_type(blame.pair.text)
+
+
+def _operands(blame: Blame) -> Iterator[Operand]:
+    twins, pair = blame.twins, blame.pair
+    for register, sides in registers_read(pair).items():
+        values = [twins.histories[side].before(pair.rows[side].position, register) for side in sides]
+        listed = [
+            tuple(value.values[: 1 if value.scalar else None].tolist()) if value.known else () for value in values
+        ]
+        position = values[0].producer
+        producer = None if position is None else step_of(twins.waves[sides[0]].row(position))
+        other = listed[-1] if listed[-1] != listed[0] else ()
+        yield Operand(register, listed[0], producer, other, sides)

@@ -1,0 +1,123 @@
+"""Explains a load whose address agrees and whose data does not."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
+from difftest.analysis.completeness import sees_every_store
+from difftest.analysis.effects import MemoryDifference, Pair
+from difftest.analysis.relocation import Relocation
+from difftest.analysis.verdict import Difference
+from difftest.analysis.writers import Provenance, StoreHistory, Writer
+from difftest.trace.arrays import Array
+from difftest.trace.regions import name_address
+from difftest.trace.row import Row
+
+
+class Fate(NamedTuple):
+    """What the comparison of its own wave made of a store."""
+
+    twins: Twins | None  # None if the other side lacks the wave
+    compared: bool
+    cause: Blame | Excuse | None = None
+
+
+class LoadTracer:
+    def __init__(
+        self, stores: list[StoreHistory], fate_of: Callable[[int, Writer], Fate], same_initial_memory: bool
+    ) -> None:
+        self._stores = stores
+        self._fate_of = fate_of
+        self._same_initial_memory = same_initial_memory
+
+    def explain(self, twins: Twins, pair: Pair, load: MemoryDifference) -> Blame | Excuse | list[str]:
+        """Someone else's blame, an excuse, or what is unobserved if the load itself is to be blamed."""
+        unequal = load.unequal & ~pointer_bytes(load, twins.relocation)
+        if not unequal.any():
+            return POINTER
+        wanted = [side.only(unequal) for side in load.common]
+        origins = [
+            self._stores[side].before(twins.waves[side], row, load.space, wanted[side])
+            for side, row in enumerate(pair.rows)
+        ]
+        complete = all(sees_every_store(wave, load.space) for wave in twins.waves)
+        unwritten = origins[0].unwritten & origins[1].unwritten
+        undefined = complete and load.space != "global" and not all(header.zeroed for header in twins.headers)
+        excused = unwritten & undefined
+        excuse = Excuse(f"{load.space} bytes that were never written")
+        stores: list[tuple[int, Writer, Fate]] = []
+        for side, origin in enumerate(origins):
+            for writer in origin.writers:
+                fate = self._fate_of(side, writer)
+                if isinstance(fate.cause, Blame):
+                    return replace(fate.cause, symptom=fate.cause.symptom or pair.left)
+                if fate.cause:
+                    excused, excuse = excused | writer.covered, fate.cause
+                stores.append((side, writer, fate))
+        if excused.all():
+            return excuse
+
+        stores = [(side, writer, fate) for side, writer, fate in stores if (writer.covered & ~excused).any()]
+        place = name_address(twins.headers[0], load.space, int(wanted[0].addresses[excused.argmin()]))
+        ours, theirs = (
+            _held(origin, load.space, header.zeroed) for origin, header in zip(origins, twins.headers, strict=True)
+        )
+        reordered = ((ours != theirs) & ~excused).any() or any(writer.racing for _, writer, _ in stores)
+        involved = [(twins, side, row) for side, row in enumerate(pair.rows)]
+        involved += [(fate.twins, side, writer.row) for side, writer, fate in stores if fate.twins]
+        if reordered and (barrier := blame_barrier(involved)):
+            return replace(barrier, symptom=pair.left)
+        unobserved = []
+        if not complete:
+            unobserved.append(f"a store to {place} may be among the waves or steps that were not recorded")
+        if stores and (reordered or not all(fate.compared for *_, fate in stores)):
+            store = stores[0][1].row
+            unobserved.append(
+                f"{place} is stored by {store.key} at step {store.step}, and that store is not known to come"
+                " before this load, with the same data, on both sides; it may be a race"
+            )
+        elif (unwritten & ~excused).any() and load.space == "global" and not self._same_initial_memory:
+            unobserved.append(
+                f"no recorded row stores {place}, so either the initial memory differs or the load is wrong"
+            )
+        elif ((ours < 0) & ~unwritten & ~excused).any():
+            unobserved.append(f"the data last stored to {place} was not recorded")
+        return unobserved
+
+
+def pointer_bytes(difference: MemoryDifference, relocation: Relocation) -> Array:
+    """Flags the bytes of dwords that differ only as halves of the same pointer do."""
+    left, right = (side.values for side in difference.common)
+    if left is None or right is None or len(left) % 4:
+        return np.zeros(len(difference.unequal), bool)
+    return np.repeat(relocation.same_pointer(left.view(np.uint32), right.view(np.uint32)), 4)
+
+
+def blame_barrier(involved: Iterable[tuple[Twins, int, Row]]) -> Blame | None:
+    """A barrier that the builds do not share, and that one of these waves reached by the given row."""
+    blames = []
+    for twins, side, limit in involved:
+        code = twins.code
+        if not (row := twins.waves[side].first_visit(code.changed_barriers(side), 0, limit.position + 1)):
+            continue
+        other_wave, pc = twins.waves[1 - side], row.pc or 0
+        other_pc, exact = code.counterpart(side, pc)
+        other = other_wave.first_visit({other_pc}, 0, other_wave.length)
+        rows = row, other or other_wave.row(other_wave.length - 1)
+        pair = Pair(rows[side], rows[1 - side], None if other and exact else 1 - side)
+        first, second = (
+            "a barrier" if each.pc in code.changed_barriers(nth) and nth != pair.absent else "none"
+            for nth, each in enumerate(pair.rows)
+        )
+        difference = Difference("synchronisation", None, (first, "another" if first == second else second))
+        alone = max(map(len, code.changed)) == 1
+        unobserved = () if alone else ("the builds differ in other instructions too, which may also reorder the waves",)
+        blames.append(Blame(twins, pair, "control", unobserved=unobserved, differences=(difference,)))
+    return min(blames, key=lambda blame: blame.rank, default=None)
+
+
+def _held(origin: Provenance, space: str, zeroed: bool) -> Array:
+    return np.where(origin.unwritten & zeroed & (space != "global"), 0, origin.values)

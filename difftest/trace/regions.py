@@ -1,0 +1,25 @@
+"""Guest addresses as a region plus an offset."""
+
+from difftest.trace.schema import Header, Region
+
+
+def region_at(header: Header, address: int) -> Region | None:
+    return next((region for region in header.regions if 0 <= address - region.address < region.size), None)
+
+
+def name_address(header: Header, space: str, address: int) -> str:
+    """`c+0x40` or `lds+0x200`. A stray address is given from the nearest buffer too, if that is close."""
+    if space != "global":
+        return f"{space}+{address:#x}"
+    if region := region_at(header, address):
+        return f"{region.name}+{address - region.address:#x}"
+
+    def distance(region: Region) -> int:
+        return max(region.address - address, address - region.address - region.size)
+
+    nearest = min(header.regions, key=distance, default=None)
+    if nearest is None:
+        return f"{address:#x}"
+    if distance(nearest) > max(nearest.size, 1 << 16):
+        return f"{address:#x} (unmapped)"
+    return f"{nearest.name}{address - nearest.address:+#x} (outside)"

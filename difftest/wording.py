@@ -1,0 +1,37 @@
+"""Wording that verdicts, reports and commands share."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name cannot drive the terminal or break XML."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def shorten(name: str, width: int = 60) -> str:
+    """Drops the middle: TensileLite's names tell the problem first and the workgroup shape last."""
+    if len(name) <= width:
+        return name
+    tail = width // 4
+    return f"{name[: width - tail - 3]}...{name[-tail:]}"
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-3, 8, 10-11`"""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def wave_name(dispatch: int, workgroup: tuple[int, int, int], wave: int) -> str:
+    return f"wave {wave} of workgroup {','.join(map(str, workgroup))}{f' of dispatch {dispatch}' if dispatch else ''}"
+
+
+def wave_options(workgroup: tuple[int, int, int], wave: int) -> str:
+    return f"--workgroup {','.join(map(str, workgroup))} --wave {wave}"
