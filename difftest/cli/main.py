@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from difftest.errors import BadInputError, DifftestError
-from difftest.report.text import printable
+from difftest.wording import printable
 
 INTERNAL_ERROR = 70
 
@@ -52,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError:
         return BadInputError.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except DifftestError as error:
         return _complain(str(error), error.exit_status)
     except BrokenPipeError:

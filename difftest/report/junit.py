@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from difftest.analysis.verdict import Case, Verdict
-from difftest.report.text import printable
+from difftest.wording import printable
 
 # Unsupported and inconclusive runs exit with a status other than 0, so they must not look green.
 _ELEMENTS = {"failed": "failure", "unsupported": "error", "skipped": "skipped"}

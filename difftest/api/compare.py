@@ -1,0 +1,28 @@
+"""The first divergence of two traces."""
+
+import shlex
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from difftest.analysis.compare import compare_traces
+from difftest.analysis.verdict import Divergence, Verdict
+from difftest.trace.reader import Trace
+from difftest.wording import wave_options
+
+_STEPS_OF_LEAD_IN = 20
+
+
+def compare(first: Trace | Path | str, second: Trace | Path | str) -> Verdict:
+    traces = [side if isinstance(side, Trace) else Trace.open(side) for side in (first, second)]
+    verdict = compare_traces(*traces)
+    if not verdict.divergence:
+        return verdict
+    return replace(verdict, next_command=show_command(traces[verdict.divergence.only_on or 0].name, verdict.divergence))
+
+
+def show_command(trace: str, divergence: Divergence) -> str:
+    dispatch = f" --dispatch {divergence.dispatch}" if divergence.dispatch else ""
+    step = max(0, divergence.step - _STEPS_OF_LEAD_IN)
+    wave = wave_options(divergence.workgroup, divergence.wave)
+    return f"difftest show {shlex.quote(trace)}{dispatch} {wave} --step {step}"
