@@ -122,4 +122,4 @@ class KernelDescriptor:
 
     @property
     def _unified_registers(self) -> bool:
-        return self.target.generation == Generation.GFX9 and self.target != GFX908
+        return self.target.accumulators and self.target != GFX908

@@ -49,7 +49,7 @@ def pointer_bytes(pointer: Pointer, addresses: Mapping[str, int]) -> bytes:
 def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argument]:
     """Where each argument goes, once their number and sizes are seen to suit the kernel."""
     sizes = [argument_size(value) for value in args]
-    if not kernel.metadata:
+    if not kernel.metadata or (len(args) == 1 and isinstance(args[0], Structure) and args[0].whole_segment):
         return _natural_slots(sizes)
     slots = kernel.explicit_arguments
     if len(slots) != len(args):

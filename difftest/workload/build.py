@@ -15,10 +15,12 @@ from difftest.codeobject.elf import ELF_MAGIC, read_input
 from difftest.errors import BadInputError
 from difftest.files import replacing
 from difftest.isa.targets import target_named
+from difftest.jit.cache import cache_directory
 
+_OPENCL_HEADER = Path(__file__).with_name("opencl.h")
 _LANGUAGE_OPTIONS = {
     ".s": ("-x", "assembler"),
-    ".cl": ("-x", "cl", "-cl-std=CL2.0", "-O2", "-nogpulib"),
+    ".cl": ("-x", "cl", "-cl-std=CL2.0", "-O2", "-nogpulib", "-cl-no-stdinc", "-include", str(_OPENCL_HEADER)),
     ".ll": ("-x", "ir", "-O2", "-nogpulib"),
 }
 SOURCE_SUFFIXES = tuple(_LANGUAGE_OPTIONS)
@@ -30,8 +32,6 @@ _DIAGNOSTIC_LINES = 20
 
 def build(source_path: str | os.PathLike[str], target: str, options: Sequence[str] = ()) -> bytes:
     """`options` go to clang unchecked, and some of clang's load host code: never take them from a file unfiltered."""
-    from difftest.jit.cache import cache_directory
-
     path = Path(source_path)
     if path.suffix.lower() not in _LANGUAGE_OPTIONS:
         raise BadInputError(f"{path}: cannot build this; a source file ends in {', '.join(SOURCE_SUFFIXES)}")
@@ -39,7 +39,8 @@ def build(source_path: str | os.PathLike[str], target: str, options: Sequence[st
     source = read_input(path)
     command = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target.strip().lower()}"]
     command += [*_LANGUAGE_OPTIONS[path.suffix.lower()], *options]
-    key = hashlib.sha256(repr((_toolchain_version(path), command, source)).encode()).hexdigest()
+    inputs = _toolchain_version(path), command, _OPENCL_HEADER.read_bytes(), source
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
     if _INCLUDES_A_FILE.search(source):  # the key does not cover other files
         return _compile_and_link(path, command)
     cached = cache_directory() / f"{key}.built"

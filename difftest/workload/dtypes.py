@@ -44,6 +44,20 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind not in "iub"
 
 
+def float_limits(dtype: DType) -> Any:
+    """numpy's `finfo`, for ml_dtypes' types too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def fraction_bits(dtype: DType) -> int:
+    return int(float_limits(dtype).nmant)
+
+
+def precision(dtype: DType) -> int:
+    """The bits of the largest magnitude up to which it holds every integer."""
+    return fraction_bits(dtype) + 1 if is_float(dtype) else 8 * dtype.itemsize - (dtype.kind == "i")
+
+
 def is_extension(dtype: DType) -> bool:
     """Whether the type comes from ml_dtypes, so that a .npy file cannot name it."""
     return dtype.type.__module__.startswith("ml_dtypes")

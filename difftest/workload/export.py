@@ -80,7 +80,7 @@ def _value(value: ArgumentValue, slot: Argument | None = None) -> str:
         name = _string(value.buffer)
         return _table({"buffer": name, "offset": str(value.offset)}) if value.offset else name
     if isinstance(value, Structure):
-        return _table({"struct": f"[{', '.join(map(_value, value.fields))}]"})
+        return _table({"segment" if value.whole_segment else "struct": f"[{', '.join(map(_value, value.fields))}]"})
     if slot and slot.value_kind == "global_buffer" and value == NULL:
         return _string(NULL_NAME)
     if slot and slot.value_type == "f32" and len(value) == 4:

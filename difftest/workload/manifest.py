@@ -173,6 +173,8 @@ class _Loader:
         match value:
             case {"struct": list(fields), **others} if not others:
                 return Structure([self._field(field) for field in fields])
+            case {"segment": list(fields), **others} if not others:
+                return Structure([self._field(field) for field in fields], whole_segment=True)
         return self._field(value)
 
     def _field(self, value: object) -> Pointer | bytes:

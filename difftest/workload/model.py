@@ -26,6 +26,7 @@ class Structure:
     """An argument that is passed by value and holds pointers. Its fields lie end to end."""
 
     fields: Sequence[Pointer | bytes]
+    whole_segment: bool = False  # it stands for all explicit arguments, whatever the metadata lists
 
 
 ArgumentValue = Pointer | Structure | bytes

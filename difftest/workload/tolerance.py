@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.workload.dtypes import DTYPES, bits_of, is_float
+from difftest.workload.dtypes import DTYPES, bits_of, fraction_bits, is_float
 
 # A narrow type is rounded once from a wider sum, and gets one unit in the last place. These hold the sum itself.
 _WIDE_RTOL = {DTYPES["f32"]: 2.0**-15, DTYPES["f64"]: 2.0**-44}
@@ -26,8 +26,7 @@ class Tolerance:
         """Cancellation leaves errors in proportion to a typical element: the median, which no outlier inflates."""
         if not is_float(expected.dtype) or expected.dtype == DTYPES["e8m0"]:
             return cls(exact=True)
-        one = np.ones((), expected.dtype)
-        rtol = _WIDE_RTOL.get(expected.dtype) or float(np.nextafter(one, one + one)) - 1
+        rtol = _WIDE_RTOL.get(expected.dtype) or 2.0 ** -fraction_bits(expected.dtype)
         magnitudes = np.abs(_widen(expected))
         magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
         typical = float(np.quantile(magnitudes, 0.5, method="lower")) if magnitudes.size else 0.0

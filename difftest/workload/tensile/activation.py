@@ -1,0 +1,75 @@
+"""The activations: their numbers in a kernel's arguments, and what they compute."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.errors import UnsupportedError
+from difftest.workload.tensile.solution import ProblemType
+
+Values = NDArray[np.float64]
+
+_GELU_SCALE, _GELU_CUBIC = 0.7978845608028654, 0.044715
+
+
+class Activation(NamedTuple):
+    code: int
+    apply: Callable[[Values, float, float], Values]
+    exact: bool = True  # False where kernels approximate it with exp and rcp
+
+
+def _sigmoid(x: Values) -> Values:
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def _gelu_gate(x: Values) -> Values:
+    return _sigmoid(2 * _GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
+
+
+def _gelu_derivative(x: Values) -> Values:
+    gate = _gelu_gate(x)
+    return gate + x * gate * (1 - gate) * 2 * _GELU_SCALE * (1 + 3 * _GELU_CUBIC * x * x)
+
+
+ACTIVATIONS = {
+    "none": Activation(0, lambda x, a, b: x),
+    "abs": Activation(1, lambda x, a, b: np.abs(x)),
+    "clippedrelu": Activation(2, lambda x, a, b: np.where(x > a, np.minimum(x, b), 0.0)),
+    "gelu": Activation(3, lambda x, a, b: x * _gelu_gate(x), exact=False),
+    "leakyrelu": Activation(4, lambda x, a, b: np.where(x > 0, x, a * x)),
+    "relu": Activation(5, lambda x, a, b: np.maximum(x, 0.0)),
+    "sigmoid": Activation(6, lambda x, a, b: _sigmoid(x), exact=False),
+    "tanh": Activation(7, lambda x, a, b: b * np.tanh(a * x), exact=False),
+    "dgelu": Activation(8, lambda x, a, b: _gelu_derivative(x), exact=False),
+    "geluscaling": Activation(9, lambda x, a, b: a * x * _gelu_gate(x), exact=False),
+    "silu": Activation(10, lambda x, a, b: x * _sigmoid(x), exact=False),
+    "swish": Activation(11, lambda x, a, b: x * _sigmoid(a * x), exact=False),
+    "clamp": Activation(12, lambda x, a, b: np.maximum(a, np.minimum(x, b))),
+}
+_LAST_STABLE_CODE = 8  # later releases put DRelu next, and moved the rest up
+
+
+def activation_named(name: str) -> Activation:
+    if name not in ACTIVATIONS:
+        raise UnsupportedError(f"the activation {name} is not supported")
+    return ACTIVATIONS[name]
+
+
+def has_known_code(name: str, kind: ProblemType) -> bool:
+    """A library does not state its numbering. Those up to hipBLASLt 7.1 have one compute input type."""
+    return name in ACTIVATIONS and (ACTIVATIONS[name].code <= _LAST_STABLE_CODE or kind.compute_input_type_a is None)
+
+
+def activation_code(name: str, kind: ProblemType) -> int:
+    if not has_known_code(name, kind):
+        raise UnsupportedError(f"the number that this library gives the activation {name} is not known")
+    return ACTIVATIONS[name].code
+
+
+def activation_with_code(code: int, kind: ProblemType) -> str:
+    for name, activation in ACTIVATIONS.items():
+        if activation.code == code and has_known_code(name, kind):
+            return name
+    raise UnsupportedError(f"activation number {code} is not supported")

@@ -1,0 +1,127 @@
+"""What the launches of one problem share: its buffers, its workspace, and its scalars as argument bytes."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from difftest.errors import BadInputError
+from difftest.workload.arguments import NULL
+from difftest.workload.dtypes import DTYPES, scalar_bytes
+from difftest.workload.fill import poisoned
+from difftest.workload.manifest import MAX_WORKLOAD_BYTES
+from difftest.workload.model import Buffer, Pointer
+from difftest.workload.tensile.activation import activation_code
+from difftest.workload.tensile.library import Library
+from difftest.workload.tensile.operands import operands
+from difftest.workload.tensile.predicates import tile_counts
+from difftest.workload.tensile.problem import Problem, Tensor, tensors_of
+from difftest.workload.tensile.solution import ProblemType, Solution, element_type
+
+IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add up the splits of K
+
+# The host asks the device. A small odd number splits tiles between workgroups even in a small problem.
+STREAM_K_WORKGROUPS = 5
+_SYNCHRONIZER_WORDS = 40960 * 16  # as the host allocates
+
+Field = Pointer | bytes
+
+
+def word(value: int) -> bytes:
+    if not -(2**31) <= value < 2**32:
+        raise BadInputError(f"{value} does not fit in a kernel argument of 32 bits")
+    return (value % 2**32).to_bytes(4, "little")
+
+
+@dataclass
+class Call:
+    library: Library
+    solution: Solution
+    problem: Problem
+    suffix: str = ""  # tells apart the buffers of a group's members
+    stream_k_workgroups: int = STREAM_K_WORKGROUPS
+    _scratch: dict[str, Buffer] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> ProblemType:
+        return self.solution.problem_type
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return tensors_of(self.kind, self.problem)
+
+    @property
+    def tiles(self) -> tuple[int, int, int]:
+        return tile_counts(self.solution, self.problem.size)
+
+    @property
+    def accumulation(self) -> int | None:
+        """None where K is not split."""
+        mapping = self.solution.size_mapping
+        if mapping.splits == 1:
+            return None
+        d_holds_partial_sums = self.kind.compute_type == self.kind.d_type and self.kind.activation_type == "None"
+        return (
+            IN_D
+            if mapping.global_accumulation == SINGLE_BUFFER and d_holds_partial_sums
+            else mapping.global_accumulation
+        )
+
+    def buffers(self) -> dict[str, Buffer]:
+        """Call it last: scratch buffers come into being as arguments point to them."""
+        buffers = operands(self.kind, self.problem) | self._scratch
+        return {name + self.suffix: buffer for name, buffer in buffers.items()}
+
+    def pointer(self, name: str) -> Field:
+        if name == "C" and self.problem.in_place:
+            name = "D"
+        return Pointer(name + self.suffix) if name in self.tensors else NULL
+
+    def strides(self, name: str) -> list[bytes]:
+        if name == "workspace":
+            return [word(self.problem.size.m), word(self.problem.size.m * self.problem.size.n)]
+        return [word(self.tensors[name].leading), word(self.tensors[name].batch_stride)]
+
+    def workspace(self) -> Pointer:
+        if "workspace" not in self._scratch:
+            dtype = element_type(self.kind.compute_type).dtype
+            count = self._workspace_elements()
+            if count * dtype.itemsize > MAX_WORKLOAD_BYTES:
+                raise BadInputError(
+                    f"the problem needs a workspace of {count * dtype.itemsize:,} bytes, which is too large"
+                )
+            self._scratch["workspace"] = Buffer(poisoned(dtype, (count,)))
+        return Pointer("workspace" + self.suffix)
+
+    def synchronizer(self) -> Pointer:
+        if "synchronizer" not in self._scratch:
+            self._scratch["synchronizer"] = Buffer(np.zeros(_SYNCHRONIZER_WORDS, DTYPES["u32"]))
+        return Pointer("synchronizer" + self.suffix)
+
+    def scalar(self, value: float) -> bytes:
+        return scalar_bytes(value, element_type(self.kind.compute_type).dtype)
+
+    def activation_arguments(self) -> list[bytes]:
+        return [self.scalar(value) for value in self.problem.activation_arguments[: self.kind.activation_arg_length]]
+
+    def activation_code(self) -> bytes:
+        return word(activation_code(self.problem.activation, self.kind))
+
+    def bias_stride(self) -> bytes:
+        return word(self.tensors["bias"].batch_stride if "bias" in self.tensors else 0)
+
+    @property
+    def bias_type(self) -> str:
+        """With a null bias, the host still names a type."""
+        return self.problem.bias_type or (self.kind.bias_types or (self.kind.compute_type,))[0]
+
+    def _workspace_elements(self) -> int:
+        mapping, (m, n, batch, _) = self.solution.size_mapping, self.problem.size
+        tile = mapping.macro_tile[0] * mapping.macro_tile[1]
+        if mapping.stream_k:
+            return self.stream_k_workgroups * tile
+        if self.accumulation == SINGLE_KERNEL:
+            return math.prod(self.tiles) * tile * mapping.splits
+        partial_bias = {"A": m, "B": n}.get(self.kind.gradient_source or "", 0)
+        return (m * n * batch + partial_bias) * mapping.splits

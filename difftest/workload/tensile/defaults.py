@@ -1,0 +1,113 @@
+"""The problems that a solution is given when nobody says which."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from difftest.workload.dtypes import is_float
+from difftest.workload.tensile.activation import ACTIVATIONS, has_known_code
+from difftest.workload.tensile.case import Request
+from difftest.workload.tensile.predicates import activations, fit
+from difftest.workload.tensile.problem import Problem, Size
+from difftest.workload.tensile.solution import Solution, element_type
+
+PLAIN, LINEAR = "plain", "linear"
+SHAPES = ("ragged", "whole", "small")
+EPILOGUES = (PLAIN, LINEAR, *(name for name in ACTIVATIONS if name != "none"))
+
+_ACTIVATION_ARGUMENTS = {"clamp": (-3.0, 2.0), "clippedrelu": (1.0, 4.0)}
+_OTHER_ARGUMENTS = (2.0, -1.0)
+
+
+@dataclass(frozen=True)
+class Recipe(Request):
+    """A problem in terms that suit any solution, and that the command line can spell."""
+
+    size: Size
+    epilogue: str = LINEAR  # plain is A B alone; linear adds alpha, beta, bias and scales; an activation follows those
+    padding: int = 0
+
+    def problem_for(self, solution: Solution, seed: int) -> Problem:
+        kind = solution.problem_type
+        plain = self.epilogue == PLAIN
+        activation = self.epilogue if self.epilogue in ACTIVATIONS else _least_activation(solution)
+        bias_types = kind.bias_types or (kind.d_type,)
+        takes_bias = kind.use_bias and (kind.use_gradient or not plain)
+        alpha, beta = (1.0, 0.0) if plain else default_factors(solution, self.size)
+        return Problem(
+            size=self.size,
+            alpha=alpha,
+            beta=beta,
+            padding=self.padding,
+            bias_type=bias_types[(solution.index + seed) % len(bias_types)] if takes_bias else None,
+            scales=frozenset() if plain else kind.scales,
+            along_n=3 in (kind.use_bias, kind.use_scale_alpha_vec) and (solution.index + seed) % 2 == 1,
+            activation=activation,
+            activation_arguments=default_activation_arguments(activation),
+            seed=seed,
+        )
+
+    def label(self, solution: Solution) -> str:
+        return str(self.size) if self.epilogue == LINEAR else f"{self.size} {self.epilogue}"
+
+    def arguments(self, solution: Solution, library: Path) -> list[str]:
+        arguments = [str(library), "--size", str(self.size)]
+        arguments += ["--epilogue", self.epilogue] if self.epilogue != LINEAR else []
+        return arguments + (["--padding", str(self.padding)] if self.padding else [])
+
+
+@dataclass(frozen=True)
+class Shape(Request):
+    """A size that is chosen for each solution, from its tile."""
+
+    name: str
+    epilogue: str | None = None  # these two override the shape's own
+    padding: int | None = None
+
+    def problem_for(self, solution: Solution, seed: int) -> Problem:
+        return self._recipe(solution).problem_for(solution, seed)
+
+    def label(self, solution: Solution) -> str:
+        return self._recipe(solution).label(solution)
+
+    def arguments(self, solution: Solution, library: Path) -> list[str]:
+        return self._recipe(solution).arguments(solution, library)
+
+    def _recipe(self, solution: Solution) -> Recipe:
+        recipe = _default_recipe(solution, self.name)
+        padding = recipe.padding if self.padding is None else self.padding
+        return Recipe(recipe.size, self.epilogue or recipe.epilogue, padding)
+
+
+def _default_recipe(solution: Solution, shape: str) -> Recipe:
+    mapping = solution.size_mapping
+    tile_m, tile_n, _ = mapping.macro_tile
+    one_iteration = mapping.depth_u * mapping.splits
+    if shape == "ragged":
+        # A whole tile and three edges. Two iterations go to prefetching, and the main loop may be unrolled twice.
+        size = Size(tile_m + (tile_m // 2 | 1), tile_n + (tile_n // 4 | 1), 1, 4 * one_iteration + mapping.depth_u - 3)
+        return Recipe(fit(solution, size), LINEAR, padding=3)
+    if shape == "whole":
+        # With no edge, tail or epilogue, kernels take a separate fast path.
+        return Recipe(fit(solution, Size(tile_m, tile_n, 2, 3 * one_iteration)), PLAIN)
+    known = [name for name in activations(solution) if name != "none" and has_known_code(name, solution.problem_type)]
+    size = Size(tile_m // 2 + 3, tile_n // 2 + 1, 3, mapping.depth_u // 2 + 1)
+    return Recipe(fit(solution, size), known[solution.index % len(known)] if known else LINEAR, padding=1)
+
+
+def default_factors(solution: Solution, size: Size) -> tuple[float, float]:
+    """Alpha brings the sum near the size of C and the bias, so that a narrow D shows all three."""
+    kind = solution.problem_type
+    if not is_float(element_type(kind.compute_type).dtype):
+        return -2.0 if kind.d_type != "Int8" else -1.0, 3.0 * kind.use_beta
+    typical_product = 1 if is_float(element_type(kind.a_type).dtype) or kind.d_type == "Int8" else 16
+    return -(2.0 ** -(size.k.bit_length() // 2)) / typical_product, 0.5 * kind.use_beta
+
+
+def default_activation_arguments(activation: str) -> tuple[float, float]:
+    takes_arguments = ("leakyrelu", "tanh", "geluscaling", "swish")
+    return _ACTIVATION_ARGUMENTS.get(activation, _OTHER_ARGUMENTS if activation in takes_arguments else (0.0, 0.0))
+
+
+def _least_activation(solution: Solution) -> str:
+    offered = activations(solution)
+    return "none" if "none" in offered else offered[0]

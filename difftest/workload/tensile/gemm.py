@@ -1,0 +1,153 @@
+"""The GEMM kernel's dispatch. Arguments are filled in by the names that its metadata gives them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from difftest.codeobject.kernel import Argument, Kernel
+from difftest.errors import UnsupportedError
+from difftest.isa.targets import Generation
+from difftest.workload.arguments import argument_size
+from difftest.workload.model import Dim3, Dispatch
+from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call, Field, word
+from difftest.workload.tensile.solution import Solution, element_type
+from difftest.workload.tensile.streamk import stream_k_arguments
+
+HEADER_NAMES = ("Gemm info", "kernel info0", "kernel info1", "numWG")
+
+# For tuning that the host derives from the device. Results do not depend on either.
+_ASSUMED_COMPUTE_UNITS = 64
+_ASSUMED_WORKGROUP_MAPPING = 8
+
+# Mask and match, on gfx12.
+_S_MOV_FROM_TTMP9 = (0xFF80_FFFF, 0xBE80_0075)
+_V_RCP_IFLAG_F32 = (0xFE01_FE00, 0x7E00_5600)
+_PROLOGUE_BYTES = 1 << 14
+
+
+def gemm_dispatch(call: Call) -> Dispatch:
+    kernel = call.library.kernel(call.solution)
+    mapping = call.solution.size_mapping
+    cluster = (mapping.cluster_dim[0], mapping.cluster_dim[1], 1)
+    workgroups = _grid(call, kernel, cluster)
+    header = dict(zip(HEADER_NAMES, header_words(call.solution, 1, workgroups[0]), strict=False))
+    args = gemm_arguments(call, kernel.explicit_arguments, header)
+    return Dispatch(kernel, workgroups, workgroup_size(call.solution), args, cluster=cluster)
+
+
+def workgroup_size(solution: Solution) -> Dim3:
+    return math.prod(solution.size_mapping.work_group), 1, 1
+
+
+def header_words(solution: Solution, gemm_info: int, workgroups: int) -> list[bytes]:
+    mapping, support = solution.size_mapping, solution.internal_args_support
+    if not 0 <= support.version <= 3:
+        raise UnsupportedError(f"KernArgsVersion {support.version} is not supported")
+    workgroup_mapping = mapping.work_group_mapping or _ASSUMED_WORKGROUP_MAPPING
+    first = 0 if mapping.stream_k and mapping.global_split_u == 0 else mapping.splits
+    if support.version == 0 and support.wgm:
+        first |= (min(workgroup_mapping, 0xFF) & 0xFF) << 8
+    if support.version >= 2:
+        first |= mapping.global_split_u_work_group_mapping_round_robin << 14 | mapping.global_split_u_coalesced << 15
+    if support.stagger_u:
+        first |= (mapping.stagger_u & 0xFF) << 16 | (mapping.stagger_stride_shift & 0x1F) << 24
+        first |= (mapping.stagger_u_mapping & 7) << 29
+    if support.version == 0:
+        return [word(gemm_info), word(first)]
+    second = _mapping_word(solution, workgroup_mapping) if support.wgm else 0
+    return [word(gemm_info), word(first), word(second), word(workgroups)]
+
+
+def _mapping_word(solution: Solution, workgroup_mapping: int) -> int:
+    mapping, support = solution.size_mapping, solution.internal_args_support
+    if support.version == 1 or support.use_sfc:
+        return workgroup_mapping
+    if mapping.work_group_mapping_xcc < 0:
+        raise UnsupportedError("workGroupMappingXCC -1 is not supported: releases disagree on how it is passed")
+    group = mapping.work_group_mapping_xcc_group
+    if group == -1:
+        group = solution.hardware("CUCount") or _ASSUMED_COMPUTE_UNITS
+    return workgroup_mapping & 0xFFFF | (mapping.work_group_mapping_xcc & 0x3F) << 16 | (group & 0x3FF) << 22
+
+
+def gemm_arguments(call: Call, slots: list[Argument], header: dict[str, bytes]) -> list[Field]:
+    known = _values(call) | header
+    args = []
+    for slot in slots:
+        if slot.name not in known:
+            raise UnsupportedError(f"the kernel argument {slot.name!r} is not supported")
+        value = known[slot.name]
+        args.append(value() if callable(value) else value)
+        if argument_size(args[-1]) != slot.size:
+            raise UnsupportedError(f"the kernel argument {slot.name!r} has an unexpected size, {slot.size} bytes")
+    return args
+
+
+def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
+    """Functions stand for the values that allocate, or that exist for some kernels only."""
+    problem, kind = call.problem, call.kind
+    to_workspace = call.accumulation in (SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL)
+    reads_c = not to_workspace or call.accumulation == SINGLE_KERNEL
+    values: dict[str, Field | Callable[[], Field]] = {
+        **dict(zip(("SizesFree0", "SizesFree1", "SizesFree2", "SizesSum0"), map(word, problem.size), strict=True)),
+        "D": call.workspace if to_workspace else call.pointer("D"),
+        "C": call.pointer("C") if reads_c else call.workspace,
+        **{name: call.pointer(name) for name in "ABE"},
+        "alpha": call.scalar(problem.alpha),
+        "beta": call.scalar(problem.beta),
+        **{f"AddressScale{name}": call.pointer(f"scale{name}") for name in ("A", "B", "C", "D", "AlphaVec")},
+        "bias": call.workspace if kind.gradient_source == "D" else call.pointer("bias"),
+        "biasType": lambda: _bias_code(call),
+        "StrideBias": call.bias_stride(),
+        "factorDim": word(problem.along_n),
+        **dict(zip(("activationAlpha", "activationBeta"), call.activation_arguments(), strict=False)),
+        "activationType": call.activation_code,
+        "AddrAmaxOut": call.pointer("amax"),
+        **dict.fromkeys(("AmaxWS", "AddressWS"), call.workspace),
+        **dict.fromkeys(("AmaxSync", "AddressFlags", "Synchronizer"), call.synchronizer),
+        "dstD": call.pointer("D"),
+        "GSUSync": word(0),
+        "ESMRuntimeSupported": word(0),
+        **{f"batchOffset{name}": bytes(8) for name in "ABCD"},
+    }
+    for name in call.tensors.keys() & set("ABCDE"):
+        strides = call.strides("workspace" if name in "CD" and not reads_c else name)
+        values |= {f"{'Stride' if name == 'E' else 'stride'}{name}{axis}": strides[axis] for axis in (0, 1)}
+    if call.solution.size_mapping.stream_k:
+        values |= {name: word(value) for name, value in stream_k_arguments(call).items()}
+    return values
+
+
+def _bias_code(call: Call) -> bytes:
+    code = element_type(call.bias_type).code
+    if code is None:
+        raise UnsupportedError(f"a bias of type {call.bias_type} is not supported")
+    return word(code)
+
+
+def _grid(call: Call, kernel: Kernel, cluster: Dim3) -> Dim3:
+    if call.solution.size_mapping.stream_k:
+        return call.stream_k_workgroups, 1, 1
+    x, y, z = call.tiles
+    y *= call.solution.size_mapping.splits
+    if cluster != (1, 1, 1):
+        return x + -x % cluster[0], y + -y % cluster[1], z
+    if call.solution.internal_args_support.version == 0 or _rereads_workgroup_ids(kernel):
+        return x, y, z
+    return x * y * z, 1, 1
+
+
+def _rereads_workgroup_ids(kernel: Kernel) -> bool:
+    """Up to hipBLASLt 7.1, gfx12 kernels divide a flat id into three and then overwrite those with the hardware's.
+
+    They need a 3-D grid and their successors a flat one. Only the code tells them apart.
+    """
+    if kernel.code_object.target.generation != Generation.GFX12:
+        return False
+    size = min(kernel.end - kernel.entry, _PROLOGUE_BYTES)
+    words = np.frombuffer(kernel.code_object.read(kernel.entry, size), "<u4", size // 4)
+    id_reads, divisions = (
+        np.flatnonzero(words & mask == match) for mask, match in (_S_MOV_FROM_TTMP9, _V_RCP_IFLAG_F32)
+    )
+    return bool(id_reads.size and divisions.size and id_reads[0] > divisions[0])

@@ -1,0 +1,124 @@
+"""The values of a problem's input tensors.
+
+Random floats have magnitudes in [1, 2), so no term of a sum is too small to matter, and only as many fraction bits as
+leave every partial sum exact. Scale factors are powers of two.
+"""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.codeobject.elf import read_input
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.dtypes import DType, fraction_bits, is_float, precision
+from difftest.workload.tensile.problem import Problem, Tensor
+from difftest.workload.tensile.solution import ProblemType, element_type
+
+CONSTANT_MODES = {"zero": 0.0, "one": 1.0, "two": 2.0, "negone": -1.0, "nan": math.nan, "inf": math.inf}
+# The client's random values depend on its clock and its thread count, so ours stand in for them.
+RANDOM_MODES = ("random", "randomnarrow", "randomnegposlimited")
+
+_Index = NDArray[np.int64]
+_PATTERNS: dict[str, Callable[[_Index, _Index, _Index], NDArray[Any]]] = {
+    "serialidx": lambda serial, column, row: serial,
+    "serialdim0": lambda serial, column, row: row,
+    "serialdim1": lambda serial, column, row: column,
+    "identity": lambda serial, column, row: row == column,
+    "trigsin": lambda serial, column, row: np.sin(serial),
+    "trigcos": lambda serial, column, row: np.cos(serial),
+    "trigabssin": lambda serial, column, row: np.abs(np.sin(serial)),
+    "trigabscos": lambda serial, column, row: np.abs(np.cos(serial)),
+}
+
+_EPILOGUE_BITS = 4  # for the spread of the scale factors, and the carry from adding C and the bias
+_MOST_FRACTION_BITS = {4: 5, 8: 16}  # by the accumulator's size; more would not leave room for C beside a scaled sum
+_INTEGER_GAP = 0x55
+_SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
+
+
+def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem) -> NDArray[Any]:
+    """Gaps hold NaN, so that a kernel which uses one spoils its result. So does C when beta is 0."""
+    contents = dict(problem.contents).get(name, "random")
+    if isinstance(contents, Path):
+        return read_dump(contents, tensor)
+    buffer = np.full(tensor.shape, math.nan if is_float(tensor.dtype) else _INTEGER_GAP).astype(tensor.dtype)
+    with np.errstate(all="ignore"):
+        if contents not in RANDOM_MODES:
+            tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)
+        elif name != "C" or problem.beta:
+            generator = np.random.default_rng([problem.seed, *name.encode()])
+            choices = _choices(name, tensor.dtype, kind, problem).astype(tensor.dtype)
+            tensor.elements(buffer)[...] = choices[
+                generator.integers(len(choices), size=tensor.extents, dtype=np.int32)
+            ]
+    return buffer
+
+
+def read_dump(path: Path, tensor: Tensor) -> NDArray[Any]:
+    """The client leaves out the gap after the last column, or pads the last batch, depending on its version."""
+    data = read_input(path)
+    if not dump_fits(len(data), tensor):
+        raise BadInputError(f"{path} has {len(data)} bytes, which does not suit a tensor of shape {tensor.shape}")
+    buffer = np.zeros(tensor.shape, tensor.dtype)
+    buffer.view(np.uint8).reshape(-1)[: len(data)] = np.frombuffer(data[: buffer.nbytes], np.uint8)
+    return buffer
+
+
+def dump_fits(size: int, tensor: Tensor) -> bool:
+    whole = math.prod(tensor.shape)
+    counts = (whole, whole - tensor.leading + tensor.rows, tensor.batches * tensor.batch_stride or whole)
+    return size in [count * tensor.dtype.itemsize for count in counts]
+
+
+def _pattern(mode: str, tensor: Tensor) -> NDArray[Any]:
+    if mode in CONSTANT_MODES:
+        return np.array(CONSTANT_MODES[mode])
+    if mode not in _PATTERNS:
+        raise UnsupportedError(f"the init mode {mode} is not supported")
+    _, column, row = np.indices(tensor.extents, sparse=True)
+    values = _PATTERNS[mode](np.arange(math.prod(tensor.extents)).reshape(tensor.extents), column, row)
+    if mode.startswith("serialdim") and tensor.dtype == np.float16:
+        return values.astype(np.uint16).view(np.float16)  # the client stores the index as the bits
+    return values.astype(np.float64)
+
+
+def _choices(name: str, dtype: DType, kind: ProblemType, problem: Problem) -> NDArray[Any]:
+    compute = element_type(kind.compute_type).dtype
+    magnitudes: NDArray[Any]
+    if name == "scaleAlphaVec" or (name in ("scaleA", "scaleB") and kind.use_scale_ab == "Vector"):
+        magnitudes = np.array([1, 2])
+    elif name.startswith("scale"):
+        return np.array([_SCALARS[name] if is_float(compute) else -1])
+    elif is_float(dtype):
+        bits = min(
+            _exact_bits(compute, problem), _MOST_FRACTION_BITS[compute.itemsize], _stored_bits(name, dtype, kind)
+        )
+        magnitudes = 1 + np.arange(1 << bits) / (1 << bits)
+    elif element_type(kind.d_type).dtype.itemsize == 1 and not is_float(compute):
+        magnitudes = np.array([1] if name in ("A", "B") else range(1, 8))  # larger sums would all saturate
+    else:
+        magnitudes = np.arange(1, min(2 << _exact_bits(compute, problem), 128))
+    return np.concatenate([magnitudes, -magnitudes])
+
+
+def _exact_bits(compute: DType, problem: Problem) -> int:
+    """Fraction bits that each of A and B may have."""
+    return max(0, (precision(compute) - 2 - problem.size.k.bit_length() - _EPILOGUE_BITS) // 2)
+
+
+def _stored_bits(name: str, dtype: DType, kind: ProblemType) -> int:
+    narrower = operand_type(name, kind) if name in ("A", "B") else dtype
+    return min(fraction_bits(dtype), fraction_bits(narrower))
+
+
+def operand_type(name: str, kind: ProblemType) -> DType:
+    """The type in which A or B is multiplied, if that is narrower than the one in which it is stored."""
+    stored = element_type(kind.a_type if name == "A" else kind.b_type).dtype
+    multiplied = (kind.compute_input_type_a if name == "A" else kind.compute_input_type_b) or kind.compute_input_type
+    if multiplied is None or stored.itemsize == 1:
+        return stored
+    return min(stored, element_type(multiplied).dtype, key=lambda dtype: dtype.itemsize)

@@ -1,0 +1,154 @@
+"""Library files (.dat or .yaml), and the code objects that go with them."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from difftest.codeobject.elf import CodeObject, load_code_object, read_input
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
+from difftest.workload.tensile.solution import Listing, Solution
+
+_T = TypeVar("_T")
+_Entry = TypeVar("_Entry")
+
+_MSGPACK_MAP_MARKERS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
+_CODE_SUFFIXES = (".co", ".hsaco")
+_HELPER_PREFIX = "Kernels.so"
+
+
+class _File(msgspec.Struct, Generic[_Entry]):
+    solutions: list[_Entry]
+    library: _Entry = cast(_Entry, None)  # msgspec cannot put Raw in a union
+
+
+def is_msgpack_map(data: bytes) -> bool:
+    return bool(data) and data[0] in _MSGPACK_MAP_MARKERS
+
+
+@dataclass(frozen=True)
+class LibraryFiles:
+    """Names a library in a form that another process can open."""
+
+    path: Path
+    code: tuple[Path, ...] = ()  # beyond the code objects that lie beside it
+
+    def open(self) -> "Library":
+        return _open(self, file_stamp(self.path))
+
+    def inputs(self) -> list[Path]:
+        return [self.path, *self.code_paths(None), *self.helper_paths(None)]
+
+    def code_paths(self, target: str | None) -> list[Path]:
+        named = [path for path in self.code if not path.name.startswith(_HELPER_PREFIX)]
+        stem = self.path.stem
+        same_stem = [path for suffix in _CODE_SUFFIXES if (path := self.path.with_name(stem + suffix)).is_file()]
+        return named or same_stem or self._beside(f"{glob.escape(stem)}_{_pattern(target)}.co")
+
+    def helper_paths(self, target: str | None) -> list[Path]:
+        named = [path for path in self.code if path.name.startswith(_HELPER_PREFIX)]
+        return named or self._beside(f"{_HELPER_PREFIX}*-{_pattern(target)}.hsaco")
+
+    def _beside(self, pattern: str) -> list[Path]:
+        return _glob(self.path.parent, pattern, file_stamp(self.path.parent))
+
+
+class Library:
+    def __init__(self, files: LibraryFiles) -> None:
+        self.files = files
+        data = read_input(files.path)
+        with self.blaming():
+            self._file: _File[Any] = (
+                msgspec.msgpack.decode(data, type=_File[msgspec.Raw])
+                if is_msgpack_map(data)
+                else msgspec.convert(msgspec.yaml.decode(data), _File[Any])
+            )
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return [self._decode(entry, Listing) for entry in self._file.solutions]
+
+    def solution(self, position: int) -> Solution:
+        """By its place in the file, which is not its index."""
+        return self._decode(self._file.solutions[position], Solution)
+
+    def placeholders(self) -> list[Path]:
+        """The libraries that a lazy master file stands for."""
+        stems: list[str] = []
+        seen: set[int] = set()  # YAML's aliases can make the tree a graph
+        pending = [self._decode(self._file.library, object)]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and node.get("type") == "Placeholder":
+                stems.append(str(node.get("value")))
+            elif isinstance(node, dict | list) and id(node) not in seen:
+                seen.add(id(node))
+                pending += node.values() if isinstance(node, dict) else node
+        return [self.files.path.parent / f"{Path(stem).name}{self.files.path.suffix}" for stem in sorted(set(stems))]
+
+    def kernel(self, listing: Listing) -> Kernel:
+        paths = self.files.code_paths(listing.hardware("Processor"))
+        return self._find(listing.symbol, paths, listing, f"{self.files.path.stem}.co")
+
+    def helper(self, listing: Listing, name: str) -> Kernel:
+        """A kernel that runs before or after the GEMM."""
+        paths = self.files.helper_paths(listing.hardware("Processor"))
+        return self._find(name, paths, listing, f"{_HELPER_PREFIX}-000-{listing.hardware('Processor')}.hsaco")
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Predicates are checked only as they are used, so their errors surface here too."""
+        try:
+            yield
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise BadInputError(f"{self.files.path} is not a well-formed TensileLite library: {error}") from error
+
+    def _find(self, name: str, paths: list[Path], listing: Listing, expected_file: str) -> Kernel:
+        if not paths:
+            raise BadInputError(f"{self.files.path} needs the code object {expected_file} beside it")
+        code_objects = (_load(path, file_stamp(path)) for path in paths)
+        target = listing.hardware("Processor")
+        for code_object in code_objects:
+            if name in code_object.kernels and target in (None, code_object.target.name):
+                return code_object.kernels[name]
+        raise BadInputError(f"solution {listing.index} needs the kernel {name}, which {paths[0]} lacks")
+
+    def _decode(self, entry: object, as_type: type[_T]) -> _T:
+        with self.blaming():
+            if isinstance(entry, msgspec.Raw):
+                return msgspec.msgpack.decode(entry, type=as_type, strict=False)
+            return msgspec.convert(entry, as_type, strict=False)
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from error
+    return status.st_size, status.st_mtime_ns
+
+
+def _pattern(target: str | None) -> str:
+    return f"{glob.escape(Path(str(target)).name) if target else 'gfx'}*"
+
+
+# The stamps keep a long-lived process from using a file that has since been rebuilt.
+@lru_cache(maxsize=2)
+def _open(files: LibraryFiles, stamp: tuple[int, int]) -> Library:
+    return Library(files)
+
+
+@lru_cache(maxsize=3)
+def _load(path: Path, stamp: tuple[int, int]) -> CodeObject:
+    return load_code_object(path)
+
+
+@lru_cache(maxsize=16)
+def _glob(folder: Path, pattern: str, stamp: tuple[int, int]) -> list[Path]:
+    return sorted(folder.glob(pattern))

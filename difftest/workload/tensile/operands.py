@@ -1,0 +1,72 @@
+"""A problem's buffers: inputs that must stay as they are, and poisoned outputs with their expected values."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.fill import poisoned
+from difftest.workload.model import Buffer, Expectation
+from difftest.workload.tensile.inputs import input_buffer, read_dump
+from difftest.workload.tensile.problem import Problem, Tensor, check_size, tensors_of
+from difftest.workload.tensile.reference import expected_outputs
+from difftest.workload.tensile.solution import ProblemType
+from difftest.workload.tolerance import Tolerance
+
+RECORDED_D = "recorded D"  # in a problem's contents: a dump that takes the place of the reference's values
+
+_OUTPUT_GAP = -96  # every type holds it, and a stray store is unlikely to write it
+_MOST_SHARED_ELEMENTS = 1 << 21
+
+
+def operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
+    """Fresh buffers. Solutions of one problem share the work of making them."""
+    tensors = tensors_of(kind, problem)
+    check_size(tensors)
+    small = sum(math.prod(tensor.shape) for tensor in tensors.values()) <= _MOST_SHARED_ELEMENTS
+    from_files = any(not isinstance(contents, str) for _, contents in problem.contents)
+    originals = (_shared_operands if small and not from_files else _operands)(kind, problem)
+    return {name: Buffer(buffer.data.copy(), expect=buffer.expect) for name, buffer in originals.items()}
+
+
+def is_input(buffer: Buffer) -> bool:
+    """Inputs must keep their bits, whereas the sign of a zero in an output depends on the order of summation."""
+    return buffer.expect is not None and buffer.expect.tolerance.exact
+
+
+def _operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
+    tensors = tensors_of(kind, problem)
+    written = {"D", "amax", "bias" if kind.use_gradient else "E"}
+    inputs = {
+        name: input_buffer(name, tensor, kind, problem) for name, tensor in tensors.items() if name not in written
+    }
+    elements = {name: tensors[name].elements(data) for name, data in inputs.items()}
+    buffers = {name: Buffer(data, expect=Expectation(data, Tolerance(exact=True))) for name, data in inputs.items()}
+    for name, (values, tolerance) in expected_outputs(kind, problem, tensors, elements).items():
+        recorded = dict(problem.contents).get(RECORDED_D) if name == "D" else None
+        if recorded is not None and not isinstance(recorded, str):
+            values = tensors[name].elements(read_dump(recorded, tensors[name]))
+        buffers[name] = _output(name, tensors[name], values, tolerance)
+    if problem.in_place:
+        if (tensors["C"].dtype, tensors["C"].shape) != (tensors["D"].dtype, tensors["D"].shape):
+            raise UnsupportedError("C is D, but their types or strides differ")
+        del buffers["C"]
+        if problem.beta:
+            tensors["D"].elements(buffers["D"].data)[...] = elements["C"]
+    return buffers
+
+
+_shared_operands = lru_cache(maxsize=24)(_operands)
+
+
+def _output(name: str, tensor: Tensor, values: NDArray[Any], tolerance: Tolerance) -> Buffer:
+    if tensor.batches > 1 and tensor.batch_stride < (tensor.columns - 1) * tensor.leading + tensor.rows:
+        raise BadInputError(f"the batches of {name} overlap: its batch stride is {tensor.batch_stride}")
+    expected = np.full(tensor.shape, _OUTPUT_GAP, tensor.dtype)
+    data = expected.copy()
+    tensor.elements(expected)[...] = values
+    tensor.elements(data)[...] = poisoned(tensor.dtype, values.shape, Expectation(values, tolerance))
+    return Buffer(data, expect=Expectation(expected, tolerance))

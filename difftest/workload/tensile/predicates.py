@@ -1,0 +1,155 @@
+"""Which problems a solution accepts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from difftest.errors import UnsupportedError
+from difftest.workload.tensile.problem import Problem, Size, Tensor
+from difftest.workload.tensile.solution import Predicate, Solution
+
+_M, _N, _BATCH, _K = range(4)
+_AXIS_NAMES = ("M", "N", "the batch count", "K")
+
+_MULTIPLES = {"Free0SizeMultiple": _M, "Free1SizeMultiple": _N, "BatchSizeMultiple": _BATCH, "BoundSizeMultiple": _K}
+_MINIMUMS = {"LeadingFree0SizesGreaterOrEqual": _M, "LeadingFree1SizesGreaterOrEqual": _N}
+
+# These hold by construction: a problem is derived from the solution's own type, and gets the workspace that it needs.
+_SATISFIED = {
+    "TruePred", "OperationIdentifierEqual", "TypesEqual", "HighPrecisionAccumulate", "KernelLanguageCompatible",
+    "DeterministicMode", "Activation", "ActivationComputeType", "ActivationNoGuard", "AmaxDCheck", "BiasSrcWhiteList",
+    "UseGradient", "UseBias", "UseE", "DataTypeE", "UseScaleAB", "UseScaleCD", "UseScaleAlphaVec", "StridedBatched",
+    "GroupedGemm", "SupportDeviceUserArguments", "Sparse", "F32XdlMathOp", "SwizzleTensorA", "SwizzleTensorB",
+    "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB", "WorkspaceCheck", "SynchronizerSizeCheck",
+    "WorkgroupMappingXCCCheck", "EqualityMatching", "FreeSizeMatching", "AIGreaterThanEqual", "AILessThanEqual",
+}  # fmt: skip
+_EXPLAINED = {*_MULTIPLES, *_MINIMUMS, "GlobalSplitUCheckMinK", "ActivationEnumWhiteList", "BiasDataTypeWhiteList"}
+
+_MAX_WORKGROUPS = 1 << 24  # kernels divide workgroup ids in f32
+_MAX_BUFFER_OFFSET = 1 << 32
+
+
+class _LoadLimits(msgspec.Struct):
+    a_columns: int = msgspec.field(name="DUorMT0")
+    b_columns: int = msgspec.field(name="DUorMT1")
+    a_shift: int = msgspec.field(name="ShiftPtrElemA")
+    b_shift: int = msgspec.field(name="ShiftPtrElemB")
+
+
+def fit(solution: Solution, size: Size) -> Size:
+    """The nearest size, no smaller, that has the multiples and minimums which the solution needs."""
+    multiples, minimums = _bounds(solution)
+    m, n, batch, k = (
+        -(-max(extent, minimum) // multiple) * multiple
+        for extent, multiple, minimum in zip(size, multiples, minimums, strict=True)
+    )
+    return Size(m, n, 1 if _takes_one_batch(solution) else batch, k)
+
+
+def activations(solution: Solution) -> list[str]:
+    """Those that the kernel can apply, in lower case."""
+    kind = solution.problem_type
+    if not kind.chooses_activation:
+        return [kind.activation_type.lower()]
+    for predicate in solution.predicates:
+        if predicate.type == "ActivationEnumWhiteList":
+            return [name.lower() for name in msgspec.convert(predicate.value, list[str])] or ["none"]
+    return ["none", "relu"]
+
+
+def rejection(solution: Solution, problem: Problem, tensors: dict[str, Tensor]) -> str | None:
+    """Why the solution does not take the problem, if it does not."""
+    if 0 in problem.size[:_K]:
+        return "the problem is empty"
+    for name, extent, multiple, minimum in zip(_AXIS_NAMES, problem.size, *_bounds(solution), strict=True):
+        if extent % multiple:
+            return f"{name} must be a multiple of {multiple}"
+        if extent < minimum:
+            return f"{name} must be at least {minimum}"
+    if problem.size.batch > 1 and _takes_one_batch(solution):
+        return "the batch count must be 1"
+    if problem.activation not in activations(solution):
+        return f"the activation must be one of {', '.join(activations(solution))}"
+    kind = solution.problem_type
+    if problem.bias_type and not (kind.use_bias and problem.bias_type in (kind.bias_types or [problem.bias_type])):
+        return f"it takes no bias of type {problem.bias_type}"
+    if problem.scales - kind.scales:
+        return f"it takes no {', '.join(sorted(problem.scales - kind.scales))}"
+    if problem.beta and not kind.use_beta:
+        return "beta must be 0"
+    for predicate in solution.predicates:
+        if predicate.type in _SATISFIED or predicate.type in _EXPLAINED:
+            continue
+        if not _holds(predicate, solution, problem, tensors):
+            return f"its predicate {predicate.type} does not hold"
+    return None
+
+
+def _takes_one_batch(solution: Solution) -> bool:
+    """The kernels that write a bias gradient sum one batch only."""
+    required = any(each.type == "BatchSizeEqual" and each.value == 1 for each in solution.predicates)
+    return required or solution.problem_type.gradient_source is not None
+
+
+def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
+    multiples, minimums = [1, 1, 1, 1], [0, 0, 0, 0]
+    for predicate in solution.predicates:
+        if predicate.type in _MULTIPLES:
+            axis = _MULTIPLES[predicate.type]
+            multiples[axis] = math.lcm(multiples[axis], _integer(predicate) or 1)
+        elif predicate.type in _MINIMUMS:
+            axis = _MINIMUMS[predicate.type]
+            minimums[axis] = max(minimums[axis], _integer(predicate))
+        elif predicate.type == "GlobalSplitUCheckMinK" and solution.size_mapping.splits > 1:
+            k_of_each_split, _ = msgspec.convert(predicate.value, tuple[int, int])
+            minimums[_K] = k_of_each_split * solution.size_mapping.splits
+    return multiples, minimums
+
+
+def _holds(predicate: Predicate, solution: Solution, problem: Problem, tensors: dict[str, Tensor]) -> bool:
+    def within_offset_range(name: str, columns: int, shift: int = 0) -> bool:
+        return (tensors[name].leading * columns + shift) * tensors[name].dtype.itemsize < _MAX_BUFFER_OFFSET
+
+    def extent() -> int:
+        return dict(enumerate(problem.size)).get(predicate.index, -1)
+
+    def loads_are_in_range() -> bool:
+        limits = msgspec.convert(predicate.value, _LoadLimits)
+        return within_offset_range("A", limits.a_columns, limits.a_shift) and within_offset_range(
+            "B", limits.b_columns, limits.b_shift
+        )
+
+    c, d = tensors["C"], tensors["D"]
+    tests: dict[str, Callable[[], Any]] = {
+        "WorkgroupNumberCheck": lambda: (
+            math.prod(tile_counts(solution, problem.size)) * solution.size_mapping.splits <= _MAX_WORKGROUPS
+        ),
+        "BufferLoadOffsetLimitCheck": loads_are_in_range,
+        "BufferLoadOffsetLimitCheck_Beta": lambda: not problem.beta or within_offset_range("C", _integer(predicate)),
+        "BufferStoreOffsetLimitCheck": lambda: within_offset_range("D", _integer(predicate)),
+        "BatchSizeEqual": lambda: problem.size.batch == _integer(predicate),
+        "SizeEqual": lambda: extent() == _integer(predicate),
+        "SizeGreaterThan": lambda: extent() > _integer(predicate),
+        "SizeLessThan": lambda: extent() < _integer(predicate),
+        "SizeMultiple": lambda: extent() % (_integer(predicate) or 1) == 0,
+        "MaxProblemSizeGreaterThan": lambda: max(problem.size.m, problem.size.n, problem.size.k) > _integer(predicate),
+        "LDCEqualsLDD": lambda: c.leading == d.leading,
+        "CDStridesEqual": lambda: (c.leading, c.batch_stride) == (d.leading, d.batch_stride),
+        "CEqualsD": lambda: problem.in_place,
+        "BetaZero": lambda: problem.beta == 0,
+        "BetaOne": lambda: problem.beta == 1,
+    }
+    if predicate.type not in tests:
+        raise UnsupportedError(f"the predicate {predicate.type} is not supported")
+    return bool(tests[predicate.type]())
+
+
+def tile_counts(solution: Solution, size: Size) -> tuple[int, int, int]:
+    tile_m, tile_n, _ = solution.size_mapping.macro_tile
+    return -(-size.m // tile_m), -(-size.n // tile_n), size.batch
+
+
+def _integer(predicate: Predicate) -> int:
+    return msgspec.convert(predicate.value, int)

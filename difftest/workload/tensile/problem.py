@@ -1,0 +1,141 @@
+"""One GEMM to solve, D = activation(alpha * A B + beta * C + bias), and where its tensors lie in memory."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.errors import BadInputError
+from difftest.workload.dtypes import DType
+from difftest.workload.tensile.solution import ProblemType, element_type
+
+MAX_ELEMENTS = 1 << 28  # in all tensors of a problem; the reference holds several f64 copies
+
+
+class Size(NamedTuple):
+    m: int
+    n: int
+    batch: int
+    k: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        fields = [field.strip() for field in text.split(",")]
+        if len(fields) != 4 or not all(field.isascii() and field.isdigit() and len(field) < 11 for field in fields):
+            raise BadInputError(f"{text!r} is not a size; write M,N,BATCH,K, as in 64,64,1,512")
+        return cls(*map(int, fields))
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+
+class Strides(NamedTuple):
+    """In elements. None leaves no gap."""
+
+    tensor: str
+    leading: int | None = None
+    batch: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    size: Size
+    alpha: float
+    beta: float
+    padding: int = 0  # added to each leading dimension that `strides` leaves open
+    strides: tuple[Strides, ...] = ()
+    bias_type: str | None = None  # None passes a null pointer
+    scales: frozenset[str] = frozenset()  # those that are not null
+    along_n: bool = False  # the direction of bias and scaleAlphaVec, where the kernel takes either
+    activation: str = "none"
+    activation_arguments: tuple[float, float] = (0.0, 0.0)
+    in_place: bool = False  # C is D
+    contents: tuple[tuple[str, str | Path], ...] = ()  # by tensor: a client's init mode, or a file of raw bytes
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Column-major, as all of TensileLite's are. A vector is one column."""
+
+    type_name: str
+    rows: int
+    columns: int
+    batches: int
+    leading: int
+    batch_stride: int
+
+    @property
+    def dtype(self) -> DType:
+        return element_type(self.type_name).dtype
+
+    @property
+    def extents(self) -> tuple[int, int, int]:
+        return self.batches, self.columns, self.rows
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the buffer, gaps included."""
+        if self.batches == 1 or self.batch_stride == self.columns * self.leading:
+            return self.batches, self.columns, self.leading
+        return ((self.batches - 1) * self.batch_stride + self.columns * self.leading,)
+
+    def elements(self, buffer: NDArray[Any]) -> NDArray[Any]:
+        """A view of a buffer that leaves out the gaps, indexed by batch, column and row."""
+        steps = [step * buffer.itemsize for step in (self.batch_stride, self.leading, 1)]
+        return np.ndarray(self.extents, buffer.dtype, buffer.view(np.uint8).data, strides=steps)
+
+
+def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
+    """Every tensor that the launch passes, by the name of its buffer."""
+    m, n, batch, k = problem.size
+    given = {strides.tensor: strides for strides in problem.strides}
+
+    def matrix(name: str, type_name: str, rows: int, columns: int) -> Tensor:
+        _, leading, batch_stride = given.get(name, Strides(name))
+        leading = rows + problem.padding if leading is None else leading
+        batch_stride = leading * columns if batch_stride is None else batch_stride
+        if leading < rows:
+            raise BadInputError(f"{name} has {rows} rows, so its leading dimension cannot be {leading}")
+        return Tensor(type_name, rows, columns, batch, leading, batch_stride)
+
+    def vector(type_name: str, length: int, batch_stride: int = 0) -> Tensor:
+        return Tensor(type_name, length, 1, batch if batch_stride else 1, max(length, batch_stride), batch_stride)
+
+    def length_along(direction: int) -> int:
+        return n if runs_along_n(direction, problem) else m
+
+    tensors = {
+        "A": matrix("A", kind.a_type, *((k, m) if kind.transposes_a else (m, k))),
+        "B": matrix("B", kind.b_type, *((n, k) if kind.transposes_b else (k, n))),
+        "C": matrix("C", kind.c_type, m, n),
+        "D": matrix("D", kind.d_type, m, n),
+    }
+    if kind.use_e:
+        tensors["E"] = matrix("E", kind.e_type or kind.compute_type, m, n)
+    if problem.bias_type and kind.gradient_source:
+        tensors["bias"] = vector(problem.bias_type, n if kind.gradient_source == "B" else m)
+    elif problem.bias_type:
+        stride = given.get("bias", Strides("bias")).batch
+        length = length_along(kind.use_bias)
+        padded_stride = length + problem.padding if problem.padding else 0
+        tensors["bias"] = vector(problem.bias_type, length, padded_stride if stride is None else stride)
+    lengths = {"scaleAlphaVec": length_along(kind.use_scale_alpha_vec)}
+    lengths |= {"scaleA": m, "scaleB": n} if kind.use_scale_ab == "Vector" else {}
+    tensors |= {name: vector(kind.compute_type, lengths.get(name, 1)) for name in sorted(problem.scales)}
+    if kind.output_amax_d:
+        tensors["amax"] = vector(kind.compute_type, 1)
+    return tensors
+
+
+def runs_along_n(direction: int, problem: Problem) -> bool:
+    return direction == 2 or (direction == 3 and problem.along_n)
+
+
+def check_size(tensors: dict[str, Tensor]) -> None:
+    elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors.values())
+    if elements > MAX_ELEMENTS:
+        raise BadInputError(f"the problem has {elements:,} elements; the limit is {MAX_ELEMENTS:,}")

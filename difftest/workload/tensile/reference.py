@@ -1,0 +1,166 @@
+"""What a problem's outputs should be, computed by numpy in f64.
+
+Where the inputs make every order of summation exact in the kernel's compute type, the comparison is exact too.
+Otherwise it allows for the rounding of a sum of K terms, or for an approximated activation.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
+from difftest.workload.tensile.activation import Values, activation_named
+from difftest.workload.tensile.inputs import operand_type
+from difftest.workload.tensile.problem import Problem, Tensor, runs_along_n
+from difftest.workload.tensile.solution import ProblemType, element_type
+from difftest.workload.tolerance import Tolerance
+
+_XF32_FRACTION_BITS = 10
+_ACTIVATION_ERROR = 2.0**-20  # of the largest value: a few f32 roundings, with exp and rcp good to 1 ulp each
+_DERIVATIVE_ERROR = 2.0**-17  # kernels spell GELU's derivative with constants of six digits
+_STEEPEST_ACTIVATION = 1.25
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """True values, and what bounds a kernel's result for them whatever its order of operations."""
+
+    values: Values
+    largest: float  # no partial result is larger
+    grid: float  # every partial result is a multiple of this power of two
+    roundings: float = 0.0
+
+    @classmethod
+    def of(cls, values: Values | float) -> "_Estimate":
+        values = np.asarray(values, np.float64)
+        finite = np.abs(values[np.isfinite(values) & (values != 0)])
+        if not finite.size:
+            return cls(values, 0.0, math.inf)
+        fractions, exponents = np.frexp(finite)
+        digits = (fractions * 2.0**53).astype(np.int64)
+        return cls(values, float(finite.max()), float(np.ldexp(digits & -digits, exponents - 53).min()))
+
+    def __mul__(self, other: "_Estimate") -> "_Estimate":
+        roundings = self.roundings + other.roundings + 1
+        return _Estimate(self.values * other.values, self.largest * other.largest, self.grid * other.grid, roundings)
+
+    def __add__(self, other: "_Estimate") -> "_Estimate":
+        roundings = self.roundings + other.roundings + 1
+        return _Estimate(
+            self.values + other.values, self.largest + other.largest, min(self.grid, other.grid), roundings
+        )
+
+    def summed(self, values: Values, terms: int) -> "_Estimate":
+        """Rounding errors walk at random, so they grow as the root of the number of terms."""
+        return _Estimate(values, self.largest * terms, self.grid, self.roundings + 2 * math.sqrt(terms))
+
+    def error(self, compute: DType) -> float:
+        unit = self.largest * 2.0 ** -precision(compute)
+        return 0.0 if unit < self.grid else self.roundings * unit
+
+
+def expected_outputs(
+    kind: ProblemType, problem: Problem, tensors: dict[str, Tensor], inputs: dict[str, NDArray[Any]]
+) -> dict[str, tuple[NDArray[Any], Tolerance]]:
+    """`inputs` and the results are indexed by batch, column and row."""
+    with np.errstate(all="ignore"):
+        wide = {name: _Estimate.of(values.astype(np.float64)) for name, values in inputs.items()}
+        return {
+            name: _stored(values, error, tensors[name].dtype)
+            for name, (values, error) in _outputs(kind, problem, wide).items()
+            if name in tensors
+        }
+
+
+def _outputs(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -> dict[str, tuple[Values, float]]:
+    compute = element_type(kind.compute_type).dtype
+    linear, error = _linear(kind, problem, inputs)
+    outputs = {} if kind.use_gradient else {"E": (linear.values, error)}
+
+    activation = activation_named(problem.activation)
+    if kind.use_gradient and problem.activation != "none":
+        result = linear.values * activation.apply(inputs["E"].values, *problem.activation_arguments)
+        error = _STEEPEST_ACTIVATION * error + _DERIVATIVE_ERROR * _largest(linear.values)
+    else:
+        result = activation.apply(linear.values, *problem.activation_arguments)
+        if problem.activation != "none":
+            gain = max(1.0, *map(abs, problem.activation_arguments)) ** 2
+            rounds = not activation.exact or not np.array_equal(result.astype(compute), result, equal_nan=True)
+            error = gain * (_STEEPEST_ACTIVATION * error + rounds * _ACTIVATION_ERROR * max(_largest(linear.values), 1))
+    outputs["amax"] = (np.abs(result).max(keepdims=True), error)
+
+    if scale := inputs.get("scaleD"):
+        result, error = result * scale.values, error * scale.largest + (_Estimate.of(result) * scale).error(compute)
+    outputs["D"] = (result, error)
+
+    if source := kind.gradient_source:
+        transposed = {"A": kind.transposes_a, "B": not kind.transposes_b, "D": False}[source]
+        terms = result if source == "D" else inputs[source].values
+        terms = terms.swapaxes(1, 2) if transposed else terms
+        total = _Estimate.of(terms).summed(terms.sum(axis=1, keepdims=True), terms.shape[1])
+        outputs["bias"] = (total.values, total.error(compute) + (error * terms.shape[1] if source == "D" else 0))
+    return outputs
+
+
+def _linear(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -> tuple[_Estimate, float]:
+    """All that comes before the activation."""
+
+    def vector(name: str, along_n: bool) -> _Estimate:
+        return _Estimate.of(inputs[name].values.swapaxes(1, 2)) if along_n else inputs[name]
+
+    factors = [_Estimate.of(problem.alpha)]
+    operands = []
+    for name, along_n in (("A", False), ("B", True)):
+        operand, scale = inputs[name], f"scale{name}"
+        stored = element_type(kind.a_type if name == "A" else kind.b_type).dtype
+        if operand_type(name, kind) != stored:  # then a scalar factor applies before the operand is narrowed
+            scaled = operand * inputs[scale] if scale in inputs and kind.use_scale_ab != "Vector" else operand
+            operand = _Estimate.of(_rounded(scaled.values, operand_type(name, kind)).astype(np.float64))
+        elif scale in inputs:
+            factors.append(vector(scale, along_n))
+        operands.append(operand)
+    if "scaleAlphaVec" in inputs:
+        factors.append(vector("scaleAlphaVec", runs_along_n(kind.use_scale_alpha_vec, problem)))
+
+    a, b = operands
+    k_by_m = a.values.swapaxes(1, 2) if kind.transposes_a else a.values
+    n_by_k = b.values.swapaxes(1, 2) if kind.transposes_b else b.values
+    products = n_by_k @ k_by_m if problem.alpha else np.zeros((problem.size.batch, problem.size.n, problem.size.m))
+    total = _Estimate(products, a.largest * b.largest, a.grid * b.grid, 1).summed(products, problem.size.k)
+    total = math.prod(factors, start=total)
+    truncation = 0.0
+    if kind.f32_xdl_math_op != "Float" and any(x.largest >= x.grid * 2 ** (_XF32_FRACTION_BITS + 1) for x in operands):
+        truncation = total.largest * 2.0 ** (1 - _XF32_FRACTION_BITS)
+    if problem.beta:
+        total += inputs["C"] * _Estimate.of(problem.beta) * inputs.get("scaleC", _Estimate.of(1.0))
+    if "bias" in inputs:
+        total += vector("bias", runs_along_n(kind.use_bias, problem))
+    return total, total.error(element_type(kind.compute_type).dtype) + truncation
+
+
+def _largest(values: Values) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def _rounded(values: Values, dtype: DType) -> NDArray[Any]:
+    """To nearest even. Integers and 8-bit floats saturate."""
+    if not is_float(dtype):
+        return np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    if dtype.itemsize == 1:
+        limit = float(float_limits(dtype).max)
+        values = np.clip(values, -limit, limit)
+    return values.astype(dtype)
+
+
+def _stored(values: Values, error: float, dtype: DType) -> tuple[NDArray[Any], Tolerance]:
+    """Any error before the last rounding can tip that rounding the other way."""
+    if not error:
+        tolerance = Tolerance()
+    elif is_float(dtype):
+        tolerance = Tolerance(2.0 ** -fraction_bits(dtype), error + float(float_limits(dtype).smallest_subnormal))
+    else:
+        tolerance = Tolerance(atol=math.ceil(error))
+    return _rounded(values, dtype), tolerance

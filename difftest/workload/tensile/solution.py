@@ -1,0 +1,204 @@
+"""A solution as a library file describes it: a kernel, the problems that it solves, and how it is tuned."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, field
+
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.dtypes import DTYPES, DType
+
+_Extent = Annotated[int, Meta(ge=1, le=1 << 16)]
+_MAX_PREDICATES = 1000
+
+
+class ElementType(NamedTuple):
+    dtype: DType
+    abbreviation: str  # in kernel names
+    code: int | None = None  # as biasType
+
+
+_ELEMENT_TYPES = {
+    "Float": ElementType(DTYPES["f32"], "S", 0),
+    "Double": ElementType(DTYPES["f64"], "D", 1),
+    "Half": ElementType(DTYPES["f16"], "H", 4),
+    "Int32": ElementType(DTYPES["i32"], "I", 6),
+    "BFloat16": ElementType(DTYPES["bf16"], "B", 7),
+    "Int8": ElementType(DTYPES["i8"], "I8", 8),
+    "Float8": ElementType(DTYPES["fp8"], "F8"),
+    "BFloat8": ElementType(DTYPES["bf8"], "B8"),
+    "Float8_fnuz": ElementType(DTYPES["fp8_fnuz"], "F8N"),
+    "BFloat8_fnuz": ElementType(DTYPES["bf8_fnuz"], "B8N"),
+}
+
+
+def element_type(name: str) -> ElementType:
+    if name not in _ELEMENT_TYPES:
+        raise UnsupportedError(f"the TensileLite type {name} is not supported")
+    return _ELEMENT_TYPES[name]
+
+
+def bias_type_with_code(code: int) -> str:
+    for name, element in _ELEMENT_TYPES.items():
+        if element.code == code:
+            return name
+    raise UnsupportedError(f"bias type {code} is not supported")
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class ProblemType(_Record, frozen=True, kw_only=True):
+    operation_identifier: str
+    a_type: str
+    b_type: str
+    c_type: str
+    d_type: str
+    compute_type: str
+    e_type: str | None = None
+    compute_input_type: str | None = None
+    compute_input_type_a: str | None = None  # newer libraries have one for each operand
+    compute_input_type_b: str | None = None
+    f32_xdl_math_op: str = "Float"
+    use_beta: bool = True
+    use_bias: int | bool = 0  # 1 along M, 2 along N, 3 chosen at launch; so is use_scale_alpha_vec
+    bias_types: tuple[str, ...] = field(default=(), name="biasDataTypeWhiteList")
+    bias_sources: tuple[int, ...] = field(default=(), name="biasSrcWhiteList")
+    use_e: bool = False
+    use_gradient: bool = False
+    use_scale_ab: str | bool = field(default="", name="useScaleAB")  # Scalar or Vector
+    use_scale_cd: bool = field(default=False, name="useScaleCD")
+    use_scale_alpha_vec: int | bool = 0
+    output_amax_d: bool = False
+    activation_type: str = "None"
+    activation_arg_length: Annotated[int, Meta(ge=0, le=2)] = 0
+    activation_compute_data_type: str | None = None
+    activation_no_guard: bool = False
+    strided_batched: bool = True
+    grouped_gemm: bool = False
+    support_device_user_arguments: bool = False
+    use_initial_strides_ab: bool = field(default=False, name="useInitialStridesAB")
+    use_initial_strides_cd: bool = field(default=False, name="useInitialStridesCD")
+    sparse: int | bool = 0
+    swizzle_tensor_a: bool = False
+    swizzle_tensor_b: bool = False
+    mx_block_a: int = 0
+    mx_block_b: int = 0
+    stochastic_rounding: bool = False
+
+    @property
+    def transposes_a(self) -> bool:
+        return "_Alik_" in self.operation_identifier
+
+    @property
+    def transposes_b(self) -> bool:
+        return "_Bjlk_" in self.operation_identifier
+
+    @property
+    def chooses_activation(self) -> bool:
+        """Whether an argument says which activation to apply."""
+        return self.activation_type.lower() in ("all", "hipblaslt_all")
+
+    @property
+    def gradient_source(self) -> str | None:
+        """The tensor whose sum the kernel writes as a bias gradient."""
+        if not (self.use_gradient and self.use_bias):
+            return None
+        if self.bias_sources not in ((0,), (1,), (3,)):
+            raise UnsupportedError(f"a bias gradient from tensors {list(self.bias_sources)} is not supported")
+        return "ABCD"[self.bias_sources[0]]
+
+    @property
+    def scales(self) -> frozenset[str]:
+        names = ["scaleA", "scaleB"] if self.use_scale_ab else []
+        names += ["scaleC", "scaleD"] if self.use_scale_cd else []
+        names += ["scaleAlphaVec"] if self.use_scale_alpha_vec else []
+        return frozenset(names)
+
+
+class SizeMapping(_Record, frozen=True, kw_only=True):
+    work_group: tuple[_Extent, _Extent, _Extent]
+    macro_tile: tuple[_Extent, _Extent, int]
+    depth_u: _Extent
+    global_split_u: Annotated[int, Meta(ge=-1, lt=1 << 12)] = 1
+    global_split_u_coalesced: bool = False
+    global_split_u_work_group_mapping_round_robin: bool = False
+    global_split_u_pgr: int = field(default=16, name="globalSplitUPGR")
+    global_accumulation: int = 0
+    workspace_size_per_elem_c: Annotated[int, Meta(ge=0, le=16)] = 0
+    work_group_mapping: int = 1
+    work_group_mapping_xcc: int = field(default=1, name="workGroupMappingXCC")
+    work_group_mapping_xcc_group: int = field(default=0, name="workGroupMappingXCCGroup")
+    stagger_u: int = 0
+    stagger_u_mapping: int = 0
+    stagger_stride_shift: int = 0
+    stream_k: int = 0
+    stream_k_atomic: int = 0
+    pack_batch_dims: int = 0
+    activation_fused: bool = True
+    cluster_dim: Annotated[tuple[_Extent, ...], Meta(min_length=2, max_length=3)] = (1, 1)
+
+    @property
+    def splits(self) -> int:
+        """Workgroups that share the sum of one tile. Where the host would choose, we take 1."""
+        return 1 if self.stream_k else max(self.global_split_u, 1)
+
+
+class InternalArguments(_Record, frozen=True, kw_only=True):
+    version: int = 0
+    wgm: bool = True
+    stagger_u: bool = True
+    use_universal_args: bool = True
+    use_sfc: bool = field(default=False, name="useSFC")
+
+
+class Predicate(_Record, frozen=True, kw_only=True):
+    type: str = "TruePred"
+    index: int = 0
+    value: Any = None
+
+    def conjuncts(self) -> Iterator["Predicate"]:
+        """The conditions that must all hold."""
+        pending = [self]
+        for _ in range(_MAX_PREDICATES):
+            if not pending:
+                return
+            predicate = pending.pop()
+            if predicate.type == "And":
+                pending += reversed(msgspec.convert(predicate.value, list[Predicate]))
+            elif predicate.type == "AMDGPU":
+                pending.append(msgspec.convert(predicate.value, Predicate))
+            else:
+                yield predicate
+        raise BadInputError(f"a solution has more than {_MAX_PREDICATES} predicates")
+
+
+class Listing(_Record, frozen=True, kw_only=True):
+    """The part of a solution that is enough to select it."""
+
+    index: int
+    name: str = ""
+    kernel_name: str = ""
+    hardware_predicate: Predicate = Predicate()
+
+    @property
+    def symbol(self) -> str:
+        return self.kernel_name or self.name
+
+    def hardware(self, key: str) -> Any:
+        """The `Processor` or `CUCount` that it is meant for, if it says."""
+        return next((each.value for each in self.hardware_predicate.conjuncts() if each.type == key), None)
+
+
+class Solution(Listing, frozen=True, kw_only=True):
+    problem_type: ProblemType
+    size_mapping: SizeMapping
+    internal_args_support: InternalArguments = InternalArguments()
+    problem_predicate: Predicate = Predicate()
+    task_predicate: Predicate = Predicate()
+
+    @property
+    def predicates(self) -> list[Predicate]:
+        return [*self.problem_predicate.conjuncts(), *self.task_predicate.conjuncts()]

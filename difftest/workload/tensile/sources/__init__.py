@@ -1,0 +1,1 @@
+"""The files that people hold after using TensileLite, read as cases to replay."""

@@ -1,0 +1,110 @@
+"""The hipblaslt-bench command lines that hipBLASLt logs under HIPBLASLT_LOG_MASK=32."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.tensile.case import with_tuning
+from difftest.workload.tensile.problem import Problem, Size, Strides
+from difftest.workload.tensile.solution import ProblemType, Solution
+from difftest.workload.tensile.sources.captured import Captured
+
+_COMMAND = re.compile(r"hipblaslt-bench((?:\s+-.*)?\s-m\s+\d.*)")
+_OPTION = re.compile(r"(?<!\S)--?([A-Za-z]\w*)(?:(?:\s+|=)(?!--?[A-Za-z])(\S+))?")
+
+_TYPES = {
+    "f32_r": "Float", "f64_r": "Double", "f16_r": "Half", "bf16_r": "BFloat16", "i8_r": "Int8", "i32_r": "Int32",
+    "f8_r": "Float8", "bf8_r": "BFloat8", "f8_fnuz_r": "Float8_fnuz", "bf8_fnuz_r": "BFloat8_fnuz",
+}  # fmt: skip
+_SCALE_MODES = {"0": "", "s": "Scalar", "1": "Scalar", "v": "Vector", "2": "Vector"}
+_SCALE_FLAGS = {"scaleC": "scaleC", "scaleD": "scaleD", "scaleAlpha_vector": "scaleAlphaVec"}
+
+_UNDERSTOOD = {
+    "m", "n", "k", "batch_count", "alpha", "beta", "transA", "transB", "precision", "compute_type", "scale_type",
+    "bias_vector", "bias_type", "bias_source", "scaleA", "scaleB", *_SCALE_FLAGS, "gradient", "use_e", "aux_type",
+    "amaxD", "activation_type", "activation_arg1", "activation_arg2", "c_equal_d", "splitk", "wgm", "solution_index",
+    *(f"{tensor}_type" for tensor in "abcd"), *(f"{key}{tensor}" for key in ("ld", "stride_") for tensor in "abcde"),
+}  # fmt: skip
+_WITHOUT_EFFECT = {
+    "api_method", "algo_method", "function", "iters", "i", "cold_iters", "j", "rotating", "flush", "use_gpu_timer",
+    "initialization", "verify", "v", "print_kernel_info", "requested_solution", "workspace", "device",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class BenchLine(Captured):
+    options: tuple[tuple[str, str], ...]
+
+    @property
+    def solution_index(self) -> int | None:
+        with self.blaming():
+            index = int(dict(self.options).get("solution_index", -1))
+        return index if index >= 0 else None
+
+    def suits(self, kind: ProblemType) -> bool:
+        """Whether a solution of this type is for the call. Those for grouped GEMM are not."""
+        options = dict(self.options)
+        types = [_TYPES.get(options.get(f"{name}_type", options.get("precision", "f16_r"))) for name in "abcd"]
+        transposed = [options.get(key, "N").upper() != "N" for key in ("transA", "transB")]
+        source = options.get("bias_source", "d").upper() if {"gradient", "bias_vector"} <= options.keys() else None
+        return (
+            types == [kind.a_type, kind.b_type, kind.c_type, kind.d_type]
+            and transposed == [kind.transposes_a, kind.transposes_b]
+            and ("xf32" in options.get("compute_type", "")) == (kind.f32_xdl_math_op != "Float")
+            and [flag in options for flag in ("gradient", "use_e", "amaxD", "grouped_gemm")]
+            == [kind.use_gradient, kind.use_e, kind.output_amax_d, kind.grouped_gemm]
+            and source in (None, kind.gradient_source)
+            and _SCALE_MODES.get(options.get("scaleA", "0"), "") in ("", kind.use_scale_ab)
+        )
+
+    def tuned(self, solution: Solution) -> Solution:
+        options = dict(self.options)
+        with self.blaming():
+            splits = int(options.get("splitk", 0))
+            if not 0 <= splits < 256:
+                raise ValueError("--splitk must lie between 0 and 255")
+            return with_tuning(solution, splits, int(options.get("wgm", 0)))
+
+    def problem_for(self, solution: Solution, seed: int) -> Problem:
+        options = dict(self.options)
+        if unknown := sorted(options.keys() - _UNDERSTOOD - _WITHOUT_EFFECT):
+            raise UnsupportedError(f"the hipblaslt-bench option --{unknown[0]} is not supported")
+        if any(options.get(name, "0") not in _SCALE_MODES for name in ("scaleA", "scaleB")):
+            raise UnsupportedError("MX block scaling is not supported")
+
+        def stride(key: str) -> int | None:
+            if key in options and int(options[key]) < 0:
+                raise BadInputError(f"--{key} is negative")
+            return int(options[key]) if key in options else None
+
+        activation = options.get("activation_type", "none").lower()
+        activation = "silu" if activation == "swish" else activation
+        scales = {name for name in ("scaleA", "scaleB") if options.get(name, "0") != "0"}
+        bias_type = _TYPES.get(options.get("bias_type", ""), solution.problem_type.d_type)
+        with self.blaming():
+            return Problem(
+                size=Size.parse(f"{options['m']},{options['n']},{options.get('batch_count', 1)},{options['k']}"),
+                alpha=float(options.get("alpha", 1)),
+                beta=float(options.get("beta", 0)),
+                strides=tuple(Strides(name.upper(), stride(f"ld{name}"), stride(f"stride_{name}")) for name in "abcde"),
+                bias_type=bias_type if "bias_vector" in options else None,
+                scales=frozenset(scales | {name for flag, name in _SCALE_FLAGS.items() if flag in options}),
+                activation=f"d{activation}" if "gradient" in options and activation != "none" else activation,
+                activation_arguments=(
+                    float(options.get("activation_arg1", 0)),
+                    float(options.get("activation_arg2", 0)),
+                ),
+                in_place="c_equal_d" in options,
+                seed=seed,
+            )
+
+
+def read_bench_lines(path: Path, text: str) -> list[BenchLine]:
+    """A call that the application repeats is taken once."""
+    lines: dict[object, BenchLine] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if command := _COMMAND.search(line):
+            options = tuple(_OPTION.findall(command[1]))
+            lines.setdefault(options, BenchLine(path, number, options))
+    return list(lines.values())

@@ -1,0 +1,221 @@
+"""Recognises sources by their contents, and selects the cases to run."""
+
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from difftest.codeobject.bundle import is_bundle
+from difftest.codeobject.elf import ELF_MAGIC, read_input
+from difftest.errors import BadInputError
+from difftest.workload.tensile.case import Case, Request
+from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, Shape
+from difftest.workload.tensile.library import LibraryFiles, is_msgpack_map
+from difftest.workload.tensile.problem import Size
+from difftest.workload.tensile.solution import ProblemType
+from difftest.workload.tensile.sources import client
+from difftest.workload.tensile.sources.bench import BenchLine, read_bench_lines
+from difftest.workload.tensile.sources.captured import Captured
+from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_log
+
+_Captured = TypeVar("_Captured", bound=Captured)
+
+_LIBRARY_SUFFIXES = (".dat", ".yaml")
+_YAML_LIBRARY = re.compile(r"""^[{ ]*["']?solutions["']?\s*:""", re.MULTILINE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """The options of `difftest replay` that say what to run. docs/replay.md explains them."""
+
+    sizes: Sequence[Size] = ()
+    shapes: Sequence[str] = ()
+    epilogue: str | None = None
+    padding: int | None = None
+    solutions: Sequence[int] = ()
+    target: str | None = None
+    line: int | None = None
+    libraries: Sequence[Path] = ()
+    sample: int | None = None
+    shard: tuple[int, int] = (1, 1)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for value, allowed in [(self.epilogue or LINEAR, EPILOGUES), *((shape, SHAPES) for shape in self.shapes)]:
+            if value not in allowed:
+                raise BadInputError(f"{value!r} is not one of {', '.join(allowed)}")
+
+    @property
+    def chooses_problems(self) -> bool:
+        return bool(self.sizes or self.shapes or self.epilogue or self.padding is not None)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A solution, and where it is."""
+
+    files: LibraryFiles
+    position: int
+    index: int
+    symbol: str
+
+
+def plan(sources: Sequence[Path], selection: Selection) -> list[Case]:
+    """The cases of one solution come together, as do those of one library."""
+    planner = _Planner(selection)
+    requests: dict[_Entry, dict[Request, None]] = {}
+    for source in sources:
+        for entry, wanted in planner.read(source):
+            requests.setdefault(entry, {}).update(dict.fromkeys(wanted))
+    entries = [entry for entry in requests if requests[entry] and entry.index in (selection.solutions or [entry.index])]
+    if missing := set(selection.solutions) - {entry.index for entry in entries}:
+        raise BadInputError(f"there is no solution {min(missing)} here; `difftest info LIBRARY` lists the solutions")
+    if selection.sample is not None and selection.sample < len(entries):
+        entries = [
+            entries[at] for at in sorted(random.Random(selection.seed).sample(range(len(entries)), selection.sample))
+        ]
+    shard, shards = selection.shard
+    return [
+        Case(entry.files, entry.position, entry.index, request, selection.seed)
+        for entry in entries[shard - 1 :: shards]
+        for request in requests[entry]
+    ]
+
+
+def is_library(data: bytes) -> bool:
+    return is_msgpack_map(data) or _YAML_LIBRARY.search(_text(data)) is not None
+
+
+class _Planner:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._chosen: list[Request] = [
+            *(Recipe(size, selection.epilogue or LINEAR, selection.padding or 0) for size in selection.sizes),
+            *(
+                Shape(name, selection.epilogue, selection.padding)
+                for name in selection.shapes or (() if selection.sizes else SHAPES)
+            ),
+        ]
+        self._read: set[LibraryFiles] = set()
+
+    def read(self, source: Path) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+        if source.is_dir():
+            parameters = sorted(source.rglob("ClientParameters*.ini"))
+            for path in parameters:
+                yield from self.read(path)
+            yield from self._whole([] if parameters else _libraries_in(source))
+            return
+        data = read_input(source)
+        if data.startswith(ELF_MAGIC) or is_bundle(data):
+            yield from self._whole([_library_beside(source)])
+        elif is_library(data):
+            yield from self._whole([source])
+        elif client.SIGNATURE.search(text := _text(data)):
+            files, runs = client.read_client_parameters(source, text)
+            requests = self._chosen if self._selection.chooses_problems else self._on_line(runs)
+            yield from ((entry, requests) for entry in self._entries(files, set()))
+        else:
+            yield from self._log(source, [*read_launch_log(source, text), *read_bench_lines(source, text)])
+
+    def _whole(self, paths: Iterable[Path]) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+        for path in paths:
+            yield from ((entry, self._chosen) for entry in self._entries(LibraryFiles(path), self._read))
+
+    def _entries(self, files: LibraryFiles, seen: set[LibraryFiles]) -> list[_Entry]:
+        if files in seen:
+            return []
+        seen.add(files)
+        library = files.open()
+        if not library.listings:
+            return [entry for path in library.placeholders() for entry in self._entries(LibraryFiles(path), seen)]
+        target = self._selection.target
+        with library.blaming():
+            return [
+                _Entry(files, position, listing.index, listing.symbol)
+                for position, listing in enumerate(library.listings)
+                if target is None or listing.hardware("Processor") == target.lower().partition(":")[0]
+            ]
+
+    def _log(self, path: Path, calls: list[LoggedCall | BenchLine]) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+        if not calls:
+            raise BadInputError(
+                f"{path} is not a TensileLite library, a ClientParameters.ini, or a log with launches "
+                "(TENSILE_DB=0x40) or hipblaslt-bench lines (HIPBLASLT_LOG_MASK=32)"
+            )
+        if not self._selection.libraries:
+            raise BadInputError(f"{path} is a log; say where its kernels are with --library")
+        if self._selection.chooses_problems:
+            raise BadInputError(f"{path} is a log, which gives its own sizes and epilogues")
+        for call in self._on_line(calls):
+            with call.blaming():
+                entries = self._logged(call) if isinstance(call, LoggedCall) else self._benchmarked(call)
+            yield from ((entry, [call]) for entry in entries)
+
+    def _logged(self, call: LoggedCall) -> list[_Entry]:
+        """Solutions that share a kernel differ only in what the log supplies."""
+        sharing = [entry for entry in self._catalogue if entry.symbol == call.gemm.kernel]
+        if not sharing:
+            raise BadInputError(f"--library has no kernel {call.gemm.kernel}")
+        return [entry for entry in sharing if entry.index in self._selection.solutions][:1] or sharing[:1]
+
+    def _benchmarked(self, line: BenchLine) -> list[_Entry]:
+        """A line with no index does not say which solution ran, so it gets all that could have."""
+        index = line.solution_index
+        if index is None:
+            entries = [entry for kind, entries in self._by_type.items() if line.suits(kind) for entry in entries]
+        else:
+            entries = [entry for entry in self._catalogue if entry.index == index and line.suits(_type_of(entry))]
+        if not entries:
+            which = "solution" if index is None else f"solution {index}"
+            raise BadInputError(f"--library has no {which} for these types; an index holds for one build only")
+        return entries
+
+    def _on_line(self, requests: Sequence[_Captured]) -> list[_Captured]:
+        return [request for request in requests if self._selection.line in (None, request.line)]
+
+    @cached_property
+    def _catalogue(self) -> list[_Entry]:
+        seen: set[LibraryFiles] = set()
+        paths = [
+            each for path in self._selection.libraries for each in (_libraries_in(path) if path.is_dir() else [path])
+        ]
+        return [entry for path in paths for entry in self._entries(LibraryFiles(path), seen)]
+
+    @cached_property
+    def _by_type(self) -> dict[ProblemType, list[_Entry]]:
+        by_type: dict[ProblemType, list[_Entry]] = {}
+        for entry in self._catalogue:
+            by_type.setdefault(_type_of(entry), []).append(entry)
+        return by_type
+
+
+def _type_of(entry: _Entry) -> ProblemType:
+    return entry.files.open().solution(entry.position).problem_type
+
+
+def _libraries_in(folder: Path) -> list[Path]:
+    """One file for each stem. Lazy master files add nothing to a folder, and may name files that it lacks."""
+    found = {
+        path.with_suffix(""): path
+        for suffix in reversed(_LIBRARY_SUFFIXES)
+        for path in folder.rglob(f"TensileLibrary*{suffix}")
+        if not path.name.startswith("TensileLibrary_lazy_")
+    }
+    if not found:
+        raise BadInputError(f"{folder} holds no ClientParameters.ini and no TensileLibrary*.dat or .yaml")
+    return sorted(found.values())
+
+
+def _library_beside(code: Path) -> Path:
+    stems = (code.stem, code.stem.rpartition("_gfx")[0] or code.stem)
+    for path in (code.with_name(stem + suffix) for stem in stems for suffix in _LIBRARY_SUFFIXES):
+        if path.is_file():
+            return path
+    raise BadInputError(f"{code} is a code object; replay needs the library file ({code.stem}.dat) that goes with it")
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig", "replace")

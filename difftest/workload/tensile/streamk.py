@@ -1,0 +1,45 @@
+"""Stream-K: a fixed number of workgroups share out the loop iterations of all tiles."""
+
+import math
+
+from difftest.errors import UnsupportedError
+from difftest.workload.tensile.call import Call
+
+_BASIC, _TWO_TILE, _TWO_TILE_WHOLE_TILES_FIRST = 1, 2, 3
+_NEEDS_ADD = 1 << 31
+
+
+def stream_k_arguments(call: Call) -> dict[str, int]:
+    mapping, grid = call.solution.size_mapping, call.stream_k_workgroups
+    if mapping.stream_k not in (_BASIC, _TWO_TILE, _TWO_TILE_WHOLE_TILES_FIRST):
+        raise UnsupportedError(f"Stream-K mode {mapping.stream_k} is not supported")
+    x, y, _ = call.tiles
+    tiles = math.prod(call.tiles)
+    iterations = max(1, -(-call.problem.size.k // mapping.depth_u))
+    shared_tiles = grid if tiles % grid == 0 else min(tiles, grid + tiles % grid)
+    each, extra = divmod(shared_tiles * iterations, grid)
+    arguments = {
+        "ItersPerTile": iterations,
+        "TotalIters": tiles * iterations,
+        "SKItersPerWG": -(-tiles * iterations // grid) if mapping.stream_k == _BASIC else each,
+        "skGrid": grid,
+        "skTiles": shared_tiles,
+        "skExtraIters": extra,
+    }
+    for prefix, name, divisor in (
+        ("MagicNumber", "ItersPerTile", iterations),
+        ("MagicNumber", "ProblemNumGroupTiles0", x),
+        ("MagicNum", "ProblemNumGroupTiles0By1", x * y),
+    ):
+        arguments[prefix + name], arguments["MagicShift" + name] = magic_pair(divisor)
+    return arguments
+
+
+def magic_pair(divisor: int) -> tuple[int, int]:
+    """The least multiplier and shift that divide any 32-bit number. The shift's top bit is the multiplier's 33rd."""
+    largest_dividend = 2**32 - 1 - 2**32 % divisor
+    shift = next(
+        shift for shift in range(33) if 2 ** (32 + shift) > largest_dividend * (-(2 ** (32 + shift)) % divisor)
+    )
+    multiplier = -(-(2 ** (32 + shift)) // divisor)
+    return multiplier % 2**32, shift | (_NEEDS_ADD if multiplier >> 32 else 0)

@@ -1,0 +1,34 @@
+import msgspec
+import pytest
+
+from difftest.workload.build import build
+
+
+def own_solution(index):
+    types = dict.fromkeys(("aType", "bType", "cType", "dType", "computeType"), "Float")
+    return {
+        "index": index,
+        "name": "Custom_gemm",
+        "hardwarePredicate": {"type": "AMDGPU", "value": {"type": "Processor", "value": "gfx90a"}},
+        "problemType": {"operationIdentifier": "Contraction_l_Alik_Bljk_Cijk_Dijk", **types},
+        "sizeMapping": {"workGroup": [8, 8, 1], "macroTile": [8, 8, 1], "depthU": 4},
+        "internalArgsSupport": {"version": 0, "useUniversalArgs": False},
+    }
+
+
+@pytest.fixture
+def own_library(tmp_path, kernel_sources):
+    """Writes a library for kernels/named_gemm.cl. Keywords add to each solution's tables."""
+
+    def written(fault="NONE", solutions=1, suffix=".dat", options=(), **changes):
+        folder = tmp_path / "größe 1" / "library"
+        folder.mkdir(parents=True, exist_ok=True)
+        elf = build(kernel_sources / "named_gemm.cl", "gfx90a", ["-cl-kernel-arg-info", f"-DFAULT={fault}", *options])
+        (folder / "TensileLibrary_gfx90a.co").write_bytes(elf)
+        entries = [own_solution(index + 10) for index in range(solutions)]
+        entries = [entry | {key: entry.get(key, {}) | table for key, table in changes.items()} for entry in entries]
+        path = folder / f"TensileLibrary{suffix}"
+        path.write_bytes((msgspec.msgpack if suffix == ".dat" else msgspec.yaml).encode({"solutions": entries}))
+        return path
+
+    return written

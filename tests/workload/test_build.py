@@ -1,0 +1,84 @@
+import struct
+import subprocess
+
+import pytest
+
+from difftest.codeobject import load_code_object
+from difftest.errors import BadInputError
+from difftest.workload.arguments import pack_arguments
+from difftest.workload.build import build
+from difftest.workload.model import Dispatch, Pointer
+
+BARE = """
+.globl bare
+.type bare,@function
+.p2align 8
+bare:
+  s_movk_i32 s0, {value}
+  s_endpgm
+.rodata
+.p2align 6
+.amdhsa_kernel bare
+  .amdhsa_next_free_vgpr 1
+  .amdhsa_next_free_sgpr 1
+.end_amdhsa_kernel
+"""
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIFFTEST_CACHE", str(tmp_path / "cache"))
+    path = tmp_path / "bare.s"
+    path.write_text(BARE.format(value=7))
+    return path
+
+
+def immediate(elf):
+    return load_code_object(elf).text[0]
+
+
+def test_the_cache_follows_the_contents(source, monkeypatch):
+    assert immediate(build(source, "gfx1100")) == 7
+    source.write_text(BARE.format(value=9))
+    assert immediate(build(source, "gfx1100")) == 9
+    monkeypatch.delattr(subprocess, "run")
+    assert immediate(build(source, "gfx1100")) == 9
+
+
+def test_a_damaged_cache_is_rebuilt(source):
+    elf = build(source, "gfx1100")
+    (entry,) = (source.parent / "cache").glob("*.built")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert build(source, "gfx1100") == elf
+
+
+def test_an_included_file_is_never_stale(source):
+    source.write_text('.include "value.inc"' + BARE.format(value="value"))
+    for value in (3, 4):
+        source.with_name("value.inc").write_text(f".set value, {value}\n")
+        assert immediate(build(source, "gfx1100")) == value
+
+
+def test_errors_come_from_the_assembler(source):
+    source.write_text("s_nonsense\n")
+    with pytest.raises(BadInputError, match=r"bare.s:1:1: error: invalid instruction"):
+        build(source, "gfx1100")
+
+
+def test_llvm_ir(tmp_path):
+    (tmp_path / "k.ll").write_text("define amdgpu_kernel void @k(i16 %a, i64 %b) { ret void }")
+    kernel = load_code_object(build(tmp_path / "k.ll", "gfx1250")).kernels["k"]
+    assert [(slot.name, slot.offset) for slot in kernel.explicit_arguments] == [("a", 0), ("b", 8)]
+
+
+def test_arguments_without_metadata_are_aligned_as_in_c(source):
+    kernel = load_code_object(build(source, "gfx1100")).kernels["bare"]
+    dispatch = Dispatch(kernel, (1, 1, 1), (1, 1, 1), [b"\1", b"\2\0\0\0", b"\3\0", Pointer("x")])
+    assert pack_arguments(dispatch, {"x": 4}) == struct.pack("@bihQ", 1, 2, 3, 4)
+
+
+def test_hidden_arguments_lie_where_the_abi_puts_them(kernel_sources):
+    kernel = load_code_object(build(kernel_sources / "tables.cl", "gfx942")).kernels["geometry"]
+    segment = pack_arguments(Dispatch(kernel, (7, 5, 3), (16, 4, 2), [Pointer("out", 4)]), {"out": 0x1000})
+    assert struct.unpack_from("<Q3I6H", segment) == (0x1004, 7, 5, 3, 16, 4, 2, 0, 0, 0)
+    assert len(segment) == kernel.metadata[".kernarg_segment_size"]
