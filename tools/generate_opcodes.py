@@ -4,14 +4,14 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from itertools import groupby, product
 from operator import or_
 
 from difftest.isa.encodings import encodings_of
 from difftest.isa.encodings.layout import Bits, Encoding, role_of
 from difftest.isa.instruction import Family, Variant
-from difftest.isa.opcodes import REMOVED, TABLES, Table, load_table, names_section, single_encodings
+from difftest.isa.opcodes import REMOVED, TABLES, Form, Table, load_table, names_section, single_encodings
 from difftest.isa.syntax.immediates import message_mask
 from difftest.isa.targets import TARGETS, Generation, Target
 from tools.llvm_disassembler import Disassembler
@@ -39,6 +39,8 @@ _SEEDS: dict[str, dict[str, tuple[int, ...]]] = {
     "vopd3y": {"40:32": _VGPR_OR_NOT},
     "tensor": {"0": (1,), "22": (1,), "63:56": (0x7C,), "95:80": (0x7C7C,)},
     "image": {"11:8": (1, 3, 15), "25:22": (0, 1, 3, 15), "7": (0, 1), "15": (0, 1), "12": (0, 1), "4": (0, 1)},
+    "interp": _LONG_SOURCES,
+    "vinterp": _LONG_SOURCES,
     "sample": {"25:22": (1, 15)},
 }
 
@@ -71,7 +73,6 @@ class _TargetProbe:
         self._encodings = encodings_of(target.generation)
         self._patterns = [(encoding.mask, encoding.match, encoding) for encoding in self._encodings]
         self._table: Table = defaultdict(dict)
-        self._first_seeds: dict[str, tuple[Encoding, int]] = {}
 
     def table(self) -> Table:
         seeded = [
@@ -91,6 +92,12 @@ class _TargetProbe:
                 raise LookupError(f"{encoding.name} gives opcode {opcode} a second name, {name}")
             self._table[encoding.name][opcode] = str(shape)
         return {title: section for title, section in self._table.items() if section}
+
+    def seed_word(self, form: Form) -> int:
+        found = self._find_seed(form.encoding, form.opcode)
+        if found is None:
+            raise LookupError(f"LLVM does not know {form.name} as {form.encoding.name}")
+        return found[0]
 
     def _disassemble(self, disassembler: Disassembler, encoding: Encoding, word: int) -> tuple[str, str, int] | None:
         """The mnemonic, the rest of the text, and the size. One half of a dual instruction is paired with a move."""
@@ -138,6 +145,16 @@ class _TargetProbe:
                 for value in values:
                     if match := re.search(pattern, printer(seed | encoding.modifier_bits(key).write(value)) or ""):
                         self._table[title][value] = match[1]
+
+
+@cache
+def _probe(target: Target) -> _TargetProbe:
+    return _TargetProbe(target)
+
+
+def seed_word(target: Target, form: Form) -> int:
+    """An instance of the form that LLVM accepts."""
+    return _probe(target).seed_word(form)
 
 
 def probe_table(target: Target) -> Table:

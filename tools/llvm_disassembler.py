@@ -18,19 +18,43 @@ def _library() -> ctypes.CDLL:
 
 
 def _crashes(processor: str, code: bytes) -> bool:
-    """LLVM 22 dies on a barrier named by a literal, and on a matrix format that is reserved or has no VGPRs."""
+    """LLVM 22 dies on a literal where none can be, on a reserved SDWA field, and on an impossible matrix format."""
     word = int.from_bytes(code, "little")
-    if processor.startswith("gfx12") and word & 0xFF80F8FE in (0xBE8048FE, 0xBE8050FE):
-        return True
-    word >>= 64 if word >> 16 & 0xFFFF in (0xCC35, 0xCC3A, 0xD3AC) else 0
+    if word >> 16 & 0xFFFF in (0xCC35, 0xCC3A, 0xD3AC):  # a scale prefix
+        word >>= 64
+        if {0xFE, 0xFF} & {*_sources(word)}:
+            return True
+    if processor.startswith("gfx9"):
+        return _has_stray_gfx9_literal(word) or _has_reserved_sdwa_field(word) or _has_bad_format(processor, word)
+    is_literal_barrier = processor.startswith("gfx12") and word & 0xFF80F8FE in (0xBE8048FE, 0xBE8050FE)
+    return is_literal_barrier or _has_bad_format(processor, word)
+
+
+def _sources(word: int) -> list[int]:
+    return [word >> start & 0x1FF for start in (32, 41, 50)]
+
+
+def _has_stray_gfx9_literal(word: int) -> bool:
+    if word >> 26 & 0x3F in (0b111000, 0b111010):
+        return word >> 56 & 0xFF == 0xFF
+    has_scalar_result = word >> 24 & 0xFF == 0xD0 or word >> 16 & 0xFFFF == 0xD289
+    return word >> 26 & 0x3F == 0b110100 and (0xFF in _sources(word) or (has_scalar_result and word & 0xFF == 0xFF))
+
+
+def _has_reserved_sdwa_field(word: int) -> bool:
+    has_vector_result = word >> 25 & 0x3F != 0x3E
+    is_bad_result = has_vector_result and (word >> 40 & 7 == 7 or word >> 43 & 3 == 3)
+    return word & 0x800001FF == 0xF9 and (is_bad_result or 7 in (word >> 48 & 7, word >> 56 & 7))
+
+
+def _has_bad_format(processor: str, word: int) -> bool:
     if processor == "gfx1250" and word >> 16 & 0xFFFF == 0xCC33:
         formats = (word >> 11 & 7, word >> 12 & 4 | word >> 59 & 3)
     elif processor == "gfx950" and word >> 16 & 0xFFFF in (0xD3AD, 0xD3AE):
         formats = (word >> 8 & 7, word >> 61 & 7)
     else:
         return False
-    sources = (word >> 32 & 0x1FF, word >> 41 & 0x1FF)
-    return max(formats) > 4 or (max(formats) > 1 and min(sources) < 0x100)
+    return max(formats) > 4 or (max(formats) > 1 and min(_sources(word)[:2]) < 0x100)
 
 
 class Disassembler:
@@ -47,5 +71,5 @@ class Disassembler:
         if _crashes(self._processor, code):
             return None
         size = _library().LLVMDisasmInstruction(self._context, code, len(code), 0, self._text, len(self._text))
-        text = self._text.value.decode().strip()
+        text = " ".join(self._text.value.decode().split())
         return (text, size) if size and "/*" not in text else None

@@ -43,8 +43,8 @@ _ALU_ORDER = (
     "bitop3 index_key matrix_a_fmt matrix_b_fmt matrix_a_scale matrix_b_scale matrix_a_scale_fmt matrix_b_scale_fmt "
     "matrix_a_reuse matrix_b_reuse op_sel op_sel_hi neg.neg_lo neg_hi byte_sel.source byte_sel.result scale_sel "
     "cbsz abid blgp blgp.neg clamp omod"
-).split()
-_ORDER = list(dict.fromkeys([*WRAPPERS, *_ALU_ORDER, *SYNTAXES]))
+)
+_ORDER = list(dict.fromkeys([*WRAPPERS, *_ALU_ORDER.split(), *SYNTAXES]))
 
 
 def operand_texts(text: str) -> list[str]:
@@ -83,10 +83,14 @@ class ShapeProbe:
         return filler
 
     def _halves(self, operands: list[OperandShape], plain_printer: Printer) -> str:
-        if not any(operand.is_half for operand in operands) or plain_printer(self._seed) == self._seed_text:
+        word = self._seed
+        for operand in operands:
+            if operand.is_half:
+                word |= self._encoding.slots[operand.key].write(VGPR_CODE)
+        if not any(operand.is_half for operand in operands) or plain_printer(word) in (None, self._print(word)):
             return "always"
         op_sel = self._encoding.modifiers.get("op_sel")
-        texts = [plain_printer(self._seed | op_sel.write(1 << bit)) or "" for bit in range(4)] if op_sel else []
+        texts = [plain_printer(word | op_sel.write(1 << bit)) or "" for bit in range(4)] if op_sel else []
         return "never" if any("op_sel" in text for text in texts) else "high"
 
     def _admits(self, key: str) -> bool:
@@ -181,6 +185,10 @@ class ShapeProbe:
         return operand and range_name(operand, self._target)
 
     def _style(self, slot: Slot, position: int) -> str:
+        printers = [printer for printer in self._printers if printer(self._seed) is not None]
+        return "/".join(dict.fromkeys(self._style_in(printer, slot, position) for printer in printers))
+
+    def _style_in(self, printer: Printer, slot: Slot, position: int) -> str:
         literal_shift = 8 * self._encoding.size
         constants = [(code, Operand(Kind.INLINE, code)) for code in (242, 248) if slot.bits.mask]
         if slot.base == 254:
@@ -189,9 +197,10 @@ class ShapeProbe:
             constants += [(LITERAL_CODE, Operand(Kind.LITERAL, value)) for value in _LITERALS]
         seen = []
         for code, operand in constants:
-            text = self._print(self._seed & ~slot.own_mask | slot.write(code) | operand.number << literal_shift)
-            if text is not None:
-                seen.append((operand, operand_texts(text)[position].split(" ")[0]))
+            text = printer(self._seed & ~slot.own_mask | slot.write(code) | operand.number << literal_shift)
+            shown = text and operand_texts(text)[position].split(" ")[0]
+            if shown and shown != hex(code):  # LLVM leaves the code itself in v_fmac with DPP
+                seen.append((operand, shown))
         for style in STYLES:
             if all(constant_text(operand, style) == text for operand, text in seen):
                 return style
@@ -237,13 +246,15 @@ class ShapeProbe:
                 found[key] = places
         if "offset.swizzle" in found:
             found.pop("offset", None)
+        if self._name == "buffer_store_lds_dword":
+            return {"offset": "", "lds": ""} | found
         return found
 
     def _toggled(self, key: str) -> Iterator[tuple[int, int, str]]:
         bits = self._encoding.modifier_bits(key)
-        for bit in range(bits.width):
+        for printer, bit in product(self._printers, range(bits.width)):
             word = self._seed ^ bits.write(1 << bit)
-            if (text := self._print(word)) is not None:
+            if (text := printer(word)) is not None:
                 yield bit, word, text
 
     def _is_shown(self, key: str) -> bool:
@@ -253,7 +264,8 @@ class ShapeProbe:
         context = Context({}, self._target.generation, self._table)
         for word, text in [(self._seed, self._seed_text), *((word, text) for _, word, text in self._toggled(key))]:
             expected = SYNTAXES[key](bits.read(word), context)
-            if expected and f" {expected} " in f" {text} " and not expected.startswith("th:0x"):
+            is_new = word == self._seed or f" {expected} " not in f" {self._seed_text} "
+            if expected and is_new and f" {expected} " in f" {text} ":
                 return True
         return False
 
@@ -263,7 +275,7 @@ class ShapeProbe:
             for bit, _, text in self._toggled(key)
             if str(bit) in sources and re.match(_WRAPPED[WRAPPERS[key]], operand_texts(text)[sources[str(bit)]])
         )
-        return "".join(places) or None
+        return "".join(dict.fromkeys(places)) or None
 
     def _list_places(self, key: str) -> str | None:
         def entries(text: str) -> list[str] | None:

@@ -176,7 +176,7 @@ def _plan(form: Form, target: Target, wave_size: int) -> _Plan:
     for operand in form.shape.operands:
         if operand.dwords:
             slot, role = encoding.slots[operand.key], role_of(operand.key)
-            dwords = operand.dwords[target.wave_sizes.index(wave_size) % len(operand.dwords)]
+            (dwords,) = operand.at_wave_size(target.wave_sizes.index(wave_size)).dwords
             operands.append(
                 (role, slot.own_mask | slot.sized_by.mask, _operand_reader(slot, dwords, target.generation))
             )

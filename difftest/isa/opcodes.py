@@ -1,6 +1,6 @@
 """The generated opcode tables, one for each target. `tools/generate_opcodes.py` writes them.
 
-A table is a text file of sections. `[vop2 names]` gives mnemonics and `[vop2.sdwa]` gives shapes; each of their lines is
+A table is a text file of sections. `[vop2 names]` gives mnemonics and `[vop2.sdwa]` gives shapes. Their lines hold
 a list of numbers, a space and a value. A first line `like OTHER` starts from another table, and the value `-` removes.
 """
 

@@ -1,6 +1,7 @@
 """Instructions as the text that llvm-objdump 22 prints."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from difftest.isa.encodings.layout import role_of
 from difftest.isa.instruction import OP_SEL_BITS, Family, Instruction, Kind, Operand
@@ -11,8 +12,7 @@ from difftest.isa.syntax.constants import constant_text
 from difftest.isa.syntax.immediates import IMMEDIATE_STYLES, signed16
 from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, Context
 from difftest.isa.targets import Generation, Target
-
-_REGISTER_KINDS = (Kind.VGPR, Kind.AGPR, Kind.SGPR)
+from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 
 
 def format_instruction(
@@ -22,19 +22,20 @@ def format_instruction(
     *,
     pc: int = 0,
     labels: Mapping[int, str] | None = None,
+    vgpr_msb: int = 0,
 ) -> str:
-    """Given `pc` and `labels` by address, a branch to a label shows its name. A graphics instruction is only named.
+    """The text before llvm-objdump's comment. A graphics instruction is only named.
 
-    The operands already have the widths of their `wave_size`.
+    Given `pc` and `labels` by address, a branch to a label shows its name. Given the state that `s_set_vgpr_msb` left,
+    a VGPR above 255 shows its full number too.
     """
     if instruction.halves:
-        halves = (format_instruction(half, target, wave_size) for half in instruction.halves)
+        halves = (format_instruction(half, target, wave_size, vgpr_msb=vgpr_msb) for half in instruction.halves)
         return " :: ".join(text.replace("v_", "v_dual_", 1) for text in halves)
-    form = form_of(instruction, target)
-    destination = branch_target(instruction, target, pc) if labels else None
-    return format_form(
-        form, instruction, target, labels.get(destination) if labels and destination is not None else None
-    )
+    label = None
+    if labels and (destination := branch_target(instruction, target, pc)) is not None:
+        label = labels.get(destination)
+    return _Printer(instruction, form_of(instruction, target), target, wave_size, label, vgpr_msb).text()
 
 
 def branch_target(instruction: Instruction, target: Target, pc: int) -> int | None:
@@ -46,71 +47,83 @@ def branch_target(instruction: Instruction, target: Target, pc: int) -> int | No
     return (pc + 4 + 4 * signed16(instruction.modifiers.get("simm16", 0))) % 2**64
 
 
-def format_form(form: Form, instruction: Instruction, target: Target, label: str | None = None) -> str:
-    context = Context(instruction.modifiers, target.generation, load_table(target.name))
-    operands = []
-    for shape in form.shape.operands:
-        if shape.dwords:
-            operands.append(_operand(shape, form, instruction, target))
-        elif label is not None:
-            operands.append(label)
+class _Printer(NamedTuple):
+    instruction: Instruction
+    form: Form
+    target: Target
+    wave_size: int
+    label: str | None
+    vgpr_msb: int
+
+    def text(self) -> str:
+        shape = self.form.shape
+        operands = ", ".join(filter(None, map(self._operand, shape.operands)))
+        if self.instruction.family == Family.TENSOR:
+            operands = operands.removesuffix(", null, null")
+        modifiers = (self._modifier(key, places) for key, places in shape.modifiers.items() if key not in WRAPPERS)
+        return " ".join(filter(None, (self.form.name + shape.suffix, operands, *modifiers)))
+
+    def _value(self, key: str) -> int:
+        return self.instruction.modifiers.get(role_of(key), 0)
+
+    def _modifier(self, key: str, places: str) -> str:
+        value = self._value(key)
+        if key not in LISTS:
+            context = Context(self.instruction.modifiers, self.target.generation, load_table(self.target.name))
+            return SYNTAXES[key](value, context)
+        usual = int(places.endswith("!"))
+        entries = [0 if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]
+        return f"{LISTS[key]}:[{','.join(map(str, entries))}]" if any(entry != usual for entry in entries) else ""
+
+    def _operand(self, shape: OperandShape) -> str:
+        if not shape.dwords:
+            syntax = IMMEDIATE_STYLES[shape.style]
+            return self.label or syntax(self._value(shape.key), self.target.generation, load_table(self.target.name))
+        role, slot = role_of(shape.key), self.form.encoding.slots[shape.key]
+        operand = self.instruction.operands.get(role)
+        if self.instruction.family == Family.SMEM and role == "soffset" and "prefetch" not in self.form.name:
+            return self._scalar_offset(operand)
+        if operand is None or not slot.printed:
+            return slot.absent_text
+        if operand.kind == Kind.VGPR:
+            text = self._vgpr(role, operand, shape.is_half)
+        elif operand.kind in (Kind.SGPR, Kind.AGPR):
+            text = range_name(operand, self.target)
         else:
-            value = instruction.modifiers.get(shape.key, 0)
-            operands.append(IMMEDIATE_STYLES[shape.style](value, target.generation, context.table))
-    parts = [form.name + form.shape.suffix, ", ".join(filter(None, operands))]
-    for key, places in form.shape.modifiers.items():
-        value = instruction.modifiers.get(role_of(key), 0)
-        if key in LISTS:
-            parts.append(_list(LISTS[key], value, places))
-        elif key not in WRAPPERS:
-            parts.append(SYNTAXES[key](value, context))
-    return " ".join(filter(None, parts))
+            text = constant_text(
+                operand, shape.at_wave_size(self.target.wave_sizes.index(self.wave_size)).style or "b32"
+            )
+        return self._wrapped(text, role[-1]) if role.startswith("src") else text
 
-
-def _list(name: str, value: int, places: str) -> str:
-    """A list is left out if every entry is 0, or 1 where its places end with `!`."""
-    usual = int(places.endswith("!"))
-    entries = [0 if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]
-    return f"{name}:[{','.join(map(str, entries))}]" if any(entry != usual for entry in entries) else ""
-
-
-def _operand(shape: OperandShape, form: Form, instruction: Instruction, target: Target) -> str:
-    role, slot = role_of(shape.key), form.encoding.slots[shape.key]
-    operand = instruction.operands.get(role)
-    if instruction.family == Family.SMEM and role == "soffset" and "prefetch" not in form.name:
-        return _scalar_offset(operand, form, instruction, target)
-    if operand is None or not slot.printed:
-        return slot.absent_text
-    text = (
-        range_name(operand, target) if operand.kind in _REGISTER_KINDS else constant_text(operand, shape.style or "b32")
-    )
-    if shape.is_half and operand.kind == Kind.VGPR and _shows_halves(form, instruction):
-        text += ".h" if instruction.modifiers.get("op_sel", 0) & OP_SEL_BITS[role] else ".l"
-    if not role.startswith("src"):
+    def _vgpr(self, role: str, operand: Operand, is_half: bool) -> str:
+        halves, op_sel = self.form.shape.halves, self._value("op_sel")
+        half = ""
+        if is_half and (halves == "always" or (halves == "high" and op_sel)):
+            half = ".h" if op_sel & OP_SEL_BITS[role] else ".l"
+        text = range_name(operand, self.target) + half
+        if bank := vgpr_bank(self.instruction, role, self.vgpr_msb):
+            banked = operand._replace(number=operand.number + bank * BANK_SIZE)
+            return f"{text} /*{range_name(banked, self.target)}{half}*/"
         return text
-    index = role[-1]
-    wrappers = {
-        WRAPPERS[key]
-        for key, places in form.shape.modifiers.items()
-        if key in WRAPPERS and index in places and instruction.modifiers.get(role_of(key), 0) >> int(index) & 1
-    }
-    if "abs" in wrappers:
-        text = f"|{text}|"
-    if "neg" in wrappers:
-        is_number = text[0] == "-" or text[0].isdigit()
-        text = f"neg({text})" if is_number else f"-{text}"
-    return f"sext({text})" if "sext" in wrappers else text
 
+    def _wrapped(self, text: str, index: str) -> str:
+        wrappers = {
+            WRAPPERS[key]
+            for key, places in self.form.shape.modifiers.items()
+            if key in WRAPPERS and index in places and self._value(key) >> int(index) & 1
+        }
+        if "abs" in wrappers:
+            text = f"|{text}|"
+        if "neg" in wrappers:
+            is_number = text[0] == "-" or text[0].isdigit()
+            text = f"neg({text})" if is_number else f"-{text}"
+        return f"sext({text})" if "sext" in wrappers else text
 
-def _shows_halves(form: Form, instruction: Instruction) -> bool:
-    return form.shape.halves == "always" or (form.shape.halves == "high" and "op_sel" in instruction.modifiers)
-
-
-def _scalar_offset(register: Operand | None, form: Form, instruction: Instruction, target: Target) -> str:
-    """A scalar load's register and immediate offsets share one place."""
-    offset = instruction.modifiers.get("offset", 0)
-    omits_zero = target.generation == Generation.GFX11 or "offset" not in form.encoding.modifiers
-    if register is None:
-        return "null" if omits_zero and not offset else hex(offset)
-    name = range_name(register, target)
-    return name if omits_zero and not offset else f"{name} offset:{offset:#x}"
+    def _scalar_offset(self, register: Operand | None) -> str:
+        """A scalar load's register and immediate offsets share one place."""
+        offset = self._value("offset")
+        omits_zero = self.target.generation == Generation.GFX11 or "offset" not in self.form.encoding.modifiers
+        if register is None:
+            return "null" if omits_zero and not offset else hex(offset)
+        name = range_name(register, self.target)
+        return name if omits_zero and not offset else f"{name} offset:{offset:#x}"

@@ -17,7 +17,12 @@ class OperandShape(NamedTuple):
     key: str  # of a slot, or of a modifier that is printed among the operands
     dwords: tuple[int, ...] = ()  # for each of the target's wave sizes, or one for all; none for a modifier
     is_half: bool = False  # a 16-bit register, marked `h`
-    style: str = ""  # how a constant is printed here
+    style: str = ""  # how a constant is printed here; by wave size where that matters, as f64/b32
+
+    def at_wave_size(self, index: int) -> "OperandShape":
+        """`index` counts among the target's wave sizes."""
+        styles = self.style.split("/")
+        return self._replace(dwords=self.dwords[index : index + 1] or self.dwords, style=styles[index % len(styles)])
 
     def __str__(self) -> str:
         dwords = "/".join(map(str, self.dwords)) + "h" * self.is_half

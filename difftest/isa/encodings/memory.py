@@ -36,11 +36,12 @@ def _ds(generation: Generation) -> Encoding:
     )
     if generation > Generation.GFX9:
         return ds
-    return replace(ds, opcode=Bits("24:17"), slots=_with_agprs(slots, "25"), modifiers=fields(offset="15:0", gds="16"))
+    slots = {"addr.acc": accumulating(slots["addr"], "25")} | _with_agprs(slots, "25")  # the value of ds_gws_*
+    return replace(ds, opcode=Bits("24:17"), slots=slots, modifiers=fields(offset="15:0", gds="16"))
 
 
-def _gfx12_cache_policy(generation: Generation) -> tuple[dict[str, Bits], dict[str, Bits]]:
-    modifiers = fields(scope="51:50", th="54:52") | (fields(nv="7") if generation == Generation.GFX125 else {})
+def _gfx12_cache_policy() -> tuple[dict[str, Bits], dict[str, Bits]]:
+    modifiers = fields(scope="51:50", th="54:52", nv="7")
     return modifiers, {"th.store": modifiers["th"], "th.atomic": modifiers["th"]}
 
 
@@ -65,12 +66,14 @@ def _flat(segment: str, generation: Generation) -> Encoding:
         slots = _flat_slots(
             segment, vdst="39:32", addr="71:64", data="62:55", saddr="6:0", off=NULL_CODE, returns="52", sve="49"
         )
-        modifiers, alternatives = _gfx12_cache_policy(generation)
+        modifiers, alternatives = _gfx12_cache_policy()
         modifiers["offset"] = Bits("95:72", signed=True)
         if generation == Generation.GFX125:
             modifiers |= fields(scale_offset="48")
         pattern = {"31:26": 0b111011, "25:24": number}
-        return Encoding(segment, Family.FLAT, 12, pattern, Bits("21:14"), slots, modifiers, alternatives)
+        return Encoding(
+            segment, Family.FLAT, 12, pattern, Bits("21:14"), slots, modifiers, alternatives, reserved=Bits("48")
+        )
 
     registers = {"vdst": "63:56", "addr": "39:32", "data": "47:40", "saddr": "54:48"}
     offset = {"offset": Bits("12:0", signed=segment != "flat")}
@@ -110,12 +113,11 @@ def _buffer_slots(*, data: str, addr: str, rsrc: str, soffset: Slot, enables: st
 def _buffers(generation: Generation) -> list[Encoding]:
     if generation >= Generation.GFX12:
         slots = _buffer_slots(data="39:32", addr="71:64", rsrc="49:41", soffset=sgpr("6:0"), enables="63:62", tfe="22")
-        modifiers, alternatives = _gfx12_cache_policy(generation)
+        modifiers, alternatives = _gfx12_cache_policy()
         modifiers |= fields(tfe="22", offen="62", idxen="63") | {"offset": Bits("95:72", signed=True)}
         alternatives |= fields(format="61:55")  # untyped opcodes ignore it, and assemblers leave a 1 there
-        return [
-            Encoding("buffer", Family.BUFFER, 12, {"31:26": 0b110001}, Bits("21:14"), slots, modifiers, alternatives)
-        ]
+        buffer = Encoding("buffer", Family.BUFFER, 12, {"31:26": 0b110001}, Bits("21:14"))
+        return [replace(buffer, slots=slots, modifiers=modifiers, alternatives=alternatives)]
 
     def slots_with(enables: str, tfe: str) -> dict[str, Slot]:
         soffset = source("63:56")
@@ -158,6 +160,7 @@ def _buffers(generation: Generation) -> list[Encoding]:
 
 def _tensor() -> Encoding:
     slots = {"group0": sgpr("71:64"), "group1": sgpr("79:72")}
-    slots |= {"group2": replace(sgpr("87:80"), off=NULL_CODE), "group3": replace(sgpr("95:88"), off=NULL_CODE)}
-    modifiers, alternatives = _gfx12_cache_policy(Generation.GFX125)
+    for role, ranges in (("group2", "87:80"), ("group3", "95:88")):
+        slots[role] = replace(sgpr(ranges), off=NULL_CODE, absent_text="null")
+    modifiers, alternatives = _gfx12_cache_policy()
     return Encoding("tensor", Family.TENSOR, 12, {"31:26": 0b110100}, Bits("21:14"), slots, modifiers, alternatives)

@@ -58,10 +58,10 @@ def _memory(generation: Generation) -> list[Encoding]:
         {"simm16": Bits("12:6")},  # a probe's mode or a prefetch's length
     )
     if generation >= Generation.GFX12:
-        modifiers = {"offset": Bits("55:32", signed=True)} | fields(th="24:23", scope="22:21")
+        modifiers = {"offset": Bits("55:32", signed=True)} | fields(th="24:23", scope="22:21", nv="20")
         if generation >= Generation.GFX125:
-            modifiers |= fields(nv="20", scale_offset="56")
-        return [replace(smem, opcode=Bits("18:13"), modifiers=modifiers)]
+            modifiers |= fields(scale_offset="56")
+        return [replace(smem, opcode=Bits("18:13"), modifiers=modifiers, reserved=Bits("56"))]
     if generation >= Generation.GFX11:
         return [smem]
     cache_policy = fields(glc="16", nv="15")

@@ -1,5 +1,7 @@
 """The text of inline constants, literals and special sources. It depends on the operand's type, here its style."""
 
+from typing import NamedTuple
+
 from difftest.isa import instruction
 from difftest.isa.instruction import Kind, Operand
 
@@ -10,21 +12,29 @@ _BF16 = (0x3F00, 0xBF00, 0x3F80, 0xBF80, 0x4000, 0xC000, 0x4080, 0xC080, 0x3E22)
 _F32 = (*(high << 16 for high in _BF16[:-1]), 0x3E22F983)
 _F64 = (*(high << 48 for high in (0x3FE0, 0xBFE0, 0x3FF0, 0xBFF0, 0x4000, 0xC000, 0x4010, 0xC010)), 0x3FC45F306DC9C882)
 
-# The width of the value, and the bit patterns of the inline floats.
+
+class _Style(NamedTuple):
+    width: int  # of the bits that are compared with the inline constants
+    floats: tuple[int, ...]  # the patterns that are printed as floats
+    shown_width: int = 32  # of any other value
+    inline_floats: tuple[int, ...] = ()  # what the float codes stand for, if not `floats`
+    marks_literals: bool = True  # as lit(), where an inline constant would have done
+
+
 STYLES = {
-    "b32": (32, _F32),
-    "i64": (64, _F64),
-    "f64": (64, _F64),
-    "f16": (16, _F16),
-    "bf16": (16, _BF16),
-    "i16": (32, _F32),
-    "pk_f16": (32, _F16),
-    "pk_bf16": (32, _BF16),
-    "splat_f16": (32, _F16),
-    "hex": (32, _F32),
-    "bare": (32, _F32),
-    "bare_pk_f16": (32, _F16),
-    "code": (32, _F32),
+    "b32": _Style(32, _F32),
+    "i64": _Style(64, _F64, 64),
+    "f64": _Style(64, _F64, 64),
+    "f16": _Style(16, _F16, 16),
+    "bf16": _Style(16, _BF16),
+    "i16": _Style(32, _F32, 16, inline_floats=_F16),
+    "pk_f16": _Style(32, _F16),
+    "pk_bf16": _Style(32, _BF16),
+    "pk_raw": _Style(32, (), inline_floats=_F32),
+    "splat_f16": _Style(32, _F16),
+    "hex": _Style(32, _F32),
+    "bare": _Style(32, _F32, marks_literals=False),
+    "bare_raw": _Style(32, (), inline_floats=_F32, marks_literals=False),
 }
 
 _SPECIAL_NAMES = {
@@ -47,17 +57,15 @@ def constant_text(operand: Operand, style: str) -> str:
     if kind == Kind.LITERAL:
         return _literal(number, style)
     if kind == Kind.LITERAL64:
-        return _literal64(number, style)
+        return _value(number, style) if number >> 32 else f"lit64({number:#x})"
     if number < _FIRST_FLOAT_CODE:
         return str(number - 128 if number <= 192 else 192 - number)
-    if style == "code":
-        return hex(number)
-    floats = {"i16": _F16, "bare_pk_f16": _F32}.get(style, STYLES[style][1])
+    floats = STYLES[style].inline_floats or STYLES[style].floats
     return _value(floats[number - _FIRST_FLOAT_CODE], style)
 
 
 def _inline_text(value: int, style: str) -> str | None:
-    width, floats = STYLES[style]
+    width, floats, *_ = STYLES[style]
     value &= (1 << width) - 1
     signed = value - (value >> (width - 1) << width)
     if -16 <= signed <= 64:
@@ -68,26 +76,16 @@ def _inline_text(value: int, style: str) -> str | None:
 
 
 def _value(value: int, style: str) -> str:
-    if style == "f64" and not value & 0xFFFFFFFF:
-        return _inline_text(value, style) or hex(value >> 32)
-    shown = value & 0xFFFF if style in ("f16", "i16") else value
-    return _inline_text(value, style) or hex(shown)
+    is_high_half = style == "f64" and not value & 0xFFFFFFFF
+    return _inline_text(value, style) or hex(value >> 32 if is_high_half else value % 2 ** STYLES[style].shown_width)
 
 
 def _literal(word: int, style: str) -> str:
     if style == "hex":
         return hex(word)
-    if style == "bare":
-        return _value(word, style)
-    if style == "bare_pk_f16":
-        return hex(word) if word in _F16 else _value(word, style)
     if style == "f64":
         return _value(word << 32, style)
     if style == "splat_f16":
-        is_inline = _inline_text(word, "f16" if word >> 16 == word & 0xFFFF else "b32") and word not in _F32
+        is_inline = _inline_text(word, "f16" if word >> 16 == word & 0xFFFF else "pk_raw")
         return f"lit({word:#x})" if is_inline else hex(word)
-    return f"lit({word:#x})" if _inline_text(word, style) else _value(word, style)
-
-
-def _literal64(value: int, style: str) -> str:
-    return f"lit64({value:#x})" if value >> 32 == 0 else _value(value, style)
+    return f"lit({word:#x})" if STYLES[style].marks_literals and _inline_text(word, style) else _value(word, style)
