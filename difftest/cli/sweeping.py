@@ -1,0 +1,51 @@
+"""What the commands that run many cases share: their options, and a progress bar."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from difftest.api.sweep import Sweep
+from difftest.errors import BadInputError
+
+
+@Parameter(name="*", group="Sweeps")
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions:
+    jobs: Annotated[
+        int | None, Parameter(help="Worker processes. The default is every core.", validator=validators.Number(gte=1))
+    ] = None
+    scheduler: Annotated[str | None, Parameter(help="Run on the dask cluster that has this address.")] = None
+    shard: Annotated[str, Parameter(help="Run part I of N, as in 2/8.")] = "1/1"
+    results: Annotated[Path | None, Parameter(help="Write a row for each case to this Parquet file.")] = None
+    resume: Annotated[bool, Parameter(help="Skip the cases that --results already holds.")] = False
+
+    @property
+    def part(self) -> tuple[int, int]:
+        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", self.shard)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise BadInputError(f"--shard takes I/N, with I from 1 to N, not {self.shard!r}")
+        return int(match[1]), int(match[2])
+
+    @contextmanager
+    def sweep(self) -> Iterator[Sweep]:
+        columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+            row = bar.add_task("", total=None)
+
+            def show(done: int, failed: int, total: int) -> None:
+                bar.update(row, completed=done, total=total, description=f"{failed:,} failed")
+
+            yield Sweep(
+                jobs=self.jobs, scheduler=self.scheduler, results=self.results, resume=self.resume, progress=show
+            )
+
+
+DEFAULT_SWEEP = SweepOptions()
