@@ -78,7 +78,7 @@ class CodeMap:
             moved = (pair for same, *places in blocks if same for pair in zip(*places, strict=True) if len({*pair}) > 1)
             self.shifted |= sum(not clashes.isdisjoint(pair) for pair in moved) > 1
             if self.shifted:
-                self._match_by_text(blocks, ours)
+                self._match_by_text(blocks, (ours, theirs))
                 matched = sum(len(places) for same, places, _ in blocks if same)
                 self.alignable = 2 * matched >= min(len(ours), len(theirs))
                 return
@@ -91,23 +91,29 @@ class CodeMap:
             self.changed[side].update(self._entries[side] + place for place in clashes)
             self.guessed[side].update(self._entries[side] + place for place in neighbours)
 
-    def _match_by_text(self, blocks: list[tuple[bool, list[int], list[int]]], left: Listing) -> None:
+    def _match_by_text(
+        self, blocks: list[tuple[bool, list[int], list[int]]], listings: tuple[Listing, Listing]
+    ) -> None:
         next_site, after_branch = 0, False
         for same, *places in blocks:
             # Unlike blocks that follow a branch may be its two arms rather than two versions of one.
             paired = same or (len(places[0]) == len(places[1]) and not after_branch)
+            branches = [
+                bool(each) and mnemonics.is_transfer(listings[side][each[-1]]) for side, each in enumerate(places)
+            ]
+            certain = paired and len(places[0]) == 1 and branches[0] == branches[1]
             for side in SIDES:
                 pcs = [self._entries[side] + place for place in places[side]]
                 if not same:
                     self.changed[side].update(pcs)
-                    self.guessed[side].update(pcs if len(pcs) > 1 or not paired else ())
+                    self.guessed[side].update(() if certain else pcs)
                 if not paired:
                     barriers = self.changed_barriers(side)
                     pcs = [] if self._filters[1 - side] else [pc for pc in pcs if pc not in barriers]
                     self.lone[side].update(pcs)
                 self._sites[side].update({pc: next_site + nth for nth, pc in enumerate(pcs)})
                 next_site += len(pcs) if side or not paired else 0
-            after_branch = bool(places[0]) and mnemonics.is_transfer(left[places[0][-1]])
+            after_branch = any(branches)
 
 
 def _listing(trace: TraceIndex, dispatch: int) -> Listing:

@@ -8,9 +8,10 @@ import numpy as np
 from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
+from difftest.analysis.history import Value
 from difftest.analysis.inputs import registers_read
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference, Divergence, Operand, Step
+from difftest.analysis.verdict import Difference, Divergence, Operand, Origin, Step
 from difftest.trace.arrays import Array, lanes_of, mask_of
 from difftest.trace.regions import name_address, region_at
 from difftest.trace.row import Row, Write
@@ -184,4 +185,12 @@ def _operands(blame: Blame) -> Iterator[Operand]:
         position = values[0].producer
         producer = None if position is None else step_of(twins.waves[sides[0]].row(position))
         other = listed[-1] if listed[-1] != listed[0] else ()
-        yield Operand(register, listed[0], producer, other, sides)
+        yield Operand(register, listed[0], _origin(values[0]), producer, other, sides)
+
+
+def _origin(value: Value) -> Origin:
+    if value.written:
+        return "instruction"
+    if value.launched:
+        return "launch"
+    return "unwritten" if value.untouched else "unrecorded"

@@ -13,6 +13,7 @@ from difftest.workload.expect import OutputCheck
 
 Judgement = Literal["agree", "diverge", "fault", "unsupported", "inconclusive", "ran"]
 DivergenceKind = Literal["value", "address", "exec", "control"]
+Origin = Literal["instruction", "launch", "unwritten", "unrecorded"]
 CaseStatus = Literal["passed", "failed", "unsupported", "skipped"]
 
 EXIT_STATUS: dict[Judgement, int] = {
@@ -53,7 +54,8 @@ class Operand(msgspec.Struct, frozen=True):
 
     register: str
     values: tuple[int, ...]  # one for each lane, or one for a scalar register; empty if unknown
-    producer: Step | None  # None if the wave started with it, or it was written outside the recording
+    origin: Origin
+    producer: Step | None = None  # if its origin is an instruction
     other_values: tuple[int, ...] = ()  # the second side's, if they differ
     sides: tuple[int, ...] = (0, 1)  # the sides whose instruction reads it
 

@@ -177,12 +177,13 @@ class Walk:
 
     def _fork(self, pair: Pair, upcoming: list[Row | None]) -> None:
         code, unobserved = self.twins.code, []
+        unmatched = code.filtered or any(row and row.pc in code.lone[side] for side, row in enumerate(upcoming))
         steps = ((row, self.twins.waves[side].successor(row)) for side, row in pair.present)
         if not code.has_pcs:
             unobserved.append("pcs were not recorded, so the sides may have parted earlier")
         elif any(not after and row.end != "finished" for row, after in steps):
             unobserved.append("the sides parted at this instruction or in the unrecorded steps after it")
-        elif any(row and row.pc in code.lone[side] for side, row in enumerate(upcoming)) and not self._branched_apart():
+        elif code.shifted and unmatched and not self._branched_apart():
             unobserved.append("the code that follows differs between the builds, so their alignment is a guess")
         blame = Blame(self.twins, pair, "control", unobserved=tuple(unobserved), differences=_next_pcs(upcoming))
         self.stop = self.judge.judge_fork(blame)

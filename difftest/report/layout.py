@@ -14,6 +14,7 @@ from difftest.wording import count, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 
 SIDE_LABELS = ("A", "B")
+_ORIGINS = {"launch": "the launch", "unwritten": "never written", "unrecorded": "before the recording"}
 _STATUS_ORDER = ("failed", "unsupported", "skipped", "passed")
 
 
@@ -65,7 +66,7 @@ def operand_lines(divergence: Divergence) -> Iterator[OperandLine]:
         place, operand = entry
         numbered = re.fullmatch(r"(\D+)(\d+)", operand.register)
         family = (numbered[1], int(numbered[2]) - place) if numbered else operand.register
-        return family, operand.producer, operand.sides, bool(operand.other_values)
+        return family, operand.origin, operand.producer, operand.sides, bool(operand.other_values)
 
     for _, entries in groupby(enumerate(divergence.operands), kinship):
         group = [operand for _, operand in entries]
@@ -76,7 +77,7 @@ def operand_lines(divergence: Divergence) -> Iterator[OperandLine]:
             values = f"A {values}, B {_words([operand.other_values for operand in group], lane)}"
         name = (span if len(group) > 1 else first.register) + (f" lane {lane}" if len(first.values) > 1 else "")
         only = f" ({SIDE_LABELS[first.sides[0]]} only)" if len(first.sides) == 1 and divergence.other else ""
-        yield OperandLine(name + only, values, _origin(first.producer))
+        yield OperandLine(name + only, values, _origin(first))
 
 
 def step_text(step: Step) -> str:
@@ -119,5 +120,7 @@ def _words(registers: list[tuple[int, ...]], lane: int) -> str:
     return " ".join(words if len(words) <= 2 else [words[0], "..."])
 
 
-def _origin(producer: Step | None) -> str:
-    return f"step {producer.step}: {producer.instruction or '?'}" if producer else "no recorded write"
+def _origin(operand: Operand) -> str:
+    if producer := operand.producer:
+        return f"step {producer.step}: {producer.instruction or '?'}"
+    return _ORIGINS[operand.origin]
