@@ -6,8 +6,8 @@ import numpy as np
 
 from difftest.analysis.writers import scope_of
 from difftest.trace.arrays import Array, numbers, within
+from difftest.trace.header import Filter, promised_waves
 from difftest.trace.index import TraceIndex
-from difftest.trace.schema import Filter, promised_waves
 from difftest.trace.wave import Wave
 from difftest.wording import count
 

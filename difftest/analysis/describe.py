@@ -13,9 +13,9 @@ from difftest.analysis.inputs import registers_read
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.verdict import Difference, Divergence, Operand, Origin, Step
 from difftest.trace.arrays import Array, lanes_of, mask_of
+from difftest.trace.header import Header
 from difftest.trace.regions import name_address, region_at
 from difftest.trace.row import Row, Write
-from difftest.trace.schema import Header
 from difftest.wording import ranges
 
 _MOST_DIFFERENCES = 512

@@ -3,7 +3,7 @@
 import numpy as np
 
 from difftest.trace.arrays import Array
-from difftest.trace.schema import Header
+from difftest.trace.header import Header
 
 
 class Relocation:

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from difftest.errors import BadInputError
-from difftest.trace.schema import Filter
+from difftest.trace.header import Filter
 
 _NUMBER = r"(0[xX][0-9a-fA-F]{1,15}|\d{1,18})"
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.analysis.verdict import Case, Difference, Divergence, Operand, Step, Verdict
-from difftest.trace.arrays import lanes_of
 from difftest.wording import count, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 
@@ -60,7 +59,8 @@ def marked(difference: Difference, side: int) -> list[tuple[str, bool]]:
 
 def operand_lines(divergence: Divergence) -> Iterator[OperandLine]:
     """Neighbouring registers that one instruction wrote share a line. Vectors show the first differing lane."""
-    lane = (divergence.lanes or lanes_of(divergence.exec or 1))[0]
+    active = divergence.exec or 1
+    lane = divergence.lanes[0] if divergence.lanes else (active & -active).bit_length() - 1
 
     def kinship(entry: tuple[int, Operand]) -> tuple[object, ...]:
         place, operand = entry

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from difftest.trace.arrays import lanes_of
+from difftest.trace.header import Filter, Header
 from difftest.trace.index import TraceIndex
 from difftest.trace.regions import name_address
 from difftest.trace.row import Access, Row, Write
-from difftest.trace.schema import Filter, Header
 from difftest.wording import count, ranges, shorten
 
 _INDENT = " " * 19

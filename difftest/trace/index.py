@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from difftest.errors import BadInputError
 from difftest.trace.arrays import Array, flags, numbers
+from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
-from difftest.trace.schema import SCHEMA, Filter
+from difftest.trace.schema import SCHEMA
 from difftest.wording import wave_name
 
 # In the order in which waves are sorted.

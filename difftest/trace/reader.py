@@ -9,7 +9,8 @@ import msgspec
 import pyarrow as pa
 
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.trace.schema import FORMAT_VERSION, HEADER_KEY, SCHEMA, Header
+from difftest.trace.header import FORMAT_VERSION, HEADER_KEY, Header
+from difftest.trace.schema import SCHEMA
 from difftest.trace.writer import schema_with
 
 _ARROW_MAGIC = b"ARROW1"

@@ -1,6 +1,6 @@
 """Guest addresses as a region plus an offset."""
 
-from difftest.trace.schema import Header, Region
+from difftest.trace.header import Header, Region
 
 
 def region_at(header: Header, address: int) -> Region | None:

@@ -1,16 +1,6 @@
-"""The trace format. docs/traces.md describes it for users."""
+"""The columns of a trace. docs/traces.md describes them for users."""
 
-import math
-import operator
-from typing import Annotated
-
-import msgspec
 import pyarrow as pa
-
-FORMAT_VERSION = 1
-HEADER_KEY = b"difftest"  # in the schema's metadata, as JSON
-
-_Address = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 REGISTER_VALUE = pa.struct(
     [
@@ -51,51 +41,3 @@ SCHEMA = pa.schema(
         ("end", pa.string()),  # finished or faulted, on a wave's last row; a wave without one was cut off
     ]
 )
-
-
-class Region(msgspec.Struct, frozen=True):
-    """A range of guest memory: a buffer, or a dispatch's code, arguments or packet."""
-
-    name: str
-    address: _Address
-    size: _Address
-    dtype: str | None = None  # as in manifests; None unless it is a buffer
-    shape: tuple[int, ...] = ()
-
-
-class DispatchInfo(msgspec.Struct, frozen=True):
-    kernel: str
-    target: str
-    wave_size: Annotated[int, msgspec.Meta(ge=32, le=64, multiple_of=32)]
-    workgroups: tuple[int, int, int]
-    workgroup_size: tuple[int, int, int]
-    entry: _Address  # ELF address
-    load_address: int | None = None  # guest address of ELF address 0
-    code_digest: str | None = None  # equal digests mean the same code
-
-
-class Filter(msgspec.Struct, frozen=True):
-    """What to record. An empty field selects everything."""
-
-    workgroups: tuple[tuple[int, int, int], ...] = ()
-    waves: tuple[int, ...] = ()
-    pcs: tuple[tuple[int, int], ...] = ()  # ranges, both ends included
-
-
-class Header(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT_VERSION
-    producer: str
-    dispatches: tuple[DispatchInfo, ...]
-    regions: tuple[Region, ...] = ()
-    filter: Filter = Filter()
-    faults: tuple[str, ...] = ()  # fault models in force
-    arithmetic: str | None = None  # how matrix and approximate results were computed; None if unknown
-    zeroed: bool = False  # registers, LDS and scratch held zero until written
-    sequential: bool = False  # rows are in the order in which they took effect, across waves
-
-
-def promised_waves(dispatch: DispatchInfo, selection: Filter) -> int:
-    per_workgroup = math.ceil(math.prod(dispatch.workgroup_size) / dispatch.wave_size)
-    waves = sum(wave < per_workgroup for wave in set(selection.waves)) if selection.waves else per_workgroup
-    inside = sum(all(map(operator.lt, workgroup, dispatch.workgroups)) for workgroup in set(selection.workgroups))
-    return waves * (inside if selection.workgroups else math.prod(dispatch.workgroups))

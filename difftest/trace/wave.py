@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from difftest.trace.arrays import Array, numbers, within
+from difftest.trace.header import Filter
 from difftest.trace.index import TraceIndex
 from difftest.trace.reader import Trace
 from difftest.trace.row import Row
-from difftest.trace.schema import Filter
 
 CHUNK_ROWS = 4096
 

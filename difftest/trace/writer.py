@@ -9,7 +9,8 @@ import msgspec
 import pyarrow as pa
 
 from difftest.files import replacing
-from difftest.trace.schema import HEADER_KEY, SCHEMA, Header
+from difftest.trace.header import HEADER_KEY, Header
+from difftest.trace.schema import SCHEMA
 
 
 def schema_with(header: Header) -> pa.Schema:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from difftest.analysis.compare import compare_traces
 from difftest.trace import wave
-from difftest.trace.schema import Filter
+from difftest.trace.header import Filter
 from tests.analysis.toy import EXCHANGE, Toy, as_trace, assemble, edit, pc_of
 
 ADD, LOAD, LDS_WRITE, LDS_READ, RCP, STORE = map(

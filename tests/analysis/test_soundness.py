@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from difftest.analysis.compare import compare_traces
-from difftest.trace.schema import Filter
+from difftest.trace.header import Filter
 from tests.analysis.toy import ENTRY, EXCHANGE, Toy, as_trace
 
 LINES = [line.strip() for line in EXCHANGE.strip().splitlines()]

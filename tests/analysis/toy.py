@@ -10,8 +10,9 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
+from difftest.trace.header import DispatchInfo, Filter, Header, Region
 from difftest.trace.reader import Trace
-from difftest.trace.schema import SCHEMA, DispatchInfo, Filter, Header, Region
+from difftest.trace.schema import SCHEMA
 from difftest.trace.writer import TraceWriter
 
 ENTRY = 0x1000
