@@ -12,7 +12,7 @@ def name_address(header: Header, space: str, address: int) -> str:
     if space != "global":
         return f"{space}+{address:#x}"
     if region := region_at(header, address):
-        return f"{region.name}+{address - region.address:#x}"
+        return _relative(region, address)
 
     def distance(region: Region) -> int:
         return max(region.address - address, address - region.address - region.size)
@@ -22,4 +22,9 @@ def name_address(header: Header, space: str, address: int) -> str:
         return f"{address:#x}"
     if distance(nearest) > max(nearest.size, 1 << 16):
         return f"{address:#x} (unmapped)"
-    return f"{nearest.name}{address - nearest.address:+#x} (outside)"
+    return f"{_relative(nearest, address)} (outside)"
+
+
+def _relative(region: Region, address: int) -> str:
+    name = f"({region.name})" if " " in region.name else region.name
+    return f"{name}{address - region.address:+#x}"

@@ -1,0 +1,90 @@
+"""Emulates a workload and checks its outputs."""
+
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from difftest.analysis.verdict import Judgement, Stats, Verdict
+from difftest.files import protect_inputs
+from difftest.machine import execute
+from difftest.machine.outcome import Outcome
+from difftest.trace.header import Filter
+from difftest.wording import count, wave_name, wave_options
+from difftest.workload.arrays import save_array
+from difftest.workload.expect import OutputCheck, check_outputs
+from difftest.workload.manifest import check_buffer_name, load_workload
+from difftest.workload.model import Workload
+
+EVERYTHING = Filter()
+
+
+def run(
+    workload: Workload | Path | str,
+    *,
+    trace: Path | str | None = None,
+    filter: Filter = EVERYTHING,
+    save: Path | str | None = None,
+    faults: Sequence[str] = (),
+    threads: int | None = None,
+    max_instructions: int | None = None,
+) -> Verdict:
+    """Updates the workload's buffers in place. A run that faults still leaves its trace and buffers."""
+    workload = as_workload(workload)
+    saved = saved_files(workload, Path(save)) if save else {}
+    protect_inputs([Path(trace) if trace else None, *saved.values()], workload.files)
+    recording = None
+    if trace:  # only then is pyarrow worth its time to import
+        from difftest.machine.recorder import Recording
+        from difftest.trace.writer import TraceWriter
+
+        recording = Recording(partial(TraceWriter, trace), filter)
+    outcome = execute(workload, threads=threads, faults=faults, max_instructions=max_instructions, recording=recording)
+    for name, path in saved.items():
+        save_array(path, workload.buffers[name].data)
+    verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))
+    name = shlex.quote(workload.name)
+    if faults and verdict.exit_status:
+        return replace(verdict, next_command=f"difftest bisect {name} --against fault:{faults[0]}")
+    for finding in outcome.findings[:1]:
+        wave = wave_options(finding.workgroup, finding.wave)
+        shown = f"difftest show {shlex.quote(str(trace))} {wave} --step {max(0, finding.step - 20)}"
+        return replace(verdict, next_command=shown if trace else f"difftest run {name} --trace wave.arrow {wave}")
+    return verdict
+
+
+def as_workload(workload: Workload | Path | str) -> Workload:
+    return workload if isinstance(workload, Workload) else load_workload(workload)
+
+
+def saved_files(workload: Workload, folder: Path) -> dict[str, Path]:
+    for name in workload.buffers:
+        check_buffer_name(name)
+    return {name: folder / f"{name}.npy" for name in workload.buffers}
+
+
+def judge_outcome(name: str, outcome: Outcome, outputs: Sequence[OutputCheck]) -> Verdict:
+    judgement: Judgement
+    if outcome.findings:
+        first = outcome.findings[0]
+        place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
+        judgement, summary = "fault", f"{first.message.rstrip('.')} ({place})."
+    elif wrong := next((check for check in outputs if check.wrong), None):
+        share = f"{wrong.wrong:,} of {count(wrong.elements, 'element')}"
+        judgement, summary = "diverge", f"{wrong.buffer} is wrong in {share}: {wrong.detail}."
+    elif elements := sum(check.elements for check in outputs):
+        names = ", ".join(check.buffer for check in outputs)
+        judgement, summary = "agree", f"Every output is as expected: {count(elements, 'element')} of {names}."
+    else:
+        judgement, summary = "ran", "The workload ran to its end. It has no `expect`, so no output was checked."
+    return Verdict(
+        verdict=judgement,
+        summary=summary,
+        sides=(name,),
+        findings=outcome.findings,
+        outputs=tuple(outputs),
+        assumptions=outcome.assumptions,
+        stats=Stats(outcome.instructions, outcome.seconds),
+    )

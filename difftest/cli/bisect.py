@@ -1,0 +1,33 @@
+"""difftest bisect"""
+
+from pathlib import Path
+
+from difftest.analysis.verdict import Verdict
+from difftest.api import bisect as api
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+
+
+def bisect(
+    workload: Path,
+    /,
+    *,
+    against: str,
+    threads: Threads = None,
+    max_instructions: MaxInstructions = None,
+    reports: Reports = NO_REPORTS,
+) -> int:
+    """Find where a workload first diverges from another side.
+
+    Parameters
+    ----------
+    workload
+        A TOML manifest. It is emulated, and is the first side.
+    against
+        A trace, another manifest, or fault:NAME.
+    """
+
+    def decide() -> Verdict:
+        loaded, side = reports.load_workload(workload), api.open_side(against, reports.load_workload)
+        return api.bisect(loaded, side, threads=threads, max_instructions=max_instructions)
+
+    return judge(decide, reports, [workload, Path(against)])

@@ -1,0 +1,54 @@
+"""difftest run"""
+
+from pathlib import Path
+
+from difftest.analysis.verdict import Verdict
+from difftest.api import run as api
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.cli.selection import NO_SELECTION, Selection
+from difftest.errors import BadInputError
+from difftest.files import protect_inputs
+
+
+def run(
+    workload: Path,
+    /,
+    *,
+    trace: Path | None = None,
+    save: Path | None = None,
+    fault: tuple[str, ...] = (),
+    threads: Threads = None,
+    max_instructions: MaxInstructions = None,
+    selection: Selection = NO_SELECTION,
+    reports: Reports = NO_REPORTS,
+) -> int:
+    """Emulate a workload and check its outputs.
+
+    Parameters
+    ----------
+    workload
+        A TOML manifest.
+    trace
+        Record every instruction to this Arrow file, or to Parquet if the name ends in .parquet.
+    save
+        Save each buffer in this folder, as NAME.npy.
+    fault
+        Run under a fault model; `difftest faults` lists them.
+    """
+    if selection != NO_SELECTION and not trace:
+        raise BadInputError("--workgroup, --wave and --pc choose what is recorded, so they need --trace")
+
+    def decide() -> Verdict:
+        loaded = reports.load_workload(workload)
+        protect_inputs([*reports.paths, *(api.saved_files(loaded, save).values() if save else ())], [])
+        return api.run(
+            loaded,
+            trace=trace,
+            filter=selection.filter(),
+            save=save,
+            faults=fault,
+            threads=threads,
+            max_instructions=max_instructions,
+        )
+
+    return judge(decide, reports, [workload], [trace])
