@@ -22,16 +22,59 @@ class Target:
     generation: Generation
     wave_sizes: tuple[int, ...]  # the default comes first
     lds_bytes: int = 64 * 1024
+    lds_granule: int = 512
+    accumulators: bool = False  # has AGPRs
+    unified_registers: bool = False  # AGPRs and VGPRs share one allocation
+    packed_workitem_ids: bool = True  # all three in v0
+    architected_scratch: bool = True  # the hardware, not an SGPR, holds each wave's scratch base
+    preload_prologue: int = 0  # bytes at the entry that a launch with preloaded arguments skips
+    sram_ecc: bool = False  # unless a code object turns it off; it makes d16 loads zero the other half
+    atomics_keep_denormals: bool = True  # in f32 sums in global memory
+    fnuz_fp8: bool = False  # AMD's fp8 formats, not OCP's
+    matrix_keeps_denormals: bool = True  # in f16 and bf16 inputs
 
 
-GFX908 = Target("gfx908", 0x30, Generation.GFX9, (64,))
-GFX90A = replace(GFX908, name="gfx90a", elf_machine=0x3F)
-GFX942 = replace(GFX90A, name="gfx942", elf_machine=0x4C)
-GFX950 = replace(GFX942, name="gfx950", elf_machine=0x4F, lds_bytes=160 * 1024)
+GFX908 = Target(
+    "gfx908",
+    0x30,
+    Generation.GFX9,
+    (64,),
+    accumulators=True,
+    packed_workitem_ids=False,
+    architected_scratch=False,
+    sram_ecc=True,
+    atomics_keep_denormals=False,
+)
+GFX90A = replace(
+    GFX908,
+    name="gfx90a",
+    elf_machine=0x3F,
+    unified_registers=True,
+    packed_workitem_ids=True,
+    preload_prologue=256,
+    matrix_keeps_denormals=False,
+)
+GFX942 = replace(
+    GFX90A,
+    name="gfx942",
+    elf_machine=0x4C,
+    architected_scratch=True,
+    atomics_keep_denormals=True,
+    fnuz_fp8=True,
+    matrix_keeps_denormals=True,
+)
+GFX950 = replace(GFX942, name="gfx950", elf_machine=0x4F, lds_bytes=160 * 1024, lds_granule=1280, fnuz_fp8=False)
 GFX1100 = Target("gfx1100", 0x41, Generation.GFX11, (32, 64))
 GFX1200 = replace(GFX1100, name="gfx1200", elf_machine=0x48, generation=Generation.GFX12)
 GFX1250 = replace(
-    GFX1200, name="gfx1250", elf_machine=0x49, generation=Generation.GFX125, wave_sizes=(32,), lds_bytes=320 * 1024
+    GFX1200,
+    name="gfx1250",
+    elf_machine=0x49,
+    generation=Generation.GFX125,
+    wave_sizes=(32,),
+    lds_bytes=320 * 1024,
+    lds_granule=2048,
+    sram_ecc=True,
 )
 
 TARGETS = {

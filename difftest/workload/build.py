@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from difftest.codeobject.elf import ELF_MAGIC, read_input
+from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object, read_input
 from difftest.errors import BadInputError
 from difftest.files import replacing
 from difftest.isa.targets import target_named
@@ -85,3 +85,12 @@ def _run_tool(path: Path, folder: str, tool: str, *arguments: str) -> None:
     if result.returncode:
         diagnostics = "\n".join(result.stderr.strip().splitlines()[:_DIAGNOSTIC_LINES])
         raise BadInputError(f"{path} does not build:\n{diagnostics}")
+
+
+def load_code(path: str | os.PathLike[str], target: str | None, options: Sequence[str] = ()) -> CodeObject:
+    """Loads a code object or bundle, or builds a source file."""
+    if Path(path).suffix.lower() not in SOURCE_SUFFIXES:
+        return load_code_object(path, target)
+    if target is None:
+        raise BadInputError(f'building {Path(path).name} needs a target, such as target = "gfx942"')
+    return CodeObject(build(path, target, options), str(path))

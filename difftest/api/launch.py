@@ -1,0 +1,173 @@
+"""Launches a kernel on numpy arrays."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.codeobject import CodeObject, kernel, load_code_object
+from difftest.errors import BadInputError, DifftestError
+from difftest.machine import execute
+from difftest.machine.outcome import Finding, Outcome
+from difftest.trace.header import Filter, Header
+from difftest.wording import wave_name
+from difftest.workload.arguments import NULL
+from difftest.workload.build import load_code
+from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Pointer, Workload
+
+if TYPE_CHECKING:
+    from difftest.trace.reader import Trace
+
+Argument = NDArray[Any] | np.generic | bytes | None
+Shape = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Run:
+    instructions: int
+    seconds: float
+    findings: tuple[Finding, ...]
+    assumptions: tuple[str, ...]
+    trace: "Trace | None"
+
+
+class KernelFaultError(DifftestError):
+    """The kernel did not run to its end. `run` holds the finding, and the trace if one was asked for."""
+
+    exit_status = 1
+
+    def __init__(self, run: Run) -> None:
+        first = run.findings[0]
+        wave = wave_name(first.dispatch, first.workgroup, first.wave)
+        super().__init__(f"{first.message} (pc {first.pc:#x}, `{first.instruction}`, step {first.step} of {wave})")
+        self.run = run
+
+
+@dataclass(frozen=True)
+class Kernel:
+    code: kernel.Kernel
+
+    @property
+    def name(self) -> str:
+        return self.code.name
+
+    def workload(
+        self, *, workgroups: Shape, workgroup_size: Shape, args: Sequence[Argument], lds: int = 0, cluster: Shape = 1
+    ) -> Workload:
+        """The launch as a workload, for `run` and `bisect`. It shares the arrays."""
+        buffers: dict[str, Buffer] = {}
+        names: dict[int, str] = {}
+        values: list[ArgumentValue] = []
+        for index, argument in enumerate(args):
+            if isinstance(argument, np.ndarray):
+                name = names.setdefault(id(argument), f"arg{index}")
+                buffers[name] = Buffer(_in_place(argument, index))
+                values.append(Pointer(name))
+            else:
+                values.append(_by_value(argument, index))
+        shapes = _dim3("workgroups", workgroups), _dim3("workgroup_size", workgroup_size)
+        return Workload(self.name, buffers, [Dispatch(self.code, *shapes, values, lds, _dim3("cluster", cluster))])
+
+    def launch(
+        self,
+        *,
+        workgroups: Shape,
+        workgroup_size: Shape,
+        args: Sequence[Argument] = (),
+        lds: int = 0,
+        cluster: Shape = 1,
+        trace: bool | str | os.PathLike[str] = False,
+        filter: Filter | None = None,
+        faults: Sequence[str] = (),
+        threads: int | None = None,
+        max_instructions: int | None = None,
+    ) -> Run:
+        """Updates the arrays in place. `trace` is True to keep the trace in memory, or the file to write it to."""
+        workload = self.workload(
+            workgroups=workgroups, workgroup_size=workgroup_size, args=args, lds=lds, cluster=cluster
+        )
+        emulate = partial(execute, workload, faults=faults, threads=threads, max_instructions=max_instructions)
+        outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
+        run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
+        if run.findings:
+            raise KernelFaultError(run)
+        return run
+
+
+class _Collector:
+    def open(self, header: Header) -> "nullcontext[_Collector]":
+        self.header = header
+        self.batches: list[Any] = []
+        return nullcontext(self)
+
+    def write(self, batch: Any) -> None:
+        self.batches.append(batch)
+
+
+def _recorded(
+    emulate: "partial[Outcome]", trace: bool | str | os.PathLike[str], selection: Filter
+) -> "tuple[Outcome, Trace]":
+    from difftest.machine.recorder import Recording
+    from difftest.trace.reader import Trace
+    from difftest.trace.writer import TraceWriter
+
+    if isinstance(trace, bool):
+        collector = _Collector()
+        return emulate(recording=Recording(collector.open, selection)), Trace.from_batches(
+            collector.header, collector.batches
+        )
+    return emulate(recording=Recording(partial(TraceWriter, os.fspath(trace)), selection)), Trace.open(os.fspath(trace))
+
+
+def _dim3(name: str, shape: Shape) -> Dim3:
+    sizes = np.atleast_1d(shape)
+    if sizes.dtype.kind not in "iu" or sizes.ndim != 1 or not 1 <= len(sizes) <= 3:
+        raise BadInputError(f"{name} must be one to three integers, not {shape!r}")
+    x, y, z = [*map(int, sizes), 1, 1][:3]
+    return x, y, z
+
+
+def _in_place(array: NDArray[Any], index: int) -> NDArray[Any]:
+    """The kernel sees the array's bytes as they lie in memory."""
+    if not array.dtype.isnative:
+        raise BadInputError(f"argument {index} is big-endian; convert it with `astype`")
+    if not array.flags.forc:
+        raise BadInputError(f"argument {index} is not contiguous, so it cannot be updated in place; pass a copy")
+    return array if array.flags.c_contiguous else array.T
+
+
+def _by_value(argument: object, index: int) -> bytes:
+    if argument is None:
+        return NULL
+    if isinstance(argument, np.generic):
+        return argument.tobytes()
+    if not isinstance(argument, bytes):
+        raise BadInputError(
+            f"argument {index} is a Python {type(argument).__name__}, which does not say what the kernel gets; "
+            "pass an array, a numpy scalar such as np.int32(n), bytes, or None for a null pointer"
+        )
+    return argument
+
+
+class Kernels(Mapping[str, Kernel]):
+    def __init__(self, code_object: CodeObject) -> None:
+        self.code_object = code_object
+
+    def __getitem__(self, name: str) -> Kernel:
+        return Kernel(self.code_object.kernels[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.code_object.kernels)
+
+    def __len__(self) -> int:
+        return len(self.code_object.kernels)
+
+
+def load(source: str | os.PathLike[str] | bytes, target: str | None = None) -> Kernels:
+    """The kernels of a code object or bundle, by name. With the `build` extra and `target`, of a source file too."""
+    return Kernels(load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target))

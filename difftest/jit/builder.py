@@ -1,0 +1,78 @@
+"""Collects the LLVM IR of the function that is being written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_current: ContextVar["Builder"] = ContextVar("builder")
+
+
+class Builder:
+    """IR is kept as text, which is several times quicker to build than `llvmlite.ir`'s objects."""
+
+    def __init__(self) -> None:
+        self.globals: dict[str, None] = {}
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self._names = 0
+
+    def fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def compute(self, expression: str) -> str:
+        name = self.fresh("%v")
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def do(self, statement: str) -> None:
+        self.lines.append(statement)
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        """Calls an intrinsic or a C function with (type, value) arguments."""
+        self.globals[f"declare {result} @{function}({', '.join(type_ for type_, _ in arguments)})"] = None
+        expression = f"call {result} @{function}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.compute(expression)
+        self.do(expression)
+        return ""
+
+    def allocate(self, size: int) -> str:
+        name = self.fresh("%stack")
+        self.allocations.append(f"{name} = alloca [{size} x i8], align {64 if size >= 64 else 8}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+
+    def leave(self, terminator: str) -> None:
+        """Ends a block. Whatever is emitted after it is unreachable."""
+        self.do(terminator)
+        self.start(self.fresh("dead"))
+
+    def module(self, name: str, parameters: str, padding: int) -> str:
+        return "\n".join(
+            [
+                *self.globals,
+                f"define i32 @{name}({parameters}) #0 prefix [{padding} x i8] zeroinitializer {{",
+                *self.allocations,
+                *self.lines,
+                "unreachable\n}",
+                'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+                '!0 = !{!"branch_weights", i32 1, i32 2000}',
+                '!1 = !{!"branch_weights", i32 2000, i32 1}',
+            ]
+        )
+
+
+def builder() -> Builder:
+    return _current.get()
+
+
+@contextmanager
+def building() -> Iterator[Builder]:
+    token = _current.set(Builder())
+    try:
+        yield _current.get()
+    finally:
+        _current.reset(token)

@@ -1,0 +1,55 @@
+"""Keeps compiled functions on disk, so that each is compiled once for each host and version of this package."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+_CODE_GENERATORS = ("jit/*.py", "state/*.py", "semantics/**/*.py", "machine/native/*.py", "isa/instruction.py")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("DIFFTEST_CACHE"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("difftest")
+
+
+@cache
+def _generator_digest() -> bytes:
+    digest = hashlib.sha256()
+    for pattern in _CODE_GENERATORS:
+        for source in sorted(_PACKAGE.glob(pattern)):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
+    """`name` must stand for everything that shapes the code, apart from the host and our own source."""
+    root = cache_directory()
+    folder = root / f"code-{hashlib.sha256(_generator_digest() + host.encode()).hexdigest()[:20]}"
+    with contextlib.suppress(OSError):
+        stored = (folder / name).read_bytes()
+        checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if _is_private(folder) and hashlib.sha256(name.encode() + code).digest() == checksum:
+            return code
+    code = make()
+    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
+            partial.write(hashlib.sha256(name.encode() + code).digest() + code)
+        Path(partial.name).replace(folder / name)
+    return code
+
+
+def _is_private(folder: Path) -> bool:
+    """What is in the cache gets executed, so nobody else may be able to write there."""
+    status = folder.stat()
+    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)

@@ -1,0 +1,77 @@
+"""Turns a lane-language function into host code, and loads that code into the process."""
+
+import os
+import threading
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from difftest.jit.builder import building
+from difftest.jit.pointers import Pointer
+
+Body = Callable[[Pointer, Pointer], None]  # every native function takes two pointers and returns a U32
+
+_lock = threading.Lock()  # LLVM's global context is not thread-safe
+
+
+@cache
+def host() -> tuple[str, str]:
+    """The CPU and its features. DIFFTEST_CPU names a lesser one, such as x86-64-v3, to generate code for."""
+    if chosen := os.environ.get("DIFFTEST_CPU"):
+        return chosen, ""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def host_identity() -> str:
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()}"
+
+
+def _new_target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*host(), opt=2, jit=True)
+
+
+_target_machine = cache(_new_target_machine)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine())
+
+
+def lower(name: str, body: Body) -> str:
+    with building() as function:
+        body(Pointer("%first"), Pointer("%second"))
+    # Each function is loaded on a page of its own. Were they all to start at offset 0, they would share cache sets.
+    padding = 64 * (1 + zlib.crc32(name.encode()) % 48)
+    return function.module(name, "ptr %first, ptr %second", padding)
+
+
+def compile_object(ir: str) -> bytes:
+    with _lock:
+        machine = _target_machine()
+        module = llvm.parse_assembly(ir)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The source is vectorised and unrolled already, so tidying up is all that is left to do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_simplify_cfg_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_jump_threading_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return bytes(machine.emit_object(module))
+
+
+def load_object(name: str, code: bytes) -> int:
+    """The address of the function. It stays loaded for the life of the process."""
+    with _lock:
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return int(_engine().get_function_address(name))

@@ -1,0 +1,78 @@
+"""Host memory as the lane language sees it. Nothing here is checked: guest addresses go through `state.memory`."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Self
+
+from difftest.jit.builder import builder
+from difftest.jit.values import U64, Bool, Int, V, Value
+
+
+class Pointer(Value):
+    element, bits = "ptr", 64
+
+    @classmethod
+    def literal(cls, number: int) -> str:
+        assert number == 0, "an address must not be compiled in: the code outlives the process"
+        return "null"
+
+    def __add__(self, offset: Int | int) -> Self:
+        distance = U64.of(offset) if isinstance(offset, int) else offset.to(U64)
+        return self.computed(f"getelementptr i8, {self.typed}, {distance.typed}", 1)
+
+    def is_null(self) -> Bool:
+        return self._compare("icmp eq", 0)
+
+    def load(self, kind: type[V], lanes: int = 1, *, volatile: bool = False) -> V:
+        return kind.computed(f"load {'volatile ' * volatile}{kind.type_of(lanes)}, {self.typed}, align 1", lanes)
+
+    def store(self, value: Value, *, volatile: bool = False) -> None:
+        builder().do(f"store {'volatile ' * volatile}{value.typed}, {self.typed}, align 1")
+
+    def item(self, kind: type[V], index: Int | int) -> V:
+        return (self + index * (kind.bits // 8)).load(kind)
+
+    def set_item(self, index: Int | int, value: Value) -> None:
+        (self + index * (value.bits // 8)).store(value)
+
+    def acquire(self) -> U64:
+        return U64.computed(f"load atomic i64, {self.typed} acquire, align 8", 1)
+
+    def release(self, value: U64) -> None:
+        builder().do(f"store atomic {value.typed}, {self.typed} release, align 8")
+
+    def fetch_add(self, value: U64) -> U64:
+        return U64.computed(f"atomicrmw add {self.typed}, {value.typed} seq_cst", 1)
+
+    def copy_from(self, source: "Pointer", size: Int | int) -> None:
+        _block_operation("memcpy", "p0.p0", self, ("ptr", source.ir), size)
+
+    def clear(self, size: Int | int) -> None:
+        _block_operation("memset", "p0", self, ("i8", "0"), size)
+
+
+def _block_operation(name: str, overload: str, target: Pointer, source: tuple[str, str], size: Int | int) -> None:
+    inline, length = (".inline", str(size)) if isinstance(size, int) else ("", size.to(U64).ir)
+    function = f"llvm.{name}{inline}.{overload}.i64"
+    builder().call("void", function, ("ptr", target.ir), source, ("i64", length), ("i1", "false"))
+
+
+def stack(size: int) -> Pointer:
+    """Bytes that last as long as the function runs."""
+    return Pointer(builder().allocate(size))
+
+
+def spilled(value: Value) -> Pointer:
+    """A copy of the lanes in memory, where a loop can index them."""
+    place = stack(value.lanes * value.bits // 8)
+    place.store(value)
+    return place
+
+
+def table(kind: type[Value], numbers: Iterable[float]) -> Pointer:
+    """Read-only data."""
+    items = [f"{kind.element} {kind.literal(number)}" for number in numbers]
+    contents = f"[{len(items)} x {kind.element}] [{', '.join(items)}]"
+    name = f"@table{hashlib.sha256(contents.encode()).hexdigest()[:16]}"
+    builder().globals[f"{name} = private constant {contents}, align 64"] = None
+    return Pointer(name)

@@ -1,0 +1,334 @@
+"""The lane language's booleans and integers. An operation on them emits IR and returns the result's handle.
+
+A value is either uniform or has one element for each lane; a uniform operand is spread to match the other.
+No operation has an undefined result.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+from difftest.jit.builder import builder
+
+V = TypeVar("V", bound="Value")
+N = TypeVar("N", bound="Int")
+
+
+class Value:
+    element: ClassVar[str]  # the IR type of one lane
+    bits: ClassVar[int]
+
+    def __init__(self, ir: str, lanes: int = 1) -> None:
+        self.ir = ir
+        self.lanes = lanes
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a lane value is only known at run time: use select() or when()")
+
+    @classmethod
+    def type_of(cls, lanes: int) -> str:
+        return cls.element if lanes == 1 else f"<{lanes} x {cls.element}>"
+
+    @property
+    def ir_type(self) -> str:
+        return self.type_of(self.lanes)
+
+    @property
+    def typed(self) -> str:
+        return f"{self.ir_type} {self.ir}"
+
+    @classmethod
+    def literal(cls, number: Any) -> str:
+        return str(int(number) & ((1 << cls.bits) - 1))
+
+    @classmethod
+    def of(cls, value: "Self | float") -> Self:
+        if not isinstance(value, Value):
+            return cls(cls.literal(value))
+        if type(value) is not cls:
+            raise TypeError(f"expected {cls.__name__}, got {type(value).__name__}")
+        return value
+
+    @classmethod
+    def each(cls, numbers: Iterable[float]) -> Self:
+        """A constant with one number for each lane."""
+        literals = [cls.literal(number) for number in numbers]
+        elements = ", ".join(f"{cls.element} {literal}" for literal in literals)
+        return cls(literals[0] if len(literals) == 1 else f"<{elements}>", len(literals))
+
+    @classmethod
+    def computed(cls, expression: str, lanes: int) -> Self:
+        return cls(builder().compute(expression), lanes)
+
+    @classmethod
+    def intrinsic(cls, name: str, *operands: "Value", flags: Sequence[tuple[str, str]] = ()) -> Self:
+        operands = matched(*operands)
+        lanes = operands[0].lanes
+        element = {"float": "f32", "double": "f64"}.get(cls.element, cls.element)
+        overload = element if lanes == 1 else f"v{lanes}{element}"
+        arguments = [(operand.ir_type, operand.ir) for operand in operands]
+        return cls(builder().call(cls.type_of(lanes), f"llvm.{name}.{overload}", *arguments, *flags), lanes)
+
+    def spread(self, lanes: int) -> Self:
+        if self.lanes == lanes:
+            return self
+        if self.lanes != 1:
+            raise TypeError(f"cannot match {self.lanes} lanes with {lanes}")
+        if not self.ir.startswith("%"):
+            return type(self)(f"splat ({self.typed})", lanes)
+        single = f"<1 x {self.element}>"
+        first = builder().compute(f"insertelement {single} poison, {self.typed}, i32 0")
+        return self.computed(f"shufflevector {single} {first}, {single} poison, <{lanes} x i32> zeroinitializer", lanes)
+
+    def view(self, kind: type[V]) -> V:
+        """The same bits as another type. Across widths, lanes split or merge, low part first."""
+        lanes = self.lanes * self.bits // kind.bits
+        if kind.element == self.element:
+            return kind(self.ir, lanes)
+        return kind.computed(f"bitcast {self.typed} to {kind.type_of(lanes)}", lanes)
+
+    def to(self, kind: type[V]) -> V:
+        """The same number as another type: see each type's `converted`."""
+        return self if isinstance(self, kind) else kind.converted(self)
+
+    @classmethod
+    def converted(cls, value: "Value") -> Self:
+        raise TypeError(f"no conversion from {type(value).__name__} to {cls.__name__}")
+
+    def saturated(self, kind: type[V]) -> V:
+        """The nearest value that an integer type holds."""
+        raise TypeError(f"no conversion from {type(self).__name__} to {kind.__name__}")
+
+    def cast(self, opcode: str, kind: type[V]) -> V:
+        return kind.computed(f"{opcode} {self.typed} to {kind.type_of(self.lanes)}", self.lanes)
+
+    def lane(self, index: "Int | int") -> Self:
+        """One lane as a uniform value. The index wraps."""
+        if self.lanes == 1:
+            return self
+        position = U32.of(index % self.lanes) if isinstance(index, int) else index & (self.lanes - 1)
+        return self.computed(f"extractelement {self.typed}, {position.typed}", 1)
+
+    def shuffle(self, sources: Iterable[int], other: Self | None = None) -> Self:
+        """Lane i of the result is lane sources[i] of this value followed by `other`."""
+        order = U32.each(sources)
+        if self.lanes == 1:
+            return self.spread(order.lanes)
+        second = f"{self.ir_type} poison" if other is None else other.spread(self.lanes).typed
+        return self.computed(f"shufflevector {self.typed}, {second}, <{order.lanes} x i32> {order.ir}", order.lanes)
+
+    def _binary(self, opcode: str, other: "Self | float") -> Self:
+        left, right = matched(self, self.of(other))
+        return self.computed(f"{opcode} {left.typed}, {right.ir}", left.lanes)
+
+    def _compare(self, predicate: str, other: "Self | float") -> "Bool":
+        left, right = matched(self, self.of(other))
+        return Bool.computed(f"{predicate} {left.typed}, {right.ir}", left.lanes)
+
+
+def matched(*values: Value) -> tuple[Any, ...]:
+    lanes = max(value.lanes for value in values)
+    return tuple(value.spread(lanes) for value in values)
+
+
+def _operator(opcode: str) -> Callable[[V, V | int], V]:
+    return lambda left, right: left._binary(opcode, right)
+
+
+class Bits(Value):
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
+
+    def __invert__(self) -> Self:
+        return self._binary("xor", -1)
+
+
+class Bool(Bits):
+    element, bits = "i1", 1
+
+    @staticmethod
+    def from_mask(mask: "Int", lanes: int) -> "Bool":
+        return mask.to(UNSIGNED[lanes]).view(Bool)
+
+    def mask(self) -> "U64":
+        """Bit i is lane i."""
+        return (self if self.lanes == 1 else self.view(UNSIGNED[self.lanes])).to(U64)
+
+    def any(self) -> "Bool":
+        if self.lanes == 1:
+            return self
+        packed = builder().compute(f"bitcast {self.typed} to i{self.lanes}")
+        return Bool.computed(f"icmp ne i{self.lanes} {packed}, 0", 1)
+
+    def all(self) -> "Bool":
+        return ~(~self).any()
+
+
+class Int(Bits):
+    signed: ClassVar[bool] = False
+
+    __add__ = __radd__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = __rmul__ = _operator("mul")
+
+    @classmethod
+    def limits(cls) -> tuple[int, int]:
+        return (-(1 << cls.bits - 1), (1 << cls.bits - 1) - 1) if cls.signed else (0, (1 << cls.bits) - 1)
+
+    @classmethod
+    def converted(cls, value: Value) -> Self:
+        """An integer wraps, or extends by its own sign. A float truncates and saturates, and NaN gives 0."""
+        if not isinstance(value, Bits):
+            return value.saturated(cls)
+        if value.bits == cls.bits:
+            return value.view(cls)
+        if value.bits > cls.bits:
+            return value.cast("trunc", cls)
+        return value.cast("sext" if isinstance(value, Int) and value.signed else "zext", cls)
+
+    def saturated(self, kind: type[V]) -> V:
+        assert issubclass(kind, Int)
+        (low, high), (own_low, own_high) = kind.limits(), self.limits()
+        return self.max(max(low, own_low)).min(min(high, own_high)).to(kind)
+
+    def __rsub__(self, other: int) -> Self:
+        return self.of(other) - self
+
+    def __neg__(self) -> Self:
+        return 0 - self
+
+    def __abs__(self) -> Self:
+        return self.max(-self)
+
+    def _shift_count(self, count: "Int | int") -> Self:
+        """Counts wrap at the width, as they do on the GPU."""
+        return self.of(count % self.bits) if isinstance(count, int) else count.to(type(self)) & (self.bits - 1)
+
+    def __lshift__(self, count: "Int | int") -> Self:
+        return self._binary("shl", self._shift_count(count))
+
+    def __rshift__(self, count: "Int | int") -> Self:
+        return self._binary("ashr" if self.signed else "lshr", self._shift_count(count))
+
+    def __rlshift__(self, value: int) -> Self:
+        return self.of(value) << self
+
+    def __floordiv__(self, divisor: Self | int) -> Self:
+        """Unsigned only. A divisor of 0 counts as 1."""
+        assert not self.signed
+        return self._binary("udiv", self.of(divisor).max(1))
+
+    def __mod__(self, divisor: Self | int) -> Self:
+        return self - self // divisor * divisor
+
+    def __eq__(self, other: Self | int) -> Bool:  # type: ignore[override]
+        return self._compare("icmp eq", other)
+
+    def __ne__(self, other: Self | int) -> Bool:  # type: ignore[override]
+        return self._compare("icmp ne", other)
+
+    @property
+    def _sign(self) -> str:
+        return "s" if self.signed else "u"
+
+    def __lt__(self, other: Self | int) -> Bool:
+        return self._compare(f"icmp {self._sign}lt", other)
+
+    def __le__(self, other: Self | int) -> Bool:
+        return self._compare(f"icmp {self._sign}le", other)
+
+    def __gt__(self, other: Self | int) -> Bool:
+        return self._compare(f"icmp {self._sign}gt", other)
+
+    def __ge__(self, other: Self | int) -> Bool:
+        return self._compare(f"icmp {self._sign}ge", other)
+
+    def min(self, other: Self | int) -> Self:
+        return self.intrinsic(f"{self._sign}min", self, self.of(other))
+
+    def max(self, other: Self | int) -> Self:
+        return self.intrinsic(f"{self._sign}max", self, self.of(other))
+
+    def saturating_add(self, other: Self | int) -> Self:
+        return self.intrinsic(f"{self._sign}add.sat", self, self.of(other))
+
+    def saturating_sub(self, other: Self | int) -> Self:
+        return self.intrinsic(f"{self._sign}sub.sat", self, self.of(other))
+
+    def count_ones(self) -> Self:
+        return self.intrinsic("ctpop", self)
+
+    def leading_zeros(self) -> Self:
+        return self.intrinsic("ctlz", self, flags=[("i1", "false")])
+
+    def trailing_zeros(self) -> Self:
+        return self.intrinsic("cttz", self, flags=[("i1", "false")])
+
+    def reversed_bits(self) -> Self:
+        return self.intrinsic("bitreverse", self)
+
+    def bit(self, position: "Int | int") -> Bool:
+        return (self >> position) & 1 != 0
+
+    def field(self, low: int, width: int) -> Self:
+        """Extended by this type's sign."""
+        return (self << self.bits - low - width) >> self.bits - width
+
+
+class U8(Int):
+    element, bits = "i8", 8
+
+
+class I8(Int):
+    element, bits, signed = "i8", 8, True
+
+
+class U16(Int):
+    element, bits = "i16", 16
+
+
+class I16(Int):
+    element, bits, signed = "i16", 16, True
+
+
+class U32(Int):
+    element, bits = "i32", 32
+
+
+class I32(Int):
+    element, bits, signed = "i32", 32, True
+
+
+class U64(Int):
+    element, bits = "i64", 64
+
+
+class I64(Int):
+    element, bits, signed = "i64", 64, True
+
+
+UNSIGNED: dict[int, type[Int]] = {8: U8, 16: U16, 32: U32, 64: U64}
+SIGNED: dict[int, type[Int]] = {8: I8, 16: I16, 32: I32, 64: I64}
+
+
+def select(condition: Bool, chosen: V | float, otherwise: V | float) -> V:
+    """At least one of the choices must be a lane value, which gives the type."""
+    typed: Any = chosen if isinstance(chosen, Value) else otherwise
+    condition, first, second = matched(condition, typed.of(chosen), typed.of(otherwise))
+    result: V = typed.computed(f"select {condition.typed}, {first.typed}, {second.typed}", first.lanes)
+    return result
+
+
+def pair(low: Int, high: Int) -> Any:
+    """The unsigned integer of twice the width that has these halves."""
+    wide = UNSIGNED[2 * low.bits]
+    return low.view(UNSIGNED[low.bits]).to(wide) | high.to(wide) << low.bits
+
+
+def bits_of(value: Value) -> Int:
+    return value.view(UNSIGNED[value.bits])
+
+
+def from_bits(kind: type[V], bits: Int) -> V:
+    """The low bits of an integer, as a value of any type."""
+    return bits.to(UNSIGNED[kind.bits]).view(kind)

@@ -1,0 +1,123 @@
+"""Runs a workload's dispatches in order."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
+from difftest.machine.address_space import AddressSpace
+from difftest.machine.intervention import Intervention
+from difftest.machine.launch import Launch
+from difftest.machine.outcome import Finding, Outcome
+from difftest.machine.start import check_launch, entry_pc
+from difftest.machine.threads import LaunchRun
+from difftest.machine.translator import translation_of
+from difftest.semantics.faults import replacements_for
+from difftest.state.assumptions import Assumption
+from difftest.state.form import Configuration
+from difftest.trace.header import DispatchInfo, Filter, Header, Region
+from difftest.workload.model import Workload
+
+if TYPE_CHECKING:
+    from difftest.machine.recorder import Recording
+
+MAX_INSTRUCTIONS = 10**11
+MAX_FULLY_RECORDED_INSTRUCTIONS = 10**8  # some tens of GB
+MAX_THREADS = 1024
+_ARITHMETIC = "difftest 1"  # changes whenever a matrix or approximate instruction changes its bits
+
+
+def configuration_of(kernel: Kernel, faults: Sequence[str] = ()) -> Configuration:
+    code_object = kernel.code_object
+    sram_ecc = code_object.target.sram_ecc and code_object.sramecc is not False
+    return Configuration(code_object.target, kernel.wave_size, sram_ecc, replacements=replacements_for(faults))
+
+
+def execute(
+    workload: Workload,
+    *,
+    threads: int | None = None,
+    faults: Sequence[str] = (),
+    max_instructions: int | None = None,
+    regions: Sequence[Region] = (),
+    recording: "Recording | None" = None,
+    interventions: Sequence[Intervention] = (),
+) -> Outcome:
+    """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
+
+    A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
+    to recorded instructions only.
+    """
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+    if max_instructions is not None and max_instructions < 1:
+        raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
+    if interventions and not recording:
+        raise BadInputError("an intervention needs a recording")
+    for dispatch in workload.dispatches:
+        check_launch(dispatch)
+    configurations = [configuration_of(dispatch.kernel, faults) for dispatch in workload.dispatches]
+    space = AddressSpace(workload, regions)
+    selection = recording.filter if recording else Filter()
+    records_all = recording and selection == Filter()
+    budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
+    threads = 1 if recording else threads or _usable_cores()
+    instructions, assumptions, findings = 0, 0, []
+    with ExitStack() as stack:
+        if recording:
+            from difftest.machine.recorder import Recorder  # pyarrow takes long to import
+
+            sink = stack.enter_context(recording.open_sink(_header(workload, space, selection, faults)))
+        started = time.perf_counter()
+        for number, (dispatch, configuration) in enumerate(zip(workload.dispatches, configurations, strict=True)):
+            launch = Launch(
+                dispatch, number, space, translation_of(dispatch.kernel, configuration, selection.pcs), threads
+            )
+            recorder = Recorder(launch, sink, selection, interventions) if recording else None
+            run = LaunchRun(launch, budget - instructions, recorder)
+            run.run()
+            instructions, assumptions = instructions + run.instructions, assumptions | run.assumptions
+            if isinstance(run.stop, Finding):
+                findings.append(run.stop)
+            elif run.stop:
+                raise run.stop
+            if recorder:
+                recorder.finish(*findings)
+            if findings:
+                break
+        seconds = time.perf_counter() - started
+    relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
+    return Outcome(instructions, seconds, tuple(findings), relied_on)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _header(workload: Workload, space: AddressSpace, selection: Filter, faults: Sequence[str]) -> Header:
+    dispatches = tuple(
+        DispatchInfo(
+            dispatch.kernel.name,
+            dispatch.kernel.code_object.target.name,
+            dispatch.kernel.wave_size,
+            dispatch.workgroups,
+            dispatch.workgroup_size,
+            entry_pc(dispatch.kernel),
+            space.load_addresses[dispatch.kernel.code_object],
+            dispatch.kernel.code_object.digest,
+        )
+        for dispatch in workload.dispatches
+    )
+    return Header(
+        producer="difftest",
+        dispatches=dispatches,
+        regions=tuple(space.regions),
+        filter=selection,
+        faults=tuple(faults),
+        arithmetic=_ARITHMETIC,
+        zeroed=True,
+        sequential=True,
+    )

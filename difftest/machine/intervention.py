@@ -1,0 +1,28 @@
+"""Changes what one dynamic instruction did: to plant a fault, or to adopt a captured value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.typing import ArrayLike
+
+from difftest.workload.model import Dim3
+
+
+class View(Protocol):
+    """The instruction that has just taken effect. Both methods change the machine and the recorded row alike."""
+
+    def set_register(self, name: str, values: ArrayLike) -> None:
+        """For a register that it wrote. Lanes that it did not write stay as they are."""
+
+    def set_stored(self, access: int, data: bytes) -> None:
+        """For a store, by its index in the row's `memory`, with data laid out as it is there."""
+
+
+@dataclass(frozen=True)
+class Intervention:
+    dispatch: int
+    workgroup: Dim3
+    wave: int
+    step: int
+    act: Callable[[View], None]

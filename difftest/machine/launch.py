@@ -1,0 +1,145 @@
+"""A dispatch laid out in host memory: what its waves share, and room for a cluster to run in."""
+
+import ctypes
+import itertools
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.machine import start
+from difftest.machine.address_space import AddressSpace
+from difftest.machine.host_memory import address_of, round_up, zeros
+from difftest.machine.native import handlers
+from difftest.machine.native.scheduler import QUANTUM
+from difftest.machine.translator import Translation
+from difftest.state import records
+from difftest.state.records import CLAIM_STRIDE, FIRST_AGPR, NEVER, VECTOR_FILE, Template, Wave, Workgroup
+from difftest.workload.model import Dim3, Dispatch
+
+_LINE = 64
+
+
+class Launch:
+    def __init__(
+        self, dispatch: Dispatch, number: int, space: AddressSpace, translation: Translation, threads: int
+    ) -> None:
+        self.dispatch, self.number, self.space, self.translation = dispatch, number, space, translation
+        self.lanes = dispatch.kernel.wave_size
+        self.start = start.StartState(dispatch, space.addresses[number], space.kernargs[number])
+        self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
+        self.waves_in_workgroup = start.waves_in_workgroup(dispatch)
+        grid = [count // size for count, size in zip(dispatch.workgroups, dispatch.cluster, strict=True)]
+        self.threads = min(threads, math.prod(grid))
+        self._claims = np.zeros(self.threads * CLAIM_STRIDE // 8, np.uint64)
+        self.claims = self._claims[:: CLAIM_STRIDE // 8]
+        self._dispatcher = np.array([handlers.dispatch()], np.uint64)
+        self._templates = np.zeros((len(self.places) * self.waves_in_workgroup, Template.record_size), np.uint8)
+        self._fill_templates()
+        vgprs, agprs = start.register_counts(dispatch.kernel)
+        self.shared = records.Launch.new(
+            clusters=math.prod(grid),
+            claims=address_of(self._claims),
+            regions=address_of(space.table),
+            region_starts=address_of(space.starts),
+            region_count=space.count,
+            load_address=space.load_addresses[dispatch.kernel.code_object],
+            templates=address_of(self._templates),
+            dispatcher=address_of(self._dispatcher),
+            wave_stride=VECTOR_FILE + 4 * self.lanes * (FIRST_AGPR + agprs if agprs else vgprs),
+            threads=self.threads,
+            workgroups_in_cluster=len(self.places),
+            waves_in_workgroup=self.waves_in_workgroup,
+            vgprs=vgprs,
+            agprs=agprs,
+            named_barriers=dispatch.kernel.descriptor.named_barrier_count,
+            lds_size=start.lds_bytes(dispatch),
+        )
+        self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
+        self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
+
+    def _fill_templates(self) -> None:
+        for index, (place, number) in enumerate(itertools.product(self.places, range(self.waves_in_workgroup))):
+            wave = self.template(index)
+            for register, value in self.start.scalars(number, place).items():
+                wave.scalars[register] = value
+            wave.pc, wave.resume = start.entry_pc(self.dispatch.kernel), address_of(self._dispatcher)
+            wave.deadline, wave.watched_step = QUANTUM, NEVER
+            ids = self.start.workitem_ids(number).view(np.uint8)
+            self._templates[index, Template.offset_of("workitem_ids") :][: len(ids)] = ids
+
+    def template(self, index: int) -> Any:
+        """Only the fields of the start state may be touched."""
+        return Wave.at(address_of(self._templates[index]))
+
+
+class ResidentCluster:
+    """Memory for one cluster at a time."""
+
+    def __init__(self, launch: Launch, thread: int) -> None:
+        self.launch = launch
+        shared, translation = launch.shared, launch.translation
+        workgroups, waves = len(launch.places), len(launch.places) * launch.waves_in_workgroup
+        scratch = start.scratch_bytes(launch.dispatch.kernel)
+        self._wild_addresses = np.zeros(launch.lanes, np.uint64)
+        sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
+        sizes += [waves * scratch * launch.lanes, records.Cluster.record_size]
+        offsets = [0, *itertools.accumulate(round_up(size, _LINE) for size in sizes)]
+        self._memory = zeros(offsets[-1])
+        first_wave, first_workgroup, first_lds, first_scratch, self.address, _ = (
+            address_of(self._memory) + offset for offset in offsets
+        )
+        self.state = records.Cluster.at(self.address)
+        self.state.launch, self.state.workgroups, self.state.waves = (
+            ctypes.addressof(shared),
+            first_workgroup,
+            first_wave,
+        )
+        self.state.claim = address_of(launch.claims[thread:])
+        self.waves = [Wave.at(first_wave + index * shared.wave_stride) for index in range(waves)]
+        for index, place in enumerate(launch.places):
+            workgroup = Workgroup.at(first_workgroup + index * Workgroup.record_size)
+            workgroup.index, workgroup.place[:], workgroup.lds = index, place, first_lds + index * shared.lds_size
+        for index, wave in enumerate(self.waves):
+            member, wave.index = divmod(index, launch.waves_in_workgroup)
+            wave.launch, wave.cluster = self.state.launch, self.address
+            wave.workgroup = first_workgroup + member * Workgroup.record_size
+            wave.lds, wave.lds_size = first_lds + member * shared.lds_size, shared.lds_size
+            wave.scratch, wave.scratch_size = first_scratch + index * scratch * launch.lanes, scratch
+            wave.blocks = translation.table_address
+            wave.text_address, wave.text_size = translation.text_address, translation.text_size
+            wave.wild_addresses = address_of(self._wild_addresses)
+        self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
+
+    @property
+    def current(self) -> Any:
+        return self.waves[self.state.cursor]
+
+    @property
+    def live_waves(self) -> list[Any]:
+        return [wave for wave in self.waves if wave.awaited_count != NEVER]
+
+    @property
+    def wild_addresses(self) -> list[int]:
+        return [int(address) for address in self._wild_addresses]
+
+    def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:
+        return self._memory[host_address - address_of(self._memory) :][:size]
+
+    def vector_file(self, wave: Any) -> NDArray[np.uint32]:
+        data = self.bytes_at(ctypes.addressof(wave) + VECTOR_FILE, self.launch.shared.wave_stride - VECTOR_FILE)
+        return data.view(np.uint32).reshape(-1, self.launch.lanes)
+
+    def fingerprint(self) -> tuple[int, ...]:
+        """All that decides what the cluster does next, global memory aside."""
+        parts = [self.state.index, self.state.cursor, zlib.crc32(self._lds_and_scratch.data)]
+        for wave in self.live_waves:
+            parts += [wave.resume, wave.pc, zlib.crc32(wave.scalars), zlib.crc32(self.vector_file(wave).data)]
+        return tuple(parts)
+
+
+def workgroup_of(wave: Any) -> Dim3:
+    x, y, z = Workgroup.at(wave.workgroup).id
+    return x, y, z

@@ -1,0 +1,104 @@
+"""Splits a decoded instruction into its form, which selects a handler, and the numbers that go in its record."""
+
+import re
+from typing import NamedTuple
+
+from difftest.isa.instruction import NULL, Family, Instruction, Kind, Operand
+from difftest.isa.targets import Generation
+from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
+from difftest.semantics.catalog import definition_of
+from difftest.state import mode
+from difftest.state.constants import INLINE_FLOATS, inline_integer
+from difftest.state.form import Configuration, Form, OperandForm, Source
+from difftest.state.records import FIRST_AGPR, SINK, VECTOR_FILE, ZEROS
+
+_MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
+_CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
+_DEVICE_SCOPE = 2
+_USES_FLOAT_MODE = re.compile("f16|f32|f64|fp[468]|bf[68]")
+
+
+class Context(NamedTuple):
+    """What the meaning of an instruction's bytes depends on."""
+
+    configuration: Configuration
+    mode: int
+    may_reach_scratch: bool  # through a buffer descriptor
+
+
+class Lowered(NamedTuple):
+    form: Form
+    slots: list[int]  # a slot for next_pc holds 0
+    vgprs: int  # one more than the highest that it names
+    agprs: int
+
+
+def lower(instruction: Instruction, context: Context) -> Lowered:
+    immediates = definition_of(instruction).immediates
+    modifiers = _modifiers(instruction, context)
+    forms, slots, highest = [], [], {Kind.VGPR: 0, Kind.AGPR: 0}
+    for role, operand in instruction.operands.items():
+        if operand.kind is Kind.VGPR and context.configuration.target.generation >= Generation.GFX125:
+            bank = vgpr_bank(instruction, role, mode.vgpr_msb_immediate(context.mode))
+            operand = operand._replace(number=operand.number + BANK_SIZE * bank)
+        if operand.kind in highest:
+            highest[operand.kind] = max(highest[operand.kind], operand.number + operand.dwords)
+        source, values = _fetched(operand, role.endswith("dst"), context.configuration.lanes)
+        if role == "data0" and source is Source.UNIFORM and operand.number != NULL:  # a scalar atomic writes it too
+            source, values = Source.SCALAR, values[:1]
+        forms.append(OperandForm(role, source, operand.dwords, operand.number if source is Source.FIXED else 0))
+        slots += values
+    slots += [modifiers.pop(name, 0) for name in immediates]
+    halves = [lower(half, context) for half in instruction.halves]
+    form = Form(
+        instruction.name,
+        instruction.family,
+        instruction.variant,
+        tuple(forms),
+        tuple(sorted(item for item in modifiers.items() if item[1])),
+        immediates,
+        context.mode & _relevant_mode(instruction, context),
+        tuple(half.form for half in halves),
+    )
+    slots = [slot & 0xFFFF_FFFF for slot in slots] + [slot for half in halves for slot in half.slots]
+    vgprs = max([highest[Kind.VGPR], *(half.vgprs for half in halves)])
+    return Lowered(form, slots, vgprs, highest[Kind.AGPR])
+
+
+def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Source, list[int]]:
+    kind, number, dwords = operand
+    if kind in (Kind.VGPR, Kind.AGPR):
+        return Source.VECTOR, [VECTOR_FILE + 4 * lanes * (number + FIRST_AGPR * (kind is Kind.AGPR))]
+    if kind is Kind.SGPR:
+        offset = 4 * (number if number != NULL else SINK if is_written else ZEROS)
+        return (Source.SCALAR, [offset]) if is_written or dwords > 1 else (Source.UNIFORM, [offset, 0])
+    if kind is Kind.SPECIAL or (kind is Kind.INLINE and number in INLINE_FLOATS):
+        return Source.FIXED, []
+    if kind is Kind.LITERAL64:
+        return Source.LITERAL64, [number, number >> 32]
+    value = inline_integer(number) if kind is Kind.INLINE else number
+    if dwords == 1:
+        return Source.UNIFORM, [4 * ZEROS, value]
+    return Source.INTEGER if kind is Kind.INLINE else Source.LITERAL, [value]
+
+
+def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:
+    """There are no caches, so all that matters of a cache policy is whether other workgroups may be involved."""
+    modifiers = dict(instruction.modifiers)
+    if instruction.name == "s_set_vgpr_msb":
+        return {"vgpr_msb": mode.vgpr_msb_field(modifiers.get("simm16", 0))}
+    if instruction.family not in _MEMORY:
+        return modifiers
+    policy = {name: modifiers.pop(name, 0) for name in _CACHE_POLICY}
+    if "_atomic_" in instruction.name:
+        modifiers["returns"] = policy["glc"] | policy["sc0"] | policy["th"] & 1
+    elif not instruction.name.startswith("scratch_"):
+        modifiers["coherent"] = policy["glc"] | policy["scc"] | policy["sc1"] | (policy["scope"] >= _DEVICE_SCOPE)
+    if instruction.family is Family.BUFFER and "rsrc" in instruction.operands:
+        modifiers["may_reach_scratch"] = int(context.may_reach_scratch)
+    return modifiers
+
+
+def _relevant_mode(instruction: Instruction, context: Context) -> int:
+    is_indexable = instruction.family is Family.VALU and context.configuration.target.generation is Generation.GFX9
+    return mode.FLOAT_FIELDS * bool(_USES_FLOAT_MODE.search(instruction.name)) | mode.GPR_INDEXING * is_indexable

@@ -1,0 +1,1 @@
+"""The parts of the machine that are written in the lane language."""

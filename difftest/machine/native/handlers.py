@@ -1,0 +1,83 @@
+"""Handlers: one native function for each instruction form, which does its work and tail-calls the next record's."""
+
+from collections.abc import Callable
+from functools import cache
+
+from difftest.jit.compiler import Body
+from difftest.jit.control import when
+from difftest.jit.layout import Field, Layout
+from difftest.jit.native import native_function, object_code
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64
+from difftest.semantics.catalog import definition_of
+from difftest.state import flow, mode
+from difftest.state.form import Configuration, Form
+from difftest.state.records import MODE_REGISTER, BlockHeader, Exit, Wave
+from difftest.state.replaceable import replacing
+from difftest.state.step import Step
+
+
+def _handler(configuration: Configuration, form: Form) -> tuple[str, Body]:
+    def body(wave: Pointer, record: Pointer) -> None:
+        definition = definition_of(form)
+        assert definition.emit is not None
+        step = Step(configuration, form, Wave(wave), record)
+        with replacing(configuration.replacements):
+            definition.emit(step)
+        step.check_modifiers()
+        if definition.ends_block:
+            step.jump(step.next_pc)
+        else:
+            step.go_on()
+
+    return f"{configuration!r} {form!r}", body
+
+
+@cache
+def handler_for(configuration: Configuration, form: Form) -> int:
+    return native_function(*_handler(configuration, form), persistent=configuration.replacements.persistent)
+
+
+def handler_object(configuration: Configuration, form: Form) -> bytes:
+    return object_code(*_handler(configuration, form))
+
+
+def control_handler(emit: Callable[[Wave, Pointer], None]) -> Callable[[], int]:
+    """For a record that is no instruction. The result gives the handler's address."""
+    return cache(lambda: native_function(emit.__qualname__, lambda wave, record: emit(Wave(wave), record)))
+
+
+@control_handler
+def enter_block(wave: Wave, record: Pointer) -> None:
+    header = BlockHeader(record)
+    key = wave.scalars.item(U32, MODE_REGISTER) & mode.TRANSLATED_FIELDS | wave.recorded
+    with when(key != header.key, likely=False):
+        with when(header.other.is_null()):
+            flow.request_translation(wave)
+        flow.run_record(wave, header.other)
+    # An intervention edits the latest row, so no other wave may come in between.
+    with when(wave.steps > wave.deadline, likely=False), when(wave.steps != wave.watched_step):
+        flow.leave(wave, Exit.YIELD, record)
+    wave.steps += header.instructions.to(U64)
+    flow.run_record(wave, record + BlockHeader.record_size)
+
+
+class Goto(Layout):
+    handler = Field(Pointer)
+    pc = Field(U64)
+
+
+@control_handler
+def goto(wave: Wave, record: Pointer) -> None:
+    flow.jump(wave, Goto(record).pc)
+
+
+@control_handler
+def dispatch(wave: Wave, record: Pointer) -> None:
+    flow.jump(wave, wave.pc)
+
+
+@control_handler
+def planned_stop(wave: Wave, record: Pointer) -> None:
+    wave.stopped_at = record
+    flow.leave(wave, Exit.PLANNED_STOP, record)

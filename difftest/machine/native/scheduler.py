@@ -1,0 +1,126 @@
+"""The native loop of one thread: claim a cluster, start its waves, and run them in turn until Python is needed."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
+from difftest.jit.builder import builder
+from difftest.jit.control import Variable, call, count, finish, loop, when
+from difftest.jit.native import native_function
+from difftest.jit.pointers import Pointer, stack
+from difftest.jit.values import U8, U32, U64
+from difftest.state.records import (
+    FIRST_AGPR,
+    NAMED_BARRIERS,
+    VECTOR_FILE,
+    Barrier,
+    Cluster,
+    Exit,
+    Launch,
+    Template,
+    Wave,
+    Workgroup,
+)
+
+QUANTUM = 4096  # instructions before the next wave's turn
+POLLS_BEFORE_PARKING = 128
+_FLOAT_ENVIRONMENT_BYTES = 64
+
+
+def _wave(cluster: Cluster, index: U32) -> Wave:
+    return Wave(cluster.waves + index.to(U64) * Launch(cluster.launch).wave_stride)
+
+
+def _start_cluster(cluster: Cluster, lanes: int) -> None:
+    launch = Launch(cluster.launch)
+    grid = [launch.grid.item(U32, axis).to(U64) for axis in range(3)]
+    ids = [cluster.index % grid[0], cluster.index // grid[0] % grid[1], cluster.index // (grid[0] * grid[1])]
+    cluster.barrier.clear(Barrier.record_size)
+    Barrier(cluster.barrier).members = launch.workgroups_in_cluster
+    cluster.live_waves = launch.workgroups_in_cluster * launch.waves_in_workgroup
+    cluster.cursor = 0
+    cluster.polls = 0
+    for member in count(launch.workgroups_in_cluster):
+        workgroup = Workgroup.nth(cluster.workgroups, member)
+        flat_id = U64.of(0)
+        for axis in reversed(range(3)):
+            size = launch.cluster_size.item(U32, axis)
+            workgroup.id.set_item(axis, ids[axis].to(U32) * size + workgroup.place.item(U32, axis))
+            flat_id = flat_id * grid[axis] * size.to(U64) + workgroup.id.item(U32, axis).to(U64)
+        workgroup.barriers.clear((1 + NAMED_BARRIERS) * Barrier.record_size)
+        Barrier(workgroup.barriers).members = launch.waves_in_workgroup
+        workgroup.lds.clear(launch.lds_size)
+        for index in count(launch.waves_in_workgroup):
+            wave = _start_wave(cluster, member * launch.waves_in_workgroup + index, ids, lanes)
+            with when(~launch.selected.is_null()), when(launch.selected.item(U8, flat_id) == 0):
+                wave.recorded = 0
+
+
+def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> Wave:
+    launch, wave = Launch(cluster.launch), _wave(cluster, index)
+    template, vectors = Template.nth(launch.templates, index), wave.pointer + VECTOR_FILE
+    wave.pointer.copy_from(template.wave, Wave.offset_of("launch"))
+    wave.awaited = Workgroup(wave.workgroup).barriers
+    vectors.clear(launch.vgprs * 4 * lanes)
+    vectors.copy_from(template.workitem_ids, 3 * 4 * lanes)
+    with when(launch.agprs != 0):
+        (vectors + FIRST_AGPR * 4 * lanes).clear(launch.agprs * 4 * lanes)
+    with when(wave.scratch_size != 0):
+        wave.scratch.clear(wave.scratch_size * lanes)
+    for axis in range(3):
+        register, shift = launch.id_registers.item(U32, axis), launch.id_shifts.item(U32, axis)
+        wave.scalars.set_item(register, wave.scalars.item(U32, register) | ids[axis].to(U32) << shift)
+    return wave
+
+
+def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) -> None:
+    launch, blocked = Launch(cluster.launch), Variable(U32.of(0))
+    waves = launch.workgroups_in_cluster * launch.waves_in_workgroup
+    with loop():
+        with when(cluster.live_waves == 0):
+            with when(cluster.claim.is_null()):
+                stop(Exit.DONE)
+            cluster.index = (launch.pointer + Launch.offset_of("next_cluster")).fetch_add(U64.of(1))
+            with when(cluster.index >= (launch.pointer + Launch.offset_of("clusters")).acquire()):
+                stop(Exit.DONE)
+            cluster.claim.release(cluster.index)
+            _start_cluster(cluster, lanes)
+        with when(cluster.executed >= cluster.slice_end, likely=False):
+            stop(Exit.SLICE)
+        with when(cluster.polls >= POLLS_BEFORE_PARKING, likely=False):
+            stop(Exit.PARK)
+        wave = _wave(cluster, cluster.cursor)
+        blocked.value += 1
+        with when(wave.awaited.load(U64) >= wave.awaited_count):
+            before = wave.steps
+            reason = call(wave.resume.load(Pointer), wave.pointer, wave.resume)
+            cluster.executed += wave.steps - before
+            with when(reason != Exit.YIELD, likely=False):
+                stop(reason)
+            wave.deadline = wave.steps + QUANTUM
+            blocked.value = U32.of(0)
+        with when(blocked.value > waves, likely=False):
+            stop(Exit.DEADLOCK)
+        cluster.cursor += 1
+        with when(cluster.cursor == waves):
+            cluster.cursor = 0
+
+
+@cache
+def scheduler(lanes: int) -> Callable[[int, None], int]:
+    """Takes the address of a Cluster, returns an Exit, and holds no GIL in between."""
+
+    def body(cluster: Pointer, _: Pointer) -> None:
+        # A library built with -ffast-math leaves the whole process flushing denormals.
+        saved = stack(_FLOAT_ENVIRONMENT_BYTES)
+        builder().call("i32", "fegetenv", ("ptr", saved.ir))
+        builder().call("void", "llvm.reset.fpenv")
+
+        def stop(reason: U32 | Exit) -> None:
+            builder().call("i32", "fesetenv", ("ptr", saved.ir))
+            finish(reason)
+
+        _schedule(Cluster(cluster), lanes, stop)
+
+    signature = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)
+    return signature(native_function(f"scheduler {lanes}", body))

@@ -1,0 +1,127 @@
+"""Streams a launch's rows to a sink, and carries out interventions."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from difftest.errors import BadInputError
+from difftest.machine.columns import ColumnBuffers, register_names
+from difftest.machine.host_memory import address_of, zeros
+from difftest.machine.intervention import Intervention
+from difftest.machine.launch import Launch, ResidentCluster, workgroup_of
+from difftest.machine.native.recording import FAULTED, RowStart
+from difftest.machine.outcome import Finding
+from difftest.state.hooks import Space
+from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
+from difftest.trace.header import Filter, Header
+
+
+class Sink(Protocol):
+    def write(self, batch: pa.RecordBatch) -> None: ...
+
+
+@dataclass(frozen=True)
+class Recording:
+    open_sink: Callable[[Header], AbstractContextManager[Sink]]
+    filter: Filter = Filter()  # noqa: RUF009 (frozen)
+
+
+class Recorder:
+    def __init__(self, launch: Launch, sink: Sink, selection: Filter, interventions: Sequence[Intervention]) -> None:
+        self._launch, self._sink = launch, sink
+        self._interventions = [each for each in interventions if each.dispatch == launch.number]
+        self._columns = columns = ColumnBuffers(launch.dispatch.kernel.code_object.target)
+        self._listing: list[str] = []
+        launch.shared.recorder = columns.address
+        for register in launch.start.scalars(0, (0, 0, 0)):
+            columns.shared.launched_scalars[register] = 1
+        columns.shared.launched_vectors = launch.start.id_vgprs
+        for index in range(len(launch.places) * launch.waves_in_workgroup):
+            if not selection.waves or index % launch.waves_in_workgroup in selection.waves:
+                launch.template(index).recorded = RECORDED
+            if self._interventions:
+                launch.template(index).watched_step = 0
+        if selection.workgroups:
+            grid = launch.dispatch.workgroups
+            self._selected = zeros(math.prod(grid)).reshape(grid[::-1])
+            launch.shared.selected = address_of(self._selected)
+            for workgroup in selection.workgroups:
+                if all(0 <= index < size for index, size in zip(workgroup, grid, strict=True)):
+                    self._selected[workgroup[::-1]] = 1
+
+    def serve(self, reason: Exit, cluster: ResidentCluster) -> None:
+        if reason is Exit.FLUSH:
+            self._flush()
+            return
+        wave = cluster.current
+        step = wave.steps - RowStart.at(wave.stopped_at).remaining
+        own = [each for each in self._interventions if (each.workgroup, each.wave) == (workgroup_of(wave), wave.index)]
+        for intervention in own:
+            if intervention.step == step - 1:
+                intervention.act(_LatestRow(self._columns, cluster, step - 1))
+        wave.watched_step = min((each.step + 1 for each in own if each.step >= step), default=NEVER)
+
+    def finish(self, stop: Finding | None = None) -> None:
+        is_fault = stop is not None and stop.kind not in ("endless", "deadlock")
+        if stop and is_fault and _ends_with(self._columns, stop.workgroup, stop.wave, stop.step):
+            self._columns["rows", "end"][-1] = FAULTED
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._columns.length("rows"):
+            translation = self._launch.translation
+            self._listing += [translation.text_at(*site) for site in translation.listing[len(self._listing) :]]
+            self._sink.write(self._columns.take_batch(self._launch.number, pa.array(self._listing, pa.string())))
+
+
+def _ends_with(columns: ColumnBuffers, workgroup: Sequence[int], wave: int, step: int) -> bool:
+    names = "workgroup_x", "workgroup_y", "workgroup_z", "wave", "step"
+    return columns.length("rows") > 0 and [columns["rows", name][-1] for name in names] == [*workgroup, wave, step]
+
+
+class _LatestRow:
+    def __init__(self, columns: ColumnBuffers, cluster: ResidentCluster, step: int) -> None:
+        self._columns, self._cluster, self._wave = columns, cluster, cluster.current
+        if not _ends_with(columns, workgroup_of(self._wave), self._wave.index, step):
+            raise BadInputError(f"step {step} was not recorded, or waited at a barrier, so it cannot be changed")
+
+    def _lanes(self, mask: int) -> list[int]:
+        return [lane for lane in range(self._cluster.launch.lanes) if mask >> lane & 1] or [0]
+
+    def set_register(self, name: str, values: ArrayLike) -> None:
+        columns, names = self._columns, register_names(self._cluster.launch.dispatch.kernel.code_object.target)
+        entries = range(columns["rows", "writes"][-1], columns.length("writes"))
+        entry = next(
+            (entry for entry in reversed(entries) if names[columns["writes", "register"][entry]] == name), None
+        )
+        if entry is None:
+            raise BadInputError(f"the instruction did not write {name}")
+        register, lanes = names.index(name), self._lanes(int(columns["writes", "lanes"][entry]))
+        new = np.asarray(values, np.uint32).reshape(-1)[lanes]
+        columns["writes_values", "values"][columns["writes", "values"][entry] :][lanes] = new
+        if register < FIRST_VECTOR_ID:
+            self._wave.scalars[register] = int(new[0])
+        else:
+            self._cluster.vector_file(self._wave)[register - FIRST_VECTOR_ID, lanes] = new
+
+    def set_stored(self, access: int, data: bytes) -> None:
+        columns, wave = self._columns, self._wave
+        entry = int(columns["rows", "memory"][-1]) + access
+        if not (access >= 0 and entry < columns.length("memory") and columns["memory", "store"][entry]):
+            raise BadInputError(f"access {access} of the instruction is not a store")
+        space, size = Space(columns["memory", "space"][entry]), int(columns["memory", "size"][entry])
+        for lane in self._lanes(int(columns["memory", "lanes"][entry])):
+            address = int(columns["addresses", "values"][columns["memory", "addresses"][entry] + lane])
+            if space is Space.GLOBAL:
+                memory = self._cluster.launch.space.bytes_at(address, size)
+            else:
+                base = wave.lds if space is Space.LDS else wave.scratch + lane * wave.scratch_size
+                memory = self._cluster.bytes_at(base + address, size)
+            recorded = columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size]
+            memory[:] = recorded[:] = np.frombuffer(data, np.uint8, size, lane * size)

@@ -1,0 +1,174 @@
+"""The state that each wave starts in, as the kernel descriptor asks for it."""
+
+import math
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
+from difftest.isa.instruction import EXEC, TTMP0
+from difftest.isa.targets import Generation
+from difftest.machine.host_memory import round_up
+from difftest.state import mode
+from difftest.state.apertures import SCRATCH_WINDOW
+from difftest.state.records import MODE_REGISTER, SINK
+from difftest.workload.model import Dim3, Dispatch
+
+DYNAMIC_STACK_BYTES = 8192  # for each lane of a kernel that recurses or calls through a pointer
+MAX_WORKGROUP_SIZE = 1024
+MAX_CLUSTER_SIZE = 16
+MAX_SCRATCH_BYTES = 1 << 18  # for each lane
+MAX_WORKGROUPS = 1 << 32
+
+_SWIZZLED_SCRATCH = 0x00EA4FAC  # the last dword of the runtime's descriptor: ADD_TID, and an index stride of 64
+_ID_REGISTERS = ((TTMP0 + 9, 0), (TTMP0 + 7, 0), (TTMP0 + 7, 16))  # with the shift, since gfx12
+
+
+class Addresses(NamedTuple):
+    kernarg: int
+    packet: int
+    queue: int
+
+
+def register_counts(kernel: Kernel) -> tuple[int, int]:
+    """The VGPRs and AGPRs that each lane has."""
+    descriptor, target = kernel.descriptor, kernel.code_object.target
+    if target.unified_registers:
+        return min(descriptor.accum_offset, descriptor.vgpr_count), min(
+            256, max(descriptor.vgpr_count - descriptor.accum_offset, 0)
+        )
+    return descriptor.vgpr_count, descriptor.vgpr_count * target.accumulators
+
+
+def lds_bytes(dispatch: Dispatch) -> int:
+    requested = dispatch.kernel.descriptor.group_segment_size + dispatch.lds
+    return round_up(requested, dispatch.kernel.code_object.target.lds_granule)
+
+
+def scratch_bytes(kernel: Kernel) -> int:
+    descriptor = kernel.descriptor
+    return round_up(descriptor.private_segment_size + DYNAMIC_STACK_BYTES * descriptor.uses_dynamic_stack, 16)
+
+
+def waves_in_workgroup(dispatch: Dispatch) -> int:
+    return -(-math.prod(dispatch.workgroup_size) // dispatch.kernel.wave_size)
+
+
+def check_launch(dispatch: Dispatch) -> None:
+    kernel, target = dispatch.kernel, dispatch.kernel.code_object.target
+    size, grid, cluster = dispatch.workgroup_size, dispatch.workgroups, dispatch.cluster
+    required = kernel.metadata.get(".reqd_workgroup_size") or size
+    largest = min(kernel.metadata.get(".max_flat_workgroup_size") or MAX_WORKGROUP_SIZE, MAX_WORKGROUP_SIZE)
+    most_in_cluster = MAX_CLUSTER_SIZE if target.generation >= Generation.GFX125 else 1
+    problem = None
+    if min(*size, *grid, *cluster) < 1 or dispatch.lds < 0:
+        problem = "workgroups, workgroup_size and cluster must be positive, and lds must not be negative"
+    elif math.prod(size) > largest:
+        problem = f"a workgroup of {math.prod(size)} is larger than the {largest} that it allows"
+    elif tuple(required) != tuple(size):
+        problem = f"it was compiled for workgroups of {list(required)}, not {list(size)}"
+    elif math.prod(grid) > MAX_WORKGROUPS or max(count * each for count, each in zip(grid, size, strict=True)) >> 32:
+        problem = f"the grid is past the limit of {MAX_WORKGROUPS} workgroups, or of as many work-items on an axis"
+    elif target.generation >= Generation.GFX12 and max(grid[1] // cluster[1], grid[2] // cluster[2]) > 1 << 16:
+        problem = f"{target.name} allows at most 65536 workgroups along y and z"
+    elif math.prod(cluster) > most_in_cluster or any(count % each for count, each in zip(grid, cluster, strict=True)):
+        problem = f"a cluster on {target.name} has at most {most_in_cluster} workgroups, and must divide the grid"
+    elif lds_bytes(dispatch) > target.lds_bytes:
+        problem = f"{lds_bytes(dispatch)} bytes of LDS are more than the {target.lds_bytes} that {target.name} has"
+    elif scratch_bytes(kernel) > MAX_SCRATCH_BYTES:
+        problem = f"{scratch_bytes(kernel)} bytes of scratch a lane are past the limit of {MAX_SCRATCH_BYTES}"
+    if problem:
+        raise BadInputError(f"cannot launch {kernel.name}: {problem}")
+
+
+def entry_pc(kernel: Kernel) -> int:
+    return kernel.entry + kernel.code_object.target.preload_prologue * bool(kernel.descriptor.preload_length)
+
+
+def start_mode(kernel: Kernel) -> int:
+    descriptor = kernel.descriptor
+    flags = mode.DX10_CLAMP * descriptor.dx10_clamp | mode.IEEE * descriptor.ieee_mode
+    return descriptor.float_mode | flags | mode.FP16_OVERFLOW * descriptor.fp16_overflow
+
+
+def may_reach_scratch(kernel: Kernel) -> bool:
+    """Through a buffer descriptor, as targets without architected scratch do."""
+    return kernel.descriptor.enable_private_segment_buffer and kernel.descriptor.enable_private_segment
+
+
+def dispatch_packet(dispatch: Dispatch, load_address: int, kernarg: int) -> bytes:
+    """HSA's AQL packet, from which some kernels read their sizes."""
+    kernel = dispatch.kernel
+    grid = [count * size for count, size in zip(dispatch.workgroups, dispatch.workgroup_size, strict=True)]
+    segments = kernel.descriptor.private_segment_size, kernel.descriptor.group_segment_size + dispatch.lds
+    kernel_dispatch, dimensions = 2, 3
+    fields = kernel_dispatch, dimensions, *dispatch.workgroup_size, *grid, *segments
+    return struct.pack("<5H2x5I2Q16x", *fields, load_address + kernel.descriptor_address, kernarg)
+
+
+class StartState:
+    def __init__(self, dispatch: Dispatch, addresses: Addresses, kernarg: bytes) -> None:
+        self._dispatch = dispatch
+        self._descriptor = descriptor = dispatch.kernel.descriptor
+        self._target = target = dispatch.kernel.code_object.target
+        self._common = dict(enumerate(self._user_sgprs(addresses, kernarg)))
+        self._common[MODE_REGISTER] = start_mode(dispatch.kernel)
+        free = iter(range(descriptor.user_sgpr_count, EXEC))
+        enabled = descriptor.enable_workgroup_id_x, descriptor.enable_workgroup_id_y, descriptor.enable_workgroup_id_z
+        # The register and shift of each workgroup id, which the scheduler fills in.
+        self.id_places = [
+            (next(free) if is_on else SINK, 0) for is_on in enabled if target.generation < Generation.GFX12
+        ]
+        self.id_places = self.id_places or list(_ID_REGISTERS)
+        self._common |= {register: 0 for register, _ in self.id_places if register != SINK}
+        self._info_register = next(free) if descriptor.enable_workgroup_info else None
+        if descriptor.enable_private_segment and not target.architected_scratch:
+            self._common[next(free)] = 0  # the wave's offset in scratch
+        self.id_vgprs = 1 if target.packed_workitem_ids else descriptor.workitem_id_dimensions
+
+    def _user_sgprs(self, addresses: Addresses, kernarg: bytes) -> list[int]:
+        descriptor = self._descriptor
+        scratch_descriptor = struct.pack("<QII", SCRATCH_WINDOW | 1 << 63, 0xFFFF_FFFF, _SWIZZLED_SCRATCH)
+        start, size = 4 * descriptor.preload_offset, 4 * descriptor.preload_length
+        parts = [
+            (descriptor.enable_private_segment_buffer, scratch_descriptor),
+            (descriptor.enable_dispatch_ptr, struct.pack("<Q", addresses.packet)),
+            (descriptor.enable_queue_ptr, struct.pack("<Q", addresses.queue)),
+            (descriptor.enable_kernarg_segment_ptr, struct.pack("<Q", addresses.kernarg)),
+            (descriptor.enable_dispatch_id, bytes(8)),
+            (descriptor.enable_flat_scratch_init, struct.pack("<Q", SCRATCH_WINDOW)),
+            (descriptor.enable_private_segment_size, struct.pack("<I", scratch_bytes(self._dispatch.kernel))),
+            (True, kernarg[start : start + size].ljust(size, b"\0")),
+        ]
+        words = np.frombuffer(b"".join(part for is_on, part in parts if is_on), "<u4")
+        return [int(word) for word in words[: descriptor.user_sgpr_count]]
+
+    def scalars(self, wave: int, place: Dim3) -> dict[int, int]:
+        """For a wave of the workgroup that is at `place` in its cluster."""
+        dispatch, lanes = self._dispatch, self._dispatch.kernel.wave_size
+        active = (1 << min(math.prod(dispatch.workgroup_size) - wave * lanes, lanes)) - 1
+        registers = self._common | {EXEC + half: active >> 32 * half & 0xFFFF_FFFF for half in range(lanes // 32)}
+        if self._info_register is not None:
+            wave_id = wave << 20 if self._target.generation > Generation.GFX9 else 0
+            registers[self._info_register] = (wave == 0) << 31 | wave_id | waves_in_workgroup(dispatch)
+        if self._target.generation >= Generation.GFX12:
+            registers[TTMP0 + 8] = 1 << 30 | wave << 25
+        if self._target.generation >= Generation.GFX125:
+            nibbles = *place, *(size - 1 for size in dispatch.cluster), math.prod(dispatch.cluster) - 1
+            registers[TTMP0 + 6] = sum(nibble << 4 * index for index, nibble in enumerate(nibbles))
+        return registers
+
+    def workitem_ids(self, wave: int) -> NDArray[np.uint32]:
+        """v0 to v2, one after the other."""
+        lanes, (width, height, depth) = self._dispatch.kernel.wave_size, self._dispatch.workgroup_size
+        flat = np.arange(wave * lanes, (wave + 1) * lanes, dtype=np.uint32)
+        ids = np.stack([flat % width, flat // width % height, flat // (width * height)]) * (
+            flat < width * height * depth
+        )
+        ids[self._descriptor.workitem_id_dimensions :] = 0
+        if self._target.packed_workitem_ids:
+            ids[0], ids[1:] = ids[0] | ids[1] << 10 | ids[2] << 20, 0
+        return ids.astype(np.uint32).ravel()

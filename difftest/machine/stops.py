@@ -1,0 +1,97 @@
+"""Says why a wave stopped, as a finding or as a refusal."""
+
+import ctypes
+from typing import Any, cast
+
+from difftest.errors import UnsupportedError
+from difftest.machine.launch import ResidentCluster, workgroup_of
+from difftest.machine.outcome import Finding, FindingKind
+from difftest.machine.translator import Site
+from difftest.state.records import MODE_REGISTER, Exit
+from difftest.wording import ranges
+
+Stop = Finding | UnsupportedError
+
+
+def _next_site(cluster: ResidentCluster, wave: Any) -> Site:
+    """A wave between blocks has only its pc to go by."""
+    return cluster.launch.translation.site_of(wave.resume) or Site(wave.pc, wave.scalars[MODE_REGISTER], 0)
+
+
+def _last_site(cluster: ResidentCluster, wave: Any) -> Site:
+    return cluster.launch.translation.site_of(wave.stopped_at) or _next_site(cluster, wave)
+
+
+def unexecuted(cluster: ResidentCluster) -> int:
+    """Instructions that were counted when their block was entered, and then never reached."""
+    sites = (
+        cluster.launch.translation.site_of(wave.stopped_at)
+        for wave in cluster.live_waves
+        if _is_in_block(cluster, wave)
+    )
+    return sum(site.remaining - 1 for site in sites if site)
+
+
+def _is_in_block(cluster: ResidentCluster, wave: Any) -> bool:
+    return cluster.launch.translation.site_of(wave.resume) is not None
+
+
+def _finding(
+    cluster: ResidentCluster, wave: Any, site: Site, kind: FindingKind, message: str, **details: Any
+) -> Finding:
+    return Finding(
+        kind=kind,
+        message=message,
+        dispatch=cluster.launch.number,
+        workgroup=workgroup_of(wave),
+        wave=wave.index,
+        step=wave.steps - site.remaining,
+        pc=site.pc,
+        instruction=cluster.launch.translation.text_at(site.pc, site.mode),
+        **details,
+    )
+
+
+def _refusal(cluster: ResidentCluster, site: Site, reason: str) -> UnsupportedError:
+    text = cluster.launch.translation.text_at(site.pc, site.mode)
+    return UnsupportedError(f"pc {site.pc:#x}, `{text}`: {reason}", site.pc)
+
+
+def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
+    if reason is Exit.DEADLOCK:
+        return _deadlock(cluster)
+    wave = cluster.current
+    site = _last_site(cluster, wave)
+    if reason is Exit.TRANSLATE:
+        return _finding(cluster, wave, site, "out-of-bounds", f"the wave goes on at {wave.pc:#x}, outside the code")
+    if reason is Exit.PLANNED_STOP:
+        error = cluster.launch.translation.planned_stops[wave.stopped_at]
+        if isinstance(error, UnsupportedError):
+            return _refusal(cluster, site, str(error))
+        return _finding(cluster, wave, site, "out-of-bounds", str(error))
+    message = ctypes.string_at(wave.message).decode()
+    if reason is Exit.REFUSE:
+        return _refusal(cluster, site, message)
+    kind, _, text = message.partition(":")
+    lanes = tuple(lane for lane in range(cluster.launch.lanes) if wave.wild_lanes >> lane & 1)
+    addresses = tuple(cluster.wild_addresses[lane] for lane in lanes or [0]) if reason is Exit.WILD_ACCESS else ()
+    return _finding(cluster, wave, site, cast(FindingKind, kind), text, lanes=lanes, addresses=addresses)
+
+
+def _deadlock(cluster: ResidentCluster) -> Finding:
+    waiting: dict[tuple[tuple[int, ...], int], list[int]] = {}
+    for wave in cluster.live_waves:
+        waiting.setdefault((workgroup_of(wave), _last_site(cluster, wave).pc), []).append(wave.index)
+    where = "; ".join(
+        f"wave {ranges(waves)} of workgroup {list(workgroup)} at pc {pc:#x}"
+        for (workgroup, pc), waves in waiting.items()
+    )
+    wave = cluster.live_waves[0]
+    return _finding(cluster, wave, _last_site(cluster, wave), "deadlock", f"every wave waits at a barrier: {where}")
+
+
+def cut_off(cluster: ResidentCluster, kind: FindingKind, message: str) -> Finding:
+    """Blames the busiest wave, which is the likeliest to be looping."""
+    wave = max(cluster.live_waves, key=lambda wave: int(wave.steps))
+    site = _last_site(cluster, wave) if _is_in_block(cluster, wave) else _next_site(cluster, wave)
+    return _finding(cluster, wave, site, kind, message)

@@ -1,0 +1,149 @@
+"""Runs a launch on threads, and serves whatever native code comes back for."""
+
+import threading
+import time
+import zlib
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from difftest.machine import stops
+from difftest.machine.launch import Launch, ResidentCluster
+from difftest.machine.native.scheduler import scheduler
+from difftest.state import mode
+from difftest.state.records import MODE_REGISTER, NEVER, Exit
+
+_SLICE = 1 << 20  # instructions between looks at signals and the budget
+_MOST_PARKED = 2048  # clusters; a GPU holds only so many too
+_SLICES_BETWEEN_STALL_CHECKS = 8
+_ROUNDS_BETWEEN_STALL_CHECKS = 4
+
+
+class Observer(Protocol):
+    def serve(self, reason: Exit, cluster: ResidentCluster) -> None:
+        """For FLUSH and INTERVENE."""
+
+
+class _StallDetector:
+    """The machine is deterministic, so if its whole state comes round again, it always will."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._seen: dict[tuple[object, ...], int | None] = {}
+
+    def has_seen(self, clusters: list[ResidentCluster]) -> bool:
+        state = tuple(cluster.fingerprint() for cluster in clusters)
+        if state not in self._seen:
+            self._seen[state] = None  # global memory may be large, and is only worth a look after a repeat
+            return False
+        memory = 0
+        for data in self._launch.space.writable_data():
+            memory = zlib.crc32(data.data, memory)
+        previous, self._seen[state] = self._seen[state], memory
+        return previous == memory
+
+
+class LaunchRun:
+    def __init__(self, launch: Launch, budget: int, observer: Observer | None) -> None:
+        self._launch, self._budget, self._observer = launch, budget, observer
+        self._scheduler = scheduler(launch.lanes)
+        self._parked: deque[ResidentCluster] = deque()
+        self._lock = threading.Lock()
+        self.instructions = 0
+        self.assumptions = 0
+        self.stop: stops.Stop | None = None
+
+    def run(self) -> None:
+        if self._launch.threads == 1:
+            self._work(0)
+        else:
+            with ThreadPoolExecutor(self._launch.threads - 1) as pool:
+                others = [pool.submit(self._work, thread) for thread in range(1, self._launch.threads)]
+                try:
+                    self._work(0)
+                    for other in others:
+                        other.result()
+                except BaseException:
+                    self._launch.shared.clusters = 0
+                    raise
+        self._resume_parked(leave=0)
+
+    def _work(self, thread: int) -> None:
+        claims = self._launch.claims
+        try:
+            while self._advance(cluster := ResidentCluster(self._launch, thread)) is Exit.PARK:
+                while claims.min() < cluster.state.index < self._launch.shared.clusters:
+                    time.sleep(0)
+                if self._is_abandoned(cluster):
+                    break
+                cluster.state.claim = 0
+                self._parked.append(cluster)
+                self._resume_parked(leave=_MOST_PARKED - 1)
+        except BaseException:
+            self._launch.shared.clusters = 0
+            raise
+        finally:
+            claims[thread] = NEVER
+
+    def _resume_parked(self, leave: int) -> None:
+        """Only the thread whose turn it is gets here."""
+        detector, rounds = _StallDetector(self._launch), 0
+        while len(self._parked) > leave and self.stop is None and self._launch.shared.clusters:
+            for _ in range(len(self._parked)):
+                cluster = self._parked.popleft()
+                cluster.state.polls = 0
+                if self._advance(cluster) is Exit.PARK:
+                    self._parked.append(cluster)
+            rounds += 1
+            if self._parked and rounds % _ROUNDS_BETWEEN_STALL_CHECKS == 0 and detector.has_seen(list(self._parked)):
+                message = "the wave spins, and nothing is left that could change what it sees"
+                self._halt(self._parked[0], stops.cut_off(self._parked[0], "deadlock", message))
+
+    def _is_abandoned(self, cluster: ResidentCluster) -> bool:
+        return bool(cluster.state.index >= self._launch.shared.clusters)
+
+    def _advance(self, cluster: ResidentCluster) -> Exit:
+        """Until there is no more work, or the cluster parks."""
+        state, translation = cluster.state, self._launch.translation
+        detector, slices, index = _StallDetector(self._launch), 0, state.index
+        self._begin_slice(cluster)
+        while True:
+            before = state.executed
+            reason = Exit(self._scheduler(cluster.address, None))
+            with self._lock:
+                self.instructions += state.executed - before
+                self.assumptions |= state.assumptions
+            if reason in (Exit.DONE, Exit.PARK):
+                return reason
+            if self._is_abandoned(cluster):
+                return Exit.DONE
+            wave = cluster.current
+            if reason is Exit.TRANSLATE and translation.holds(wave.pc):
+                translation.add_block(wave.pc, wave.scalars[MODE_REGISTER] & mode.TRANSLATED_FIELDS | wave.recorded)
+            elif reason in (Exit.FLUSH, Exit.INTERVENE) and self._observer:
+                self._observer.serve(reason, cluster)
+            elif reason is Exit.WAIT_TURN:
+                time.sleep(0)
+            elif reason is not Exit.SLICE:
+                return self._halt(cluster, stops.explain(cluster, reason))
+            elif self.instructions > self._budget:
+                message = "the run reached its limit of instructions; if it is only long, raise --max-instructions"
+                return self._halt(cluster, stops.cut_off(cluster, "endless", message))
+            else:
+                self._begin_slice(cluster)
+                slices, index = slices + 1 if index == state.index else 0, state.index
+                if slices and not state.claim:
+                    return Exit.PARK  # a resumed cluster gives way, so that one that spins cannot starve the rest
+                if slices and slices % _SLICES_BETWEEN_STALL_CHECKS == 0 and detector.has_seen([cluster]):
+                    return Exit.PARK
+
+    def _begin_slice(self, cluster: ResidentCluster) -> None:
+        cluster.state.slice_end = cluster.state.executed + max(min(_SLICE, self._budget - self.instructions + 1), 0)
+
+    def _halt(self, cluster: ResidentCluster, stop: stops.Stop) -> Exit:
+        """Earlier clusters run on, so the stop that is reported is the one that a single thread would meet."""
+        with self._lock:
+            self.instructions -= stops.unexecuted(cluster)
+            if not self._is_abandoned(cluster):
+                self._launch.shared.clusters, self.stop = cluster.state.index, stop
+        return Exit.DONE

@@ -1,0 +1,1 @@
+"""Arithmetic and logic, for the scalar and the vector unit alike."""

@@ -1,0 +1,138 @@
+"""Barriers, and the end of a wave, which leaves them."""
+
+from difftest.isa.instruction import M0
+from difftest.jit.control import block, finish, when
+from difftest.jit.values import I16, I32, U32, U64, Bool, select
+from difftest.semantics.registry import instruction, without_effect
+from difftest.state.records import NAMED_BARRIERS, NEVER, Barrier, Exit
+from difftest.state.step import Step
+
+_WORKGROUP, _CLUSTER = -1, -3
+
+without_effect("s_wakeup_barrier")  # a sleeping wave wakes at once anyway
+
+
+def _of_workgroup(step: Step, number: U32 | int = 0) -> Barrier:
+    """Number 0 is the workgroup's own barrier, and the named ones follow."""
+    return Barrier.nth(step.workgroup.barriers, number)
+
+
+def _complete_if_full(barrier: Barrier) -> None:
+    with when((barrier.signals >= barrier.members) & (barrier.signals != 0)):
+        barrier.signals = 0
+        barrier.completions += 1
+
+
+def _signal(barrier: Barrier) -> None:
+    barrier.signals += 1
+    _complete_if_full(barrier)
+
+
+def _leave(barrier: Barrier) -> None:
+    barrier.members = barrier.members.saturating_sub(1)
+    _complete_if_full(barrier)
+
+
+def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
+    """Hardware keeps a flag and not a count, so completions that the wave never waited for count as one."""
+    awaited = (getattr(step.wave, epoch) + 1).max(barrier.completions)
+    setattr(step.wave, epoch, awaited)
+    with when(barrier.completions < awaited):
+        step.wave.awaited = barrier.pointer + Barrier.offset_of("completions")
+        step.wave.awaited_count = awaited
+        step.pause()
+
+
+@instruction("s_barrier")
+def barrier(step: Step) -> None:
+    _signal(_of_workgroup(step))
+    _wait(step, _of_workgroup(step), "epoch")
+
+
+def _named_by(step: Step) -> I32:
+    """The id in src0: an inline constant, or the low bits of M0."""
+    value = step.read("src0", I32)
+    return select(value < 0, value, value & 0x1F)
+
+
+def _barrier_with(step: Step, number: I32) -> Barrier:
+    is_named = (number >= 0) & (number <= NAMED_BARRIERS)
+    with when(~is_named & (number != _WORKGROUP) & (number != _CLUSTER), likely=False):
+        step.refuse("a barrier id other than -1, -3 and 0 to 16")
+    own = _of_workgroup(step, number.max(0).view(U32))
+    return Barrier(select(number == _CLUSTER, step.cluster.barrier, own.pointer))
+
+
+def _does_nothing(step: Step, number: I32) -> Bool:
+    return (number == 0) | ((number == _CLUSTER) & (step.launch.workgroups_in_cluster == 1))
+
+
+@instruction("s_barrier_signal{,_isfirst}")
+def signal(step: Step) -> None:
+    number = _named_by(step)
+    chosen = _barrier_with(step, number)
+    if step.form.name.endswith("isfirst"):
+        step.scc = _does_nothing(step, number) | (chosen.signals == 0)
+    with when(~_does_nothing(step, number)):
+        members = step.read("src0", U32).field(16, 7)
+        with when((number > 0) & (members != 0)):
+            chosen.members = members
+        _signal(chosen)
+
+
+@instruction("s_barrier_wait", "simm16")
+def wait(step: Step) -> None:
+    number = step.immediate("simm16").to(I16).to(I32)
+    number = select(number >= 0, step.wave.joined.view(I32), number)
+    chosen = _barrier_with(step, number)
+    with block() as done:
+        done.leave_if(_does_nothing(step, number))
+        for epoch, applies in ("epoch", number == _WORKGROUP), ("cluster_epoch", number == _CLUSTER):
+            with when(applies):
+                _wait(step, chosen, epoch)
+                done.leave()
+        _wait(step, chosen, "named_epoch")
+
+
+@instruction("s_barrier_init")
+def initialize(step: Step) -> None:
+    number = _named_by(step)
+    chosen = _barrier_with(step, number)
+    with when(number > 0):
+        chosen.members = step.scalar(M0).field(16, 7)
+        chosen.signals = 0
+
+
+@instruction("s_barrier_join")
+def join(step: Step) -> None:
+    number = _named_by(step).max(0)
+    step.wave.named_epoch = _barrier_with(step, number).completions
+    step.wave.joined = number.view(U32)
+
+
+@instruction("s_barrier_leave", "simm16")
+def leave(step: Step) -> None:
+    joined = _of_workgroup(step, step.wave.joined)
+    with when(step.wave.joined != 0):
+        _leave(joined)
+    step.scc = (step.wave.joined != 0) & (joined.members == 0)
+    step.wave.joined = 0
+
+
+@instruction("s_get_barrier_state")
+def get_state(step: Step) -> None:
+    chosen = _barrier_with(step, _named_by(step))
+    step.write("sdst", 1 | chosen.members << 4 | chosen.signals << 16 | step.launch.named_barriers // 4 << 24)
+
+
+@instruction("s_endpgm", "simm16", ends_block=True)
+def end(step: Step) -> None:
+    own = _of_workgroup(step)
+    _leave(own)
+    with when(own.members == 0):
+        _leave(Barrier(step.cluster.barrier))
+    step.cluster.live_waves -= 1
+    step.wave.awaited_count = U64.of(NEVER)
+    for hook in step.hooks:
+        hook.ended(step)
+    finish(Exit.YIELD)

@@ -1,0 +1,116 @@
+"""BUFFER instructions: accesses through a descriptor, which masks those that are out of its range."""
+
+from functools import partial
+from typing import NamedTuple
+
+from difftest.isa.targets import Generation
+from difftest.jit.control import block, count, when
+from difftest.jit.values import U32, U64, Bool, Int, Value, select
+from difftest.semantics.memory import copies, transfers
+from difftest.semantics.memory.atomics import Atomic, named_atomics
+from difftest.semantics.memory.resource import UNLIMITED, Resource, limits, read_resource
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform
+from difftest.semantics.registry import instruction
+from difftest.state.apertures import SCRATCH_WINDOW
+from difftest.state.assumptions import Assumption
+from difftest.state.hooks import Space
+from difftest.state.memory import Staging
+from difftest.state.step import Step
+
+
+class _Request(NamedTuple):
+    resource: Resource
+    scalar_offset: U64
+    index: U32
+    offset: U32  # the VGPR's plus the immediate
+    indexed: bool
+
+    def addresses(self, extra: U32) -> U64:
+        return (self.offset + extra).to(U64) + (self.resource.base + self.scalar_offset) + self._row()
+
+    def _row(self) -> U64:
+        return self.index.to(U64) * self.resource.stride.to(U64)
+
+    def swizzled_addresses(self, step: Step, extra: U32) -> U64:
+        resource, offset = self.resource, self.offset + extra
+        base = resource.base + self.scalar_offset
+        if step.generation >= Generation.GFX125:
+            base, offset = resource.base, offset + self.scalar_offset.to(U32)
+        element, rows = resource.element_size, resource.index_stride
+        outer = (self.index // rows * resource.stride + offset // element * element).to(U64) * rows.to(U64)
+        return base + outer + (self.index % rows * element + offset % element).to(U64)
+
+    def room(self, step: Step) -> Int:
+        """For each lane, the bytes that are in range from its address on."""
+        resource = self.resource
+        if step.generation < Generation.GFX125:
+            limit = limits(step, resource, self.scalar_offset, self.indexed)
+            in_range = resource.is_bound & (self.index.to(U64) < limit.index)
+            return select(in_range, limit.offset.saturated(U32), 0).saturating_sub(self.offset)
+        within_row = self.offset.to(U64) + self.scalar_offset
+        room = resource.records.saturating_sub(within_row + self._row())
+        room = select(resource.check != 0, room.min(resource.stride.to(U64).saturating_sub(within_row)), room)
+        return select(resource.is_bound, select(resource.swizzled, UNLIMITED, room), 0)
+
+
+def _request(step: Step) -> _Request:
+    indexed = bool(step.modifier("idxen"))
+    index = step.read("addr", U32) if indexed else U32.of(0)
+    offset = step.immediate("offset")
+    if step.modifier("offen"):
+        offset += step.read("addr", U32, indexed)
+    scalar_offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
+    return _Request(read_resource(step, "rsrc"), scalar_offset, index, offset, indexed)
+
+
+def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = False) -> None:
+    """Each dword is range-checked alone, unless the access is `whole`."""
+    request, size = _request(step), staging.size
+    resource = request.resource
+    with block() as done:
+        if step.modifier("may_reach_scratch"):
+            with when((resource.base - SCRATCH_WINDOW) >> 32 == 0):
+                # The base and the scalar offset count the bytes of the whole wave, whose lanes interleave.
+                start = ((resource.base - SCRATCH_WINDOW + request.scalar_offset) // step.lanes).to(U32)
+                perform(staging.access(Space.SCRATCH, request.offset + start, step.exec))
+                done.leave()
+        with when(~resource.swizzled & ~resource.adds_lane_id, likely=True):
+            room = request.room(step)
+            fitting = step.mask_of(room >= size)
+            is_simple = Bool.of(1) if whole or size <= 4 else step.mask_of(room >= 4) == fitting
+            with when(is_simple, likely=True):
+                perform(staging.access(Space.GLOBAL, request.addresses(U32.of(0)), fitting))
+                done.leave()
+        _reach_piecemeal(step, request, staging, perform, size if whole else min(size, 4))
+
+
+def _reach_piecemeal(step: Step, request: _Request, staging: Staging, perform: Perform, piece: int) -> None:
+    resource = request.resource
+    request = request._replace(index=request.index + select(resource.adds_lane_id, step.lane_ids, 0))
+    room = request.room(step).saturated(U32)
+    is_load = step.has("vdst")
+    if step.generation >= Generation.GFX125 and is_load and not request.indexed and piece < staging.size:
+        step.assume(Assumption.STRADDLING_LOAD, ~resource.swizzled)
+        room = select(room < staging.size, room.saturating_sub(4), room)
+    for start in count(staging.size, piece):
+        addresses = select(resource.swizzled, request.swizzled_addresses(step, start), request.addresses(start))
+        access = staging.access(Space.GLOBAL, addresses, step.mask_of(room >= start + piece))
+        perform(access._replace(size=piece, data=staging.data + start, is_rare=True))
+
+
+def _load(element: Element, step: Step) -> None:
+    if step.modifier("lds"):
+        copies.load_to_lds(element, _reach, step)
+    else:
+        transfers.load(element, _reach, step)
+
+
+def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+    transfers.global_atomic(atomic, kind, partial(_reach, whole=True), step, "vdst" if step.has("vdst") else "data0")
+
+
+for _suffix, _element in ELEMENTS.items():
+    instruction(f"buffer_load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
+    instruction(f"buffer_store_{_suffix}", *IMMEDIATES)(partial(transfers.store, _element, _reach))
+for _name, _suffix, _atomic, _kind in named_atomics():
+    instruction(f"buffer_atomic_{_name}{_suffix}", *IMMEDIATES)(partial(_update, _atomic, _kind))

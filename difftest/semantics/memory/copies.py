@@ -1,0 +1,79 @@
+"""Copies between global memory and LDS that pass through no register."""
+
+from functools import partial
+
+from difftest.isa.instruction import M0
+from difftest.jit.values import U32, U64, Int
+from difftest.semantics.memory import transfers
+from difftest.semantics.memory.flat import global_addresses, reach_global, reach_scratch
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Reach
+from difftest.semantics.registry import instruction
+from difftest.state import memory
+from difftest.state.assumptions import Assumption
+from difftest.state.hooks import LaneAccess, Space
+from difftest.state.memory import Staging
+from difftest.state.replaceable import replaceable
+from difftest.state.step import Step
+
+
+@replaceable
+def direct_lds_start(step: Step) -> U32:
+    """Where lane 0's data goes. The immediate moves this end of the copy as well as the other."""
+    address_bits = (step.target.lds_bytes - 1).bit_length()
+    return step.scalar(M0).field(0, address_bits) + step.immediate("offset")
+
+
+@replaceable
+def deliver_to_lds(step: Step, access: LaneAccess) -> None:
+    memory.store(step, access)
+
+
+def load_to_lds(element: Element, reach: Reach, step: Step) -> None:
+    """gfx9: lane after lane from M0 on. Short data is widened to a dword, and out-of-range lanes write zeros."""
+    transfers.order_if_coherent(step, polls=False)
+    staging = transfers.fetch(step, element.size, reach)
+    if element.size < 4:
+        widened = transfers.extended(staging.dwords()[0], element)
+        staging = Staging(step, 4)
+        staging.fill([widened])
+    if element.size == 12:
+        step.assume(Assumption.LDS_LOAD_GAP)
+    addresses = step.lane_ids * (4 if element.size <= 4 else 16) + direct_lds_start(step)
+    deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))
+
+
+@replaceable
+def async_lds_addresses(step: Step, role: str) -> U32:
+    return step.read(role, U32) + step.immediate("offset")
+
+
+def _in_lds(step: Step, addresses: Int, size: int) -> U64:
+    return step.mask_of(addresses.to(U64) + size <= step.wave.lds_size.to(U64))
+
+
+def _load_async(size: int, step: Step) -> None:
+    """A lane whose LDS address is out of range does not touch global memory either: that is how kernels mask it."""
+    transfers.order_if_coherent(step, polls=False)
+    staging, addresses = Staging(step, size), async_lds_addresses(step, "vdst")
+    staging.clear()
+    mask = _in_lds(step, addresses, size)
+    memory.load(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))
+    memory.store(step, staging.access(Space.LDS, addresses, mask))
+
+
+def _store_async(size: int, step: Step) -> None:
+    transfers.order_if_coherent(step, polls=False)
+    staging, addresses = Staging(step, size), async_lds_addresses(step, "data0")
+    staging.clear()
+    mask = _in_lds(step, addresses, size)
+    step.assume(Assumption.MASKED_ASYNC_STORE, mask != step.exec)
+    memory.load(step, staging.access(Space.LDS, addresses, mask))
+    memory.store(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))
+
+
+for _suffix in "ubyte", "sbyte", "ushort", "sshort", "dword", "dwordx3", "dwordx4":
+    for _family, _reach in ("global", reach_global), ("scratch", reach_scratch):
+        instruction(f"{_family}_load_lds_{_suffix}", *IMMEDIATES)(partial(load_to_lds, ELEMENTS[_suffix], _reach))
+for _bits in 8, 32, 64, 128:
+    instruction(f"{{global,cluster}}_load_async_to_lds_b{_bits}", *IMMEDIATES)(partial(_load_async, _bits // 8))
+    instruction(f"global_store_async_from_lds_b{_bits}", *IMMEDIATES)(partial(_store_async, _bits // 8))

@@ -1,0 +1,106 @@
+"""GLOBAL, SCRATCH and FLAT instructions."""
+
+from functools import partial
+
+from difftest.isa.targets import Generation
+from difftest.jit.control import when
+from difftest.jit.values import I32, U32, U64, Int
+from difftest.semantics.memory import transfers
+from difftest.semantics.memory.atomics import named_atomics
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Perform, Reach
+from difftest.semantics.registry import instruction, without_effect
+from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
+from difftest.state.hooks import Space
+from difftest.state.memory import Staging
+from difftest.state.ordering import note_poll
+from difftest.state.replaceable import replaceable
+from difftest.state.step import Step
+
+_FLAT_SCRATCH_LANE_SHIFT = 52  # gfx1250
+
+without_effect("{global,flat}_prefetch_b8 global_wb buffer_wbl2")
+
+
+@instruction("global_{inv,wbinv} buffer_{inv,invl2,wbinvl1,wbinvl1_vol,gl0_inv,gl1_inv}", "next_pc")
+def invalidate(step: Step) -> None:
+    """There are no caches, but a loop that invalidates them is probably waiting for another workgroup."""
+    step.modifier("coherent")
+    note_poll(step)
+
+
+def signed_offset(step: Step) -> U64:
+    return step.immediate("offset").view(I32).to(U64)
+
+
+@replaceable
+def widen_offset(step: Step, offset: U32) -> U64:
+    """The VGPR that is added to a base in SGPRs."""
+    return offset.view(I32).to(U64) if step.generation >= Generation.GFX125 else offset.to(U64)
+
+
+def _scale(step: Step, size: int) -> int:
+    return size if step.modifier("scale_offset") else 1
+
+
+def global_addresses(step: Step, size: int) -> U64:
+    if not step.has("saddr"):
+        return step.read("addr", U64) + signed_offset(step)
+    base = step.read("saddr", U64) + signed_offset(step)
+    return widen_offset(step, step.read("addr", U32)) * _scale(step, size) + base
+
+
+def reach_global(step: Step, staging: Staging, perform: Perform) -> None:
+    perform(staging.access(Space.GLOBAL, global_addresses(step, staging.size), step.exec))
+
+
+def reach_scratch(step: Step, staging: Staging, perform: Perform) -> None:
+    offsets = step.immediate("offset")
+    if step.has("saddr"):
+        offsets += step.read("saddr", U32)
+    if step.has("addr"):
+        offsets += step.read("addr", U32) * _scale(step, staging.size)
+    perform(staging.access(Space.SCRATCH, offsets, step.exec))
+
+
+def _reach_flat(step: Step, staging: Staging, perform: Perform) -> None:
+    addresses = global_addresses(step, staging.size).spread(step.lanes)
+    shared = step.mask_of(addresses >> 32 == SHARED_APERTURE >> 32)
+    private_bits = 32 if step.generation < Generation.GFX125 else _FLAT_SCRATCH_LANE_SHIFT + 6
+    private = step.mask_of(addresses >> private_bits == PRIVATE_APERTURE >> private_bits)
+    routes: list[tuple[Space, Int, U64]] = [
+        (Space.GLOBAL, addresses, step.exec & ~shared & ~private),
+        (Space.LDS, addresses.to(U32), shared),
+        (Space.SCRATCH, addresses.to(U32), private),
+    ]
+    for space, within, mask in routes:
+        with when(mask != 0):
+            perform(staging.access(space, within, mask))
+
+
+def _reach_by_lane_id(step: Step, staging: Staging, perform: Perform) -> None:
+    addresses = step.read("saddr", U64) + signed_offset(step) + step.lane_ids.to(U64) * 4
+    perform(staging.access(Space.GLOBAL, addresses, step.exec))
+
+
+def define_transfers(family: str, reach: Reach) -> None:
+    for suffix, element in ELEMENTS.items():
+        instruction(f"{family}_load_{suffix}", *IMMEDIATES)(partial(transfers.load, element, reach))
+        instruction(f"{family}_store_{suffix}", *IMMEDIATES)(partial(transfers.store, element, reach))
+
+
+for _family, _reach in ("global", reach_global), ("flat", _reach_flat):
+    define_transfers(_family, _reach)
+    for _name, _suffix, _atomic, _kind in named_atomics():
+        _emit = partial(transfers.global_atomic, _atomic, _kind, _reach)
+        instruction(f"{_family}_atomic_{_name}{_suffix}", *IMMEDIATES)(_emit)
+    for _suffix in "b32", "b64", "b128":
+        _emit = partial(transfers.load, ELEMENTS[_suffix], _reach)
+        instruction(f"{_family}_load_monitor_{_suffix}", *IMMEDIATES)(_emit)
+define_transfers("scratch", reach_scratch)
+
+# Each workgroup of a multicast asks for the data itself, so each can be served alone.
+for _suffix in "b32", "b64", "b128":
+    instruction(f"cluster_load_{_suffix}", *IMMEDIATES)(partial(transfers.load, ELEMENTS[_suffix], reach_global))
+
+instruction("global_load_addtid_b32", *IMMEDIATES)(partial(transfers.load, ELEMENTS["b32"], _reach_by_lane_id))
+instruction("global_store_addtid_b32", *IMMEDIATES)(partial(transfers.store, ELEMENTS["b32"], _reach_by_lane_id))

@@ -1,0 +1,164 @@
+"""DS instructions."""
+
+from collections.abc import Callable
+from functools import partial
+
+from difftest.isa.instruction import M0
+from difftest.isa.targets import Generation
+from difftest.jit.control import set_bits, when
+from difftest.jit.pointers import spilled, stack
+from difftest.jit.values import U32, U64, UNSIGNED, Value, select
+from difftest.semantics.alu.lanes import gathered
+from difftest.semantics.memory import transfers
+from difftest.semantics.memory.atomics import SWAP, Atomic, named_atomics
+from difftest.semantics.memory.transfers import ELEMENTS, Element, Perform, Reach
+from difftest.semantics.registry import instruction
+from difftest.state import memory
+from difftest.state.hooks import Space
+from difftest.state.memory import Staging
+from difftest.state.step import Step
+
+_BARRIER_COUNT_BITS = 29
+
+
+def _reaching(addresses: Callable[[Step], U32]) -> Reach:
+    def reach(step: Step, staging: Staging, perform: Perform) -> None:
+        perform(staging.access(Space.LDS, addresses(step), step.exec))
+
+    return reach
+
+
+def lds_addresses(step: Step) -> U32:
+    return step.read("addr", U32) + step.immediate("offset")
+
+
+_reach = _reaching(lds_addresses)
+_reach_by_lane_id = _reaching(lambda step: step.lane_ids * 4 + ((step.scalar(M0) & 0xFFFF) + step.immediate("offset")))
+
+
+def _reach_one_of_two(which: int, size: int) -> Reach:
+    def addresses(step: Step) -> U32:
+        unit = 64 * size if "st64" in step.form.name or "stride64" in step.form.name else size
+        return step.read("addr", U32) + step.immediate(f"offset{which}") * unit
+
+    return _reaching(addresses)
+
+
+def _load_two(size: int, step: Step) -> None:
+    parts = [transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)]
+    step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
+
+
+def _store_two(size: int, step: Step) -> None:
+    for which in range(2):
+        transfers.store(Element(size), _reach_one_of_two(which, size), step, f"data{which}")
+
+
+def _exchange_two(size: int, step: Step) -> None:
+    kind = UNSIGNED[8 * size]
+    parts = [
+        transfers.update(step, SWAP, kind, [step.read(f"data{which}", kind)], _reach_one_of_two(which, size))
+        for which in range(2)
+    ]
+    step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
+
+
+def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+    operands = [step.read(f"data{index}", kind) for index in range(atomic.operands)]
+    old = transfers.update(step, atomic, kind, operands, _reach)
+    if step.has("vdst"):
+        step.write_dwords("vdst", old.dwords())
+
+
+def _arrived(word: U64, arrivals: U64) -> U64:
+    """An LDS barrier: a borrow from the pending count steps the phase down, and the count is then reloaded."""
+    count_mask = (1 << _BARRIER_COUNT_BITS) - 1
+    low, taken = word.to(U32), arrivals.to(U32)
+    reloaded = low - taken & ~count_mask | word.field(32, 16).to(U32)
+    return word & ~0xFFFF_FFFF | select(low & count_mask < taken, reloaded, low - taken).to(U64)
+
+
+ARRIVE = Atomic(lambda step, word, arrivals: _arrived(word, arrivals))
+
+
+def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
+    size, data = U32.of(kind.bits // 8), stack(8)
+    memory.load_by_wave(step, Space.LDS, address.to(U64), size, data)
+    old = data.load(kind)
+    data.store(operation(old))
+    memory.store_by_wave(step, Space.LDS, address.to(U64), size, data)
+    return old
+
+
+@instruction("ds_atomic_async_barrier_arrive_b64", "offset")
+def arrive_after_async_loads(step: Step) -> None:
+    transfers.update(step, ARRIVE, U64, [U64.of(1)], _reach)
+
+
+@instruction("ds_{append,consume}", "offset")
+def count_active_lanes(step: Step) -> None:
+    active = step.exec.count_ones().to(U32)
+    change = active if step.form.name == "ds_append" else -active
+    base = step.scalar(M0) & 0xFFFF
+    with when(step.exec != 0):
+        step.write(
+            "vdst", update_by_wave(step, base + step.immediate("offset"), U32, lambda old: change + old.view(U32))
+        )
+
+
+def _permuted_lanes(step: Step) -> U32:
+    """Before gfx12, each half of a wave64 on RDNA permutes alone."""
+    lanes = lds_addresses(step) >> 2
+    return lanes & 31 | step.lane_ids & 32 if step.generation is Generation.GFX11 else lanes & step.lanes - 1
+
+
+@instruction("ds_bpermute_{b32,fi_b32}", "offset")
+def pull_lanes(step: Step) -> None:
+    data = step.read("data0", U32)
+    visible = data if "_fi_" in step.form.name else select(step.active, data, 0)
+    step.write("vdst", gathered(step, visible, _permuted_lanes(step)))
+
+
+@instruction("ds_permute_b32", "offset")
+def push_lanes(step: Step) -> None:
+    data, destinations = spilled(step.read("data0", U32)), spilled(_permuted_lanes(step))
+    received = spilled(U32.of(0).spread(step.lanes))
+    for lane in set_bits(step.exec):
+        received.set_item(destinations.item(U32, lane), data.item(U32, lane))
+    step.write("vdst", received.load(U32, step.lanes))
+
+
+def _swizzle_source(pattern: int, lane: int) -> int:
+    mask = pattern & 31
+    if pattern >= 0xE000:  # the bit reversal of an FFT
+        reversed_lane = int(f"{lane & 31:05b}"[::-1], 2)
+        return lane & 32 | reversed_lane >> mask.bit_count() | lane & mask
+    if pattern >= 0xC000:
+        amount = pattern >> 5 & 31
+        return lane & 32 | lane & mask | (lane - amount if pattern >> 10 & 1 else lane + amount) & 31 & ~mask
+    if pattern >= 0x8000:
+        return lane & ~3 | pattern >> 2 * (lane & 3) & 3
+    return lane & 32 | (lane & mask | pattern >> 5 & 31) ^ pattern >> 10 & 31
+
+
+@instruction("ds_swizzle_b32")
+def swizzle(step: Step) -> None:
+    sources = [_swizzle_source(step.modifier("offset"), lane) for lane in range(step.lanes)]
+    step.write("vdst", select(step.active, step.read("addr", U32), 0).shuffle(sources))
+
+
+for _suffix, _element in ELEMENTS.items():
+    instruction(f"ds_{{read,load}}_{_suffix}", "offset")(partial(transfers.load, _element, _reach))
+    instruction(f"ds_{{write,store}}_{_suffix}", "offset")(partial(transfers.store, _element, _reach))
+instruction("ds_{read,load}_addtid_b32", "offset")(partial(transfers.load, Element(4), _reach_by_lane_id))
+instruction("ds_{write,store}_addtid_b32", "offset")(partial(transfers.store, Element(4), _reach_by_lane_id))
+for _size in 4, 8:
+    for _names, _emit in (
+        ("{read2,read2st64,load_2addr,load_2addr_stride64}", _load_two),
+        ("{write2,write2st64,store_2addr,store_2addr_stride64}", _store_two),
+        ("{wrxchg2,wrxchg2st64,storexchg_2addr,storexchg_2addr_stride64}_rtn", _exchange_two),
+    ):
+        instruction(f"ds_{_names}_b{8 * _size}", "offset0", "offset1")(partial(_emit, _size))
+for _name, _suffix, _atomic, _kind in named_atomics():
+    instruction(f"ds_{_name}{{,_rtn}}{_suffix}", "offset")(partial(_update, _atomic, _kind))
+instruction("ds_atomic_barrier_arrive_rtn_b64", "offset")(partial(_update, ARRIVE, U64))

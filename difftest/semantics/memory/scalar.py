@@ -1,0 +1,100 @@
+"""SMEM instructions."""
+
+from functools import partial
+
+from difftest.isa.targets import Generation
+from difftest.jit.control import when
+from difftest.jit.pointers import stack
+from difftest.jit.values import U32, U64, Value, select
+from difftest.semantics.memory import transfers
+from difftest.semantics.memory.atomics import Atomic, named_atomics
+from difftest.semantics.memory.flat import signed_offset
+from difftest.semantics.memory.resource import read_resource
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element
+from difftest.semantics.registry import instruction, without_effect
+from difftest.state import memory
+from difftest.state.hooks import Space
+from difftest.state.ordering import note_poll, take_turn
+from difftest.state.step import Step
+
+_LINE = 64  # bytes
+
+without_effect("s_dcache_{wb,wb_vol,discard,discard_x2} s_atc_probe{,_buffer}")
+without_effect("s_prefetch_{inst,data}{,_pc_rel} s_buffer_prefetch_data")
+
+
+@instruction("s_dcache_inv{,_vol} s_gl1_inv", "next_pc")
+def invalidate(step: Step) -> None:
+    note_poll(step)
+
+
+def _locate(step: Step, size: int) -> tuple[U64, U32]:
+    """The address, and how many bytes of the access lie within a descriptor's range."""
+    is_buffer, unit = step.form.name.startswith("s_buffer_"), min(size, 4)
+    offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
+    if step.modifier("scale_offset") and not is_buffer:
+        offset *= size
+    if not is_buffer:
+        terms = step.read("sbase", U64), offset, signed_offset(step)
+        if step.generation >= Generation.GFX12:
+            return sum((term & -unit for term in terms), U64.of(0)), U32.of(size)
+        return sum(terms, U64.of(0)) & -unit, U32.of(size)
+    resource = read_resource(step, "sbase")
+    offset = offset + signed_offset(step) & -unit
+    # Stride 0 is a buffer of bytes.
+    room = (resource.records * resource.stride.max(1).to(U64)).saturating_sub(offset)
+    return (resource.base & -unit) + offset, room.min(size).to(U32) & -unit
+
+
+def _load(element: Element, step: Step) -> None:
+    transfers.order_if_coherent(step, polls=True)
+    address, size = _locate(step, element.size)
+    data = stack(max(element.size, 4))
+    host, available = memory.span(step, Space.GLOBAL, address, False)
+    if element.size < 4:
+        data.clear(4)
+    with when(available.min(size.to(U64)) == element.size, likely=True):
+        data.copy_from(host, element.size)
+        memory.note_by_wave(step, Space.GLOBAL, address, size, data, False)
+    with when(available.min(size.to(U64)) != element.size, likely=False):
+        # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
+        ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
+        data.clear(element.size)
+        trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
+        memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
+    if element.size < 4:
+        data.store(transfers.extended(data.load(U32), element))
+    step.write("sdst", data.load(U32, max(element.size // 4, 1)))
+
+
+def _store(element: Element, step: Step) -> None:
+    transfers.order_if_coherent(step, polls=False)
+    address, size = _locate(step, element.size)
+    data = stack(element.size)
+    for index, dword in enumerate(step.read_dwords("data0")):
+        data.set_item(index, dword)
+    memory.store_by_wave(step, Space.GLOBAL, address, size, data)
+
+
+def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+    step.modifier("coherent")
+    take_turn(step)
+    address, size = _locate(step, kind.bits // 8)
+    size = select(size == kind.bits // 8, size, 0)
+    operands = [step.read("data0", kind, index * kind.bits // 32) for index in range(atomic.operands)]
+    data = stack(8)
+    data.clear(8)
+    memory.load_by_wave(step, Space.GLOBAL, address, size, data)
+    old = data.load(kind)
+    data.store(atomic.apply(step, Space.GLOBAL, old, *operands))
+    memory.store_by_wave(step, Space.GLOBAL, address, size, data)
+    if step.modifier("returns"):
+        note_poll(step)
+        step.write("data0", old)
+
+
+for _suffix, _element in ELEMENTS.items():
+    instruction(f"s_{{,buffer_}}load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
+    instruction(f"s_{{,buffer_}}store_{_suffix}", *IMMEDIATES)(partial(_store, _element))
+for _name, _suffix, _atomic, _kind in named_atomics():
+    instruction(f"s_{{,buffer_}}atomic_{_name}{_suffix}", *IMMEDIATES)(partial(_update, _atomic, _kind))

@@ -1,0 +1,108 @@
+"""What loads, stores and atomics do, given a way to reach memory. Each family of instructions supplies its own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from difftest.jit.pointers import spilled
+from difftest.jit.values import I32, U16, U32, V, Value, bits_of
+from difftest.semantics.alu.operands import with_half
+from difftest.semantics.memory.atomics import Atomic
+from difftest.state import memory
+from difftest.state.hooks import LaneAccess
+from difftest.state.memory import Staging
+from difftest.state.ordering import note_poll, take_turn
+from difftest.state.step import Step
+
+Perform = Callable[[LaneAccess], None]
+Reach = Callable[[Step, Staging, Perform], None]  # forms the addresses, and performs the access in each space
+
+IMMEDIATES = ("offset", "next_pc")
+
+
+class Element(NamedTuple):
+    size: int
+    signed: bool = False
+    half: int | None = None  # the half of the register that a d16 form uses
+
+
+def _elements(sizes: dict[str, Element], d16: str) -> dict[str, Element]:
+    """Adds the d16 forms of those under a dword. `d16` is the pattern of their names."""
+    halves = {
+        d16.format(type=name, d16=suffix): element._replace(half=half)
+        for name, element in sizes.items()
+        for half, suffix in enumerate(("d16", "d16_hi"))
+        if element.size < 4
+    }
+    return sizes | halves
+
+
+_GFX9 = {"byte": Element(1), "ubyte": Element(1), "sbyte": Element(1, True), "dword": Element(4)}
+_GFX9 |= {"short": Element(2), "ushort": Element(2), "sshort": Element(2, True)}
+_GFX9 |= {f"dwordx{count}": Element(4 * count) for count in (2, 3, 4, 8, 16)}
+_SIZED = {f"{kind}{bits}": Element(bits // 8, kind == "i") for kind in "bui" for bits in (8, 16)}
+_SIZED |= {f"b{bits}": Element(bits // 8) for bits in (32, 64, 96, 128, 256, 512)}
+ELEMENTS = _elements(_GFX9 | _SIZED, "{type}_{d16}") | _elements(_SIZED, "{d16}_{type}")  # by the end of the mnemonic
+
+
+def order_if_coherent(step: Step, polls: bool) -> None:
+    if step.modifier("coherent"):
+        take_turn(step)
+        if polls:
+            note_poll(step)
+
+
+def fetch(step: Step, size: int, reach: Reach) -> Staging:
+    """Lanes that are inactive or out of range hold zeros."""
+    staging = Staging(step, size)
+    staging.clear()
+    reach(step, staging, partial(memory.load, step))
+    return staging
+
+
+def extended(dword: U32, element: Element) -> U32:
+    return dword.view(I32).field(0, 8 * element.size).view(U32) if element.signed else dword
+
+
+def load(element: Element, reach: Reach, step: Step) -> None:
+    order_if_coherent(step, polls=True)
+    dwords = [extended(dword, element) for dword in fetch(step, element.size, reach).dwords()]
+    if element.half is not None:
+        # With SRAM ECC a register is only ever written whole.
+        other = U32.of(0) if step.configuration.sram_ecc else step.read("vdst", U32)
+        dwords = [with_half(other, dwords[0].to(U16), bool(element.half))]
+    step.write_dwords("vdst", dwords)
+
+
+def store(element: Element, reach: Reach, step: Step, role: str = "data0") -> None:
+    order_if_coherent(step, polls=False)
+    dwords = step.read_dwords(role)
+    staging = Staging(step, element.size)
+    staging.fill([dwords[0] >> 16] if element.half else dwords)
+    reach(step, staging, partial(memory.store, step))
+
+
+def update(step: Step, atomic: Atomic, kind: type[Value], operands: list[Value], reach: Reach) -> Staging:
+    """Returns the old values."""
+    by_lane = [spilled(bits_of(operand).spread(step.lanes)) for operand in operands]
+    staging = Staging(step, kind.bits // 8)
+    staging.clear()
+
+    def perform(access: LaneAccess) -> None:
+        def operation(old: V, lane: U32) -> V:
+            return atomic.apply(step, access.space, old, *(values.item(type(old), lane) for values in by_lane))
+
+        memory.update(step, access, kind, operation)
+
+    reach(step, staging, perform)
+    return staging
+
+
+def global_atomic(atomic: Atomic, kind: type[Value], reach: Reach, step: Step, returns_to: str = "vdst") -> None:
+    step.modifier("coherent")
+    take_turn(step)
+    operands = [step.read("data0", kind, index * kind.bits // 32) for index in range(atomic.operands)]
+    old = update(step, atomic, kind, operands, reach)
+    if step.modifier("returns"):
+        note_poll(step)
+        step.write_dwords(returns_to, old.dwords())

@@ -1,0 +1,82 @@
+"""The tensor descriptor's bit fields, declared once for execution, display and explanation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+GROUP_DWORDS = (4, 8, 4, 4)
+
+
+class Field(NamedTuple):
+    group: int
+    low: int
+    width: int
+
+    def extract(self, groups: Sequence[Sequence[Any]]) -> Any:
+        """From each group's dwords, which are Python integers or 64-bit lane values."""
+        value, end = 0, self.low + self.width
+        for dword in range(self.low // 32, (end + 31) // 32):
+            shift = 32 * dword - self.low
+            word = groups[self.group][dword]
+            value |= word << shift if shift >= 0 else word >> -shift
+        return value & (1 << self.width) - 1
+
+
+def _bits(group: int, high: int, low: int | None = None) -> Field:
+    return Field(group, high, 1) if low is None else Field(group, low, high - low + 1)
+
+
+_COMMON = {
+    "count": _bits(0, 1, 0),
+    "restore_state": _bits(0, 9, 2),
+    "reserved": _bits(0, 29, 10),
+    "wide_indices": _bits(0, 30),
+    "gather": _bits(0, 31),
+    "lds_addr": _bits(0, 63, 32),
+    "global_addr": _bits(0, 120, 64),
+    "type": _bits(0, 127, 126),
+    "workgroup_mask": _bits(1, 15, 0),
+    "data_size": _bits(1, 17, 16),
+    "atomic_barrier_enable": _bits(1, 18),
+    "iterate_enable": _bits(1, 19),
+    "pad_enable": _bits(1, 20),
+    "early_timeout": _bits(1, 21),
+    "pad_interval": _bits(1, 24, 22),
+    "pad_amount": _bits(1, 31, 25),
+    "atomic_barrier_address": _bits(1, 47, 32),
+    "tensor_dim0": _bits(1, 79, 48),
+    "tensor_dim1": _bits(1, 111, 80),
+    "tile_dim0": _bits(1, 127, 112),
+    "tile_dim1": _bits(1, 143, 128),
+    "tile_dim2": _bits(1, 159, 144),
+    "tensor_dim0_stride": _bits(1, 207, 160),
+    "tensor_dim1_stride": _bits(1, 255, 208),
+}
+_DENSE = {
+    "tensor_dim2": _bits(2, 31, 0),
+    "tensor_dim3": _bits(2, 63, 32),
+    "tensor_dim2_stride": _bits(2, 111, 64),
+    "tile_dim3": _bits(2, 127, 112),
+    "tensor_dim3_stride": _bits(3, 47, 0),
+    "tensor_dim4": _bits(3, 79, 48),
+    "tile_dim4": _bits(3, 95, 80),
+}
+_ITERATE = {
+    "tensor_dim2": _DENSE["tensor_dim2"],
+    "lds_addr_increment": _DENSE["tensor_dim3"],
+    "global_addr_increment": _DENSE["tensor_dim2_stride"],
+    "iterate_count": _DENSE["tile_dim3"],  # passes after the first
+}
+FIELDS = _COMMON | _DENSE | _ITERATE
+
+
+def fields_in_use(groups: Sequence[Sequence[int]]) -> dict[str, Field]:
+    """Groups 2 and 3 mean something else in each mode."""
+    if FIELDS["gather"].extract(groups):
+        width = 32 if FIELDS["wide_indices"].extract(groups) else 16
+        used = range(min(FIELDS["tile_dim1"].extract(groups), 256 // width))
+        return _COMMON | {f"index{i}": Field(2 + i * width // 128, i * width % 128, width) for i in used}
+    return _COMMON | (_ITERATE if FIELDS["iterate_enable"].extract(groups) else _DENSE)
+
+
+def describe(groups: Sequence[Sequence[int]]) -> dict[str, int]:
+    return {name: field.extract(groups) for name, field in fields_in_use(groups).items()}

@@ -1,0 +1,69 @@
+"""Tensor loads and stores. Each happens once for the wave, whatever EXEC holds."""
+
+from difftest.jit.control import Variable, loop, when
+from difftest.jit.pointers import Pointer, stack
+from difftest.jit.values import U32, U64, Bool, select
+from difftest.semantics.memory.lds import ARRIVE, update_by_wave
+from difftest.semantics.memory.transfers import order_if_coherent
+from difftest.semantics.registry import instruction
+from difftest.semantics.tensor.tile import Row, Tile
+from difftest.state import memory
+from difftest.state.assumptions import Assumption
+from difftest.state.hooks import Space
+from difftest.state.replaceable import replaceable
+from difftest.state.step import Step
+
+_PIECE = 1024  # bytes; the longest padding interval
+
+
+@replaceable
+def is_enabled(tile: Tile) -> Bool:
+    return tile["count"] != 0
+
+
+@replaceable
+def read_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
+    memory.load_by_wave(step, Space.GLOBAL, address, size, data)
+
+
+@replaceable
+def write_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
+    memory.store_by_wave(step, Space.GLOBAL, address, size, data)
+
+
+def _move_row(step: Step, tile: Tile, row: Row, is_load: bool) -> None:
+    """A load writes zeros for elements outside the tensor, and pads. A store skips them, and does not pad."""
+    pads = (tile["pad_enable"] != 0) & is_load
+    interval_bits, gap = tile["pad_interval"] + 3, select(pads, (tile["pad_amount"] + 1) * 4, 0)
+    data, done, end = stack(_PIECE), Variable(U64.of(0)), row.size if is_load else row.in_bounds
+    with loop() as pieces:
+        pieces.leave_if(done.value >= end)
+        position = row.position + done.value
+        intervals = position >> interval_bits
+        size = (end - done.value).min(select(pads, (intervals + 1 << interval_bits) - position, _PIECE)).to(U32)
+        lds_address, address = tile["lds_addr"] + position + intervals * gap, row.address + done.value
+        if is_load:
+            real = row.in_bounds.saturating_sub(done.value).min(size.to(U64)).to(U32)
+            with when(real != 0):
+                read_global(step, address, real, data)
+            with when(real != size):
+                (data + real).clear(size - real)
+            memory.store_by_wave(step, Space.LDS, lds_address, size, data)
+        else:
+            memory.load_by_wave(step, Space.LDS, lds_address, size, data)
+            write_global(step, address, size, data)
+        done.value += size.to(U64)
+
+
+@instruction("tensor_load_to_lds tensor_store_from_lds")
+def transfer(step: Step) -> None:
+    order_if_coherent(step, polls=False)
+    tile, is_load = Tile(step), step.form.name == "tensor_load_to_lds"
+    with when(is_enabled(tile)):
+        tile.check()
+        for row in tile.rows():
+            _move_row(step, tile, row, is_load)
+        with when(tile["atomic_barrier_enable"] != 0):
+            step.assume(Assumption.EMPTY_TILE_ARRIVES, tile.sizes[0] == 0)
+            barrier = tile["atomic_barrier_address"].to(U32) * 8
+            update_by_wave(step, barrier, U64, lambda word: ARRIVE.apply(step, Space.LDS, word, U64.of(1)))

@@ -1,0 +1,24 @@
+"""Behaviours that our sources leave open. A run notes those that it relied on, and its verdict repeats them."""
+
+from enum import Enum
+
+
+class Assumption(Enum):
+    ITERATE_BOUNDS = (
+        "An iterating tensor transfer masked elements by their place in the whole tensor. Sources conflict: "
+        "hardware may test only their place in the tile, and would then have moved them."
+    )
+    EMPTY_TILE_ARRIVES = "A tensor transfer with tile_dim0 = 0 arrived on its LDS barrier; only one source says so."
+    REPEATED_SCATTER_ROW = "A tensor scatter named a row twice, and the later one won; no source gives the order."
+    STRADDLING_LOAD = (
+        "A buffer load straddled the end of its descriptor and lost the last dword that fits, as gfx1250 hardware "
+        "is reported to. The ISA says that it survives."
+    )
+    LDS_LOAD_GAP = "A 12-byte load to LDS left each lane's fourth dword alone; one source says that it is zeroed."
+    MISALIGNED_TRANSPOSE = "A transposing load from a misaligned address transposed; one report says it does not."
+    MASKED_ASYNC_STORE = "An async store dropped the lanes whose LDS address was out of range, as a load does."
+    CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
+
+    @property
+    def bit(self) -> int:
+        return 1 << list(Assumption).index(self)

@@ -1,0 +1,65 @@
+"""An instruction's form: all that its handler is compiled for. Register numbers and immediates come from a record."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from difftest.isa.instruction import Family, Variant
+from difftest.isa.targets import Target
+from difftest.state.hooks import Hook
+from difftest.state.replaceable import Replacements
+
+
+class Source(IntEnum):
+    """How an operand is fetched, and so what its slots in the record hold."""
+
+    VECTOR = 0  # a byte offset in the wave
+    SCALAR = 1  # likewise
+    UNIFORM = 2  # an offset and a constant, one of which yields 0, so that one handler serves both
+    INTEGER = 3  # an inline constant for a wide operand
+    LITERAL = 4  # a 32-bit literal for a wide operand
+    LITERAL64 = 5
+    FIXED = 6  # an inline float or a special source; its code is part of the form
+
+
+SLOTS = {Source.UNIFORM: 2, Source.LITERAL64: 2, Source.FIXED: 0}  # any other has one
+SLOT_BYTES = 4
+HANDLER_BYTES = 8
+
+
+class OperandForm(NamedTuple):
+    role: str
+    source: Source
+    dwords: int
+    code: int = 0
+
+
+class Form(NamedTuple):
+    """The slots of a record are those of the operands, then the immediates, then the halves."""
+
+    name: str
+    family: Family
+    variant: Variant
+    operands: tuple[OperandForm, ...]
+    modifiers: tuple[tuple[str, int], ...]
+    immediates: tuple[str, ...]
+    mode: int  # the bits of MODE that concern it
+    halves: tuple["Form", ...] = ()
+
+    @property
+    def slots(self) -> int:
+        own = sum(SLOTS.get(operand.source, 1) for operand in self.operands) + len(self.immediates)
+        return own + sum(half.slots for half in self.halves)
+
+
+def record_size(slots: int) -> int:
+    return HANDLER_BYTES + SLOT_BYTES * (slots + slots % 2)
+
+
+class Configuration(NamedTuple):
+    """What a whole set of handlers is compiled for."""
+
+    target: Target
+    lanes: int
+    sram_ecc: bool
+    hooks: tuple[Hook, ...] = ()
+    replacements: Replacements = Replacements()

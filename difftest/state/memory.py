@@ -1,0 +1,224 @@
+"""Guest memory. Every guest address is checked here, to the byte, before it becomes a host address."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from difftest.jit.control import Variable, block, count, loop, set_bits, when
+from difftest.jit.pointers import Pointer, spilled, stack
+from difftest.jit.values import U8, U16, U32, U64, Int, V, bits_of
+from difftest.state.hooks import LaneAccess, Space
+from difftest.state.records import REGION_SEARCH_WIDTH, Exit, Region
+from difftest.state.replaceable import replaceable
+from difftest.state.step import Step
+
+_UNROLL = 8
+_SHUFFLE_LANES = 16  # whole waves make shuffles that LLVM takes long to lower
+
+Visitor = Callable[[Pointer, Int, U64], None]  # gets a host base, each lane's offset from it, and the lanes concerned
+
+
+class Staging:
+    """The bytes that an instruction moves, lane after lane, on their way between memory and registers."""
+
+    def __init__(self, step: Step, size: int) -> None:
+        self.lanes, self.size = step.lanes, size
+        self.data = stack(self.lanes * size + 8)  # room to touch a whole word at the last byte
+
+    def access(self, space: Space, addresses: Int, mask: U64) -> LaneAccess:
+        return LaneAccess(space, addresses.spread(self.lanes), mask, self.size, self.data, self.size)
+
+    def clear(self) -> None:
+        self.data.clear(self.lanes * self.size)
+
+    def values(self, kind: type[V]) -> V:
+        return self.data.load(kind, self.lanes)
+
+    def dwords(self) -> list[U32]:
+        """Less than a dword is extended with zeros."""
+        if self.size <= 4:
+            return [self.values({1: U8, 2: U16, 4: U32}[self.size]).to(U32)]
+        width = self.size // 4
+        columns = stack(self.lanes * self.size)
+        for lane in range(0, self.lanes, _SHUFFLE_LANES):
+            rows = (self.data + lane * self.size).load(U32, _SHUFFLE_LANES * width)
+            for dword in range(width):
+                (columns + 4 * (dword * self.lanes + lane)).store(rows.shuffle(range(dword, rows.lanes, width)))
+        return [(columns + 4 * dword * self.lanes).load(U32, self.lanes) for dword in range(width)]
+
+    def fill(self, dwords: Sequence[U32]) -> None:
+        if self.size <= 4:
+            self.data.store(dwords[0].to({1: U8, 2: U16, 4: U32}[self.size]).spread(self.lanes))
+            return
+        width, piece = len(dwords), _SHUFFLE_LANES
+        for lane in range(0, self.lanes, piece):
+            parts = [dword.shuffle(range(lane, lane + piece)) for dword in dwords]
+            while len(parts) > 2:
+                parts += parts[-1:] * (len(parts) % 2)
+                parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            order = (dword * piece + i for i in range(piece) for dword in range(width))
+            (self.data + lane * self.size).store(parts[0].shuffle(order, parts[1]))
+
+
+class Span(NamedTuple):
+    host: Pointer
+    size: U64  # the bytes that may be touched from there on
+
+
+def _region_of(step: Step, address: U64) -> Region:
+    """The last region that starts at or below the address."""
+    launch = step.launch
+    below = Variable(U32.of(0))
+    for first in count(launch.region_count, REGION_SEARCH_WIDTH):
+        starts = (launch.region_starts + first * 8).load(U64, REGION_SEARCH_WIDTH)
+        below.value += (starts <= address).mask().count_ones().to(U32)
+    return Region.nth(launch.regions, below.value.min(launch.region_count) - 1)
+
+
+def span(step: Step, space: Space, address: U64, store: bool) -> Span:
+    """For an access that the wave makes as a whole."""
+    if space is Space.LDS:
+        host, size = lds_window(step)
+        return Span(host + address, size.saturating_sub(address))
+    region = _region_of(step, address)
+    offset = address - region.start
+    return Span(region.host + offset, (region.writable if store else region.readable).saturating_sub(offset))
+
+
+@replaceable
+def lds_window(step: Step) -> Span:
+    return Span(step.wave.lds, step.wave.lds_size.to(U64))
+
+
+@replaceable
+def wild_access(step: Step, space: Space, addresses: Int, lanes: U64, store: bool) -> None:
+    """`lanes` is 0 for an access that the wave makes as a whole."""
+    step.wave.wild_addresses.store(addresses.to(U64))
+    step.wave.wild_lanes = lanes
+    where = "the lane's scratch" if space is Space.SCRATCH else "every writable buffer" if store else "every buffer"
+    step.stop(Exit.WILD_ACCESS, f"out-of-bounds:a {'store' if store else 'load'} reaches outside {where}")
+
+
+def _fitting(offsets: Int, size: int, limit: Int) -> U64:
+    return (offsets < limit.saturating_sub(size - 1).to(type(offsets))).mask()
+
+
+def _visit(step: Step, access: LaneAccess, store: bool, visitor: Visitor) -> U64:
+    """Calls the visitor for the lanes whose addresses are good, and returns the others."""
+    addresses, mask, size = access.addresses, access.mask, access.size
+    if access.space is not Space.GLOBAL:
+        host, limit = lds_window(step) if access.space is Space.LDS else (step.wave.scratch, step.wave.scratch_size)
+        good = mask & _fitting(addresses, size, limit)
+        offsets = addresses if access.space is Space.LDS else addresses.to(U32) + step.lane_ids * limit.to(U32)
+        visitor(host, offsets, good)
+        return mask & ~good
+    # The lanes nearly always share a buffer, so this loop nearly always runs once.
+    left, wild, by_lane = Variable(mask), Variable(U64.of(0)), spilled(addresses)
+    with loop() as regions:
+        regions.leave_if(left.value == 0)
+        first = left.value.trailing_zeros()
+        region = _region_of(step, by_lane.item(U64, first))
+        offsets = addresses.to(U64) - region.start
+        good = left.value & _fitting(offsets, size, region.writable if store else region.readable)
+        visitor(region.host, offsets, good)
+        wild.value |= (1 << first) & ~good
+        left.value &= ~(good | 1 << first)
+    return wild.value
+
+
+def _settle(step: Step, access: LaneAccess, missed: U64, store: bool) -> None:
+    """Tells the hooks, and deals with lanes that were out of range. LDS ignores those, as hardware does."""
+    is_lds = access.space is Space.LDS
+    for hook in step.hooks:
+        hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed) if is_lds else access, store)
+    if not is_lds:
+        with when(missed != 0, likely=False):
+            wild_access(step, access.space, access.addresses, missed, store)
+
+
+def _move(step: Step, access: LaneAccess, store: bool) -> None:
+    size, stride = access.size, access.stride
+
+    def copy(memory: Pointer, data: Pointer, length: int) -> None:
+        (memory if store else data).copy_from(data if store else memory, length)
+
+    def visitor(host: Pointer, offsets: Int, good: U64) -> None:
+        kind, by_lane = type(offsets), spilled(offsets)
+        with block() as moved:
+            if size == stride and not access.is_rare:
+                with when(good == step.all_lanes, likely=True):
+                    first = offsets.lane(0)
+                    with when((offsets == step.lane_ids.to(kind) * size + first).all()):
+                        copy(host + first, access.data, size * step.lanes)
+                        moved.leave()
+                    for base in count(step.lanes, _UNROLL):
+                        for lane in (base.to(U64) + i for i in range(_UNROLL)):
+                            copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+                    moved.leave()
+            for lane in set_bits(good):
+                copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+
+    _settle(step, access, _visit(step, access, store, visitor), store)
+
+
+def load(step: Step, access: LaneAccess) -> None:
+    """Fills the data of the lanes that take part and are in range, and leaves the rest alone."""
+    _move(step, access, False)
+
+
+def store(step: Step, access: LaneAccess) -> None:
+    """Where lanes overlap, the highest wins."""
+    _move(step, access, True)
+
+
+def update(step: Step, access: LaneAccess, kind: type[V], operation: Callable[[V, U32], V]) -> None:
+    """An atomic, lane after lane. `operation` gets the old value and the lane; the data gets the old values."""
+    written = stack(step.lanes * access.stride)
+    written.clear(step.lanes * access.stride)
+
+    def visitor(host: Pointer, offsets: Int, good: U64) -> None:
+        by_lane = spilled(offsets)
+        for lane in set_bits(good):
+            place = host + by_lane.item(type(offsets), lane)
+            old = place.load(kind)
+            new = bits_of(operation(old, lane))
+            place.store(new)
+            (access.data + lane * access.stride).store(old)
+            (written + lane * access.stride).store(new)
+
+    missed = _visit(step, access, True, visitor)
+    for hook in step.hooks:
+        hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed), False)
+    _settle(step, access._replace(data=written), missed, True)
+
+
+def load_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer) -> None:
+    """Bytes that are out of range read as zeros."""
+    fitting = _move_by_wave(step, space, address, size, data, False)
+    with when(fitting != size, likely=False):
+        (data + fitting).clear(size - fitting)
+
+
+def store_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer) -> None:
+    _move_by_wave(step, space, address, size, data, True)
+
+
+def _move_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> U32:
+    host, available = span(step, space, address, store)
+    fitting = available.min(size.to(U64)).to(U32)
+    (host if store else data).copy_from(data if store else host, fitting)
+    note_by_wave(step, space, address, fitting, data, store)
+    if space is Space.GLOBAL:
+        with when(fitting != size, likely=False):
+            wild_by_wave(step, address + fitting.to(U64), store)
+    return fitting
+
+
+def note_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
+    for hook in step.hooks:
+        with when(size != 0):
+            hook.accessed_by_wave(step, space, address, size, data, store)
+
+
+def wild_by_wave(step: Step, address: U64, store: bool) -> None:
+    note_by_wave(step, Space.GLOBAL, address, U32.of(1), spilled(U8.of(0)), store)
+    wild_access(step, Space.GLOBAL, address, U64.of(0), store)

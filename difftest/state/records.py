@@ -1,0 +1,165 @@
+"""The machine's state in host memory, shared by generated code and the Python that drives it."""
+
+from enum import IntEnum
+
+from difftest.jit.layout import Array, Field, Layout
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U8, U32, U64
+
+# The scalar file goes on past the operand codes.
+SCC_REGISTER = 128
+MODE_REGISTER = 129
+SCALAR_REGISTERS = 130
+ZEROS = 136  # what the null register reads
+SINK = 152  # where it writes
+SCALAR_SLOTS = 168
+
+VECTOR_FILE = 1024  # bytes from the start of a wave to v0
+FIRST_AGPR = 256  # its place in the vector file
+FIRST_VECTOR_ID = 256  # hooks number the scalar file first and the vector file from here
+
+NAMED_BARRIERS = 16
+NEVER = 2**64 - 1
+
+
+class Exit(IntEnum):
+    """Why native code returned."""
+
+    YIELD = 0  # the wave ended, blocked or used up its quantum; only the scheduler sees this
+    TRANSLATE = 1  # there is no code yet for the wave's pc and mode
+    FLUSH = 2  # the recorder's buffers are full
+    INTERVENE = 3
+    WAIT_TURN = 4  # an ordered access has to wait for earlier workgroups
+    SLICE = 5  # Python gets a look in, for signals and budgets
+    PARK = 6  # the cluster seems to be waiting for a later one
+    DONE = 7
+    DEADLOCK = 8
+    FAULT = 9  # the wave's message is a finding's kind, a colon and its text
+    REFUSE = 10  # the wave's message is what we do not support
+    PLANNED_STOP = 11  # the translator knows why
+    WILD_ACCESS = 12  # a fault that comes with lanes and addresses
+
+
+class Barrier(Layout):
+    completions = Field(U64)
+    members = Field(U32)
+    signals = Field(U32)
+
+
+class Wave(Layout):
+    """The vector file follows, at VECTOR_FILE."""
+
+    scalars = Array(U32, SCALAR_SLOTS)
+
+    # The start state ends here; a new wave copies all up to `launch` from a template.
+    pc = Field(U64)  # an ELF address, kept only at the start of a block
+    steps = Field(U64)  # counted when a block is entered
+    deadline = Field(U64)
+    resume = Field(Pointer)
+    awaited_count = Field(U64)  # the wave can run once the U64 at `awaited` has reached this; NEVER once it has ended
+    epoch = Field(U64)  # completions seen of the workgroup barrier
+    cluster_epoch = Field(U64)
+    named_epoch = Field(U64)
+    next_recorded_step = Field(U64)
+    watched_step = Field(U64)  # an intervention is due before this step
+    last_poll = Field(U32)  # the pc of the latest access that may be a poll
+    joined = Field(U32)  # the named barrier that the wave listens to
+    recorded = Field(U32)  # RECORDED or 0
+
+    launch = Field(Pointer)
+    cluster = Field(Pointer)
+    workgroup = Field(Pointer)
+    awaited = Field(Pointer)
+    lds = Field(Pointer)
+    scratch = Field(Pointer)
+    blocks = Field(Pointer)  # a pointer for each dword of text
+    text_address = Field(U64)
+    text_size = Field(U64)
+    lds_size = Field(U32)
+    scratch_size = Field(U32)  # for each lane
+    index = Field(U32)  # within its workgroup
+
+    stopped_at = Field(Pointer)  # the record of the instruction that left native code
+    message = Field(Pointer)
+    wild_lanes = Field(U64)
+    wild_addresses = Field(Pointer)  # room for one for each lane
+
+
+class Workgroup(Layout):
+    barriers = Array(U8, (1 + NAMED_BARRIERS) * Barrier.record_size)
+    id = Array(U32, 3)
+    place = Array(U32, 3)  # within its cluster
+    index = Field(U32)  # likewise
+    lds = Field(Pointer)
+
+
+class Cluster(Layout):
+    """What one thread runs at a time: the workgroups that can wait for each other at a barrier. Usually there is one."""
+
+    barrier = Array(U8, Barrier.record_size)
+    launch = Field(Pointer)
+    workgroups = Field(Pointer)
+    waves = Field(Pointer)
+    index = Field(U64)
+    claim = Field(Pointer)  # where its thread publishes the index; null once it may not start another
+    executed = Field(U64)
+    slice_end = Field(U64)
+    assumptions = Field(U64)
+    live_waves = Field(U32)
+    cursor = Field(U32)
+    polls = Field(U32)
+
+
+class Region(Layout):
+    start = Field(U64)
+    host = Field(Pointer)
+    readable = Field(U64)  # bytes
+    writable = Field(U64)
+
+
+CLAIM_STRIDE = 128  # bytes between the threads' claims, so that each has cache lines of its own
+REGION_SEARCH_WIDTH = 8
+
+
+class Launch(Layout):
+    next_cluster = Field(U64)
+    _own_cache_line = Array(U8, CLAIM_STRIDE)
+    clusters = Field(U64)  # those from this index on are not started
+    claims = Field(Pointer)
+    regions = Field(Pointer)  # sorted, and the first is empty and starts at 0
+    region_starts = Field(Pointer)  # padded with NEVER to a multiple of REGION_SEARCH_WIDTH
+    load_address = Field(U64)
+    templates = Field(Pointer)  # a Template for each wave of a cluster
+    dispatcher = Field(Pointer)  # a record that jumps to the wave's pc
+    recorder = Field(Pointer)
+    selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
+    wave_stride = Field(U64)
+    region_count = Field(U32)
+    threads = Field(U32)
+    grid = Array(U32, 3)  # in clusters
+    cluster_size = Array(U32, 3)
+    id_registers = Array(U32, 3)  # where a cluster's id goes, for each axis
+    id_shifts = Array(U32, 3)
+    workgroups_in_cluster = Field(U32)
+    waves_in_workgroup = Field(U32)
+    vgprs = Field(U32)
+    agprs = Field(U32)
+    named_barriers = Field(U32)
+    lds_size = Field(U32)
+
+
+class Template(Layout):
+    wave = Array(U8, Wave.offset_of("launch"))
+    workitem_ids = Array(U32, 3 * 64)  # v0 to v2
+
+
+class BlockHeader(Layout):
+    """Translated code is a header and then a record for each instruction: its handler's address and its operands."""
+
+    handler = Field(Pointer)
+    other = Field(Pointer)  # the same pc translated for another key
+    key = Field(U32)  # the MODE bits that it was translated for, and RECORDED
+    instructions = Field(U32)
+
+
+RECORDED = 1 << 31

@@ -1,0 +1,326 @@
+"""One wave executing one instruction, as its semantics see it: operands, modifiers, and ways to go on or stop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from difftest.errors import UnsupportedError
+from difftest.isa import instruction as isa
+from difftest.isa.targets import Generation
+from difftest.jit.control import block, when
+from difftest.jit.pointers import Pointer, table
+from difftest.jit.values import I32, U8, U32, U64, UNSIGNED, Bool, Int, V, Value, bits_of, from_bits, pair, select
+from difftest.state import flow, mode
+from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
+from difftest.state.assumptions import Assumption
+from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
+from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Configuration, Form, Source, record_size
+from difftest.state.records import (
+    FIRST_VECTOR_ID,
+    SCC_REGISTER,
+    VECTOR_FILE,
+    Cluster,
+    Exit,
+    Launch,
+    Wave,
+    Workgroup,
+)
+
+_APERTURES = {
+    isa.SHARED_BASE: SHARED_APERTURE,
+    isa.SHARED_LIMIT: SHARED_APERTURE | 0xFFFF_FFFF,
+    isa.PRIVATE_BASE: PRIVATE_APERTURE,
+    isa.PRIVATE_LIMIT: PRIVATE_APERTURE | 0xFFFF_FFFF,
+    isa.FLAT_SCRATCH_BASE_LO: PRIVATE_APERTURE,
+    isa.FLAT_SCRATCH_BASE_HI: PRIVATE_APERTURE >> 32,
+}
+_INDEXING_ENABLES = {"src0": 12, "src1": 13, "src2": 14, "vdst": 15}  # bits of M0
+
+
+class Step:
+    def __init__(self, configuration: Configuration, form: Form, wave: Wave, record: Pointer, slot: int = 0) -> None:
+        self.configuration, self.form, self.wave, self.record = configuration, form, wave, record
+        self.target, self.lanes, self.hooks = configuration.target, configuration.lanes, configuration.hooks
+        self.mask_type = UNSIGNED[self.lanes]
+        self.all_lanes = (1 << self.lanes) - 1
+        self.exec = (wave.scalars + 4 * isa.EXEC).load(self.mask_type).to(U64)  # as the instruction found it
+        self._operands = {operand.role: operand for operand in form.operands}
+        self._unused_modifiers = dict(form.modifiers)
+        self._noted_reads: set[object] = set()
+        self._deferred: list[Callable[[], None]] | None = None
+        self._slots: dict[str, list[U32]] = {}
+        widths = [(operand.role, SLOTS.get(operand.source, 1)) for operand in form.operands]
+        for name, width in [*widths, *((name, 1) for name in form.immediates)]:
+            self._slots[name] = [(record + HANDLER_BYTES + SLOT_BYTES * (slot + i)).load(U32) for i in range(width)]
+            slot += width
+        self.halves = []
+        for half in form.halves:
+            self.halves.append(Step(configuration, half, wave, record, slot))
+            slot += half.slots
+        if form.mode & mode.GPR_INDEXING:
+            for role, enable in _INDEXING_ENABLES.items():
+                if self.is_vector(role):
+                    m0 = self.scalar(isa.M0)
+                    self.displace(role, select(m0.bit(enable), m0 & 0xFF, 0))
+
+    # The surroundings.
+
+    @property
+    def generation(self) -> Generation:
+        return self.target.generation
+
+    @property
+    def launch(self) -> Launch:
+        return Launch(self.wave.launch)
+
+    @property
+    def cluster(self) -> Cluster:
+        return Cluster(self.wave.cluster)
+
+    @property
+    def workgroup(self) -> Workgroup:
+        return Workgroup(self.wave.workgroup)
+
+    @property
+    def lane_ids(self) -> U32:
+        return U32.each(range(self.lanes))
+
+    @property
+    def active(self) -> Bool:
+        return self.lanes_of(self.exec)
+
+    def lanes_of(self, mask: Int) -> Bool:
+        return Bool.from_mask(mask, self.lanes)
+
+    def mask_of(self, condition: Bool) -> U64:
+        """The active lanes in which a condition holds."""
+        return condition.spread(self.lanes).mask() & self.exec
+
+    # Modifiers. One that the semantics never ask for is refused, not ignored.
+
+    def modifier(self, name: str) -> int:
+        self._unused_modifiers.pop(name, None)
+        return dict(self.form.modifiers).get(name, 0)
+
+    def flag(self, name: str, bit: int) -> bool:
+        if name in self._unused_modifiers:
+            self._unused_modifiers[name] &= ~(1 << bit)
+        return bool(dict(self.form.modifiers).get(name, 0) >> bit & 1)
+
+    def immediate(self, name: str) -> U32:
+        return self._slots[name][0]
+
+    def check_modifiers(self) -> None:
+        if unused := [f"{name}:{value}" for name, value in self._unused_modifiers.items() if value]:
+            self.unsupported(f"the modifier {' '.join(unused)}")
+        for half in self.halves:
+            half.check_modifiers()
+
+    def unsupported(self, what: str) -> NoReturn:
+        raise UnsupportedError(f"{what} is not supported")
+
+    # Operands.
+
+    def has(self, role: str) -> bool:
+        return role in self._operands
+
+    def dwords(self, role: str) -> int:
+        return self._operands[role].dwords
+
+    def source(self, role: str) -> Source:
+        return self._operands[role].source
+
+    def is_vector(self, role: str) -> bool:
+        return self.has(role) and self.source(role) is Source.VECTOR
+
+    def place(self, role: str, dword: int = 0) -> Pointer:
+        """Where a register operand lives. Whoever goes there directly must note the read or write."""
+        return self.wave.pointer + self._slots[role][0] + 4 * dword * (self.lanes if self.is_vector(role) else 1)
+
+    def register_id(self, role: str) -> U32:
+        offset = self._slots[role][0]
+        return (offset - VECTOR_FILE) // (4 * self.lanes) + FIRST_VECTOR_ID if self.is_vector(role) else offset // 4
+
+    def displace(self, role: str, registers: U32) -> None:
+        """Moves a register operand, for relative addressing."""
+        first = self.register_id(role).to(U64) + registers.to(U64)
+        limit = self.launch.vgprs + FIRST_VECTOR_ID if self.is_vector(role) else U32.of(isa.EXEC + 2)
+        with when(first + self.dwords(role) > limit.to(U64), likely=False):
+            self.fault("out-of-bounds", "a relative register index lies outside the wave's registers")
+        self._slots[role][0] += registers * 4 * (self.lanes if self.is_vector(role) else 1)
+
+    def read(self, role: str, kind: type[V], dword: int = 0, *, high: bool = False) -> V:
+        """One value from `dword` on; `high` takes a 16-bit one from the upper half. A scalar operand is uniform."""
+        bits = self._bits(role, kind, dword)
+        return from_bits(kind, bits >> 16 if high else bits)
+
+    def read_dwords(self, role: str) -> list[U32]:
+        self.note_read(role, 0, self.dwords(role))
+        return [self.read(role, U32, dword) for dword in range(self.dwords(role))]
+
+    def read_mask(self, role: str) -> Bool:
+        return self.lanes_of(self.read(role, self.mask_type))
+
+    def note_read(self, role: str, first: int, dwords: int) -> None:
+        """Tells the hooks, once for each register."""
+        if unnoted := [dword for dword in range(first, first + dwords) if (role, dword) not in self._noted_reads]:
+            self._noted_reads.update((role, dword) for dword in unnoted)
+            for hook in self.hooks:
+                hook.read(self, self.register_id(role) + unnoted[0], len(unnoted))
+
+    def _bits(self, role: str, kind: type[Value], dword: int) -> Int:
+        operand, slots, wide = self._operands[role], self._slots[role], kind.bits == 64
+        if operand.source <= Source.UNIFORM:
+            if dword + 1 + wide > operand.dwords:
+                self.unsupported(f"a {role} of {operand.dwords} dwords")
+            self.note_read(role, dword, 1 + wide)
+        match operand.source:
+            case Source.VECTOR:
+                low = self.place(role, dword).load(U32, self.lanes)
+                return pair(low, self.place(role, dword + 1).load(U32, self.lanes)) if wide else low
+            case Source.SCALAR:
+                return self.place(role, dword).load(U64 if wide else U32)
+            case Source.UNIFORM:
+                return self.place(role).load(U32) | slots[1]
+            case Source.INTEGER:
+                return slots[0].to(I32).to(U64) >> 32 * dword
+            case Source.LITERAL:
+                return widened_literal(slots[0], kind) >> 32 * dword
+            case Source.LITERAL64:
+                return U64.of(pair(slots[0], slots[1])) >> 32 * dword
+            case Source.FIXED:
+                return self._fixed(operand.code, kind).to(U64) >> 32 * dword
+
+    def _fixed(self, code: int, kind: type[Value]) -> Int:
+        if code in INLINE_FLOATS:
+            return inline_float(code, kind)
+        if code in _APERTURES:
+            # Before gfx11, a 32-bit read of an aperture gives its high half.
+            is_high = kind.bits < 64 and code >= isa.SHARED_BASE and self.generation is Generation.GFX9
+            return U64.of(_APERTURES[code] >> 32 * is_high)
+        if code == isa.SCC:
+            return self.scc.to(U64)
+        if code in (isa.VCCZ, isa.EXECZ):
+            return (self.scalar_mask(isa.VCC if code == isa.VCCZ else isa.EXEC) == 0).to(U64)
+        self.unsupported(f"source operand {code}")
+
+    def write(self, role: str, value: Value, mask: U64 | None = None) -> None:
+        bits = bits_of(value)
+        if self.is_vector(role):
+            self.write_dwords(role, [(bits >> shift).to(U32) for shift in range(0, bits.bits, 32)], mask)
+        else:
+            self._check_width(role, value.lanes * value.bits // 32)
+            self._commit(lambda: self._store_scalars(self.place(role), self.register_id(role), bits))
+
+    def write_dwords(self, role: str, values: Sequence[U32], mask: U64 | None = None, first: int = 0) -> None:
+        """To a vector operand, in the lanes of `mask`, which defaults to EXEC."""
+        self._check_width(role, first + len(values))
+        self._commit(lambda: self._store_vectors(role, values, self.exec if mask is None else mask, first))
+
+    def _check_width(self, role: str, dwords: int) -> None:
+        """The translator has checked that the operand lies within the wave, so nothing may go past the operand."""
+        if self.source(role) > Source.SCALAR or dwords > self.dwords(role):
+            self.unsupported(f"writing {dwords} dwords to this {role}")
+
+    def _store_vectors(self, role: str, values: Sequence[U32], mask: U64, first: int) -> None:
+        writes = [(self.place(role, first + i), value.spread(self.lanes)) for i, value in enumerate(values)]
+        with block() as stored:
+            with when(mask == self.all_lanes, likely=True):
+                for place, value in writes:
+                    place.store(value)
+                stored.leave()
+            for place, value in writes:
+                place.store(select(self.lanes_of(mask), value, place.load(U32, self.lanes)))
+        self.note_write(role, first, len(values), mask)
+
+    def note_write(self, role: str, first: int, dwords: int, mask: U64) -> None:
+        register, values = self.register_id(role) + first, self.place(role, first)
+        for hook in self.hooks:
+            if self.is_vector(role):
+                hook.wrote_vectors(self, register, dwords, values, mask)
+            else:
+                hook.wrote_scalars(self, register, dwords, values)
+
+    def _store_scalars(self, place: Pointer, register: U32, bits: Int) -> None:
+        place.store(bits)
+        for hook in self.hooks:
+            hook.wrote_scalars(self, register, bits.lanes * bits.bits // 32, place)
+
+    def _commit(self, write: Callable[[], None]) -> None:
+        if self._deferred is None:
+            write()
+        else:
+            self._deferred.append(write)
+
+    @contextmanager
+    def deferring_writes(self) -> Iterator[None]:
+        writes = self._deferred = []
+        yield
+        self._deferred = None
+        for write in writes:
+            write()
+
+    # Scalar registers that an instruction implies.
+
+    def scalar(self, register: int) -> U32:
+        return self.scalar_as(register, U32)
+
+    def scalar_mask(self, register: int) -> U64:
+        return self.scalar_as(register, self.mask_type).to(U64)
+
+    def scalar_as(self, register: int, kind: type[V]) -> V:
+        if register not in self._noted_reads:
+            self._noted_reads.add(register)
+            for hook in self.hooks:
+                hook.read(self, U32.of(register), kind.bits // 32)
+        return (self.wave.scalars + 4 * register).load(kind)
+
+    def set_scalar(self, register: int, value: Int) -> None:
+        self._commit(lambda: self._store_scalars(self.wave.scalars + 4 * register, U32.of(register), value))
+
+    @property
+    def scc(self) -> Bool:
+        return self.scalar(SCC_REGISTER) != 0
+
+    @scc.setter
+    def scc(self, value: Bool) -> None:
+        self.set_scalar(SCC_REGISTER, value.to(U32))
+
+    # Going on and stopping.
+
+    @property
+    def next_pc(self) -> U64:
+        return self.immediate("next_pc").to(U64)
+
+    @property
+    def next_record(self) -> Pointer:
+        return self.record + record_size(self.form.slots)
+
+    def go_on(self) -> None:
+        flow.run_record(self.wave, self.next_record)
+
+    def jump(self, pc: U64) -> None:
+        self.wave.stopped_at = self.record
+        flow.jump(self.wave, pc)
+
+    def pause(self) -> None:
+        """Lets the other waves run before the next instruction."""
+        self.wave.stopped_at = self.record
+        flow.leave(self.wave, Exit.YIELD, self.next_record)
+
+    def fault(self, kind: str, message: str) -> None:
+        """Ends the run with a finding, if execution gets here."""
+        self.stop(Exit.FAULT, f"{kind}:{message}")
+
+    def refuse(self, what: str) -> None:
+        """Ends the run as unsupported, if execution gets here."""
+        self.stop(Exit.REFUSE, f"{what} is not supported")
+
+    def stop(self, reason: Exit, message: str) -> None:
+        self.wave.message = table(U8, message.encode() + b"\0")
+        self.wave.stopped_at = self.record
+        flow.leave(self.wave, reason, self.record)
+
+    def assume(self, assumption: Assumption, condition: Bool | None = None) -> None:
+        bit = U64.of(assumption.bit)
+        self.cluster.assumptions |= bit if condition is None else select(condition, bit, 0)
