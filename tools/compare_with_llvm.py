@@ -94,6 +94,8 @@ class Comparison:
             return "LLVM takes a DPP control for an operand code"
         if "fmac" in instruction.name and "_dpp" in ours and src1 and src1.kind == Kind.INLINE:
             return "LLVM prints the code of a constant"
+        if re.sub(r"(, vcc\w*)\|", r"|\1", text) == ours:
+            return "LLVM closes an absolute value after vcc"
         if "op_sel" in modifiers and _HALVES.sub("", ours) in (text, true16_text):
             return "LLVM drops op_sel"
         if ".l" in text and text.replace(".l", "") == ours:

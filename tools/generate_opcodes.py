@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, reduce
-from itertools import groupby, product
+from itertools import product
 from operator import or_
 
 from difftest.isa.encodings import encodings_of
@@ -14,6 +14,7 @@ from difftest.isa.instruction import Family, Variant
 from difftest.isa.opcodes import REMOVED, TABLES, Form, Table, load_table, names_section, single_encodings
 from difftest.isa.syntax.immediates import message_mask
 from difftest.isa.targets import TARGETS, Generation, Target
+from difftest.wording import ranges
 from tools.llvm_disassembler import Disassembler
 from tools.shape_probe import Printer, ShapeProbe
 
@@ -48,8 +49,7 @@ _SEEDS: dict[str, dict[str, tuple[int, ...]]] = {
 def _seeds(encoding: Encoding, opcode: int) -> Iterator[int]:
     fixed = encoding.mask | encoding.opcode.mask
     choices = [
-        [Bits(ranges).write(value) for value in values]
-        for ranges, values in _SEEDS.get(role_of(encoding.name), {}).items()
+        [Bits(bits).write(value) for value in values] for bits, values in _SEEDS.get(role_of(encoding.name), {}).items()
     ]
     if encoding.variant == Variant.DPP16:
         choices.append([encoding.modifiers["dpp_ctrl"].write(control) for control in (0, 0x150)])
@@ -161,11 +161,6 @@ def probe_table(target: Target) -> Table:
     return _TargetProbe(target).table()
 
 
-def _ranges(numbers: list[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
 def _difference_lines(table: Table, base: Table) -> Iterator[str]:
     for title in sorted(table.keys() | base.keys()):
         new, old = table.get(title, {}), base.get(title, {})
@@ -175,7 +170,7 @@ def _difference_lines(table: Table, base: Table) -> Iterator[str]:
                 numbers_by_value[new.get(number, REMOVED)].append(number)
         if numbers_by_value:
             yield f"\n[{title}]"
-            yield from (f"{_ranges(numbers)} {value}" for value, numbers in numbers_by_value.items())
+            yield from (f"{ranges(numbers).replace(' ', '')} {value}" for value, numbers in numbers_by_value.items())
 
 
 def table_text(target: Target, table: Table) -> str:

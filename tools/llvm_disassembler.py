@@ -21,9 +21,9 @@ def _crashes(processor: str, code: bytes) -> bool:
     """LLVM 22 dies on a literal where none can be, on a reserved SDWA field, and on an impossible matrix format."""
     word = int.from_bytes(code, "little")
     if word >> 16 & 0xFFFF in (0xCC35, 0xCC3A, 0xD3AC):  # a scale prefix
-        word >>= 64
-        if {0xFE, 0xFF} & {*_sources(word)}:
+        if {0xFE, 0xFF} & {*_sources(word), *_sources(word >> 64)}:
             return True
+        word >>= 64
     if processor.startswith("gfx9"):
         return _has_stray_gfx9_literal(word) or _has_reserved_sdwa_field(word) or _has_bad_format(processor, word)
     is_literal_barrier = processor.startswith("gfx12") and word & 0xFF80F8FE in (0xBE8048FE, 0xBE8050FE)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from difftest.codeobject import CodeObject, load_code_object
 from difftest.codeobject.kernel import Kernel
-from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction
 from difftest.isa.listing import Listing, Mark
 from difftest.wording import printable
@@ -60,7 +59,4 @@ def _lines(code_object: CodeObject, chosen: Kernel | None, host: bool) -> Iterat
 def _host_lines(instruction: Instruction, kernel: Kernel) -> list[str]:
     from difftest.machine.host_code import host_listing  # loads the compiler, which a plain listing can do without
 
-    try:
-        return host_listing(instruction, kernel)
-    except UnsupportedError as error:
-        return [f"({error})"]
+    return host_listing(instruction, kernel)

@@ -83,6 +83,8 @@ class Instruction(NamedTuple):
     `modifiers` holds every other field that is not zero, by LLVM's name for it: `simm16` (unsigned), `offset`
     (sign-extended where it is signed), `clamp`, `dpp_ctrl` and so on. `neg`, `abs`, `sext`, `neg_hi`, `op_sel` and
     `op_sel_hi` have bit i for source i; `op_sel` has bit 3 for vdst, and also holds the `.h` of true16 operands.
+    `op_sel_hi` is there only for opcodes that have one. `simm16` is also the small immediate of `s_sendmsg_rtn`,
+    `s_set_gpr_idx_on`, `s_atc_probe` and `s_prefetch`. Values are raw, so a reserved one (`dst_sel` 7) is passed on.
     """
 
     name: str  # LLVM's mnemonic without _e32, _e64, _sdwa or _dpp

@@ -15,7 +15,7 @@ from difftest.isa.targets import Target
 _TEXT_COLUMNS = 59
 _PADDING = re.compile(rb"(?:\0{4}){2,}")
 _PLAIN_NAME = re.compile(r"[\w.$@]+", re.ASCII)
-_ENDS_BLOCK = ("s_branch", "s_cbranch", "s_endpgm", "s_set_pc", "s_add_pc", "s_code_end", "v_illegal")
+_ENDS_BLOCK = ("s_branch", "s_cbranch", "s_endpgm", "s_set_pc", "s_add_pc", "s_code_end")
 
 
 class Mark(NamedTuple):
@@ -61,7 +61,7 @@ class Listing:
                 instruction = decode(code, offset, self._target, wave_size)
             except UndecodableError:
                 yield Line(_data_line(bytes(code[offset : offset + 4]), pc), pc)
-                pc += 4
+                pc, vgpr_msb = pc + 4, 0
                 continue
             yield Line(self._instruction_line(instruction, pc, wave_size, vgpr_msb), pc, instruction)
             if instruction.name == "s_set_vgpr_msb":

@@ -4,7 +4,8 @@ In a table a shape is one line of four parts:
 
     _e64; vdst:1h src0:1h:f16 src1:2/1:b32; neg=01 op_sel=013 clamp; filler=0x4000
 
-The parts are the mnemonic's suffix, the operands in printed order, the modifiers, and notes.
+The parts are the mnemonic's suffix, the operands in printed order, the modifiers, and notes. A modifier with a bit for
+each source lists the bit behind each printed place, or "-" for a fixed 0. After "!" its usual value is all ones.
 """
 
 from functools import cache
@@ -32,7 +33,7 @@ class OperandShape(NamedTuple):
 class Shape(NamedTuple):
     suffix: str
     operands: tuple[OperandShape, ...]
-    modifiers: dict[str, str]  # for one with a bit for each source, the bit behind each printed place, or "-"
+    modifiers: dict[str, str]  # with their places, if any
     filler: int = 0  # bits that mean nothing, but that LLVM wants set
     halves: str = "always"  # when .l and .h are printed: always, never, or if one is high
 

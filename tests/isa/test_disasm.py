@@ -1,6 +1,8 @@
 """`difftest disasm` against llvm-objdump, line for line."""
 
 import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -57,6 +59,13 @@ def test_one_kernel(llvm, shared, disasm):
     whole, one = disasm(bundle), disasm(bundle, "--kernel", kernel.name)
     assert one[5].startswith(f"{kernel.entry:016x} <")
     assert one[4:] == whole[whole.index(one[5]) - 1 :]
+
+
+def test_host_code_follows_its_instruction(triton_kernel, disasm, monkeypatch):
+    stand_in = SimpleNamespace(host_listing=lambda instruction, kernel: [f"{kernel.name} {instruction.name}"])
+    monkeypatch.setitem(sys.modules, "difftest.machine.host_code", stand_in)
+    lines = disasm(triton_kernel("gemm", "gfx1250").path, "--host")
+    assert lines[lines.index("\t\tgemm s_endpgm") - 1].startswith("\ts_endpgm ")
 
 
 def test_symbols_padding_and_data(llvm, disasm, tmp_path):

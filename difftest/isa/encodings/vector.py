@@ -186,6 +186,7 @@ def _packed_gfx9() -> Encoding:
         "src0.acc": a,
         "src1.acc": b,
         "src2.acc": accumulating(_LONG_SOURCES["src2"], "15"),
+        # Always an AGPR: the bit that marks a vector register serves as the acc bit.
         "src0.agpr": replace(_LONG_SOURCES["src0"], acc=Bits("40")),
         "src2.agpr": replace(_LONG_SOURCES["src2"], acc=Bits("58")),
     }
