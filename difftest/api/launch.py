@@ -168,6 +168,11 @@ class Kernels(Mapping[str, Kernel]):
         return len(self.code_object.kernels)
 
 
-def load(source: str | os.PathLike[str] | bytes, target: str | None = None) -> Kernels:
-    """The kernels of a code object or bundle, by name. With the `build` extra and `target`, of a source file too."""
-    return Kernels(load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target))
+def load(source: str | os.PathLike[str] | bytes, target: str | None = None, *, options: Sequence[str] = ()) -> Kernels:
+    """The kernels of a code object or bundle, by name.
+
+    With the `build` extra and `target`, the source may be a .s, .cl or .ll file; `options` then go to clang.
+    """
+    return Kernels(
+        load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target, options)
+    )

@@ -33,7 +33,7 @@ DEFINITIONS: dict[str, Definition] = {}
 
 def expand(patterns: str) -> list[str]:
     """Names apart by spaces, with a shell's braces: `v_{min,max}_u32`."""
-    names = []
+    names: list[str] = []
     for pattern in patterns.split():
         parts = [part.split(",") for part in re.split("[{}]", pattern)]
         names += map("".join, itertools.product(*parts))

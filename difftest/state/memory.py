@@ -143,6 +143,10 @@ def _move(step: Step, access: LaneAccess, store: bool) -> None:
 
     def visitor(host: Pointer, offsets: Int, good: U64) -> None:
         kind, by_lane = type(offsets), spilled(offsets)
+
+        def copy_lane(lane: Int) -> None:
+            copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+
         with block() as moved:
             if size == stride and not access.is_rare:
                 with when(good == step.all_lanes, likely=True):
@@ -151,11 +155,11 @@ def _move(step: Step, access: LaneAccess, store: bool) -> None:
                         copy(host + first, access.data, size * step.lanes)
                         moved.leave()
                     for base in count(step.lanes, _UNROLL):
-                        for lane in (base.to(U64) + i for i in range(_UNROLL)):
-                            copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+                        for i in range(_UNROLL):
+                            copy_lane(base.to(U64) + i)
                     moved.leave()
             for lane in set_bits(good):
-                copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+                copy_lane(lane)
 
     _settle(step, access, _visit(step, access, store, visitor), store)
 

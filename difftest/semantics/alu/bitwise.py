@@ -234,7 +234,7 @@ def count_ones_and_add(value: U32, addend: U32) -> U32:
 @vector("v_ffbl_b32 v_ctz_i32_b32")
 @scalar("s_{ff1,ctz}_i32_{b32,b64}")
 def first_one(value: N) -> U32:
-    return select(value == 0, -1, value.trailing_zeros().to(U32))
+    return select(value == value.of(0), -1, value.trailing_zeros().to(U32))
 
 
 @scalar("s_ff0_i32_{b32,b64}")
@@ -245,7 +245,7 @@ def first_zero(value: N) -> U32:
 @vector("v_ffbh_u32 v_clz_i32_u32")
 @scalar("s_flbit_i32_{b32,b64} s_clz_i32_{u32,u64}")
 def leading_zeros(value: N) -> U32:
-    return select(value == 0, -1, value.leading_zeros().to(U32))
+    return select(value == value.of(0), -1, value.leading_zeros().to(U32))
 
 
 @vector("v_ffbh_i32 v_cls_i32")
@@ -271,7 +271,7 @@ def sign_extend(value: N) -> I32:
 
 @scalar("s_pack_{ll,lh,hl,hh}_b32_b16")
 def pack_halves(a: U32, b: U32, *, step: Step) -> U32:
-    first, second = step.form.name.split("_")[2]
+    first, second = tuple(step.form.name.split("_")[2])
     return U32.of(pair((a >> 16 * (first == "h")).to(U16), (b >> 16 * (second == "h")).to(U16)))
 
 

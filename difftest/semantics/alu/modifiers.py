@@ -1,7 +1,7 @@
 """What modifiers and MODE do to a vector instruction's sources and result."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from difftest.isa.targets import Generation
 from difftest.jit.floats import F16, F, Float
@@ -22,7 +22,7 @@ def signed(step: Step, number: int, value: V) -> V:
     if not isinstance(value, Float):
         return value
     magnitude = abs(value) if step.flag("abs", number) else value
-    return -magnitude if step.flag("neg", number) else magnitude
+    return cast(V, -magnitude if step.flag("neg", number) else magnitude)
 
 
 def admitted(step: Step, value: V, denormals: Denormals = "mode") -> V:

@@ -19,7 +19,7 @@ _FUSED = Accuracy("f32 FMA in order of k", "assumed: hardware sums in another or
 
 def _unpacked(step: Step, role: str, kind: type[Value], result: type[Value]) -> Pointer:
     """The operand as an array of the result's type, by position."""
-    elements = [step.read(role, kind)] if kind is F64 else []
+    elements: list[Value] = [step.read(role, kind)] if kind is F64 else []
     for dword in step.read_dwords(role) if kind is not F64 else ():
         elements += [from_bits(kind, dword >> shift) for shift in range(0, 32, kind.bits)]
     array = stack(len(elements) * step.lanes * result.bits // 8)

@@ -21,15 +21,15 @@ from difftest.state.step import Step
 class _Request(NamedTuple):
     resource: Resource
     scalar_offset: U64
-    index: U32
+    row: U32  # the index
     offset: U32  # the VGPR's plus the immediate
     indexed: bool
 
     def addresses(self, extra: U32) -> U64:
-        return (self.offset + extra).to(U64) + (self.resource.base + self.scalar_offset) + self._row()
+        return (self.offset + extra).to(U64) + (self.resource.base + self.scalar_offset) + self._row_start()
 
-    def _row(self) -> U64:
-        return self.index.to(U64) * self.resource.stride.to(U64)
+    def _row_start(self) -> U64:
+        return self.row.to(U64) * self.resource.stride.to(U64)
 
     def swizzled_addresses(self, step: Step, extra: U32) -> U64:
         resource, offset = self.resource, self.offset + extra
@@ -37,18 +37,18 @@ class _Request(NamedTuple):
         if step.generation >= Generation.GFX125:
             base, offset = resource.base, offset + self.scalar_offset.to(U32)
         element, rows = resource.element_size, resource.index_stride
-        outer = (self.index // rows * resource.stride + offset // element * element).to(U64) * rows.to(U64)
-        return base + outer + (self.index % rows * element + offset % element).to(U64)
+        outer = (self.row // rows * resource.stride + offset // element * element).to(U64) * rows.to(U64)
+        return base + outer + (self.row % rows * element + offset % element).to(U64)
 
     def room(self, step: Step) -> Int:
         """For each lane, the bytes that are in range from its address on."""
         resource = self.resource
         if step.generation < Generation.GFX125:
             limit = limits(step, resource, self.scalar_offset, self.indexed)
-            in_range = resource.is_bound & (self.index.to(U64) < limit.index)
+            in_range = resource.is_bound & (self.row.to(U64) < limit.rows)
             return select(in_range, limit.offset.saturated(U32), 0).saturating_sub(self.offset)
         within_row = self.offset.to(U64) + self.scalar_offset
-        room = resource.records.saturating_sub(within_row + self._row())
+        room = resource.records.saturating_sub(within_row + self._row_start())
         room = select(resource.check != 0, room.min(resource.stride.to(U64).saturating_sub(within_row)), room)
         return select(resource.is_bound, select(resource.swizzled, UNLIMITED, room), 0)
 
@@ -86,7 +86,7 @@ def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = Fals
 
 def _reach_piecemeal(step: Step, request: _Request, staging: Staging, perform: Perform, piece: int) -> None:
     resource = request.resource
-    request = request._replace(index=request.index + select(resource.adds_lane_id, step.lane_ids, 0))
+    request = request._replace(row=request.row + select(resource.adds_lane_id, step.lane_ids, 0))
     room = request.room(step).saturated(U32)
     is_load = step.has("vdst")
     if step.generation >= Generation.GFX125 and is_load and not request.indexed and piece < staging.size:

@@ -23,9 +23,9 @@ class Resource(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """An access is in range if its index is below `index` and it ends at or below `offset`."""
+    """An access is in range if its index is below `rows` and it ends at or below `offset`."""
 
-    index: U64
+    rows: U64
     offset: U64
 
 
