@@ -1,6 +1,9 @@
+import json
+
 import msgspec
 import pytest
 
+from difftest.cli.main import main
 from difftest.workload.build import build
 
 
@@ -32,3 +35,15 @@ def own_library(tmp_path, kernel_sources):
         return path
 
     return written
+
+
+@pytest.fixture
+def replay(tmp_path):
+    """Runs the command in this process, and returns its exit status and its report."""
+
+    def replayed(*arguments):
+        report = tmp_path / "report.json"
+        status = main(["replay", *map(str, arguments), "--jobs", "1", "--threads", "1", "--json", str(report)])
+        return status, json.loads(report.read_text())
+
+    return replayed

@@ -17,7 +17,11 @@ from difftest.workload.tensile.streamk import magic_pair
 def problem_type(inputs, output, layout="Alik_Bljk", **features):
     return ProblemType(
         operation_identifier=f"Contraction_l_{layout}_Cijk_Dijk",
-        a_type=inputs, b_type=inputs, c_type=output, d_type=output, compute_type="Float",
+        a_type=inputs,
+        b_type=inputs,
+        c_type=output,
+        d_type=output,
+        compute_type="Float",
         **features,
     )
 

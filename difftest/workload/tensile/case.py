@@ -11,7 +11,7 @@ from difftest.workload.model import Workload
 from difftest.workload.tensile.launch import check_supported, solve
 from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.predicates import rejection
-from difftest.workload.tensile.problem import Problem, tensors_of
+from difftest.workload.tensile.problem import Problem, check_size, tensors_of
 from difftest.workload.tensile.solution import Solution
 
 _OCP_TO_FNUZ = {"Float8": "Float8_fnuz", "BFloat8": "BFloat8_fnuz"}
@@ -69,8 +69,10 @@ class Case:
             solution = _with_hardware_fp8(self.request.tuned(self.solution), library)
             check_supported(solution)
             problem = self.request.problem_for(solution, self.seed)
-            if reason := rejection(solution, problem, tensors_of(solution.problem_type, problem)):
+            tensors = tensors_of(solution.problem_type, problem)
+            if reason := rejection(solution, problem, tensors):
                 raise RejectedError(reason)
+            check_size(tensors)
             return self.request.solve(library, solution, problem, name)
 
 

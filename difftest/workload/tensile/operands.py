@@ -11,7 +11,7 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.fill import poisoned
 from difftest.workload.model import Buffer, Expectation
 from difftest.workload.tensile.inputs import input_buffer, read_dump
-from difftest.workload.tensile.problem import Problem, Tensor, check_size, tensors_of
+from difftest.workload.tensile.problem import Problem, Tensor, tensors_of
 from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tolerance import Tolerance
@@ -25,7 +25,6 @@ _MOST_SHARED_ELEMENTS = 1 << 21
 def operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
     """Fresh buffers. Solutions of one problem share the work of making them."""
     tensors = tensors_of(kind, problem)
-    check_size(tensors)
     small = sum(math.prod(tensor.shape) for tensor in tensors.values()) <= _MOST_SHARED_ELEMENTS
     from_files = any(not isinstance(contents, str) for _, contents in problem.contents)
     originals = (_shared_operands if small and not from_files else _operands)(kind, problem)

@@ -1,0 +1,126 @@
+"""Replays TensileLite work against a numpy reference."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from difftest.analysis.verdict import Case, Verdict
+from difftest.api.run import judge_outcome
+from difftest.api.sweep import Sweep, usable_cores
+from difftest.api.sweep_results import Result
+from difftest.errors import UnsupportedError
+from difftest.machine import execute
+from difftest.wording import count
+from difftest.workload.expect import check_outputs
+from difftest.workload.export import save_workload
+from difftest.workload.model import Workload
+from difftest.workload.tensile import case as tensile
+from difftest.workload.tensile.library import file_stamp
+from difftest.workload.tensile.operands import is_input
+from difftest.workload.tensile.sources.plan import Selection, plan
+
+MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
+
+_EVERYTHING = Selection()
+_IN_THIS_PROCESS = Sweep()
+
+
+def replay(
+    sources: Iterable[Path | str],
+    selection: Selection = _EVERYTHING,
+    *,
+    sweep: Sweep = _IN_THIS_PROCESS,
+    export: Path | str | None = None,
+    threads: int | None = None,
+    max_instructions: int | None = None,
+    on_inputs: Callable[[list[Path]], None] | None = None,
+) -> Verdict:
+    """`threads` is for each job. By default the jobs share the cores out between them.
+
+    `on_inputs` is told which files the cases read, before any runs.
+    """
+    paths = [Path(source) for source in sources]
+    cases = plan(paths, selection)
+    threads = threads or (1 if sweep.scheduler else max(1, usable_cores() // sweep.workers(len(cases))))
+    settings = _Settings(
+        threads, max_instructions, Path(export) if export else None, len(cases) <= MOST_CASES_EXPORTED_WHOLE
+    )
+    inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
+    if on_inputs:
+        on_inputs([*paths, *(path for each in inputs.values() for path in each)])
+    stamps = {files: repr([file_stamp(path) for path in each]) for files, each in inputs.items()}
+    results = sweep.run([_Task(case, settings, stamps[case.files]) for case in cases])
+    return _verdict(" ".join(map(str, paths)), results, settings)
+
+
+@dataclass(frozen=True)
+class _Settings:
+    threads: int
+    max_instructions: int | None
+    export: Path | None
+    export_all: bool
+
+
+@dataclass(frozen=True)
+class _Task:
+    case: tensile.Case
+    settings: _Settings
+    stamp: str
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(repr((self.case, self.stamp, self.settings.max_instructions)).encode()).hexdigest()[:24]
+
+    def describe(self) -> tuple[str, str]:
+        return self.case.describe()
+
+    def run(self) -> Result:
+        name, command = self.describe()
+        try:
+            workload = self.case.workload(name)
+            if self.settings.export_all:
+                self._export(workload)
+            outcome = execute(workload, threads=self.settings.threads, max_instructions=self.settings.max_instructions)
+        except (tensile.RejectedError, UnsupportedError) as error:
+            skipped = isinstance(error, tensile.RejectedError)
+            case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
+            return Result(key=self.key, case=case)
+        checks = [] if outcome.findings else check_outputs(workload)
+        case = judge_outcome(name, outcome, checks).as_case(name, command)
+        if case.status == "failed" and self.settings.export and not self.settings.export_all:
+            self._export(self.case.workload(name))
+        outputs = [check for check in checks if not is_input(workload.buffers[check.buffer])]
+        return Result(
+            key=self.key,
+            case=case,
+            elements=sum(check.elements for check in outputs),
+            tolerance="; ".join(
+                f"{check.buffer}: {check.tolerance}" for check in outputs if check.tolerance != "exact"
+            ),
+            assumptions=outcome.assumptions,
+        )
+
+    def _export(self, workload: Workload) -> None:
+        if folder := self.settings.export:
+            words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
+            save_workload(workload, folder / "-".join(word for word in words if word not in ("solution", "at")), folder)
+
+
+def _verdict(name: str, results: list[Result], settings: _Settings) -> Verdict:
+    assumptions = [assumption for result in results for assumption in result.assumptions]
+    verdict = Verdict.of_sweep(name, [result.case for result in results], assumptions)
+    notes = []
+    if elements := sum(result.elements for result in results):
+        inexact = sum(bool(result.tolerance) for result in results)
+        manner = f"exactly but for {count(inexact, 'case')} that cannot be computed exactly" if inexact else "exactly"
+        notes.append(f"{count(elements, 'output element')} were compared with numpy's, {manner}.")
+    if settings.export:
+        notes.append(f"{'Each case' if settings.export_all else 'Each failure'} is a workload under {settings.export}.")
+    failure = next((result.case for result in results if result.case.status == "failed"), None)
+    next_command = f"{failure.command} --export failure" if failure and not settings.export else None
+    return replace(verdict, notes=tuple(notes), next_command=next_command)

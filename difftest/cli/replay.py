@@ -1,0 +1,102 @@
+"""difftest replay"""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from difftest.analysis.verdict import Verdict
+from difftest.api import replay as api
+from difftest.api.sweep import CRASHED
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.cli.main import INTERNAL_ERROR
+from difftest.cli.sweeping import DEFAULT_SWEEP, SweepOptions
+from difftest.files import protect_inputs
+from difftest.workload.tensile.problem import Size
+from difftest.workload.tensile.sources.plan import Selection
+
+_Natural = Annotated[int, Parameter(validator=validators.Number(gte=0))]
+
+
+def replay(
+    sources: list[Path],
+    /,
+    *,
+    size: list[str] | None = None,
+    shape: list[str] | None = None,
+    epilogue: str | None = None,
+    padding: _Natural | None = None,
+    solution: list[int] | None = None,
+    target: str | None = None,
+    sample: _Natural | None = None,
+    seed: _Natural = 0,
+    library: list[Path] | None = None,
+    line: int | None = None,
+    export: Path | None = None,
+    threads: Threads = None,
+    max_instructions: MaxInstructions = None,
+    sweeping: SweepOptions = DEFAULT_SWEEP,
+    reports: Reports = NO_REPORTS,
+) -> int:
+    """Replay TensileLite kernels against a numpy reference.
+
+    Parameters
+    ----------
+    sources
+        Libraries (.dat, .yaml or a folder of them), ClientParameters.ini files, or logs.
+    size
+        M,N,BATCH,K. May be repeated.
+    shape
+        A size chosen from each solution's tile: ragged, whole or small. With no --size, the default is all three.
+    epilogue
+        plain, linear (alpha, beta, bias and scales; the default for --size), or an activation such as gelu.
+    padding
+        Add this many elements to each leading dimension.
+    solution
+        Only the solution with this index. May be repeated.
+    target
+        Only the solutions for this GPU.
+    sample
+        Only this many solutions, drawn at random.
+    seed
+        For the sample and the data.
+    library
+        Where the kernels of a log are.
+    line
+        Only the problem on this line of a log or ini file.
+    export
+        Write cases to this folder as plain workloads: all of a few, or the failures of many.
+    """
+    selection = Selection(
+        sizes=[Size.parse(text) for text in size or ()],
+        shapes=shape or (),
+        epilogue=epilogue and epilogue.lower(),
+        padding=padding,
+        solutions=solution or (),
+        target=target,
+        line=line,
+        libraries=library or (),
+        sample=sample,
+        shard=sweeping.part,
+        seed=seed,
+    )
+    verdicts: list[Verdict] = []
+
+    def decide() -> Verdict:
+        with sweeping.sweep() as sweep:
+            verdicts.append(
+                api.replay(
+                    sources,
+                    selection,
+                    sweep=sweep,
+                    export=export,
+                    threads=threads,
+                    max_instructions=max_instructions,
+                    on_inputs=lambda inputs: protect_inputs([*reports.paths, sweeping.results], inputs),
+                )
+            )
+        return verdicts[0]
+
+    status = judge(decide, reports, sources, [sweeping.results])
+    crashed = any(case.reason.startswith(CRASHED) for verdict in verdicts for case in verdict.results)
+    return INTERNAL_ERROR if crashed and not verdicts[0].cases.failed else status

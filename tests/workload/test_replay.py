@@ -1,0 +1,106 @@
+"""`difftest replay` on a GEMM of our own, into which mistakes can be planted, and on real libraries."""
+
+import json
+import shlex
+
+import pytest
+
+from difftest.cli.main import main
+
+SIZE = ("--size", "11,9,2,13")
+
+
+def test_a_right_kernel_agrees_at_its_default_sizes(replay, own_library):
+    status, report = replay(own_library(solutions=2))
+    assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 6)
+    assert report["stats"]["instructions"] > 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("DROPS_A_TERM", "D is wrong in 1 of 216 elements: D[1,8,10] is "),
+        ("SKIPS_A_STORE", "D is wrong in 1 of 216 elements: D[1,8,10] is poison"),
+        ("WRITES_A_GAP", "D is wrong in 1 of 216 elements: D[1,8,11] is 0.0"),
+        ("WRITES_AN_INPUT", "C is wrong in 1 of 216 elements: C[1,8,10] is 0.0"),
+        ("IGNORES_BETA", "D is wrong in 198 of 216 elements"),
+        ("READS_PAST_A", "of wave 0 of workgroup 1,1,1"),
+    ],
+)
+def test_each_mistake_fails_with_a_command_that_repeats_it(replay, own_library, fault, reason):
+    status, report = replay(own_library(fault), *SIZE, "--padding", 1, "--seed", 5)
+    (case,) = report["results"]
+    assert (status, case["status"]) == (1, "failed")
+    assert reason in case["reason"]
+    assert replay(*shlex.split(case["command"])[2:])[1]["results"][0]["reason"] == case["reason"]
+
+
+def test_an_export_fails_in_the_same_way(replay, own_library, tmp_path):
+    _, report = replay(own_library("DROPS_A_TERM"), *SIZE, "--export", tmp_path / "out")
+    (manifest,) = (tmp_path / "out").rglob("*.toml")
+    assert main(["run", str(manifest), "--json", str(tmp_path / "run.json")]) == 1
+    assert json.loads((tmp_path / "run.json").read_text())["summary"] == report["results"][0]["reason"]
+
+
+def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay, own_library):
+    library = own_library(problemPredicate={"type": "And", "value": [{"type": "Free0SizeMultiple", "value": 8}]})
+    status, report = replay(library, *SIZE)
+    assert (status, report["verdict"]) == (4, "inconclusive")
+    assert [(case["status"], case["reason"]) for case in report["results"]] == [
+        ("skipped", "M must be a multiple of 8")
+    ]
+    assert replay(library)[1]["cases"]["passed"] == 3
+    assert replay(library, "--sample", 0)[0] == 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"problemPredicate": {"type": "PhaseOfTheMoon"}}, "the predicate PhaseOfTheMoon is not supported"),
+        ({"options": ["-Dbeta=gamma"]}, "the kernel argument 'gamma' is not supported"),
+        ({"problemType": {"sparse": 1}}, "structured sparsity is not supported"),
+        ({"problemType": {"aType": "Float4"}}, "the TensileLite type Float4 is not supported"),
+        ({"internalArgsSupport": {"version": 4}}, "KernArgsVersion 4 is not supported"),
+    ],
+)
+def test_what_we_would_have_to_guess_is_unsupported(replay, own_library, changes, reason):
+    status, report = replay(own_library(**changes), *SIZE)
+    assert (status, report["results"][0]["reason"]) == (3, reason)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--size", "64x64"], "write M,N,BATCH,K"),
+        (["--size", "100000,100000,1,1"], "the limit is"),
+        (["--solution", "99"], "there is no solution 99"),
+        (["--epilogue", "swoosh"], "'swoosh' is not one of plain, linear"),
+        (["--shard", "0/2"], "with I from 1 to N"),
+        (["--resume"], "--resume needs --results"),
+    ],
+)
+def test_bad_options(own_library, capsys, arguments, message):
+    assert main(["replay", str(own_library()), "--jobs", "1", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_report_never_replaces_the_code_object(own_library, capsys):
+    library = own_library()
+    assert main(["replay", str(library), "--json", str(library.with_name("TensileLibrary_gfx90a.co"))]) == 2
+    assert "it is also an input" in capsys.readouterr().err
+
+
+def test_shards_partition_a_seeded_sample(replay, own_library):
+    def names(*arguments):
+        return [case["name"] for case in replay(library, *SIZE, "--sample", 5, *arguments)[1]["results"]]
+
+    library = own_library(solutions=30)
+    assert len(names()) == 5 and names() != names("--seed", 1)
+    assert sorted(names("--shard", "1/2") + names("--shard", "2/2")) == names()
+
+
+def test_a_sample_of_every_real_library(replay, shared):
+    for library in sorted((shared / "data/hipblaslt/gfx90a").glob("*.dat")):
+        status, report = replay(library, "--sample", 2)
+        assert [(case["command"], case["reason"]) for case in report["results"] if case["status"] != "passed"] == []
+        assert status == 0

@@ -1,0 +1,170 @@
+"""The files other than libraries that `difftest replay` reads."""
+
+import struct
+
+import msgspec
+import numpy as np
+import pytest
+
+from difftest.cli.main import main
+from difftest.errors import BadInputError
+from difftest.workload.arguments import pack_arguments
+from difftest.workload.tensile.sources.plan import Selection, plan
+
+INI = """library-file=/elsewhere/source/library/TensileLibrary.yaml
+code-object=/elsewhere/source/library/TensileLibrary_gfx90a.co
+
+problem-size=16,8,1,4
+problem-size = 5,3,2,7
+a-strides=-1,9,50
+d-strides=-1,6,-1
+Init-A=SerialIdx
+init-b=Two
+init-c=Random
+init-alpha=One
+init-beta=Zero
+"""
+BENCH = (
+    "hipblaslt-bench --api_method c -m 5 -n 3 -k 7 --lda 9 --ldb 7 --ldc 5 --ldd 6 --stride_a 0 --alpha 0.300000 "
+    "--beta -1 --transA T --transB N --batch_count 2 --a_type f32_r --b_type f32_r --c_type f32_r --d_type f32_r "
+    "--scale_type f32_r --bias_type non-supported type --compute_type f32_r"
+)
+
+
+def workloads(source, **selection):
+    return [case.workload("") for case in plan([source], Selection(**selection))]
+
+
+@pytest.fixture
+def ini(own_library):
+    path = own_library(suffix=".yaml").parents[1] / "ClientParameters.ini"
+    path.write_bytes(b"\xef\xbb\xbf" + INI.replace("\n", "\r\n").encode())
+    return path
+
+
+def test_a_moved_client_folder(replay, ini):
+    status, report = replay(ini.parent)
+    assert (status, report["cases"]["passed"]) == (0, 2)
+    assert report["results"][1]["command"].endswith("--line 5 --solution 10")
+    (workload,) = workloads(ini, line=5)
+    a = workload.buffers["A"].data
+    assert a[:7].tolist() == list(range(7)) and a[9] == 7 and a[50] == 35
+    assert workload.buffers["D"].expect.values[0, 0, :2].tolist() == [2 * sum(range(7)), 2 * sum(range(7, 14))]
+
+
+def test_dumps_give_the_inputs_and_a_second_opinion(replay, ini):
+    ini.write_text("".join(INI.splitlines(keepends=True)[:4]) + "init-alpha=One\ninit-beta=Zero\n")
+    a, b = np.random.default_rng(0).random((16, 4), np.float32), np.random.default_rng(1).random((8, 4), np.float32)
+    d = b @ a.T
+    for name, array in (("A", a), ("D", d)):
+        array.tofile(ini.with_name(f"tensor_{name}.bin"))
+    assert "random values of B that were not dumped" in replay(ini)[1]["results"][1]["reason"]
+    b.tofile(ini.with_name("tensor_B.bin"))
+    assert replay(ini)[1]["cases"]["passed"] == 2
+    d[2, 3] += 0.01
+    d.tofile(ini.with_name("tensor_D.bin"))
+    assert [case["reason"][:43] for case in replay(ini)[1]["results"]] == [
+        "",
+        "D is wrong in 1 of 128 elements: D[0,2,3] i",
+    ]
+
+
+def test_the_real_client_file(shared, own_library):
+    library = own_library(suffix=".yaml", problemType={"operationIdentifier": "Contraction_l_Ailk_Bljk_Cijk_Dijk"})
+    library.with_name("TensileLibrary_gfx90a.co").rename(library.with_name("TensileLibrary_gfx942.co"))
+    ini = library.parents[1] / "ClientParameters.ini"
+    ini.write_bytes((shared / "data/samples/ClientParameters.ini").read_bytes())
+    problems = [case.request.problem_for(case.solution, 0) for case in plan([ini], Selection())]
+    assert [(str(problem.size), problem.alpha, problem.beta) for problem in problems] == [
+        ("64,64,1,128", 1, 1),
+        ("67,35,2,70", 1, 1),
+    ]
+
+
+def test_a_lazy_master_file(own_library):
+    library = own_library(solutions=2)
+    tree = {"type": "Hardware", "rows": [{"library": {"type": "Placeholder", "value": library.stem}}]}
+    master = library.with_name("TensileLibrary_lazy_gfx90a.dat")
+    master.write_bytes(msgspec.msgpack.encode({"solutions": [], "library": tree}))
+    for sources in ([master], [library.parent], [master, library, library.with_name("TensileLibrary_gfx90a.co")]):
+        assert [case.index for case in plan(sources, Selection(shapes=["whole"]))] == [10, 11]
+
+
+def test_bench_lines(replay, own_library, tmp_path):
+    library, log = own_library(solutions=3), tmp_path / "log"
+    indexed = f"{BENCH} --algo_method index --solution_index 11"
+    log.write_text(f"epoch 1\n{indexed}\n[rank 0] {indexed}\n\n{BENCH}\n{indexed} --swizzleA\n")
+    _, report = replay(log, "--library", library.parent)
+    assert sorted((case["name"], case["status"]) for case in report["results"]) == [
+        ("gfx90a solution 10 at log:5", "passed"),
+        ("gfx90a solution 11 at log:2", "passed"),
+        ("gfx90a solution 11 at log:5", "passed"),
+        ("gfx90a solution 11 at log:6", "unsupported"),
+        ("gfx90a solution 12 at log:5", "passed"),
+    ]
+    (workload,) = workloads(log, libraries=[library], line=2)
+    scalars = pack_arguments(workload.dispatches[0], dict.fromkeys("ABCD", 0))
+    assert scalars[:88] == struct.pack("<4I32x8I2f", 5, 3, 2, 7, 6, 18, 5, 15, 9, 0, 7, 21, 0.3, -1)
+
+
+def test_an_index_from_another_build_is_refused(own_library, tmp_path):
+    (tmp_path / "log").write_text(BENCH.replace("--a_type f32_r", "--a_type f16_r") + " --solution_index 10")
+    with pytest.raises(BadInputError, match="log:1: --library has no solution 10 for these types"):
+        plan([tmp_path / "log"], Selection(libraries=[own_library()]))
+
+
+def launch_text(kernel, size, grid, arguments):
+    lines, offset = [f"Kernel {kernel}", f" l({size}, 1, 1) x g{grid} = ({size * grid[0]}, {grid[1]}, {grid[2]})"], 0
+    for name, code, value in arguments:
+        data = struct.pack(f"<{code}", value)
+        lines += [f"[{offset}..{offset + len(data) - 1}] {name}: {data.hex(' ')} ({value})", "other output"]
+        offset += len(data)
+    return "\n".join(lines) + "\n"
+
+
+def own_launch(grid, base=0x7F00_0000_0000):
+    arguments = [(f"size_{axis}", "I", extent) for axis, extent in enumerate((11, 9, 2, 5))]
+    arguments += [(name, "Q", base + offset) for name, offset in (("d", 0), ("c", 0), ("a", 0x1000), ("b", 0x2000))]
+    for name, strides in (("D", (12, 120)), ("C", (12, 120)), ("A", (5, 55)), ("B", (8, 72))):
+        arguments += [(f"stride{name}{axis}", "I", stride) for axis, stride in enumerate(strides, 1)]
+    return launch_text("Custom_gemm", 64, grid, [*arguments, ("alpha", "f", 1.5), ("beta", "f", 2)])
+
+
+def test_a_launch_log_is_replayed_with_its_own_grid(replay, own_library, tmp_path):
+    log = tmp_path / "log"
+    log.write_text(own_launch((2, 2, 2)) + own_launch((2, 2, 2), base=0x1234_0000) + own_launch((2, 1, 2)))
+    status, report = replay(log, "--library", own_library())
+    assert (status, [case["status"] for case in report["results"]]) == (1, ["passed", "failed"])
+    assert report["results"][1]["reason"].startswith("D is wrong in 22 of ")
+
+
+def test_a_log_that_is_cut_short_or_lacks_a_library(own_library, tmp_path, capsys):
+    log = tmp_path / "log"
+    log.write_text("".join(own_launch((2, 2, 2)).splitlines(keepends=True)[:-2]))
+    assert main(["replay", str(log)]) == main(["replay", str(log), "--library", str(own_library())]) == 2
+    errors = capsys.readouterr().err
+    assert "with --library" in errors and "holds 84 of the 88 argument bytes" in errors
+
+
+def test_a_logged_split_with_its_helper_kernel(replay, shared, tmp_path):
+    (library,) = (shared / "data/hipblaslt/gfx90a").glob("*DD_DD*.dat")
+    kernel = msgspec.msgpack.decode(library.read_bytes())["solutions"][1]["kernelName"]
+
+    def words(**values):
+        return [(name, "I", value) for name, value in values.items()]
+
+    def pointers(**values):
+        return [(name, "Q", value << 32) for name, value in values.items()]
+
+    sizes, factors = words(size_0=20, size_1=10, size_2=1), [("alpha", "d", 2), ("beta", "d", -1)]
+    gemm = [*words(gemm_count=1, internalArgs=3, internalArgs1=0x10001, numWorkGroups=6), *sizes, *words(size_3=100)]
+    gemm += pointers(ws_d=1, ws_c=1, a=2, b=3) + words(strideW_D1=20, strideW_D2=200, strideW_C1=20, strideW_C2=200)
+    gemm += words(strideA1=100, strideA2=2000, strideB1=100, strideB2=1000) + factors
+    post = pointers(D=4, WS=1, C=5) + factors
+    post += (
+        words(strideD1=24, strideD2=240, strideW1=20, strideW2=200, strideC1=21, strideC2=210) + sizes + words(gsu=3)
+    )
+    log = tmp_path / "log"
+    log.write_text(launch_text(kernel, 64, (6, 1, 1), gemm) + launch_text("Cijk_DD_PostGSU4_VW1", 256, (1, 1, 1), post))
+    status, report = replay(log, "--library", library)
+    assert (status, report["cases"]["passed"]) == (0, 1)
