@@ -52,3 +52,4 @@ class Excuse:
 
 
 POINTER = Excuse("a pointer, and the two sides' buffers or code lie at different addresses", pointer=True)
+SYNCHRONISATION = "synchronisation"  # what differs when a barrier is blamed

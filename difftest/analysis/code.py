@@ -1,6 +1,7 @@
 """Matches the instructions that two sides executed, when their code may differ."""
 
 from difflib import SequenceMatcher
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -53,7 +54,17 @@ class CodeMap:
         sites = pcs - self._entries[side]
         return sites, within(sites + self._entries[1 - side], self._filters[1 - side])
 
-    def counterpart(self, side: int, pc: int) -> tuple[int, bool]:
+    @cached_property
+    def barrier_changes(self) -> list[tuple[tuple[int, int], int | None]]:
+        """Each side's pc for each barrier that they do not share, and the side that has no instruction there."""
+        changes: dict[tuple[int, int], int | None] = {}
+        for side in SIDES:
+            for pc in sorted(self.changed_barriers(side)):
+                other, exact = self._counterpart(side, pc)
+                changes[(other, pc) if side else (pc, other)] = None if exact else 1 - side
+        return list(changes.items())
+
+    def _counterpart(self, side: int, pc: int) -> tuple[int, bool]:
         """The other side's pc for this instruction and True, or for the next one that it has and False."""
         if not self.shifted:
             return pc - self._entries[side] + self._entries[1 - side], True

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.analysis.blame import Blame
+from difftest.analysis.blame import SYNCHRONISATION, Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
 from difftest.analysis.history import Value
 from difftest.analysis.inputs import registers_read
@@ -87,7 +87,7 @@ def describe(blame: Blame) -> Divergence:
 def sentence(divergence: Divergence) -> str:
     name = mnemonics.canonical(divergence.instruction).partition(" ")[0] or "the instruction"
     place = "" if divergence.pc is None else f" at pc {divergence.pc:#x}"
-    barrier = any(difference.location == "synchronisation" for difference in divergence.differences)
+    barrier = any(difference.location == SYNCHRONISATION for difference in divergence.differences)
     deed = "orders the waves differently" if barrier else _DEEDS[divergence.kind]
     where = ""
     if divergence.lanes:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
+from difftest.analysis.blame import POINTER, SYNCHRONISATION, Blame, Excuse, Twins
 from difftest.analysis.completeness import sees_every_store
 from difftest.analysis.effects import MemoryDifference, Pair
 from difftest.analysis.relocation import Relocation
@@ -97,25 +97,24 @@ def pointer_bytes(difference: MemoryDifference, relocation: Relocation) -> Array
 
 
 def blame_barrier(involved: Iterable[tuple[Twins, int, Row]]) -> Blame | None:
-    """A barrier that the builds do not share, and that one of these waves reached by the given row."""
+    """A barrier that the builds do not share, whose place one of these waves had reached by the given row."""
     blames = []
     for twins, side, limit in involved:
         code = twins.code
-        if not (row := twins.waves[side].first_visit(code.changed_barriers(side), 0, limit.position + 1)):
-            continue
-        other_wave, pc = twins.waves[1 - side], row.pc or 0
-        other_pc, exact = code.counterpart(side, pc)
-        other = other_wave.first_visit({other_pc}, 0, other_wave.length)
-        rows = row, other or other_wave.row(other_wave.length - 1)
-        pair = Pair(rows[side], rows[1 - side], None if other and exact else 1 - side)
-        first, second = (
-            "a barrier" if each.pc in code.changed_barriers(nth) and nth != pair.absent else "none"
-            for nth, each in enumerate(pair.rows)
-        )
-        difference = Difference("synchronisation", None, (first, "another" if first == second else second))
-        alone = max(map(len, code.changed)) == 1
-        unobserved = () if alone else ("the builds differ in other instructions too, which may also reorder the waves",)
-        blames.append(Blame(twins, pair, "control", unobserved=unobserved, differences=(difference,)))
+        for pcs, absent in code.barrier_changes:
+            visits = [wave.first_visit({pc}, 0, wave.length) for wave, pc in zip(twins.waves, pcs, strict=True)]
+            if not (visit := visits[side]) or visit.position > limit.position:
+                continue
+            # A wave that stopped short of the place, on one side, has only its last row to show there.
+            left, right = (row or wave.row(wave.length - 1) for row, wave in zip(visits, twins.waves, strict=True))
+            if not visits[1 - side] and absent == side:
+                continue
+            pair = Pair(left, right, absent if visits[1 - side] else 1 - side)
+            first, second = ("a barrier" if pc in code.changed_barriers(nth) else "none" for nth, pc in enumerate(pcs))
+            difference = Difference(SYNCHRONISATION, None, (first, "another" if first == second else second))
+            alone = max(map(len, code.changed)) == 1
+            unobserved = () if alone else ("the builds differ in other instructions too, which may reorder the waves",)
+            blames.append(Blame(twins, pair, "control", unobserved=unobserved, differences=(difference,)))
     return min(blames, key=lambda blame: blame.rank, default=None)
 
 

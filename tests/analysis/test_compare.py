@@ -112,6 +112,14 @@ class TestChangedInstruction:
                 assert (found.instruction, found.symptom.pc) == ("s_barrier", LDS_READ)
                 assert blamed(side, Toy()).pc == pc_of("s_barrier")
 
+    @pytest.mark.parametrize("replacement", ["s_nop 0", ""])
+    def test_so_is_one_that_only_the_overwriting_wave_has_passed(self, replacement):
+        def with_refill(guard):
+            return Toy(edit("v_cmp_lt_u32", f"{guard}\nds_write_b32 v1, v0\nv_cmp_lt_u32"))
+
+        sides = with_refill("s_barrier"), with_refill(replacement)
+        assert blamed(*sides).pc == blamed(*sides[::-1]).pc == LDS_READ + 4
+
     def test_a_changed_wait_makes_the_reader_only_suspected(self):
         stale = Toy(edit("s_waitcnt vmcnt(0)", "s_nop 0"), corrupt=(0, 0, ADD, 1))
         assert "wait differently" in blamed(Toy(), stale, "suspected").unobserved[0]

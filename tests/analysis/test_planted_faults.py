@@ -1,0 +1,205 @@
+"""Plants one fault in a real kernel, and expects `compare` to blame exactly that.
+
+DIFFTEST_TRIALS sets the number of trials and DIFFTEST_SEED chooses others. `pytest -s` prints how each one ended.
+"""
+
+import os
+import random
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+from msgspec import structs
+
+from difftest.api.compare import compare
+from difftest.codeobject.elf import CodeObject, load_code_object
+from difftest.errors import UnsupportedError
+from difftest.isa.decoder import decode
+from difftest.machine import execute
+from difftest.machine.intervention import Intervention
+from difftest.machine.recorder import Recording
+from difftest.trace.reader import Trace
+from difftest.workload.arguments import NULL
+from difftest.workload.dtypes import DTYPES
+from difftest.workload.fill import filled
+from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from difftest.workload.tensile.launch import solve
+from difftest.workload.tensile.library import LibraryFiles
+from difftest.workload.tensile.predicates import rejection
+from difftest.workload.tensile.problem import Problem, Size, tensors_of
+from tests.analysis.oracle import first_differences
+
+TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "24"))
+SEED = int(os.environ.get("DIFFTEST_SEED", "0"))
+LIBRARIES = {
+    "hh": "*HH_HH_HA_Bias_SAV*Alik_Bljk*.dat",
+    "bb": "*BB_BB_HA_Bias_SAV*.dat",
+    "ss": "*SS_SS_HA_Bias_SAV*.dat",
+}
+SUBJECTS = [*LIBRARIES, "gemm", "gemm_desc", "gluon_gemm_tdm"]
+NOP = bytes.fromhex("000080bf")
+# Patterns of instruction text. Choosing among them first gives the rare kinds their share.
+KINDS = ["", "", "", "^s_c?branch", "^s_barrier", "^(ds|buffer|global|tensor)_"]
+
+
+def tensile_workload(path, generator):
+    library = LibraryFiles(path).open()
+    for position in generator.sample(range(len(library.listings)), len(library.listings)):
+        solution = library.solution(position)
+        mapping = solution.size_mapping
+        rows, columns, _ = mapping.macro_tile
+        problem = Problem(size=Size(rows + 8, columns, 1, 3 * mapping.depth_u + 8), alpha=1.5, beta=0.5)
+        suitable = mapping.splits == 1 and np.prod(mapping.work_group) > 64 and rows * columns <= 64 * 64
+        if suitable and not rejection(solution, problem, tensors_of(solution.problem_type, problem)):
+            return solve(library, solution, problem, path.name)
+    raise AssertionError(f"{path.name} has no small solution with several waves")
+
+
+def triton_workload(compiled):
+    m, n, k = 80, 48, 144
+    shapes = {"a": ("bf16", (m, k)), "b": ("bf16", (k, n)), "c": ("f32", (m, n))}
+    buffers = {name: Buffer(filled("random", DTYPES[dtype], shape, name)) for name, (dtype, shape) in shapes.items()}
+    args = [*map(Pointer, buffers), *(np.int32(extent).tobytes() for extent in (m, n, k)), NULL, NULL]
+    kernel = load_code_object(compiled.path).kernels[compiled.name]
+    return Workload(compiled.name, buffers, [Dispatch(kernel, (2, 1, 1), (compiled.threads, 1, 1), args, compiled.lds)])
+
+
+def record(workload, **options):
+    buffers = {name: replace(buffer, data=buffer.data.copy()) for name, buffer in workload.buffers.items()}
+    headers, batches = [], []
+
+    def open_sink(header):
+        headers.append(header)
+        return nullcontext(SimpleNamespace(write=batches.append))
+
+    outcome = execute(replace(workload, buffers=buffers), recording=Recording(open_sink), **options)
+    return Trace.from_batches(headers[0], batches), outcome
+
+
+@pytest.fixture(scope="module", params=SUBJECTS)
+def subject(request):
+    name = request.param
+    if name in LIBRARIES:
+        (path,) = (request.getfixturevalue("shared") / "data/hipblaslt/gfx90a").glob(LIBRARIES[name])
+        workload = tensile_workload(path, random.Random(f"{SEED} {name}"))
+    else:
+        workload = triton_workload(request.getfixturevalue("triton_kernel")(name, "gfx1250"))
+    trace, outcome = record(workload)
+    assert not outcome.findings
+    return SimpleNamespace(name=name, workload=workload, trace=trace, table=trace.to_arrow())
+
+
+def changed_instruction(subject, generator):
+    """Replaces an executed instruction by nops, or flips one bit of it."""
+    table = subject.table.select(["dispatch", "pc", "instruction"])
+    rows = table.filter(pc.match_substring_regex(table["instruction"], generator.choice(KINDS)))
+    row = (rows or table).slice(generator.randrange(len(rows or table)), 1).to_pylist()[0]
+    dispatches = list(subject.workload.dispatches)
+    kernel = dispatches[row["dispatch"]].kernel
+    code, offset = kernel.code_object, row["pc"] - kernel.code_object.text_address
+    original = decode(code.text, offset, code.target, kernel.wave_size)
+    patch, padding = NOP * (original.size // 4), range(row["pc"] + 4, row["pc"] + original.size, 4)
+    if generator.random() < 0.75:
+        word = int.from_bytes(code.text[offset : offset + original.size], "little")
+        patch, padding = (word ^ 1 << generator.randrange(8 * original.size)).to_bytes(original.size, "little"), ()
+    mutant = decode(patch + bytes(16), 0, code.target, kernel.wave_size)
+    if mutant == original or (mutant.size != original.size and not padding):
+        return None
+    start = code.elf.index(code.text[: offset + original.size]) + offset
+    patched = CodeObject(code.elf[:start] + patch + code.elf[start + len(patch) :], code.name)
+    dispatches[row["dispatch"]] = replace(dispatches[row["dispatch"]], kernel=patched.kernels[kernel.name])
+    return replace(subject.workload, dispatches=dispatches), [], row, list(padding)
+
+
+def corrupted_result(subject, generator):
+    """Flips one bit of one result. A third of them are stores to LDS by a wave other than the first."""
+    table, in_lds = subject.table, generator.random() < 1 / 3
+    if in_lds:
+        accesses = table["memory"].combine_chunks()
+        spaces, stores, *_ = accesses.flatten().flatten()
+        storing = accesses.value_parent_indices().filter(pc.and_(pc.equal(spaces, "lds"), stores))
+        table = table.take(pc.unique(storing))
+        table = table.filter(pc.field("wave") > 0) or table
+    row = table.slice(generator.randrange(len(table)), 1).to_pylist()[0]
+    stores = [(index, access) for index, access in enumerate(row["memory"]) if access["store"]]
+    if not (stores or row["writes"]):
+        return None
+    index, entry = generator.choice(stores or list(enumerate(row["writes"])))
+    count = len(entry["addresses" if stores else "values"])
+    lanes = [lane for lane in range(count) if count == 1 or entry["lanes"] >> lane & 1]
+    if not lanes:
+        return None
+    row["lane"] = generator.choice(lanes) if count > 1 else None
+    if stores:
+        data = bytearray(entry["data"])
+        data[(row["lane"] or 0) * entry["size"] + generator.randrange(entry["size"])] ^= 1 << generator.randrange(8)
+    else:
+        values = np.array(entry["values"], np.uint32)
+        values[row["lane"] or 0] ^= 1 << generator.randrange(1 if entry["register"] == "scc" else 32)
+
+    def act(view):
+        return view.set_stored(index, bytes(data)) if stores else view.set_register(entry["register"], values)
+
+    row["workgroup"] = row["workgroup_x"], row["workgroup_y"], row["workgroup_z"]
+    return subject.workload, [Intervention(row["dispatch"], row["workgroup"], row["wave"], row["step"], act)], row, []
+
+
+def planted(subject, plant, generator):
+    """Draws again when a mutant does not decode, or needs what the emulator refuses to guess at."""
+    for _ in range(100):
+        try:
+            if fault := plant(subject, generator):
+                workload, interventions, row, padding = fault
+                options = {"regions": subject.trace.header.regions, "max_instructions": 3 * len(subject.table)}
+                return *record(workload, interventions=interventions, **options), row, padding
+        except UnsupportedError as error:
+            print(f"\nredrawn: {error}")
+    raise AssertionError("no fault could be planted")
+
+
+def test_clean_runs_agree(subject):
+    verdict = compare(subject.trace, record(subject.workload)[0])
+    assert verdict.verdict == "agree", verdict.summary
+    assert verdict.compared.instructions == len(subject.table)
+    assert verdict.compared.waves >= 4
+
+
+def test_clean_runs_at_other_addresses_agree(subject):
+    regions = [
+        structs.replace(region, address=region.address + (5 << 32) + 0x30000) for region in subject.trace.header.regions
+    ]
+    moved, _ = record(subject.workload, regions=regions)
+    assert moved.header.regions != subject.trace.header.regions
+    verdict = compare(subject.trace, moved)
+    assert verdict.verdict == "agree", verdict.summary
+
+
+@pytest.mark.parametrize("plant", [changed_instruction, corrupted_result])
+@pytest.mark.parametrize("trial", range(-(-TRIALS // (2 * len(SUBJECTS)))))
+def test_the_planted_fault_is_blamed(subject, plant, trial):
+    generator = random.Random(f"{SEED} {subject.name} {plant.__name__} {trial}")
+    trace, outcome, row, padding = planted(subject, plant, generator)
+    differences = first_differences(subject.table, trace.to_arrow(), padding)
+    verdict = compare(subject.trace, trace)
+    found = verdict.divergence
+    ending = outcome.findings[0].kind if outcome.findings else "finished"
+    answer = f"{found.certainty} {found.kind}" if found else verdict.verdict
+    mutant = found.other.instruction if found and found.changed else ""
+    print(f"\ntrial: {plant.__name__} | {ending} | {answer} | {row['instruction']} | {mutant}")
+    if not differences:
+        assert plant is changed_instruction
+        assert verdict.verdict == "agree", verdict.summary
+        return
+    assert found, verdict.summary
+    assert (found.dispatch, found.pc) == (row["dispatch"], row["pc"]), verdict.summary
+    if plant is corrupted_result:
+        assert (found.workgroup, found.wave, found.step) == (row["workgroup"], row["wave"], row["step"])
+        assert found.certainty == "proved", found.unobserved
+        assert row["lane"] is None or found.lanes == (row["lane"],)
+    elif "s_barrier" not in f"{found.instruction} {found.other.instruction}":
+        assert found.certainty == "proved", found.unobserved
+        # A branch that goes elsewhere shows in the next row's pc.
+        assert differences[found.dispatch, *found.workgroup, found.wave] - found.step in (0, found.kind == "control")
