@@ -45,7 +45,7 @@ def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem)
     contents = dict(problem.contents).get(name, "random")
     if isinstance(contents, Path):
         return read_dump(contents, tensor)
-    buffer = np.full(tensor.shape, math.nan if is_float(tensor.dtype) else _INTEGER_GAP).astype(tensor.dtype)
+    buffer = np.full(tensor.shape, math.nan if is_float(tensor.dtype) else _INTEGER_GAP, tensor.dtype)
     with np.errstate(all="ignore"):
         if contents not in RANDOM_MODES:
             tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)

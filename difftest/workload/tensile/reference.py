@@ -36,12 +36,16 @@ class _Estimate:
     @classmethod
     def of(cls, values: Values | float) -> "_Estimate":
         values = np.asarray(values, np.float64)
-        finite = np.abs(values[np.isfinite(values) & (values != 0)])
-        if not finite.size:
+        largest = _largest(values)
+        if not largest:
             return cls(values, 0.0, math.inf)
-        fractions, exponents = np.frexp(finite)
-        digits = (fractions * 2.0**53).astype(np.int64)
-        return cls(values, float(finite.max()), float(np.ldexp(digits & -digits, exponents - 53).min()))
+        unit = math.ulp(largest)
+        multiples = values / unit
+        integers = multiples.astype(np.int64)
+        if not np.array_equal(integers, multiples):  # also for NaNs and infinities
+            return cls(values, largest, 0.0)
+        bits = int(np.bitwise_or.reduce(integers, axis=None))
+        return cls(values, largest, (bits & -bits) * unit)
 
     def __mul__(self, other: "_Estimate") -> "_Estimate":
         roundings = self.roundings + other.roundings + 1
@@ -142,7 +146,9 @@ def _linear(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -
 
 
 def _largest(values: Values) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    """Of the finite magnitudes."""
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return largest if math.isfinite(largest) else _largest(values[np.isfinite(values)])
 
 
 def _rounded(values: Values, dtype: DType) -> NDArray[Any]:
