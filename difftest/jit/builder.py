@@ -14,6 +14,7 @@ class Builder:
         self.globals: dict[str, None] = {}
         self.allocations: list[str] = []
         self.lines: list[str] = []
+        self.depth = 0  # of run-time branches and loops
         self._names = 0
 
     def fresh(self, prefix: str) -> str:
@@ -44,6 +45,15 @@ class Builder:
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
+
+    @contextmanager
+    def nested(self, label: str, after: str) -> Iterator[None]:
+        self.start(label)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.do(f"br label %{after}")
+        self.start(after)
 
     def leave(self, terminator: str) -> None:
         """Ends a block. Whatever is emitted after it is unreachable."""

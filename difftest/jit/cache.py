@@ -30,10 +30,17 @@ def _generator_digest() -> bytes:
     return digest.digest()
 
 
+def _folder(host: str) -> Path:
+    return cache_directory() / f"code-{hashlib.sha256(_generator_digest() + host.encode()).hexdigest()[:20]}"
+
+
+def has_code(host: str, name: str) -> bool:
+    return os.access(_folder(host) / name, os.R_OK)
+
+
 def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
     """`name` must stand for everything that shapes the code, apart from the host and our own source."""
-    root = cache_directory()
-    folder = root / f"code-{hashlib.sha256(_generator_digest() + host.encode()).hexdigest()[:20]}"
+    folder = _folder(host)
     with contextlib.suppress(OSError):
         stored = (folder / name).read_bytes()
         checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -41,7 +48,7 @@ def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
             return code
     code = make()
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        root.mkdir(0o700, parents=True, exist_ok=True)
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
             partial.write(hashlib.sha256(name.encode() + code).digest() + code)

@@ -25,6 +25,7 @@ def host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
+@cache
 def host_identity() -> str:
     return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()}"
 
@@ -62,6 +63,7 @@ def compile_object(ir: str) -> bytes:
         passes.add_simplify_cfg_pass()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
+        passes.add_dead_store_elimination_pass()
         passes.add_jump_threading_pass()
         passes.add_loop_rotate_pass()
         passes.add_simplify_cfg_pass()

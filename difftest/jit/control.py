@@ -32,10 +32,8 @@ def when(condition: Bool, *, likely: bool | None = None) -> Iterator[None]:
     taken, after = builder().fresh("then"), builder().fresh("after")
     weights = "" if likely is None else f", !prof !{int(likely)}"
     builder().do(f"br {condition.typed}, label %{taken}, label %{after}{weights}")
-    builder().start(taken)
-    yield
-    builder().do(f"br label %{after}")
-    builder().start(after)
+    with builder().nested(taken, after):
+        yield
 
 
 class Block:
@@ -59,10 +57,8 @@ class Block:
 def block() -> Iterator[Block]:
     scope = Block()
     builder().do(f"br label %{scope.top}")
-    builder().start(scope.top)
-    yield scope
-    builder().do(f"br label %{scope.end}")
-    builder().start(scope.end)
+    with builder().nested(scope.top, scope.end):
+        yield scope
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 
-from difftest.jit.cache import cached_code
+from difftest.jit.cache import cached_code, has_code
 from difftest.jit.compiler import Body, compile_object, host_identity, load_object, lower
 
 _loaded: dict[str, int] = {}
@@ -21,6 +21,11 @@ def object_code(key: str, body: Body, *, persistent: bool = True) -> bytes:
         return compile_object(lower(_symbol(key), body))
 
     return cached_code(host_identity(), _symbol(key), make) if persistent else make()
+
+
+def is_stored(key: str) -> bool:
+    """Whether the function can be had without compiling it."""
+    return key in _loaded or has_code(host_identity(), _symbol(key))
 
 
 def native_function(key: str, body: Body, *, persistent: bool = True) -> int:

@@ -171,6 +171,11 @@ class Int(Bits):
     __sub__ = _operator("sub")
     __mul__ = __rmul__ = _operator("mul")
 
+    @property
+    def constant(self) -> int | None:
+        """Its bits, if it is a literal."""
+        return int(self.ir) if self.ir.isdigit() else None
+
     @classmethod
     def limits(cls) -> tuple[int, int]:
         return (-(1 << cls.bits - 1), (1 << cls.bits - 1) - 1) if cls.signed else (0, (1 << cls.bits) - 1)

@@ -14,7 +14,7 @@ from difftest.machine.launch import Launch
 from difftest.machine.outcome import Finding, Outcome
 from difftest.machine.start import check_launch, entry_pc
 from difftest.machine.threads import LaunchRun
-from difftest.machine.translator import translation_of
+from difftest.machine.translator import forced_tier, translation_of
 from difftest.semantics.faults import replacements_for
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Configuration
@@ -74,7 +74,11 @@ def execute(
         started = time.perf_counter()
         for number, (dispatch, configuration) in enumerate(zip(workload.dispatches, configurations, strict=True)):
             launch = Launch(
-                dispatch, number, space, translation_of(dispatch.kernel, configuration, selection.pcs), threads
+                dispatch,
+                number,
+                space,
+                translation_of(dispatch.kernel, configuration, selection.pcs, forced_tier()),
+                threads,
             )
             recorder = Recorder(launch, sink, selection, interventions) if recording else None
             run = LaunchRun(launch, budget - instructions, recorder)

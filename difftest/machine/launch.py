@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from difftest.isa.instruction import EXEC
 from difftest.machine import start
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.host_memory import address_of, round_up, zeros
@@ -16,10 +17,21 @@ from difftest.machine.native import handlers
 from difftest.machine.native.scheduler import QUANTUM
 from difftest.machine.translator import Translation
 from difftest.state import records
-from difftest.state.records import CLAIM_STRIDE, FIRST_AGPR, NEVER, VECTOR_FILE, Template, Wave, Workgroup
+from difftest.state.records import (
+    CLAIM_STRIDE,
+    COUNTERS,
+    FIRST_AGPR,
+    NEVER,
+    VECTOR_FILE,
+    BlockHeader,
+    Template,
+    Wave,
+    Workgroup,
+)
 from difftest.workload.model import Dim3, Dispatch
 
 _LINE = 64
+_RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
 class Launch:
@@ -32,7 +44,8 @@ class Launch:
         self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
         self.waves_in_workgroup = start.waves_in_workgroup(dispatch)
         grid = [count // size for count, size in zip(dispatch.workgroups, dispatch.cluster, strict=True)]
-        self.threads = min(threads, math.prod(grid))
+        self.clusters = math.prod(grid)
+        self.threads = min(threads, self.clusters)
         self._claims = np.zeros(self.threads * CLAIM_STRIDE // 8, np.uint64)
         self.claims = self._claims[:: CLAIM_STRIDE // 8]
         self._dispatcher = np.array([handlers.dispatch()], np.uint64)
@@ -40,7 +53,7 @@ class Launch:
         self._fill_templates()
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.Launch.new(
-            clusters=math.prod(grid),
+            clusters=self.clusters,
             claims=address_of(self._claims),
             regions=address_of(space.table),
             region_starts=address_of(space.starts),
@@ -111,6 +124,9 @@ class ResidentCluster:
             wave.blocks = translation.table_address
             wave.text_address, wave.text_size = translation.text_address, translation.text_size
             wave.wild_addresses = address_of(self._wild_addresses)
+        self._runs_asked = np.full(COUNTERS, _RUNS_UNTIL_HOT, np.uint32)
+        self._runs_left = np.ctypeslib.as_array(self.state.runs_left)
+        self._runs_left[:] = self._runs_asked
         self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
 
     @property
@@ -124,6 +140,18 @@ class ResidentCluster:
     @property
     def wild_addresses(self) -> list[int]:
         return [int(address) for address in self._wild_addresses]
+
+    def has_full_exec(self, wave: Any) -> bool:
+        return all(half == 0xFFFF_FFFF for half in wave.scalars[EXEC : EXEC + self.launch.lanes // 32])
+
+    def serve_hot_block(self) -> None:
+        wave, launch = self.current, self.launch
+        counter = BlockHeader.at(wave.resume).counter
+        progress = (self.state.index + 1) / launch.clusters
+        runs = launch.translation.note_hot(
+            wave.resume, int(self._runs_asked[counter]), progress, self.has_full_exec(wave)
+        )
+        self._runs_left[counter] = self._runs_asked[counter] = runs
 
     def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:
         return self._memory[host_address - address_of(self._memory) :][:size]

@@ -4,9 +4,9 @@ import ctypes
 from typing import Any, cast
 
 from difftest.errors import UnsupportedError
+from difftest.machine.blocks import Site
 from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding, FindingKind
-from difftest.machine.translator import Site
 from difftest.state.records import MODE_REGISTER, Exit
 from difftest.wording import ranges
 
@@ -65,7 +65,7 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     if reason is Exit.TRANSLATE:
         return _finding(cluster, wave, site, "out-of-bounds", f"the wave goes on at {wave.pc:#x}, outside the code")
     if reason is Exit.PLANNED_STOP:
-        error = cluster.launch.translation.planned_stops[wave.stopped_at]
+        error = cluster.launch.translation.planned_stops[site.pc, site.mode]
         if isinstance(error, UnsupportedError):
             return _refusal(cluster, site, str(error))
         return _finding(cluster, wave, site, "out-of-bounds", str(error))

@@ -119,7 +119,10 @@ class LaunchRun:
                 return Exit.DONE
             wave = cluster.current
             if reason is Exit.TRANSLATE and translation.holds(wave.pc):
-                translation.add_block(wave.pc, wave.scalars[MODE_REGISTER] & mode.TRANSLATED_FIELDS | wave.recorded)
+                key = wave.scalars[MODE_REGISTER] & mode.TRANSLATED_FIELDS | wave.recorded
+                translation.add_block(wave.pc, key, cluster.has_full_exec(wave))
+            elif reason is Exit.HOT:
+                cluster.serve_hot_block()
             elif reason in (Exit.FLUSH, Exit.INTERVENE) and self._observer:
                 self._observer.serve(reason, cluster)
             elif reason is Exit.WAIT_TURN:

@@ -1,185 +1,153 @@
 """Translates a kernel a basic block at a time, as its waves get there. Most of a TensileLite kernel never runs."""
 
-import ctypes
+import os
 import struct
 import threading
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import UnsupportedError
-from difftest.isa.decoder import decode, instruction_size
+from difftest.isa.decoder import decode
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import Generation
+from difftest.machine.blocks import Block, Entry, Site
+from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
-from difftest.machine.lowering import Context, lower
-from difftest.machine.native import handlers, recording
+from difftest.machine.lowering import Context
+from difftest.machine.native import fusion, handlers, recording
 from difftest.machine.start import may_reach_scratch, register_counts
-from difftest.semantics.catalog import definition_of
 from difftest.state import mode
-from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, Configuration, record_size
-from difftest.state.records import RECORDED, BlockHeader
+from difftest.state.form import Configuration
+from difftest.state.records import COUNTERS, RECORDED
 
 _LONGEST_BLOCK = 4096  # instructions
-_REMEMBERED_INSTRUCTIONS = 1 << 18
+_RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns
 
 
 class RegisterOverflowError(Exception):
     """An instruction names a register that the kernel has not allocated."""
 
 
-class _Translated(NamedTuple):
-    record: bytes = b""
-    next_pc_at: int = 0  # where the record wants it, if it does
-    vgprs: int = 0
-    agprs: int = 0
-    ends_block: bool = False
-    vgpr_msb: int | None = None
-
-
-class Site(NamedTuple):
-    """An instruction in a block."""
-
-    pc: int
-    mode: int
-    remaining: int  # instructions from this one to the end of the block
-
-
-class _Block(NamedTuple):
-    memory: ctypes.Array[ctypes.c_char]
-    sites: list[tuple[int, int, int]]  # each instruction's pc, mode and offset
-
-
-class _Dialect:
-    """The instructions seen so far in one context. Kernels of a library share most of theirs."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.known: dict[bytes, _Translated] = {}
-
-    def translate(self, code: bytes) -> _Translated:
-        configuration = self._context.configuration
-        instruction = decode(code, 0, configuration.target, configuration.lanes)
-        definition = definition_of(instruction)
-        translated = _Translated()
-        if definition.emit is not None:
-            form, slots, vgprs, agprs = lower(instruction, self._context)
-            record = struct.pack(f"<Q{len(slots)}I", handlers.handler_for(configuration, form), *slots)
-            wants_pc = "next_pc" in form.immediates
-            slot = len(slots) - len(form.immediates) + form.immediates.index("next_pc") if wants_pc else 0
-            translated = _Translated(
-                record.ljust(record_size(len(slots)), b"\0"),
-                (HANDLER_BYTES + SLOT_BYTES * slot) * wants_pc,
-                vgprs,
-                agprs,
-                definition.ends_block,
-                slots[0] if "vgpr_msb" in form.immediates else None,
-            )
-        if len(self.known) >= _REMEMBERED_INSTRUCTIONS:
-            self.known.clear()
-        self.known[code] = translated
-        return translated
-
-
-_dialect = lru_cache(maxsize=1024)(_Dialect)
+def forced_tier() -> str | None:
+    """DIFFTEST_TIER is `handlers` or `fused`, to test or to rule out one of them."""
+    return os.environ.get("DIFFTEST_TIER")
 
 
 class Translation:
-    def __init__(self, kernel: Kernel, configuration: Configuration, recorded_pcs: tuple[tuple[int, int], ...]) -> None:
-        self._kernel, self._configuration, self._recorded_pcs = kernel, configuration, recorded_pcs
+    def __init__(
+        self, kernel: Kernel, configuration: Configuration, recorded_pcs: tuple[tuple[int, int], ...], tier: str | None
+    ) -> None:
+        self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self.text_size = len(self._text) & ~3
-        self.table = zeros(2 * self.text_size).view(np.uint64)
+        self._table = zeros(2 * self.text_size).view(np.uint64)
+        self.table_address = address_of(self._table)
         self.listing: list[tuple[int, int]] = []  # the pc and mode of each recorded instruction
-        self.planned_stops: dict[int, Exception] = {}  # by the address of the record
+        self.planned_stops: dict[tuple[int, int], Exception] = {}  # by pc and mode
         self._vgprs, self._agprs = register_counts(kernel)
         self._may_reach_scratch = may_reach_scratch(kernel)
-        self._blocks: dict[tuple[int, int], _Block] = {}
+        self._translated: set[tuple[int, int]] = set()
+        self._blocks: dict[int, Block] = {}  # by address. None is ever freed, as another thread may be running it
         self._lock = threading.Lock()
 
     def holds(self, pc: int) -> bool:
         return 0 <= pc - self.text_address < self.text_size and pc % 4 == 0
 
-    def add_block(self, pc: int, key: int) -> None:
+    def add_block(self, pc: int, key: int, exec_is_full: bool) -> None:
         with self._lock:
-            if (pc, key) not in self._blocks:
-                self._blocks[pc, key] = block = self._translate(pc, key)
-                # Other threads follow these links without a lock, so the block is whole before it is linked.
-                slot = (pc - self.text_address) // 4
-                BlockHeader.at(ctypes.addressof(block.memory)).other = int(self.table[slot])
-                self.table[slot] = ctypes.addressof(block.memory)
+            if (pc, key) in self._translated:
+                return
+            may_fuse = not key & RECORDED and not self._configuration.hooks and self._tier != "handlers"
+            block = Block(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
+            self._link(self._fused(block, exec_is_full) if may_fuse and self._tier == "fused" else block)
+            self._translated.add((pc, key))
 
-    def _dialect(self, bits: int, is_recorded: bool) -> _Dialect:
+    def _link(self, block: Block) -> None:
+        """Other threads follow the links without a lock, so a block is whole before they can see it."""
+        slot = (block.entries[0].pc - self.text_address) // 4
+        self._blocks[block.address], block.header.other = block, int(self._table[slot])
+        self._table[slot] = block.address
+
+    def note_hot(self, address: int, runs: int, progress: float, exec_is_full: bool) -> int:
+        """The block has run so many times more, with this much of the launch done. Returns when to ask again."""
+        with self._lock:
+            block = self._blocks[address]
+            block.runs += runs
+            if block.header.counter and (
+                block.runs >= _RUNS_THAT_REPAY_FUSING * progress
+                or all(fusion.is_compiled(self._configuration, run, exec_is_full) for _, run in block.fusible_runs())
+            ):
+                self._link(self._fused(block, exec_is_full))
+                block.header.counter = 0
+            return block.runs
+
+    def _fused(self, block: Block, exec_is_full: bool) -> Block:
+        fused = {
+            first: fusion.fused_handler(self._configuration, run, exec_is_full) for first, run in block.fusible_runs()
+        }
+        return Block(block.key, block.entries, 0, fused)
+
+    def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         configuration = self._configuration
         if is_recorded:
             configuration = configuration._replace(hooks=(*configuration.hooks, recording.RecordingHook()))
-        return _dialect(Context(configuration, bits, self._may_reach_scratch))
+        return dialect_of(Context(configuration, bits, self._may_reach_scratch))
 
-    def _translate(self, pc: int, key: int) -> _Block:
-        bits, target, text = key & ~RECORDED, self._configuration.target, self._text
-        records, sites, row_starts = bytearray(BlockHeader.record_size), [], []
-        dialect, is_recorded, stop = self._dialect(bits, False), False, None
+    def _entries(self, pc: int, key: int) -> list[Entry]:
+        bits, entries = key & ~RECORDED, []
+        dialect = self._dialect(bits, False)
         while True:
-            sites.append((pc, bits, len(records)))
             if key & RECORDED:
-                is_recorded = not self._recorded_pcs or any(low <= pc <= high for low, high in self._recorded_pcs)
-                dialect = self._dialect(bits, is_recorded)
-            if is_recorded:
-                row_starts.append((len(records), len(sites) - 1, len(self.listing)))
-                records += bytes(recording.RowStart.record_size)
-                self.listing.append((pc, bits))
+                dialect = self._dialect(bits, self._is_selected(pc))
             try:
-                offset = pc - self.text_address
-                code = text[offset : offset + instruction_size(text, offset, target)].tobytes()
-                translated = dialect.known.get(code) or dialect.translate(code)
-                if translated.vgprs > self._vgprs or translated.agprs > self._agprs:
-                    allocated = f"{self._vgprs} VGPRs" + f" and {self._agprs} AGPRs" * target.accumulators
-                    raise RegisterOverflowError(f"the instruction names a register beyond the kernel's {allocated}")
+                translated = self._checked(dialect.translate(self._text, pc - self.text_address))
             except (UnsupportedError, RegisterOverflowError) as error:
-                stop = len(records), error
-                records += struct.pack("<Q", handlers.planned_stop())
+                self.planned_stops[pc, bits] = error
+                entries.append(Entry(pc, bits, struct.pack("<Q", handlers.planned_stop()), None))
                 break
-            pc += len(code)
-            records += translated.record
-            if translated.next_pc_at:
-                struct.pack_into("<I", records, len(records) - len(translated.record) + translated.next_pc_at, pc)
-            if translated.vgpr_msb is not None:
-                bits = bits & ~mode.VGPR_MSB | translated.vgpr_msb
-                dialect = self._dialect(bits, is_recorded)
-            if translated.ends_block:
+            size, record, form, next_pc_at, _, _, ends_block, vgpr_msb = translated
+            if next_pc_at:
+                record = record[:next_pc_at] + struct.pack("<I", pc + size) + record[next_pc_at + 4 :]
+            entries.append(Entry(pc, bits, record, form))
+            pc += size
+            if vgpr_msb is not None:
+                bits = bits & ~mode.VGPR_MSB | vgpr_msb
+                dialect = self._dialect(bits, False)
+            if ends_block:
                 break
-            if len(sites) == _LONGEST_BLOCK or pc - self.text_address >= self.text_size:
-                records += handlers.Goto.new(handler=handlers.goto(), pc=pc)
+            if len(entries) == _LONGEST_BLOCK or pc - self.text_address >= self.text_size:
+                goto = handlers.Goto.new(handler=handlers.goto(), pc=pc)
+                entries[-1] = entries[-1]._replace(records=record + bytes(goto), form=None)
                 break
-        records[: BlockHeader.record_size] = bytes(
-            BlockHeader.new(handler=handlers.enter_block(), key=key, instructions=len(sites))
-        )
-        for place, index, listed in row_starts:
-            handler = recording.row_start_handler(self._configuration.lanes)
-            start = recording.RowStart.new(
-                handler=handler, pc=sites[index][0], listed=listed, remaining=len(sites) - index
-            )
-            records[place : place + recording.RowStart.record_size] = bytes(start)
-        memory = (ctypes.c_char * len(records)).from_buffer(records)
-        if stop:
-            self.planned_stops[ctypes.addressof(memory) + stop[0]] = stop[1]
-        return _Block(memory, sites)
+        return self._with_row_starts(entries) if key & RECORDED else entries
 
-    @property
-    def table_address(self) -> int:
-        return address_of(self.table)
+    def _checked(self, translated: Translated) -> Translated:
+        if translated.vgprs > self._vgprs or translated.agprs > self._agprs:
+            allocated = f"{self._vgprs} VGPRs" + f" and {self._agprs} AGPRs" * self._configuration.target.accumulators
+            raise RegisterOverflowError(f"the instruction names a register beyond the kernel's {allocated}")
+        return translated
+
+    def _is_selected(self, pc: int) -> bool:
+        return not self._recorded_pcs or any(low <= pc <= high for low, high in self._recorded_pcs)
+
+    def _with_row_starts(self, entries: list[Entry]) -> list[Entry]:
+        handler = recording.row_start_handler(self._configuration.lanes)
+        for index, entry in enumerate(entries):
+            if self._is_selected(entry.pc):
+                remaining = len(entries) - index
+                start = recording.RowStart.new(
+                    handler=handler, pc=entry.pc, listed=len(self.listing), remaining=remaining
+                )
+                entries[index] = entry._replace(records=bytes(start) + entry.records, form=None)
+                self.listing.append((entry.pc, entry.mode))
+        return entries
 
     def site_of(self, record: int) -> Site | None:
-        """The instruction that a record belongs to. There is none for a block's header."""
+        """The instruction that a record belongs to."""
         with self._lock:
-            for memory, sites in self._blocks.values():
-                offset = record - ctypes.addressof(memory)
-                if BlockHeader.record_size <= offset < len(memory):
-                    index = max(index for index, site in enumerate(sites) if site[2] <= offset)
-                    return Site(*sites[index][:2], len(sites) - index)
-        return None
+            return next(filter(None, (block.site_of(record) for block in self._blocks.values())), None)
 
     def text_at(self, pc: int, bits: int) -> str:
         target, lanes = self._configuration.target, self._configuration.lanes

@@ -1,4 +1,4 @@
-"""How the recorder and checkers watch instructions. A hook emits IR into each handler, so an absent one costs nothing."""
+"""How the recorder and checkers watch instructions. A hook emits IR into handlers, so an absent one costs nothing."""
 
 from dataclasses import dataclass
 from enum import IntEnum

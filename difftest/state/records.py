@@ -19,6 +19,7 @@ FIRST_AGPR = 256  # its place in the vector file
 FIRST_VECTOR_ID = 256  # hooks number the scalar file first and the vector file from here
 
 NAMED_BARRIERS = 16
+COUNTERS = 1024
 NEVER = 2**64 - 1
 
 
@@ -38,6 +39,7 @@ class Exit(IntEnum):
     REFUSE = 10  # the wave's message is what we do not support
     PLANNED_STOP = 11  # the translator knows why
     WILD_ACCESS = 12  # a fault that comes with lanes and addresses
+    HOT = 13  # a block has run often
 
 
 class Barrier(Layout):
@@ -94,7 +96,7 @@ class Workgroup(Layout):
 
 
 class Cluster(Layout):
-    """What one thread runs at a time: the workgroups that can wait for each other at a barrier. Usually there is one."""
+    """What a thread runs at a time: the workgroups that can wait for each other at a barrier. Usually there is one."""
 
     barrier = Array(U8, Barrier.record_size)
     launch = Field(Pointer)
@@ -108,6 +110,7 @@ class Cluster(Layout):
     live_waves = Field(U32)
     cursor = Field(U32)
     polls = Field(U32)
+    runs_left = Array(U32, COUNTERS)  # until a block is hot; each thread counts alone, so that none waits for another
 
 
 class Region(Layout):
@@ -160,6 +163,7 @@ class BlockHeader(Layout):
     other = Field(Pointer)  # the same pc translated for another key
     key = Field(U32)  # the MODE bits that it was translated for, and RECORDED
     instructions = Field(U32)
+    counter = Field(U32)  # its place in `runs_left`; 0 if it would gain nothing from being fused
 
 
 RECORDED = 1 << 31

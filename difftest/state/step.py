@@ -1,7 +1,7 @@
 """One wave executing one instruction, as its semantics see it: operands, modifiers, and ways to go on or stop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 from difftest.errors import UnsupportedError
@@ -15,10 +15,12 @@ from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.assumptions import Assumption
 from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
 from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Configuration, Form, Source, record_size
+from difftest.state.fused import KnownRegisters
 from difftest.state.records import (
     FIRST_VECTOR_ID,
     SCC_REGISTER,
     VECTOR_FILE,
+    ZEROS,
     Cluster,
     Exit,
     Launch,
@@ -38,12 +40,27 @@ _INDEXING_ENABLES = {"src0": 12, "src1": 13, "src2": 14, "vdst": 15}  # bits of 
 
 
 class Step:
-    def __init__(self, configuration: Configuration, form: Form, wave: Wave, record: Pointer, slot: int = 0) -> None:
+    """In a fused run, `constants` stand for the record's slots, and `known` passes from one step to the next."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        form: Form,
+        wave: Wave,
+        record: Pointer,
+        slot: int = 0,
+        *,
+        constants: Sequence[int] | None = None,
+        known: KnownRegisters | None = None,
+    ) -> None:
         self.configuration, self.form, self.wave, self.record = configuration, form, wave, record
         self.target, self.lanes, self.hooks = configuration.target, configuration.lanes, configuration.hooks
         self.mask_type = UNSIGNED[self.lanes]
         self.all_lanes = (1 << self.lanes) - 1
-        self.exec = (wave.scalars + 4 * isa.EXEC).load(self.mask_type).to(U64)  # as the instruction found it
+        self._is_fused, self._known = known is not None, known or KnownRegisters(exec_is_full=False)
+        self.exec = U64.of(self.all_lanes)  # as the instruction found it
+        if not self._known.exec_is_full:
+            self.exec = (wave.scalars + 4 * isa.EXEC).load(self.mask_type).to(U64)
         self._operands = {operand.role: operand for operand in form.operands}
         self._unused_modifiers = dict(form.modifiers)
         self._noted_reads: set[object] = set()
@@ -51,11 +68,14 @@ class Step:
         self._slots: dict[str, list[U32]] = {}
         widths = [(operand.role, SLOTS.get(operand.source, 1)) for operand in form.operands]
         for name, width in [*widths, *((name, 1) for name in form.immediates)]:
-            self._slots[name] = [(record + HANDLER_BYTES + SLOT_BYTES * (slot + i)).load(U32) for i in range(width)]
+            self._slots[name] = [
+                U32.of(constants[i]) if constants else (record + HANDLER_BYTES + SLOT_BYTES * i).load(U32)
+                for i in range(slot, slot + width)
+            ]
             slot += width
         self.halves = []
         for half in form.halves:
-            self.halves.append(Step(configuration, half, wave, record, slot))
+            self.halves.append(Step(configuration, half, wave, record, slot, constants=constants, known=known))
             slot += half.slots
         if form.mode & mode.GPR_INDEXING:
             for role, enable in _INDEXING_ENABLES.items():
@@ -135,7 +155,21 @@ class Step:
 
     def place(self, role: str, dword: int = 0) -> Pointer:
         """Where a register operand lives. Whoever goes there directly must note the read or write."""
-        return self.wave.pointer + self._slots[role][0] + 4 * dword * (self.lanes if self.is_vector(role) else 1)
+        return self.wave.pointer + self._slots[role][0] + self._distance(role, dword)
+
+    def _distance(self, role: str, dword: int) -> int:
+        return 4 * dword * (self.lanes if self.is_vector(role) else 1)
+
+    def _constant_offset(self, role: str, dword: int = 0) -> int | None:
+        offset = self._slots[role][0].constant
+        return None if offset is None else offset + self._distance(role, dword)
+
+    def _vector(self, role: str, dword: int) -> U32:
+        offset = self._constant_offset(role, dword)
+        if (value := self._known.recall(offset)) is None:
+            value = self.place(role, dword).load(U32, self.lanes)
+            self._known.remember(offset, value)
+        return value
 
     def register_id(self, role: str) -> U32:
         offset = self._slots[role][0]
@@ -176,12 +210,12 @@ class Step:
             self.note_read(role, dword, 1 + wide)
         match operand.source:
             case Source.VECTOR:
-                low = self.place(role, dword).load(U32, self.lanes)
-                return pair(low, self.place(role, dword + 1).load(U32, self.lanes)) if wide else low
+                low = self._vector(role, dword)
+                return pair(low, self._vector(role, dword + 1)) if wide else low
             case Source.SCALAR:
                 return self.place(role, dword).load(U64 if wide else U32)
             case Source.UNIFORM:
-                return self.place(role).load(U32) | slots[1]
+                return slots[1] if slots[0].constant == 4 * ZEROS else self.place(role).load(U32) | slots[1]
             case Source.INTEGER:
                 return slots[0].to(I32).to(U64) >> 32 * dword
             case Source.LITERAL:
@@ -210,7 +244,7 @@ class Step:
             self.write_dwords(role, [(bits >> shift).to(U32) for shift in range(0, bits.bits, 32)], mask)
         else:
             self._check_width(role, value.lanes * value.bits // 32)
-            self._commit(lambda: self._store_scalars(self.place(role), self.register_id(role), bits))
+            self._commit(lambda: self._store_scalars(role, bits))
 
     def write_dwords(self, role: str, values: Sequence[U32], mask: U64 | None = None, first: int = 0) -> None:
         """To a vector operand, in the lanes of `mask`, which defaults to EXEC."""
@@ -223,28 +257,46 @@ class Step:
             self.unsupported(f"writing {dwords} dwords to this {role}")
 
     def _store_vectors(self, role: str, values: Sequence[U32], mask: U64, first: int) -> None:
-        writes = [(self.place(role, first + i), value.spread(self.lanes)) for i, value in enumerate(values)]
-        with block() as stored:
-            with when(mask == self.all_lanes, likely=True):
-                for place, value in writes:
-                    place.store(value)
-                stored.leave()
-            for place, value in writes:
-                place.store(select(self.lanes_of(mask), value, place.load(U32, self.lanes)))
+        writes = dict(enumerate((value.spread(self.lanes) for value in values), first))
+        with block() if not self._is_fused else nullcontext() as stored:
+            if stored:  # in a handler, a branch is cheaper than a merge
+                with when(mask == self.all_lanes, likely=True):
+                    for dword, value in writes.items():
+                        self.place(role, dword).store(value)
+                    stored.leave()
+            if mask.constant != self.all_lanes:
+                lanes = self.lanes_of(mask)
+                writes = {dword: select(lanes, value, self._vector(role, dword)) for dword, value in writes.items()}
+            for dword, value in writes.items():
+                self.place(role, dword).store(value)
         self.note_write(role, first, len(values), mask)
+        for dword, value in writes.items():
+            self._known.remember(self._constant_offset(role, dword), value)
 
-    def note_write(self, role: str, first: int, dwords: int, mask: U64) -> None:
-        register, values = self.register_id(role) + first, self.place(role, first)
+    def note_write(self, role: str, first: int, dwords: int, mask: U64 | None = None) -> None:
+        """`mask` is for a vector operand."""
+        register, values, offset = (
+            self.register_id(role) + first,
+            self.place(role, first),
+            self._constant_offset(role, first),
+        )
+        if not self.is_vector(role):
+            self._note_scalars(register, None if offset is None else offset // 4, dwords, values)
+            return
+        for dword in range(first, first + dwords):
+            self._known.forget(self._constant_offset(role, dword))
         for hook in self.hooks:
-            if self.is_vector(role):
-                hook.wrote_vectors(self, register, dwords, values, mask)
-            else:
-                hook.wrote_scalars(self, register, dwords, values)
+            hook.wrote_vectors(self, register, dwords, values, self.exec if mask is None else mask)
 
-    def _store_scalars(self, place: Pointer, register: U32, bits: Int) -> None:
-        place.store(bits)
+    def _store_scalars(self, role: str, bits: Int) -> None:
+        self.place(role).store(bits)
+        self.note_write(role, 0, bits.lanes * bits.bits // 32)
+
+    def _note_scalars(self, register: U32, number: int | None, dwords: int, values: Pointer) -> None:
+        if number is None or (number <= isa.EXEC + 1 and number + dwords > isa.EXEC):
+            self._known.exec_is_full = False
         for hook in self.hooks:
-            hook.wrote_scalars(self, register, bits.lanes * bits.bits // 32, place)
+            hook.wrote_scalars(self, register, dwords, values)
 
     def _commit(self, write: Callable[[], None]) -> None:
         if self._deferred is None:
@@ -276,7 +328,12 @@ class Step:
         return (self.wave.scalars + 4 * register).load(kind)
 
     def set_scalar(self, register: int, value: Int) -> None:
-        self._commit(lambda: self._store_scalars(self.wave.scalars + 4 * register, U32.of(register), value))
+        def store() -> None:
+            place = self.wave.scalars + 4 * register
+            place.store(value)
+            self._note_scalars(U32.of(register), register, value.bits // 32, place)
+
+        self._commit(store)
 
     @property
     def scc(self) -> Bool:

@@ -12,23 +12,26 @@ from difftest.jit.values import U32, U64
 from difftest.semantics.catalog import definition_of
 from difftest.state import flow, mode
 from difftest.state.form import Configuration, Form
-from difftest.state.records import MODE_REGISTER, BlockHeader, Exit, Wave
+from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, Wave
 from difftest.state.replaceable import replacing
 from difftest.state.step import Step
 
 
+def emit_instruction(step: Step) -> None:
+    definition = definition_of(step.form)
+    assert definition.emit is not None
+    with replacing(step.configuration.replacements):
+        definition.emit(step)
+    step.check_modifiers()
+    if definition.ends_block:
+        step.jump(step.next_pc)
+
+
 def _handler(configuration: Configuration, form: Form) -> tuple[str, Body]:
     def body(wave: Pointer, record: Pointer) -> None:
-        definition = definition_of(form)
-        assert definition.emit is not None
         step = Step(configuration, form, Wave(wave), record)
-        with replacing(configuration.replacements):
-            definition.emit(step)
-        step.check_modifiers()
-        if definition.ends_block:
-            step.jump(step.next_pc)
-        else:
-            step.go_on()
+        emit_instruction(step)
+        step.go_on()
 
     return f"{configuration!r} {form!r}", body
 
@@ -58,6 +61,11 @@ def enter_block(wave: Wave, record: Pointer) -> None:
     # An intervention edits the latest row, so no other wave may come in between.
     with when(wave.steps > wave.deadline, likely=False), when(wave.steps != wave.watched_step):
         flow.leave(wave, Exit.YIELD, record)
+    with when(header.counter != 0):
+        runs_left = Cluster(wave.cluster).runs_left + header.counter * 4
+        with when(runs_left.load(U32) == 0, likely=False):
+            flow.leave(wave, Exit.HOT, record)
+        runs_left.store(runs_left.load(U32) - 1)
     wave.steps += header.instructions.to(U64)
     flow.run_record(wave, record + BlockHeader.record_size)
 
