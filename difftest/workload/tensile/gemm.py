@@ -14,7 +14,7 @@ from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, SING
 from difftest.workload.tensile.solution import Solution, element_type
 from difftest.workload.tensile.streamk import stream_k_arguments
 
-HEADER_NAMES = ("Gemm info", "kernel info0", "kernel info1", "numWG")
+HEADER_PLACES = {"Gemm info": 0, "kernel info0": 1, "kernel info": 1, "internalArgs": 1, "kernel info1": 2, "numWG": 3}
 
 # For tuning that the host derives from the device. Results do not depend on either.
 _ASSUMED_COMPUTE_UNITS = 64
@@ -31,8 +31,13 @@ def gemm_dispatch(call: Call) -> Dispatch:
     mapping = call.solution.size_mapping
     cluster = (mapping.cluster_dim[0], mapping.cluster_dim[1], 1)
     workgroups = _grid(call, kernel, cluster)
-    header = dict(zip(HEADER_NAMES, header_words(call.solution, 1, workgroups[0]), strict=False))
-    args = gemm_arguments(call, kernel.explicit_arguments, header)
+    words = header_words(call.solution, 1, workgroups[0])
+    header = {name: words[place] for name, place in HEADER_PLACES.items() if place < len(words)}
+    slots = kernel.explicit_arguments
+    if call.solution.internal_args_support.use_universal_args:
+        # The header comes first, although the metadata of version 0 kernels lists it after the sizes.
+        slots.sort(key=lambda slot: slot.name not in header)
+    args = gemm_arguments(call, slots, header)
     return Dispatch(kernel, workgroups, workgroup_size(call.solution), args, cluster=cluster)
 
 

@@ -11,7 +11,7 @@ from difftest.workload.arguments import NULL, POINTER_BYTES, argument_size
 from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
 from difftest.workload.tensile import helpers
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, word
-from difftest.workload.tensile.gemm import HEADER_NAMES, gemm_arguments, header_words, workgroup_size
+from difftest.workload.tensile.gemm import HEADER_PLACES, gemm_arguments, header_words, workgroup_size
 from difftest.workload.tensile.solution import element_type
 
 _IN_DEVICE_MEMORY, _IN_USER_ARGUMENTS = 1 << 30, 2 << 30
@@ -21,7 +21,7 @@ _USER_SCALAR_BYTES = 16
 def group_dispatches(calls: list[Call], tables: dict[str, Buffer]) -> list[Dispatch]:
     """The launch for which the host writes the arguments. It adds the buffers that hold them to `tables`."""
     kernel = calls[0].library.kernel(calls[0].solution)
-    slots = [slot for slot in kernel.explicit_arguments if slot.name not in HEADER_NAMES]
+    slots = [slot for slot in kernel.explicit_arguments if slot.name not in HEADER_PLACES]
     tables["arguments"] = _table(
         _starts(map(_workgroups, calls)) + [field for call in calls for field in gemm_arguments(call, slots, {})]
     )
