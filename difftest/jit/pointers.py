@@ -1,11 +1,13 @@
 """Host memory as the lane language sees it. Nothing here is checked: guest addresses go through `state.memory`."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from difftest.jit.builder import builder
-from difftest.jit.values import U64, Bool, Int, V, Value
+from difftest.jit.values import U32, U64, UNSIGNED, Bool, Int, V, Value
+
+_LONGEST_PIECE = 64  # bytes
 
 
 class Pointer(Value):
@@ -35,6 +37,10 @@ class Pointer(Value):
     def set_item(self, index: Int | int, value: Value) -> None:
         (self + index * (value.bits // 8)).store(value)
 
+    def prefetch(self) -> None:
+        """Any address will do: it never faults."""
+        builder().call("void", "llvm.prefetch.p0", ("ptr", self.ir), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+
     def acquire(self) -> U64:
         return U64.computed(f"load atomic i64, {self.typed} acquire, align 8", 1)
 
@@ -45,16 +51,33 @@ class Pointer(Value):
         return U64.computed(f"atomicrmw add {self.typed}, {value.typed} seq_cst", 1)
 
     def copy_from(self, source: "Pointer", size: Int | int) -> None:
-        _block_operation("memcpy", "p0.p0", self, ("ptr", source.ir), size)
+        if isinstance(size, Int):
+            _call_library("memcpy.p0.p0", self, ("ptr", source.ir), size)
+            return
+        for start, kind, lanes in _pieces(size):
+            (self + start).store((source + start).load(kind, lanes))
 
     def clear(self, size: Int | int) -> None:
-        _block_operation("memset", "p0", self, ("i8", "0"), size)
+        if isinstance(size, Int):
+            _call_library("memset.p0", self, ("i8", "0"), size)
+            return
+        for start, kind, lanes in _pieces(size):
+            (self + start).store(kind.of(0).spread(lanes))
 
 
-def _block_operation(name: str, overload: str, target: Pointer, source: tuple[str, str], size: Int | int) -> None:
-    inline, length = (".inline", str(size)) if isinstance(size, int) else ("", size.to(U64).ir)
-    function = f"llvm.{name}{inline}.{overload}.i64"
-    builder().call("void", function, ("ptr", target.ir), source, ("i64", length), ("i1", "false"))
+def _pieces(size: int) -> Iterator[tuple[int, type[Int], int]]:
+    """A known size goes by whole vectors. Left to itself, LLVM would use `rep movsb`, which is slow to start."""
+    start = 0
+    while start < size:
+        length = min(1 << (size - start).bit_length() - 1, _LONGEST_PIECE)
+        yield (start, U32, length // 4) if length > 8 else (start, UNSIGNED[8 * length], 1)
+        start += length
+
+
+def _call_library(function: str, target: Pointer, source: tuple[str, str], size: Int) -> None:
+    builder().call(
+        "void", f"llvm.{function}.i64", ("ptr", target.ir), source, ("i64", size.to(U64).ir), ("i1", "false")
+    )
 
 
 def stack(size: int) -> Pointer:

@@ -21,7 +21,7 @@ from difftest.workload.model import Workload
 # Regions lie far apart, so that no 32-bit offset from one lands in another, and a little above a multiple of 4 GiB,
 # so that both halves of an address matter.
 _FIRST_ADDRESS = 0x7F00_0010_0000
-_SPACING = 1 << 34
+_SPACING = 1 << records.REGION_SPACING_BITS
 _KERNARG_SLACK = 256  # kernels load their arguments in blocks, which may run past the last
 _PACKET_BYTES = 64
 _QUEUE_BYTES = 256
@@ -72,8 +72,10 @@ class AddressSpace:
         rows = [(start, address_of(data), len(data), len(data) * writable) for start, data, writable in self._mappings]
         self.table = np.array(rows, np.uint64)
         assert self.table.strides[0] == records.Region.record_size
-        self.starts = np.full(round_up(self.count, records.REGION_SEARCH_WIDTH), records.NEVER, np.uint64)
-        self.starts[: self.count] = self.table[:, 0]
+        self.guesses = [address_of(self.table)] * records.REGION_GUESSES
+        for index in np.argsort(self.table[:, 2]):  # where several compete, the largest wins
+            place = (rows[index][0] >> records.REGION_SPACING_BITS) % records.REGION_GUESSES
+            self.guesses[place] = address_of(self.table[index])
 
     def _map_buffers(self, workload: Workload) -> dict[str, int]:
         addresses = {}

@@ -49,14 +49,14 @@ class Launch:
         self._claims = np.zeros(self.threads * CLAIM_STRIDE // 8, np.uint64)
         self.claims = self._claims[:: CLAIM_STRIDE // 8]
         self._dispatcher = np.array([handlers.dispatch()], np.uint64)
-        self._templates = np.zeros((len(self.places) * self.waves_in_workgroup, Template.record_size), np.uint8)
+        waves = len(self.places) * self.waves_in_workgroup
+        self._templates = zeros(waves * Template.record_size).reshape(waves, -1)
         self._fill_templates()
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.Launch.new(
             clusters=self.clusters,
             claims=address_of(self._claims),
             regions=address_of(space.table),
-            region_starts=address_of(space.starts),
             region_count=space.count,
             load_address=space.load_addresses[dispatch.kernel.code_object],
             templates=address_of(self._templates),
@@ -70,6 +70,7 @@ class Launch:
             named_barriers=dispatch.kernel.descriptor.named_barrier_count,
             lds_size=start.lds_bytes(dispatch),
         )
+        self.shared.region_guesses[:] = space.guesses
         self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
 

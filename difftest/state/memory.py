@@ -1,13 +1,15 @@
 """Guest memory. Every guest address is checked here, to the byte, before it becomes a host address."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
-from difftest.jit.values import U8, U16, U32, U64, Int, V, bits_of
+from difftest.jit.values import U8, U16, U32, U64, Int, V, bits_of, select
+from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.records import REGION_SEARCH_WIDTH, Exit, Region
+from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Region
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
@@ -67,21 +69,22 @@ class Span(NamedTuple):
 def _region_of(step: Step, address: U64) -> Region:
     """The last region that starts at or below the address."""
     launch = step.launch
-    below = Variable(U32.of(0))
-    for first in count(launch.region_count, REGION_SEARCH_WIDTH):
-        starts = (launch.region_starts + first * 8).load(U64, REGION_SEARCH_WIDTH)
-        below.value += (starts <= address).mask().count_ones().to(U32)
-    return Region.nth(launch.regions, below.value.min(launch.region_count) - 1)
+    found = Variable(launch.region_guesses.item(Pointer, address >> REGION_SPACING_BITS & REGION_GUESSES - 1))
+    with when(address - Region(found.value).start >= Region(found.value).readable, likely=False):
+        first, length = Variable(launch.regions), Variable(launch.region_count)
+        with loop() as search:
+            search.leave_if(length.value == 1)
+            middle = Region.nth(first.value, length.value // 2)
+            first.value = select(middle.start <= address, middle.pointer, first.value)
+            length.value -= length.value // 2
+        found.value = first.value
+    return Region(found.value)
 
 
 def span(step: Step, space: Space, address: U64, store: bool) -> Span:
     """For an access that the wave makes as a whole."""
-    if space is Space.LDS:
-        host, size = lds_window(step)
-        return Span(host + address, size.saturating_sub(address))
-    region = _region_of(step, address)
-    offset = address - region.start
-    return Span(region.host + offset, (region.writable if store else region.readable).saturating_sub(offset))
+    host, start, size = _window(step, space, store, address)
+    return Span(host + (address - start), size.saturating_sub(address - start))
 
 
 @replaceable
@@ -135,25 +138,28 @@ def _settle(step: Step, access: LaneAccess, missed: U64, store: bool) -> None:
             wild_access(step, access.space, access.addresses, missed, store)
 
 
+def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Window:
+    if space is Space.LDS:
+        host, size = lds_window(step)
+        return host, U64.of(0), size
+    region = _region_of(step, address)
+    return region.host, region.start, region.writable if store else region.readable
+
+
 def _move(step: Step, access: LaneAccess, store: bool) -> None:
     size, stride = access.size, access.stride
-
-    def copy(memory: Pointer, data: Pointer, length: int) -> None:
-        (memory if store else data).copy_from(data if store else memory, length)
+    is_common = size == stride and not access.is_rare
 
     def visitor(host: Pointer, offsets: Int, good: U64) -> None:
-        kind, by_lane = type(offsets), spilled(offsets)
+        by_lane = spilled(offsets)
 
         def copy_lane(lane: Int) -> None:
-            copy(host + by_lane.item(kind, lane), access.data + lane * stride, size)
+            memory, data = host + by_lane.item(type(offsets), lane), access.data + lane * stride
+            (memory if store else data).copy_from(data if store else memory, size)
 
         with block() as moved:
-            if size == stride and not access.is_rare:
+            if is_common:
                 with when(good == step.all_lanes, likely=True):
-                    first = offsets.lane(0)
-                    with when((offsets == step.lane_ids.to(kind) * size + first).all()):
-                        copy(host + first, access.data, size * step.lanes)
-                        moved.leave()
                     for base in count(step.lanes, _UNROLL):
                         for i in range(_UNROLL):
                             copy_lane(base.to(U64) + i)
@@ -161,7 +167,15 @@ def _move(step: Step, access: LaneAccess, store: bool) -> None:
             for lane in set_bits(good):
                 copy_lane(lane)
 
-    _settle(step, access, _visit(step, access, store, visitor), store)
+    missed, window_at = Variable(U64.of(0)), partial(_window, step, access.space, store)
+    with block() as done:
+        if is_common and access.space is not Space.SCRATCH:
+            with when(access.mask == step.all_lanes, likely=True):
+                patterns.move_runs(access, store, window_at, done)
+                if access.space is Space.LDS and not store and size >= 4:
+                    patterns.load_broadcasts(access, window_at(U64.of(0)), done)
+        missed.value = _visit(step, access, store, visitor)
+    _settle(step, access, missed.value, store)
 
 
 def load(step: Step, access: LaneAccess) -> None:

@@ -103,8 +103,9 @@ class Cluster(Layout):
     workgroups = Field(Pointer)
     waves = Field(Pointer)
     index = Field(U64)
-    claim = Field(Pointer)  # where its thread publishes the index; null once it may not start another
+    claim = Field(Pointer)  # its thread's; null once it may not start another
     executed = Field(U64)
+    executed_before = Field(U64)  # when this cluster began
     slice_end = Field(U64)
     assumptions = Field(U64)
     live_waves = Field(U32)
@@ -121,7 +122,16 @@ class Region(Layout):
 
 
 CLAIM_STRIDE = 128  # bytes between the threads' claims, so that each has cache lines of its own
-REGION_SEARCH_WIDTH = 8
+REGION_SPACING_BITS = 34  # regions that the machine places differ in the address bits from here up
+REGION_GUESSES = 64
+
+
+class Claim(Layout):
+    """The clusters that a thread has taken."""
+
+    index = Field(U64)  # the one that it is running, for other threads to see
+    next = Field(U64)
+    end = Field(U64)
 
 
 class Launch(Layout):
@@ -130,7 +140,7 @@ class Launch(Layout):
     clusters = Field(U64)  # those from this index on are not started
     claims = Field(Pointer)
     regions = Field(Pointer)  # sorted, and the first is empty and starts at 0
-    region_starts = Field(Pointer)  # padded with NEVER to a multiple of REGION_SEARCH_WIDTH
+    region_guesses = Array(Pointer, REGION_GUESSES)  # by those bits of an address
     load_address = Field(U64)
     templates = Field(Pointer)  # a Template for each wave of a cluster
     dispatcher = Field(Pointer)  # a record that jumps to the wave's pc

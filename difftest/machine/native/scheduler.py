@@ -8,12 +8,13 @@ from difftest.jit.builder import builder
 from difftest.jit.control import Variable, call, count, finish, loop, when
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer, stack
-from difftest.jit.values import U8, U32, U64
+from difftest.jit.values import U8, U32, U64, select
 from difftest.state.records import (
     FIRST_AGPR,
     NAMED_BARRIERS,
     VECTOR_FILE,
     Barrier,
+    Claim,
     Cluster,
     Exit,
     Launch,
@@ -24,6 +25,7 @@ from difftest.state.records import (
 
 QUANTUM = 4096  # instructions before the next wave's turn
 POLLS_BEFORE_PARKING = 128
+_BATCH = 32
 _FLOAT_ENVIRONMENT_BYTES = 64
 
 
@@ -49,7 +51,8 @@ def _start_cluster(cluster: Cluster, lanes: int) -> None:
             flat_id = flat_id * grid[axis] * size.to(U64) + workgroup.id.item(U32, axis).to(U64)
         workgroup.barriers.clear((1 + NAMED_BARRIERS) * Barrier.record_size)
         Barrier(workgroup.barriers).members = launch.waves_in_workgroup
-        workgroup.lds.clear(launch.lds_size)
+        with when(launch.lds_size != 0):
+            workgroup.lds.clear(launch.lds_size)
         for index in count(launch.waves_in_workgroup):
             wave = _start_wave(cluster, member * launch.waves_in_workgroup + index, ids, lanes)
             with when(~launch.selected.is_null()), when(launch.selected.item(U8, flat_id) == 0):
@@ -61,8 +64,9 @@ def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> Wav
     template, vectors = Template.nth(launch.templates, index), wave.pointer + VECTOR_FILE
     wave.pointer.copy_from(template.wave, Wave.offset_of("launch"))
     wave.awaited = Workgroup(wave.workgroup).barriers
-    vectors.clear(launch.vgprs * 4 * lanes)
     vectors.copy_from(template.workitem_ids, 3 * 4 * lanes)
+    for register in count(launch.vgprs - 3):
+        (vectors + (register + 3) * 4 * lanes).clear(4 * lanes)
     with when(launch.agprs != 0):
         (vectors + FIRST_AGPR * 4 * lanes).clear(launch.agprs * 4 * lanes)
     with when(wave.scratch_size != 0):
@@ -73,6 +77,19 @@ def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> Wav
     return wave
 
 
+def _claim_next(cluster: Cluster) -> None:
+    """Short clusters are taken in batches: an atomic waits for all of the last one's stores to reach memory."""
+    claim = Claim(cluster.claim)
+    with when(claim.next == claim.end):
+        was_short = (cluster.executed != 0) & (cluster.executed - cluster.executed_before < QUANTUM)
+        batch = select(was_short, U64.of(_BATCH), 1)
+        claim.next = (cluster.launch + Launch.offset_of("next_cluster")).fetch_add(batch)
+        claim.end = claim.next + batch
+    cluster.index, cluster.executed_before = claim.next, cluster.executed
+    claim.next += 1
+    (cluster.claim + Claim.offset_of("index")).release(cluster.index)
+
+
 def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) -> None:
     launch, blocked = Launch(cluster.launch), Variable(U32.of(0))
     waves = launch.workgroups_in_cluster * launch.waves_in_workgroup
@@ -80,10 +97,9 @@ def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) 
         with when(cluster.live_waves == 0):
             with when(cluster.claim.is_null()):
                 stop(Exit.DONE)
-            cluster.index = (launch.pointer + Launch.offset_of("next_cluster")).fetch_add(U64.of(1))
+            _claim_next(cluster)
             with when(cluster.index >= (launch.pointer + Launch.offset_of("clusters")).acquire()):
                 stop(Exit.DONE)
-            cluster.claim.release(cluster.index)
             _start_cluster(cluster, lanes)
         with when(cluster.executed >= cluster.slice_end, likely=False):
             stop(Exit.SLICE)

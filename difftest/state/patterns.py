@@ -1,0 +1,60 @@
+"""The address patterns that whole groups of lanes can be moved by, far quicker than lane by lane.
+
+Each function moves the data and leaves `done` if its pattern holds and every byte is in range.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import and_
+
+from difftest.jit.control import Block, when
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool, Int
+from difftest.state.hooks import LaneAccess, Space
+
+GROUP = 16  # lanes
+_PREFETCH_DISTANCE = 2048  # bytes; the next few waves usually go on where this one stops
+_LINE = 64
+
+Window = tuple[Pointer, U64, U64]  # host memory, the guest address of its first byte, and its size
+
+
+def _firsts(addresses: Int, group: int) -> list[U64]:
+    return [addresses.lane(lane).to(U64) for lane in range(0, addresses.lanes, group)]
+
+
+def _from_first(addresses: Int, group: int) -> Int:
+    return addresses - addresses.shuffle(lane - lane % group for lane in range(addresses.lanes))
+
+
+def _all_fit(offsets: list[U64], size: int, limit: U64) -> Bool:
+    return reduce(and_, (offset < limit.saturating_sub(size - 1) for offset in offsets))
+
+
+def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Block) -> None:
+    """Each group of lanes covers consecutive bytes."""
+    addresses, length = access.addresses, GROUP * access.size
+    steps = addresses.each(lane % GROUP * access.size for lane in range(addresses.lanes))
+    with when((_from_first(addresses, GROUP) == steps).all()):
+        firsts = _firsts(addresses, GROUP)
+        host, start, limit = window_at(firsts[0])
+        offsets = [first - start for first in firsts]
+        with when(_all_fit(offsets, length, limit), likely=True):
+            for index, offset in enumerate(offsets):
+                memory, data = host + offset, access.data + index * length
+                (memory if store else data).copy_from(data if store else memory, length)
+                if access.space is Space.GLOBAL:
+                    for line in range(0, length, _LINE):
+                        (memory + (_PREFETCH_DISTANCE + line)).prefetch()
+            done.leave()
+
+
+def load_broadcasts(access: LaneAccess, window: Window, done: Block) -> None:
+    """The lanes of each group load the same dwords."""
+    host, _, limit = window
+    dwords, offsets = access.size // 4, _firsts(access.addresses, GROUP)
+    with when((_from_first(access.addresses, GROUP) == 0).all() & _all_fit(offsets, access.size, limit)):
+        for index, offset in enumerate(offsets):
+            repeated = (host + offset).load(U32, dwords).shuffle(dword % dwords for dword in range(GROUP * dwords))
+            (access.data + index * GROUP * access.size).store(repeated)
+        done.leave()
