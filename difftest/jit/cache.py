@@ -14,8 +14,11 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cache_directory() -> Path:
-    if chosen := os.environ.get("DIFFTEST_CACHE"):
-        return Path(chosen)
+    return Path(os.environ.get("DIFFTEST_CACHE") or _default_directory())
+
+
+@cache
+def _default_directory() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("difftest")
