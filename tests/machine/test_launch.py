@@ -1,8 +1,11 @@
+import ctypes
+import platform
+
 import numpy as np
 import pytest
 
 import difftest
-from tests.semantics.bench import assemble
+from tests.semantics.bench import assemble, run
 
 TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1201", "gfx1250"]
 
@@ -61,3 +64,16 @@ def test_a_bad_launch_names_its_cause(kernels, change, cause):
     launch = {"workgroups": 1, "workgroup_size": 64, "args": [np.zeros(64, np.uint32)] * 2}
     with pytest.raises(difftest.BadInputError, match=cause):
         kernels("gfx90a")["copy"].launch(**launch | change)
+
+
+def test_the_hosts_rounding_mode_neither_matters_nor_changes():
+    libm, upward = ctypes.CDLL(None), 0x800 if platform.machine() == "x86_64" else 0x40_0000
+    tiny = np.float32(2**-30)
+    libm.fesetround(upward)
+    try:
+        left = run("gfx90a", "v_add_f32 v0, 1.0, v0", {"v0": tiny})
+        assert libm.fegetround() == upward
+    finally:
+        libm.fesetround(0)
+    assert left.v[0].view(np.float32)[0] == 1
+    assert np.longdouble(1) + np.longdouble(2) == 3

@@ -27,6 +27,7 @@ QUANTUM = 4096  # instructions before the next wave's turn
 POLLS_BEFORE_PARKING = 128
 _BATCH = 32
 _FLOAT_ENVIRONMENT_BYTES = 64
+_DEFAULT_ENVIRONMENT = "inttoptr (i64 -1 to ptr)"  # Linux's FE_DFL_ENV; llvm.reset.fpenv leaves the x87 stack full
 
 
 def _wave(cluster: Cluster, index: U32) -> Wave:
@@ -130,7 +131,7 @@ def scheduler(lanes: int) -> Callable[[int, None], int]:
         # A library built with -ffast-math leaves the whole process flushing denormals.
         saved = stack(_FLOAT_ENVIRONMENT_BYTES)
         builder().call("i32", "fegetenv", ("ptr", saved.ir))
-        builder().call("void", "llvm.reset.fpenv")
+        builder().call("i32", "fesetenv", ("ptr", _DEFAULT_ENVIRONMENT))
 
         def stop(reason: U32 | Exit) -> None:
             builder().call("i32", "fesetenv", ("ptr", saved.ir))
