@@ -13,7 +13,7 @@ from difftest.analysis.verdict import Case, Verdict
 from difftest.api.run import judge_outcome
 from difftest.api.sweep import Sweep, usable_cores
 from difftest.api.sweep_results import Result
-from difftest.errors import UnsupportedError
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
 from difftest.wording import count
 from difftest.workload.expect import check_outputs
@@ -54,7 +54,8 @@ def replay(
     if on_inputs:
         on_inputs([*paths, *(path for each in inputs.values() for path in each)])
     stamps = {files: repr([file_stamp(path) for path in each]) for files, each in inputs.items()}
-    results = sweep.run([_Task(case, settings, stamps[case.files]) for case in cases])
+    numbers = {files: number for number, files in enumerate(inputs)}
+    results = sweep.run([_Task(case, settings, stamps[case.files], numbers[case.files]) for case in cases])
     return _verdict(" ".join(map(str, paths)), results, settings)
 
 
@@ -70,7 +71,8 @@ class _Settings:
 class _Task:
     case: tensile.Case
     settings: _Settings
-    stamp: str
+    stamp: str  # of its files
+    library_number: int  # indices repeat between the libraries of separate builds
 
     @cached_property
     def key(self) -> str:
@@ -90,6 +92,8 @@ class _Task:
             skipped = isinstance(error, tensile.RejectedError)
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
             return Result(key=self.key, case=case)
+        except BadInputError as error:
+            raise BadInputError(f"{name}: {error}") from error
         checks = [] if outcome.findings else check_outputs(workload)
         case = judge_outcome(name, outcome, checks).as_case(name, command)
         if case.status == "failed" and self.settings.export and not self.settings.export_all:
@@ -108,7 +112,9 @@ class _Task:
     def _export(self, workload: Workload) -> None:
         if folder := self.settings.export:
             words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
-            save_workload(workload, folder / "-".join(word for word in words if word not in ("solution", "at")), folder)
+            words = [word for word in words if word not in ("solution", "at")]
+            words += [f"library{self.library_number}"] if self.library_number else []
+            save_workload(workload, folder / "-".join(words), folder)
 
 
 def _verdict(name: str, results: list[Result], settings: _Settings) -> Verdict:

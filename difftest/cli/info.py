@@ -9,6 +9,9 @@ from difftest.codeobject.bundle import bundle_entries, is_bundle
 from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object, read_input
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.report.listing import header_lines
+from difftest.trace.reader import Trace, is_trace
+from difftest.trace.wave import Waves
 from difftest.wording import count, printable
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.manifest import load_workload
@@ -16,7 +19,6 @@ from difftest.workload.model import Workload
 from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.sources.plan import is_library
 
-_TRACE_MAGICS = (b"ARROW1", b"PAR1")
 _SETTINGS = {None: "any", False: "off", True: "on"}
 _USER_SGPRS = (
     "private_segment_buffer", "dispatch_ptr", "queue_ptr", "kernarg_segment_ptr", "dispatch_id", "flat_scratch_init",
@@ -41,8 +43,8 @@ def info(file: Path, /, *, kernel: str | None = None, target: str | None = None)
 
 
 def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[str]:
-    if file.is_file() and _starts_with(file, _TRACE_MAGICS):
-        return _trace(file)
+    if is_trace(file):
+        return header_lines(Waves(Trace.open(file)))
     data = read_input(file)
     if is_bundle(data) and not (kernel or target):
         return _bundle(file, data)
@@ -55,11 +57,6 @@ def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[st
     if b"dispatch" in data:
         return _workload(load_workload(file))
     raise BadInputError(f"{file} is not a code object, bundle, manifest, TensileLite library or trace")
-
-
-def _starts_with(file: Path, magics: tuple[bytes, ...]) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(8).startswith(magics)
 
 
 def _bundle(file: Path, data: bytes) -> Iterator[str]:
@@ -172,14 +169,6 @@ def _workload(workload: Workload) -> Iterator[str]:
         for index, each in enumerate(workload.dispatches)
     ]
     yield from _table(("dispatch", "target", "workgroups", "size", "kernel"), dispatches)
-
-
-def _trace(file: Path) -> Iterable[str]:
-    from difftest.report.listing import header_lines
-    from difftest.trace.reader import Trace
-    from difftest.trace.wave import Waves
-
-    return header_lines(Waves(Trace.open(file)))
 
 
 def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Iterator[str]:

@@ -7,12 +7,12 @@ from difftest.cli.main import main
 from difftest.workload.build import build
 
 
-def own_solution(index):
+def own_solution(index, target="gfx90a"):
     types = dict.fromkeys(("aType", "bType", "cType", "dType", "computeType"), "Float")
     return {
         "index": index,
         "name": "Custom_gemm",
-        "hardwarePredicate": {"type": "AMDGPU", "value": {"type": "Processor", "value": "gfx90a"}},
+        "hardwarePredicate": {"type": "AMDGPU", "value": {"type": "Processor", "value": target}},
         "problemType": {"operationIdentifier": "Contraction_l_Alik_Bljk_Cijk_Dijk", **types},
         "sizeMapping": {"workGroup": [8, 8, 1], "macroTile": [8, 8, 1], "depthU": 4},
         "internalArgsSupport": {"version": 0, "useUniversalArgs": False},
@@ -23,12 +23,12 @@ def own_solution(index):
 def own_library(tmp_path, kernel_sources):
     """Writes a library for kernels/named_gemm.cl. Keywords add to each solution's tables."""
 
-    def written(fault="NONE", solutions=1, suffix=".dat", options=(), **changes):
+    def written(fault="NONE", solutions=1, suffix=".dat", options=(), target="gfx90a", **changes):
         folder = tmp_path / "größe 1" / "library"
         folder.mkdir(parents=True, exist_ok=True)
-        elf = build(kernel_sources / "named_gemm.cl", "gfx90a", ["-cl-kernel-arg-info", f"-DFAULT={fault}", *options])
-        (folder / "TensileLibrary_gfx90a.co").write_bytes(elf)
-        entries = [own_solution(index + 10) for index in range(solutions)]
+        elf = build(kernel_sources / "named_gemm.cl", target, ["-cl-kernel-arg-info", f"-DFAULT={fault}", *options])
+        (folder / f"TensileLibrary_{target}.co").write_bytes(elf)
+        entries = [own_solution(index + 10, target) for index in range(solutions)]
         entries = [entry | {key: entry.get(key, {}) | table for key, table in changes.items()} for entry in entries]
         path = folder / f"TensileLibrary{suffix}"
         path.write_bytes((msgspec.msgpack if suffix == ".dat" else msgspec.yaml).encode({"solutions": entries}))

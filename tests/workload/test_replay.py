@@ -10,8 +10,9 @@ from difftest.cli.main import main
 SIZE = ("--size", "11,9,2,13")
 
 
-def test_a_right_kernel_agrees_at_its_default_sizes(replay, own_library):
-    status, report = replay(own_library(solutions=2))
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1250"])
+def test_a_right_kernel_agrees_at_its_default_sizes(replay, own_library, target):
+    status, report = replay(own_library(solutions=2, target=target))
     assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 6)
     assert report["stats"]["instructions"] > 0
 
@@ -58,6 +59,10 @@ def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay,
     [
         ({"problemPredicate": {"type": "PhaseOfTheMoon"}}, "the predicate PhaseOfTheMoon is not supported"),
         ({"options": ["-Dbeta=gamma"]}, "the kernel argument 'gamma' is not supported"),
+        (
+            {"sizeMapping": {"globalSplitU": 2, "globalAccumulation": 2}},
+            "it needs helper kernels; put Kernels.so-000-gfx90a.hsaco beside the library",
+        ),
         ({"problemType": {"sparse": 1}}, "structured sparsity is not supported"),
         ({"problemType": {"aType": "Float4"}}, "the TensileLite type Float4 is not supported"),
         ({"internalArgsSupport": {"version": 4}}, "KernArgsVersion 4 is not supported"),
@@ -100,7 +105,9 @@ def test_shards_partition_a_seeded_sample(replay, own_library):
 
 
 def test_a_sample_of_every_real_library(replay, shared):
-    for library in sorted((shared / "data/hipblaslt/gfx90a").glob("*.dat")):
+    libraries = sorted((shared / "data/hipblaslt").glob("gfx90a/*.dat"))
+    assert libraries
+    for library in libraries:
         status, report = replay(library, "--sample", 2)
         assert [(case["command"], case["reason"]) for case in report["results"] if case["status"] != "passed"] == []
         assert status == 0

@@ -12,7 +12,7 @@ import msgspec
 
 from difftest.codeobject.elf import CodeObject, load_code_object, read_input
 from difftest.codeobject.kernel import Kernel
-from difftest.errors import BadInputError
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.tensile.solution import Listing, Solution
 
 _T = TypeVar("_T")
@@ -93,13 +93,25 @@ class Library:
         return [self.files.path.parent / f"{Path(stem).name}{self.files.path.suffix}" for stem in sorted(set(stems))]
 
     def kernel(self, listing: Listing) -> Kernel:
-        paths = self.files.code_paths(listing.hardware("Processor"))
-        return self._find(listing.symbol, paths, listing, f"{self.files.path.stem}.co")
+        target = listing.hardware("Processor")
+        paths = self.files.code_paths(target)
+        if kernel := _find(listing.symbol, target, paths):
+            return kernel
+        if not paths:
+            raise BadInputError(f"{self.files.path} needs its code object, {self.files.path.stem}.co, beside it")
+        raise BadInputError(f"{paths[0]} has no kernel {listing.symbol} for {target or 'any target'}")
 
     def helper(self, listing: Listing, name: str) -> Kernel:
-        """A kernel that runs before or after the GEMM."""
-        paths = self.files.helper_paths(listing.hardware("Processor"))
-        return self._find(name, paths, listing, f"{_HELPER_PREFIX}-000-{listing.hardware('Processor')}.hsaco")
+        """A kernel that runs before or after the GEMM. Solutions that need none can run without them."""
+        target = listing.hardware("Processor")
+        paths = self.files.helper_paths(target)
+        if kernel := _find(name, target, paths):
+            return kernel
+        if not paths:
+            raise UnsupportedError(
+                f"it needs helper kernels; put {_HELPER_PREFIX}-000-{target}.hsaco beside the library"
+            )
+        raise UnsupportedError(f"it needs the helper kernel {name}, which {paths[0].name} lacks")
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -108,16 +120,6 @@ class Library:
             yield
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BadInputError(f"{self.files.path} is not a well-formed TensileLite library: {error}") from error
-
-    def _find(self, name: str, paths: list[Path], listing: Listing, expected_file: str) -> Kernel:
-        if not paths:
-            raise BadInputError(f"{self.files.path} needs the code object {expected_file} beside it")
-        code_objects = (_load(path, file_stamp(path)) for path in paths)
-        target = listing.hardware("Processor")
-        for code_object in code_objects:
-            if name in code_object.kernels and target in (None, code_object.target.name):
-                return code_object.kernels[name]
-        raise BadInputError(f"solution {listing.index} needs the kernel {name}, which {paths[0]} lacks")
 
     def _decode(self, entry: object, as_type: type[_T]) -> _T:
         with self.blaming():
@@ -132,6 +134,14 @@ def file_stamp(path: Path) -> tuple[int, int]:
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from error
     return status.st_size, status.st_mtime_ns
+
+
+def _find(name: str, target: str | None, paths: list[Path]) -> Kernel | None:
+    for path in paths:
+        code_object = _load(path, file_stamp(path))
+        if name in code_object.kernels and target in (None, code_object.target.name):
+            return code_object.kernels[name]
+    return None
 
 
 def _pattern(target: str | None) -> str:
