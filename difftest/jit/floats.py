@@ -1,12 +1,12 @@
 """The lane language's floats: IEEE 754 with denormals, and with the GPU's NaNs whatever the host or LLVM would give.
 
 An operation returns its first NaN operand, made quiet. An invalid one, such as 0 * inf, returns the quiet NaN with the
-sign set. Flushing denormals is up to the caller.
+sign set, even as the product of an FMA whose addend is a NaN. Flushing denormals is up to the caller.
 """
 
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import ClassVar, Self, TypeVar
@@ -17,6 +17,7 @@ from difftest.jit.pointers import stack
 from difftest.jit.values import I32, I64, U16, U32, UNSIGNED, Bool, Int, V, Value, bits_of, select
 
 F = TypeVar("F", bound="Float")
+T = TypeVar("T")
 
 
 class Rounding(IntEnum):
@@ -30,15 +31,29 @@ class Rounding(IntEnum):
 
 _LLVM_ROUNDING = {Rounding.TO_ZERO: "0", Rounding.NEAREST: "1", Rounding.UP: "2", Rounding.DOWN: "3"}
 _rounding: ContextVar[Rounding] = ContextVar("rounding", default=Rounding.NEAREST)
+_quieting = ContextVar("quieting", default=True)
 
 
 @contextmanager
-def rounding(direction: Rounding) -> Iterator[None]:
-    token = _rounding.set(direction)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _rounding.reset(token)
+        variable.reset(token)
+
+
+def rounding(direction: Rounding) -> AbstractContextManager[None]:
+    return _setting(_rounding, direction)
+
+
+def current_rounding() -> Rounding:
+    return _rounding.get()
+
+
+def quieting(is_on: bool) -> AbstractContextManager[None]:
+    """With this off, arithmetic passes a signalling NaN on as it is."""
+    return _setting(_quieting, is_on)
 
 
 def _pinned(value: V) -> V:
@@ -127,6 +142,10 @@ class Float(Value):
         """For a NaN."""
         return (bits_of(self) | self.quiet_bit()).view(type(self))
 
+    def propagated(self) -> Self:
+        """As arithmetic that leaves it unchanged would return it."""
+        return select(self.is_nan(), self.quieted(), self) if _quieting.get() else self
+
     def flushed(self) -> Self:
         """A denormal becomes a zero of its sign."""
         bits = bits_of(self)
@@ -141,18 +160,26 @@ class Float(Value):
     def __abs__(self) -> Self:
         return self.magnitude_bits.view(type(self))
 
-    def or_nan_of(self, *operands: Self) -> Self:
+    def or_nan_of(self, *operands: Self, fused: bool = False) -> Self:
         """This result, with the NaN that its operands call for wherever it is a NaN."""
         result = Variable(self)
         with when(self.is_nan().any(), likely=False):
             nan = self.invalid()
             for operand in reversed(operands):
-                nan = select(operand.is_nan(), operand.quieted(), nan)
+                nan = select(operand.is_nan(), operand.quieted() if _quieting.get() else operand, nan)
+            if fused:
+                a, b, _ = operands
+                nan = select((a.is_zero() & b.is_infinite()) | (a.is_infinite() & b.is_zero()), self.invalid(), nan)
             result.value = select(self.is_nan(), nan, self)
         return result.value
 
-    def _operate(self, name: str, *others: Self | float) -> Self:
+    def _compute(self, name: str, *others: Self) -> Self:
+        """Rounded, but with any NaN."""
         raise NotImplementedError
+
+    def _operate(self, name: str, *others: Self | float) -> Self:
+        operands = [self.of(other) for other in others]
+        return self._compute(name, *operands).or_nan_of(self, *operands, fused=name == "fma")
 
     def _ordered(self, predicate: str, other: Self | float) -> Bool:
         return self._compare(f"fcmp {predicate}", other)
@@ -243,10 +270,9 @@ class HostFloat(Float):
             return self._binary(name, *others)
         return self.intrinsic(name, self, *map(self.of, others))
 
-    def _operate(self, name: str, *others: Self | float) -> Self:
-        operands = [self, *map(self.of, others)]
-        result: Self = _rounded(lambda first, *rest: first.unchecked(name, *rest), *operands)
-        return result.or_nan_of(*operands)
+    def _compute(self, name: str, *others: Self) -> Self:
+        result: Self = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
+        return result
 
 
 class F32(HostFloat):
@@ -266,7 +292,7 @@ class F64(HostFloat):
 
     def add_to_odd(self, other: "F64") -> "F64":
         """The sum, rounded to odd by way of its exact error (Knuth's two-sum)."""
-        total = self + other
+        total = self._compute("fadd", other)
         if _rounding.get() is not Rounding.NEAREST:  # rounding twice in one direction does no harm
             return total
         share = total.unchecked("fsub", self)
@@ -299,12 +325,16 @@ class ShortFloat(Float):
     def _ordered(self, predicate: str, other: Self | float) -> Bool:
         return self.widened()._ordered(predicate, self.of(other).widened())
 
-    def _operate(self, name: str, *others: Self | float) -> Self:
-        operands = [self.of(other).widened() for other in others]
+    @classmethod
+    def fused(cls, a: F32, b: F32, c: F32) -> Self:
+        """a * b + c rounded once, with any NaN."""
+        return a.to(F64).unchecked("fmul", b.to(F64)).add_to_odd(c.to(F64)).to(cls)
+
+    def _compute(self, name: str, *others: Self) -> Self:
+        operands = [other.widened() for other in others]
         if name == "fma":
-            factor, addend = operands
-            return (self.to(F64) * factor.to(F64)).add_to_odd(addend.to(F64)).to(type(self))
-        return self.narrowed(self.widened()._operate(name, *operands))
+            return self.fused(self.widened(), *operands)
+        return self.narrowed(self.widened()._compute(name, *operands))
 
 
 class _Half(Value):
@@ -357,7 +387,8 @@ def power_of_two(exponent: I32) -> F64:
 def ldexp(value: F, exponent: I32) -> F:
     """value * 2 ** exponent, rounded once."""
     if not isinstance(value, F64):
-        return (value.to(F64) * power_of_two(exponent.max(-400).min(400))).to(type(value))
+        exact = value.to(F64).unchecked("fmul", power_of_two(exponent.max(-400).min(400)))
+        return exact.to(type(value)).or_nan_of(value)
     fraction, own = frexp(value.to(F64))
     total = (own + exponent.max(-4000).min(4000)).max(-2000).min(2000)
     # The first product is exact, so only the last can round.

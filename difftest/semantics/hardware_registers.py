@@ -1,5 +1,6 @@
 """MODE and the other hardware registers, messages, and clocks."""
 
+from difftest.isa.instruction import M0
 from difftest.isa.targets import Generation
 from difftest.jit.control import when
 from difftest.jit.values import U32, U64
@@ -70,6 +71,31 @@ def set_denormals(step: Step) -> None:
 def set_vgpr_msb(step: Step) -> None:
     """It comes too often to end a block, so the translator follows it too."""
     _set_mode(step, mode.VGPR_MSB, step.immediate("vgpr_msb"))
+
+
+def _set_index_field(step: Step, mask: int, bits: U32) -> None:
+    step.set_scalar(M0, step.scalar(M0) & ~mask | bits & mask)
+
+
+@instruction("s_set_gpr_idx_idx")
+def set_index(step: Step) -> None:
+    _set_index_field(step, 0xFF, step.read("src0", U32))
+
+
+@instruction("s_set_gpr_idx_mode", "simm16")
+def set_indexed_operands(step: Step) -> None:
+    _set_index_field(step, 0xF000, step.immediate("simm16") << 12)
+
+
+@instruction("s_set_gpr_idx_on", "simm16", ends_block=True)
+def start_indexing(step: Step) -> None:
+    _set_index_field(step, 0xF0FF, step.immediate("simm16") << 12 | step.read("src0", U32) & 0xFF)
+    _set_mode(step, mode.GPR_INDEXING, U32.of(-1))
+
+
+@instruction("s_set_gpr_idx_off", ends_block=True)
+def stop_indexing(step: Step) -> None:
+    _set_mode(step, mode.GPR_INDEXING, U32.of(0))
 
 
 @instruction("s_sendmsg")

@@ -19,6 +19,7 @@ class Accuracy(NamedTuple):
 
 
 EXACT = Accuracy("exact", "the ISA manuals define the result")
+MEASURED = Accuracy("exact", "the manuals are wrong or silent; rules that rocJITsu measured on gfx1100 and gfx1201")
 
 
 class Definition(NamedTuple):

@@ -17,6 +17,12 @@ class Assumption(Enum):
     LDS_LOAD_GAP = "A 12-byte load to LDS left each lane's fourth dword alone; one source says that it is zeroed."
     MISALIGNED_TRANSPOSE = "A transposing load from a misaligned address transposed; one report says it does not."
     MASKED_ASYNC_STORE = "An async store dropped the lanes whose LDS address was out of range, as a load does."
+    BF16_CONSTANT = (
+        "A bf16 source took the low half of an inline float, which on gfx1250 is that of the f32. LLVM 22 emits such "
+        "code, and expects the bf16 there."
+    )
+    STOCHASTIC_BITS = "Stochastic rounding to 16 bits used the top bits of its seed; only one source says which."
+    INACTIVE_SWAP = "A swap of rows took values from inactive lanes; the ISA's pseudocode does not mention EXEC."
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
 
     @property

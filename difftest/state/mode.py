@@ -14,7 +14,7 @@ TRANSLATED_FIELDS = FLOAT_FIELDS | VGPR_MSB | GPR_INDEXING
 
 
 def _field_shift(kind: type[Float]) -> int:
-    return 0 if kind in (F32, BF16) else 2
+    return 0 if kind is F32 else 2
 
 
 def rounding_of(mode: int, kind: type[Float]) -> Rounding:

@@ -1,54 +1,13 @@
-"""Moves, logic, shifts and bit fields."""
+"""Logic, shifts and bit fields."""
 
 from collections.abc import Callable
 from typing import Any
 
 from difftest.isa.instruction import EXEC
-from difftest.jit.floats import F16, F32
 from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, select
 from difftest.semantics.alu.operands import packed, scalar, vector
 from difftest.semantics.registry import instruction
 from difftest.state.step import Step
-
-
-@vector("v_mov_{b16,b32,b64} v_accvgpr_mov_b32")
-@scalar("s_mov_{b32,b64}")
-def move(value: N) -> N:
-    return value
-
-
-@instruction("v_accvgpr_{read,write}_b32")
-def move_accumulator(step: Step) -> None:
-    step.modifier("op_sel_hi")  # these are encoded as packed instructions, and are not
-    step.write("vdst", step.read("src0", U32))
-
-
-@instruction("v_pk_mov_b32")
-def move_pair(step: Step) -> None:
-    step.modifier("op_sel_hi")
-    step.write_dwords("vdst", [step.read(f"src{half}", U32, step.flag("op_sel", half)) for half in range(2)])
-
-
-@scalar("s_cmov_{b32,b64}")
-def move_if(value: N, condition: Bool, old: N) -> N:
-    return select(condition, value, old)
-
-
-@scalar("s_cselect_{b32,b64}")
-def choose(if_set: N, if_clear: N, condition: Bool) -> N:
-    return select(condition, if_set, if_clear)
-
-
-# Floats, because these take `neg` and `abs`.
-@vector("v_cndmask_b32", denormals="keep")
-def choose_by_lane(if_clear: F32, if_set: F32, condition: Bool) -> U32:
-    return select(condition, if_set.view(U32), if_clear.view(U32))
-
-
-@vector("v_cndmask_b16", denormals="keep")
-def choose_half_by_lane(if_clear: F16, if_set: F16, condition: Bool) -> U16:
-    return select(condition, if_set.view(U16), if_clear.view(U16))
-
 
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
     "and": lambda a, b: a & b,
@@ -289,3 +248,25 @@ def whole_quads(value: N) -> N:
 @scalar("s_bitreplicate_b64_b32")
 def replicate_bits(value: U32) -> U64:
     return value.view(Bool).shuffle(bit // 2 for bit in range(64)).mask()
+
+
+@vector("v_prng_b32")
+def next_random(state: U32) -> U32:
+    return state << 1 ^ select(state.bit(31), U32.of(197), 0)
+
+
+@instruction("v_perm_pk16_{b4,b6,b8}_u4")
+def look_up_sixteen(step: Step) -> None:
+    """src1 and then src0 are a table of sixteen packed entries, and src2 holds sixteen indices."""
+    width = int(step.form.name.split("_")[3][1:])
+    table, indices = step.read_dwords("src1") + step.read_dwords("src0"), step.read("src2", U64)
+    words = [U32.of(0)] * (len(table) + 1)
+    for place in range(16):
+        bit = indices.field(4 * place, 4).to(U32) * width
+        low = high = U32.of(0)
+        for index, word in enumerate(table):
+            low, high = select(bit >> 5 == index, word, low), select((bit >> 5) + 1 == index, word, high)
+        entry = align_bits(high, low, bit).field(0, width).to(U64) << place * width % 32
+        for half in range(2):
+            words[place * width // 32 + half] |= (entry >> 32 * half).to(U32)
+    step.write_dwords("vdst", words[:-1])

@@ -12,15 +12,15 @@ _ROW = 16
 
 
 class Permutation(NamedTuple):
-    sources: Sequence[int]
-    valid: Bool  # lanes whose source can be read; the others get 0
     enabled: U64  # lanes that write their result
+    sources: Sequence[int] = ()
+    valid: Bool = Bool.of(1)  # lanes whose source can be read; the others get 0
 
     def apply(self, value: V) -> V:
-        return select(self.valid, value.shuffle(self.sources), 0)
+        return select(self.valid, value.shuffle(self.sources), 0) if self.sources else value
 
 
-def permutation(step: Step) -> Permutation | None:
+def permutation(step: Step) -> Permutation:
     lanes = range(step.lanes)
     sources: list[int | None]
     if step.form.variant is Variant.DPP8:
@@ -32,12 +32,12 @@ def permutation(step: Step) -> Permutation | None:
         unmasked = sum((rows >> lane // _ROW & banks >> lane % _ROW // 4 & 1) << lane for lane in lanes)
         zero_fills = bool(step.modifier("bound_ctrl"))
     else:
-        return None
+        return Permutation(step.exec)
     order = [source or 0 for source in sources]
     valid = Bool.each(source is not None for source in sources)
     if not step.modifier("fi"):
         valid &= step.active.shuffle(order)
-    return Permutation(order, valid, U64.of(unmasked) if zero_fills else valid.mask() & unmasked)
+    return Permutation((step.exec if zero_fills else step.mask_of(valid)) & unmasked, order, valid)
 
 
 def _source_lane(step: Step, control: int, lane: int) -> int | None:
@@ -70,7 +70,7 @@ def _source_lane(step: Step, control: int, lane: int) -> int | None:
         case 0x13C if whole_wave:  # wave_ror
             return (lane - 1) % step.lanes
         case 0x142 if whole_wave:  # row_bcast:15
-            return row - 1 if row else None
+            return row - 1 if row else lane
         case 0x143 if whole_wave:  # row_bcast:31
-            return 31 if lane >= 32 else None
+            return min(lane, 31)
     step.unsupported(f"the DPP control {control:#x}")

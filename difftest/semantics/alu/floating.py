@@ -1,13 +1,8 @@
 """Floating-point arithmetic that IEEE 754 defines."""
 
-from difftest.isa.targets import Generation
 from difftest.jit.floats import F16, F32, F, frexp, ldexp
-from difftest.jit.values import I16, I32, U16, U32, Int, pair, select
-from difftest.semantics.alu import modifiers
-from difftest.semantics.alu.operands import packed, scalar, vector, with_half
-from difftest.semantics.registry import instruction
-from difftest.state import mode
-from difftest.state.step import Step
+from difftest.jit.values import I16, I32, Bool, Int, bits_of, select
+from difftest.semantics.alu.operands import packed, scalar, vector
 
 
 @vector("v_add_{f16,f32,f64}")
@@ -44,6 +39,7 @@ def fused_multiply_add(a: F, b: F, c: F) -> F:
 
 
 @vector("v_fmac_{f16,f32,f64}")
+@packed("v_pk_fmac_f16")
 @scalar("s_fmac_{f16,f32}")
 def fused_multiply_accumulate(a: F, b: F, old: F) -> F:
     return a.fma(b, old)
@@ -60,76 +56,43 @@ def multiply_accumulate(a: F, b: F, old: F) -> F:
     return multiply_add(a, b, old)
 
 
-def _mixed_source(step: Step, number: int) -> F32:
-    role = f"src{number}"
-    high = step.flag("op_sel", number)
-    if step.flag("op_sel_hi", number):
-        value = modifiers.admitted(step, step.read(role, F16, high=high)).to(F32)
-    else:
-        value = modifiers.admitted(step, step.read(role, F32))
-    # Here the field that other packed instructions call neg_hi takes the absolute value.
-    value = abs(value) if step.flag("neg_hi", number) or step.flag("abs", number) else value
-    return -value if step.flag("neg", number) else value
+def _times_zero(a: F32, b: F32) -> Bool:
+    return a.is_zero() | b.is_zero()
 
 
-@instruction("v_fma_mix_f32 v_fma_mix{lo,hi}_f16")
-def mixed_multiply_add(step: Step) -> None:
-    a, b, c = sources = [_mixed_source(step, number) for number in range(3)]
-    if step.form.name.endswith("f32"):
-        step.write("vdst", modifiers.finished(step, a.fma(b, c), sources))
-    else:
-        half = modifiers.finished(step, a.fma(b, c).to(F16), sources)
-        step.write("vdst", with_half(step.read("vdst", U32), half, "mixhi" in step.form.name))
+@vector("v_mul_{legacy,dx9_zero}_f32")
+def multiply_dx9(a: F32, b: F32) -> F32:
+    """Zero times anything is +0."""
+    return select(_times_zero(a, b), 0, a * b)
 
 
-def _lesser(a: F, b: F) -> F:
-    return select((a < b) | ((a == b) & a.is_negative()), a, b)
+@vector("v_mad_legacy_f32", denormals="flush")
+def multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
+    return multiply_dx9(a, b).flushed() + c
 
 
-def _greater(a: F, b: F) -> F:
-    return select((a > b) | ((a == b) & b.is_negative()), a, b)
+@vector("v_fma_dx9_zero_f32", denormals="flush")
+def fused_multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
+    zero = _times_zero(a, b)
+    return select(zero, 0, a).fma(select(zero, 0, b), c)
 
 
-def preferring_numbers(a: F, b: F, chosen: F, signals: bool) -> F:
-    """A NaN loses to a number, unless it signals."""
-    result = select(a.is_nan(), select(b.is_nan(), a.quieted(), b), select(b.is_nan(), a, chosen))
-    return select(a.is_signalling(), a.quieted(), select(b.is_signalling(), b.quieted(), result)) if signals else result
+@vector("v_fmac_dx9_zero_f32", denormals="flush")
+def fused_multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
+    return fused_multiply_add_dx9(a, b, old)
 
 
-def _signals(step: Step) -> bool:
-    return bool(step.form.mode & mode.IEEE) and step.generation < Generation.GFX12
+@vector("v_mullit_f32")
+def multiply_for_lighting(a: F32, b: F32, c: F32) -> F32:
+    return select((b > -F32.largest()) & (c > 0), multiply_dx9(a, b), -F32.largest())
 
 
-@vector("v_min_{,num_}{f16,f32,f64}")
-@packed("v_pk_min_{f16,num_f16,num_bf16}")
-@scalar("s_min_{,num_}{f16,f32}")
-def minimum_number(a: F, b: F, *, step: Step) -> F:
-    return preferring_numbers(a, b, _lesser(a, b), _signals(step))
-
-
-@vector("v_max_{,num_}{f16,f32,f64}")
-@packed("v_pk_max_{f16,num_f16,num_bf16}")
-@scalar("s_max_{,num_}{f16,f32}")
-def maximum_number(a: F, b: F, *, step: Step) -> F:
-    return preferring_numbers(a, b, _greater(a, b), _signals(step))
-
-
-@vector("v_min3_{,num_}{f16,f32}")
-@packed("v_pk_min3_num_f16")
-def minimum_number_of_three(a: F, b: F, c: F, *, step: Step) -> F:
-    return minimum_number(minimum_number(a, b, step=step), c, step=step)
-
-
-@vector("v_max3_{,num_}{f16,f32}")
-@packed("v_pk_max3_num_f16")
-def maximum_number_of_three(a: F, b: F, c: F, *, step: Step) -> F:
-    return maximum_number(maximum_number(a, b, step=step), c, step=step)
-
-
-@vector("v_med3_{,num_}{f16,f32}")
-def median(a: F, b: F, c: F, *, step: Step) -> F:
-    middle = _greater(_lesser(a, b), _lesser(_greater(a, b), c))
-    return select(a.is_nan() | b.is_nan() | c.is_nan(), minimum_number_of_three(a, b, c, step=step), middle)
+@vector("v_fract_{f16,f32,f64}")
+def fractional_part(value: F) -> F:
+    """It never rounds up to 1, and a zero is positive."""
+    fraction = value - value.floor()
+    below_one = (bits_of(value.of(1)) - 1).view(type(value))
+    return select(fraction >= 1, below_one, select(fraction.is_zero(), 0, fraction))
 
 
 @vector("v_floor_{f16,f32,f64}")
@@ -168,7 +131,7 @@ def scale_half(value: F16, exponent: I16) -> F16:
 
 @vector("v_frexp_mant_{f16,f32,f64}")
 def fraction_of(value: F) -> F:
-    return frexp(value)[0]
+    return frexp(value)[0].propagated()
 
 
 @vector("v_frexp_exp_{i16_f16,i32_f32,i32_f64}")
@@ -176,6 +139,6 @@ def exponent_of(value: F, *, result: type[Int]) -> Int:
     return frexp(value)[1].to(result)
 
 
-@vector("v_pack_b32_f16")
-def pack_halves(low: F16, high: F16) -> U32:
-    return U32.of(pair(low.view(U16), high.view(U16)))
+@vector("v_pack_b32_f16", denormals="keep result")
+def pack_halves(low: F16, high: F16) -> list[F16]:
+    return [low.propagated(), high.propagated()]

@@ -1,9 +1,7 @@
 """Integer arithmetic."""
 
-from difftest.isa.targets import Generation
 from difftest.jit.values import I32, I64, SIGNED, U32, U64, UNSIGNED, Bool, Int, N, select
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.state.step import Step
 
 
 def _wide(kind: type[Int]) -> type[Int]:
@@ -91,7 +89,8 @@ def shift_then_add(a: U32, count: U32, b: U32) -> U32:
 
 @vector("v_lshl_add_u64")
 def shift_then_add_wide(a: U64, count: U32, b: U64) -> U64:
-    return (a << (count & 7)) + b
+    """Counts above 4 are not supported by the hardware, which takes them as 0."""
+    return (a << select(count & 7 > 4, 0, count & 7)) + b
 
 
 @vector("v_add_lshl_u32")
@@ -192,8 +191,8 @@ def minimum_flagged(a: N, b: N) -> tuple[N, Bool]:
 
 
 @scalar("s_max_{u32,i32}")
-def maximum_flagged(a: N, b: N, *, step: Step) -> tuple[N, Bool]:
-    return a.max(b), a > b if step.generation is Generation.GFX9 else a >= b
+def maximum_flagged(a: N, b: N) -> tuple[N, Bool]:
+    return a.max(b), a >= b
 
 
 @vector("v_min3_{u16,i16,u32,i32}")
@@ -221,6 +220,18 @@ def minimum_then_maximum(a: N, b: N, c: N) -> N:
 @vector("v_maxmin_{u32,i32}")
 def maximum_then_minimum(a: N, b: N, c: N) -> N:
     return a.max(b).min(c)
+
+
+@vector("v_add_max_{u32,i32}")
+@packed("v_pk_add_max_{u16,i16}")
+def add_then_maximum(a: N, b: N, c: N) -> N:
+    return a.saturating_add(b).max(c)
+
+
+@vector("v_add_min_{u32,i32}")
+@packed("v_pk_add_min_{u16,i16}")
+def add_then_minimum(a: N, b: N, c: N) -> N:
+    return a.saturating_add(b).min(c)
 
 
 @scalar("s_abs_i32", scc_if_nonzero=True)

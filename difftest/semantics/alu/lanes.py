@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 
-from difftest.jit.control import count
+from difftest.jit.control import count, when
 from difftest.jit.pointers import spilled
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.alu.operands import vector
 from difftest.semantics.registry import DEFINITIONS, Definition, instruction
+from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
 
@@ -40,17 +41,68 @@ def count_below(mask: U32, addend: U32, *, step: Step) -> U32:
     return (mask & U32.each((1 << lane) - 1 >> shift for lane in range(step.lanes))).count_ones() + addend
 
 
-@instruction("v_{permlane16,permlanex16}_b32")
+@instruction("v_permlane{,x}16{,_var}_b32")
 def permute_rows(step: Step) -> None:
-    """src1 and src2 hold a four-bit source for each place in a row. The x form reads the neighbouring row."""
-    place = step.lane_ids & 15
-    selectors = select(place < 8, step.read("src1", U32), step.read("src2", U32))
-    row = step.lane_ids & ~15 ^ 16 * ("x16" in step.form.name)
-    sources = row | selectors >> (place << 2) & 15
+    """Each place in a row has a four-bit source, in src1 and src2 or in its own lane. The x form reads the next row."""
+    place, selectors = step.lane_ids & 15, step.read("src1", U32)
+    if step.has("src2"):
+        selectors = select(place < 8, selectors, step.read("src2", U32)) >> (place << 2)
+    sources = step.lane_ids & ~15 ^ 16 * ("x16" in step.form.name) | selectors & 15
     fetches_inactive, zero_fills = step.flag("op_sel", 0), step.flag("op_sel", 1)
     valid = Bool.of(1) if fetches_inactive else step.exec.spread(step.lanes).bit(sources)
     value = select(valid, gathered(step, step.read("src0", U32), sources), 0)
     step.write("vdst", value, step.exec if zero_fills else step.mask_of(valid))
+
+
+@instruction("v_permlane64_b32")
+def exchange_halves(step: Step) -> None:
+    if step.lanes == 64:
+        step.write("vdst", step.read("src0", U32).shuffle(lane ^ 32 for lane in range(64)))
+
+
+@instruction("v_permlane{16,32}_swap_b32")
+def swap_rows(step: Step) -> None:
+    """The odd rows of vdst change places with the even rows of src0."""
+    row = 16 if "16" in step.form.name else 32
+    partners = [lane ^ row for lane in range(step.lanes)]
+    odd_rows = sum(1 << lane for lane in range(step.lanes) if lane & row)
+    step.modifier("bound_ctrl")
+    if not step.modifier("fi"):
+        step.assume(Assumption.INACTIVE_SWAP, step.mask_of(step.active.shuffle(partners)) != step.exec)
+    first, second = (step.read(role, U32).shuffle(partners) for role in ("vdst", "src0"))
+    step.write("vdst", second, step.exec & odd_rows)
+    step.write("src0", first, step.exec & ~odd_rows)
+
+
+def _group_width(step: Step, role: str) -> U32:
+    width = step.read(role, U32).lane(0)
+    with when((width.count_ones() != 1) | (width > step.lanes), likely=False), when(step.exec != 0):
+        step.refuse("a lane group whose width is not a power of two within the wave")
+    return width
+
+
+@instruction("v_permlane_{bcast,up,down,xor}_b32")
+def permute_groups(step: Step) -> None:
+    """A lane whose source would lie past its group keeps its own value."""
+    lane, amount, width = step.lane_ids, step.read("src1", U32).lane(0), _group_width(step, "src2")
+    first, place = lane & -width, lane & width - 1
+    match step.form.name.split("_")[2]:
+        case "bcast":
+            sources = first | amount & width - 1
+        case "up":
+            sources = select(amount <= place, lane - amount, lane)
+        case "down":
+            sources = select(amount < width - place, lane + amount, lane)
+        case _:
+            sources = select(lane ^ amount < first + width, lane ^ amount, lane)
+    step.write("vdst", gathered(step, step.read("src0", U32), sources))
+
+
+@vector("v_permlane_idx_gen_b32")
+def address_in_group(index: U32, *, step: Step) -> U32:
+    """For ds_bpermute."""
+    width = _group_width(step, "src1")
+    return (step.lane_ids & -width | index & width - 1) << 2
 
 
 def _emit_dual(step: Step) -> None:

@@ -4,17 +4,33 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 from difftest.isa.targets import Generation
-from difftest.jit.floats import F16, F, Float
-from difftest.jit.values import I32, U32, Bool, V, Value, bits_of, from_bits, select
+from difftest.jit.floats import BF16, F32, F, Float, ShortFloat
+from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
+from difftest.state.assumptions import Assumption
 from difftest.state.form import Source
 from difftest.state.step import Step
 
-Denormals = Literal["mode", "keep", "flush"]
+# Whatever MODE says, an instruction may flush all denormals, or keep all, or keep those on one side.
+Denormals = Literal["mode", "flush", "keep", "keep sources", "keep result"]
 
 _SDWA_FIELDS = ((0, 8), (8, 8), (16, 8), (24, 8), (0, 16), (16, 16), (0, 32))  # low bit and width, by selector
 _PAD, _SIGN_EXTEND, _PRESERVE = range(3)
 _OMOD_FACTORS = {1: 2.0, 2: 4.0, 3: 0.5}
+
+
+def quiets_nans(step: Step) -> bool:
+    return step.generation >= Generation.GFX12 or bool(step.form.mode & mode.IEEE)
+
+
+def source(step: Step, number: int, kind: type[V], high: bool = False) -> V:
+    """`high` takes a 16-bit source from the upper half."""
+    role = f"src{number}"
+    if kind is BF16 and step.source(role) is Source.FIXED and step.generation >= Generation.GFX125:
+        if not high:
+            step.assume(Assumption.BF16_CONSTANT)
+        return from_bits(kind, bits_of(step.read(role, F32)) >> 16 * high)
+    return step.read(role, kind, high=high)
 
 
 def signed(step: Step, number: int, value: V) -> V:
@@ -27,36 +43,46 @@ def signed(step: Step, number: int, value: V) -> V:
 
 def admitted(step: Step, value: V, denormals: Denormals = "mode") -> V:
     """A source as arithmetic sees it."""
-    if not isinstance(value, Float) or denormals == "keep":
+    if not isinstance(value, Float) or denormals in ("keep", "keep sources"):
         return value
     return value.flushed() if denormals == "flush" or mode.flushes_input(step.form.mode, type(value)) else value
 
 
+def written(step: Step, value: F) -> F:
+    return value.flushed() if mode.flushes_output(step.form.mode, type(value)) else value
+
+
 def finished(step: Step, value: F, sources: Sequence[Value], denormals: Denormals = "mode") -> F:
     """A result as it is written."""
-    bits, flushes = step.form.mode, mode.flushes_output(step.form.mode, type(value))
-    if isinstance(value, F16) and bits & mode.FP16_OVERFLOW:
-        value = select(_overflowed(value, sources), value.largest().with_sign(value.is_negative()), value)
-    # Hardware ignores omod where it would have to honour denormals or signed zeros.
-    if (omod := step.modifier("omod")) and flushes and not bits & mode.IEEE:
-        value = (value * _OMOD_FACTORS[omod]).flushed()
-        value = select(value.is_zero(), 0, value)
-    if denormals == "flush" or (denormals == "mode" and flushes):
+    flushes = denormals == "flush" or mode.flushes_output(step.form.mode, type(value))
+    if flushes and denormals not in ("keep", "keep result"):
         value = value.flushed()
+    # Before gfx12, omod is ignored where denormals or signed zeros have to be honoured.
+    if (omod := step.modifier("omod")) and (step.generation >= Generation.GFX12 or (flushes and not quiets_nans(step))):
+        value = _scaled(value, _OMOD_FACTORS[omod])
+    if isinstance(value, ShortFloat) and step.form.mode & mode.FP16_OVERFLOW:
+        value = _saturated(value, sources)
     if step.modifier("clamp"):
         clamped = select(value > 0, select(value > 1, 1, value), 0)
-        nan_to_zero = bits & mode.DX10_CLAMP or step.generation >= Generation.GFX12
+        nan_to_zero = step.form.mode & mode.DX10_CLAMP or step.generation >= Generation.GFX12
         value = clamped if nan_to_zero else select(value.is_nan(), value, clamped)
     return value
 
 
-def _overflowed(result: Float, sources: Sequence[Value]) -> Bool:
-    """A true infinity comes from an infinite source, or from a pole such as 1 / 0."""
+def _scaled(value: F, factor: float) -> F:
+    """A zero or denormal gives +0. What halving would make denormal gives a zero of its sign."""
+    exponent = value.exponent_field
+    scaled = select((exponent == 1) & (factor < 1), value.of(0).with_sign(value.is_negative()), value * factor)
+    return select(exponent == 0, 0, select(value.is_finite(), scaled, value))
+
+
+def _saturated(result: F, sources: Sequence[Value]) -> F:
+    """Only an infinite source gives an infinity; even 1 / 0 does not."""
     overflowed = result.is_infinite()
-    for source in sources:
-        if isinstance(source, Float):
-            overflowed &= source.is_finite() & ~source.is_zero() if len(sources) == 1 else source.is_finite()
-    return overflowed
+    for value in sources:
+        if isinstance(value, Float):
+            overflowed &= ~value.is_infinite()
+    return select(overflowed, result.largest().with_sign(result.is_negative()), result)
 
 
 def _sdwa_field(step: Step, selector: str) -> tuple[int, int]:

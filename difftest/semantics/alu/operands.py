@@ -6,20 +6,23 @@ A function's signature says what to fetch:
   is a lane mask, or SCC in a scalar instruction. A type variable is the type that the mnemonic ends in.
 - Keyword parameters are modifiers by name, but for `step`, and `result`: the type in the mnemonic before the last.
 - A returned `Bool` goes to the lane mask or SCC, and any other value to the destination. A tuple holds both.
+  A list holds the parts of a one-dword destination, low part first.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple, TypeVar
 
-from difftest.isa.instruction import EXEC, Variant
+from difftest.isa.instruction import EXEC, Family, Variant
 from difftest.isa.targets import Generation
-from difftest.jit.floats import BF16, F16, F32, F64, Float, Rounding, rounding
-from difftest.jit.values import SIGNED, U16, U32, UNSIGNED, Bool, Value, bits_of, pair
+from difftest.jit.floats import BF16, F16, F32, F64, Float, Rounding, quieting, rounding
+from difftest.jit.values import SIGNED, U16, U32, UNSIGNED, Bool, Int, Value, bits_of, pair
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.registry import EXACT, Accuracy, Definition, define
 from difftest.state import mode
+from difftest.state.form import Source
 from difftest.state.replaceable import Function, in_force
 from difftest.state.step import Step
 
@@ -35,9 +38,10 @@ _DESTINATION_BIT = 3  # of op_sel
 class Operation(NamedTuple):
     function: Function
     denormals: modifiers.Denormals = "mode"
-    rounds_by_mode: bool = True
+    rounding: Rounding | None = None  # by default, MODE's for the first float type in the mnemonic
     zeroes_high_half: bool | None = None  # of a 16-bit result on gfx9; by default, those with under three sources do
     scc_if_nonzero: bool = False
+    prepare: Callable[[Step], None] | None = None  # runs before any operand is fetched
 
 
 class Result(NamedTuple):
@@ -57,16 +61,34 @@ def _evaluate(step: Step, operation: Operation, fetch: Fetch) -> Result:
         kind = named_types[-1] if isinstance(parameter.annotation, TypeVar) else parameter.annotation
         sources.append(modifiers.admitted(step, fetch(None if name == "old" else number, kind), operation.denormals))
         number += name != "old"
-    rounds_to = next((kind for kind in named_types if issubclass(kind, Float)), None)
-    by_mode = operation.rounds_by_mode and rounds_to is not None
-    with rounding(mode.rounding_of(step.form.mode, rounds_to) if by_mode and rounds_to else Rounding.NEAREST):
+    with rounding(_rounding(step, operation, named_types)), quieting(modifiers.quiets_nans(step)):
         returned = in_force(operation.function)(*sources, **keywords)
-    if isinstance(returned, Bool):
-        return Result(None, returned)
-    value, condition = returned if isinstance(returned, tuple) else (returned, None)
-    if isinstance(value, Float):
-        value = modifiers.finished(step, value, sources, operation.denormals)
-    return Result(value, condition)
+        if isinstance(returned, Bool):
+            return Result(None, returned)
+        value, condition = returned if isinstance(returned, tuple) else (returned, None)
+        if isinstance(value, list):
+            parts = [_finished(step, operation, part, [own]) for part, own in zip(value, cycle(sources), strict=False)]
+            return Result(joined(parts), condition)
+        return Result(_finished(step, operation, value, sources), condition)
+
+
+def _rounding(step: Step, operation: Operation, named_types: list[type[Value]]) -> Rounding:
+    if operation.rounding is not None:
+        return operation.rounding
+    floats = (mode.rounding_of(step.form.mode, kind) for kind in named_types if issubclass(kind, Float))
+    return next(floats, Rounding.NEAREST)
+
+
+def _finished(step: Step, operation: Operation, value: Value, sources: list[Value]) -> Value:
+    return modifiers.finished(step, value, sources, operation.denormals) if isinstance(value, Float) else value
+
+
+def joined(parts: Sequence[Value]) -> Int:
+    """The parts side by side, low part first."""
+    if len(parts) == 1:
+        return bits_of(parts[0])
+    whole: Int = pair(joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :]))
+    return whole
 
 
 def _write_scalar(step: Step, value: Value) -> None:
@@ -74,6 +96,9 @@ def _write_scalar(step: Step, value: Value) -> None:
 
 
 def _emit_scalar(operation: Operation, step: Step) -> None:
+    if operation.prepare:
+        operation.prepare(step)
+
     def fetch(number: int | None, kind: type[Value]) -> Value:
         return step.scc if kind is Bool else step.read("sdst" if number is None else f"src{number}", kind)
 
@@ -86,8 +111,10 @@ def _emit_scalar(operation: Operation, step: Step) -> None:
 
 
 def _emit_vector(operation: Operation, step: Step) -> None:
+    if operation.prepare:
+        operation.prepare(step)
     permutation = dpp.permutation(step)
-    enabled = step.exec & permutation.enabled if permutation else step.exec
+    enabled = permutation.enabled
 
     def fetch(number: int | None, kind: type[Value]) -> Value:
         if number is None:
@@ -98,8 +125,8 @@ def _emit_vector(operation: Operation, step: Step) -> None:
         if step.form.variant is Variant.SDWA:
             value = modifiers.sub_dword(step, number, kind)
         else:
-            value = step.read(role, kind, high=kind.bits == 16 and step.flag("op_sel", number))
-        if permutation and number == 0:
+            value = modifiers.source(step, number, kind, kind.bits == 16 and step.flag("op_sel", number))
+        if number == 0:
             value = permutation.apply(value)
         return modifiers.signed(step, number, value)
 
@@ -138,32 +165,35 @@ def with_half(old: U32, value: Value, high: bool) -> U32:
     return old & 0xFFFF | bits << 16 if high else old & 0xFFFF0000 | bits
 
 
-def read_packed(step: Step, number: int, kind: type[Value], upper_result: bool) -> Value:
+def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> Value:
     """The half of a source that feeds one half of a packed result."""
-    role = f"src{number}"
-    high = step.flag("op_sel_hi" if upper_result else "op_sel", number)
+    if step.form.family is not Family.PACKED:  # v_pk_fmac_f16, which has no op_sel
+        is_repeated = step.generation > Generation.GFX9 and step.source(f"src{number}") is Source.FIXED
+        return modifiers.signed(step, number, modifiers.source(step, number, kind, upper and not is_repeated))
+    high = step.flag("op_sel_hi" if upper else "op_sel", number)
     if kind.bits == 16:
-        value = step.read(role, kind, high=high)
+        value = modifiers.source(step, number, kind, high)
     else:
-        is_replicated = step.generation >= Generation.GFX125 and not step.is_vector(role)
-        value = step.read(role, kind, high and not is_replicated)
-    negated = isinstance(value, Float) and step.flag("neg_hi" if upper_result else "neg", number)
-    return -value if isinstance(value, Float) and negated else value
+        is_repeated = step.generation >= Generation.GFX125 and not step.is_vector(f"src{number}")
+        value = step.read(f"src{number}", kind, high and not is_repeated)
+    return -value if isinstance(value, Float) and step.flag("neg_hi" if upper else "neg", number) else value
 
 
 def _emit_packed(operation: Operation, step: Step) -> None:
     if not step.has("src2"):
         step.flag("op_sel_hi", 2)  # assemblers set it for the source that is not there
+    permutation = dpp.permutation(step)
 
     def fetch(upper: bool, number: int | None, kind: type[Value]) -> Value:
-        return step.read("vdst", kind, high=upper) if number is None else read_packed(step, number, kind, upper)
+        if number is None:
+            return step.read("vdst", kind, high=upper)
+        value = _packed_source(step, number, kind, upper)
+        return permutation.apply(value) if number == 0 else value
 
     low, high = (_evaluate(step, operation, partial(fetch, upper)).value for upper in (False, True))
     assert low is not None and high is not None
-    if low.bits == 32:
-        step.write_dwords("vdst", [low.view(U32), high.view(U32)])
-    else:
-        step.write("vdst", pair(bits_of(low), bits_of(high)))
+    words = [low, high] if low.bits == 32 else [joined([low, high])]
+    step.write_dwords("vdst", [word.view(U32) for word in words], permutation.enabled)
 
 
 def _decorator(

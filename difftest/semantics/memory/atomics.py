@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from difftest.jit.floats import BF16, F16, F32, F64, Float
 from difftest.jit.values import I32, I64, U32, U64, V, Value, select
-from difftest.semantics.alu.floating import maximum_number, minimum_number
+from difftest.semantics.alu.selection import maximum_number, minimum_number
 from difftest.semantics.registry import expand
 from difftest.state import mode
 from difftest.state.hooks import Space

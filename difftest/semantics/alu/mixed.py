@@ -1,0 +1,37 @@
+"""Multiply-adds whose sources are each an f32 or one half of a register."""
+
+from difftest.jit.floats import BF16, F16, F32, ShortFloat, quieting, rounding
+from difftest.jit.values import U32
+from difftest.semantics.alu import dpp, modifiers
+from difftest.semantics.alu.conversion import widen
+from difftest.semantics.alu.operands import with_half
+from difftest.semantics.registry import instruction
+from difftest.state import mode
+from difftest.state.step import Step
+
+
+def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
+    high = step.flag("op_sel", number)
+    if step.flag("op_sel_hi", number):
+        half = modifiers.admitted(step, modifiers.source(step, number, short, high))
+        value = half.to(F32) if short is BF16 else widen(half, result=F32, step=step).view(F32)
+    else:
+        value = modifiers.admitted(step, modifiers.source(step, number, F32))
+    value = permutation.apply(value) if number == 0 else value
+    # Here the field that other packed instructions call neg_hi takes the absolute value.
+    return modifiers.signed(step, number, abs(value) if step.flag("neg_hi", number) else value)
+
+
+@instruction("v_fma_mix_f32{,_bf16} v_fma_mix{lo,hi}_{f16,bf16}")
+def mixed_multiply_add(step: Step) -> None:
+    name, permutation = step.form.name, dpp.permutation(step)
+    short: type[ShortFloat] = BF16 if name.endswith("bf16") else F16
+    a, b, c = sources = [_source(step, number, short, permutation) for number in range(3)]
+    is_short = "f32" not in name
+    with rounding(mode.rounding_of(step.form.mode, short if is_short else F32)), quieting(modifiers.quiets_nans(step)):
+        if is_short:
+            half = short.fused(a, b, c).or_nan_of(a.fma(b, c).to(short))
+            word = with_half(step.read("vdst", U32), modifiers.finished(step, half, sources), "mixhi" in name)
+        else:
+            word = modifiers.finished(step, a.fma(b, c), sources).view(U32)
+    step.write("vdst", word, permutation.enabled)
