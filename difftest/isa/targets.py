@@ -23,6 +23,7 @@ class Target:
     wave_sizes: tuple[int, ...]  # the default comes first
     lds_bytes: int = 64 * 1024
     lds_granule: int = 512
+    cdna: int = 0  # the version, which decides the wait states that software must leave; 0 if we know of none
     accumulators: bool = False  # has AGPRs
     unified_registers: bool = False  # AGPRs and VGPRs share one allocation
     packed_workitem_ids: bool = True  # all three in v0
@@ -39,6 +40,7 @@ GFX908 = Target(
     0x30,
     Generation.GFX9,
     (64,),
+    cdna=1,
     accumulators=True,
     packed_workitem_ids=False,
     architected_scratch=False,
@@ -49,6 +51,7 @@ GFX90A = replace(
     GFX908,
     name="gfx90a",
     elf_machine=0x3F,
+    cdna=2,
     unified_registers=True,
     packed_workitem_ids=True,
     preload_prologue=256,
@@ -58,12 +61,15 @@ GFX942 = replace(
     GFX90A,
     name="gfx942",
     elf_machine=0x4C,
+    cdna=3,
     architected_scratch=True,
     atomics_keep_denormals=True,
     fnuz_fp8=True,
     matrix_keeps_denormals=True,
 )
-GFX950 = replace(GFX942, name="gfx950", elf_machine=0x4F, lds_bytes=160 * 1024, lds_granule=1280, fnuz_fp8=False)
+GFX950 = replace(
+    GFX942, name="gfx950", elf_machine=0x4F, cdna=4, lds_bytes=160 * 1024, lds_granule=1280, fnuz_fp8=False
+)
 GFX1100 = Target("gfx1100", 0x41, Generation.GFX11, (32, 64))
 GFX1200 = replace(GFX1100, name="gfx1200", elf_machine=0x48, generation=Generation.GFX12)
 GFX1250 = replace(

@@ -24,10 +24,14 @@ class Translated(NamedTuple):
     ends_block: bool = False
     vgpr_msb: int | None = None
 
+    def record_at(self, pc: int) -> bytes:
+        record, place = self.record, self.next_pc_at
+        return record[:place] + struct.pack("<I", pc + self.size) + record[place + SLOT_BYTES :] if place else record
+
 
 class Dialect:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._known: dict[bytes, Translated] = {}
 
     def translate(self, text: memoryview, offset: int) -> Translated:
@@ -42,12 +46,12 @@ class Dialect:
         return translated
 
     def _translate(self, code: bytes) -> Translated:
-        configuration = self._context.configuration
+        configuration = self.context.configuration
         instruction = decode(code, 0, configuration.target, configuration.lanes)
         definition = definition_of(instruction)
         if definition.emit is None:
             return Translated(instruction.size)
-        form, slots, vgprs, agprs = lower(instruction, self._context)
+        form, slots, vgprs, agprs = lower(instruction, self.context)
         record = struct.pack(f"<Q{len(slots)}I", handler_for(configuration, form), *slots)
         places = {name: slot for slot, name in enumerate(form.immediates, len(slots) - len(form.immediates))}
         return Translated(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.instrumentation import Monitor
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch
 from difftest.machine.outcome import Finding, Outcome
@@ -45,6 +46,7 @@ def execute(
     regions: Sequence[Region] = (),
     recording: "Recording | None" = None,
     interventions: Sequence[Intervention] = (),
+    monitor: Monitor | None = None,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
@@ -64,7 +66,8 @@ def execute(
     selection = recording.filter if recording else Filter()
     records_all = recording and selection == Filter()
     budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
-    threads = 1 if recording else threads or _usable_cores()
+    threads = 1 if recording or monitor else threads or _usable_cores()
+    instrument = monitor.instrument if monitor else None
     instructions, assumptions, findings = 0, 0, []
     with ExitStack() as stack:
         if recording:
@@ -77,8 +80,9 @@ def execute(
                 dispatch,
                 number,
                 space,
-                translation_of(dispatch.kernel, configuration, selection.pcs, forced_tier()),
+                translation_of(dispatch.kernel, configuration, selection.pcs, forced_tier(), instrument),
                 threads,
+                monitor,
             )
             recorder = Recorder(launch, sink, selection, interventions) if recording else None
             run = LaunchRun(launch, budget - instructions, recorder)

@@ -13,6 +13,7 @@ from difftest.isa.instruction import EXEC
 from difftest.machine import start
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.host_memory import address_of, round_up, zeros
+from difftest.machine.instrumentation import Monitor
 from difftest.machine.native import handlers
 from difftest.machine.native.scheduler import QUANTUM
 from difftest.machine.translator import Translation
@@ -36,8 +37,15 @@ _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache h
 
 class Launch:
     def __init__(
-        self, dispatch: Dispatch, number: int, space: AddressSpace, translation: Translation, threads: int
+        self,
+        dispatch: Dispatch,
+        number: int,
+        space: AddressSpace,
+        translation: Translation,
+        threads: int,
+        monitor: Monitor | None = None,
     ) -> None:
+        self.monitor = monitor
         self.dispatch, self.number, self.space, self.translation = dispatch, number, space, translation
         self.lanes = dispatch.kernel.wave_size
         self.start = start.StartState(dispatch, space.addresses[number], space.kernargs[number])
@@ -129,6 +137,8 @@ class ResidentCluster:
         self._runs_left = np.ctypeslib.as_array(self.state.runs_left)
         self._runs_left[:] = self._runs_asked
         self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
+        if launch.monitor:
+            launch.monitor.attach(self)
 
     @property
     def current(self) -> Any:

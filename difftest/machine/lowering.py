@@ -37,10 +37,7 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
     immediates = definition_of(instruction).immediates
     modifiers = _modifiers(instruction, context)
     forms, slots, highest = [], [], {Kind.VGPR: 0, Kind.AGPR: 0}
-    for role, operand in instruction.operands.items():
-        if operand.kind is Kind.VGPR and context.configuration.target.generation >= Generation.GFX125:
-            bank = vgpr_bank(instruction, role, mode.vgpr_msb_immediate(context.mode))
-            operand = operand._replace(number=operand.number + BANK_SIZE * bank)
+    for role, operand in banked_operands(instruction, context).items():
         if operand.kind in highest:
             highest[operand.kind] = max(highest[operand.kind], operand.number + operand.dwords)
         source, values = _fetched(operand, role.endswith("dst"), context.configuration.lanes)
@@ -63,6 +60,19 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
     slots = [slot & 0xFFFF_FFFF for slot in slots] + [slot for half in halves for slot in half.slots]
     vgprs = max([highest[Kind.VGPR], *(half.vgprs for half in halves)])
     return Lowered(form, slots, vgprs, highest[Kind.AGPR])
+
+
+def banked_operands(instruction: Instruction, context: Context) -> dict[str, Operand]:
+    """With the high bits that MODE gives to VGPR numbers."""
+    if context.configuration.target.generation < Generation.GFX125:
+        return instruction.operands
+    banks = mode.vgpr_msb_immediate(context.mode)
+    return {
+        role: operand._replace(number=operand.number + BANK_SIZE * vgpr_bank(instruction, role, banks))
+        if operand.kind is Kind.VGPR
+        else operand
+        for role, operand in instruction.operands.items()
+    }
 
 
 def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Source, list[int]]:

@@ -15,6 +15,7 @@ from difftest.isa.targets import Generation
 from difftest.machine.blocks import Block, Entry, Site
 from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
+from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import fusion, handlers, recording
 from difftest.machine.start import may_reach_scratch, register_counts
@@ -37,9 +38,17 @@ def forced_tier() -> str | None:
 
 class Translation:
     def __init__(
-        self, kernel: Kernel, configuration: Configuration, recorded_pcs: tuple[tuple[int, int], ...], tier: str | None
+        self,
+        kernel: Kernel,
+        configuration: Configuration,
+        recorded_pcs: tuple[tuple[int, int], ...],
+        tier: str | None,
+        instrument: type[Instrument] | None = None,
     ) -> None:
+        self.instrument = instrument() if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
+        if instrument:
+            self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self.text_size = len(self._text) & ~3
         self._table = zeros(2 * self.text_size).view(np.uint64)
@@ -96,7 +105,7 @@ class Translation:
         return dialect_of(Context(configuration, bits, self._may_reach_scratch))
 
     def _entries(self, pc: int, key: int) -> list[Entry]:
-        bits, entries = key & ~RECORDED, []
+        bits, entries, translations, goto = key & ~RECORDED, [], [], b""
         dialect = self._dialect(bits, False)
         while True:
             if key & RECORDED:
@@ -108,9 +117,8 @@ class Translation:
                 entries.append(Entry(pc, bits, struct.pack("<Q", handlers.planned_stop()), None))
                 break
             size, record, form, next_pc_at, _, _, ends_block, vgpr_msb = translated
-            if next_pc_at:
-                record = record[:next_pc_at] + struct.pack("<I", pc + size) + record[next_pc_at + 4 :]
-            entries.append(Entry(pc, bits, record, form))
+            entries.append(Entry(pc, bits, translated.record_at(pc) if next_pc_at else record, form))
+            translations.append((size, dialect))
             pc += size
             if vgpr_msb is not None:
                 bits = bits & ~mode.VGPR_MSB | vgpr_msb
@@ -118,10 +126,24 @@ class Translation:
             if ends_block:
                 break
             if len(entries) == _LONGEST_BLOCK or pc - self.text_address >= self.text_size:
-                goto = handlers.Goto.new(handler=handlers.goto(), pc=pc)
-                entries[-1] = entries[-1]._replace(records=record + bytes(goto), form=None)
+                goto = bytes(handlers.Goto.new(handler=handlers.goto(), pc=pc))
                 break
+        if self.instrument:
+            self._apply(self.instrument, entries, translations)
+        if goto:
+            entries[-1] = entries[-1]._replace(records=entries[-1].records + goto, form=None)
         return self._with_row_starts(entries) if key & RECORDED else entries
+
+    def _apply(self, instrument: Instrument, entries: list[Entry], translations: list[tuple[int, Dialect]]) -> None:
+        """A planned stop has no translation, and stays as it is."""
+        block = [
+            Placed(entry.pc, self._text[entry.pc - self.text_address :][:size].tobytes(), dialect.context, remaining)
+            for entry, (size, dialect), remaining in zip(
+                entries, translations, range(len(entries), 0, -1), strict=False
+            )
+        ]
+        for index, records in enumerate(instrument.records(block) if block else ()):
+            entries[index] = Entry(entries[index].pc, entries[index].mode, records, None)
 
     def _checked(self, translated: Translated) -> Translated:
         if translated.vgprs > self._vgprs or translated.agprs > self._agprs:

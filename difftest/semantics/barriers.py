@@ -23,12 +23,19 @@ def _complete_if_full(barrier: Barrier) -> None:
         barrier.completions += 1
 
 
-def _signal(barrier: Barrier) -> None:
+def _note_arrival(step: Step, barrier: Barrier) -> None:
+    for hook in step.hooks:
+        hook.arrived(step, barrier)
+
+
+def _signal(step: Step, barrier: Barrier) -> None:
+    _note_arrival(step, barrier)
     barrier.signals += 1
     _complete_if_full(barrier)
 
 
-def _leave(barrier: Barrier) -> None:
+def _leave(step: Step, barrier: Barrier) -> None:
+    _note_arrival(step, barrier)
     barrier.members = barrier.members.saturating_sub(1)
     _complete_if_full(barrier)
 
@@ -37,6 +44,8 @@ def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
     """Hardware keeps a flag and not a count, so completions that the wave never waited for count as one."""
     awaited = (getattr(step.wave, epoch) + 1).max(barrier.completions)
     setattr(step.wave, epoch, awaited)
+    for hook in step.hooks:
+        hook.awaits(step, barrier, awaited)
     with when(barrier.completions < awaited):
         step.wave.awaited = barrier.pointer + Barrier.offset_of("completions")
         step.wave.awaited_count = awaited
@@ -45,7 +54,7 @@ def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
 
 @instruction("s_barrier")
 def barrier(step: Step) -> None:
-    _signal(_of_workgroup(step))
+    _signal(step, _of_workgroup(step))
     _wait(step, _of_workgroup(step), "epoch")
 
 
@@ -77,7 +86,7 @@ def signal(step: Step) -> None:
         members = step.read("src0", U32).field(16, 7)
         with when((number > 0) & (members != 0)):
             chosen.members = members
-        _signal(chosen)
+        _signal(step, chosen)
 
 
 @instruction("s_barrier_wait", "simm16")
@@ -114,7 +123,7 @@ def join(step: Step) -> None:
 def leave(step: Step) -> None:
     joined = _of_workgroup(step, step.wave.joined)
     with when(step.wave.joined != 0):
-        _leave(joined)
+        _leave(step, joined)
     step.scc = (step.wave.joined != 0) & (joined.members == 0)
     step.wave.joined = 0
 
@@ -128,9 +137,9 @@ def get_state(step: Step) -> None:
 @instruction("s_endpgm", "simm16", ends_block=True)
 def end(step: Step) -> None:
     own = _of_workgroup(step)
-    _leave(own)
+    _leave(step, own)
     with when(own.members == 0):
-        _leave(Barrier(step.cluster.barrier))
+        _leave(step, Barrier(step.cluster.barrier))
     step.cluster.live_waves -= 1
     step.wave.awaited_count = U64.of(NEVER)
     for hook in step.hooks:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Int
+from difftest.state.records import Barrier
 
 if TYPE_CHECKING:
     from difftest.state.step import Step
@@ -45,6 +46,15 @@ class Hook:
 
     def accessed_by_wave(self, step: "Step", space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
         pass
+
+    def overran_lds(self, step: "Step", addresses: Int, size: U32, mask: U64, store: bool) -> None:
+        """These lanes were dropped, as their bytes lie outside the workgroup's LDS. A uniform address has mask 1."""
+
+    def arrived(self, step: "Step", barrier: Barrier) -> None:
+        """The wave signals or leaves a barrier, which has not counted that yet."""
+
+    def awaits(self, step: "Step", barrier: Barrier, completions: U64) -> None:
+        """The wave's next record runs once the barrier has completed so many times."""
 
     def ordered(self, step: "Step") -> None:
         """The instruction is an atomic or a coherent access, and its turn has come."""

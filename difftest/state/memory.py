@@ -133,7 +133,9 @@ def _settle(step: Step, access: LaneAccess, missed: U64, store: bool) -> None:
     is_lds = access.space is Space.LDS
     for hook in step.hooks:
         hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed) if is_lds else access, store)
-    if not is_lds:
+    if is_lds:
+        note_overrun(step, access.addresses, U32.of(access.size), missed, store)
+    else:
         with when(missed != 0, likely=False):
             wild_access(step, access.space, access.addresses, missed, store)
 
@@ -228,7 +230,14 @@ def _move_by_wave(step: Step, space: Space, address: U64, size: U32, data: Point
     if space is Space.GLOBAL:
         with when(fitting != size, likely=False):
             wild_by_wave(step, address + fitting.to(U64), store)
+    else:
+        note_overrun(step, address, size, (fitting != size).mask(), store)
     return fitting
+
+
+def note_overrun(step: Step, addresses: Int, size: U32, lanes: U64, store: bool) -> None:
+    for hook in step.hooks:
+        hook.overran_lds(step, addresses, size, lanes, store)
 
 
 def note_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:

@@ -85,6 +85,7 @@ class Wave(Layout):
     message = Field(Pointer)
     wild_lanes = Field(U64)
     wild_addresses = Field(Pointer)  # room for one for each lane
+    shadow = Field(Pointer)  # a monitor's own state for the wave
 
 
 class Workgroup(Layout):

@@ -140,7 +140,7 @@ class _Loader:
                 if entry.fill is None
                 else filled(entry.fill, dtype, shape, name, entry.seed)
             )
-        return Buffer(data, entry.address, expect=expect)
+        return Buffer(data, entry.address, expect=expect, unwritten=entry.file is None and entry.fill is None)
 
     def _check_size(self, dtype: DType, shape: tuple[int, ...]) -> None:
         size = math.prod(extent or 1 for extent in shape) * dtype.itemsize

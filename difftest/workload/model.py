@@ -1,7 +1,7 @@
 """A workload: buffers, and the dispatches that run on them in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,10 @@ class Buffer:
     address: int | None = None  # None leaves the choice to the machine
     pointers: dict[int, Pointer] = field(default_factory=dict)  # by byte offset; filled in before a run
     expect: Expectation | None = None
+    unwritten: bool = False  # it starts as poison, which the kernel must not use
+
+    def copy(self) -> "Buffer":
+        return replace(self, data=self.data.copy())
 
 
 @dataclass(frozen=True)

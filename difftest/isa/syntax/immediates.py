@@ -37,8 +37,12 @@ def _counters(value: int, counters: dict[str, Bits]) -> str:
     return " ".join(f"{name}({bits.read(value)})" for name, bits in waited.items())
 
 
+def waitcnt_fields(generation: Generation) -> dict[str, Bits]:
+    return _GFX9_COUNTERS if generation == Generation.GFX9 else _GFX11_COUNTERS
+
+
 def _waitcnt(value: int, generation: Generation, _: Table) -> str:
-    return _counters(value, _GFX9_COUNTERS if generation == Generation.GFX9 else _GFX11_COUNTERS)
+    return _counters(value, waitcnt_fields(generation))
 
 
 def _depctr(value: int, *_: object) -> str:

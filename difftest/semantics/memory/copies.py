@@ -47,8 +47,10 @@ def async_lds_addresses(step: Step, role: str) -> U32:
     return step.read(role, U32) + step.immediate("offset")
 
 
-def _in_lds(step: Step, addresses: Int, size: int) -> U64:
-    return step.mask_of(addresses.to(U64) + size <= step.wave.lds_size.to(U64))
+def _in_lds(step: Step, addresses: Int, size: int, store: bool) -> U64:
+    inside = step.mask_of(addresses.to(U64) + size <= step.wave.lds_size.to(U64))
+    memory.note_overrun(step, addresses, U32.of(size), step.exec & ~inside, store)
+    return inside
 
 
 def _load_async(size: int, step: Step) -> None:
@@ -56,7 +58,7 @@ def _load_async(size: int, step: Step) -> None:
     transfers.order_if_coherent(step, polls=False)
     staging, addresses = Staging(step, size), async_lds_addresses(step, "vdst")
     staging.clear()
-    mask = _in_lds(step, addresses, size)
+    mask = _in_lds(step, addresses, size, store=True)
     memory.load(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))
     memory.store(step, staging.access(Space.LDS, addresses, mask))
 
@@ -65,7 +67,7 @@ def _store_async(size: int, step: Step) -> None:
     transfers.order_if_coherent(step, polls=False)
     staging, addresses = Staging(step, size), async_lds_addresses(step, "data0")
     staging.clear()
-    mask = _in_lds(step, addresses, size)
+    mask = _in_lds(step, addresses, size, store=False)
     step.assume(Assumption.MASKED_ASYNC_STORE, mask != step.exec)
     memory.load(step, staging.access(Space.LDS, addresses, mask))
     memory.store(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))

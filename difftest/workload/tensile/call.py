@@ -91,7 +91,7 @@ class Call:
                 raise BadInputError(
                     f"the problem needs a workspace of {count * dtype.itemsize:,} bytes, which is too large"
                 )
-            self._scratch["workspace"] = Buffer(poisoned(dtype, (count,)))
+            self._scratch["workspace"] = Buffer(poisoned(dtype, (count,)), unwritten=True)
         return Pointer("workspace" + self.suffix)
 
     def synchronizer(self) -> Pointer:

@@ -28,7 +28,7 @@ def operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
     small = sum(math.prod(tensor.shape) for tensor in tensors.values()) <= _MOST_SHARED_ELEMENTS
     from_files = any(not isinstance(contents, str) for _, contents in problem.contents)
     originals = (_shared_operands if small and not from_files else _operands)(kind, problem)
-    return {name: Buffer(buffer.data.copy(), expect=buffer.expect) for name, buffer in originals.items()}
+    return {name: buffer.copy() for name, buffer in originals.items()}
 
 
 def is_input(buffer: Buffer) -> bool:
@@ -55,6 +55,7 @@ def _operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
         del buffers["C"]
         if problem.beta:
             tensors["D"].elements(buffers["D"].data)[...] = elements["C"]
+            buffers["D"].unwritten = False
     return buffers
 
 
@@ -68,4 +69,4 @@ def _output(name: str, tensor: Tensor, values: NDArray[Any], tolerance: Toleranc
     data = expected.copy()
     tensor.elements(expected)[...] = values
     tensor.elements(data)[...] = poisoned(tensor.dtype, values.shape, Expectation(values, tolerance))
-    return Buffer(data, expect=Expectation(expected, tolerance))
+    return Buffer(data, expect=Expectation(expected, tolerance), unwritten=True)

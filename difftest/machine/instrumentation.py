@@ -1,0 +1,44 @@
+"""How a checker gets records of its own into translated code, and memory of its own beside each cluster."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from difftest.machine.dialect import dialect_of
+from difftest.machine.lowering import Context
+from difftest.state.hooks import Hook
+
+if TYPE_CHECKING:
+    from difftest.machine.launch import ResidentCluster
+
+
+class Placed(NamedTuple):
+    """An instruction of a block that is being translated."""
+
+    pc: int
+    code: bytes
+    context: Context
+    remaining: int  # instructions from this one to the end of the block
+
+    def record(self, *hooks: Hook, recorded: bool = True) -> bytes:
+        """Empty if the instruction has no effect. A record that is not `recorded` leaves nothing in a trace."""
+        context, configuration = self.context, self.context.configuration
+        if (hooks := (*configuration.hooks, *hooks) if recorded else hooks) != configuration.hooks:
+            context = context._replace(configuration=configuration._replace(hooks=hooks))
+        return dialect_of(context).translate(memoryview(self.code), 0).record_at(self.pc)
+
+
+class Instrument(Protocol):
+    """One is made for each translation, and outlives a run just as that does."""
+
+    def records(self, block: Sequence[Placed]) -> list[bytes]:
+        """What runs in place of each instruction's record."""
+
+
+class Monitor(Protocol):
+    """Watches one run, which then takes one thread."""
+
+    @property
+    def instrument(self) -> type[Instrument]: ...
+
+    def attach(self, cluster: "ResidentCluster") -> None:
+        """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""
