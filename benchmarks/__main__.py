@@ -1,0 +1,67 @@
+"""Prints each row's ratio to its baseline: `python -m benchmarks [ROW...]`."""
+
+import os
+import sys
+
+# Before numpy loads: one BLAS thread, running the best kernel for this host.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks import commands, kernels
+from benchmarks.timing import Measurement, measure
+
+TWO_THREAD_GOAL = 0.56
+_MATMUL = "numpy f32 matmul"
+_IMPORTS = "importing numpy, pyarrow and llvmlite"
+
+# Each with its baseline, and the ratio to it that we aim for.
+RACES: dict[str, tuple[Callable[[], kernels.Race], str, float]] = {
+    "alu": (kernels.alu, "the loop in C", 4),
+    "vadd": (kernels.vadd, "numpy.add", 5),
+    "sgemm": (kernels.sgemm, _MATMUL, 25),
+    "hipblaslt-f16": (kernels.hipblaslt_gemm, _MATMUL, 4),
+    "triton-bf16-dma": (partial(kernels.triton_gemm, "gemm_desc", "gfx1250", "bfloat16", "fast"), _MATMUL, 4),
+    "triton-fp8": (partial(kernels.triton_gemm, "gemm_fp8", "gfx950", "float8_e4m3fn", "fast"), _MATMUL, 4),
+    "bit-exact": (partial(kernels.triton_gemm, "gemm", "gfx942", "bfloat16", "exact"), _MATMUL, 40),
+}
+OTHERS: dict[str, tuple[Callable[[], Measurement], str, float]] = {
+    "trace": (commands.tracing, "pyarrow writing the table", 2),
+    "compare": (commands.comparing, "pyarrow reading both", 2),
+    "replay-command": (partial(commands.replay_command, False), _IMPORTS, 3),
+    "replay-command-cold": (partial(commands.replay_command, True), _IMPORTS, 10),
+}
+
+
+def _print_row(name: str, result: Measurement, baseline: str, goal: float, two_threads: str = "") -> None:
+    rate = f"{result.instructions / result.seconds / 1e6:.0f}" if result.instructions else ""
+    cells = f"`{name}`", f"{result.seconds:.3f}", rate, baseline, f"{result.ratio:.1f}", goal, two_threads
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def _run_race(name: str) -> None:
+    make, baseline, goal = RACES[name]
+    race = make()
+    result = measure(lambda: race.launch(threads=1).seconds, race.baseline)
+    scaling = measure(lambda: race.launch(threads=2).seconds, lambda: race.launch(threads=1).seconds)
+    assert race.is_right(), f"{name} computed a wrong result"
+    result = result._replace(instructions=race.launch(threads=1).instructions)
+    _print_row(name, result, baseline, goal, f"{scaling.ratio:.2f}")
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - {*RACES, *OTHERS}:
+        sys.exit(f"there is no row {unknown.pop()}; the rows are {', '.join([*RACES, *OTHERS])}")
+    print(f"| Row | Seconds | M instructions/s | Baseline | Ratio | Goal | Two threads (goal {TWO_THREAD_GOAL}) |")
+    print("|---|---|---|---|---|---|---|")
+    for name in names or [*RACES, *OTHERS]:
+        if name in RACES:
+            _run_race(name)
+        else:
+            _print_row(name, OTHERS[name][0](), *OTHERS[name][1:])
+
+
+main(sys.argv[1:])

@@ -1,0 +1,82 @@
+"""Times kernels of many kinds, each checked against numpy: `python -m benchmarks.variety [TARGET...]`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import difftest
+
+SOURCE = Path(__file__).with_suffix(".cl")
+SIZES = {"small": 16, "large": 4096, "ten times that": 40960}  # workgroups
+
+
+class Case(NamedTuple):
+    kernel: str
+    dtype: type
+    reference: Callable[[np.ndarray], np.ndarray]  # of the input, with a row for each workgroup
+    width: int = 256
+    optimization: str = "-O2"
+
+
+def _softmax(rows: np.ndarray) -> np.ndarray:
+    return np.exp2(rows) / np.exp2(rows).sum(-1, keepdims=True)
+
+
+def _attention(rows: np.ndarray) -> np.ndarray:
+    queries = rows.reshape(-1, 256, 4)
+    return np.stack([_softmax(group @ group[:64].T) @ group[:64] for group in queries])
+
+
+def _stencil(rows: np.ndarray) -> np.ndarray:
+    padded = np.pad(rows.ravel(), 1, "edge")
+    return (padded[:-2] + padded[2:]) / 2
+
+
+CASES = {
+    "attention": Case("attention", np.float32, _attention, 1024),
+    "softmax": Case("softmax", np.float32, _softmax),
+    "reduction": Case("reduction", np.float32, lambda rows: rows.sum(1)),
+    "scan": Case("scan", np.uint32, lambda rows: rows.cumsum(1)),
+    "histogram, global atomics": Case("histogram", np.uint32, lambda rows: np.bincount(rows.ravel() % 256, None, 256)),
+    "histogram, LDS atomics": Case(
+        "local_histogram", np.uint32, lambda rows: np.stack([np.bincount(row % 256, None, 256) for row in rows])
+    ),
+    "divergent branches": Case("divergent", np.uint32, lambda rows: np.gcd(rows % 256 + 1, rows // 256 + 1)),
+    "gather": Case("gather", np.uint32, lambda rows: rows.ravel()[rows % rows.size]),
+    "transpose": Case("transpose", np.uint32, lambda rows: rows.reshape(-1, 16, 16).swapaxes(1, 2)),
+    "bitonic sort": Case("sort", np.uint32, np.sort),
+    "f64 division": Case("newton", np.float64, np.sqrt),
+    "f16 stencil": Case("stencil", np.float16, _stencil),
+    "scan at -O0": Case("scan", np.uint32, lambda rows: rows.cumsum(1), optimization="-O0"),
+}
+
+
+def rate(case: Case, target: str, workgroups: int) -> float:
+    """Millions of instructions a second, on one thread with a warm cache."""
+    random, shape = np.random.default_rng(0), (workgroups, case.width)
+    is_integer = case.dtype is np.uint32
+    rows = (random.integers(0, 1 << 16, shape) if is_integer else random.uniform(0.25, 1, shape)).astype(case.dtype)
+    expected = case.reference(rows).ravel()
+    kernel = difftest.load(SOURCE, target, options=[case.optimization])[case.kernel]
+    rates = []
+    for _ in range(3):
+        out = np.zeros(len(expected), case.dtype)
+        run = kernel.launch(workgroups=workgroups, workgroup_size=256, args=[rows, out], threads=1)
+        np.testing.assert_allclose(out, expected, rtol=0 if is_integer else 1e-5)
+        rates.append(run.instructions / run.seconds / 1e6)
+    return max(rates)
+
+
+def main(targets: list[str]) -> None:
+    columns = [(target, size) for target in targets for size in SIZES]
+    print("| M instructions a second |", " | ".join(f"{target}, {size}" for target, size in columns), "|")
+    print("|---" * (1 + len(columns)) + "|")
+    for name, case in CASES.items():
+        print(f"| {name} |", " | ".join(f"{rate(case, target, SIZES[size]):.0f}" for target, size in columns), "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["gfx942", "gfx1250"])
