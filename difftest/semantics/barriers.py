@@ -61,7 +61,7 @@ def barrier(step: Step) -> None:
 def _named_by(step: Step) -> I32:
     """The id in src0: an inline constant, or the low bits of M0."""
     value = step.read("src0", I32)
-    return select(value < 0, value, value & 0x1F)
+    return select(step.register_id("src0") == M0, value & 0x1F, value)
 
 
 def _barrier_with(step: Step, number: I32) -> Barrier:
@@ -81,7 +81,8 @@ def signal(step: Step) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
     if step.form.name.endswith("isfirst"):
-        step.scc = _does_nothing(step, number) | (chosen.signals == 0)
+        with when((number == 0) | ~_does_nothing(step, number)):  # LLVM presets SCC for a cluster that is absent
+            step.scc = (number != 0) & (chosen.signals == 0)
     with when(~_does_nothing(step, number)):
         members = step.read("src0", U32).field(16, 7)
         with when((number > 0) & (members != 0)):

@@ -23,6 +23,20 @@ class Assumption(Enum):
     )
     STOCHASTIC_BITS = "Stochastic rounding to 16 bits used the top bits of its seed; only one source says which."
     INACTIVE_SWAP = "A swap of rows took values from inactive lanes; the ISA's pseudocode does not mention EXEC."
+    PARTIAL_TRANSPOSE = "A transposing load ran without all of EXEC and wrote every lane; only one source says so."
+    UNSORTED_GATHER = (
+        "A tensor gather or scatter had an out-of-bounds row before a valid one, and masked only the former. "
+        "Masking is promised only for indices that never decrease."
+    )
+    UNALIGNED_PADDED_ROW = "A padded tensor load had rows that are no multiple of 4 bytes, which one source forbids."
+    ATOMIC_SPECIAL_VALUE = (
+        "A floating-point atomic met a NaN, or a denormal that it may flush. GPUs differ in which NaN survives and in "
+        "what they flush, and not all have been measured."
+    )
+    FORMAT_ROUNDING = (
+        "A formatted buffer access rounded a value: toward zero to f16, or to the nearest even step of a normalized "
+        "channel. Not every GPU has been measured."
+    )
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
 
     @property

@@ -1,53 +1,84 @@
 """The atomic operations, which LDS, global, buffer and scalar instructions share."""
 
 from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
-from difftest.jit.floats import BF16, F16, F32, F64, Float
+from difftest.jit.floats import BF16, F16, F32, F64, F, Float
 from difftest.jit.values import I32, I64, U32, U64, V, Value, select
 from difftest.semantics.alu.selection import maximum_number, minimum_number
 from difftest.semantics.registry import expand
 from difftest.state import mode
+from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
 from difftest.state.step import Step
 
 
 class Atomic(NamedTuple):
-    function: Callable[..., Any]  # of the step, the old value and the operands
+    function: Callable[..., Any]  # of the unit, the old value and the operands
     operands: int = 1
 
     def apply(self, step: Step, space: Space, old: V, *operands: V) -> V:
-        if not isinstance(old, Float) or not _flushes(step, space, type(old)):
-            return old.of(self.function(step, old, *operands))
-        flushed = [value.flushed() for value in (old, *operands) if isinstance(value, Float)]
-        return old.of(self.function(step, *flushed).flushed())
+        return old.of(self.function(Unit(step, space), old, *operands))
 
 
-def _flushes(step: Step, space: Space, kind: type[Float]) -> bool:
-    if kind is not F32:
-        return False
-    return mode.flushes_output(step.form.mode, kind) if space is Space.LDS else not step.target.atomics_keep_denormals
+class Unit(NamedTuple):
+    """Where an atomic is computed. It always rounds to nearest, and only in LDS does it heed MODE's denormal fields."""
+
+    step: Step
+    space: Space
+
+    def _flushes(self, kind: type[Float], field: Callable[[int, type[Float]], bool]) -> bool:
+        if self.space is Space.LDS:
+            return field(self.step.form.mode, kind)
+        return kind is F32 and not self.step.target.atomics_keep_denormals
+
+    def inputs(self, *values: F) -> list[F]:
+        flushes = self._flushes(type(values[0]), mode.flushes_input)
+        return [value.flushed() if flushes else value for value in values]
+
+    def note_special(self, *values: Float) -> None:
+        kind = type(values[0])
+        may_flush = self._flushes(kind, mode.flushes_input) or mode.flushes_output(self.step.form.mode, kind)
+        special = reduce(or_, (value.is_nan() | (value.is_denormal() & may_flush) for value in values))
+        self.step.assume(Assumption.ATOMIC_SPECIAL_VALUE, special.any())
+
+    def add(self, old: F, data: F) -> F:
+        self.note_special(old, data)
+        if old.bits == 64:
+            return old + data
+        first, second = self.inputs(old, data)
+        total = first + second
+        return total.flushed() if self._flushes(type(old), mode.flushes_output) else total
+
+    def extreme(self, old: F, data: F, *, choose: Callable[..., F]) -> F:
+        self.note_special(old, data)
+        return choose(*self.inputs(data, old), step=self.step)
+
+    def swap_if_equal(self, old: F, data: F, expected: F) -> F:
+        """Only the comparison flushes."""
+        first, second = self.inputs(old, expected)
+        return select(first == second, data, old)
 
 
 def _plain(function: Callable[..., Any], operands: int = 1) -> Atomic:
-    return Atomic(lambda step, *values: function(*values), operands)
+    return Atomic(lambda unit, *values: function(*values), operands)
 
 
 def _packed_sum(kind: type[Float]) -> Atomic:
-    return _plain(lambda old, data: (old.view(kind) + data.view(kind)).view(U32))
+    return Atomic(lambda unit, old, data: unit.add(old.view(kind), data.view(kind)).view(U32))
 
 
-_ADD = _plain(lambda old, data: old + data)
 _MIN = _plain(lambda old, data: old.min(data))
 _MAX = _plain(lambda old, data: old.max(data))
-COMPARE_AND_SWAP = _plain(lambda old, data, expected: select(old == expected, data, old), 2)
 SWAP = _plain(lambda old, data: data)
 
 _UNSIGNED = {
     "{swap,wrxchg,storexchg}": SWAP,
-    "{cmpswap,cmpstore}": COMPARE_AND_SWAP,
+    "{cmpswap,cmpstore}": _plain(lambda old, data, expected: select(old == expected, data, old), 2),
     "cmpst": _plain(lambda old, expected, data: select(old == expected, data, old), 2),
-    "add": _ADD,
+    "add": _plain(lambda old, data: old + data),
     "sub": _plain(lambda old, data: old - data),
     "rsub": _plain(lambda old, data: data - old),
     "{csub,sub_clamp}": _plain(lambda old, data: old.saturating_sub(data)),
@@ -62,9 +93,12 @@ _UNSIGNED = {
     "xor": _plain(lambda old, data: old ^ data),
     "mskor": _plain(lambda old, mask, data: old & ~mask | data, 2),
 }
-_FLOAT = {name: _UNSIGNED[name] for name in ("add", "cmpst", "{cmpswap,cmpstore}")} | {
-    "{min,min_num}": Atomic(lambda step, old, data: minimum_number(old, data, step=step)),
-    "{max,max_num}": Atomic(lambda step, old, data: maximum_number(old, data, step=step)),
+_FLOAT = {
+    "add": Atomic(Unit.add),
+    "{cmpswap,cmpstore}": Atomic(Unit.swap_if_equal, 2),
+    "cmpst": Atomic(lambda unit, old, expected, data: unit.swap_if_equal(old, data, expected), 2),
+    "{min,min_num}": Atomic(partial(Unit.extreme, choose=minimum_number)),
+    "{max,max_num}": Atomic(partial(Unit.extreme, choose=maximum_number)),
 }
 
 

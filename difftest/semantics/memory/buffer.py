@@ -8,9 +8,9 @@ from difftest.jit.control import block, count, when
 from difftest.jit.values import U32, U64, Bool, Int, Value, select
 from difftest.semantics.memory import copies, transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
-from difftest.semantics.memory.resource import UNLIMITED, Resource, limits, read_resource
+from difftest.semantics.memory.resource import UNLIMITED, Resource, is_buffer, is_scratch, limits, read_resource
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform
-from difftest.semantics.registry import instruction
+from difftest.semantics.registry import Emitter, instruction
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
@@ -50,13 +50,16 @@ class _Request(NamedTuple):
         within_row = self.offset.to(U64) + self.scalar_offset
         room = resource.records.saturating_sub(within_row + self._row_start())
         room = select(resource.check != 0, room.min(resource.stride.to(U64).saturating_sub(within_row)), room)
-        return select(resource.is_bound, select(resource.swizzled, UNLIMITED, room), 0)
+        return select(resource.swizzled, UNLIMITED, room)
 
 
 def _request(step: Step) -> _Request:
     indexed = bool(step.modifier("idxen"))
     index = step.read("addr", U32) if indexed else U32.of(0)
     offset = step.immediate("offset")
+    if step.generation >= Generation.GFX12:
+        with when(offset.bit(31), likely=False):
+            step.refuse("a negative offset in a buffer instruction")
     if step.modifier("offen"):
         offset += step.read("addr", U32, indexed)
     scalar_offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
@@ -69,7 +72,7 @@ def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = Fals
     resource = request.resource
     with block() as done:
         if step.modifier("may_reach_scratch"):
-            with when((resource.base - SCRATCH_WINDOW) >> 32 == 0):
+            with when(is_scratch(resource.base)):
                 # The base and the scalar offset count the bytes of the whole wave, whose lanes interleave.
                 start = ((resource.base - SCRATCH_WINDOW + request.scalar_offset) // step.lanes).to(U32)
                 perform(staging.access(Space.SCRATCH, request.offset + start, step.exec))
@@ -81,20 +84,33 @@ def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = Fals
             with when(is_simple, likely=True):
                 perform(staging.access(Space.GLOBAL, request.addresses(U32.of(0)), fitting))
                 done.leave()
-        _reach_piecemeal(step, request, staging, perform, size if whole else min(size, 4))
+        is_split = not whole and size > 4
+        _reach_piecemeal(step, request, staging, perform, U32.of(size), 4 if is_split else size, whole=not is_split)
 
 
-def _reach_piecemeal(step: Step, request: _Request, staging: Staging, perform: Perform, piece: int) -> None:
+def reach_texel(size: U32, step: Step, staging: Staging, perform: Perform) -> None:
+    """For a formatted access, whose size only its format tells. It is in range as a whole or not at all."""
+    request = _request(step)
+    if step.modifier("may_reach_scratch"):
+        with when(is_scratch(request.resource.base), likely=False):
+            step.refuse("a formatted access to scratch")
+    for piece in 1, 2, 4:
+        with when(size.min(4) == piece):
+            _reach_piecemeal(step, request, staging, perform, size, piece, whole=True)
+
+
+def _reach_piecemeal(
+    step: Step, request: _Request, staging: Staging, perform: Perform, size: U32, piece: int, *, whole: bool
+) -> None:
     resource = request.resource
     request = request._replace(row=request.row + select(resource.adds_lane_id, step.lane_ids, 0))
     room = request.room(step).saturated(U32)
-    is_load = step.has("vdst")
-    if step.generation >= Generation.GFX125 and is_load and not request.indexed and piece < staging.size:
+    if step.generation >= Generation.GFX125 and step.has("vdst") and not request.indexed and not whole:
         step.assume(Assumption.STRADDLING_LOAD, ~resource.swizzled)
-        room = select(room < staging.size, room.saturating_sub(4), room)
-    for start in count(staging.size, piece):
+        room = select(room < size, room.saturating_sub(4), room)
+    for start in count(size, piece):
         addresses = select(resource.swizzled, request.swizzled_addresses(step, start), request.addresses(start))
-        access = staging.access(Space.GLOBAL, addresses, step.mask_of(room >= start + piece))
+        access = staging.access(Space.GLOBAL, addresses, step.mask_of(room >= (size if whole else start + piece)))
         perform(access._replace(size=piece, data=staging.data + start, is_rare=True))
 
 
@@ -109,8 +125,15 @@ def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
     transfers.global_atomic(atomic, kind, partial(_reach, whole=True), step, "vdst" if step.has("vdst") else "data0")
 
 
+def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str) -> None:
+    @instruction(patterns, *IMMEDIATES, *immediates)
+    def unless_ignored(step: Step) -> None:
+        with when(is_buffer(step, "rsrc"), likely=True):
+            emit(step)
+
+
 for _suffix, _element in ELEMENTS.items():
-    instruction(f"buffer_load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
-    instruction(f"buffer_store_{_suffix}", *IMMEDIATES)(partial(transfers.store, _element, _reach))
+    define_buffer_instruction(f"buffer_load_{_suffix}", partial(_load, _element))
+    define_buffer_instruction(f"buffer_store_{_suffix}", partial(transfers.store, _element, _reach))
 for _name, _suffix, _atomic, _kind in named_atomics():
-    instruction(f"buffer_atomic_{_name}{_suffix}", *IMMEDIATES)(partial(_update, _atomic, _kind))
+    define_buffer_instruction(f"buffer_atomic_{_name}{_suffix}", partial(_update, _atomic, _kind))

@@ -67,6 +67,10 @@ def _reach_flat(step: Step, staging: Staging, perform: Perform) -> None:
     shared = step.mask_of(addresses >> 32 == SHARED_APERTURE >> 32)
     private_bits = 32 if step.generation < Generation.GFX125 else _FLAT_SCRATCH_LANE_SHIFT + 6
     private = step.mask_of(addresses >> private_bits == PRIVATE_APERTURE >> private_bits)
+    if step.generation >= Generation.GFX125:
+        owners = addresses.field(_FLAT_SCRATCH_LANE_SHIFT, 6).to(U32)
+        with when(private & step.mask_of(owners != step.lane_ids) != 0, likely=False):
+            step.refuse("a flat access to another lane's scratch")
     routes: list[tuple[Space, Int, U64]] = [
         (Space.GLOBAL, addresses, step.exec & ~shared & ~private),
         (Space.LDS, addresses.to(U32), shared),

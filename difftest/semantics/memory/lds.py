@@ -7,10 +7,10 @@ from difftest.isa.instruction import M0
 from difftest.isa.targets import Generation
 from difftest.jit.control import set_bits, when
 from difftest.jit.pointers import spilled, stack
-from difftest.jit.values import U32, U64, UNSIGNED, Value, select
+from difftest.jit.values import I32, U32, U64, UNSIGNED, Value, select
 from difftest.semantics.alu.lanes import gathered
 from difftest.semantics.memory import transfers
-from difftest.semantics.memory.atomics import SWAP, Atomic, named_atomics
+from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, Element, Perform, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
@@ -32,8 +32,12 @@ def lds_addresses(step: Step) -> U32:
     return step.read("addr", U32) + step.immediate("offset")
 
 
+def _address_in_m0(step: Step) -> U32:
+    return step.scalar(M0).field(0, 20 if step.generation >= Generation.GFX125 else 16) + step.immediate("offset")
+
+
 _reach = _reaching(lds_addresses)
-_reach_by_lane_id = _reaching(lambda step: step.lane_ids * 4 + ((step.scalar(M0) & 0xFFFF) + step.immediate("offset")))
+_reach_by_lane_id = _reaching(lambda step: step.lane_ids * 4 + _address_in_m0(step))
 
 
 def _reach_one_of_two(which: int, size: int) -> Reach:
@@ -50,12 +54,16 @@ def _load_two(size: int, step: Step) -> None:
 
 
 def _store_two(size: int, step: Step) -> None:
-    for which in range(2):
-        transfers.store(Element(size), _reach_one_of_two(which, size), step, f"data{which}")
+    """Equal offsets ask for one store, of the first operand."""
+    transfers.store(Element(size), _reach_one_of_two(0, size), step)
+    with when(step.immediate("offset0") != step.immediate("offset1"), likely=True):
+        transfers.store(Element(size), _reach_one_of_two(1, size), step, "data1")
 
 
 def _exchange_two(size: int, step: Step) -> None:
     kind = UNSIGNED[8 * size]
+    with when(step.immediate("offset0") == step.immediate("offset1"), likely=False):
+        step.refuse("an exchange at two equal offsets")  # the manuals' text and pseudocode disagree
     parts = [
         transfers.update(step, SWAP, kind, [step.read(f"data{which}", kind)], _reach_one_of_two(which, size))
         for which in range(2)
@@ -70,6 +78,28 @@ def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
         step.write_dwords("vdst", old.dwords())
 
 
+def _update_from_memory(atomic: Atomic, kind: type[Value], step: Step) -> None:
+    """The operand lies a signed number of dwords from the place to update."""
+    offset, addresses = step.immediate("offset"), step.read("addr", U32)
+    with when(offset.bit(15), likely=False):
+        step.refuse("a second address that is packed into the first")
+    sources = addresses + offset.view(I32).field(0, 15).view(U32) * 4
+    operand = transfers.fetch(step, kind.bits // 8, _reaching(lambda _: sources)).values(kind)
+    transfers.update(step, atomic, kind, [operand], _reaching(lambda _: addresses))
+
+
+@instruction("ds_condxchg32_rtn_b64", "offset")
+def exchange_marked_dwords(step: Step) -> None:
+    def exchange(_: Unit, old: U64, data: U64) -> U64:
+        return select(data.view(U32).bit(31), data.view(U32) & 0x7FFF_FFFF, old.view(U32)).view(U64)
+
+    addresses = lds_addresses(step)
+    with when(step.mask_of(addresses > 0xFFFF) != 0, likely=False):
+        step.refuse("a conditional exchange above 64 KiB")
+    old = transfers.update(step, Atomic(exchange), U64, [step.read("data0", U64)], _reaching(lambda _: addresses & ~7))
+    step.write_dwords("vdst", old.dwords())
+
+
 def _arrived(word: U64, arrivals: U64) -> U64:
     """An LDS barrier: a borrow from the pending count steps the phase down, and the count is then reloaded."""
     count_mask = (1 << _BARRIER_COUNT_BITS) - 1
@@ -78,7 +108,7 @@ def _arrived(word: U64, arrivals: U64) -> U64:
     return word & ~0xFFFF_FFFF | select(low & count_mask < taken, reloaded, low - taken).to(U64)
 
 
-ARRIVE = Atomic(lambda step, word, arrivals: _arrived(word, arrivals))
+ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals))
 
 
 def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
@@ -99,11 +129,8 @@ def arrive_after_async_loads(step: Step) -> None:
 def count_active_lanes(step: Step) -> None:
     active = step.exec.count_ones().to(U32)
     change = active if step.form.name == "ds_append" else -active
-    base = step.scalar(M0) & 0xFFFF
     with when(step.exec != 0):
-        step.write(
-            "vdst", update_by_wave(step, base + step.immediate("offset"), U32, lambda old: change + old.view(U32))
-        )
+        step.write("vdst", update_by_wave(step, _address_in_m0(step), U32, lambda old: change + old.view(U32)))
 
 
 def _permuted_lanes(step: Step) -> U32:
@@ -161,4 +188,7 @@ for _size in 4, 8:
         instruction(f"ds_{_names}_b{8 * _size}", "offset0", "offset1")(partial(_emit, _size))
 for _name, _suffix, _atomic, _kind in named_atomics():
     instruction(f"ds_{_name}{{,_rtn}}{_suffix}", "offset")(partial(_update, _atomic, _kind))
+    instruction(f"ds_{_name}_src2{_suffix}", "offset")(partial(_update_from_memory, _atomic, _kind))
+for _bits in 32, 64:
+    instruction(f"ds_write_src2_b{_bits}", "offset")(partial(_update_from_memory, SWAP, UNSIGNED[_bits]))
 instruction("ds_atomic_barrier_arrive_rtn_b64", "offset")(partial(_update, ARRIVE, U64))

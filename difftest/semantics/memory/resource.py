@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from difftest.isa.instruction import Family
 from difftest.isa.targets import Generation
 from difftest.jit.values import U32, U64, Bool, pair, select
+from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.step import Step
 
 UNLIMITED = 2**63
@@ -15,11 +17,18 @@ class Resource(NamedTuple):
     stride: U32
     records: U64
     swizzled: Bool
-    adds_lane_id: Bool
-    is_bound: Bool  # an unbound one loads zeros and drops stores
     check: U32  # oob_select
     element_size: U32  # these two shape a swizzled buffer
     index_stride: U32
+    adds_lane_id: Bool = Bool.of(0)
+    format: U32 = U32.of(0)  # numbered as in a typed instruction
+    format_is_valid: Bool = Bool.of(1)
+    selectors: U32 = U32.of(0)  # dst_sel
+
+    @property
+    def is_bound(self) -> Bool:
+        """An unbound one loads zeros and drops stores."""
+        return self.format_is_valid | self.adds_lane_id
 
 
 class Limits(NamedTuple):
@@ -29,26 +38,51 @@ class Limits(NamedTuple):
     offset: U64
 
 
+def is_buffer(step: Step, role: str) -> Bool:
+    """The other types are images, and a buffer instruction ignores them."""
+    return step.read_dwords(role)[3] >> 30 == 0
+
+
+def is_scratch(base: U64) -> Bool:
+    return (base - SCRATCH_WINDOW) >> 32 == 0
+
+
 def read_resource(step: Step, role: str) -> Resource:
     words = step.read_dwords(role)
-    low, high = pair(words[0], words[1]), pair(words[2], words[3])
-    if step.generation >= Generation.GFX125:
-        stride = words[3].field(12, 14) * (U32.of(_STRIDE_MULTIPLIERS) >> (words[3].field(26, 2) << 3) & 0xFF)
-        records = low >> 57 | high.field(0, 38) << 7
-        is_buffer = words[3] >> 30 == 0
-        swizzled, check = words[3].bit(28), words[3].field(29, 1)
-        return Resource(
-            low.field(0, 57), stride, records, swizzled, Bool.of(0), is_buffer, check, U32.of(16), U32.of(32)
-        )
-    adds_lane_id = words[3].bit(23)
+    return _wide_resource(step, words) if step.generation >= Generation.GFX125 else _narrow_resource(step, words)
+
+
+def _wide_resource(step: Step, words: list[U32]) -> Resource:
+    low, high, stride = pair(words[0], words[1]), pair(words[2], words[3]), words[3].field(12, 14)
+    if step.form.family is Family.BUFFER:
+        stride *= U32.of(_STRIDE_MULTIPLIERS) >> (words[3].field(26, 2) << 3) & 0xFF
+    records = low >> 57 | high.field(0, 38) << 7
+    return Resource(low.field(0, 57), stride, records, words[3].bit(28), words[3].field(29, 1), U32.of(16), U32.of(32))
+
+
+def _narrow_resource(step: Step, words: list[U32]) -> Resource:
+    stride, adds_lane_id = words[1].field(16, 14), words[3].bit(23)
     if step.generation is Generation.GFX9:
-        swizzled, data_format, element = words[1].bit(31), words[3].field(15, 4), U32.of(4)
+        swizzled, element_size, layout = words[1].bit(31), U32.of(4), words[3].field(15, 4)
+        code = words[3].field(12, 3) << 4 | layout
+        if step.form.family is Family.BUFFER and "_format_" not in step.form.name:
+            stride |= select(adds_lane_id, layout << 14, 0)  # scratch needs longer strides
     else:
-        swizzled, data_format, element = words[1] >> 30 != 0, words[3].field(12, 6), 2 << (words[1] >> 30)
-    stride, check = words[1].field(16, 14), words[3].field(28, 2)
-    is_bound = (data_format != 0) | adds_lane_id
-    rows = 8 << words[3].field(21, 2)
-    return Resource(low.field(0, 48), stride, words[2].to(U64), swizzled, adds_lane_id, is_bound, check, element, rows)
+        swizzled, element_size = words[1] >> 30 != 0, 2 << (words[1] >> 30)
+        code = layout = words[3].field(12, 6)
+    return Resource(
+        base=pair(words[0], words[1]).field(0, 48),
+        stride=stride,
+        records=words[2].to(U64),
+        swizzled=swizzled,
+        check=words[3].field(28, 2),
+        element_size=element_size,
+        index_stride=8 << words[3].field(21, 2),
+        adds_lane_id=adds_lane_id,
+        format=code,
+        format_is_valid=layout != 0,
+        selectors=words[3].field(0, 12),
+    )
 
 
 def limits(step: Step, resource: Resource, scalar_offset: U64, indexed: bool) -> Limits:

@@ -9,7 +9,7 @@ from difftest.jit.values import U32, U64, Value, select
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
 from difftest.semantics.memory.flat import signed_offset
-from difftest.semantics.memory.resource import read_resource
+from difftest.semantics.memory.resource import is_scratch, read_resource
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
@@ -34,6 +34,10 @@ def _locate(step: Step, size: int) -> tuple[U64, U32]:
     offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
     if step.modifier("scale_offset") and not is_buffer:
         offset *= size
+    if step.form.name.startswith("s_scratch_"):
+        offset *= _LINE
+        with when(is_scratch(step.read("sbase", U64)), likely=False):
+            step.refuse("a scalar access to the wave's own scratch")
     if not is_buffer:
         terms = step.read("sbase", U64), offset, signed_offset(step)
         if step.generation >= Generation.GFX12:
@@ -94,7 +98,7 @@ def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
 
 
 for _suffix, _element in ELEMENTS.items():
-    instruction(f"s_{{,buffer_}}load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
-    instruction(f"s_{{,buffer_}}store_{_suffix}", *IMMEDIATES)(partial(_store, _element))
+    instruction(f"s_{{,buffer_,scratch_}}load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
+    instruction(f"s_{{,buffer_,scratch_}}store_{_suffix}", *IMMEDIATES)(partial(_store, _element))
 for _name, _suffix, _atomic, _kind in named_atomics():
     instruction(f"s_{{,buffer_}}atomic_{_name}{_suffix}", *IMMEDIATES)(partial(_update, _atomic, _kind))

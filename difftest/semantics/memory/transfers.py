@@ -64,13 +64,17 @@ def extended(dword: U32, element: Element) -> U32:
     return dword.view(I32).field(0, 8 * element.size).view(U32) if element.signed else dword
 
 
+def merged_half(step: Step, value: U32, half: int, dword: int = 0) -> U32:
+    """What a d16 load leaves in its register. With SRAM ECC a register is only ever written whole."""
+    other = U32.of(0) if step.configuration.sram_ecc else step.read("vdst", U32, dword)
+    return U32.of(with_half(other, value.to(U16), bool(half)))
+
+
 def load(element: Element, reach: Reach, step: Step) -> None:
     order_if_coherent(step, polls=True)
     dwords = [extended(dword, element) for dword in fetch(step, element.size, reach).dwords()]
     if element.half is not None:
-        # With SRAM ECC a register is only ever written whole.
-        other = U32.of(0) if step.configuration.sram_ecc else step.read("vdst", U32)
-        dwords = [with_half(other, dwords[0].to(U16), bool(element.half))]
+        dwords = [merged_half(step, dwords[0], element.half)]
     step.write_dwords("vdst", dwords)
 
 
