@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
+    from difftest.semantics.faults import add_fault as add_fault
     from difftest.trace.header import Filter as Filter
     from difftest.trace.reader import Trace as Trace
     from difftest.workload.manifest import load_workload as load_workload
@@ -28,6 +29,7 @@ _HOMES = {
     "Trace": "trace.reader",
     "UnsupportedError": "errors",
     "Verdict": "analysis.verdict",
+    "add_fault": "semantics.faults",
     "bisect": "api.bisect",
     "check": "api.check",
     "compare": "api.compare",

@@ -10,6 +10,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Function = Callable[..., Any]
 
+REPLACEABLE: list[Function] = []
+
 
 class Replacements(NamedTuple):
     functions: tuple[tuple[Function, Function], ...] = ()  # each original with its stand-in
@@ -44,4 +46,5 @@ def replaceable(function: Callable[P, R]) -> Callable[P, R]:
         result: R = (function if chosen is dispatch else chosen)(*args, **kwargs)
         return result
 
+    REPLACEABLE.append(dispatch)
     return dispatch

@@ -17,10 +17,9 @@ from difftest.state.step import Step
 
 
 @replaceable
-def direct_lds_start(step: Step) -> U32:
-    """Where lane 0's data goes. The immediate moves this end of the copy as well as the other."""
-    address_bits = (step.target.lds_bytes - 1).bit_length()
-    return step.scalar(M0).field(0, address_bits) + step.immediate("offset")
+def direct_lds_offset(step: Step) -> U32:
+    """The immediate moves this end of the copy as well as the other."""
+    return step.immediate("offset")
 
 
 @replaceable
@@ -38,7 +37,8 @@ def load_to_lds(element: Element, reach: Reach, step: Step) -> None:
         staging.fill([widened])
     if element.size == 12:
         step.assume(Assumption.LDS_LOAD_GAP)
-    addresses = step.lane_ids * (4 if element.size <= 4 else 16) + direct_lds_start(step)
+    start = step.scalar(M0).field(0, (step.target.lds_bytes - 1).bit_length()) + direct_lds_offset(step)
+    addresses = step.lane_ids * (4 if element.size <= 4 else 16) + start
     deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))
 
 

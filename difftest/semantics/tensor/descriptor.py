@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-GROUP_DWORDS = (4, 8, 4, 4)
+GROUP_DWORDS = {"group0": 4, "group1": 8, "group2": 4, "group3": 4}  # by operand
 
 
 class Field(NamedTuple):
@@ -33,6 +33,7 @@ _COMMON = {
     "gather": _bits(0, 31),
     "lds_addr": _bits(0, 63, 32),
     "global_addr": _bits(0, 120, 64),
+    "reserved_above_addr": _bits(0, 125, 121),
     "type": _bits(0, 127, 126),
     "workgroup_mask": _bits(1, 15, 0),
     "data_size": _bits(1, 17, 16),
@@ -59,6 +60,7 @@ _DENSE = {
     "tensor_dim3_stride": _bits(3, 47, 0),
     "tensor_dim4": _bits(3, 79, 48),
     "tile_dim4": _bits(3, 95, 80),
+    "reserved_above_tile_dim4": _bits(3, 127, 96),
 }
 _ITERATE = {
     "tensor_dim2": _DENSE["tensor_dim2"],

@@ -29,12 +29,14 @@ class Tile:
     def __init__(self, step: Step) -> None:
         self.step = step
         self._groups = [
-            [word.to(U64) for word in step.read_dwords(f"group{number}")] + [U64.of(0)] * dwords
-            if step.has(f"group{number}")
-            else [U64.of(0)] * dwords
-            for number, dwords in enumerate(GROUP_DWORDS)
+            [word.to(U64) for word in step.read_dwords(role)] if step.has(role) else [U64.of(0)] * dwords
+            for role, dwords in GROUP_DWORDS.items()
         ]
         self.gathers = self["gather"] != 0
+        self.is_load = step.form.name == "tensor_load_to_lds"
+        if step.has("group2") and step.has("group3"):  # naming group 2 twice is a way to leave group 3 out
+            is_absent = (step.register_id("group2") == step.register_id("group3")) & ~self.gathers
+            self._groups[3] = [select(is_absent, 0, word) for word in self._groups[3]]
         self.iterates = (self["iterate_enable"] != 0) & ~self.gathers
         self.element_size = 1 << self["data_size"]
         self.passes = select(self.iterates, self["iterate_count"] + 1, 1)
@@ -46,6 +48,9 @@ class Tile:
         self.strides = [U64.of(1), *(self[f"tensor_dim{d}_stride"] for d in range(_MAX_RANK - 1))]
         self.extents = [select(self.is_used[d], extent(self[f"tensor_dim{d}"]), 1) for d in range(_MAX_RANK)]
         self.rows_in_pass = reduce(mul, self.counts[1:])
+        self._indices = stack(32)
+        for number, word in enumerate(self._groups[2] + self._groups[3]):
+            self._indices.set_item(number, word.to(U32))
 
     def __getitem__(self, field: str) -> U64:
         return U64.of(FIELDS[field].extract(self._groups))
@@ -56,28 +61,40 @@ class Tile:
         size = self.rows_in_pass.min(2**24) * row_bytes * self.passes
         index_slots = select(self["wide_indices"] != 0, U64.of(8), 16)
         in_cluster = self.step.launch.workgroups_in_cluster.to(U64)
-        is_load = self.step.form.name.startswith("tensor_load")
+        is_shared_too_widely = (self["workgroup_mask"] >> in_cluster != 0) & self.is_load
+        reserved = self["restore_state"] | self["reserved"] | self["reserved_above_addr"]
+        reserved |= select(self.is_used[4], self["reserved_above_tile_dim4"], 0)
         problems = {
             "count is 2 or 3, which only a context restore uses": self["count"] > 1,
             "type is not 2": self["type"] != 2,
-            "reserved bits of dword 0 are set": self["restore_state"] | self["reserved"] != 0,
+            "reserved bits are set": reserved != 0,
             "a tile_dim is 0 below one that is not": has_gap & (row_bytes != 0),
             f"iterate_count asks for more than {MAX_PASSES} passes": self.passes > MAX_PASSES,
             "tile_dim1 is more than the indices that groups 2 and 3 hold": self.gathers & (self.sizes[1] > index_slots),
             f"the tile is over {MAX_TRANSFER_BYTES >> 20} MiB, far more than LDS holds": size > MAX_TRANSFER_BYTES,
-            "workgroup_mask names a workgroup outside the cluster": (self["workgroup_mask"] >> in_cluster != 0)
-            & is_load,
+            "workgroup_mask names a workgroup outside the cluster": is_shared_too_widely,
         }
         for message, is_present in problems.items():
             with when(is_present, likely=False):
                 self.step.fault("descriptor", f"the tensor descriptor is invalid: {message}")
+        with when(self.gathers):
+            self._note_index_order()
+
+    def _index(self, row: U32) -> U64:
+        narrow, wide = self._indices.item(U16, row & 15), self._indices.item(U32, row & 7)
+        return select(self["wide_indices"] != 0, wide.to(U64), narrow.to(U64))
+
+    def _note_index_order(self) -> None:
+        for row in count(self.sizes[1].to(U32)):
+            index = self._index(row)
+            for earlier_row in count(select(index < self.extents[1], row, 0)):
+                earlier = self._index(earlier_row)
+                self.step.assume(Assumption.UNSORTED_GATHER, earlier >= self.extents[1])
+                self.step.assume(Assumption.REPEATED_SCATTER_ROW, (earlier == index) & (not self.is_load))
 
     def rows(self) -> Iterator[Row]:
         """A run-time loop."""
         row_bytes = self.sizes[0] * self.element_size
-        indices = stack(32)
-        for number, word in enumerate(self._groups[2][:4] + self._groups[3][:4]):
-            indices.set_item(number, word.to(U32))
         for each_pass in count(select(row_bytes == 0, 0, self.passes).to(U32)):
             advance = select(self.iterates, each_pass.to(U64) * self["global_addr_increment"], 0)
             start = select(self.iterates, each_pass.to(U64) * self["lds_addr_increment"], 0) * self.element_size
@@ -85,8 +102,7 @@ class Tile:
             counters = [Variable(U64.of(0)) for _ in range(1, _MAX_RANK)]
             for row in count(self.rows_in_pass.to(U32)):
                 place = [U64.of(0), *(counter.value for counter in counters)]
-                narrow, wide = indices.item(U16, row & 15).to(U64), indices.item(U32, row & 7).to(U64)
-                place[1] = select(self.gathers, select(self["wide_indices"] != 0, wide, narrow), place[1])
+                place[1] = select(self.gathers, self._index(row), place[1])
                 offset = sum((x * stride for x, stride in zip(place, self.strides, strict=True)), advance)
                 in_bounds = self._in_bounds([x + first for x, first in zip(place, origin, strict=True)])
                 self.step.assume(Assumption.ITERATE_BOUNDS, in_bounds != self._in_bounds(place))

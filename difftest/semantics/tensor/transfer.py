@@ -31,9 +31,11 @@ def write_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
     memory.store_by_wave(step, Space.GLOBAL, address, size, data)
 
 
-def _move_row(step: Step, tile: Tile, row: Row, is_load: bool) -> None:
+def _move_row(step: Step, tile: Tile, row: Row) -> None:
     """A load writes zeros for elements outside the tensor, and pads. A store skips them, and does not pad."""
+    is_load = tile.is_load
     pads = (tile["pad_enable"] != 0) & is_load
+    step.assume(Assumption.UNALIGNED_PADDED_ROW, pads & (row.size & 3 != 0))
     interval_bits, gap = tile["pad_interval"] + 3, select(pads, (tile["pad_amount"] + 1) * 4, 0)
     data, done, end = stack(_PIECE), Variable(U64.of(0)), row.size if is_load else row.in_bounds
     with loop() as pieces:
@@ -58,11 +60,11 @@ def _move_row(step: Step, tile: Tile, row: Row, is_load: bool) -> None:
 @instruction("tensor_load_to_lds tensor_store_from_lds")
 def transfer(step: Step) -> None:
     order_if_coherent(step, polls=False)
-    tile, is_load = Tile(step), step.form.name == "tensor_load_to_lds"
+    tile = Tile(step)
     with when(is_enabled(tile)):
         tile.check()
         for row in tile.rows():
-            _move_row(step, tile, row, is_load)
+            _move_row(step, tile, row)
         with when(tile["atomic_barrier_enable"] != 0):
             step.assume(Assumption.EMPTY_TILE_ARRIVES, tile.sizes[0] == 0)
             barrier = tile["atomic_barrier_address"].to(U32) * 8
