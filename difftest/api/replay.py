@@ -106,7 +106,7 @@ class _Task:
             tolerance="; ".join(
                 f"{check.buffer}: {check.tolerance}" for check in outputs if check.tolerance != "exact"
             ),
-            assumptions=outcome.assumptions,
+            assumptions=(*self.case.assumptions, *outcome.assumptions),
         )
 
     def _export(self, workload: Workload) -> None:

@@ -89,6 +89,18 @@ def test_bad_options(own_library, capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+def test_a_recent_library_runs_and_says_what_is_assumed(replay, own_library):
+    predicates = [{"type": "ClusterDimCheck", "value": [8, 8, 0, 1, 1]}, {"type": "UseGateResidual", "value": False}]
+    library = own_library(
+        target="gfx1250",
+        problemType={"computeInputTypeA": "Float", "computeInputTypeB": "Float"},
+        problemPredicate={"type": "And", "value": [*predicates, {"type": "StrideAEqual", "index": 1, "value": 13}]},
+    )
+    _, report = replay(library, *SIZE, "--size", "8,8,1,8")
+    assert [case["reason"] for case in report["results"]] == ["", "its predicate StrideAEqual does not hold"]
+    assert "newer than hipBLASLt 7.1" in report["assumptions"][0]
+
+
 def test_a_report_never_replaces_the_code_object(own_library, capsys):
     library = own_library()
     assert main(["replay", str(library), "--json", str(library.with_name("TensileLibrary_gfx90a.co"))]) == 2

@@ -58,8 +58,7 @@ def activation_named(name: str) -> Activation:
 
 
 def has_known_code(name: str, kind: ProblemType) -> bool:
-    """A library does not state its numbering. Those up to hipBLASLt 7.1 have one compute input type."""
-    return name in ACTIVATIONS and (ACTIVATIONS[name].code <= _LAST_STABLE_CODE or kind.compute_input_type_a is None)
+    return name in ACTIVATIONS and (ACTIVATIONS[name].code <= _LAST_STABLE_CODE or not kind.is_recent)
 
 
 def activation_code(name: str, kind: ProblemType) -> int:

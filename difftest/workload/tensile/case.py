@@ -14,6 +14,10 @@ from difftest.workload.tensile.predicates import rejection
 from difftest.workload.tensile.problem import Problem, check_size, tensors_of
 from difftest.workload.tensile.solution import Solution
 
+_UNTRIED_LAUNCH = (
+    "kernels newer than hipBLASLt 7.1 are launched as TensileLite's source says; no real one has been tried. "
+    "A TENSILE_DB=0x40 log gives the exact launch"
+)
 _OCP_TO_FNUZ = {"Float8": "Float8_fnuz", "BFloat8": "BFloat8_fnuz"}
 
 
@@ -52,6 +56,12 @@ class Case:
     @property
     def solution(self) -> Solution:
         return self.files.open().solution(self.position)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        solution = self.solution
+        untried = solution.problem_type.is_recent or solution.internal_args_support.version == 3
+        return (_UNTRIED_LAUNCH,) if untried else ()
 
     def describe(self) -> tuple[str, str]:
         """Its name, and the command that runs it alone."""

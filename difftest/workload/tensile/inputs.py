@@ -121,4 +121,7 @@ def operand_type(name: str, kind: ProblemType) -> DType:
     multiplied = (kind.compute_input_type_a if name == "A" else kind.compute_input_type_b) or kind.compute_input_type
     if multiplied is None or stored.itemsize == 1:
         return stored
-    return min(stored, element_type(multiplied).dtype, key=lambda dtype: dtype.itemsize)
+    narrower = min(stored, element_type(multiplied).dtype, key=lambda dtype: dtype.itemsize)
+    if narrower != stored and not (is_float(narrower) and is_float(stored)):
+        raise UnsupportedError(f"converting {name} to {multiplied} before multiplying is not supported")
+    return narrower

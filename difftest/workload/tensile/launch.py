@@ -31,6 +31,7 @@ def check_supported(solution: Solution) -> None:
         "a batch given as an array of pointers": not kind.strided_batched,
         "a stride on the first index": kind.use_initial_strides_ab or kind.use_initial_strides_cd,
         "packBatchDims": mapping.pack_batch_dims,
+        "splitting K with adaptiveGemmGSUA": mapping.adaptive_accumulation and mapping.splits > 1,
         "atomic Stream-K": mapping.stream_k and mapping.stream_k_atomic,
         "grouped GEMM with Stream-K or gradients": kind.grouped_gemm and (mapping.stream_k or kind.use_gradient),
     }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -24,7 +25,9 @@ _SATISFIED = {
     "GroupedGemm", "SupportDeviceUserArguments", "Sparse", "F32XdlMathOp", "SwizzleTensorA", "SwizzleTensorB",
     "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB", "WorkspaceCheck", "SynchronizerSizeCheck",
     "WorkgroupMappingXCCCheck", "EqualityMatching", "FreeSizeMatching", "AIGreaterThanEqual", "AILessThanEqual",
+    "LaunchLimits", "GateResidualDataTypeWhiteList",
 }  # fmt: skip
+_UNSUPPORTED_FEATURES = ("UseGateResidual", "FusedGemmA2A")
 _EXPLAINED = {*_MULTIPLES, *_MINIMUMS, "GlobalSplitUCheckMinK", "ActivationEnumWhiteList", "BiasDataTypeWhiteList"}
 
 _MAX_WORKGROUPS = 1 << 24  # kernels divide workgroup ids in f32
@@ -80,7 +83,8 @@ def rejection(solution: Solution, problem: Problem, tensors: dict[str, Tensor]) 
     if problem.beta and not kind.use_beta:
         return "beta must be 0"
     for predicate in solution.predicates:
-        if predicate.type in _SATISFIED or predicate.type in _EXPLAINED:
+        is_off = predicate.type in _UNSUPPORTED_FEATURES and not predicate.value
+        if is_off or predicate.type in _SATISFIED or predicate.type in _EXPLAINED:
             continue
         if not _holds(predicate, solution, problem, tensors):
             return f"its predicate {predicate.type} does not hold"
@@ -121,6 +125,14 @@ def _holds(predicate: Predicate, solution: Solution, problem: Problem, tensors: 
             "B", limits.b_columns, limits.b_shift
         )
 
+    def fills_clusters() -> bool:
+        x, y, _ = tile_counts(solution, problem.size)
+        return x % solution.size_mapping.cluster_dim[0] == y % solution.size_mapping.cluster_dim[1] == 0
+
+    def has_stride(name: str) -> bool:
+        strides = {0: 1, 1: tensors[name].leading, 2: tensors[name].batch_stride}
+        return strides.get(predicate.index) == _integer(predicate)
+
     c, d = tensors["C"], tensors["D"]
     tests: dict[str, Callable[[], Any]] = {
         "WorkgroupNumberCheck": lambda: (
@@ -140,6 +152,8 @@ def _holds(predicate: Predicate, solution: Solution, problem: Problem, tensors: 
         "CEqualsD": lambda: problem.in_place,
         "BetaZero": lambda: problem.beta == 0,
         "BetaOne": lambda: problem.beta == 1,
+        "ClusterDimCheck": fills_clusters,
+        **{f"Stride{name}Equal": partial(has_stride, name) for name in "ABCD"},
     }
     if predicate.type not in tests:
         raise UnsupportedError(f"the predicate {predicate.type} is not supported")

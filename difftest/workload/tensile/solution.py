@@ -89,6 +89,11 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     stochastic_rounding: bool = False
 
     @property
+    def is_recent(self) -> bool:
+        """A library does not state its release. Those up to hipBLASLt 7.1 have one compute input type."""
+        return self.compute_input_type_a is not None
+
+    @property
     def transposes_a(self) -> bool:
         return "_Alik_" in self.operation_identifier
 
@@ -134,6 +139,7 @@ class SizeMapping(_Record, frozen=True, kw_only=True):
     stagger_u: int = 0
     stagger_u_mapping: int = 0
     stagger_stride_shift: int = 0
+    adaptive_accumulation: int = field(default=0, name="adaptiveGemmGSUA")
     stream_k: int = 0
     stream_k_atomic: int = 0
     pack_batch_dims: int = 0
