@@ -1,6 +1,7 @@
 """The buffers that native code records into, and their conversion to Arrow."""
 
 import ctypes
+import weakref
 from functools import cache
 from typing import Any
 
@@ -33,8 +34,7 @@ def register_names(target: Target) -> list[str]:
 
 
 def _arrow(values: NDArray[Any], kind: pa.DataType, valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """A copy, because the buffers are about to be reused."""
-    return pa.Array.from_buffers(kind, len(values), [_bitmap(valid), pa.py_buffer(values.copy())])
+    return pa.Array.from_buffers(kind, len(values), [_bitmap(valid), pa.py_buffer(values)])
 
 
 def _bitmap(bits: NDArray[np.bool_] | None) -> pa.Buffer | None:
@@ -46,7 +46,11 @@ class ColumnBuffers:
         self.shared = Columns.new()
         self.address = ctypes.addressof(self.shared)
         self._names = pa.array(register_names(target), pa.string())
-        self._buffers = {}
+        self._buffers: dict[tuple[str, str], NDArray[Any]] = {}
+        self._lent: list[weakref.ref[NDArray[Any]]] = []
+        self._allocate()
+
+    def _allocate(self) -> None:
         for index, (name, column) in enumerate(COLUMNS):
             group, width = GROUPS[name], GROUPS[name].columns[column].bits // 8
             self._buffers[name, column] = zeros((group.batch + group.headroom) * width).view(f"u{width}")
@@ -56,9 +60,18 @@ class ColumnBuffers:
         return int(self.shared.lengths[list(GROUPS).index(group)])
 
     def __getitem__(self, key: tuple[str, str]) -> NDArray[Any]:
-        return self._buffers[key][: self.length(key[0])]
+        view = self._buffers[key][: self.length(key[0])]
+        self._lent.append(weakref.ref(view))
+        return view
 
-    def take_batch(self, dispatch: int, listing: pa.Array) -> pa.RecordBatch:
+    def start_batch(self) -> None:
+        """Batches are not copies. A sink that has written one out lets go of it, and its memory serves again."""
+        if any(view() is not None for view in self._lent):
+            self._allocate()
+        self._lent.clear()
+        self.shared.lengths[:] = [0] * len(GROUPS)
+
+    def batch(self, dispatch: int, listing: pa.Array) -> pa.RecordBatch:
         order, state_starts = self["rows", "order"], self._offsets("rows", "state", "state")
         accesses = [
             self._named([space.name.lower() for space in Space], "memory", "space"),
@@ -72,7 +85,7 @@ class ColumnBuffers:
                 [
                     None,
                     pa.py_buffer(self._offsets("memory", "data", "data")),
-                    pa.py_buffer(self["data", "values"].copy()),
+                    pa.py_buffer(self["data", "values"]),
                 ],
             ),
         ]
@@ -89,7 +102,6 @@ class ColumnBuffers:
             "end": self._named(_ENDS, "rows", "end"),
         }
         arrays = [built[name] if name in built else self._column("rows", name) for name in SCHEMA.names]
-        self.shared.lengths[:] = [0] * len(GROUPS)
         return pa.RecordBatch.from_arrays(arrays, schema=SCHEMA)
 
     def _column(self, group: str, column: str) -> pa.Array:

@@ -77,7 +77,8 @@ class Recorder:
         if self._columns.length("rows"):
             translation = self._launch.translation
             self._listing += [translation.text_at(*site) for site in translation.listing[len(self._listing) :]]
-            self._sink.write(self._columns.take_batch(self._launch.number, pa.array(self._listing, pa.string())))
+            self._sink.write(self._columns.batch(self._launch.number, pa.array(self._listing, pa.string())))
+            self._columns.start_batch()
 
 
 def _ends_with(columns: ColumnBuffers, workgroup: Sequence[int], wave: int, step: int) -> bool:

@@ -1,12 +1,13 @@
 """Guest memory. Every guest address is checked here, to the byte, before it becomes a host address."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
-from difftest.jit.values import U8, U16, U32, U64, Int, V, bits_of, select
+from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Region
@@ -148,7 +149,7 @@ def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Win
     return region.host, region.start, region.writable if store else region.readable
 
 
-def _move(step: Step, access: LaneAccess, store: bool) -> None:
+def _move(step: Step, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:
     size, stride = access.size, access.stride
     is_common = size == stride and not access.is_rare
 
@@ -176,6 +177,7 @@ def _move(step: Step, access: LaneAccess, store: bool) -> None:
                 patterns.move_runs(access, store, window_at, done)
                 if access.space is Space.LDS and not store and size >= 4:
                     patterns.load_broadcasts(access, window_at(U64.of(0)), done)
+        before_lanes()
         missed.value = _visit(step, access, store, visitor)
     _settle(step, access, missed.value, store)
 
@@ -183,6 +185,23 @@ def _move(step: Step, access: LaneAccess, store: bool) -> None:
 def load(step: Step, access: LaneAccess) -> None:
     """Fills the data of the lanes that take part and are in range, and leaves the rest alone."""
     _move(step, access, False)
+
+
+@contextmanager
+def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], None]]:
+    """Gives a `load` for any number of accesses. Whatever they leave out ends up zero, at no cost if that is nothing."""
+    is_blank = Variable(Bool.of(1))
+
+    def clear_if_blank() -> None:
+        with when(is_blank.value):
+            staging.clear()
+
+    def load_into_staging(access: LaneAccess) -> None:
+        _move(step, access, False, clear_if_blank)
+        is_blank.value = Bool.of(0)
+
+    yield load_into_staging
+    clear_if_blank()
 
 
 def store(step: Step, access: LaneAccess) -> None:

@@ -13,7 +13,7 @@ from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import LaneAccess, Space
 
 GROUP = 16  # lanes
-_PREFETCH_DISTANCE = 2048  # bytes; the next few waves usually go on where this one stops
+_PREFETCH_DISTANCE = 2048  # bytes; where a whole wave's bytes are consecutive, the next waves' usually follow
 _LINE = 64
 
 Window = tuple[Pointer, U64, U64]  # host memory, the guest address of its first byte, and its size
@@ -43,9 +43,10 @@ def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window
             for index, offset in enumerate(offsets):
                 memory, data = host + offset, access.data + index * length
                 (memory if store else data).copy_from(data if store else memory, length)
-                if access.space is Space.GLOBAL:
-                    for line in range(0, length, _LINE):
-                        (memory + (_PREFETCH_DISTANCE + line)).prefetch()
+            if access.space is Space.GLOBAL:
+                with when(offsets[1] == offsets[0] + length):
+                    for line in range(0, len(offsets) * length, _LINE):
+                        (host + offsets[0] + (_PREFETCH_DISTANCE + line)).prefetch()
             done.leave()
 
 

@@ -55,8 +55,8 @@ def order_if_coherent(step: Step, polls: bool) -> None:
 def fetch(step: Step, size: int, reach: Reach) -> Staging:
     """Lanes that are inactive or out of range hold zeros."""
     staging = Staging(step, size)
-    staging.clear()
-    reach(step, staging, partial(memory.load, step))
+    with memory.loading(step, staging) as load_into_staging:
+        reach(step, staging, load_into_staging)
     return staging
 
 
