@@ -54,18 +54,26 @@ CASES = {
 }
 
 
+def problem(case: Case, workgroups: int) -> tuple[np.ndarray, np.ndarray]:
+    """An input and its expected output."""
+    random, shape = np.random.default_rng(0), (workgroups, case.width)
+    rows = random.integers(0, 1 << 16, shape) if case.dtype is np.uint32 else random.uniform(0.25, 1, shape)
+    return rows.astype(case.dtype), case.reference(rows.astype(case.dtype)).ravel()
+
+
+def tolerance(case: Case) -> float:
+    return {np.float32: 1e-5, np.float64: 1e-15}.get(case.dtype, 0)
+
+
 def rate(case: Case, target: str, workgroups: int) -> float:
     """Millions of instructions a second, on one thread with a warm cache."""
-    random, shape = np.random.default_rng(0), (workgroups, case.width)
-    is_integer = case.dtype is np.uint32
-    rows = (random.integers(0, 1 << 16, shape) if is_integer else random.uniform(0.25, 1, shape)).astype(case.dtype)
-    expected = case.reference(rows).ravel()
+    rows, expected = problem(case, workgroups)
     kernel = difftest.load(SOURCE, target, options=[case.optimization])[case.kernel]
     rates = []
     for _ in range(3):
         out = np.zeros(len(expected), case.dtype)
         run = kernel.launch(workgroups=workgroups, workgroup_size=256, args=[rows, out], threads=1)
-        np.testing.assert_allclose(out, expected, rtol=0 if is_integer else 1e-5)
+        np.testing.assert_allclose(out, expected, rtol=tolerance(case))
         rates.append(run.instructions / run.seconds / 1e6)
     return max(rates)
 
