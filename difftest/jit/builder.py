@@ -10,7 +10,8 @@ _current: ContextVar["Builder"] = ContextVar("builder")
 class Builder:
     """IR is kept as text, which is several times quicker to build than `llvmlite.ir`'s objects."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_mask_registers: bool) -> None:
+        self.has_mask_registers = has_mask_registers  # without them, LLVM unpacks a mask one bit at a time
         self.globals: dict[str, None] = {}
         self.allocations: list[str] = []
         self.lines: list[str] = []
@@ -80,8 +81,8 @@ def builder() -> Builder:
 
 
 @contextmanager
-def building() -> Iterator[Builder]:
-    token = _current.set(Builder())
+def building(has_mask_registers: bool = False) -> Iterator[Builder]:
+    token = _current.set(Builder(has_mask_registers))
     try:
         yield _current.get()
     finally:

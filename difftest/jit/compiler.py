@@ -45,7 +45,8 @@ def _engine() -> Any:
 
 
 def lower(name: str, body: Body) -> str:
-    with building() as function:
+    cpu, features = host()
+    with building("+avx512f" in features or cpu == "x86-64-v4") as function:
         body(Pointer("%first"), Pointer("%second"))
     # Each function is loaded on a page of its own. Were they all to start at offset 0, they would share cache sets.
     padding = 64 * (1 + zlib.crc32(name.encode()) % 48)

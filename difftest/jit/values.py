@@ -148,7 +148,15 @@ class Bool(Bits):
 
     @staticmethod
     def from_mask(mask: "Int", lanes: int) -> "Bool":
-        return mask.to(UNSIGNED[lanes]).view(Bool)
+        if builder().has_mask_registers:
+            return mask.to(UNSIGNED[lanes]).view(Bool)
+        words = mask.to(UNSIGNED[lanes]).view(U32).shuffle(lane // 32 for lane in range(lanes))
+        return words & U32.each(1 << lane % 32 for lane in range(lanes)) != 0
+
+    def shuffle(self, sources: Iterable[int], other: Self | None = None) -> Self:
+        """By way of dwords: without AVX-512, LLVM moves single bits one at a time."""
+        moved = self.to(U32).shuffle(sources, None if other is None else other.to(U32))
+        return self.of(moved != 0)  # type: ignore[arg-type]
 
     def mask(self) -> "U64":
         """Bit i is lane i."""
