@@ -48,7 +48,7 @@ def describe(blame: Blame) -> Divergence:
     registers = [] if blame.kind == "address" else effects.registers
     listed = [*map(_register_differences, registers)]
     listed += [_memory_differences(twins.headers, each) for each in memory if each.store or not registers]
-    differences += islice((difference for group in listed for difference in group), _MOST_DIFFERENCES)
+    differences += (difference for group in listed for difference in group)
     masks = [each.lanes for each in registers]
     for each in memory:
         lanes = each.misplaced if blame.kind == "address" else each.common[0].lanes[each.unequal]
@@ -76,7 +76,8 @@ def describe(blame: Blame) -> Divergence:
         other=step_of(pair.right) if pair.absent is None else None,
         changed=twins.changed(pair),
         only_on=None if pair.absent is None else side,
-        differences=tuple(differences),
+        differences=tuple(differences[:_MOST_DIFFERENCES]),
+        unlisted_differences=len(differences[_MOST_DIFFERENCES:]),
         operands=tuple(_operands(blame)),
         unobserved=blame.unobserved,
         symptom=step_of(blame.symptom) if blame.symptom else None,

@@ -66,9 +66,10 @@ class LoadTracer:
             _held(origin, load.space, header.zeroed) for origin, header in zip(origins, twins.headers, strict=True)
         )
         reordered = ((ours != theirs) & ~excused).any() or any(writer.racing for _, writer, _ in stores)
-        involved = [(twins, side, row) for side, row in enumerate(pair.rows)]
-        involved += [(fate.twins, side, writer.row) for side, writer, fate in stores if fate.twins]
-        if reordered and (barrier := blame_barrier(involved)):
+        # Without an order of rows, stores are ordered by epochs, and a changed barrier puts those out of step.
+        skewed = bool(twins.code.barrier_changes) and not all(header.sequential for header in twins.headers)
+        reordered |= skewed
+        if reordered and (barrier := _barrier_behind(twins, pair, stores, skewed)):
             return replace(barrier, symptom=pair.left)
         unobserved = []
         if not complete:
@@ -79,6 +80,8 @@ class LoadTracer:
                 f"{place} is stored by {store.key} at step {store.step}, and that store is not known to come"
                 " before this load, with the same data, on both sides; it may be a race"
             )
+        elif reordered:
+            unobserved.append(f"the order of this load and the stores to {place} is not known")
         elif (unwritten & ~excused).any() and load.space == "global" and not self._same_initial_memory:
             unobserved.append(
                 f"no recorded row stores {place}, so either the initial memory differs or the load is wrong"
@@ -86,6 +89,16 @@ class LoadTracer:
         elif ((ours < 0) & ~unwritten & ~excused).any():
             unobserved.append(f"the data last stored to {place} was not recorded")
         return unobserved
+
+
+def _barrier_behind(twins: Twins, load: Pair, stores: list[tuple[int, Writer, Fate]], skewed: bool) -> Blame | None:
+    involved = [(twins, side, row) for side, row in enumerate(load.rows)]
+    involved += [(fate.twins, side, writer.row) for side, writer, fate in stores if fate.twins]
+    if (barrier := blame_barrier(involved)) or not skewed:
+        return barrier
+    later = blame_barrier((twins, side, wave.row(wave.length - 1)) for side, wave in enumerate(twins.waves))
+    reason = "a trace does not give the order of its rows, so the store that overtook the load is not known"
+    return replace(later, unobserved=(reason,)) if later else None
 
 
 def pointer_bytes(difference: MemoryDifference, relocation: Relocation) -> Array:

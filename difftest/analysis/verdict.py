@@ -75,6 +75,7 @@ class Divergence(Step, frozen=True, kw_only=True):
     changed: bool = False  # the second side has another instruction there, or none
     only_on: int | None = None  # the side that has the instruction, if only one does; the place is then that side's
     differences: tuple[Difference, ...] = ()
+    unlisted_differences: int = 0
     operands: tuple[Operand, ...] = ()
     unobserved: tuple[str, ...] = ()  # why it is only suspected
     symptom: Step | None = None  # where the difference first shows, if that is not the blamed instruction

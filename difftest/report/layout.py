@@ -14,6 +14,7 @@ from difftest.workload.dtypes import DTYPES, is_float
 
 SIDE_LABELS = ("A", "B")
 _ORIGINS = {"launch": "the launch", "unwritten": "never written", "unrecorded": "before the recording"}
+_PARTICULARS = re.compile(r"(`\w+) [^`]*`|(?<![\w.])-?\d[\w.,+-]*")
 _STATUS_ORDER = ("failed", "unsupported", "skipped", "passed")
 
 
@@ -107,10 +108,10 @@ def extent_text(verdict: Verdict) -> str:
 
 
 def causes(cases: Sequence[Case]) -> list[Cause]:
-    """Reasons that differ only in their numbers are one cause. The worst and commonest come first."""
+    """Reasons that differ only in their numbers and operands are one cause. The worst and commonest come first."""
     groups = defaultdict(list)
     for case in cases:
-        groups[case.status, re.sub(r"(?<![\w.])-?\d[\w.,+-]*", "#", case.reason)].append(case)
+        groups[case.status, _PARTICULARS.sub(r"\1#", case.reason)].append(case)
     found = [Cause(status, members[0].reason, members) for (status, _), members in groups.items()]
     return sorted(found, key=lambda cause: (_STATUS_ORDER.index(cause.status), -len(cause.cases)))
 

@@ -79,7 +79,9 @@ def _divergence(divergence: Divergence, width: int) -> Iterator[Text]:
         [_text(each.location), Text("" if each.lane is None else str(each.lane)), *_values(each, divergence.dtype)]
         for each in divergence.differences
     ]
-    yield from _table(["what", "lane", *SIDE_LABELS], differences, _MOST_DIFFERENCES, width)
+    yield from _table(
+        ["what", "lane", *SIDE_LABELS], differences, _MOST_DIFFERENCES, width, divergence.unlisted_differences
+    )
     operands = [
         [_text(line.registers), _text(line.values), _text(line.origin, "dim")]
         for line in layout.operand_lines(divergence)
@@ -129,7 +131,7 @@ def _sweep(verdict: Verdict, width: int) -> Iterator[Text]:
         yield _text(f"{count(len(causes) - _MOST_CAUSES, 'more cause')}; --html or --json lists them.", "dim")
 
 
-def _table(headings: list[str], rows: list[list[Text]], most: int, width: int) -> Iterator[Text]:
+def _table(headings: list[str], rows: list[list[Text]], most: int, width: int, unlisted: int = 0) -> Iterator[Text]:
     """rich's own tables pad each line to the full width, which makes a log untidy."""
     if not rows:
         return
@@ -143,5 +145,5 @@ def _table(headings: list[str], rows: list[list[Text]], most: int, width: int) -
         line.truncate(width, overflow="ellipsis")
         yield line
     if len(rows) >= len(shown):
-        yield Text(f"  and {len(rows) - len(shown) + 1} more", "dim")
+        yield Text(f"  and {len(rows) - len(shown) + 1 + unlisted:,} more", "dim")
     yield Text()

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pytest
 from msgspec import structs
 
+from difftest.api.bisect import bisect
 from difftest.api.compare import compare
 from difftest.codeobject.elf import CodeObject, load_code_object
 from difftest.errors import UnsupportedError
@@ -177,6 +178,13 @@ def test_clean_runs_at_other_addresses_agree(subject):
     assert verdict.verdict == "agree", verdict.summary
 
 
+@pytest.mark.parametrize(("name", "model"), [("gemm_desc", "tdm-address-space"), ("gluon_gemm_tdm", "tdm-zero-extent")])
+def test_a_fault_model_is_blamed_on_the_transfer_and_not_its_reader(triton_kernel, name, model):
+    found = bisect(triton_workload(triton_kernel(name, "gfx1250")), f"fault:{model}").divergence
+    assert (found.instruction.split()[0], found.certainty) == ("tensor_load_to_lds", "proved")
+    assert found.addresses
+
+
 @pytest.mark.parametrize("plant", [changed_instruction, corrupted_result])
 @pytest.mark.parametrize("trial", range(-(-TRIALS // (2 * len(SUBJECTS)))))
 def test_the_planted_fault_is_blamed(subject, plant, trial):
@@ -195,6 +203,9 @@ def test_the_planted_fault_is_blamed(subject, plant, trial):
         return
     assert found, verdict.summary
     assert (found.dispatch, found.pc) == (row["dispatch"], row["pc"]), verdict.summary
+    unordered = Trace.from_batches(structs.replace(trace.header, sequential=False), [*trace.batches()][::-1])
+    mirrored = compare(unordered, subject.trace).divergence
+    assert (mirrored.dispatch, mirrored.pc) == (found.dispatch, found.pc)
     if plant is corrupted_result:
         assert (found.workgroup, found.wave, found.step) == (row["workgroup"], row["wave"], row["step"])
         assert found.certainty == "proved", found.unobserved

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ from difftest.trace.writer import TraceWriter
 from difftest.workload.build import build
 from tests.analysis.toy import Toy
 
-TRACES = Path(__file__).resolve().parents[2] / "traces"
+ROOT = Path(__file__).resolve().parents[2]
+TRACES = ROOT / "traces"
 EXPECTED = (np.arange(128, dtype=np.int32) << 3).reshape(2, 64)[:, ::-1].ravel()
 S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
 
@@ -176,8 +178,20 @@ def test_check_runs_a_folder(difftest):
     assert difftest("check unchecked.toml").startswith("ran: ")
 
 
-def test_faults_lists_each_model(difftest):
+def test_a_fault_model_is_listed_and_can_be_a_side(difftest):
     assert [line.split()[0] for line in difftest("faults").splitlines()] == list(FAULTS)
+    difftest("run good.toml --fault tdm-zero-count --trace t.arrow")
+    assert Trace.open("t.arrow").header.faults == ("tdm-zero-count",)
+    difftest("bisect good.toml --against fault:tdm-zero-count --json r.json")
+    assert report()["sides"] == ["good.toml", "fault:tdm-zero-count"]
+    assert "no fault model" in difftest("bisect good.toml --against fault:other", 2)
+
+
+def test_the_example_page_is_what_its_command_makes(difftest, monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT)
+    (command,) = re.findall(r"^difftest (.*) --html reports/gemm.html$", Path("reports/README.md").read_text(), re.M)
+    difftest(f"{command} --html {tmp_path / 'page.html'}", 1)
+    assert (tmp_path / "page.html").read_text() == Path("reports/gemm.html").read_text()
 
 
 def test_the_kept_trace_of_format_1_opens(difftest):

@@ -113,6 +113,12 @@ def test_cases_are_grouped_by_cause():
     assert "2 failed: c[1] is 1.1" in printed(verdict)
 
 
+def test_one_instruction_with_other_operands_is_one_cause():
+    texts = ["v_foo v1, s[2:3]", "v_foo v83, -v[4:5] clamp", "v_bar v1, s[2:3]"]
+    cases = [Case(name="", status="unsupported", reason=f"pc {len(text):#x}, `{text}`: no") for text in texts]
+    assert [len(cause.cases) for cause in layout.causes(cases)] == [2, 1]
+
+
 @pytest.mark.parametrize(
     ("value", "dtype", "meaning"),
     [
