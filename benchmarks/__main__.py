@@ -31,6 +31,7 @@ RACES: dict[str, tuple[Callable[[], kernels.Race], str, float]] = {
 OTHERS: dict[str, tuple[Callable[[], Measurement], str, float]] = {
     "trace": (commands.tracing, "pyarrow writing the table", 2),
     "compare": (commands.comparing, "pyarrow reading both", 2),
+    "bisect": (commands.long_bisect, "an untraced run on one thread", 3),
     "replay-command": (partial(commands.replay_command, False), _IMPORTS, 3),
     "replay-command-cold": (partial(commands.replay_command, True), _IMPORTS, 10),
 }

@@ -59,6 +59,21 @@ def comparing() -> Measurement:
         return measure(timed(compare), timed(lambda: [_read(path) for path in paths]), 3)
 
 
+def long_bisect() -> Measurement:
+    """The fault strikes in the last workgroup, which is the worst case."""
+    workgroups, passes = 1024, 20_000
+    kernel = difftest.load(Path(__file__).with_name("late_fault.cl"), "gfx1250")["late_fault"]
+    args = [np.zeros(256 * workgroups, np.uint32), np.int32(passes), np.uint32(workgroups - 1)]
+    workload = kernel.workload(workgroups=workgroups, workgroup_size=256, args=args)
+
+    def bisect() -> None:
+        found = difftest.bisect(workload, "fault:global-offset-unsigned").divergence
+        assert found and found.workgroup == (workgroups - 1, 0, 0)
+
+    result = measure(timed(bisect), timed(lambda: difftest.run(workload, threads=1)), 2)
+    return result._replace(instructions=difftest.run(workload).stats.instructions)
+
+
 def _process(*arguments: object, empty_cache: bool = False) -> Callable[[], float]:
     def seconds() -> float:
         with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,21 +14,26 @@ import numpy as np
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.verdict import Stats, Verdict
 from difftest.api.run import EVERYTHING, as_workload
+from difftest.api.window import Window, first_window
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
+from difftest.machine.address_space import AddressSpace
+from difftest.machine.checkpoints import INTERVAL
 from difftest.machine.outcome import Outcome
-from difftest.machine.recorder import Recording
+from difftest.machine.recorder import START_SLACK, Recording
 from difftest.trace.header import Filter, Region, promised_waves
 from difftest.trace.index import TraceIndex
 from difftest.trace.reader import Trace, is_trace
 from difftest.trace.writer import TraceWriter
-from difftest.wording import wave_options
+from difftest.wording import count, wave_options
 from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import check_outputs
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
 
 _SIDES = "a trace, a workload's .toml file, or fault:NAME"
+_TRACED_WHOLE = 1_000_000  # instructions
+_TRACED_WHOLE_IF_BUILDS_DIFFER = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -64,18 +70,15 @@ def bisect(
     side = against if isinstance(against, Side) else open_side(str(against))
     with TemporaryDirectory(prefix="difftest-") as folder:
         emulator = _Emulator(Path(folder), threads)
-        ours = _copy(workload)
         if isinstance(side, Trace):
-            first = emulator.record(ours, max_instructions, regions=side.header.regions, selection=_held_by(side))
-            verdict = compare_traces(first, side)
+            ours = _Run(workload, regions=side.header.regions)
+            verdict = compare_traces(emulator.record(ours, max_instructions, _held_by(side)), side)
         else:
-            first = emulator.record(ours, max_instructions)
-            other = side if isinstance(side, Workload) else replace(workload, name=f"fault:{side.name}")
-            faults = [side.name] if isinstance(side, FaultModel) else []
-            # A side that runs far longer has diverged already, and an endless one would fill the disk.
-            limit = max_instructions or 4 * emulator.outcomes[0].instructions + 100_000
-            second = emulator.record(_copy(other), limit, faults=faults, regions=first.header.regions)
-            verdict = compare_traces(first, second, same_initial_memory=_same_start(workload, other))
+            ours = _Run(workload)
+            other = replace(workload, name=f"fault:{side.name}") if isinstance(side, FaultModel) else side
+            regions = AddressSpace(_copy(workload), ()).regions
+            theirs = _Run(other, faults=[side.name] if isinstance(side, FaultModel) else [], regions=regions)
+            verdict = _against_emulation(emulator, ours, theirs, max_instructions)
     outcomes = emulator.outcomes
     findings = tuple(dict.fromkeys(finding for outcome in outcomes for finding in outcome.findings))
     if findings and verdict.verdict == "agree":
@@ -85,7 +88,7 @@ def bisect(
     return msgspec.structs.replace(
         verdict,
         findings=findings,
-        outputs=() if outcomes[0].findings else tuple(check_outputs(ours)),
+        outputs=tuple(check_outputs(ours.finished)) if ours.finished else (),
         assumptions=tuple(dict.fromkeys(assumption for outcome in outcomes for assumption in outcome.assumptions)),
         stats=Stats(sum(outcome.instructions for outcome in outcomes), sum(outcome.seconds for outcome in outcomes)),
         next_command=f"difftest run {name} --trace wave.arrow {wave_options(divergence.workgroup, divergence.wave)}"
@@ -94,30 +97,67 @@ def bisect(
     )
 
 
+@dataclass
+class _Run:
+    """One side. Each call runs it anew, on a copy of the buffers."""
+
+    workload: Workload
+    faults: Sequence[str] = ()
+    regions: Sequence[Region] = ()
+    finished: Workload | None = None  # the latest copy, if that run reached its end
+
+    def __call__(self, **options: Any) -> Outcome:
+        self.finished, copy = None, _copy(self.workload)
+        outcome = execute(copy, faults=self.faults, regions=self.regions, **options)
+        self.finished = None if outcome.findings else copy
+        return outcome
+
+
 class _Emulator:
     def __init__(self, folder: Path, threads: int | None) -> None:
         self._folder = folder
         self._threads = threads
         self.outcomes: list[Outcome] = []
 
-    def record(
-        self,
-        workload: Workload,
-        limit: int | None,
-        *,
-        faults: Sequence[str] = (),
-        regions: Sequence[Region] = (),
-        selection: Filter = EVERYTHING,
-    ) -> Trace:
+    def record(self, run: _Run, limit: int | None, selection: Filter = EVERYTHING, start: int = 0) -> Trace:
         path = self._folder / f"{len(self.outcomes)}.arrow"
-        recording = Recording(partial(TraceWriter, path), selection)
-        outcome = execute(
-            workload, threads=self._threads, faults=faults, max_instructions=limit, regions=regions, recording=recording
-        )
-        self.outcomes.append(outcome)
+        recording = Recording(partial(TraceWriter, path), selection, start)
+        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording))
         trace = Trace.open(path)
-        trace.name = workload.name
+        trace.name = run.workload.name
         return trace
+
+
+def _against_emulation(emulator: _Emulator, ours: _Run, theirs: _Run, limit: int | None) -> Verdict:
+    same_start = _same_start(ours.workload, theirs.workload)
+    # Whole traces can align builds that differ, which digests cannot, so those get them for longer.
+    traceable = _TRACED_WHOLE if same_start else _TRACED_WHOLE_IF_BUILDS_DIFFER
+    length = ours(max_instructions=min(limit or traceable, traceable)).instructions
+    if length <= traceable or (limit or length) <= traceable:
+        first = emulator.record(ours, limit)
+        # A side that runs far longer has diverged already, and an endless one would fill the disk.
+        second = emulator.record(theirs, limit or 4 * length + 100_000)
+        return compare_traces(first, second, same_initial_memory=same_start)
+    found = first_window((partial(ours, max_instructions=limit), partial(theirs, max_instructions=limit)))
+    if not isinstance(found, Window):
+        emulator.outcomes += found
+        summary = (
+            f"The two sides agree through all {count(found[0].instructions, 'instruction')}: in every store to global"
+            f" memory, and in all registers and LDS after every {INTERVAL:,}."
+        )
+        return Verdict(verdict="agree", summary=summary, sides=(ours.workload.name, theirs.workload.name))
+    start, stop = max(found.start - START_SLACK, 0), found.stop + START_SLACK
+    traces = [emulator.record(run, min(stop, limit or stop), start=start) for run in (ours, theirs)]
+    emulator.outcomes = [
+        msgspec.structs.replace(outcome, findings=tuple(each for each in outcome.findings if each.kind != "endless"))
+        for outcome in emulator.outcomes
+    ]
+    verdict = compare_traces(*traces, same_initial_memory=same_start)
+    note = f"Digests show no lasting difference in the first {found.start:,} instructions, so few of those were traced."
+    if not verdict.divergence:
+        summary = f"The sides differ within {found.stop:,} instructions, but not in a way that their traces show."
+        return msgspec.structs.replace(verdict, verdict="inconclusive", summary=summary)
+    return msgspec.structs.replace(verdict, notes=(*verdict.notes, *[note] * bool(start)))
 
 
 def _copy(workload: Workload) -> Workload:

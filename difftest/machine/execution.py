@@ -2,19 +2,21 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.checkpoints import Checkpoint, Checkpointer
 from difftest.machine.instrumentation import Monitor
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch
+from difftest.machine.native.digests import DigestHook
 from difftest.machine.outcome import Finding, Outcome
 from difftest.machine.start import check_launch, entry_pc
-from difftest.machine.threads import LaunchRun
+from difftest.machine.threads import LaunchRun, Observer
 from difftest.machine.translator import forced_tier, translation_of
 from difftest.semantics.faults import replacements_for
 from difftest.state.assumptions import Assumption
@@ -47,11 +49,12 @@ def execute(
     recording: "Recording | None" = None,
     interventions: Sequence[Intervention] = (),
     monitor: Monitor | None = None,
+    on_checkpoint: Callable[[Checkpoint], None] | None = None,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
     A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
-    to recorded instructions only.
+    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it.
     """
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -62,11 +65,13 @@ def execute(
     for dispatch in workload.dispatches:
         check_launch(dispatch)
     configurations = [configuration_of(dispatch.kernel, faults) for dispatch in workload.dispatches]
+    if on_checkpoint:
+        configurations = [configuration._replace(hooks=(DigestHook(),)) for configuration in configurations]
     space = AddressSpace(workload, regions)
     selection = recording.filter if recording else Filter()
     records_all = recording and selection == Filter()
     budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
-    threads = 1 if recording or monitor else threads or _usable_cores()
+    threads = 1 if recording or monitor or on_checkpoint else threads or _usable_cores()
     instrument = monitor.instrument if monitor else None
     instructions, assumptions, findings = 0, 0, []
     with ExitStack() as stack:
@@ -84,8 +89,11 @@ def execute(
                 threads,
                 monitor,
             )
-            recorder = Recorder(launch, sink, selection, interventions) if recording else None
-            run = LaunchRun(launch, budget - instructions, recorder)
+            recorder = (
+                Recorder(launch, sink, selection, recording.start - instructions, interventions) if recording else None
+            )
+            observer = recorder or (Checkpointer(launch, instructions, on_checkpoint) if on_checkpoint else Observer())
+            run = LaunchRun(launch, budget - instructions, observer)
             run.run()
             instructions, assumptions = instructions + run.instructions, assumptions | run.assumptions
             if isinstance(run.stop, Finding):

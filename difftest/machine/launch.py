@@ -171,12 +171,19 @@ class ResidentCluster:
         data = self.bytes_at(ctypes.addressof(wave) + VECTOR_FILE, self.launch.shared.wave_stride - VECTOR_FILE)
         return data.view(np.uint32).reshape(-1, self.launch.lanes)
 
-    def fingerprint(self) -> tuple[int, ...]:
-        """All that decides what the cluster does next, global memory aside."""
+    def fingerprint(self) -> int:
+        """Of all that decides what the cluster does next, global memory aside."""
         parts = [self.state.index, self.state.cursor, zlib.crc32(self._lds_and_scratch.data)]
         for wave in self.live_waves:
-            parts += [wave.resume, wave.pc, zlib.crc32(wave.scalars), zlib.crc32(self.vector_file(wave).data)]
-        return tuple(parts)
+            site = self.launch.translation.site_of(wave.resume)
+            parts += [site.pc if site else wave.pc, zlib.crc32(wave.scalars), zlib.crc32(self.vector_file(wave).data)]
+        return hash(tuple(parts))
+
+    def leave_blocks(self) -> None:
+        """Has the waves that wait in the middle of a block look their code up afresh."""
+        for wave in self.live_waves:
+            if site := self.launch.translation.site_of(wave.resume):
+                wave.pc, wave.steps, wave.resume = site.pc, wave.steps - site.remaining, self.launch.shared.dispatcher
 
 
 def workgroup_of(wave: Any) -> Dim3:

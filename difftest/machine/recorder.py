@@ -17,9 +17,12 @@ from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch, ResidentCluster, workgroup_of
 from difftest.machine.native.recording import FAULTED, RowStart
 from difftest.machine.outcome import Finding
+from difftest.machine.threads import Observer
 from difftest.state.hooks import Space
 from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
 from difftest.trace.header import Filter, Header
+
+START_SLACK = 1 << 14  # a quantum and the longest block, with room to spare
 
 
 class Sink(Protocol):
@@ -30,11 +33,14 @@ class Sink(Protocol):
 class Recording:
     open_sink: Callable[[Header], AbstractContextManager[Sink]]
     filter: Filter = Filter()  # noqa: RUF009 (frozen)
+    start: int = 0  # instructions to run first, give or take START_SLACK; not for a filter by workgroup
 
 
-class Recorder:
-    def __init__(self, launch: Launch, sink: Sink, selection: Filter, interventions: Sequence[Intervention]) -> None:
-        self._launch, self._sink = launch, sink
+class Recorder(Observer):
+    def __init__(
+        self, launch: Launch, sink: Sink, selection: Filter, start: int, interventions: Sequence[Intervention]
+    ) -> None:
+        self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, start
         self._interventions = [each for each in interventions if each.dispatch == launch.number]
         self._columns = columns = ColumnBuffers(launch.dispatch.kernel.code_object.target)
         self._listing: list[str] = []
@@ -42,11 +48,8 @@ class Recorder:
         for register in launch.start.scalars(0, (0, 0, 0)):
             columns.shared.launched_scalars[register] = 1
         columns.shared.launched_vectors = launch.start.id_vgprs
-        for index in range(len(launch.places) * launch.waves_in_workgroup):
-            if not selection.waves or index % launch.waves_in_workgroup in selection.waves:
-                launch.template(index).recorded = RECORDED
-            if self._interventions:
-                launch.template(index).watched_step = 0
+        self._is_on = False
+        self.look(0, [])
         if selection.workgroups:
             grid = launch.dispatch.workgroups
             self._selected = zeros(math.prod(grid)).reshape(grid[::-1])
@@ -54,6 +57,21 @@ class Recorder:
             for workgroup in selection.workgroups:
                 if all(0 <= index < size for index, size in zip(workgroup, grid, strict=True)):
                     self._selected[workgroup[::-1]] = 1
+
+    def instructions_until_look(self, instructions: int) -> int:
+        usual = super().instructions_until_look(instructions)
+        return usual if self._is_on else min(usual, self._start - instructions)
+
+    def look(self, instructions: int, clusters: Sequence[ResidentCluster]) -> None:
+        if self._is_on or instructions < self._start:
+            return
+        self._is_on, per_workgroup = True, self._launch.waves_in_workgroup
+        for index in range(len(self._launch.places) * per_workgroup):
+            for wave in self._launch.template(index), *(cluster.waves[index] for cluster in clusters):
+                wave.recorded = RECORDED * (not self._waves or index % per_workgroup in self._waves)
+                wave.watched_step = 0 if self._interventions else NEVER
+        for cluster in clusters:
+            cluster.leave_blocks()
 
     def serve(self, reason: Exit, cluster: ResidentCluster) -> None:
         if reason is Exit.FLUSH:

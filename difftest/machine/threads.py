@@ -4,8 +4,8 @@ import threading
 import time
 import zlib
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
 
 from difftest.machine import stops
 from difftest.machine.launch import Launch, ResidentCluster
@@ -19,9 +19,17 @@ _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
 
 
-class Observer(Protocol):
+class Observer:
+    """Any but this one needs the launch to have a single thread."""
+
     def serve(self, reason: Exit, cluster: ResidentCluster) -> None:
         """For FLUSH and INTERVENE."""
+
+    def instructions_until_look(self, instructions: int) -> int:
+        return _SLICE
+
+    def look(self, instructions: int, clusters: Sequence[ResidentCluster]) -> None:
+        """Between slices, with the clusters that are under way; and at the end, with none."""
 
 
 class _StallDetector:
@@ -44,7 +52,7 @@ class _StallDetector:
 
 
 class LaunchRun:
-    def __init__(self, launch: Launch, budget: int, observer: Observer | None) -> None:
+    def __init__(self, launch: Launch, budget: int, observer: Observer) -> None:
         self._launch, self._budget, self._observer = launch, budget, observer
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
@@ -67,6 +75,7 @@ class LaunchRun:
                     self._launch.shared.clusters = 0
                     raise
         self._resume_parked(leave=0)
+        self._observer.look(self.instructions, [])
 
     def _work(self, thread: int) -> None:
         claims = self._launch.claims
@@ -123,7 +132,7 @@ class LaunchRun:
                 translation.add_block(wave.pc, key, cluster.has_full_exec(wave))
             elif reason is Exit.HOT:
                 cluster.serve_hot_block()
-            elif reason in (Exit.FLUSH, Exit.INTERVENE) and self._observer:
+            elif reason in (Exit.FLUSH, Exit.INTERVENE):
                 self._observer.serve(reason, cluster)
             elif reason is Exit.WAIT_TURN:
                 time.sleep(0)
@@ -133,6 +142,7 @@ class LaunchRun:
                 message = "the run reached its limit of instructions; if it is only long, raise --max-instructions"
                 return self._halt(cluster, stops.cut_off(cluster, "endless", message))
             else:
+                self._observer.look(self.instructions, [cluster, *self._parked])
                 self._begin_slice(cluster)
                 slices, index = slices + 1 if index == state.index else 0, state.index
                 if slices and not state.claim:
@@ -141,7 +151,8 @@ class LaunchRun:
                     return Exit.PARK
 
     def _begin_slice(self, cluster: ResidentCluster) -> None:
-        cluster.state.slice_end = cluster.state.executed + max(min(_SLICE, self._budget - self.instructions + 1), 0)
+        length = min(self._observer.instructions_until_look(self.instructions), self._budget - self.instructions + 1)
+        cluster.state.slice_end = cluster.state.executed + max(length, 0)
 
     def _halt(self, cluster: ResidentCluster, stop: stops.Stop) -> Exit:
         """Earlier clusters run on, so the stop that is reported is the one that a single thread would meet."""

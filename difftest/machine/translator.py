@@ -1,5 +1,6 @@
 """Translates a kernel a basic block at a time, as its waves get there. Most of a TensileLite kernel never runs."""
 
+import bisect
 import os
 import struct
 import threading
@@ -47,7 +48,7 @@ class Translation:
     ) -> None:
         self.instrument = instrument() if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
-        if instrument:
+        if instrument or any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self.text_size = len(self._text) & ~3
@@ -59,6 +60,7 @@ class Translation:
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
         self._blocks: dict[int, Block] = {}  # by address. None is ever freed, as another thread may be running it
+        self._addresses: list[int] = []
         self._lock = threading.Lock()
 
     def holds(self, pc: int) -> bool:
@@ -68,7 +70,7 @@ class Translation:
         with self._lock:
             if (pc, key) in self._translated:
                 return
-            may_fuse = not key & RECORDED and not self._configuration.hooks and self._tier != "handlers"
+            may_fuse = not key & RECORDED and self._tier != "handlers"
             block = Block(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
             self._link(self._fused(block, exec_is_full) if may_fuse and self._tier == "fused" else block)
             self._translated.add((pc, key))
@@ -77,6 +79,7 @@ class Translation:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
         slot = (block.entries[0].pc - self.text_address) // 4
         self._blocks[block.address], block.header.other = block, int(self._table[slot])
+        bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
 
     def note_hot(self, address: int, runs: int, progress: float, exec_is_full: bool) -> int:
@@ -169,7 +172,8 @@ class Translation:
     def site_of(self, record: int) -> Site | None:
         """The instruction that a record belongs to."""
         with self._lock:
-            return next(filter(None, (block.site_of(record) for block in self._blocks.values())), None)
+            index = bisect.bisect_right(self._addresses, record) - 1
+            return self._blocks[self._addresses[index]].site_of(record) if index >= 0 else None
 
     def text_at(self, pc: int, bits: int) -> str:
         target, lanes = self._configuration.target, self._configuration.lanes

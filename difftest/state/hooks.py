@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Int
@@ -31,6 +31,8 @@ class LaneAccess(NamedTuple):
 @dataclass(frozen=True)
 class Hook:
     """A hook's repr is its key in the code cache. Registers are numbered as `records.FIRST_VECTOR_ID` says."""
+
+    watches_alu: ClassVar[bool] = True  # if not, ALU instructions may be fused
 
     def read(self, step: "Step", register: U32, dwords: int) -> None:
         """Before the instruction writes anything."""

@@ -189,7 +189,7 @@ def load(step: Step, access: LaneAccess) -> None:
 
 @contextmanager
 def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], None]]:
-    """Gives a `load` for any number of accesses. Whatever they leave out ends up zero, at no cost if that is nothing."""
+    """Gives a `load` for any number of accesses. What they leave out ends up zero, at no cost if that is nothing."""
     is_blank = Variable(Bool.of(1))
 
     def clear_if_blank() -> None:

@@ -1,0 +1,49 @@
+"""A run too long to trace is bisected through digests."""
+
+import numpy as np
+import pytest
+
+import difftest
+from tests.semantics.bench import assemble
+
+PASSES = 400_000
+
+# The waves of each workgroup meet at a barrier after their loops. Only wave 1 of the last has a negative offset.
+BODY = """
+s_load_b64 s[4:5], s[0:1], 0
+s_mov_b32 s6, {passes}
+again: v_add_nc_u32 v1, s6, v1
+s_sub_co_u32 s6, s6, 1
+s_cbranch_scc0 again
+s_barrier_signal -1
+s_barrier_wait -1
+v_lshrrev_b32 v2, 5, v0
+v_mul_lo_u32 v2, ttmp9, v2
+v_mul_lo_u32 v2, {step}, v2
+global_store_b32 v2, v1, s[4:5] offset:4
+"""
+
+
+def workload(step):
+    kernel = assemble("gfx1250", BODY.format(passes=PASSES, step=step))
+    return kernel.workload(workgroups=2, workgroup_size=64, args=[np.zeros(4, np.uint32)])
+
+
+def test_a_late_divergence_is_found_in_a_short_window():
+    verdict = difftest.bisect(workload(-4), "fault:global-offset-unsigned")
+    found = verdict.divergence
+    assert (found.workgroup, found.wave, found.kind, found.certainty) == ((1, 0, 0), 1, "address", "proved")
+    assert (found.step, found.instruction.split()[0]) == (2 + 3 * (PASSES + 1) + 5, "global_store_b32")
+    assert max(verdict.compared.rows) < 300_000
+
+
+def test_a_fault_that_changes_nothing_agrees():
+    verdict = difftest.bisect(workload(4), "fault:global-offset-unsigned")
+    assert verdict.verdict == "agree"
+    assert f"{4 * (3 * (PASSES + 1) + 9):,} instructions" in verdict.summary
+
+
+@pytest.mark.parametrize("limit", [2_000_000, 1000])
+def test_a_run_that_is_cut_off_does_not_agree(limit):
+    verdict = difftest.bisect(workload(-4), "fault:global-offset-unsigned", max_instructions=limit)
+    assert verdict.verdict in ("fault", "inconclusive")
