@@ -3,6 +3,5 @@ kernel void late_fault(global uint *out, int passes, uint unlucky) {
   uint group = __builtin_amdgcn_workgroup_id_x(), item = group * 256 + __builtin_amdgcn_workitem_id_x(), hash = item;
 #pragma unroll 1
   for (int pass = 0; pass < passes; pass++) hash = (hash ^ hash >> 16) * 0x7feb352du + pass;
-  out[item] = hash;
-  if (group == unlucky) __asm__ volatile("global_store_b32 %0, %1, %2 offset:4" : : "v"(-4), "v"(hash), "s"(out));
+  (out + 1)[group == unlucky ? -1 : (int)item] = hash;
 }
