@@ -8,7 +8,7 @@ from difftest import semantics
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction
 from difftest.semantics.alu.lanes import DUAL
-from difftest.semantics.registry import DEFINITIONS, Definition
+from difftest.semantics.registry import DEFINITIONS, REASONS, Definition
 from difftest.state.form import Form
 
 
@@ -23,5 +23,6 @@ def definition_of(instruction: Instruction | Form) -> Definition:
     if instruction.halves:
         return DUAL
     if instruction.name not in definitions():
-        raise UnsupportedError(f"{instruction.name} is not supported")
+        reason = f" ({REASONS[instruction.name]})" if instruction.name in REASONS else ""
+        raise UnsupportedError(f"{instruction.name} is not supported{reason}")
     return DEFINITIONS[instruction.name]

@@ -1,9 +1,9 @@
 """MODE and the other hardware registers, messages, and clocks."""
 
-from difftest.isa.instruction import M0
+from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.isa.targets import Generation
 from difftest.jit.control import when
-from difftest.jit.values import U32, U64
+from difftest.jit.values import U32, U64, UNSIGNED
 from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
@@ -11,9 +11,14 @@ from difftest.state.assumptions import Assumption
 from difftest.state.records import MODE_REGISTER
 from difftest.state.step import Step
 
-_MODE, _MEMORY_BASES, _SCHEDULING_MODE, _CLUSTER_STATUS = 1, 15, 26, 28
-_DEALLOCATE_VGPRS = 3
-_VSKIP = 1 << 28  # gfx9
+# Hardware registers.
+_MODE, _STATUS, _MEMORY_BASES, _SCHEDULING_MODE, _CLUSTER_STATUS, _CYCLES, _CYCLES_HIGH = 1, 2, 15, 26, 28, 29, 30
+_GFX9_WAVE_ID, _GFX9_CHIPLET_ID, _WAVE_ID, _QUEUE_ID = 4, 20, 23, 24
+_EXECZ_BIT, _VCCZ_BIT = 9, 10  # of STATUS
+_VSKIP = 1 << 28  # of MODE on gfx9
+
+# Messages.
+_DEALLOCATE_VGPRS, _GET_REAL_TIME, _GET_ENGINE_ID = 3, 131, 135
 
 
 def _selected(step: Step) -> tuple[int, int, int]:
@@ -43,18 +48,59 @@ def set_register(step: Step) -> None:
         step.unsupported(f"writing hardware register {register}")
 
 
+def _clock(step: Step) -> U64:
+    """Our clock is the wave's instruction count, which never runs backwards and is the same in every run."""
+    step.assume(Assumption.CLOCK)
+    return step.wave.steps
+
+
+def _identity(step: Step, value: U32 | int = 0) -> U32:
+    """Each workgroup seems to be alone on the first compute unit."""
+    step.assume(Assumption.CLOCK)
+    return U32.of(value)
+
+
+def _status(step: Step, mask: int) -> U32:
+    """The fields that follow from the wave's registers. The rest depend on the driver, and read as 0."""
+    fields = {_EXECZ_BIT: step.scalar_mask(EXEC) == 0, _VCCZ_BIT: step.scalar_mask(VCC) == 0}
+    if step.generation < Generation.GFX12:
+        fields[0] = step.scc
+    if mask & ~sum(1 << bit for bit in fields):
+        step.assume(Assumption.STATUS)
+    return sum((holds.to(U32) << bit for bit, holds in fields.items()), U32.of(0))
+
+
+def _register_value(step: Step, register: int, mask: int) -> U32:
+    is_gfx9 = step.generation is Generation.GFX9
+    if register == _MODE:
+        return step.scalar(MODE_REGISTER)
+    if register == _STATUS:
+        return _status(step, mask)
+    if register == (_GFX9_WAVE_ID if is_gfx9 else _WAVE_ID):
+        return _identity(step, step.wave.index)
+    if register == (_GFX9_CHIPLET_ID if is_gfx9 else _QUEUE_ID):
+        return _identity(step)
+    if register == _MEMORY_BASES and step.generation < Generation.GFX12:
+        return U32.of(PRIVATE_APERTURE >> 48 | SHARED_APERTURE >> 32)
+    if register == _CYCLES and step.generation is Generation.GFX11:
+        return _clock(step).to(U32).field(0, 20)
+    if register in (_CYCLES, _CYCLES_HIGH) and step.generation >= Generation.GFX12:
+        return (_clock(step) >> 32 * (register - _CYCLES)).to(U32)
+    if register == _CLUSTER_STATUS and step.generation >= Generation.GFX125:
+        return (step.launch.workgroups_in_cluster > 1).to(U32) << 6 | step.workgroup.index << 21
+    step.unsupported(f"reading hardware register {register}")
+
+
 @instruction("s_getreg_b32")
 def get_register(step: Step) -> None:
     register, offset, mask = _selected(step)
-    if register == _MODE:
-        value = step.scalar(MODE_REGISTER)
-    elif register == _MEMORY_BASES and step.generation < Generation.GFX12:
-        value = U32.of(PRIVATE_APERTURE >> 48 | SHARED_APERTURE >> 32)
-    elif register == _CLUSTER_STATUS and step.generation >= Generation.GFX125:
-        value = (step.launch.workgroups_in_cluster > 1).to(U32) << 6 | step.workgroup.index << 21
-    else:
-        step.unsupported(f"reading hardware register {register}")
-    step.write("sdst", (value & mask) >> offset)
+    step.write("sdst", (_register_value(step, register, mask) & mask) >> offset)
+
+
+@instruction("s_setvskip")
+def set_vector_skipping(step: Step) -> None:
+    with when(step.read("src0", U32).bit(step.read("src1", U32))):
+        step.refuse("MODE.VSKIP")
 
 
 @instruction("s_round_mode", "simm16", ends_block=True)
@@ -102,11 +148,18 @@ def stop_indexing(step: Step) -> None:
 def send_message(step: Step) -> None:
     message = step.modifier("simm16")
     if message != _DEALLOCATE_VGPRS or step.generation is Generation.GFX9:
+        step.unsupported("a message to the host or the graphics pipeline")
+
+
+@instruction("s_sendmsg_rtn_{b32,b64}")
+def ask(step: Step) -> None:
+    message = step.modifier("simm16")
+    if message not in (_GET_REAL_TIME, _GET_ENGINE_ID):
         step.unsupported(f"message {message}")
+    answer = _clock(step) if message == _GET_REAL_TIME else _identity(step)
+    step.write("sdst", answer.to(UNSIGNED[32 * step.dwords("sdst")]))
 
 
 @instruction("s_memtime s_memrealtime s_get_shader_cycles_u64")
 def read_clock(step: Step) -> None:
-    """Our clock is the wave's instruction count, which never runs backwards and is the same in every run."""
-    step.assume(Assumption.CLOCK)
-    step.write("sdst", U64.of(step.wave.steps))
+    step.write("sdst", _clock(step))

@@ -30,6 +30,7 @@ class Definition(NamedTuple):
 
 
 DEFINITIONS: dict[str, Definition] = {}
+REASONS: dict[str, str] = {}  # why an opcode has no definition
 
 
 def expand(patterns: str) -> list[str]:
@@ -62,3 +63,7 @@ def instruction(
 
 def without_effect(patterns: str) -> None:
     define(patterns, Definition(None))
+
+
+def unsupported(patterns: str, reason: str) -> None:
+    REASONS.update(dict.fromkeys(expand(patterns), reason))

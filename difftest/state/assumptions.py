@@ -37,6 +37,8 @@ class Assumption(Enum):
         "A formatted buffer access rounded a value: toward zero to f16, or to the nearest even step of a normalized "
         "channel. Not every GPU has been measured."
     )
+    PACKED_CONSTANT = "A packed f32 source took an inline constant for its high half too; only one source says so."
+    STATUS = "The kernel read bits of STATUS that the driver or the hardware's scheduler sets, and got zeros."
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from difftest.isa.instruction import EXEC
+from difftest.isa.targets import Generation
 from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, select
 from difftest.semantics.alu.operands import packed, scalar, vector
 from difftest.semantics.registry import instruction
@@ -115,14 +116,15 @@ def shift_then_or(value: U32, count: U32, other: U32) -> U32:
     return value << count | other
 
 
-@vector("v_alignbit_b32")
-def align_bits(high: U32, low: U32, count: U32) -> U32:
+def _funnel(high: U32, low: U32, count: U32) -> U32:
     return U32.intrinsic("fshr", high, low, count)
 
 
-@vector("v_alignbyte_b32")
-def align_bytes(high: U32, low: U32, count: U32) -> U32:
-    return align_bits(high, low, count << 3)
+@vector("v_align{bit,byte}_b32")
+def align(high: U32, low: U32, count: U32, *, step: Step) -> U32:
+    if step.generation > Generation.GFX9 and step.flag("op_sel", 2):
+        count >>= 16
+    return _funnel(high, low, count << 3 * ("byte" in step.form.name))
 
 
 def _extracted(value: N, offset: U32, width: U32) -> N:
@@ -266,7 +268,7 @@ def look_up_sixteen(step: Step) -> None:
         low = high = U32.of(0)
         for index, word in enumerate(table):
             low, high = select(bit >> 5 == index, word, low), select((bit >> 5) + 1 == index, word, high)
-        entry = align_bits(high, low, bit).field(0, width).to(U64) << place * width % 32
+        entry = _funnel(high, low, bit).field(0, width).to(U64) << place * width % 32
         for half in range(2):
             words[place * width // 32 + half] |= (entry >> 32 * half).to(U32)
     step.write_dwords("vdst", words[:-1])

@@ -20,7 +20,9 @@ def convert(value: V, *, result: type[Value]) -> Value:
 @vector("v_cvt_{f32_f16,f64_f32}")
 @scalar("s_cvt_f32_f16")
 def widen(value: F, *, result: type[Float], step: Step) -> Float:
+    """The quiet bit is set by hand, as LLVM would cancel a widening against a narrowing that follows it."""
     wide = value.to(result)
+    wide = select(wide.is_nan(), wide.quieted(), wide)
     if modifiers.quiets_nans(step):
         return wide
     return select(value.is_signalling(), (bits_of(wide) ^ result.quiet_bit()).view(result), wide)

@@ -1,12 +1,18 @@
 """Floating-point arithmetic that IEEE 754 defines."""
 
-from difftest.jit.floats import F16, F32, F, frexp, ldexp
-from difftest.jit.values import I16, I32, Bool, Int, bits_of, select
+from collections.abc import Callable
+
+from difftest.jit.control import Variable, when
+from difftest.jit.floats import F16, F32, F, Rounding, frexp, ldexp
+from difftest.jit.values import I16, I32, Int, bits_of, select
 from difftest.semantics.alu.operands import packed, scalar, vector
+from difftest.state import mode
+from difftest.state.step import Step
 
 
 @vector("v_add_{f16,f32,f64}")
-@packed("v_pk_add_{f16,bf16,f32}")
+@packed("v_pk_add_{f16,f32}")
+@packed("v_pk_add_bf16", rounding=Rounding.NEAREST)
 @scalar("s_add_{f16,f32}")
 def add(a: F, b: F) -> F:
     return a + b
@@ -23,32 +29,54 @@ def subtract_reversed(a: F, b: F) -> F:
     return b - a
 
 
+def _unless_tiny(result: F, doubled: Callable[[], F], flushes: bool) -> F:
+    """Where results are flushed, they are first rounded to full precision, so fewer reach the least normal number."""
+    if not flushes:
+        return result
+    least = result.with_bits(1 << result.fraction_bits)
+    kept = Variable(result)
+    with when((abs(result) == least).any(), likely=False):
+        is_tiny = (abs(result) == least) & (abs(doubled()) < least * 2)
+        kept.value = select(is_tiny, result.of(0).with_sign(result.is_negative()), result)
+    return kept.value
+
+
+def _product(a: F, b: F, flushes: bool) -> F:
+    return _unless_tiny(a * b, lambda: a * 2 * b, flushes)
+
+
+def _fused(a: F, b: F, c: F, flushes: bool) -> F:
+    return _unless_tiny(a.fma(b, c), lambda: (a * 2).fma(b, c * 2), flushes)
+
+
 @vector("v_mul_{f16,f32,f64}")
-@packed("v_pk_mul_{f16,bf16,f32}")
+@packed("v_pk_mul_{f16,f32}")
+@packed("v_pk_mul_bf16", rounding=Rounding.NEAREST)
 @scalar("s_mul_{f16,f32}")
-def multiply(a: F, b: F) -> F:
-    return a * b
+def multiply(a: F, b: F, *, step: Step) -> F:
+    return _product(a, b, mode.flushes_output(step.form.mode, type(a)))
 
 
 @vector("v_{fma,fmamk,fmaak}_{f16,f32,f64}")
 @vector("v_fma_legacy_f16", zeroes_high_half=True)
-@packed("v_pk_fma_{f16,bf16,f32}")
+@packed("v_pk_fma_{f16,f32}")
+@packed("v_pk_fma_bf16", rounding=Rounding.NEAREST)
 @scalar("s_{fmamk,fmaak}_f32")
-def fused_multiply_add(a: F, b: F, c: F) -> F:
-    return a.fma(b, c)
+def fused_multiply_add(a: F, b: F, c: F, *, step: Step) -> F:
+    return _fused(a, b, c, mode.flushes_output(step.form.mode, type(a)))
 
 
 @vector("v_fmac_{f16,f32,f64}")
 @packed("v_pk_fmac_f16")
 @scalar("s_fmac_{f16,f32}")
-def fused_multiply_accumulate(a: F, b: F, old: F) -> F:
-    return a.fma(b, old)
+def fused_multiply_accumulate(a: F, b: F, old: F, *, step: Step) -> F:
+    return fused_multiply_add(a, b, old, step=step)
 
 
 @vector("v_{mad,madmk,madak}_{f16,f32}", denormals="flush")
 @vector("v_mad_legacy_f16", denormals="flush", zeroes_high_half=True)
 def multiply_add(a: F, b: F, c: F) -> F:
-    return (a * b).flushed() + c
+    return _product(a, b, flushes=True).flushed() + c
 
 
 @vector("v_mac_{f16,f32}", denormals="flush", zeroes_high_half=False)
@@ -56,25 +84,25 @@ def multiply_accumulate(a: F, b: F, old: F) -> F:
     return multiply_add(a, b, old)
 
 
-def _times_zero(a: F32, b: F32) -> Bool:
-    return a.is_zero() | b.is_zero()
+def _dx9_factors(a: F32, b: F32) -> tuple[F32, F32]:
+    """Zero times anything is +0."""
+    has_zero = a.is_zero() | b.is_zero()
+    return select(has_zero, 0, a), select(has_zero, 0, b)
 
 
 @vector("v_mul_{legacy,dx9_zero}_f32")
-def multiply_dx9(a: F32, b: F32) -> F32:
-    """Zero times anything is +0."""
-    return select(_times_zero(a, b), 0, a * b)
+def multiply_dx9(a: F32, b: F32, *, step: Step) -> F32:
+    return multiply(*_dx9_factors(a, b), step=step)
 
 
 @vector("v_mad_legacy_f32", denormals="flush")
 def multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
-    return multiply_dx9(a, b).flushed() + c
+    return multiply_add(*_dx9_factors(a, b), c)
 
 
 @vector("v_fma_dx9_zero_f32", denormals="flush")
 def fused_multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
-    zero = _times_zero(a, b)
-    return select(zero, 0, a).fma(select(zero, 0, b), c)
+    return _fused(*_dx9_factors(a, b), c, flushes=True)
 
 
 @vector("v_fmac_dx9_zero_f32", denormals="flush")
@@ -83,8 +111,8 @@ def fused_multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
 
 
 @vector("v_mullit_f32")
-def multiply_for_lighting(a: F32, b: F32, c: F32) -> F32:
-    return select((b > -F32.largest()) & (c > 0), multiply_dx9(a, b), -F32.largest())
+def multiply_for_lighting(a: F32, b: F32, c: F32, *, step: Step) -> F32:
+    return select((b > -F32.largest()) & (c > 0), multiply_dx9(a, b, step=step), -F32.largest())
 
 
 @vector("v_fract_{f16,f32,f64}")

@@ -156,21 +156,26 @@ def multiply_add_widening(a: N, b: N, c: U32, *, result: type[Int], clamp: bool)
     return multiply_add(a.to(result), b.to(result), c.view(result), clamp=clamp)
 
 
-@vector("v_mad_nc_{u64_u32,i64_i32}")
-def multiply_add_long(a: N, b: N, c: U64, *, result: type[Int], clamp: bool) -> Int:
-    return add(a.to(result) * b.to(result), c.view(result), clamp=clamp)
+@vector("v_mad_nc_u64_u32")
+def multiply_add_long(a: U32, b: U32, c: U64, *, clamp: bool) -> U64:
+    return add(a.to(U64) * b.to(U64), c, clamp=clamp)
+
+
+@vector("v_mad_nc_i64_i32")
+def multiply_add_long_signed(a: I32, b: I32, c: I64, *, clamp: bool) -> I64:
+    return add(a.to(I64) * b.to(I64), c, clamp=clamp)
 
 
 @vector("v_mad_{,co_}u64_u32")
 def multiply_add_long_carrying(a: U32, b: U32, c: U64, *, clamp: bool) -> tuple[Int, Bool]:
-    return multiply_add_long(a, b, c, result=U64, clamp=clamp), a.to(U64) * b.to(U64) + c < c
+    return multiply_add_long(a, b, c, clamp=clamp), a.to(U64) * b.to(U64) + c < c
 
 
 @vector("v_mad_{,co_}i64_i32")
-def multiply_add_long_signed(a: I32, b: I32, c: I64, *, clamp: bool) -> tuple[Int, Bool]:
+def multiply_add_long_with_sign(a: I32, b: I32, c: I64, *, clamp: bool) -> tuple[Int, Bool]:
     """The flag is bit 64 of the exact sum: its sign."""
     exact_sign = (a.to(I64) * b.to(I64)).saturating_add(c) < 0
-    return multiply_add_long(a, b, c.view(U64), result=I64, clamp=clamp), exact_sign
+    return multiply_add_long_signed(a, b, c, clamp=clamp), exact_sign
 
 
 @vector("v_min_{u16,i16,u32,i32,u64,i64}")
@@ -224,13 +229,14 @@ def maximum_then_minimum(a: N, b: N, c: N) -> N:
 
 @vector("v_add_max_{u32,i32}")
 @packed("v_pk_add_max_{u16,i16}")
-def add_then_maximum(a: N, b: N, c: N) -> N:
+def add_then_maximum(a: N, b: N, c: N, *, clamp: bool) -> N:
+    """The sum saturates with or without `clamp`."""
     return a.saturating_add(b).max(c)
 
 
 @vector("v_add_min_{u32,i32}")
 @packed("v_pk_add_min_{u16,i16}")
-def add_then_minimum(a: N, b: N, c: N) -> N:
+def add_then_minimum(a: N, b: N, c: N, *, clamp: bool) -> N:
     return a.saturating_add(b).min(c)
 
 

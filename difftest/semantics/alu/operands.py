@@ -22,6 +22,7 @@ from difftest.jit.values import SIGNED, U16, U32, UNSIGNED, Bool, Int, Value, bi
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.registry import EXACT, Accuracy, Definition, define
 from difftest.state import mode
+from difftest.state.assumptions import Assumption
 from difftest.state.form import Source
 from difftest.state.replaceable import Function, in_force
 from difftest.state.step import Step
@@ -121,6 +122,8 @@ def _emit_vector(operation: Operation, step: Step) -> None:
             return step.read("vdst", kind, high=kind.bits == 16 and step.flag("op_sel", _DESTINATION_BIT))
         role = f"src{number}"
         if kind is Bool:
+            if step.is_vector(role):
+                step.unsupported("a lane mask in a VGPR")
             return step.read_mask(role)
         if step.form.variant is Variant.SDWA:
             value = modifiers.sub_dword(step, number, kind)
@@ -165,6 +168,17 @@ def with_half(old: U32, value: Value, high: bool) -> U32:
     return old & 0xFFFF | bits << 16 if high else old & 0xFFFF0000 | bits
 
 
+def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
+    """A constant is one dword, which feeds both halves. On gfx1250, so is an SGPR."""
+    is_constant = step.source(role) > Source.UNIFORM
+    if step.generation >= Generation.GFX125:
+        return step.read(role, kind, high and step.is_vector(role))
+    value = step.read(role, kind, high and not is_constant)
+    if high and is_constant:
+        step.assume(Assumption.PACKED_CONSTANT, bits_of(value) != 0)
+    return value
+
+
 def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> Value:
     """The half of a source that feeds one half of a packed result."""
     if step.form.family is not Family.PACKED:  # v_pk_fmac_f16, which has no op_sel
@@ -174,12 +188,13 @@ def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> V
     if kind.bits == 16:
         value = modifiers.source(step, number, kind, high)
     else:
-        is_repeated = step.generation >= Generation.GFX125 and not step.is_vector(f"src{number}")
-        value = step.read(f"src{number}", kind, high and not is_repeated)
+        value = _packed_word(step, f"src{number}", kind, high)
     return -value if isinstance(value, Float) and step.flag("neg_hi" if upper else "neg", number) else value
 
 
 def _emit_packed(operation: Operation, step: Step) -> None:
+    if step.form.variant is Variant.SDWA:
+        step.unsupported("SDWA on a packed instruction")
     if not step.has("src2"):
         step.flag("op_sel_hi", 2)  # assemblers set it for the source that is not there
     permutation = dpp.permutation(step)
