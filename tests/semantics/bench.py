@@ -4,6 +4,7 @@ Inputs are v0 up, a0 up, s0 to s31, VCC, SCC and EXEC. Buffer i's address is in 
 s80 and up, and the two VGPRs after the last input, for itself.
 """
 
+import itertools
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Registers(NamedTuple):
     vcc: int
     scc: int
     exec: int
+    assumptions: tuple[str, ...] = ()  # of the whole launch
 
 
 def kernel_source(target, body, *, lanes, vgprs=128, agprs=0, lds=0, scratch=0, directives=""):
@@ -97,6 +99,7 @@ def _frame(target, lanes, vgprs, agprs):
         before += load(f"v{index}")
     for index in range(agprs):
         before += [*load(spare), f"v_accvgpr_write_b32 a{index}, {spare}"]
+    before += ["s_mov_b32 exec_hi, 0"] * (lanes == 32)
     before += [f"s_mov_{bits} {vcc}, {mask(88)}", "s_cmp_lg_u32 s90, 0", f"s_mov_{bits} {exec_}, {mask(92)}"]
 
     after = ["s_cselect_b32 s90, 1, 0", f"s_mov_{bits} {mask(88)}, {vcc}", f"s_mov_{bits} {mask(92)}, {exec_}"]
@@ -121,7 +124,10 @@ def _words(values, lanes):
 
 
 def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults=(), **settings):
-    """A case is (assembly, inputs). Inputs go by name: v3, a0, s4 (integers or four-byte arrays), vcc, scc, exec."""
+    """A case is (assembly, inputs). Inputs go by name: v3, a0, s4 (integers or four-byte arrays), vcc, scc, exec.
+
+    Neighbouring cases with the same assembly share it, as a loop.
+    """
     record = target_named(target)
     lanes = lanes or record.wave_sizes[0]
     rows = 2 + vgprs + agprs
@@ -142,11 +148,12 @@ def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults
     lines = [f"{pair} s[{40 + 2 * i}:{41 + 2 * i}], s[0:1], {16 + 8 * i}" for i in range(len(buffers))]
     lines += [f"{pair} s[80:81], s[0:1], 0", f"{pair} s[82:83], s[0:1], 8"]
     lines += [".macro before", *before, ".endm", ".macro after", *after, ".endm"]
-    for snippet, _ in cases:
-        lines += ["before", snippet, "after"]
+    for index, (snippet, same) in enumerate(itertools.groupby(snippet for snippet, _ in cases)):
+        lines += [f"s_mov_b32 s84, {len(list(same))}", f".Lcase{index}:", "before", snippet, "after"]
+        lines += ["s_sub_u32 s84, s84, 1", "s_cmp_lg_u32 s84, 0", f"s_cbranch_scc1 .Lcase{index}"]
     kernel = assemble(target, "\n".join(lines), lanes=lanes, vgprs=vgprs + 4 + -vgprs % 4, agprs=agprs, **settings)
     left = np.zeros_like(given)
-    kernel.launch(workgroups=1, workgroup_size=lanes, args=[given, left, *buffers], faults=faults)
+    launched = kernel.launch(workgroups=1, workgroup_size=lanes, args=[given, left, *buffers], faults=faults)
 
     def mask(words):
         return (int(words[0]) | int(words[1]) << 32) & (1 << lanes) - 1
@@ -159,6 +166,7 @@ def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults
             mask(state[1]),
             int(state[1, 2]),
             mask(state[1, 4:]),
+            launched.assumptions,
         )
         for state in left
     ]
