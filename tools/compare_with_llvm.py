@@ -17,7 +17,7 @@ from difftest.isa.decoder import UndecodableError, decode
 from difftest.isa.encoder import encode
 from difftest.isa.encodings import encodings_of
 from difftest.isa.encodings.layout import role_of
-from difftest.isa.instruction import Family, Instruction, Kind, Variant
+from difftest.isa.instruction import Family, Instruction, Kind
 from difftest.isa.opcodes import Form, all_forms, find_form, form_of
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import TARGETS, Generation, Target
@@ -169,7 +169,7 @@ def missing_opcodes(comparison: Comparison, tries: int) -> set[str]:
     rng = random.Random(target.name)
     found = set()
     for encoding in encodings_of(target.generation):
-        if encoding.halves or encoding.variant != Variant.PLAIN:
+        if encoding.halves:
             continue
         fixed = encoding.mask | encoding.opcode.mask
         unknown = (opcode for opcode in range(1 << encoding.opcode.width) if not find_form(target, encoding, opcode))
@@ -177,7 +177,8 @@ def missing_opcodes(comparison: Comparison, tries: int) -> set[str]:
             noise = reduce(and_, (rng.getrandbits(8 * encoding.size) for _ in range(1 + attempt % 4)))
             code = (encoding.match | encoding.opcode.write(opcode) | noise & ~fixed).to_bytes(WORD_BYTES, "little")
             is_gfx9_word = target.generation > Generation.GFX9 and code[3] == 0xD3  # LLVM reads v_fma_mix there
-            if not is_gfx9_word and (accepted := comparison.llvm(code)):
+            # An opcode without sources has no SDWA or DPP form, and LLVM then reads only the plain one's bytes.
+            if not is_gfx9_word and (accepted := comparison.llvm(code)) and accepted[1] >= encoding.size:
                 try:
                     decode(code, 0, target, comparison.wave_size)
                 except UndecodableError as error:

@@ -53,6 +53,8 @@ def _seeds(encoding: Encoding, opcode: int) -> Iterator[int]:
     ]
     if encoding.variant == Variant.DPP16:
         choices.append([encoding.modifiers["dpp_ctrl"].write(control) for control in (0, 0x150)])
+    if encoding.variant == Variant.SDWA and "dst_sel" in encoding.modifiers:
+        choices.append([encoding.modifiers["dst_sel"].write(selector) for selector in (0, 6)])
     if encoding.family in (Family.DS, Family.FLAT, Family.BUFFER):
         offered = encoding.modifiers | encoding.alternatives
         choices += [[0, offered[key].write(1)] for key in ("gds", "glc", "th", "lds") if key in offered]
