@@ -3,7 +3,8 @@
 The manuals' pseudocode for scale and fmas does not give correct quotients. These are the rules that rocJITsu measured.
 """
 
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 
 from difftest.isa.instruction import VCC
 from difftest.jit.control import Variable, count, when
@@ -22,9 +23,24 @@ def _step_up(value: Float) -> float:
     return 2.0 ** (2 * value.bits)
 
 
+def _any_extreme(*values: Float) -> Bool:
+    """Nearly all divisions are of numbers so far from the ends of the range that no rule below touches them."""
+    reach = values[0].bias() // 3
+    low, span = values[0].bias() - reach << values[0].fraction_bits, 2 * reach << values[0].fraction_bits
+    return reduce(or_, (value.magnitude_bits - low >= span for value in values)).any()
+
+
 @vector("v_div_scale_{f32,f64}", accuracy=MEASURED)
-def scale_for_division(value: F, denominator: F, numerator: F) -> tuple[F, Bool]:
+def scale_for_division(value: F, denominator: F, numerator: F, *, step: Step) -> tuple[F, Bool]:
     """`value` is one of the other two. The flag says that only one of them is scaled, so the quotient will be."""
+    scaled, flag = Variable(value.spread(step.lanes)), Variable(U64.of(0))
+    with when(_any_extreme(value, denominator, numerator), likely=False):
+        scaled.value, is_alone = _scaled(value, denominator, numerator)
+        flag.value = is_alone.spread(step.lanes).mask()
+    return scaled.value, step.lanes_of(flag.value)
+
+
+def _scaled(value: F, denominator: F, numerator: F) -> tuple[F, Bool]:
     up, one, far = _step_up(value), value.of(1), (value.bias() + 1) * 3 // 4
     top, bottom = numerator.exponent_field, denominator.exponent_field
     is_denominator = bits_of(value) == bits_of(denominator)
@@ -65,6 +81,13 @@ def fma_and_rescale(a: F, b: F, c: F, *, step: Step) -> F:
 @vector("v_div_fixup_{f16,f32,f64}", denormals="keep", accuracy=MEASURED)
 @vector("v_div_fixup_legacy_f16", denormals="keep", zeroes_high_half=True)
 def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: Step) -> F:
+    result = Variable(quotient.with_sign(denominator.is_negative() ^ numerator.is_negative()).spread(step.lanes))
+    with when(_any_extreme(quotient, denominator, numerator), likely=False):
+        result.value = _fixed(step, quotient, denominator, numerator)
+    return result.value
+
+
+def _fixed(step: Step, quotient: F, denominator: F, numerator: F) -> F:
     denominator, numerator = modifiers.admitted(step, denominator), modifiers.admitted(step, numerator)
     negative = denominator.is_negative() ^ numerator.is_negative()
     result = select(quotient.is_finite(), quotient, quotient.largest().with_sign(negative) * 2)
