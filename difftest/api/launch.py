@@ -14,6 +14,7 @@ from difftest.codeobject import CodeObject, kernel, load_code_object
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
+from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter, Header
 from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
@@ -84,6 +85,7 @@ class Kernel:
         trace: bool | str | os.PathLike[str] = False,
         filter: Filter | None = None,
         faults: Sequence[str] = (),
+        arithmetic: Arithmetic = "exact",
         threads: int | None = None,
         max_instructions: int | None = None,
     ) -> Run:
@@ -91,7 +93,9 @@ class Kernel:
         workload = self.workload(
             workgroups=workgroups, workgroup_size=workgroup_size, args=args, lds=lds, cluster=cluster
         )
-        emulate = partial(execute, workload, faults=faults, threads=threads, max_instructions=max_instructions)
+        emulate = partial(
+            execute, workload, faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions
+        )
         outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
         run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
         if run.findings:

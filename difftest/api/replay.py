@@ -87,7 +87,12 @@ class _Task:
             workload = self.case.workload(name)
             if self.settings.export_all:
                 self._export(workload)
-            outcome = execute(workload, threads=self.settings.threads, max_instructions=self.settings.max_instructions)
+            outcome = execute(
+                workload,
+                arithmetic="fast",
+                threads=self.settings.threads,
+                max_instructions=self.settings.max_instructions,
+            )
         except (tensile.RejectedError, UnsupportedError) as error:
             skipped = isinstance(error, tensile.RejectedError)
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)

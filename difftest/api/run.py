@@ -11,6 +11,7 @@ from difftest.analysis.verdict import Judgement, Stats, Verdict
 from difftest.files import protect_inputs
 from difftest.machine import execute
 from difftest.machine.outcome import Outcome
+from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
 from difftest.wording import count, wave_name, wave_options
 from difftest.workload.arrays import save_array
@@ -28,6 +29,7 @@ def run(
     filter: Filter = EVERYTHING,
     save: Path | str | None = None,
     faults: Sequence[str] = (),
+    arithmetic: Arithmetic = "exact",
     threads: int | None = None,
     max_instructions: int | None = None,
 ) -> Verdict:
@@ -41,7 +43,14 @@ def run(
         from difftest.trace.writer import TraceWriter
 
         recording = Recording(partial(TraceWriter, trace), filter)
-    outcome = execute(workload, threads=threads, faults=faults, max_instructions=max_instructions, recording=recording)
+    outcome = execute(
+        workload,
+        threads=threads,
+        faults=faults,
+        arithmetic=arithmetic,
+        max_instructions=max_instructions,
+        recording=recording,
+    )
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))

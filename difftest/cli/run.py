@@ -8,6 +8,7 @@ from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, 
 from difftest.cli.selection import NO_SELECTION, Selection
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
+from difftest.state.form import Arithmetic
 
 
 def run(
@@ -17,6 +18,7 @@ def run(
     trace: Path | None = None,
     save: Path | None = None,
     fault: tuple[str, ...] = (),
+    arithmetic: Arithmetic = "exact",
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     selection: Selection = NO_SELECTION,
@@ -34,6 +36,8 @@ def run(
         Save each buffer in this folder, as NAME.npy.
     fault
         Run under a fault model; `difftest faults` lists them.
+    arithmetic
+        Of matrix and dot products: the hardware's rounding wherever it is known, or plain f32 FMA.
     """
     if selection != NO_SELECTION and not trace:
         raise BadInputError("--workgroup, --wave and --pc choose what is recorded, so they need --trace")
@@ -47,6 +51,7 @@ def run(
             filter=selection.filter(),
             save=save,
             faults=fault,
+            arithmetic=arithmetic,
             threads=threads,
             max_instructions=max_instructions,
         )

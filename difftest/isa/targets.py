@@ -23,7 +23,7 @@ class Target:
     wave_sizes: tuple[int, ...]  # the default comes first
     lds_bytes: int = 64 * 1024
     lds_granule: int = 512
-    cdna: int = 0  # the version, which decides the wait states that software must leave; 0 if we know of none
+    cdna: int = 0  # the version, which decides wait states and matrix rounding; 0 if we know of none
     accumulators: bool = False  # has AGPRs
     unified_registers: bool = False  # AGPRs and VGPRs share one allocation
     packed_workitem_ids: bool = True  # all three in v0
@@ -32,7 +32,6 @@ class Target:
     sram_ecc: bool = False  # unless a code object turns it off; it makes d16 loads zero the other half
     atomics_keep_denormals: bool = True  # in f32 sums in global memory
     fnuz_fp8: bool = False  # AMD's fp8 formats, not OCP's
-    matrix_keeps_denormals: bool = True  # in f16 and bf16 inputs
 
 
 GFX908 = Target(
@@ -55,7 +54,6 @@ GFX90A = replace(
     unified_registers=True,
     packed_workitem_ids=True,
     preload_prologue=256,
-    matrix_keeps_denormals=False,
 )
 GFX942 = replace(
     GFX90A,
@@ -65,7 +63,6 @@ GFX942 = replace(
     architected_scratch=True,
     atomics_keep_denormals=True,
     fnuz_fp8=True,
-    matrix_keeps_denormals=True,
 )
 GFX950 = replace(
     GFX942, name="gfx950", elf_machine=0x4F, cdna=4, lds_bytes=160 * 1024, lds_granule=1280, fnuz_fp8=False

@@ -290,13 +290,18 @@ class F64(HostFloat):
         toward_zero = nearest.view(U32) - (abs(back) > abs(self)).to(U32)
         return (toward_zero | ((back != self) & ~self.is_nan()).to(U32)).view(F32)
 
-    def add_to_odd(self, other: "F64") -> "F64":
-        """The sum, rounded to odd by way of its exact error (Knuth's two-sum)."""
+    def two_sum(self, other: "F64") -> "tuple[F64, F64]":
+        """The sum and its exact error, by Knuth's method."""
         total = self._compute("fadd", other)
-        if _rounding.get() is not Rounding.NEAREST:  # rounding twice in one direction does no harm
-            return total
         share = total.unchecked("fsub", self)
         error = self.unchecked("fsub", total.unchecked("fsub", share)).unchecked("fadd", other.unchecked("fsub", share))
+        return total, error
+
+    def add_to_odd(self, other: "F64") -> "F64":
+        """The sum, rounded to odd."""
+        if _rounding.get() is not Rounding.NEAREST:  # rounding twice in one direction does no harm
+            return self._compute("fadd", other)
+        total, error = self.two_sum(other)
         toward_zero = total.view(I64) - (error.is_negative() ^ total.is_negative()).to(I64)
         return select(total.is_finite() & (error != 0), (toward_zero | 1).view(F64), total)
 

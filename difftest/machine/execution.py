@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
@@ -20,7 +20,7 @@ from difftest.machine.threads import LaunchRun, Observer
 from difftest.machine.translator import forced_tier, translation_of
 from difftest.semantics.faults import replacements_for
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Configuration
+from difftest.state.form import Arithmetic, Configuration
 from difftest.trace.header import DispatchInfo, Filter, Header, Region
 from difftest.workload.model import Workload
 
@@ -30,13 +30,15 @@ if TYPE_CHECKING:
 MAX_INSTRUCTIONS = 10**11
 MAX_FULLY_RECORDED_INSTRUCTIONS = 10**8  # some tens of GB
 MAX_THREADS = 1024
-_ARITHMETIC = "difftest 1"  # changes whenever a matrix or approximate instruction changes its bits
+_ARITHMETIC_VERSION = "difftest 2"  # changes whenever a matrix or approximate instruction changes its bits
 
 
-def configuration_of(kernel: Kernel, faults: Sequence[str] = ()) -> Configuration:
+def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
     code_object = kernel.code_object
     sram_ecc = code_object.target.sram_ecc and code_object.sramecc is not False
-    return Configuration(code_object.target, kernel.wave_size, sram_ecc, replacements=replacements_for(faults))
+    return Configuration(
+        code_object.target, kernel.wave_size, sram_ecc, replacements=replacements_for(faults), arithmetic=arithmetic
+    )
 
 
 def execute(
@@ -44,6 +46,7 @@ def execute(
     *,
     threads: int | None = None,
     faults: Sequence[str] = (),
+    arithmetic: Arithmetic = "exact",
     max_instructions: int | None = None,
     regions: Sequence[Region] = (),
     recording: "Recording | None" = None,
@@ -60,11 +63,13 @@ def execute(
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
     if max_instructions is not None and max_instructions < 1:
         raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
+    if arithmetic not in get_args(Arithmetic):
+        raise BadInputError(f"the arithmetic must be exact or fast, not {arithmetic!r}")
     if interventions and not recording:
         raise BadInputError("an intervention needs a recording")
     for dispatch in workload.dispatches:
         check_launch(dispatch)
-    configurations = [configuration_of(dispatch.kernel, faults) for dispatch in workload.dispatches]
+    configurations = [configuration_of(dispatch.kernel, faults, arithmetic) for dispatch in workload.dispatches]
     if on_checkpoint:
         configurations = [configuration._replace(hooks=(DigestHook(),)) for configuration in configurations]
     space = AddressSpace(workload, regions)
@@ -78,7 +83,7 @@ def execute(
         if recording:
             from difftest.machine.recorder import Recorder  # pyarrow takes long to import
 
-            sink = stack.enter_context(recording.open_sink(_header(workload, space, selection, faults)))
+            sink = stack.enter_context(recording.open_sink(_header(workload, space, selection, faults, arithmetic)))
         started = time.perf_counter()
         for number, (dispatch, configuration) in enumerate(zip(workload.dispatches, configurations, strict=True)):
             launch = Launch(
@@ -113,7 +118,9 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _header(workload: Workload, space: AddressSpace, selection: Filter, faults: Sequence[str]) -> Header:
+def _header(
+    workload: Workload, space: AddressSpace, selection: Filter, faults: Sequence[str], arithmetic: Arithmetic
+) -> Header:
     dispatches = tuple(
         DispatchInfo(
             dispatch.kernel.name,
@@ -133,7 +140,7 @@ def _header(workload: Workload, space: AddressSpace, selection: Filter, faults: 
         regions=tuple(space.regions),
         filter=selection,
         faults=tuple(faults),
-        arithmetic=_ARITHMETIC,
+        arithmetic=f"{_ARITHMETIC_VERSION} {arithmetic}",
         zeroed=True,
         sequential=True,
     )

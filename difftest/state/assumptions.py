@@ -39,6 +39,12 @@ class Assumption(Enum):
     )
     PACKED_CONSTANT = "A packed f32 source took an inline constant for its high half too; only one source says so."
     STATUS = "The kernel read bits of STATUS that the driver or the hardware's scheduler sets, and got zeros."
+    SPARSE_LAYOUT = "A gfx1250 SWMMAC took its operands as working kernels lay them out. The ISA's layout differs."
+    SATURATED_ONCE = "A gfx1250 integer matrix product saturated only its final sum; RDNA saturates partial sums too."
+    STOCHASTIC_ROUNDING = "A stochastic conversion used its seed as was measured for other conversions or targets."
+    NEGATIVE_TO_UNSIGNED = "A negative number converted to E5M3 as its magnitude does; only one source says so."
+    INLINE_DOT_FACTOR = "An inline float filled both halves of a dot product's source on RDNA, and the low one on CDNA."
+    CLAMPED_DOT = "A float dot product with `clamp` was clamped to [0, 1]; no measurement shows that hardware does."
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
 
     @property

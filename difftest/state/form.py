@@ -1,7 +1,7 @@
 """An instruction's form: all that its handler is compiled for. Register numbers and immediates come from a record."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from difftest.isa.instruction import Family, Variant
 from difftest.isa.targets import Target
@@ -55,6 +55,9 @@ def record_size(slots: int) -> int:
     return HANDLER_BYTES + SLOT_BYTES * (slots + slots % 2)
 
 
+Arithmetic = Literal["exact", "fast"]  # of matrix and dot products: the hardware's where it is known, or f32 FMA
+
+
 class Configuration(NamedTuple):
     """What a whole set of handlers is compiled for."""
 
@@ -63,3 +66,4 @@ class Configuration(NamedTuple):
     sram_ecc: bool
     hooks: tuple[Hook, ...] = ()
     replacements: Replacements = Replacements()
+    arithmetic: Arithmetic = "exact"

@@ -123,7 +123,7 @@ def _words(values, lanes):
     return np.broadcast_to(bits, lanes)
 
 
-def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults=(), **settings):
+def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults=(), arithmetic="exact", **settings):
     """A case is (assembly, inputs). Inputs go by name: v3, a0, s4 (integers or four-byte arrays), vcc, scc, exec.
 
     Neighbouring cases with the same assembly share it, as a loop.
@@ -153,7 +153,9 @@ def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults
         lines += ["s_sub_u32 s84, s84, 1", "s_cmp_lg_u32 s84, 0", f"s_cbranch_scc1 .Lcase{index}"]
     kernel = assemble(target, "\n".join(lines), lanes=lanes, vgprs=vgprs + 4 + -vgprs % 4, agprs=agprs, **settings)
     left = np.zeros_like(given)
-    launched = kernel.launch(workgroups=1, workgroup_size=lanes, args=[given, left, *buffers], faults=faults)
+    launched = kernel.launch(
+        workgroups=1, workgroup_size=lanes, args=[given, left, *buffers], faults=faults, arithmetic=arithmetic
+    )
 
     def mask(words):
         return (int(words[0]) | int(words[1]) << 32) & (1 << lanes) - 1

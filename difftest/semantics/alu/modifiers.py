@@ -61,7 +61,7 @@ def finished(step: Step, value: F, sources: Sequence[Value], denormals: Denormal
     if (omod := step.modifier("omod")) and (step.generation >= Generation.GFX12 or (flushes and not quiets_nans(step))):
         value = _scaled(value, _OMOD_FACTORS[omod])
     if isinstance(value, ShortFloat) and step.form.mode & mode.FP16_OVERFLOW:
-        value = _saturated(value, sources)
+        value = saturated(value, sources)
     if step.modifier("clamp"):
         clamped = select(value > 0, select(value > 1, 1, value), 0)
         nan_to_zero = step.form.mode & mode.DX10_CLAMP or step.generation >= Generation.GFX12
@@ -76,7 +76,7 @@ def _scaled(value: F, factor: float) -> F:
     return select(exponent == 0, 0, select(value.is_finite(), scaled, value))
 
 
-def _saturated(result: F, sources: Sequence[Value]) -> F:
+def saturated(result: F, sources: Sequence[Value]) -> F:
     """Only an infinite source gives an infinity; even 1 / 0 does not."""
     overflowed = result.is_infinite()
     for value in sources:

@@ -1,1 +1,1 @@
-"""MFMA and WMMA."""
+"""Matrix and dot products."""

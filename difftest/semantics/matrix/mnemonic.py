@@ -1,0 +1,52 @@
+"""What the name of a matrix instruction says, and the scales of one that has them."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from difftest.jit.control import when
+from difftest.jit.floats import F32
+from difftest.jit.values import U32, UNSIGNED, Value
+from difftest.semantics.alu.operands import TYPES
+from difftest.semantics.matrix.operands import Array, unpacked
+from difftest.state.step import Step
+
+_NAME = re.compile(
+    r"v_(?P<family>[a-z]+)_(?:scale\d*_)?(?P<result>[a-z]+\d+)(?P<addend>f32)?_(?P<rows>\d+)x\d+x(?P<depth>\d+)_?"
+    r"(?:\d+b_)?(?P<a>[a-z\d]+)(?:_1k|_(?P<b>\w+))?"
+)
+
+
+class Mnemonic(NamedTuple):
+    result: type[Value]
+    addend: type[Value]
+    rows: int
+    depth: int
+    factors: tuple[str, str]
+    is_sparse: bool
+
+
+def parse(step: Step) -> Mnemonic:
+    name = _NAME.fullmatch(step.form.name)
+    assert name
+    return Mnemonic(
+        TYPES[name["result"]],
+        TYPES[name["addend"] or name["result"]],
+        int(name["rows"]),
+        int(name["depth"]),
+        (name["a"], name["b"] or name["a"]),
+        name["family"].endswith("mac"),
+    )
+
+
+def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32]) -> Array:
+    """An element for each byte."""
+    constant = None
+    if not step.is_vector(role):
+        # Sources differ on which bytes of a scalar count, and on what an inline 0 means.
+        bits = step.read(role, UNSIGNED[32 * step.dwords(role)])
+        byte = bits & 0xFF
+        with when((byte == 0) | (bits != byte * 0x0101_0101_0101_0101), likely=False):
+            step.refuse("a scalar matrix scale that is zero, or whose bytes differ,")
+        constant = bits.to(U32)
+    return unpacked(step, role, 8, lambda byte: (decoded(byte),), constant=constant)

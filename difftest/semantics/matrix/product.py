@@ -1,0 +1,121 @@
+"""The loops of a matrix product, over unpacked operands. A product ignores EXEC."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from difftest.jit.compiler import vector_register_bytes
+from difftest.jit.control import Variable, count
+from difftest.jit.floats import F32, F64
+from difftest.jit.pointers import Pointer, table
+from difftest.jit.values import U32, U64, Value
+from difftest.semantics.matrix.elements import Element
+from difftest.semantics.matrix.layouts import Layout, Position
+from difftest.semantics.matrix.operands import Accumulator, Array, accumulating, unpacked
+from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
+from difftest.state.step import Step
+
+
+class Factors(NamedTuple):
+    """A or B."""
+
+    element: Element
+    adjust: Callable[[U32], U32] = lambda word: word  # applied to each dword
+
+
+class Scales(NamedTuple):
+    """Each run of k has an f32 for each row of A and column of B. The positions are of (block, run)."""
+
+    run: int
+    a: Array
+    b: Array
+    a_position: Position
+    b_position: Position
+
+
+@dataclass(frozen=True)
+class Product:
+    layout: Layout
+    summation: Summation
+    accumulator: Accumulator
+    index_set: int = 0  # of a sparse product: which of the sets in src2 applies
+    scales: Scales | None = None
+
+
+def multiply(step: Step, product: Product, a: Factors, b: Factors) -> None:
+    def unpack(role: str, factors: Factors) -> Array:
+        element, factor = factors.element, product.summation.factor
+        return unpacked(step, role, element.bits, lambda bits: factor(element.decoded(bits), element), factors.adjust)
+
+    indices = None
+    if product.layout.indices:  # as distances in B, where the four candidates are consecutive elements of a lane
+        shift = product.index_set * 2 * step.dwords("src0") * 32 // a.element.bits % 32
+        indices = unpacked(step, "src2", 2, lambda bits: ((bits & 3) * (4 * step.lanes),), lambda word: word >> shift)
+    loops = _Loops(product, unpack("src0", a), unpack("src1", b), indices)
+    with accumulating(step, product.accumulator) as sums:
+        loops.run(sums)
+
+
+class _Loops:
+    """A tile of whole rows stays in host registers while k runs, with each element of A spread over a row of B."""
+
+    def __init__(self, product: Product, a: Array, b: Array, indices: Array | None) -> None:
+        self.layout, self.summation, self.scales = product.layout, product.summation, product.scales
+        self.a, self.b, self.indices = a, b, indices
+        self.kind: type[Value] = F32 if product.accumulator.result.bits == 16 else product.accumulator.result
+        self.width = self.kind.bits // 8
+        fitting = vector_register_bytes() // 2 // (self.layout.columns * self.width)
+        # A longer step has enough independent work of its own.
+        self.tile = min(self.layout.rows, max(1, fitting)) if isinstance(self.summation, Fused) else 1
+
+    def _offset(self, position: Position, extent: int, block: U32, index: U32) -> U64:
+        places = (position(each, k) * self.width for each in range(self.layout.blocks) for k in range(extent))
+        return table(U64, places).item(U64, (block * extent).to(U64) + index.to(U64))
+
+    def run(self, sums: Pointer) -> None:
+        layout, summation = self.layout, self.summation
+        for first in count(layout.blocks * layout.rows, self.tile):
+            block, row = first // layout.rows, first % layout.rows
+            places = [sums + self._offset(layout.output, layout.rows, block, row + i) for i in range(self.tile)]
+            totals = [Variable(summation.started(place.load(self.kind, layout.columns))) for place in places]
+            if self.scales:
+                self._add_scaled(self.scales, totals, block, row)
+            else:
+                self._add(totals, block, row, U32.of(0), layout.depth)
+            for place, total in zip(places, totals, strict=True):
+                place.store(summation.finished(total.value))
+
+    def _add(self, totals: list[Variable[Any]], block: U32, row: U32, first_k: U32, depth: int) -> None:
+        products = self.summation.products
+        for k in count(depth, products):
+            by_row = zip(*(self._pairs(block, row, first_k + k + i) for i in range(products)), strict=True)
+            for total, pairs in zip(totals, by_row, strict=True):
+                total.value = self.summation.step(pairs, total.value)
+
+    def _pairs(self, block: U32, row: U32, k: U32) -> Pairs:
+        """One product's factors, for each row of the tile."""
+        layout, rows = self.layout, range(self.tile)
+        row_offset = (row * (layout.row_distance * self.width)).to(U64)
+        a_offset = self._offset(layout.a, layout.depth, block, k) + row_offset
+        lefts = [self.a.load(a_offset, skipped=i * layout.row_distance) for i in rows]
+        rights: list[Factor]
+        if self.indices and layout.indices:
+            group = self._offset(lambda each, kept: layout.b(each, kept // 2 * 4), layout.depth, block, k)
+            index_offset = self._offset(layout.indices, layout.depth, block, k) + row_offset
+            distances = [self.indices.load(index_offset, skipped=i)[0] for i in rows]
+            rights = [self.b.load(group + distance.to(U64), layout.columns) for distance in distances]
+        else:
+            rights = [self.b.load(self._offset(layout.b, layout.depth, block, k), layout.columns)] * self.tile
+        return list(zip(lefts, rights, strict=True))
+
+    def _add_scaled(self, scales: Scales, totals: list[Variable[Any]], block: U32, row: U32) -> None:
+        """Scales apply in f64, since the product of two may lie far outside the range of f32."""
+        runs, columns = self.layout.depth // scales.run, self.layout.columns
+        for run in count(runs):
+            parts = [Variable(F32.of(0).spread(columns)) for _ in totals]
+            self._add(parts, block, row, run * scales.run, scales.run)
+            a_offset = self._offset(scales.a_position, runs, block, run) + (row * self.width).to(U64)
+            right = scales.b.load(self._offset(scales.b_position, runs, block, run), columns)[0].to(F64)
+            for i, (total, part) in enumerate(zip(totals, parts, strict=True)):
+                scale = right.unchecked("fmul", scales.a.load(a_offset, skipped=i)[0].to(F64))
+                total.value = part.value.to(F64).unchecked("fma", scale, total.value.to(F64)).to(F32)

@@ -1,0 +1,1 @@
+"""Floats of 8, 6 and 4 bits."""
