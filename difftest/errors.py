@@ -1,5 +1,7 @@
 """The errors that users are meant to see. Any other exception is a fault of ours."""
 
+INTERNAL_ERROR = 70  # the exit status of such a fault
+
 
 class DifftestError(Exception):
     """The message names the cause, and is shown without a traceback."""

@@ -27,6 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def file_stamp(path: Path) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    return status.st_size, status.st_mtime_ns
+
+
 def protect_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Refuses an output that is also an input or another output."""
     taken = {path.resolve(): "an input" for path in inputs}

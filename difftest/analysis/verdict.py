@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from difftest.errors import UnsupportedError
+from difftest.errors import INTERNAL_ERROR, UnsupportedError
 from difftest.machine.outcome import Finding
 from difftest.wording import count, wave_name
 from difftest.workload.expect import OutputCheck
@@ -15,6 +15,9 @@ Judgement = Literal["agree", "diverge", "fault", "unsupported", "inconclusive", 
 DivergenceKind = Literal["value", "address", "exec", "control"]
 Origin = Literal["instruction", "launch", "unwritten", "unrecorded"]
 CaseStatus = Literal["passed", "failed", "unsupported", "skipped"]
+Standing = CaseStatus | Literal["known", "unexpected pass"]
+
+CRASHED = "difftest crashed"  # begins the reason of such a case
 
 EXIT_STATUS: dict[Judgement, int] = {
     "agree": 0,
@@ -100,6 +103,18 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     command: str = ""  # reproduces it alone
     instructions: int = 0
     seconds: float = 0.0
+    known: str | None = None  # why a file of known failures lists it, if it passed or failed as described there
+
+    @property
+    def crashed(self) -> bool:
+        return self.reason.startswith(CRASHED)
+
+    @property
+    def standing(self) -> Standing:
+        """Its status, in the light of the known failures."""
+        if self.known is None:
+            return self.status
+        return "unexpected pass" if self.status == "passed" else "known"
 
 
 class CaseCounts(msgspec.Struct, frozen=True):
@@ -133,7 +148,12 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def exit_status(self) -> int:
-        return EXIT_STATUS[self.verdict]
+        standings = {case.standing for case in self.results}
+        if standings & {"failed", "unexpected pass"}:
+            return EXIT_STATUS["diverge"]
+        if "unsupported" in standings:
+            return INTERNAL_ERROR if any(case.crashed for case in self.results) else EXIT_STATUS["unsupported"]
+        return 0 if "known" in standings else EXIT_STATUS[self.verdict]
 
     @property
     def status(self) -> CaseStatus:

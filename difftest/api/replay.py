@@ -11,30 +11,29 @@ from msgspec.structs import replace
 
 from difftest.analysis.verdict import Case, Verdict
 from difftest.api.run import judge_outcome
-from difftest.api.sweep import Sweep, usable_cores
+from difftest.api.sweep import IN_THIS_PROCESS, Sweep
 from difftest.api.sweep_results import Result
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import file_stamp
 from difftest.machine import execute
 from difftest.wording import count
 from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload
 from difftest.workload.model import Workload
 from difftest.workload.tensile import case as tensile
-from difftest.workload.tensile.library import file_stamp
 from difftest.workload.tensile.operands import is_input
 from difftest.workload.tensile.sources.plan import Selection, plan
 
 MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
 
 _EVERYTHING = Selection()
-_IN_THIS_PROCESS = Sweep()
 
 
 def replay(
     sources: Iterable[Path | str],
     selection: Selection = _EVERYTHING,
     *,
-    sweep: Sweep = _IN_THIS_PROCESS,
+    sweep: Sweep = IN_THIS_PROCESS,
     export: Path | str | None = None,
     threads: int | None = None,
     max_instructions: int | None = None,
@@ -46,7 +45,7 @@ def replay(
     """
     paths = [Path(source) for source in sources]
     cases = plan(paths, selection)
-    threads = threads or (1 if sweep.scheduler else max(1, usable_cores() // sweep.workers(len(cases))))
+    threads = threads or sweep.threads_for_each(len(cases))
     settings = _Settings(
         threads, max_instructions, Path(export) if export else None, len(cases) <= MOST_CASES_EXPORTED_WHOLE
     )

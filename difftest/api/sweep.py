@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from difftest.analysis.verdict import Case
+from difftest.analysis.verdict import CRASHED, Case
 from difftest.api.sweep_results import Result, ResultFile
 from difftest.errors import BadInputError, DifftestError
-
-CRASHED = "difftest crashed"  # begins the reason of such a case
 
 _LARGEST_BATCH = 24
 _BATCHES_IN_FLIGHT = 2  # for each worker
@@ -47,6 +45,10 @@ class Sweep:
     def workers(self, task_count: int) -> int:
         return max(1, min(self.jobs or usable_cores(), task_count))
 
+    def threads_for_each(self, task_count: int) -> int:
+        """Local workers share the cores out between them."""
+        return 1 if self.scheduler else max(1, usable_cores() // self.workers(task_count))
+
     def run(self, tasks: Sequence[Task]) -> list[Result]:
         if self.resume and not self.results:
             raise BadInputError("--resume needs --results FILE, the file of the sweep to go on with")
@@ -69,6 +71,9 @@ class Sweep:
         if address := self.scheduler:
             return _distribute(tasks, lambda: _cluster(address))
         return map(_attempt, tasks) if workers == 1 else _distribute(tasks, lambda: _processes(workers))
+
+
+IN_THIS_PROCESS = Sweep()
 
 
 def usable_cores() -> int:

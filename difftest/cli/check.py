@@ -2,16 +2,21 @@
 
 from pathlib import Path
 
+from difftest.analysis.verdict import Verdict
 from difftest.api import check as api
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.api.sweep import Sweep
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads
+from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 
 
 def check(
     paths: list[Path],
     /,
     *,
+    fault: tuple[str, ...] = (),
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
+    sweeping: SweepOptions = DEFAULT_SWEEP,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Run many workloads.
@@ -20,9 +25,19 @@ def check(
     ----------
     paths
         Manifests, or folders to search for them.
+    fault
+        Run under a fault model, to see whether the workloads would catch it.
     """
-    return judge(
-        lambda: api.check(paths, threads=threads, max_instructions=max_instructions, load=reports.load_workload),
-        reports,
-        api.manifests_under(paths),
-    )
+
+    def decide(sweep: Sweep, on_inputs: OnInputs) -> Verdict:
+        return api.check(
+            paths,
+            sweep=sweep,
+            shard=sweeping.part,
+            faults=fault,
+            threads=threads,
+            max_instructions=max_instructions,
+            on_inputs=on_inputs,
+        )
+
+    return judge_sweep(decide, sweeping, reports, paths)

@@ -1,6 +1,8 @@
 """What every judging command shares: report options, terminal output and the exit status."""
 
+import os
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +10,11 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from difftest.analysis.verdict import Verdict
-from difftest.errors import UnsupportedError
+from difftest.cli.waiting import spinning
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import protect_inputs, replacing
-from difftest.report.html import render_html
-from difftest.report.json import render_json
-from difftest.report.junit import render_junit
+from difftest.report import github
+from difftest.report.formats import Format, render
 from difftest.report.terminal import print_verdict
 from difftest.workload.model import Workload
 
@@ -32,10 +34,16 @@ class Reports:
     json: Annotated[Path | None, Parameter(help="Write the verdict as JSON.")] = None
     html: Annotated[Path | None, Parameter(help="Write the verdict as a self-contained page.")] = None
     junit: Annotated[Path | None, Parameter(help="Write the verdict as JUnit XML.")] = None
+    markdown: Annotated[Path | None, Parameter(help="Write the verdict as Markdown.")] = None
+    github: Annotated[bool, Parameter(help="In GitHub Actions: add a job summary and annotations.")] = False
+
+    @property
+    def files(self) -> dict[Format, Path | None]:
+        return {"json": self.json, "html": self.html, "junit": self.junit, "markdown": self.markdown}
 
     @property
     def paths(self) -> list[Path | None]:
-        return [self.json, self.html, self.junit]
+        return list(self.files.values())
 
     def load_workload(self, path: Path) -> Workload:
         """Also makes sure that no report will replace a file that the manifest names."""
@@ -50,17 +58,35 @@ NO_REPORTS = Reports()
 
 
 def judge(
-    decide: Callable[[], Verdict], reports: Reports, inputs: Iterable[Path], outputs: Iterable[Path | None] = ()
+    decide: Callable[[], Verdict],
+    reports: Reports,
+    inputs: Iterable[Path],
+    outputs: Iterable[Path | None] = (),
+    spinner: bool = True,
 ) -> int:
     """Reaches a verdict, reports it, and returns the exit status. `outputs` are the command's other files."""
     protect_inputs([*reports.paths, *outputs], inputs)
-    try:
-        verdict = decide()
-    except UnsupportedError as error:
-        verdict = Verdict.of_unsupported(error)
-    for path, render in ((reports.json, render_json), (reports.html, render_html), (reports.junit, render_junit)):
-        if path:
-            with replacing(path) as temporary:
-                temporary.write_text(render(verdict), encoding="utf-8")
-    print_verdict(verdict)
+    job_summary = _job_summary() if reports.github else None
+    with github.commands_suspended() if job_summary else nullcontext():
+        try:
+            with spinning() if spinner else nullcontext():
+                verdict = decide()
+        except UnsupportedError as error:
+            verdict = Verdict.of_unsupported(error)
+        for format, path in reports.files.items():
+            if path:
+                with replacing(path) as temporary:
+                    temporary.write_text(render(verdict, format), encoding="utf-8")
+        print_verdict(verdict)
+    if job_summary:
+        with job_summary.open("a", encoding="utf-8") as file:
+            file.write(render(verdict, "markdown"))
+        for annotation in github.annotations(verdict):
+            print(annotation)
     return verdict.exit_status
+
+
+def _job_summary() -> Path:
+    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+        raise BadInputError("--github needs GITHUB_STEP_SUMMARY, which GitHub Actions sets; elsewhere, use --markdown")
+    return Path(path)

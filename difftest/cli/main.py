@@ -8,10 +8,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from difftest.errors import BadInputError, DifftestError
+from difftest.errors import INTERNAL_ERROR, BadInputError, DifftestError
 from difftest.wording import printable
-
-INTERNAL_ERROR = 70
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
 COMMANDS = {

@@ -7,11 +7,9 @@ from cyclopts import Parameter, validators
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import replay as api
-from difftest.api.sweep import CRASHED
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
-from difftest.cli.main import INTERNAL_ERROR
-from difftest.cli.sweeping import DEFAULT_SWEEP, SweepOptions
-from difftest.files import protect_inputs
+from difftest.api.sweep import Sweep
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads
+from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection
 
@@ -80,23 +78,16 @@ def replay(
         shard=sweeping.part,
         seed=seed,
     )
-    verdicts: list[Verdict] = []
 
-    def decide() -> Verdict:
-        with sweeping.sweep() as sweep:
-            verdicts.append(
-                api.replay(
-                    sources,
-                    selection,
-                    sweep=sweep,
-                    export=export,
-                    threads=threads,
-                    max_instructions=max_instructions,
-                    on_inputs=lambda inputs: protect_inputs([*reports.paths, sweeping.results], inputs),
-                )
-            )
-        return verdicts[0]
+    def decide(sweep: Sweep, on_inputs: OnInputs) -> Verdict:
+        return api.replay(
+            sources,
+            selection,
+            sweep=sweep,
+            export=export,
+            threads=threads,
+            max_instructions=max_instructions,
+            on_inputs=on_inputs,
+        )
 
-    status = judge(decide, reports, sources, [sweeping.results])
-    crashed = any(case.reason.startswith(CRASHED) for verdict in verdicts for case in verdict.results)
-    return INTERNAL_ERROR if crashed and not verdicts[0].cases.failed else status
+    return judge_sweep(decide, sweeping, reports, sources)

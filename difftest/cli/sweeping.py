@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,14 @@ from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from difftest.analysis.verdict import Verdict
+from difftest.api.known_failures import KnownFailures
 from difftest.api.sweep import Sweep
+from difftest.cli.judging import Reports, judge
 from difftest.errors import BadInputError
+from difftest.files import protect_inputs
+
+OnInputs = Callable[[list[Path]], None]
 
 
 @Parameter(name="*", group="Sweeps")
@@ -26,6 +32,9 @@ class SweepOptions:
     shard: Annotated[str, Parameter(help="Run part I of N, as in 2/8.")] = "1/1"
     results: Annotated[Path | None, Parameter(help="Write a row for each case to this Parquet file.")] = None
     resume: Annotated[bool, Parameter(help="Skip the cases that --results already holds.")] = False
+    known_failures: Annotated[
+        Path | None, Parameter(help="Exit with 0 if the cases in this TOML file fail, and no others do.")
+    ] = None
 
     @property
     def part(self) -> tuple[int, int]:
@@ -49,3 +58,16 @@ class SweepOptions:
 
 
 DEFAULT_SWEEP = SweepOptions()
+
+
+def judge_sweep(
+    decide: Callable[[Sweep, OnInputs], Verdict], options: SweepOptions, reports: Reports, inputs: Iterable[Path]
+) -> int:
+    known = KnownFailures(options.known_failures) if options.known_failures else None
+
+    def swept() -> Verdict:
+        with options.sweep() as sweep:
+            verdict = decide(sweep, lambda files: protect_inputs([*reports.paths, options.results], files))
+        return known.apply(verdict) if known else verdict
+
+    return judge(swept, reports, filter(None, [*inputs, options.known_failures]), [options.results], spinner=False)

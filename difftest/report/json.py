@@ -1,4 +1,6 @@
-"""The verdict for programs."""
+"""The verdict for programs, and its schema. `python -m difftest.report.json` prints docs/verdict.schema.json."""
+
+import sys
 
 import msgspec
 
@@ -6,4 +8,17 @@ from difftest.analysis.verdict import Verdict
 
 
 def render_json(verdict: Verdict) -> str:
-    return msgspec.json.format(msgspec.json.encode(verdict)).decode() + "\n"
+    return _formatted(verdict)
+
+
+def render_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "difftest verdict"}
+    return _formatted(dialect | msgspec.json.schema(Verdict))
+
+
+def _formatted(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render_schema())

@@ -3,38 +3,45 @@
 from xml.etree import ElementTree
 
 from difftest.analysis.verdict import Case, Verdict
+from difftest.report.layout import case_reason
+from difftest.report.terminal import render_text
 from difftest.wording import printable
 
-# Unsupported and inconclusive runs exit with a status other than 0, so they must not look green.
-_ELEMENTS = {"failed": "failure", "unsupported": "error", "skipped": "skipped"}
+# Whatever exits with a status other than 0 must not look green.
+_ELEMENTS = {
+    "failed": "failure",
+    "unexpected pass": "failure",
+    "unsupported": "error",
+    "known": "skipped",
+    "skipped": "skipped",
+}
 
 
 def render_junit(verdict: Verdict) -> str:
-    name = printable(" against ".join(verdict.sides) or "difftest")
-    cases = list(verdict.results)
-    if not cases or verdict.verdict == "inconclusive":
+    name = " against ".join(verdict.sides) or "difftest"
+    tests = [_test(case, printable(case.command)) for case in verdict.results]
+    if not tests or verdict.verdict == "inconclusive":
         status = "unsupported" if verdict.verdict == "inconclusive" else verdict.status
-        command = verdict.next_command or ""
-        cases.append(
-            Case(name=name, status=status, reason=verdict.summary, command=command, seconds=verdict.stats.seconds)
-        )
-    statuses = [case.status for case in cases]
+        whole = Case(name=name, status=status, reason=verdict.summary, seconds=verdict.stats.seconds)
+        tests.append(_test(whole, render_text(verdict)))
+    outcomes = [outcome.tag for test in tests for outcome in test]
     suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
+    ElementTree.SubElement(
         suites,
         "testsuite",
-        name=name,
-        tests=str(len(cases)),
-        failures=str(statuses.count("failed")),
-        errors=str(statuses.count("unsupported")),
-        skipped=str(statuses.count("skipped")),
+        name=printable(name),
+        tests=str(len(tests)),
+        failures=str(outcomes.count("failure")),
+        errors=str(outcomes.count("error")),
+        skipped=str(outcomes.count("skipped")),
         time=f"{verdict.stats.seconds:.3f}",
-    )
-    for case in cases:
-        test = ElementTree.SubElement(
-            suite, "testcase", classname="difftest", name=printable(case.name), time=f"{case.seconds:.3f}"
-        )
-        if element := _ELEMENTS.get(case.status):
-            ElementTree.SubElement(test, element, message=printable(case.reason)).text = printable(case.command)
+    ).extend(tests)
     ElementTree.indent(suites)
     return ElementTree.tostring(suites, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def _test(case: Case, details: str) -> ElementTree.Element:
+    test = ElementTree.Element("testcase", classname="difftest", name=printable(case.name), time=f"{case.seconds:.3f}")
+    if element := _ELEMENTS.get(case.standing):
+        ElementTree.SubElement(test, element, message=printable(case_reason(case))).text = details
+    return test

@@ -1,21 +1,22 @@
 """What the terminal and the page both show of a verdict, as plain strings."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from difftest.analysis.verdict import Case, Difference, Divergence, Operand, Step, Verdict
+from difftest.analysis.verdict import EXIT_STATUS, Case, Difference, Divergence, Operand, Step, Verdict
 from difftest.wording import count, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 
 SIDE_LABELS = ("A", "B")
 _ORIGINS = {"launch": "the launch", "unwritten": "never written", "unrecorded": "before the recording"}
 _PARTICULARS = re.compile(r"(`\w+) [^`]*`|(?<![\w.])-?\d[\w.,+-]*")
-_STATUS_ORDER = ("failed", "unsupported", "skipped", "passed")
+ALARMING = ("failed", "unexpected pass", "unsupported")
+_STATUS_ORDER = (*ALARMING, "known", "skipped", "passed")
 
 
 class OperandLine(NamedTuple):
@@ -30,6 +31,21 @@ class Cause(NamedTuple):
     status: str
     reason: str  # the first case's
     cases: list[Case]
+
+
+def headline(verdict: Verdict) -> str:
+    """The verdict, and why the exit status is not the usual one."""
+    if verdict.exit_status == EXIT_STATUS[verdict.verdict] or all(case.known is None for case in verdict.results):
+        return verdict.verdict
+    if any(case.standing == "unexpected pass" for case in verdict.results):
+        return "unexpected pass"
+    return "unsupported" if verdict.exit_status else "known failures"
+
+
+def tone(verdict: Verdict) -> Literal["good", "bad", "unsure"]:
+    if verdict.exit_status == 1:
+        return "bad"
+    return "unsure" if EXIT_STATUS[verdict.verdict] else "good"
 
 
 def pc_text(pc: int | None) -> str:
@@ -107,12 +123,24 @@ def extent_text(verdict: Verdict) -> str:
     return " ".join(parts)
 
 
+def case_reason(case: Case) -> str:
+    if case.known is None:
+        return case.reason
+    return f"{case.known}: {case.reason}" if case.reason else f"It is listed as a known failure: {case.known}"
+
+
+def standings(cases: Sequence[Case]) -> dict[str, int]:
+    """How many ended in each way, the worst first."""
+    tally: Counter[str] = Counter(case.standing for case in cases)
+    return {standing: tally[standing] for standing in _STATUS_ORDER if tally[standing]}
+
+
 def causes(cases: Sequence[Case]) -> list[Cause]:
     """Reasons that differ only in their numbers and operands are one cause. The worst and commonest come first."""
     groups = defaultdict(list)
     for case in cases:
-        groups[case.status, _PARTICULARS.sub(r"\1#", case.reason)].append(case)
-    found = [Cause(status, members[0].reason, members) for (status, _), members in groups.items()]
+        groups[case.standing, case.known or _PARTICULARS.sub(r"\1#", case.reason)].append(case)
+    found = [Cause(status, case_reason(members[0]), members) for (status, _), members in groups.items()]
     return sorted(found, key=lambda cause: (_STATUS_ORDER.index(cause.status), -len(cause.cases)))
 
 

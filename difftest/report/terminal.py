@@ -1,5 +1,6 @@
 """The verdict for a terminal: the answer, then the evidence, then what to do next."""
 
+import io
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -10,7 +11,7 @@ from difftest.report import layout
 from difftest.report.layout import SIDE_LABELS, pc_text
 from difftest.wording import count, printable, shorten
 
-_COLOURS = {0: "green", 1: "red", 3: "yellow", 4: "yellow"}  # by exit status
+_COLOURS = {"good": "green", "bad": "red", "unsure": "yellow"}
 _PIPED_WIDTH = 120
 _STEPS_BEFORE, _STEPS_AFTER = 2, 1
 _MOST_DIFFERENCES = 4
@@ -21,13 +22,19 @@ _MOST_CAUSES = 8
 
 def print_verdict(verdict: Verdict, console: Console | None = None) -> None:
     console = console or _standard_output()
-    label = (f"{verdict.verdict}: ", f"bold {_COLOURS[verdict.exit_status]}")
+    label = (f"{layout.headline(verdict)}: ", f"bold {_COLOURS[layout.tone(verdict)]}")
     # The terminal wraps long lines itself, so that they can be copied and searched as single lines.
     console.print(Text.assemble(label, _text(verdict.summary, "bold")), soft_wrap=True)
     for part in _evidence(verdict, console.width):
         console.print(part, soft_wrap=True)
     if verdict.next_command:
         console.print(_remark("next", verdict.next_command), soft_wrap=True)
+
+
+def render_text(verdict: Verdict, width: int = _PIPED_WIDTH) -> str:
+    text = io.StringIO()
+    print_verdict(verdict, Console(file=text, width=width, color_system=None, force_jupyter=False))
+    return text.getvalue()
 
 
 def _standard_output() -> Console:

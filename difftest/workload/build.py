@@ -41,7 +41,7 @@ def build(source_path: str | os.PathLike[str], target: str, options: Sequence[st
     command += [*_LANGUAGE_OPTIONS[path.suffix.lower()], *options]
     inputs = _toolchain_version(path), command, _OPENCL_HEADER.read_bytes(), source
     key = hashlib.sha256(repr(inputs).encode()).hexdigest()
-    if _INCLUDES_A_FILE.search(source):  # the key does not cover other files
+    if includes_other_files(path):  # the key does not cover other files
         return _compile_and_link(path, command)
     cached = cache_directory() / f"{key}.built"
     with contextlib.suppress(OSError):
@@ -52,6 +52,10 @@ def build(source_path: str | os.PathLike[str], target: str, options: Sequence[st
     with contextlib.suppress(OSError, BadInputError), replacing(cached) as temporary:
         temporary.write_bytes(_digest(elf) + b"\n" + elf)
     return elf
+
+
+def includes_other_files(path: Path) -> bool:
+    return path.suffix.lower() in SOURCE_SUFFIXES and bool(_INCLUDES_A_FILE.search(read_input(path)))
 
 
 def _digest(elf: bytes) -> bytes:

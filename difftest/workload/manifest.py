@@ -14,6 +14,7 @@ from msgspec import Meta
 from difftest.codeobject.elf import CodeObject, load_code_object, read_input
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
+from difftest.files import file_stamp
 from difftest.workload.arguments import NULL, POINTER_BYTES, explicit_slots
 from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
@@ -80,6 +81,24 @@ def load_workload(path: str | os.PathLike[str]) -> Workload:
     return _Loader(Path(path)).load()
 
 
+def files_named_by(path: Path) -> list[Path]:
+    """Those that loading the manifest would read, found without reading them."""
+    manifest = _parse(path)
+    with _at(str(path)):
+        tables = [table for table in (*manifest.buffers.values(), *manifest.dispatch) if isinstance(table, dict)]
+        names = [table.get(key) for table in tables for key in ("file", "expect", "code")]
+        files = [path.parent / name for name in names if isinstance(name, str)]
+        for file in files:
+            file_stamp(file)
+    return files
+
+
+def _parse(path: Path) -> _Manifest:
+    contents = read_input(path)
+    with _at(str(path)):
+        return _convert(msgspec.toml.decode(contents.decode("utf-8-sig")), _Manifest)
+
+
 def check_buffer_name(name: str) -> None:
     """A buffer's name becomes a file's name."""
     if not _BUFFER_NAME.fullmatch(name) or name == NULL_NAME:
@@ -96,9 +115,8 @@ class _Loader:
         self._code_objects: dict[tuple[str, str | None, tuple[str, ...]], CodeObject] = {}
 
     def load(self) -> Workload:
-        contents = read_input(self._path)
+        manifest = _parse(self._path)
         with _at(str(self._path)):
-            manifest = _convert(msgspec.toml.decode(contents.decode("utf-8-sig")), _Manifest)
             entries = {}
             for name, table in manifest.buffers.items():
                 check_buffer_name(name)

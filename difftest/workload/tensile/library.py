@@ -13,6 +13,7 @@ import msgspec
 from difftest.codeobject.elf import CodeObject, load_code_object, read_input
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import file_stamp
 from difftest.workload.tensile.solution import Listing, Solution
 
 _T = TypeVar("_T")
@@ -126,14 +127,6 @@ class Library:
             if isinstance(entry, msgspec.Raw):
                 return msgspec.msgpack.decode(entry, type=as_type, strict=False)
             return msgspec.convert(entry, as_type, strict=False)
-
-
-def file_stamp(path: Path) -> tuple[int, int]:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise BadInputError(f"cannot read {path}: {error.strerror}") from error
-    return status.st_size, status.st_mtime_ns
 
 
 def _find(name: str, target: str | None, paths: list[Path]) -> Kernel | None:
