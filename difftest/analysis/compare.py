@@ -16,6 +16,7 @@ from difftest.analysis.describe import describe, sentence
 from difftest.analysis.loads import Fate, LoadTracer, blame_barrier
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.screen import suspect_waves
+from difftest.analysis.transfers import open_choices
 from difftest.analysis.verdict import Coverage, Divergence, Judgement, Stats, Verdict
 from difftest.analysis.walk import Walk
 from difftest.analysis.writers import StoreHistory, Writer
@@ -151,6 +152,7 @@ class _Comparison:
             summary=summary,
             sides=(left.trace.name, right.trace.name),
             divergence=divergence,
+            assumptions=open_choices(divergence.transfer) if divergence else (),
             compared=Coverage(
                 instructions=compared,
                 waves=common,

@@ -5,13 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from difftest.analysis import mnemonics
+from difftest.analysis import mnemonics, transfers
 from difftest.analysis.blame import SYNCHRONISATION, Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
 from difftest.analysis.history import Value
 from difftest.analysis.inputs import registers_read
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference, Divergence, Operand, Origin, Step
+from difftest.analysis.verdict import Difference, Divergence, Operand, Origin, Step, Transfer
 from difftest.trace.arrays import Array, lanes_of, mask_of
 from difftest.trace.header import Header
 from difftest.trace.regions import name_address, region_at
@@ -82,12 +82,16 @@ def describe(blame: Blame) -> Divergence:
         unobserved=blame.unobserved,
         symptom=step_of(blame.symptom) if blame.symptom else None,
         context=(ours, theirs),
+        transfer=_transfer(blame),
     )
 
 
+def _transfer(blame: Blame) -> Transfer | None:
+    sides = transfers.transfer_of(blame)
+    return transfers.explain(blame.twins, sides, (step_of(sides[0].row), step_of(sides[1].row))) if sides else None
+
+
 def sentence(divergence: Divergence) -> str:
-    name = mnemonics.canonical(divergence.instruction).partition(" ")[0] or "the instruction"
-    place = "" if divergence.pc is None else f" at pc {divergence.pc:#x}"
     barrier = any(difference.location == SYNCHRONISATION for difference in divergence.differences)
     deed = "orders the waves differently" if barrier else _DEEDS[divergence.kind]
     where = ""
@@ -99,10 +103,26 @@ def sentence(divergence: Divergence) -> str:
             else f"{len(divergence.lanes)} lanes"
         )
         where = f" in {lanes}"
+    elif divergence.transfer and divergence.transfer.element and not divergence.feeds_transfer:
+        element = divergence.transfer.element
+        where = f" at {element.name}, {next(side.address for side in element.sides if side)}"
     elif divergence.addresses:
         where = f" at {divergence.addresses[0]}"
     hedge = "" if divergence.certainty == "proved" else "Suspected: "
-    return f"{hedge}{name}{place} {deed}{where} ({divergence.place})."
+    return f"{hedge}{_mention(divergence)} {deed}{where} ({divergence.place}).{_consequence(divergence)}"
+
+
+def _consequence(divergence: Divergence) -> str:
+    if not (divergence.transfer and divergence.feeds_transfer):
+        return ""
+    step, field = divergence.transfer.steps[0], next(each for each in divergence.transfer.fields if each.differs)
+    values = f"{field.texts[0]} in A and {field.texts[1]} in B"
+    return f" It feeds {field.name} of {_mention(step)}, which is {values}."
+
+
+def _mention(step: Step) -> str:
+    name = mnemonics.canonical(step.instruction).partition(" ")[0] or "the instruction"
+    return name if step.pc is None else f"{name} at pc {step.pc:#x}"
 
 
 def _register_differences(difference: RegisterDifference) -> Iterator[Difference]:

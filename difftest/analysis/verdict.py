@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import msgspec
 
+from difftest.analysis import mnemonics
 from difftest.errors import INTERNAL_ERROR, UnsupportedError
 from difftest.machine.outcome import Finding
 from difftest.wording import count, wave_name
@@ -14,6 +15,7 @@ from difftest.workload.expect import OutputCheck
 Judgement = Literal["agree", "diverge", "fault", "unsupported", "inconclusive", "ran"]
 DivergenceKind = Literal["value", "address", "exec", "control"]
 Origin = Literal["instruction", "launch", "unwritten", "unrecorded"]
+ElementFate = Literal["moved", "masked", "not moved"]
 CaseStatus = Literal["passed", "failed", "unsupported", "skipped"]
 Standing = CaseStatus | Literal["known", "unexpected pass"]
 
@@ -63,6 +65,41 @@ class Operand(msgspec.Struct, frozen=True):
     sides: tuple[int, ...] = (0, 1)  # the sides whose instruction reads it
 
 
+class DescriptorField(msgspec.Struct, frozen=True):
+    name: str
+    values: tuple[int | None, int | None]  # None on a side whose mode has no such field
+    texts: tuple[str, str]  # with an address as buffer plus offset
+    differs: bool
+
+
+class ElementSide(msgspec.Struct, frozen=True):
+    fate: ElementFate
+    address: str  # in global memory
+    lds: str
+    value: str | None
+
+
+class TileElement(msgspec.Struct, frozen=True):
+    iteration: int  # the pass of an iterating transfer
+    coordinates: tuple[int, ...]  # in the tile, from x0 up
+    sides: tuple[ElementSide | None, ElementSide | None]  # None where the tile has no such element
+
+    @property
+    def name(self) -> str:
+        place = ", ".join(f"x{dimension}={x}" for dimension, x in enumerate(self.coordinates))
+        return f"tile element ({place})" + f" of pass {self.iteration}" * bool(self.iteration)
+
+
+class Transfer(msgspec.Struct, frozen=True):
+    """A tensor transfer, as each side made it."""
+
+    steps: tuple[Step, Step]
+    fields: tuple[DescriptorField, ...]
+    masked: tuple[str, str]  # how many elements lay outside the tensor, and which
+    differing_elements: int
+    element: TileElement | None  # the first of them
+
+
 class Divergence(Step, frozen=True, kw_only=True):
     """The blamed instruction, placed as on the first side."""
 
@@ -83,6 +120,11 @@ class Divergence(Step, frozen=True, kw_only=True):
     unobserved: tuple[str, ...] = ()  # why it is only suspected
     symptom: Step | None = None  # where the difference first shows, if that is not the blamed instruction
     context: tuple[tuple[Step, ...], tuple[Step, ...]] = ((), ())  # the wave's steps around it, on each side
+    transfer: Transfer | None = None  # the blamed instruction, or the first transfer whose descriptor it changes
+
+    @property
+    def feeds_transfer(self) -> bool:
+        return self.transfer is not None and not mnemonics.is_tensor_transfer(self.instruction)
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):

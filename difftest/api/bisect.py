@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -89,7 +90,7 @@ def bisect(
         verdict,
         findings=findings,
         outputs=tuple(check_outputs(ours.finished)) if ours.finished else (),
-        assumptions=tuple(dict.fromkeys(assumption for outcome in outcomes for assumption in outcome.assumptions)),
+        assumptions=tuple(dict.fromkeys(chain(verdict.assumptions, *(outcome.assumptions for outcome in outcomes)))),
         stats=Stats(sum(outcome.instructions for outcome in outcomes), sum(outcome.seconds for outcome in outcomes)),
         next_command=f"difftest run {name} --trace wave.arrow {wave_options(divergence.workgroup, divergence.wave)}"
         if divergence

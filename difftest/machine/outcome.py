@@ -23,6 +23,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     other_pc: int | None = None
     lanes: tuple[int, ...] = ()
     addresses: tuple[int, ...] = ()
+    descriptor: tuple[tuple[str, int], ...] = ()  # a tensor transfer's fields
 
 
 class Outcome(msgspec.Struct, frozen=True):

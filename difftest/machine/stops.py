@@ -4,9 +4,11 @@ import ctypes
 from typing import Any, cast
 
 from difftest.errors import UnsupportedError
+from difftest.isa.instruction import TTMP0
 from difftest.machine.blocks import Site
 from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding, FindingKind
+from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.records import MODE_REGISTER, Exit
 from difftest.wording import ranges
 
@@ -75,7 +77,14 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     kind, _, text = message.partition(":")
     lanes = tuple(lane for lane in range(cluster.launch.lanes) if wave.wild_lanes >> lane & 1)
     addresses = tuple(cluster.wild_addresses[lane] for lane in lanes or [0]) if reason is Exit.WILD_ACCESS else ()
-    return _finding(cluster, wave, site, cast(FindingKind, kind), text, lanes=lanes, addresses=addresses)
+    details = {"lanes": lanes, "addresses": addresses, "descriptor": _descriptor(cluster, wave, site)}
+    return _finding(cluster, wave, site, cast(FindingKind, kind), text, **details)
+
+
+def _descriptor(cluster: ResidentCluster, wave: Any, site: Site) -> tuple[tuple[str, int], ...]:
+    groups = registers_of(cluster.launch.translation.text_at(site.pc, site.mode))
+    values = {f"s{n}" if n < TTMP0 else f"ttmp{n - TTMP0}": word for n, word in enumerate(wave.scalars)}
+    return tuple(describe_registers(groups, values).items()) if groups else ()
 
 
 def _deadlock(cluster: ResidentCluster) -> Finding:

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from difftest.analysis.verdict import EXIT_STATUS, Case, Difference, Divergence, Operand, Step, Verdict
+from difftest.analysis.verdict import EXIT_STATUS, Case, Difference, Divergence, Operand, Step, Transfer, Verdict
 from difftest.wording import count, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 
@@ -101,11 +101,31 @@ def step_text(step: Step) -> str:
     return f"{step.instruction or 'the instruction'} (pc {pc_text(step.pc)}, {step.place})"
 
 
+def tile_lines(transfer: Transfer) -> Iterator[tuple[str, str]]:
+    """Each with a label."""
+    if element := transfer.element:
+        yield "differs", f"{count(transfer.differing_elements, 'element')}, first {element.name}"
+        for label, side in zip(SIDE_LABELS, element.sides, strict=True):
+            value = f", value {side.value}" if side and side.value else ""
+            yield f"in {label}", f"{side.fate}: {side.address}, {side.lds}{value}" if side else "not in the tile"
+    first, second = transfer.masked
+    yield "masked", first if first == second else f"in A {first}. In B {second}"
+
+
+def descriptor_text(fields: Iterable[tuple[str, str]]) -> str:
+    listed = [f"{name}={text}" for name, text in fields if text != "0" or name == "count"]
+    return f"{' '.join(listed)} (the rest are 0)"
+
+
 def finding_lines(verdict: Verdict) -> Iterator[str]:
     for finding in verdict.findings:
         wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
         place = f"pc {finding.pc:#x}, step {finding.step} of {wave}"
-        yield f"{finding.kind}: {finding.instruction} ({place}): {finding.message}"
+        fields = descriptor_text(
+            (name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor
+        )
+        descriptor = f". Its descriptor has {fields}" if finding.descriptor else ""
+        yield f"{finding.kind}: {finding.instruction} ({place}): {finding.message}{descriptor}"
 
 
 def extent_text(verdict: Verdict) -> str:

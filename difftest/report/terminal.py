@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from difftest.analysis.verdict import Difference, Divergence, Step, Verdict
+from difftest.analysis.verdict import Difference, Divergence, Step, Transfer, Verdict
 from difftest.report import layout
 from difftest.report.layout import SIDE_LABELS, pc_text
 from difftest.wording import count, printable, shorten
@@ -94,11 +94,27 @@ def _divergence(divergence: Divergence, width: int) -> Iterator[Text]:
         for line in layout.operand_lines(divergence)
     ]
     yield from _table(["operand", "value", "from"], operands, _MOST_OPERANDS, width)
+    if divergence.transfer:
+        yield from _transfer(divergence.transfer, divergence.feeds_transfer, width)
     if divergence.symptom:
         yield _remark("shows in", layout.step_text(divergence.symptom))
     yield from (_remark("unproved", reason) for reason in divergence.unobserved)
     if not divergence.unobserved:
         yield _remark("proved", "every input of this instruction is the same on both sides.")
+
+
+def _transfer(transfer: Transfer, is_fed: bool, width: int) -> Iterator[Text]:
+    if is_fed:
+        yield _remark("feeds", layout.step_text(transfer.steps[0]))
+    differing = [
+        [_text(each.name), *(_text(text, "bold red") for text in each.texts)]
+        for each in transfer.fields
+        if each.differs
+    ]
+    yield from _table(["field", *SIDE_LABELS], differing, len(differing), width)
+    alike = layout.descriptor_text((each.name, each.texts[0]) for each in transfer.fields if not each.differs)
+    yield _remark("other fields" if differing else "descriptor", alike)
+    yield from (_remark(label, text) for label, text in layout.tile_lines(transfer))
 
 
 def _listing(divergence: Divergence, width: int) -> Iterator[Text]:

@@ -10,7 +10,7 @@ from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U8, U16, U32, U64, UNSIGNED, Bool, Int, select
-from difftest.semantics.tensor.tile import MAX_TRANSFER_BYTES
+from difftest.semantics.tensor.descriptor import MAX_TRANSFER_BYTES
 from difftest.state import flow
 from difftest.state.hooks import Hook, LaneAccess, Space
 from difftest.state.records import (

@@ -1,9 +1,13 @@
 """The tensor descriptor's bit fields, declared once for execution, display and explanation."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 GROUP_DWORDS = {"group0": 4, "group1": 8, "group2": 4, "group3": 4}  # by operand
+MAX_RANK = 5
+MAX_PASSES = 256
+MAX_TRANSFER_BYTES = 1 << 20  # over three times the largest LDS
 
 
 class Field(NamedTuple):
@@ -82,3 +86,18 @@ def fields_in_use(groups: Sequence[Sequence[int]]) -> dict[str, Field]:
 
 def describe(groups: Sequence[Sequence[int]]) -> dict[str, int]:
     return {name: field.extract(groups) for name, field in fields_in_use(groups).items()}
+
+
+def registers_of(instruction: str) -> list[list[str]]:
+    """The names of each group's registers, from the text of a transfer. Empty if it is the text of no transfer."""
+    spans = re.findall(r"\b(s|ttmp)\[(\d{1,3}):(\d{1,3})\]", instruction) if instruction.startswith("tensor_") else []
+    groups = [[f"{file}{number}" for number in range(int(first), int(last) + 1)] for file, first, last in spans]
+    return groups if [*map(len, groups)] == [*GROUP_DWORDS.values()][: max(len(groups), 2)] else []
+
+
+def describe_registers(groups: list[list[str]], values: Mapping[str, int]) -> dict[str, int]:
+    """Null groups read as zeros. So does group 3 outside a gather, if it is group 2 again."""
+    words = [[values[name] for name in group] for group in groups] + [[0] * 4] * 2
+    if groups[2:3] == groups[3:] and not FIELDS["gather"].extract(words):
+        words[3] = [0] * 4
+    return describe(words)

@@ -8,14 +8,10 @@ from typing import NamedTuple
 from difftest.jit.control import Variable, count, when
 from difftest.jit.pointers import stack
 from difftest.jit.values import U16, U32, U64, Bool, select
-from difftest.semantics.tensor.descriptor import FIELDS, GROUP_DWORDS
+from difftest.semantics.tensor.descriptor import FIELDS, GROUP_DWORDS, MAX_PASSES, MAX_RANK, MAX_TRANSFER_BYTES
 from difftest.state.assumptions import Assumption
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
-
-MAX_TRANSFER_BYTES = 1 << 20  # over three times the largest LDS
-MAX_PASSES = 256
-_MAX_RANK = 5
 
 
 class Row(NamedTuple):
@@ -40,13 +36,13 @@ class Tile:
         self.iterates = (self["iterate_enable"] != 0) & ~self.gathers
         self.element_size = 1 << self["data_size"]
         self.passes = select(self.iterates, self["iterate_count"] + 1, 1)
-        rank_limit = select(self.gathers, 2, select(self.iterates, U64.of(3), _MAX_RANK))
-        self.sizes = [select(rank_limit > d, self[f"tile_dim{d}"], 0) for d in range(_MAX_RANK)]
-        self.is_used = [reduce(or_, self.sizes[d:]) != 0 for d in range(_MAX_RANK)]
+        rank_limit = select(self.gathers, 2, select(self.iterates, U64.of(3), MAX_RANK))
+        self.sizes = [select(rank_limit > d, self[f"tile_dim{d}"], 0) for d in range(MAX_RANK)]
+        self.is_used = [reduce(or_, self.sizes[d:]) != 0 for d in range(MAX_RANK)]
         self.is_used[1] |= self.gathers
         self.counts = [select(used, size, 1) for used, size in zip(self.is_used, self.sizes, strict=True)]
-        self.strides = [U64.of(1), *(self[f"tensor_dim{d}_stride"] for d in range(_MAX_RANK - 1))]
-        self.extents = [select(self.is_used[d], extent(self[f"tensor_dim{d}"]), 1) for d in range(_MAX_RANK)]
+        self.strides = [U64.of(1), *(self[f"tensor_dim{d}_stride"] for d in range(MAX_RANK - 1))]
+        self.extents = [select(self.is_used[d], extent(self[f"tensor_dim{d}"]), 1) for d in range(MAX_RANK)]
         self.rows_in_pass = reduce(mul, self.counts[1:])
         self._indices = stack(32)
         for number, word in enumerate(self._groups[2] + self._groups[3]):
@@ -56,7 +52,7 @@ class Tile:
         return U64.of(FIELDS[field].extract(self._groups))
 
     def check(self) -> None:
-        has_gap = reduce(or_, (self.is_used[d + 1] & (self.sizes[d] == 0) for d in range(1, _MAX_RANK - 1)))
+        has_gap = reduce(or_, (self.is_used[d + 1] & (self.sizes[d] == 0) for d in range(1, MAX_RANK - 1)))
         row_bytes = self.sizes[0] * self.element_size
         size = self.rows_in_pass.min(2**24) * row_bytes * self.passes
         index_slots = select(self["wide_indices"] != 0, U64.of(8), 16)
@@ -99,7 +95,7 @@ class Tile:
             advance = select(self.iterates, each_pass.to(U64) * self["global_addr_increment"], 0)
             start = select(self.iterates, each_pass.to(U64) * self["lds_addr_increment"], 0) * self.element_size
             origin = [*pass_origin(self, advance), U64.of(0), U64.of(0)]
-            counters = [Variable(U64.of(0)) for _ in range(1, _MAX_RANK)]
+            counters = [Variable(U64.of(0)) for _ in range(1, MAX_RANK)]
             for row in count(self.rows_in_pass.to(U32)):
                 place = [U64.of(0), *(counter.value for counter in counters)]
                 place[1] = select(self.gathers, self._index(row), place[1])
