@@ -20,6 +20,7 @@ class Accuracy(NamedTuple):
 
 EXACT = Accuracy("exact", "the ISA manuals define the result")
 MEASURED = Accuracy("exact", "the manuals are wrong or silent; rules that rocJITsu measured on gfx1100 and gfx1201")
+SECOND_HAND = Accuracy("exact", "as rocJITsu reads the gfx1250 manual; no measurement is published")
 
 
 class Definition(NamedTuple):

@@ -7,7 +7,7 @@ from difftest.isa.instruction import EXEC
 from difftest.isa.targets import Generation
 from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, select
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.semantics.registry import instruction
+from difftest.semantics.registry import SECOND_HAND, instruction
 from difftest.state.step import Step
 
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -257,7 +257,7 @@ def next_random(state: U32) -> U32:
     return state << 1 ^ select(state.bit(31), U32.of(197), 0)
 
 
-@instruction("v_perm_pk16_{b4,b6,b8}_u4")
+@instruction("v_perm_pk16_{b4,b6,b8}_u4", accuracy=SECOND_HAND)
 def look_up_sixteen(step: Step) -> None:
     """src1 and then src0 are a table of sixteen packed entries, and src2 holds sixteen indices."""
     width = int(step.form.name.split("_")[3][1:])

@@ -1,14 +1,20 @@
 """Conversions between the ordinary integer and floating-point types."""
 
+from typing import Any
+
 from difftest.jit.floats import F16, F32, F64, F, Float, Rounding, ShortFloat, current_rounding, ldexp, rounding
 from difftest.jit.values import I8, I16, I32, U8, U16, U32, Int, V, Value, bits_of, from_bits, select
 from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector
-from difftest.semantics.registry import Accuracy
+from difftest.semantics.registry import MEASURED, SECOND_HAND, Accuracy
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
-_STOCHASTIC = Accuracy("1 ulp", "the manuals leave open which bits of the seed count; we follow rocJITsu")
+_STOCHASTIC: dict[str, Any] = {
+    "accuracy": Accuracy("1 ulp", "the manuals leave open which bits of the seed count; we follow rocJITsu"),
+    "denormals": "keep",
+    "rounding": Rounding.NEAREST,
+}
 
 
 @vector("v_cvt_{f32,f64}_{i32,u32} v_cvt_f16_{i16,u16} v_cvt_{f16_f32,f32_f64,i32_i16,u32_u16}")
@@ -46,12 +52,12 @@ def _to_integer_by_sign(whole: Float) -> I32:
     return select(whole.is_nan(), select(whole.is_negative(), I32.of(low), high), whole.to(I32))
 
 
-@vector("v_cvt_{flr,floor}_i32_f32")
+@vector("v_cvt_{flr,floor}_i32_f32", accuracy=MEASURED)
 def convert_down(value: F32, *, clamp: bool) -> I32:
     return _to_integer_by_sign(value.floor())
 
 
-@vector("v_cvt_{rpi,nearest}_i32_f32", rounding=Rounding.DOWN)
+@vector("v_cvt_{rpi,nearest}_i32_f32", rounding=Rounding.DOWN, accuracy=MEASURED)
 def convert_half_up(value: F32, *, clamp: bool) -> I32:
     return _to_integer_by_sign((value + 0.5).floor())
 
@@ -96,14 +102,14 @@ def normalize_pair(low: F, high: F, *, result: type[Int], clamp: bool) -> list[I
     return [normalize(value, result=result, clamp=clamp) for value in (low, high)]
 
 
-@vector("v_cvt_pk_u8_f32")
+@vector("v_cvt_pk_u8_f32", accuracy=MEASURED)
 def insert_byte(value: F32, place: U32, word: U32, *, clamp: bool) -> U32:
     """Unlike the other conversions to integers, it rounds as MODE says."""
     whole = {Rounding.NEAREST: value.round_even, Rounding.UP: value.ceil}.get(current_rounding(), value.floor)()
     return word & ~(0xFF << (place << 3)) | whole.to(U8).to(U32) << (place << 3)
 
 
-@vector("v_cvt_pkaccum_u8_f32")
+@vector("v_cvt_pkaccum_u8_f32", accuracy=Accuracy("1, assumed", "taken to round as v_cvt_pk_u8_f32 does"))
 def accumulate_byte(value: F32, place: U32, old: U32, *, clamp: bool) -> U32:
     return insert_byte(value, place, old, clamp=clamp)
 
@@ -113,7 +119,7 @@ def saturate_to_bytes(halves: U32) -> list[U8]:
     return [(halves >> shift).to(I16).saturated(U8) for shift in (0, 16)]
 
 
-@vector("v_sat_pk4_{i4_i8,u4_u8}")
+@vector("v_sat_pk4_{i4_i8,u4_u8}", accuracy=SECOND_HAND)
 def saturate_to_nibbles(word: U32, *, step: Step) -> U16:
     kind, low, high = (I8, -8, 7) if step.form.name.endswith("i8") else (U8, 0, 15)
     nibbles = (((word >> 8 * index).to(kind).max(low).min(high).to(U16) & 15) << 4 * index for index in range(4))
@@ -125,7 +131,7 @@ def shift_to_bytes(low: I32, high: I32, count: U32, *, result: type[Int]) -> lis
     return [(value >> count).saturated(result) for value in (low, high)]
 
 
-@vector("v_cvt_sr_{f16,bf16}_f32", accuracy=_STOCHASTIC, denormals="keep", zeroes_high_half=False)
+@vector("v_cvt_sr_{f16,bf16}_f32", **_STOCHASTIC, zeroes_high_half=False)
 def round_stochastically(value: F32, seed: U32, *, result: type[ShortFloat], step: Step) -> ShortFloat:
     """The top of the seed is added to the bits that are about to be dropped."""
     step.assume(Assumption.STOCHASTIC_BITS)
@@ -137,7 +143,7 @@ def round_stochastically(value: F32, seed: U32, *, result: type[ShortFloat], ste
     return magnitude.with_sign(value.is_negative())
 
 
-@vector("v_cvt_sr_pk_{f16,bf16}_f32", accuracy=_STOCHASTIC, denormals="keep")
+@vector("v_cvt_sr_pk_{f16,bf16}_f32", **_STOCHASTIC)
 def round_pair_stochastically(
     low: F32, high: F32, seeds: U32, *, result: type[ShortFloat], step: Step
 ) -> list[ShortFloat]:

@@ -79,7 +79,7 @@ def fma_and_rescale(a: F, b: F, c: F, *, step: Step) -> F:
 
 
 @vector("v_div_fixup_{f16,f32,f64}", denormals="keep", accuracy=MEASURED)
-@vector("v_div_fixup_legacy_f16", denormals="keep", zeroes_high_half=True)
+@vector("v_div_fixup_legacy_f16", denormals="keep", zeroes_high_half=True, accuracy=MEASURED)
 def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: Step) -> F:
     result = Variable(quotient.with_sign(denominator.is_negative() ^ numerator.is_negative()).spread(step.lanes))
     with when(_any_extreme(quotient, denominator, numerator), likely=False):

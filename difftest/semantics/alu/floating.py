@@ -6,13 +6,14 @@ from difftest.jit.control import Variable, when
 from difftest.jit.floats import F16, F32, F, Rounding, frexp, ldexp
 from difftest.jit.values import I16, I32, Int, bits_of, select
 from difftest.semantics.alu.operands import packed, scalar, vector
+from difftest.semantics.registry import MEASURED, SECOND_HAND
 from difftest.state import mode
 from difftest.state.step import Step
 
 
 @vector("v_add_{f16,f32,f64}")
 @packed("v_pk_add_{f16,f32}")
-@packed("v_pk_add_bf16", rounding=Rounding.NEAREST)
+@packed("v_pk_add_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
 @scalar("s_add_{f16,f32}")
 def add(a: F, b: F) -> F:
     return a + b
@@ -51,7 +52,7 @@ def _fused(a: F, b: F, c: F, flushes: bool) -> F:
 
 @vector("v_mul_{f16,f32,f64}")
 @packed("v_pk_mul_{f16,f32}")
-@packed("v_pk_mul_bf16", rounding=Rounding.NEAREST)
+@packed("v_pk_mul_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
 @scalar("s_mul_{f16,f32}")
 def multiply(a: F, b: F, *, step: Step) -> F:
     return _product(a, b, mode.flushes_output(step.form.mode, type(a)))
@@ -60,7 +61,7 @@ def multiply(a: F, b: F, *, step: Step) -> F:
 @vector("v_{fma,fmamk,fmaak}_{f16,f32,f64}")
 @vector("v_fma_legacy_f16", zeroes_high_half=True)
 @packed("v_pk_fma_{f16,f32}")
-@packed("v_pk_fma_bf16", rounding=Rounding.NEAREST)
+@packed("v_pk_fma_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
 @scalar("s_{fmamk,fmaak}_f32")
 def fused_multiply_add(a: F, b: F, c: F, *, step: Step) -> F:
     return _fused(a, b, c, mode.flushes_output(step.form.mode, type(a)))
@@ -100,12 +101,12 @@ def multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
     return multiply_add(*_dx9_factors(a, b), c)
 
 
-@vector("v_fma_dx9_zero_f32", denormals="flush")
+@vector("v_fma_dx9_zero_f32", denormals="flush", accuracy=MEASURED)
 def fused_multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
     return _fused(*_dx9_factors(a, b), c, flushes=True)
 
 
-@vector("v_fmac_dx9_zero_f32", denormals="flush")
+@vector("v_fmac_dx9_zero_f32", denormals="flush", accuracy=MEASURED)
 def fused_multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
     return fused_multiply_add_dx9(a, b, old)
 
@@ -115,7 +116,7 @@ def multiply_for_lighting(a: F32, b: F32, c: F32, *, step: Step) -> F32:
     return select((b > -F32.largest()) & (c > 0), multiply_dx9(a, b, step=step), -F32.largest())
 
 
-@vector("v_fract_{f16,f32,f64}")
+@vector("v_fract_{f16,f32,f64}", accuracy=MEASURED)
 def fractional_part(value: F) -> F:
     """It never rounds up to 1, and a zero is positive."""
     fraction = value - value.floor()
@@ -167,6 +168,6 @@ def exponent_of(value: F, *, result: type[Int]) -> Int:
     return frexp(value)[1].to(result)
 
 
-@vector("v_pack_b32_f16", denormals="keep result")
+@vector("v_pack_b32_f16", denormals="keep result", accuracy=MEASURED)
 def pack_halves(low: F16, high: F16) -> list[F16]:
     return [low.propagated(), high.propagated()]

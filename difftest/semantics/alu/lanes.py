@@ -6,7 +6,7 @@ from difftest.jit.control import count, when
 from difftest.jit.pointers import spilled
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.alu.operands import vector
-from difftest.semantics.registry import DEFINITIONS, Definition, instruction
+from difftest.semantics.registry import DEFINITIONS, SECOND_HAND, Definition, instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
@@ -81,7 +81,7 @@ def _group_width(step: Step, role: str) -> U32:
     return width
 
 
-@instruction("v_permlane_{bcast,up,down,xor}_b32")
+@instruction("v_permlane_{bcast,up,down,xor}_b32", accuracy=SECOND_HAND)
 def permute_groups(step: Step) -> None:
     """A lane whose source would lie past its group keeps its own value."""
     lane, amount, width = step.lane_ids, step.read("src1", U32).lane(0), _group_width(step, "src2")
@@ -98,7 +98,7 @@ def permute_groups(step: Step) -> None:
     step.write("vdst", gathered(step, step.read("src0", U32), sources))
 
 
-@vector("v_permlane_idx_gen_b32")
+@vector("v_permlane_idx_gen_b32", accuracy=SECOND_HAND)
 def address_in_group(index: U32, *, step: Step) -> U32:
     """For ds_bpermute."""
     width = _group_width(step, "src1")

@@ -5,9 +5,11 @@ from difftest.jit.values import U32
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.conversion import widen
 from difftest.semantics.alu.operands import with_half
-from difftest.semantics.registry import instruction
+from difftest.semantics.registry import Accuracy, instruction
 from difftest.state import mode
 from difftest.state.step import Step
+
+_ROUNDS_ONCE = Accuracy("1 ulp", "rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first")
 
 
 def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
@@ -22,7 +24,8 @@ def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.P
     return modifiers.signed(step, number, abs(value) if step.flag("neg_hi", number) else value)
 
 
-@instruction("v_fma_mix_f32{,_bf16} v_fma_mix{lo,hi}_{f16,bf16}")
+@instruction("v_fma_mix_f32{,_bf16}")
+@instruction("v_fma_mix{lo,hi}_{f16,bf16}", accuracy=_ROUNDS_ONCE)
 def mixed_multiply_add(step: Step) -> None:
     name, permutation = step.form.name, dpp.permutation(step)
     short: type[ShortFloat] = BF16 if name.endswith("bf16") else F16

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from difftest.isa.targets import Generation
+from difftest.jit.control import Variable, when
 from difftest.jit.floats import F
 from difftest.jit.values import select
 from difftest.semantics.alu.operands import packed, scalar, vector
@@ -21,18 +22,29 @@ def _greater(a: F, b: F) -> F:
     return select((a > b) | ((a == b) & b.is_negative()), a, b)
 
 
-def _preferring_numbers(step: Step, a: F, b: F, chosen: F) -> F:
-    """A NaN loses to a number. Before gfx12, a signalling one wins in IEEE mode."""
+def _unless_nan(a: F, b: F, chosen: F, for_nans: Callable[[], F]) -> F:
+    result, has_nan = Variable(chosen), a.is_nan() | b.is_nan()
+    with when(has_nan.any(), likely=False):
+        result.value = select(has_nan, for_nans(), chosen)
+    return result.value
+
+
+def _number(step: Step, a: F, b: F) -> F:
+    """Of two values with a NaN among them. Before gfx12, a signalling NaN wins in IEEE mode."""
     is_modern = step.generation >= Generation.GFX12
     of_two_nans = a.quieted() if is_modern else b if step.generation is Generation.GFX9 else a
-    result = select(a.is_nan(), select(b.is_nan(), of_two_nans, b), select(b.is_nan(), a, chosen))
+    result = select(a.is_nan(), select(b.is_nan(), of_two_nans, b), a)
     if is_modern or not step.form.mode & mode.IEEE:
         return result
     return select(a.is_signalling(), a.quieted(), select(b.is_signalling(), b.quieted(), result))
 
 
+def _preferring_numbers(step: Step, a: F, b: F, chosen: F) -> F:
+    return _unless_nan(a, b, chosen, lambda: _number(step, a, b))
+
+
 def _preferring_nans(a: F, b: F, chosen: F) -> F:
-    return select(a.is_nan(), a.quieted(), select(b.is_nan(), b.quieted(), chosen))
+    return _unless_nan(a, b, chosen, lambda: select(a.is_nan(), a, b).quieted())
 
 
 @vector("v_min_{,num_}{f16,f32,f64}", **_SELECTS)

@@ -12,9 +12,11 @@ from collections import defaultdict
 import pytest
 
 from difftest.isa.instruction import Family, Variant
-from difftest.isa.opcodes import all_forms
+from difftest.isa.opcodes import all_forms, opcode_names
 from difftest.isa.targets import TARGETS
 from difftest.semantics.catalog import definitions
+from tests.semantics.alu.examples import CLOCKS, EXAMPLES, STOPS
+from tests.semantics.alu.lane_examples import LANE_EXAMPLES
 from tests.semantics.alu.table import model_of
 from tests.semantics.alu.trials import dpp_controls, failures, plain_trial, varied_trial
 
@@ -24,6 +26,7 @@ OTHERS = [("gfx908", 64), ("gfx90a", 64), ("gfx942", 64), ("gfx1100", 64), ("gfx
 OTHERS += [("gfx1201", 32)]
 
 _ALU = (Family.SALU, Family.VALU, Family.PACKED)
+_TESTED_ELSEWHERE = re.compile("mfma|wmma|mmac|v_dot|fp[468]|bf[68]|barrier|s_endpgm")
 
 
 def modelled_forms(target):
@@ -82,3 +85,11 @@ def test_every_dpp_control(target, lanes):
     controls = iter(dpp_controls(TARGETS[target]))
     forms = [form] * len(dpp_controls(TARGETS[target]))
     check(target, lanes, lambda *given: varied_trial(*given, dpp_ctrl=next(controls)), forms)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_opcode_that_executes_has_a_model_or_an_example(target):
+    examples = (*EXAMPLES, *LANE_EXAMPLES, *STOPS, *CLOCKS)
+    shown = {word for example in examples for word in re.findall(r"\w+", example.assembly)}
+    names = [name for name, family in opcode_names(TARGETS[target]).items() if family in _ALU and name in definitions()]
+    assert [name for name in names if not (model_of(name) or name in shown or _TESTED_ELSEWHERE.search(name))] == []

@@ -1,6 +1,7 @@
 """Builds instructions with seeded random modifiers and operands, runs them, and compares with the oracle."""
 
 import random
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from difftest.isa.encodings.layout import role_of
 from difftest.isa.instruction import OP_SEL_BITS, VCC, Family, Instruction, Kind, Variant
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import Generation
-from tests.semantics.alu.oracle import DX10_CLAMP, FP16_OVERFLOW, IEEE, Oracle, is_packed, signature
+from tests.semantics.alu.oracle import DX10_CLAMP, FP16_OVERFLOW, IEEE, Oracle, is_packed, signature, type_named
 from tests.semantics.alu.reals import BF16, F16, F32, Format, random_float, random_integer
 from tests.semantics.alu.table import model_of
 from tests.semantics.bench import run_each
@@ -114,8 +115,13 @@ def _lane_modifiers(form, instruction, target, rng):
 
 
 def varied_trial(form, target, lanes, rng, **fixed):
-    """With random modifiers and a random MODE."""
+    """With random modifiers, a random MODE, and some sources in SGPRs."""
     instruction = plain_trial(form, target, lanes, rng).instruction
+    for shape in form.shape.operands:
+        role, operand = role_of(shape.key), instruction.operands.get(role_of(shape.key))
+        is_free = role.startswith("src") and form.encoding.slots[shape.key].bits.width == 9 and "half" not in shape.key
+        if is_free and not re.match("v_pk_.*f32", form.name) and rng.randrange(4) == 0:
+            instruction.operands[role] = operand._replace(kind=Kind.SGPR)
     chosen = {key: rng.getrandbits(4) & bits for key, bits in _meaningful_bits(form, instruction).items()}
     for key in chosen.keys() & {"clamp", "omod"}:
         chosen[key] *= rng.randrange(3) == 0  # they hide much of the result
@@ -127,7 +133,7 @@ def _random_values(instruction, types, rng):
     """Operands are often equal or opposite, since that is where ties and cancellation are."""
     values = {}
     for role, operand in instruction.operands.items():
-        kind = types.get(role, signature("v_add3_u32")[0])
+        kind = types.get(role, type_named("u32"))
         values[role] = _random_operand(kind, operand.dwords, rng)
         alike = [other for other in values if other != role and types.get(other) == kind]
         if alike and rng.randrange(4) == 0:
@@ -135,7 +141,7 @@ def _random_values(instruction, types, rng):
     return values
 
 
-def _random_state(instruction, lanes, is_full, rng):
+def random_state(instruction, lanes, is_full, rng):
     state = {"exec": 2**lanes - 1 if is_full else rng.getrandbits(lanes) | rng.getrandbits(lanes)}
     state |= {"vcc": rng.getrandbits(lanes), "scc": rng.getrandbits(1)}
     types, has_lanes = _types(instruction), instruction.family is not Family.SALU
@@ -147,7 +153,7 @@ def _random_state(instruction, lanes, is_full, rng):
     return state
 
 
-def _snippet(trial, target, lanes):
+def assembly(trial, target, lanes):
     def set_mode(mode):
         mask = 0xFF if target.generation >= Generation.GFX12 else 0x3FF
         return f"s_setreg_imm32_b32 hwreg(1, 0, 24), {mode & (mask | FP16_OVERFLOW)}"
@@ -156,7 +162,7 @@ def _snippet(trial, target, lanes):
     return code if trial.mode == USUAL_MODE else f"{set_mode(trial.mode)}\n{code}\n{set_mode(USUAL_MODE)}"
 
 
-def _difference(state, expected, left):
+def difference(state, expected, left):
     """Registers that a state does not name hold zeros, and must stay so."""
     found = {"vcc": left.vcc, "scc": left.scc, "exec": left.exec}
     found |= {f"s{number}": value for number, value in enumerate(left.s[:_REGISTERS].tolist())}
@@ -180,15 +186,13 @@ def failures(target, lanes, trials, seed=0):
     cases, owners = [], []
     for trial in trials:
         instruction = trial.instruction
-        rng, snippet = random.Random(f"{seed} {instruction.name}"), _snippet(trial, target, lanes)
+        rng, snippet = random.Random(f"{seed} {instruction.name}"), assembly(trial, target, lanes)
         oracle = Oracle(instruction, target, lanes, trial.mode)
         for sample in range(_SCALAR_SAMPLES if oracle.is_scalar else _VECTOR_SAMPLES // lanes):
-            cases.append((snippet, _random_state(instruction, lanes, sample % 2, rng)))
+            cases.append((snippet, random_state(instruction, lanes, sample % 2, rng)))
             owners.append(oracle)
     found = {}
     for (_, state), oracle, left in zip(cases, owners, run_each(target.name, cases, lanes=lanes), strict=True):
-        if oracle not in found and (difference := _difference(state, oracle.after(state), left)):
-            found[oracle] = (
-                f"{format_instruction(oracle.instruction, target, lanes)} in mode {oracle.mode:#x}: {difference}"
-            )
+        if oracle not in found and (wrong := difference(state, oracle.after(state), left)):
+            found[oracle] = f"{format_instruction(oracle.instruction, target, lanes)} in mode {oracle.mode:#x}: {wrong}"
     return list(found.values())
