@@ -8,37 +8,75 @@ if TYPE_CHECKING:
     from difftest.api.bisect import bisect as bisect
     from difftest.api.check import check as check
     from difftest.api.compare import compare as compare
+    from difftest.api.disasm import disasm as disasm
+    from difftest.api.info import info as info
+    from difftest.api.init import init as init
+    from difftest.api.known_failures import KnownFailures as KnownFailures
+    from difftest.api.launch import Kernel as Kernel
     from difftest.api.launch import KernelFaultError as KernelFaultError
+    from difftest.api.launch import Run as Run
+    from difftest.api.launch import launch as launch
     from difftest.api.launch import load as load
     from difftest.api.replay import replay as replay
     from difftest.api.run import run as run
+    from difftest.api.show import show as show
+    from difftest.api.sweep import Sweep as Sweep
+    from difftest.api.testing import assert_agrees as assert_agrees
+    from difftest.api.testing import expect as expect
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
+    from difftest.report.formats import render as render
+    from difftest.semantics.faults import FAULTS as FAULTS
     from difftest.semantics.faults import add_fault as add_fault
     from difftest.trace.header import Filter as Filter
     from difftest.trace.reader import Trace as Trace
+    from difftest.workload.export import save_workload as save_workload
     from difftest.workload.manifest import load_workload as load_workload
+    from difftest.workload.model import Workload as Workload
+    from difftest.workload.tensile.problem import Size as Size
+    from difftest.workload.tensile.sources.plan import Selection as Selection
 
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "BadInputError": "errors",
     "DifftestError": "errors",
+    "FAULTS": "semantics.faults",
     "Filter": "trace.header",
+    "Kernel": "api.launch",
     "KernelFaultError": "api.launch",
+    "KnownFailures": "api.known_failures",
+    "Run": "api.launch",
+    "Selection": "workload.tensile.sources.plan",
+    "Size": "workload.tensile.problem",
+    "Sweep": "api.sweep",
     "Trace": "trace.reader",
     "UnsupportedError": "errors",
     "Verdict": "analysis.verdict",
+    "Workload": "workload.model",
     "add_fault": "semantics.faults",
+    "assert_agrees": "api.testing",
     "bisect": "api.bisect",
     "check": "api.check",
     "compare": "api.compare",
+    "disasm": "api.disasm",
+    "expect": "api.testing",
+    "info": "api.info",
+    "init": "api.init",
+    "launch": "api.launch",
     "load": "api.launch",
     "load_workload": "workload.manifest",
+    "render": "report.formats",
     "replay": "api.replay",
     "run": "api.run",
+    "save_workload": "workload.export",
+    "show": "api.show",
 }
 __all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,10 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def shorten(name: str, width: int = 60) -> str:
     """Drops the middle: TensileLite's names tell the problem first and the workgroup shape last."""
     if len(name) <= width:

@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,17 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import platformdirs
 import pytest
 
+from difftest.cli.main import main
+from difftest.workload.build import build
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 KERNELS = Path(__file__).resolve().parent / "kernels"
+TRACES = Path(__file__).resolve().parents[1] / "traces"
+S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
 
 
 class TritonKernel(NamedTuple):
@@ -69,6 +76,41 @@ def triton_kernel():
         return TritonKernel(Path(f"{stem}.hsaco"), **json.loads(facts.read_text()))
 
     return compiled
+
+
+@pytest.fixture
+def workloads(tmp_path, monkeypatch):
+    """Moves to a folder with a manifest for each verdict of `run`, and returns the right output."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(TRACES / "exchange.cl", ".")
+    expected = (np.arange(128, dtype=np.int32) << 3).reshape(2, 64)[:, ::-1].ravel()
+    np.save("out.npy", expected)
+    unchecked = (TRACES / "exchange.toml").read_text()
+    good = unchecked.replace("shape = 128 }", 'shape = 128, expect = "out.npy" }')
+    Path("unknown.hsaco").write_bytes(build("exchange.cl", "gfx1250").replace(S_ENDPGM, UNDEFINED))
+    manifests = {
+        "unchecked": unchecked,
+        "good": good,
+        "wrong": good + 'options = ["-DSHIFT=2"]\n',
+        "wild": good.replace('["in", "out"]', '["in", "null"]'),
+        "unknown": good.replace("exchange.cl", "unknown.hsaco"),
+    }
+    for name, text in manifests.items():
+        Path(f"{name}.toml").write_text(text)
+    return expected
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a difftest command line, checks its exit status, and returns what it printed."""
+
+    def run(line, status=0):
+        returned = main(shlex.split(line))
+        printed = capsys.readouterr()
+        assert returned == status, printed.out + printed.err
+        return printed.out + printed.err
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

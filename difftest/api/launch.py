@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from difftest.codeobject import CodeObject, kernel, load_code_object
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
-from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter, Header
 from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
@@ -26,6 +25,16 @@ if TYPE_CHECKING:
 
 Argument = NDArray[Any] | np.generic | bytes | None
 Shape = int | Sequence[int]
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The keywords of `launch`."""
+
+    trace: bool | str | os.PathLike[str]
+    filter: Filter | None
+    faults: Sequence[str]
+    threads: int | None
+    max_instructions: int | None
 
 
 @dataclass(frozen=True)
@@ -82,25 +91,31 @@ class Kernel:
         args: Sequence[Argument] = (),
         lds: int = 0,
         cluster: Shape = 1,
-        trace: bool | str | os.PathLike[str] = False,
-        filter: Filter | None = None,
-        faults: Sequence[str] = (),
-        arithmetic: Arithmetic = "exact",
-        threads: int | None = None,
-        max_instructions: int | None = None,
+        **options: Unpack[LaunchOptions],
     ) -> Run:
-        """Updates the arrays in place. `trace` is True to keep the trace in memory, or the file to write it to."""
+        """Updates the arrays in place."""
         workload = self.workload(
             workgroups=workgroups, workgroup_size=workgroup_size, args=args, lds=lds, cluster=cluster
         )
-        emulate = partial(
-            execute, workload, faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions
-        )
-        outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
-        run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
-        if run.findings:
-            raise KernelFaultError(run)
-        return run
+        return launch(workload, **options)
+
+
+def launch(
+    workload: Workload,
+    *,
+    trace: bool | str | os.PathLike[str] = False,
+    filter: Filter | None = None,
+    faults: Sequence[str] = (),
+    threads: int | None = None,
+    max_instructions: int | None = None,
+) -> Run:
+    """`trace` is True to keep the trace in memory, or the file to write it to."""
+    emulate = partial(execute, workload, faults=faults, threads=threads, max_instructions=max_instructions)
+    outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
+    run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
+    if run.findings:
+        raise KernelFaultError(run)
+    return run
 
 
 class _Collector:

@@ -1,12 +1,9 @@
+"""difftest disasm"""
+
 import sys
-from bisect import bisect_right
-from collections.abc import Iterator
 from pathlib import Path
 
-from difftest.codeobject import CodeObject, load_code_object
-from difftest.codeobject.kernel import Kernel
-from difftest.isa.instruction import Instruction
-from difftest.isa.listing import Listing, Mark
+from difftest.api import disasm as api
 from difftest.wording import printable
 
 
@@ -24,39 +21,6 @@ def disasm(file: Path, /, *, kernel: str | None = None, target: str | None = Non
     host
         Show the host code that each instruction becomes.
     """
-    code_object = load_code_object(file, target)
-    chosen = None if kernel is None else code_object.kernels[kernel]
+    lines = api.disasm(file, kernel=kernel, target=target, host=host)
     print(f"\n{printable(str(file))}:\tfile format elf64-amdgpu\n\nDisassembly of section .text:")
-    sys.stdout.writelines(f"{line}\n" for line in _lines(code_object, chosen, host))
-
-
-def _lines(code_object: CodeObject, chosen: Kernel | None, host: bool) -> Iterator[str]:
-    kernels = [chosen] if chosen else sorted(code_object.kernels.values(), key=lambda kernel: kernel.entry)
-    entries = [kernel.entry for kernel in kernels]
-
-    def kernel_at(address: int) -> Kernel:
-        """A function that is no kernel is read as its neighbour is."""
-        return kernels[max(bisect_right(entries, address) - 1, 0)]
-
-    def wave_size_at(address: int) -> int:
-        return kernel_at(address).wave_size if kernels else code_object.target.wave_sizes[0]
-
-    start, end = code_object.text_address, code_object.text_address + len(code_object.text)
-    marks = (
-        Mark(symbol.address, printable(symbol.name), not symbol.is_function)
-        for symbol in code_object.symbols.between(start, end + 1)
-        if symbol.name
-    )
-    listing = Listing(code_object.text, start, code_object.target, marks)
-    if chosen:
-        start, end = chosen.entry, chosen.end
-    for line in listing.lines(start, end, wave_size_at):
-        yield line.text
-        if host and kernels and line.instruction:
-            yield from (f"\t\t{text}" for text in _host_lines(line.instruction, kernel_at(line.address)))
-
-
-def _host_lines(instruction: Instruction, kernel: Kernel) -> list[str]:
-    from difftest.machine.host_code import host_listing  # loads the compiler, which a plain listing can do without
-
-    return host_listing(instruction, kernel)
+    sys.stdout.writelines(f"{line}\n" for line in lines)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from difftest.errors import INTERNAL_ERROR, BadInputError, DifftestError
-from difftest.wording import printable
+from difftest.wording import printable_lines
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
 COMMANDS = {
@@ -18,6 +18,7 @@ COMMANDS = {
     "bisect": "Find where a workload first diverges from another side.",
     "replay": "Replay TensileLite kernels against a numpy reference.",
     "check": "Run many workloads.",
+    "init": "Write a manifest from a kernel's metadata.",
     "show": "Page through a trace.",
     "info": "Describe a code object or bundle.",
     "disasm": "List a code object's instructions.",
@@ -39,6 +40,7 @@ def _application() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
+    app.register_install_completion_command(add_to_startup=False)
     for place, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"difftest.cli.{name}:{name}", name=name, help=summary, sort_key=place)
     return app
@@ -67,5 +69,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print("error:", printable_lines(message), file=sys.stderr)
     return status

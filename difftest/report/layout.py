@@ -34,12 +34,13 @@ class Cause(NamedTuple):
 
 
 def headline(verdict: Verdict) -> str:
-    """The verdict, and why the exit status is not the usual one."""
-    if verdict.exit_status == EXIT_STATUS[verdict.verdict] or all(case.known is None for case in verdict.results):
+    """The verdict, unless known failures decide the exit status."""
+    standings = {case.standing for case in verdict.results}
+    if "failed" in standings or not standings & {"known", "unexpected pass"}:
         return verdict.verdict
-    if any(case.standing == "unexpected pass" for case in verdict.results):
+    if "unexpected pass" in standings:
         return "unexpected pass"
-    return "unsupported" if verdict.exit_status else "known failures"
+    return "unsupported" if "unsupported" in standings else "known failures"
 
 
 def tone(verdict: Verdict) -> Literal["good", "bad", "unsure"]:

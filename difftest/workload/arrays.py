@@ -37,15 +37,19 @@ def load_array(
     if array.dtype not in DTYPES.values():
         remedy = 'set the dtype, such as dtype = "bf16"' if array.dtype.kind == "V" else "save it as plain numbers"
         raise BadInputError(f"{path} holds elements of type {array.dtype}; {remedy}")
-    if dtype is None or array.dtype == dtype:
+    return array if dtype is None else converted(array, dtype, str(path), rounding=rounding)
+
+
+def converted(array: NDArray[Any], dtype: DType, name: str, *, rounding: bool) -> NDArray[Any]:
+    if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-        kept = np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
-        kept = kept and np.array_equal(converted < 0, array < 0)
+        result = array.astype(dtype)
+        kept = np.array_equal(result.astype(array.dtype), array, equal_nan=True)
+        kept = kept and np.array_equal(result < 0, array < 0)
     if not kept and not (rounding and is_float(dtype)):
-        raise BadInputError(f"{path} holds {dtype_name(array.dtype)} values that {dtype_name(dtype)} cannot hold")
-    return converted
+        raise BadInputError(f"{name} holds {dtype_name(array.dtype)} values that {dtype_name(dtype)} cannot hold")
+    return result
 
 
 def _read(path: Path) -> NDArray[Any]:

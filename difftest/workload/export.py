@@ -17,8 +17,9 @@ from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, St
 MANIFEST_NAME = "workload.toml"
 
 
-def save_workload(workload: Workload, folder: Path, code_folder: Path | None = None) -> Path:
+def save_workload(workload: Workload, folder: Path | str, code_folder: Path | None = None) -> Path:
     """Saves the buffers as they are now, and returns the manifest's path. Workloads may share a `code_folder`."""
+    folder = Path(folder)
     lines = ["[buffers]"]
     lines += [_save_buffer(name, buffer, folder) for name, buffer in workload.buffers.items()]
     for dispatch in workload.dispatches:
@@ -41,27 +42,27 @@ def _save_buffer(name: str, buffer: Buffer, folder: Path) -> str:
     check_buffer_name(name)
     save_array(folder / f"{name}.npy", buffer.data)
     keys = {
-        "file": _string(f"{name}.npy"),
-        "dtype": _string(dtype_name(buffer.data.dtype)),
+        "file": toml_string(f"{name}.npy"),
+        "dtype": toml_string(dtype_name(buffer.data.dtype)),
         "shape": str(list(buffer.data.shape)),
     }
     if buffer.expect:
         save_array(folder / "expected" / f"{name}.npy", buffer.expect.values)
         tolerance = buffer.expect.tolerance
-        keys["expect"] = _string(f"expected/{name}.npy")
+        keys["expect"] = toml_string(f"expected/{name}.npy")
         keys |= {"exact": "true"} if tolerance.exact else {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}
     if buffer.address is not None:
         keys["address"] = hex(buffer.address)
     if buffer.pointers:
         keys["pointers"] = _table({str(offset): _value(pointer) for offset, pointer in buffer.pointers.items()})
-    return f"{name if name.isascii() and name.isidentifier() else _string(name)} = {_table(keys)}"
+    return f"{name if name.isascii() and name.isidentifier() else toml_string(name)} = {_table(keys)}"
 
 
 def _dispatch_lines(dispatch: Dispatch, code: Path) -> list[str]:
     slots = explicit_slots(dispatch.kernel, dispatch.args)
     return [
-        f"code = {_string(code.as_posix())}",
-        f"kernel = {_string(dispatch.kernel.name)}",
+        f"code = {toml_string(code.as_posix())}",
+        f"kernel = {toml_string(dispatch.kernel.name)}",
         f"workgroups = {list(dispatch.workgroups)}",
         f"workgroup_size = {list(dispatch.workgroup_size)}",
         f"lds = {dispatch.lds}",
@@ -77,12 +78,12 @@ def _dispatch_lines(dispatch: Dispatch, code: Path) -> list[str]:
 
 def _value(value: ArgumentValue, slot: Argument | None = None) -> str:
     if isinstance(value, Pointer):
-        name = _string(value.buffer)
+        name = toml_string(value.buffer)
         return _table({"buffer": name, "offset": str(value.offset)}) if value.offset else name
     if isinstance(value, Structure):
         return _table({"segment" if value.whole_segment else "struct": f"[{', '.join(map(_value, value.fields))}]"})
     if slot and slot.value_kind == "global_buffer" and value == NULL:
-        return _string(NULL_NAME)
+        return toml_string(NULL_NAME)
     if slot and slot.value_type == "f32" and len(value) == 4:
         (number,) = struct.unpack("<f", value)
         if number == number:  # text would lose a NaN's payload
@@ -90,12 +91,12 @@ def _value(value: ArgumentValue, slot: Argument | None = None) -> str:
     if len(value) in (1, 2, 4, 8):
         sign = "i" if len(value) == 8 and value[-1] >= 0x80 else "u"  # TOML's integers are signed 64-bit
         return _table({f"{sign}{8 * len(value)}": str(int.from_bytes(value, "little", signed=sign == "i"))})
-    return _table({"bytes": _string(value.hex())})
+    return _table({"bytes": toml_string(value.hex())})
 
 
 def _table(keys: dict[str, str]) -> str:
     return "{ " + ", ".join(f"{key} = {value}" for key, value in keys.items()) + " }"
 
 
-def _string(text: str) -> str:
+def toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -177,7 +177,7 @@ class _Loader:
         key = (entry.code, entry.target or default_target, entry.options)
         if key not in self._code_objects:
             self._code_objects[key] = _code_object(self._file(entry.code), *key[1:])
-        kernel = _kernel(self._code_objects[key], entry.kernel)
+        kernel = chosen_kernel(self._code_objects[key], entry.kernel)
         args = []
         for index, value in enumerate(entry.args):
             with _at(f"argument {index}"):
@@ -219,16 +219,11 @@ class _Loader:
 
 
 def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:
-    bounded = entry.rtol is not None or entry.atol is not None
-    if expected is None:
-        if bounded or entry.exact:
-            raise BadInputError('a tolerance needs something to compare with; add expect = "FILE.npy"')
-        return None
-    if bounded and entry.exact:
-        raise BadInputError("give rtol and atol, or exact, not both")
-    if bounded or entry.exact:
-        return Expectation(expected, Tolerance(entry.rtol or 0.0, entry.atol or 0.0, entry.exact))
-    return Expectation(expected, Tolerance.default_for(expected))
+    if expected is not None:
+        return Expectation(expected, Tolerance.chosen(expected, entry.rtol, entry.atol, entry.exact))
+    if entry.rtol is not None or entry.atol is not None or entry.exact:
+        raise BadInputError('a tolerance needs something to compare with; add expect = "FILE.npy"')
+    return None
 
 
 def _code_object(path: Path, target: str | None, options: tuple[str, ...]) -> CodeObject:
@@ -244,10 +239,10 @@ def _code_object(path: Path, target: str | None, options: tuple[str, ...]) -> Co
     return CodeObject(build(path, target, options), str(path))
 
 
-def _kernel(code_object: CodeObject, name: str | None) -> Kernel:
+def chosen_kernel(code_object: CodeObject, name: str | None) -> Kernel:
     if name is None and len(code_object.kernels) != 1:
         raise BadInputError(
-            f'{code_object.name} has {len(code_object.kernels)} kernels; choose one with kernel = "NAME"'
+            f'{code_object.name} has {len(code_object.kernels)} kernels; choose one with kernel = "NAME" or --kernel'
         )
     return code_object.kernels[next(iter(code_object.kernels)) if name is None else name]
 

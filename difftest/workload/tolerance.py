@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from difftest.errors import BadInputError
 from difftest.workload.dtypes import DTYPES, bits_of, fraction_bits, is_float
 
 # A narrow type is rounded once from a wider sum, and gets one unit in the last place. These hold the sum itself.
@@ -31,6 +32,14 @@ class Tolerance:
         magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
         typical = float(np.quantile(magnitudes, 0.5, method="lower")) if magnitudes.size else 0.0
         return cls(rtol, min(rtol, _LARGEST_ATOL_FRACTION) * typical)
+
+    @classmethod
+    def chosen(cls, expected: NDArray[Any], rtol: float | None, atol: float | None, exact: bool) -> Self:
+        """What the user asked for, or else the default."""
+        bounded = rtol is not None or atol is not None
+        if bounded and exact:
+            raise BadInputError("give rtol and atol, or exact, not both")
+        return cls(rtol or 0.0, atol or 0.0, exact) if bounded or exact else cls.default_for(expected)
 
     def __str__(self) -> str:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "exact"

@@ -1,7 +1,5 @@
 import json
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,47 +8,22 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from difftest.cli.main import main
 from difftest.semantics.faults import FAULTS
 from difftest.trace.reader import Trace
 from difftest.trace.writer import TraceWriter
-from difftest.workload.build import build
 from tests.analysis.toy import Toy
 
 ROOT = Path(__file__).resolve().parents[2]
 TRACES = ROOT / "traces"
 EXPECTED = (np.arange(128, dtype=np.int32) << 3).reshape(2, 64)[:, ::-1].ravel()
-S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
-
-
-@pytest.fixture(autouse=True)
-def workloads(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(TRACES / "exchange.cl", ".")
-    np.save("out.npy", EXPECTED)
-    unchecked = (TRACES / "exchange.toml").read_text()
-    good = unchecked.replace("shape = 128 }", 'shape = 128, expect = "out.npy" }')
-    Path("unknown.hsaco").write_bytes(build("exchange.cl", "gfx1250").replace(S_ENDPGM, UNDEFINED))
-    manifests = {
-        "unchecked": unchecked,
-        "good": good,
-        "wrong": good + 'options = ["-DSHIFT=2"]\n',
-        "wild": good.replace('["in", "out"]', '["in", "null"]'),
-        "unknown": good.replace("exchange.cl", "unknown.hsaco"),
-    }
-    for name, text in manifests.items():
-        Path(f"{name}.toml").write_text(text)
 
 
 @pytest.fixture
-def difftest(capsys):
-    def command(line, status=0):
-        returned = main(shlex.split(line))
-        printed = capsys.readouterr()
-        assert returned == status, printed.out + printed.err
-        return printed.out + printed.err
-
+def difftest(command, workloads):
     return command
+
+
+pytestmark = pytest.mark.usefixtures("workloads")
 
 
 def report():

@@ -1,0 +1,169 @@
+"""Describes any file that difftest reads."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from difftest.codeobject.bundle import bundle_entries, is_bundle
+from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object, read_input
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.report.listing import header_lines
+from difftest.trace.reader import Trace, is_trace
+from difftest.trace.wave import Waves
+from difftest.wording import count, printable
+from difftest.workload.dtypes import dtype_name
+from difftest.workload.manifest import load_workload
+from difftest.workload.model import Workload
+from difftest.workload.tensile.library import Library, LibraryFiles
+from difftest.workload.tensile.sources.plan import is_library
+
+_SETTINGS = {None: "any", False: "off", True: "on"}
+_USER_SGPRS = (
+    "private_segment_buffer", "dispatch_ptr", "queue_ptr", "kernarg_segment_ptr", "dispatch_id", "flat_scratch_init",
+    "private_segment_size",
+)  # fmt: skip
+
+
+def info(file: Path | str, *, kernel: str | None = None, target: str | None = None) -> str:
+    """Describes a code object, bundle, manifest, TensileLite library or trace."""
+    return "\n".join(map(printable, _describe(Path(file), kernel, target)))
+
+
+def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[str]:
+    if is_trace(file):
+        return header_lines(Waves(Trace.open(file)))
+    data = read_input(file)
+    if is_bundle(data) and not (kernel or target):
+        return _bundle(file, data)
+    if is_bundle(data) or data.startswith(ELF_MAGIC):
+        code_object = load_code_object(file, target)
+        return _kernel(code_object.kernels[kernel]) if kernel else _code_object(code_object)
+    if is_library(data):
+        library = LibraryFiles(file).open()
+        return _solution(library, kernel) if kernel else _library(library)
+    if b"dispatch" in data:
+        return _workload(load_workload(file))
+    raise BadInputError(f"{file} is not a code object, bundle, manifest, TensileLite library or trace")
+
+
+def _bundle(file: Path, data: bytes) -> Iterator[str]:
+    entries = bundle_entries(data, str(file))
+    yield f"{file}: an offload bundle for {', '.join(entries) or 'no AMD GPU'}"
+    for target, elf in entries.items():
+        yield ""
+        try:
+            yield from _code_object(CodeObject(bytes(elf), target))
+        except UnsupportedError as error:
+            yield str(error)
+
+
+def _code_object(code: CodeObject) -> Iterator[str]:
+    features = f"sramecc {_SETTINGS[code.sramecc]}, xnack {_SETTINGS[code.xnack]}"
+    yield f"{code.name}: a code object of version {code.version} for {code.target.name} ({features})"
+    yield f"{count(len(code.kernels), 'kernel')} in {count(len(code.text), 'byte')} of code"
+    rows = [
+        (
+            f"{kernel.entry:#x}",
+            kernel.end - kernel.entry,
+            kernel.wave_size,
+            kernel.descriptor.vgpr_count,
+            kernel.descriptor.group_segment_size,
+            kernel.descriptor.private_segment_size,
+            len(kernel.explicit_arguments),
+            kernel.name,
+        )
+        for kernel in code.kernels.values()
+    ]
+    yield from _table(("entry", "bytes", "wave", "VGPRs", "LDS", "scratch", "args", "kernel"), rows)
+
+
+def _kernel(kernel: Kernel) -> Iterator[str]:
+    descriptor = kernel.descriptor
+    user_sgprs = [name for name in _USER_SGPRS if getattr(descriptor, f"enable_{name}")]
+    if descriptor.preload_length:
+        user_sgprs.append(f"{descriptor.preload_length} dwords of arguments from dword {descriptor.preload_offset}")
+    largest_workgroup = kernel.metadata.get(".reqd_workgroup_size") or kernel.metadata.get(".max_flat_workgroup_size")
+    facts = {
+        "target": f"{kernel.code_object.target.name}, wave{kernel.wave_size}",
+        "code": f"{kernel.entry:#x} to {kernel.end:#x}",
+        "VGPRs": f"{descriptor.vgpr_count}"
+        + (f", with a0 at v{descriptor.accum_offset}" * bool(descriptor.accum_offset)),
+        "LDS": count(descriptor.group_segment_size, "byte"),
+        "scratch": f"{count(descriptor.private_segment_size, 'byte')} a lane"
+        + ", and a dynamic stack" * descriptor.uses_dynamic_stack,
+        "workgroup": f"at most {largest_workgroup}"
+        if isinstance(largest_workgroup, int)
+        else str(largest_workgroup or "any"),
+        "user SGPRs": f"{descriptor.user_sgpr_count}: {', '.join(user_sgprs) or 'none in use'}",
+        "float mode": f"{descriptor.float_mode:#04x}"
+        + "".join(f", {mode}" for mode in ("ieee_mode", "dx10_clamp", "fp16_overflow") if getattr(descriptor, mode)),
+        "arguments": count(kernel.kernarg_size, "byte"),
+    }
+    yield kernel.name
+    yield from (f"  {name:<11} {value}" for name, value in facts.items())
+    rows = [(slot.offset, slot.size, slot.value_kind, slot.name) for slot in kernel.arguments]
+    yield from _table(("offset", "bytes", "kind", "name"), rows)
+
+
+def _library(library: Library) -> Iterator[str]:
+    if not library.listings:
+        files = library.placeholders()
+        yield f"{library.files.path}: a TensileLite master file that stands for {len(files):,} libraries"
+        yield from (f"  {path.name}" for path in files)
+        return
+    solutions = [library.solution(position) for position in range(len(library.listings))]
+    kernels = count(len({solution.symbol for solution in solutions}), "kernel")
+    yield f"{library.files.path}: a TensileLite library of {count(len(solutions), 'solution')} that use {kernels}"
+    for kind, number in Counter(solution.problem_type for solution in solutions).items():
+        types = f"{kind.a_type} x {kind.b_type} -> {kind.d_type}, computed in {kind.compute_type}"
+        yield f"  {number:,} for {kind.operation_identifier}: {types}"
+    with library.blaming():
+        rows = [
+            (
+                solution.index,
+                solution.hardware("Processor") or "any",
+                "x".join(map(str, (*solution.size_mapping.macro_tile[:2], solution.size_mapping.depth_u))),
+                "Stream-K" if solution.size_mapping.stream_k else solution.size_mapping.global_split_u,
+                math.prod(solution.size_mapping.work_group),
+            )
+            for solution in solutions
+        ]
+    yield from _table(("solution", "target", "tile", "GSU", "threads"), rows)
+
+
+def _solution(library: Library, wanted: str) -> Iterator[str]:
+    for listing in library.listings:
+        if wanted in (str(listing.index), listing.symbol, listing.name):
+            with library.blaming():
+                return _kernel(library.kernel(listing))
+    raise BadInputError(f"{library.files.path} has no solution or kernel {wanted!r}")
+
+
+def _workload(workload: Workload) -> Iterator[str]:
+    yield f"{workload.name}: a workload"
+    buffers = [
+        (
+            name,
+            dtype_name(buffer.data.dtype),
+            list(buffer.data.shape),
+            buffer.expect.tolerance if buffer.expect else "no",
+        )
+        for name, buffer in workload.buffers.items()
+    ]
+    yield from _table(("buffer", "dtype", "shape", "checked"), buffers)
+    dispatches = [
+        (index, each.kernel.code_object.target.name, list(each.workgroups), list(each.workgroup_size), each.kernel.name)
+        for index, each in enumerate(workload.dispatches)
+    ]
+    yield from _table(("dispatch", "target", "workgroups", "size", "kernel"), dispatches)
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Iterator[str]:
+    """One line for each row, however long, so that grep can be used on it."""
+    lines = [headings, *(tuple(map(str, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    if len(lines) > 1:
+        yield ""
+        yield from ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

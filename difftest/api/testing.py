@@ -1,0 +1,48 @@
+"""What a test needs: expected outputs, and an assertion."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from difftest.analysis.verdict import Verdict
+from difftest.errors import BadInputError
+from difftest.report.formats import render
+from difftest.workload.arrays import converted
+from difftest.workload.fill import poisoned
+from difftest.workload.model import Expectation, Workload
+from difftest.workload.tolerance import Tolerance
+
+
+def expect(
+    workload: Workload,
+    buffer: str,
+    values: ArrayLike,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    exact: bool = False,
+    poison: bool = True,
+) -> None:
+    """Gives a buffer its expected contents, as `expect` does in a manifest.
+
+    The buffer is filled with poison, so that a lost store shows. Turn that off if the kernel also reads it.
+    """
+    if buffer not in workload.buffers:
+        raise BadInputError(f"there is no buffer {buffer!r}; the buffers are {', '.join(workload.buffers) or 'none'}")
+    chosen = workload.buffers[buffer]
+    given = np.array(values, order="C")
+    if given.shape != chosen.data.shape:
+        raise BadInputError(
+            f"{buffer} has the shape {chosen.data.shape} as it lies in memory, but the values have {given.shape}"
+        )
+    expected = converted(given, chosen.data.dtype, "the expectation", rounding=True)
+    chosen.expect = Expectation(expected, Tolerance.chosen(expected, rtol, atol, exact))
+    if poison:
+        chosen.data[...] = poisoned(expected.dtype, expected.shape, chosen.expect)
+        chosen.unwritten = True
+
+
+def assert_agrees(verdict: Verdict) -> None:
+    """Fails with the report as its message. A run with nothing to check does not agree."""
+    __tracebackhide__ = True
+    if verdict.verdict != "agree" or verdict.exit_status:
+        raise AssertionError(render(verdict))

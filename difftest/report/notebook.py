@@ -1,0 +1,16 @@
+"""A verdict as a notebook shows it."""
+
+from html import escape
+
+from difftest.analysis.verdict import Verdict
+from difftest.report.formats import render
+
+_SHORT, _TALL = 260, 640  # pixels
+
+
+def mime_bundle(verdict: Verdict) -> dict[str, str]:
+    """A frame keeps the page's style and script apart from the notebook's."""
+    style = f"width: 100%; height: {_TALL if verdict.exit_status else _SHORT}px; border: 0; resize: vertical"
+    page = escape(render(verdict, "html"))
+    frame = f'<iframe title="difftest report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+    return {"text/plain": render(verdict), "text/html": f"<div>{frame}</div>"}

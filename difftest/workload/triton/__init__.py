@@ -1,0 +1,1 @@
+"""Workloads from the launches of Triton kernels. Nothing here imports Triton."""

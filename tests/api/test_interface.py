@@ -1,0 +1,64 @@
+"""The Python interface."""
+
+import ast
+import html
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import difftest
+from difftest.cli.main import COMMANDS
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_every_public_name_exists_is_typed_and_is_documented():
+    typed = {
+        node.asname for node in ast.walk(ast.parse(Path(difftest.__file__).read_text())) if isinstance(node, ast.alias)
+    }
+    manual = (ROOT / "docs" / "python.md").read_text()
+    for name in difftest.__all__:
+        assert getattr(difftest, name) is not None
+        assert name in typed
+        assert f"`{name}" in manual, name
+
+
+def test_every_command_has_a_function():
+    assert set(COMMANDS) - set(difftest.__all__) == {"faults"}
+
+
+@pytest.mark.parametrize("name", ["wrong", "wild", "unchecked"])
+def test_the_assertion_fails_with_the_report_unless_something_agreed(workloads, name):
+    difftest.assert_agrees(difftest.run("good.toml"))
+    verdict = difftest.run(f"{name}.toml")
+    with pytest.raises(AssertionError) as failure:
+        difftest.assert_agrees(verdict)
+    assert str(failure.value) == difftest.render(verdict)
+    assert verdict.summary in " ".join(str(failure.value).split())
+
+
+def test_an_expectation_is_a_copy_and_poisons_its_buffer(workloads):
+    out = workloads.copy()
+    kernel = difftest.load("exchange.cl", "gfx1250")["exchange"]
+    workload = kernel.workload(workgroups=1, workgroup_size=64, args=[np.arange(128, dtype=np.int32), out])
+    difftest.expect(workload, "arg1", out)
+    (check,) = difftest.run(workload).outputs
+    assert (check.wrong, check.poisoned) == (64, 64)
+    for words, arguments in {"no buffer": ("c", out), "shape": ("arg1", 0), "cannot hold": ("arg1", out + 0.5)}.items():
+        with pytest.raises(difftest.BadInputError, match=words):
+            difftest.expect(workload, *arguments)
+
+
+def test_a_notebook_shows_the_page(workloads):
+    verdict = difftest.run("wrong.toml")
+    bundle = verdict._repr_mimebundle_(include=None, exclude=None)
+    assert bundle["text/plain"] == difftest.render(verdict)
+    assert html.unescape(bundle["text/html"].split('srcdoc="')[1].split('"')[0]) == difftest.render(verdict, "html")
+
+
+def test_a_drafted_manifest_runs_and_replaces_nothing(workloads, command):
+    command("init exchange.cl --target gfx942 --output drafts/exchange.toml")
+    assert command("run drafts/exchange.toml").startswith("ran: ")
+    assert "exists" in command("init exchange.cl --target gfx942 --output good.toml", 2)
+    assert "it has exchange" in command("init exchange.cl --target gfx942 --kernel exchang", 2)

@@ -1,0 +1,183 @@
+"""Triton's own launch syntax on the emulator, against numpy."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import difftest
+from difftest.cli.main import main
+from difftest.triton import Tensor, emulate, emulating, load_cached
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        patch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+        yield Path(os.environ["TRITON_CACHE_DIR"])
+
+
+@triton.jit
+def scale(x, out, n, factor, step, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + i * step, mask=i < n) * factor, mask=i < n)
+
+
+@triton.jit
+def write_then_read(first, second, pair):
+    tl.store(first + 4, pair[1])
+    tl.debug_barrier()
+    tl.store(pair[0], tl.load(second, volatile=True))
+
+
+@triton.jit
+def add_one(source, destination):
+    destination.store([0, 0], source.load([0, 0]) + 1)
+
+
+@triton.jit
+def copy_block(source, destination):
+    destination.store([0, 0, 0], source.load([1, 2, 4]))
+
+
+def grid(arguments):
+    return (triton.cdiv(arguments["n"], arguments["BLOCK"]),)
+
+
+def arrays(n=1008):
+    return np.arange(n, dtype=np.float32), np.zeros(n, np.float32)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1250"])
+def test_a_kernel_runs_for_the_named_target(target):
+    x, out = arrays()
+    run = emulate(scale, target, trace=True)[grid](x, out, np.int32(1008), 2.5, step=1, BLOCK=256)
+    np.testing.assert_array_equal(out, x * 2.5)
+    assert run.trace.header.dispatches[0].target == target
+
+
+@pytest.mark.parametrize("view", [slice(1, None, 3), slice(None, None, -2)], ids=["unaligned", "backwards"])
+def test_a_strided_view_is_passed_as_it_lies(view):
+    x = np.arange(300).astype(bfloat16)[view]
+    out = np.zeros(len(x), np.float32)
+    emulate(scale, "gfx942")[grid](x, out, len(x), 2.0, Tensor(x).stride(0), BLOCK=256)
+    np.testing.assert_array_equal(out, x.astype(np.float32) * 2)
+
+
+def test_overlapping_views_alias_and_tuples_are_flattened():
+    whole, seen = np.zeros(12, np.int32), np.zeros(1, np.int32)
+    emulate(write_then_read, "gfx942")[(1,)](whole[:8], whole[4:], (seen, 77))
+    assert (whole[4], seen[0]) == (77, 77)
+
+
+class Foreign:
+    """A tensor of some other library."""
+
+    def __init__(self, array, device=1):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = lambda: (device, 0)
+
+
+def test_any_dlpack_tensor_on_the_cpu_is_updated_in_place():
+    x, out = arrays()
+    emulate(scale, "gfx942")[grid](Foreign(x), Foreign(out), 1008, 2.0, 1, BLOCK=256)
+    np.testing.assert_array_equal(out, x * 2)
+    strided = x.reshape(28, 36)[3:, ::2].T
+    np.testing.assert_array_equal(Tensor(Foreign(strided)).array, strided)
+    with pytest.raises(difftest.BadInputError, match="CPU tensors"):
+        Tensor(Foreign(x, device=10))
+
+
+def test_an_overrun_is_a_fault_and_an_empty_grid_is_nothing():
+    x, out = arrays()
+    kernel = emulate(scale, "gfx942")
+    with pytest.raises(difftest.KernelFaultError, match="out"):
+        kernel[grid](x, out[:512], 1008, 2.0, 1, BLOCK=256)
+    assert kernel[grid](x, out, 0, 2.0, 1, BLOCK=256).instructions == 0
+
+
+def test_unchanged_code_runs_in_a_block_and_the_driver_is_put_back():
+    x, out = arrays()
+    tuned = triton.autotune([triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})], key=["n"])(scale)
+    with emulating("gfx942") as runs:
+        tuned[grid](Tensor(x), Tensor(out), 1008, 3.0, 1)
+    np.testing.assert_array_equal(out, x * 3)
+    assert len(runs) == 1
+    assert triton.runtime.driver._active is None
+
+
+def test_a_launch_is_a_workload_with_named_buffers():
+    x, out = arrays()
+    workload = emulate(scale, "gfx942").workload(grid, x, out, 992, 2.0, 1, BLOCK=256)
+    difftest.expect(workload, "out", x * 2)
+    with pytest.raises(AssertionError, match=r"out\[992\] is poison"):
+        difftest.assert_agrees(difftest.run(workload))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1250"])
+def test_descriptors_made_on_the_host(target):
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    source, destination = np.arange(20 * 24, dtype=np.float32).reshape(20, 24), np.zeros((40, 48), np.float32)
+    descriptors = (TensorDescriptor.from_tensor(Tensor(each), [32, 32]) for each in (source, destination))
+    emulate(add_one, target)[(1,)](*descriptors)
+    expected = np.zeros_like(destination)
+    expected[:32, :32] = 1
+    expected[:20, :24] += source
+    np.testing.assert_array_equal(destination, expected)
+
+
+def test_a_descriptor_of_three_dimensions():
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    source, destination = np.arange(4 * 12 * 24, dtype=np.int32).reshape(4, 12, 24), np.zeros((2, 8, 16), np.int32)
+    descriptors = (TensorDescriptor.from_tensor(Tensor(each), [2, 8, 16]) for each in (source, destination))
+    emulate(copy_block, "gfx1250")[(1,)](*descriptors)
+    np.testing.assert_array_equal(destination, source[1:3, 2:10, 4:20])
+
+
+def test_a_gluon_kernel():
+    from tests.kernels.triton_kernels import gluon_mbarrier
+
+    source, destination = np.arange(512, dtype=np.float32), np.zeros(512, np.float32)
+    emulate(gluon_mbarrier, "gfx1250")[(1,)](source, destination)
+    np.testing.assert_array_equal(destination, source)
+
+
+@pytest.fixture
+def cached(cache):
+    x, out = arrays()
+    workload = emulate(scale, "gfx942").workload(grid, x, out, 1008, 2.0, 1, BLOCK=256)
+    elf = workload.dispatches[0].kernel.code_object.elf
+    return next(path.parent for path in cache.rglob("scale.hsaco") if path.read_bytes() == elf)
+
+
+def test_a_kernel_runs_from_its_cache_folder(cached, tmp_path):
+    x, out = arrays()
+    load_cached(cached)[(4,)](x, out, 1008, 4)
+    np.testing.assert_array_equal(out, x * 4)
+    assert main(["init", str(cached), "--output", str(tmp_path / "scale.toml")]) == 0
+    draft = difftest.load_workload(tmp_path / "scale.toml")
+    assert (list(draft.buffers), draft.dispatches[0].workgroup_size) == (["x", "out"], (256, 1, 1))
+    assert difftest.run(draft).verdict == "ran"
+
+
+def test_a_launch_that_breaks_the_compilers_assumptions_is_refused(cached):
+    x, out = arrays()
+    refusals = {
+        "n to be a multiple of 16": (x, out, 1000, 2.0),
+        "address of x": (x[1:], out, 992, 2.0),
+        "hold f32, not f64": (x.astype(float), out, 1008, 2.0),
+        r"4 arguments \(x, out, n, factor\)": (x, out, 1008, 2.0, 1),
+    }
+    for words, args in refusals.items():
+        with pytest.raises(difftest.BadInputError, match=words):
+            load_cached(cached)[(4,)](*args)
+    with pytest.raises(difftest.BadInputError, match="holds no other"):
+        load_cached(cached, "other")
