@@ -1,0 +1,87 @@
+"""Random C programs give the same bits on the emulator as on the host.
+
+DIFFTEST_PROGRAMS sets how many run, spread over the machines, and DIFFTEST_FIRST_PROGRAM the first seed.
+"""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import difftest
+from tests.programs.generator import program
+
+MACHINES = [
+    *((target, 64) for target in ("gfx908", "gfx90a", "gfx942", "gfx950")),
+    *((target, lanes) for target in ("gfx1100", "gfx1151", "gfx1201") for lanes in (32, 64)),
+    ("gfx1250", 32),
+]
+FIRST = int(os.environ.get("DIFFTEST_FIRST_PROGRAM", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("DIFFTEST_PROGRAMS", len(MACHINES))))
+BATCH = 10  # programs in one compilation
+THREADS, GROUPS, WORDS, SHARED_WORDS = 96, 2, 16, 252  # as in prelude.h
+PRELUDE = Path(__file__).with_name("prelude.h").read_text()
+EXACT = ["-ffp-contract=off", "-fno-strict-aliasing", "-w"]
+
+
+def batches():
+    for number, (target, lanes) in enumerate(MACHINES):
+        seeds = [seed for seed in SEEDS if seed % len(MACHINES) == number]
+        for first in range(0, len(seeds), BATCH):
+            yield pytest.param(target, lanes, seeds[first : first + BATCH], id=f"{target}-{lanes}-{seeds[first]}")
+
+
+def buffers(seed):
+    """The input mixes raw bits, small integers, edge values, and floats of each width that are near 1."""
+    rng, count = np.random.default_rng(seed), GROUPS * THREADS * WORDS
+    edges = [sign * ((1 << bits) + step) % 2**64 for bits in (0, 7, 15, 31, 63) for step in (-1, 0) for sign in (1, -1)]
+    edges += [0x7FF << 52, 0xFF << 23, 0x1F << 10]
+    kinds = [rng.integers(0, 2**64, count, np.uint64), rng.integers(-9, 99, count).view(np.uint64)]
+    kinds += [rng.choice(np.array(edges, np.uint64), count)]
+    kinds += [rng.normal(0, 9, count * 8 // size).astype(f"f{size}").view(np.uint64) for size in (2, 4, 8)]
+    words = np.choose(rng.integers(0, len(kinds), count), kinds)
+    return words, np.zeros((2, GROUPS, THREADS, WORDS), np.uint64), words[: GROUPS * SHARED_WORDS].copy()
+
+
+def host_library(source):
+    library = source.with_suffix(".so")
+    # Without -frounding-math, GCC 12 gives -0 for `0.0f - (float)0u`.
+    subprocess.run(
+        ["cc", "-x", "c", "-shared", "-fPIC", "-frounding-math", *EXACT, source, "-o", library, "-lm"], check=True
+    )
+    return ctypes.CDLL(str(library))
+
+
+def difference(kernel, expected, seed):
+    arrays = buffers(seed)
+    try:
+        kernel.launch(workgroups=GROUPS, workgroup_size=THREADS, args=arrays, threads=1, max_instructions=10**8)
+    except difftest.DifftestError as error:
+        return str(error)
+    for name, got, wanted in zip(("in", "out", "far"), arrays, expected, strict=True):
+        for index in map(tuple, np.argwhere(got != wanted).tolist()):
+            return f"{name}{list(index)} is {got[index]:#x}, not {wanted[index]:#x}"
+    return None
+
+
+@pytest.mark.parametrize(("target", "lanes", "seeds"), list(batches()))
+def test_programs_match_the_host(target, lanes, seeds, tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler for the host that has _Float16")
+    source = tmp_path / "programs.cl"
+    source.write_text(PRELUDE + "".join(map(program, seeds)))
+    host, expected = host_library(source), {seed: buffers(seed) for seed in seeds}
+    for seed, arrays in expected.items():
+        host[f"program{seed}"](*(array.ctypes for array in arrays))
+        assert arrays[1].any()
+    options = [*EXACT, "-cl-fp32-correctly-rounded-divide-sqrt", *["-mwavefrontsize64"] * (lanes == 64)]
+    failures = []
+    for level in "-O0", "-O2":
+        kernels = difftest.load(source, target, options=[level, *options])
+        found = {seed: difference(kernels[f"program{seed}"], expected[seed], seed) for seed in seeds}
+        failures += [f"program {seed} at {level}: {text}" for seed, text in found.items() if text]
+    assert not failures, "\n".join(failures)
