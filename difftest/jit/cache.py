@@ -9,7 +9,15 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_CODE_GENERATORS = ("jit/*.py", "state/*.py", "semantics/**/*.py", "machine/native/*.py", "isa/instruction.py")
+_CODE_GENERATORS = (
+    "jit/*.py",
+    "state/*.py",
+    "semantics/**/*.py",
+    "machine/native/*.py",
+    "hazards/native/*.py",
+    "hazards/queues.py",
+    "isa/instruction.py",
+)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

@@ -22,6 +22,9 @@ class Pointer(Value):
         distance = U64.of(offset) if isinstance(offset, int) else offset.to(U64)
         return self.computed(f"getelementptr i8, {self.typed}, {distance.typed}", 1)
 
+    def __sub__(self, other: "Pointer") -> U64:
+        return self.cast("ptrtoint", U64) - other.cast("ptrtoint", U64)
+
     def is_null(self) -> Bool:
         return self._compare("icmp eq", 0)
 

@@ -1,15 +1,25 @@
 """Host memory for native code to work in."""
 
 import mmap
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+_NO_RESERVE = 0x4000  # Python names it only from 3.13 on
+
 
 def zeros(size: int) -> NDArray[np.uint8]:
     """Aligned to a page, and free of cost until touched."""
     return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+
+
+def sparse_zeros(size: int) -> NDArray[np.uint8]:
+    """Likewise, but it may be larger than the host's memory, so long as little of it is touched."""
+    if sys.platform != "linux":
+        return zeros(size)
+    return np.frombuffer(mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)[:size]
 
 
 def address_of(array: NDArray[Any]) -> int:

@@ -24,6 +24,15 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     lanes: tuple[int, ...] = ()
     addresses: tuple[int, ...] = ()
     descriptor: tuple[tuple[str, int], ...] = ()  # a tensor transfer's fields
+    other_instruction: str | None = None
+    other_workgroup: tuple[int, int, int] | None = None  # of a conflicting access
+    other_wave: int | None = None
+    cure: str = ""
+
+
+class Hazards(msgspec.Struct, frozen=True):
+    findings: tuple[Finding, ...]  # they do not stop the run
+    omitted: tuple[str, ...]  # checks that do not apply
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -31,3 +40,4 @@ class Outcome(msgspec.Struct, frozen=True):
     seconds: float  # the dispatches, translation included
     findings: tuple[Finding, ...] = ()  # a fault stops the run
     assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open
+    hazards: Hazards | None = None  # if they were checked

@@ -52,6 +52,9 @@ class Hook:
     def overran_lds(self, step: "Step", addresses: Int, size: U32, mask: U64, store: bool) -> None:
         """These lanes were dropped, as their bytes lie outside the workgroup's LDS. A uniform address has mask 1."""
 
+    def updating(self, step: "Step") -> None:
+        """The accesses that follow are one atomic update, made by the wave as a whole."""
+
     def arrived(self, step: "Step", barrier: Barrier) -> None:
         """The wave signals or leaves a barrier, which has not counted that yet."""
 

@@ -10,7 +10,7 @@ from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Region
+from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Launch, Region
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
@@ -67,9 +67,8 @@ class Span(NamedTuple):
     size: U64  # the bytes that may be touched from there on
 
 
-def _region_of(step: Step, address: U64) -> Region:
+def region_of(launch: Launch, address: U64) -> Region:
     """The last region that starts at or below the address."""
-    launch = step.launch
     found = Variable(launch.region_guesses.item(Pointer, address >> REGION_SPACING_BITS & REGION_GUESSES - 1))
     with when(address - Region(found.value).start >= Region(found.value).readable, likely=False):
         first, length = Variable(launch.regions), Variable(launch.region_count)
@@ -120,7 +119,7 @@ def _visit(step: Step, access: LaneAccess, store: bool, visitor: Visitor) -> U64
     with loop() as regions:
         regions.leave_if(left.value == 0)
         first = left.value.trailing_zeros()
-        region = _region_of(step, by_lane.item(U64, first))
+        region = region_of(step.launch, by_lane.item(U64, first))
         offsets = addresses.to(U64) - region.start
         good = left.value & _fitting(offsets, size, region.writable if store else region.readable)
         visitor(region.host, offsets, good)
@@ -145,7 +144,7 @@ def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Win
     if space is Space.LDS:
         host, size = lds_window(step)
         return host, U64.of(0), size
-    region = _region_of(step, address)
+    region = region_of(step.launch, address)
     return region.host, region.start, region.writable if store else region.readable
 
 

@@ -113,6 +113,8 @@ ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals))
 
 def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
     size, data = U32.of(kind.bits // 8), stack(8)
+    for hook in step.hooks:
+        hook.updating(step)
     memory.load_by_wave(step, Space.LDS, address.to(U64), size, data)
     old = data.load(kind)
     data.store(operation(old))

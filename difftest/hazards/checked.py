@@ -1,0 +1,32 @@
+"""Runs a workload with every check on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from difftest.errors import BadInputError
+from difftest.hazards.findings import Narrator
+from difftest.hazards.monitor import HazardMonitor, WatchedLaunch
+from difftest.machine import execute
+from difftest.machine.outcome import Finding, Hazards, Outcome
+from difftest.workload.model import Workload
+
+
+def execute_checked(workload: Workload, *, faults: Sequence[str] = (), **options: Any) -> Outcome:
+    """Takes the options of `execute`."""
+    if faults:
+        raise BadInputError("hazards are faults of the kernel, so they cannot be checked under a fault model")
+    found: dict[object, Finding] = {}
+
+    def collect(watched: WatchedLaunch) -> None:
+        kernel = watched.launch.dispatch.kernel
+        for finding in Narrator(watched).findings():
+            found.setdefault((kernel.code_object, finding.kind, finding.pc, finding.other_pc), finding)
+
+    monitor = HazardMonitor(workload, collect)
+    outcome = execute(workload, monitor=monitor, **options)
+    monitor.finish()
+    targets = dict.fromkeys(dispatch.kernel.code_object.target for dispatch in workload.dispatches)
+    omitted = (f"Wait states are checked only on CDNA 1 to 4, not on {each.name}." for each in targets if not each.cdna)
+    return replace(outcome, hazards=Hazards(tuple(found.values()), tuple(omitted)))

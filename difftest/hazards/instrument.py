@@ -1,0 +1,163 @@
+"""Lays out the records that check an instruction.
+
+Mark, Probe...    a guard that skips to the plain record if no register is watched, or else the inspection
+record, conclude  the instruction; then its loads are noted, and the twin's record is called and compared
+record, back      the twin's
+record            the plain one, for an instruction that only touches registers
+"""
+
+import re
+import struct
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from operator import or_
+
+from difftest.errors import UnsupportedError
+from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCC, Footprint, footprint_of
+from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
+from difftest.hazards.native.hook import HazardHook
+from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
+from difftest.hazards.queues import Queue, left_pending, queue_of
+from difftest.isa.instruction import Family
+from difftest.isa.syntax.immediates import signed16
+from difftest.machine.instrumentation import Placed
+from difftest.machine.lowering import Context, lower
+from difftest.semantics.catalog import definition_of
+
+_HOOK = HazardHook()
+_SYNCHRONISES = re.compile("s_barrier|s_endpgm")
+# Their results are not a function of registers and memory, or they change more than those.
+_NOT_FOR_THE_TWIN = re.compile(r"s_(get_?(reg|barrier|shader|pc)|mem(real)?time|sendmsg|\w*sleep|trap|sethalt)|\w*inv")
+_LDS_TRANSFER = re.compile(r"ds_(read|write|load|store)(?!xchg)")
+_WORD = (1 << 64) - 1
+_SITE, _TRAITS = Mark.offset_of("site"), Mark.offset_of("traits")
+
+
+class HazardInstrument:
+    def __init__(self) -> None:
+        self.sites: dict[int, Placed] = {}
+        self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
+
+    def records(self, block: Sequence[Placed]) -> list[bytes]:
+        first = len(self.sites) + 1
+        if (first + len(block)) >> SITE_BITS:
+            raise UnsupportedError(f"hazards cannot be checked in over {1 << SITE_BITS:,} instructions of one kernel")
+        self.blocks[first] = block
+        self.sites.update(enumerate(block, first))
+        poll = _lds_poll(block)
+        records = [_around(placed, site, placed is poll) for site, placed in enumerate(block, first)]
+        entrance = Entrance.new(handler=handlers(block[0].context.configuration.lanes).enter, site=first)
+        return [bytes(entrance) + records[0], *records[1:]]
+
+
+def _around(placed: Placed, site: int, polls: bool) -> bytes:
+    records, wants_pc = _template(placed.code, placed.context)
+    if wants_pc:
+        records = _laid_out(placed)
+    if len(records) <= Wait.record_size:
+        return records
+    marked = bytearray(records)
+    struct.pack_into("<I", marked, _SITE, site)
+    if polls:
+        struct.pack_into("<I", marked, _TRAITS, struct.unpack_from("<I", marked, _TRAITS)[0] | Trait.POLLS)
+    return bytes(marked)
+
+
+@lru_cache(maxsize=1 << 16)
+def _template(code: bytes, context: Context) -> tuple[bytes, bool]:
+    """The records for wherever the instruction lies, unless they depend on that."""
+    wants_pc = "next_pc" in definition_of(footprint_of(code, context).instruction).immediates
+    return b"" if wants_pc else _laid_out(Placed(0, code, context, 0)), wants_pc
+
+
+def _laid_out(placed: Placed) -> bytes:
+    footprint, configuration = footprint_of(placed.code, placed.context), placed.context.configuration
+    instruction, own = footprint.instruction, handlers(configuration.lanes)
+    if waits := left_pending(instruction, configuration.target.generation):
+        wait = Wait.new(handler=own.wait)
+        wait.left_pending[:] = [waits.get(queue, 0xFFFF_FFFF) for queue in Queue]
+        return bytes(wait)
+    queue, traits, probes = _description(placed.code, placed.context)
+    hooks = (_HOOK,) if instruction.family in MEMORY_FAMILIES or _SYNCHRONISES.match(instruction.name) else ()
+    record = placed.record(*hooks)
+    if not record and queue is Queue.NONE:
+        return b""
+    inspected = probes + record + struct.pack("<Q", own.conclude)
+    twin = placed.record(*hooks, recorded=False) + struct.pack("<Q", own.back) if Trait.HAS_TWIN in traits else b""
+    plain = record if Trait.IS_PURE in traits else b""
+    twin_at, count = Mark.record_size + len(inspected), len(probes) // Probe.record_size
+    mark = Mark.new(
+        handler=guard(count) if plain else own.inspect,
+        inspect=own.inspect,
+        traits=traits,
+        queue=queue,
+        probe_count=count,
+        twin_at=twin_at,
+        plain_at=twin_at + len(twin),
+        end_at=twin_at + len(twin) + len(plain),
+    )
+    return bytes(mark) + inspected + twin + plain
+
+
+@lru_cache(maxsize=1 << 16)
+def _description(code: bytes, context: Context) -> tuple[Queue, Trait, bytes]:
+    footprint = footprint_of(code, context)
+    queue = queue_of(footprint.instruction, context.configuration.target.generation, bool(footprint.writes))
+    return queue, _traits(footprint, context), _probes(footprint)
+
+
+def _traits(footprint: Footprint, context: Context) -> Trait:
+    instruction, definition = footprint.instruction, definition_of(footprint.instruction)
+    name, is_memory = instruction.name, instruction.family in MEMORY_FAMILIES
+    has_twin = not (definition.ends_block or _SYNCHRONISES.match(name) or _NOT_FOR_THE_TWIN.match(name))
+    is_atomic = "_atomic_" in name or (instruction.family is Family.DS and not _LDS_TRANSFER.match(name))
+    is_coherent = is_memory and (is_atomic or ("coherent", 1) in lower(instruction, context).form.modifiers)
+    holds = {
+        Trait.HAS_TWIN: has_twin,
+        Trait.IS_PURE: has_twin and not is_memory,
+        Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in (Family.SALU, Family.SMEM),
+        Trait.FLAT: name.startswith("flat_"),
+        Trait.ATOMIC: is_atomic,
+        Trait.COHERENT: is_coherent,
+        Trait.ACQUIRES: is_coherent and bool(footprint.writes),
+        Trait.ARRIVES: "_barrier_arrive" in name,
+        Trait.TESTS_ZERO: name.startswith("s_cbranch_vcc"),
+    }
+    return Trait(sum(trait for trait, is_held in holds.items() if is_held))
+
+
+def _probes(footprint: Footprint) -> bytes:
+    _, _, reads, writes, inputs, _ = footprint
+    touched = inputs | writes
+    sets = touched, reads, writes, inputs, touched & (~reads | SCC) | writes
+    return b"".join(
+        struct.pack("<6Q", 8 * word, *(each >> 64 * word & _WORD for each in sets))
+        for word in range(WORDS)
+        if touched >> 64 * word & _WORD
+    )
+
+
+def _lds_poll(block: Sequence[Placed]) -> Placed | None:
+    """The load of a loop that does nothing with memory but read one LDS word again and again."""
+    last = block[-1]
+    branch = footprint_of(last.code, last.context).instruction
+    if not branch.name.startswith("s_cbranch"):
+        return None
+    top = last.pc + len(last.code) + 4 * signed16(branch.modifiers.get("simm16", 0))
+    body = [(placed, footprint_of(placed.code, placed.context)) for placed in block if block[0].pc <= top <= placed.pc]
+    accesses = [(placed, footprint) for placed, footprint in body if footprint.instruction.family in MEMORY_FAMILIES]
+    if len(accesses) != 1 or any(_SYNCHRONISES.match(footprint.instruction.name) for _, footprint in body):
+        return None
+    (placed, load), written = accesses[0], reduce(or_, (footprint.writes for _, footprint in body))
+    moves = any(footprint.writes & load.reads and footprint.reads & written for _, footprint in body)
+    is_word = load.instruction.family is Family.DS and 1 <= load.writes.bit_count() <= 2
+    return placed if is_word and not moves and _decides_branch(load, [footprint for _, footprint in body]) else None
+
+
+def _decides_branch(load: Footprint, body: list[Footprint]) -> bool:
+    derived = load.writes
+    for footprint in body[body.index(load) + 1 : -1]:
+        is_scalar = footprint.instruction.family is Family.SALU and not footprint.instruction.name.startswith("s_wait")
+        changed = footprint.writes | SCC * (is_scalar and bool(footprint.reads))
+        derived = derived | changed if footprint.reads & derived else derived & ~changed
+    return bool(derived & (body[-1].reads or EXEC))

@@ -1,0 +1,155 @@
+"""Conflicting accesses to global memory by waves that have not synchronised.
+
+Within a cluster a barrier is enough. Between clusters, the first must have waited for its access and then made an
+atomic or coherent store, a *release*, and the second must have read what that or a later release wrote.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import Access, Stretch, covering, plane, same_bytes
+from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
+from difftest.hazards.native.hits import Problem, report
+from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
+from difftest.jit.control import Variable, block, when
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool, pair, select
+from difftest.state.memory import region_of
+from difftest.state.records import Cluster, Launch, Region, Wave
+
+PLANES = 4  # a token and an owner for the latest write, and for one read
+_WRITE, _READ = 0, 2
+_COHERENT, _DUPLICATE = FLAGS
+
+
+class Piece(NamedTuple):
+    """Bytes of a writable region, as the wave and as its twin see them."""
+
+    address: U64
+    offset: U64
+    size: U64
+    cells: Cells
+    real: Pointer  # the start of the region
+    twin: Pointer
+
+
+def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
+    """At run time, one or none."""
+    launch, (address, size) = Launch(Wave(shadow.real).launch), stretch
+    region = region_of(launch, address)
+    offset = address - region.start
+    with when(offset < region.writable):
+        index, run = (region.pointer - launch.regions) // Region.record_size, shadow.launch
+        twin = Region.nth(Launch(run.twin_launch).regions, index)
+        fitting = size.min(region.writable - offset)
+        yield Piece(address, offset, fitting, Cells.nth(run.region_cells, index), region.host, twin.host)
+
+
+def pieces(shadow: Shadow, access: Access, lanes: int) -> Iterator[Piece]:
+    for stretch in access.stretches(lanes):
+        yield from piece_at(shadow, stretch)
+
+
+class _Seen(NamedTuple):
+    token: Token
+    owner: U64  # its cluster, over the number of releases before it
+
+    @property
+    def cluster(self) -> U32:
+        return (self.owner >> 32).to(U32)
+
+    @property
+    def time(self) -> U32:
+        return self.owner.to(U32)
+
+
+def _released(shadow: Shadow, cluster: U32) -> Pointer:
+    return shadow.launch.released + cluster.to(U64) * (shadow.launch.waves * ROW_BYTES).to(U64)
+
+
+class _Check:
+    def __init__(self, shadow: Shadow, access: Access, queue: U32) -> None:
+        self.shadow, self.access, self.group = shadow, access, Group(shadow.group)
+        self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
+        self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
+        with when(self.is_coherent & (access.stores != 0)):
+            shadow.launch.time += 1
+            clocks.merge_rows(_released(shadow, self.cluster), shadow.clock, shadow.launch.waves)
+        token = Token.latest(shadow, queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
+        self.own = _Seen(Token(token), pair(shadow.launch.time, self.cluster))
+
+    def follows(self, other: _Seen) -> Bool:
+        token, result = other.token, Variable(other.token.bits == 0)
+        with when(~result.value):
+            result.value = (other.cluster == self.cluster) & token.is_within(self.issued)
+            with when(~result.value & (self.group.horizon != 0)):
+                was_released = (other.time < self.group.horizon) & token.is_within(
+                    _released(self.shadow, other.cluster)
+                )
+                result.value = was_released | (token.has(_COHERENT) & (other.time <= self.group.horizon))
+        return result.value
+
+    def conflicts(self, other: _Seen) -> Bool:
+        return ~self.follows(other) & ~(self.is_coherent & other.token.has(_COHERENT))
+
+    def conflict(self, piece: Piece, cell: U64, other: _Seen, other_stores: bool) -> None:
+        address = piece.address - piece.offset + (cell << piece.cells.shift)
+        report(
+            self.shadow,
+            Problem.GLOBAL_CONFLICT,
+            other_site=other.token.site,
+            other_cluster=other.cluster,
+            other_wave=other.token.wave,
+            address=address,
+            size=U64.of(1) << piece.cells.shift,
+            lanes=self.access.lanes_at(address),
+            stores=self.access.stores,
+            other_stores=other_stores,
+            queue=other.token.queue,
+            is_announced=other.time < self.group.horizon,
+        )
+
+    def load(self, piece: Piece, cell: U64) -> None:
+        write = _get(piece, _WRITE, cell)
+        with when(write.token.bits != 0):
+            with when(self.shadow.has(Trait.ACQUIRES) & write.token.has(_COHERENT)):
+                self.group.horizon = self.group.horizon.max(write.time)
+            with when(self.conflicts(write) & ~write.token.has(_DUPLICATE), likely=False):
+                self.conflict(piece, cell, write, True)
+        # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
+        with when(self.follows(_get(piece, _READ, cell))):
+            _put(piece, _READ, cell, self.own)
+
+    def store(self, piece: Piece, cell: U64) -> None:
+        write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
+        with block() as judged:
+            with when(self.conflicts(write), likely=False):
+                offset, size = cell << piece.cells.shift, U64.of(1) << piece.cells.shift
+                with when(same_bytes(piece.real + offset, piece.twin + offset, size)):  # the twin has the old bytes
+                    plane(piece.cells, _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
+                    judged.leave()
+                self.conflict(piece, cell, write, True)
+            with when(self.conflicts(read), likely=False):
+                self.conflict(piece, cell, read, False)
+            _put(piece, _WRITE, cell, self.own)
+
+
+def _get(piece: Piece, first: int, cell: U64) -> _Seen:
+    return _Seen(Token(plane(piece.cells, first).item(U64, cell)), plane(piece.cells, first + 1).item(U64, cell))
+
+
+def _put(piece: Piece, first: int, cell: U64, seen: _Seen) -> None:
+    piece.cells.used |= 3 << first
+    plane(piece.cells, first).set_item(cell, seen.token.bits)
+    plane(piece.cells, first + 1).set_item(cell, seen.owner)
+
+
+def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:
+    checker, stores = _Check(shadow, access, queue), access.stores != 0
+    for piece in pieces(shadow, access, lanes):
+        for cell in covering(piece.cells, piece.offset, piece.size):
+            with when(stores):
+                checker.store(piece, cell)
+            with when(~stores):
+                checker.load(piece, cell)

@@ -1,0 +1,139 @@
+"""Conflicting LDS accesses of which neither is known to be complete when the other is issued.
+
+Plane 0 holds each byte's latest write. Each wave has two planes of its latest reads: by DS instructions, and by copies.
+"""
+
+from collections.abc import Iterator
+
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import Access, covering, plane, same_bytes
+from difftest.hazards.native.clocks import FLAGS, Token
+from difftest.hazards.native.hits import Problem, report
+from difftest.hazards.native.shadow import SYNC_WORDS, Cells, Shadow, Trait
+from difftest.hazards.queues import Queue
+from difftest.jit.control import Variable, block, set_bits, when
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool, select
+from difftest.state.records import Wave
+
+_BY_ATOMIC, _BARRIER_WORD = FLAGS  # of a write
+_DUPLICATE = FLAGS[0]  # of a read: it was a store of the same value as a concurrent one, and either will do for a load
+_MOST_PLANES = 64
+
+
+def planes(waves: int) -> int:
+    return min(1 + 2 * waves, _MOST_PLANES)
+
+
+class _Check:
+    def __init__(self, shadow: Shadow, access: Access, queue: U32) -> None:
+        self.shadow, self.access, self.cells = shadow, access, Cells(shadow.lds_cells)
+        self.token, self.clock, self.writes = Token.latest(shadow, queue), shadow.clock, self.cells.planes
+        self.own_plane = (1 + 2 * Wave(shadow.real).index + (queue != Queue.LDS).to(U32)).min(_MOST_PLANES - 1)
+        self.reads = plane(self.cells, self.own_plane)
+        self.ordered_stream = select(queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
+
+    def each_cell(self, lanes: int) -> Iterator[tuple[U64, Token]]:
+        for address, size in self.access.stretches(lanes):
+            for cell in covering(self.cells, address, size):
+                yield cell, Token(self.writes.item(U64, cell))
+
+    def follows(self, other: Token) -> Bool:
+        return other.is_within(self.clock) | (other.stream == self.ordered_stream) | (other.bits == self.token.bits)
+
+    def readers(self, cell: U64) -> Iterator[Pointer]:
+        for number in set_bits(self.cells.used & ~1):
+            yield plane(self.cells, number) + cell * 8
+
+    def note_read(self, cell: U64, flags: U64 | int = 0) -> None:
+        self.reads.set_item(cell, self.token.bits | flags)
+
+    def conflict(self, cell: U64, other: Token, other_stores: Bool | bool) -> None:
+        shadow, address = self.shadow, cell << self.cells.shift
+        theirs = clocks.shadow_of(shadow, other.wave)
+        report(
+            shadow,
+            Problem.LDS_CONFLICT,
+            other_site=other.site,
+            other_wave=other.wave,
+            address=address,
+            size=U64.of(1) << self.cells.shift,
+            lanes=self.access.lanes_at(address),
+            stores=self.access.stores,
+            other_stores=other_stores,
+            queue=other.queue,
+            later=clocks.known_issued(shadow).item(U32, other.stream).saturating_sub(other.place),
+            is_pending=~other.is_within(theirs.clock),
+            is_announced=other.is_within(clocks.known_issued(shadow)),
+        )
+
+    def word_clock(self, address: U64) -> Pointer:
+        return clocks.nth_clock(self.shadow, self.shadow.sync_words, (address >> 3) % SYNC_WORDS)
+
+    def load(self, lanes: int) -> None:
+        self.cells.used |= U64.of(1) << self.own_plane
+        polls = self.shadow.has(Trait.POLLS)
+        for cell, write in self.each_cell(lanes):
+            with block() as judged:
+                with when(self.follows(write) & ~write.has(_BARRIER_WORD) & ~polls, likely=True):
+                    self.note_read(cell)
+                    judged.leave()
+                with when(polls | write.has(_BARRIER_WORD)):
+                    self._acquire(cell, write)
+                    judged.leave()
+                is_covered = Variable(Bool.of(0))
+                for place in self.readers(cell):
+                    other = Token(place.load(U64))
+                    is_covered.value |= other.has(_DUPLICATE) & self.follows(other)
+                with when(~is_covered.value):
+                    self.conflict(cell, write, True)
+                self.note_read(cell, select(is_covered.value, U64.of(_DUPLICATE), 0))
+
+    def _acquire(self, cell: U64, write: Token) -> None:
+        """A plain store leaves no clock, so a flag that one sets brings what its wave knows by now."""
+        writer = clocks.shadow_of(self.shadow, write.wave).clock
+        with when(write.has(_BY_ATOMIC) | ~self.follows(write)):
+            source = select(write.has(_BY_ATOMIC), self.word_clock(cell << self.cells.shift), writer)
+            clocks.merge(self.shadow, self.clock, source)
+            clocks.include(self.clock, write)
+
+    def store(self, lanes: int) -> None:
+        is_atomic, arrives = self.shadow.has(Trait.ATOMIC), self.shadow.has(Trait.ARRIVES)
+        flags = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
+        with when(is_atomic):
+            self._synchronise()
+        for cell, write in self.each_cell(lanes):
+            with block() as judged:
+                with when(~self.follows(write) & ~(is_atomic & write.has(_BY_ATOMIC)), likely=False):
+                    with when(~is_atomic & self._is_unchanged(cell)):
+                        self.cells.used |= U64.of(1) << self.own_plane
+                        self.note_read(cell, _DUPLICATE)
+                        judged.leave()
+                    self.conflict(cell, write, True)
+                for place in self.readers(cell):
+                    read = Token(place.load(U64))
+                    with when(~self.follows(read), likely=False), when(~arrives):
+                        self.conflict(cell, read, read.has(_DUPLICATE))
+                    place.store(U64.of(0))
+                self.writes.set_item(cell, self.token.bits | flags)
+
+    def _is_unchanged(self, cell: U64) -> Bool:
+        """The twin has not made this store yet, so it still has the old bytes."""
+        now, before = (Wave(wave).lds + (cell << self.cells.shift) for wave in (self.shadow.real, self.shadow.twin))
+        return same_bytes(now, before, U64.of(1) << self.cells.shift)
+
+    def _synchronise(self) -> None:
+        word = self.word_clock(self.access.addresses.item(U64, self.access.mask.trailing_zeros()))
+        with when(self.shadow.has(Trait.ACQUIRES)):
+            clocks.merge(self.shadow, self.clock, word)
+        clocks.merge(self.shadow, word, self.clock)
+        clocks.include(word, self.token)
+
+
+def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:
+    """An atomic is judged by its store."""
+    checker = _Check(shadow, access, queue)
+    with when((access.stores == 0) & ~shadow.has(Trait.ATOMIC)):
+        checker.load(lanes)
+    with when(access.stores != 0):
+        checker.store(lanes)

@@ -1,0 +1,170 @@
+"""What the checks keep beside a launch, a cluster and a wave, and what they are told of each instruction."""
+
+from collections.abc import Iterator
+from enum import IntFlag, auto
+
+from difftest.hazards.footprint import REGISTERS
+from difftest.hazards.queues import Queue
+from difftest.jit.control import count, set_bits
+from difftest.jit.layout import Array, Field, Layout
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool, select
+
+QUEUES = len(Queue)
+WORDS = REGISTERS // 64  # in a set of registers
+SITE_BITS = 18  # a site is the number of a translated instruction, from 1
+KNOWN_EDGES = 1024
+SYNC_WORDS = 64  # clocks that the LDS words used for synchronisation share
+
+
+class Trait(IntFlag):
+    HAS_TWIN = auto()  # the twin runs it too
+    IS_PURE = auto()  # it touches only registers
+    LANE_BY_LANE = auto()
+    FLAT = auto()  # its queue depends on where it reaches
+    ATOMIC = auto()
+    COHERENT = auto()  # atomic, or meant to be seen by other workgroups
+    ACQUIRES = auto()
+    ARRIVES = auto()  # at a barrier word in LDS
+    POLLS = auto()  # an LDS load that a loop repeats until its value changes
+    TESTS_ZERO = auto()
+
+
+class Probe(Layout):
+    """An instruction's registers within one word of a set. See `Footprint`."""
+
+    offset = Field(U64)  # of the word
+    touched = Field(U64)
+    reads = Field(U64)
+    writes = Field(U64)
+    inputs = Field(U64)
+    changes = Field(U64)  # all that it may write
+
+    def registers(self, bits: U64) -> Iterator[tuple[U32, U64]]:
+        """A run-time loop, which gives each register's number and bit."""
+        for place in set_bits(bits):
+            yield self.offset.to(U32) * 8 + place, U64.of(1) << place
+
+    def word(self, registers: Pointer) -> U64:
+        return (registers + self.offset).load(U64)
+
+    def put(self, registers: Pointer, bits: U64, are_members: Bool | bool) -> None:
+        word = self.word(registers)
+        (registers + self.offset).store(select(Bool.of(are_members), word | bits, word & ~bits))
+
+
+class Mark(Layout):
+    """Comes before an instruction. Its probes follow, and then the records that `instrument` lays out."""
+
+    handler = Field(Pointer)
+    inspect = Field(Pointer)  # the handler for when a guard finds something to look at
+    site = Field(U32)
+    traits = Field(U32)
+    queue = Field(U32)
+    probe_count = Field(U32)
+    twin_at = Field(U32)  # bytes from here
+    plain_at = Field(U32)
+    end_at = Field(U32)
+
+    def probe(self, index: U32 | int) -> Probe:
+        return Probe.nth(self.pointer + Mark.record_size, index)
+
+    def probes(self) -> Iterator[Probe]:
+        for index in count(self.probe_count):
+            yield self.probe(index)
+
+
+class Cells(Layout):
+    """Planes of 64-bit cells, each of which stands for 2 ** shift bytes of some memory."""
+
+    planes = Field(Pointer)
+    stride = Field(U64)
+    used = Field(U64)  # a bit for each plane
+    size = Field(U64)  # of the memory
+    shift = Field(U64)
+
+
+class Findings(Layout):
+    hits = Field(Pointer)
+    keys = Field(Pointer)  # a hash table of the hits so far
+    count = Field(U64)
+    known_edges = Array(U64, KNOWN_EDGES)
+
+
+class Run(Layout):
+    """A launch's."""
+
+    findings = Field(Pointer)
+    report = Field(Pointer)  # routines, which take a wave and an argument
+    access = Field(Pointer)
+    arrive = Field(Pointer)
+    start_cluster = Field(Pointer)
+    twin_launch = Field(Pointer)
+    region_cells = Field(Pointer)  # Cells for each region
+    released = Field(Pointer)  # for each cluster, what it knew to be complete when it last released
+    capacities = Array(U32, QUEUES)
+    unset = Array(U64, WORDS)  # the registers that a launch leaves unwritten
+    allocated = Array(U64, WORDS)
+    waves = Field(U32)  # in a cluster
+    time = Field(U32)  # releases so far
+    lds_size = Field(U32)  # before rounding up
+    largest_lds = Field(U32)
+    scratch_size = Field(U32)
+
+
+class Group(Layout):
+    """A cluster's."""
+
+    shadows = Field(Pointer)
+    barriers = Field(Pointer)  # two clocks for each, as a wave may signal before another has woken
+    started = Field(U64)  # one more than the index of the cluster that the shadows are of
+    horizon = Field(U32)  # the time of the latest release that it has acquired
+
+
+class Shadow(Layout):
+    """A wave's."""
+
+    pending = Array(U64, WORDS)  # registers that a load may not have reached yet
+    differs = Array(U64, WORDS)  # registers that hold something else in the twin
+    run = Field(Pointer)
+    group = Field(Pointer)
+    real = Field(Pointer)
+    twin = Field(Pointer)
+    lds_cells = Field(Pointer)
+    sync_words = Field(Pointer)
+    clock = Field(Pointer)
+    done = Field(Pointer)  # its own part of the clock
+    issued = Field(Pointer)
+    awaited = Field(Pointer)  # the clock of the barrier that it waits at
+    index = Field(U32)  # in the cluster
+    block = Field(U32)  # the site that began its latest block
+
+    # Of the instruction at hand.
+    mark = Field(Pointer)
+    exec = Field(U64)
+    traits = Field(U32)
+    queues = Field(U32)  # a bit for each that it has entered
+    source = Field(U32)  # the origin of an input that differs in the twin, or 0
+    in_twin = Field(U32)
+    digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's
+
+    # Of each register.
+    tickets = Array(U32, REGISTERS * QUEUES)  # the place in each queue of its latest load
+    loaded_lanes = Array(U64, REGISTERS)
+    loaders = Array(U32, REGISTERS)
+    origins = Array(U32, REGISTERS)
+
+    @property
+    def launch(self) -> Run:
+        return Run(self.run)
+
+    @property
+    def site(self) -> U32:
+        return Mark(self.mark).site
+
+    def has(self, trait: Trait) -> Bool:
+        return self.traits & trait != 0
+
+    @property
+    def touched_lanes(self) -> U64:
+        return select(self.has(Trait.LANE_BY_LANE), self.exec, U64.of(-1))

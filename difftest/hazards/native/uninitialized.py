@@ -1,0 +1,204 @@
+"""Values that were never written, followed by running a *twin* of each wave in which they are different.
+
+The twin has its own LDS, scratch and global memory. It runs every memory instruction, and any other whose operands
+differ. So a finding is a store, address or branch that was seen to change with the garbage, whatever masked, selected
+or moved it on the way. A register of the twin is up to date only if it is in `Shadow.differs`.
+"""
+
+from enum import IntEnum
+
+from difftest.hazards.native.accesses import Access, Stretch, same_bytes
+from difftest.hazards.native.global_race import piece_at, pieces
+from difftest.hazards.native.hits import Problem, report
+from difftest.hazards.native.shadow import WORDS, Mark, Probe, Shadow, Trait
+from difftest.isa.instruction import EXEC, M0, VCC
+from difftest.jit.control import Variable, block, call, count, set_bits, when
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, UNSIGNED, Bits, Bool, select
+from difftest.state.records import (
+    FIRST_VECTOR_ID,
+    MODE_REGISTER,
+    SCALAR_REGISTERS,
+    SCC_REGISTER,
+    VECTOR_FILE,
+    Wave,
+)
+
+GARBAGE = 0x7FFF_FFFF  # where the wave has 0: a large integer, and a NaN in any format
+REGISTER_BITS, CAUSE_BITS = 11, 2  # of an origin, below its site
+_IMPLIED = (VCC, VCC + 1, M0, EXEC, EXEC + 1, SCC_REGISTER, MODE_REGISTER)
+_DIGEST_FACTOR = 0x100_0000_01B3
+
+
+class Cause(IntEnum):
+    """What the instruction at an origin did. A register with no origin has not been touched."""
+
+    READ_REGISTER = 1
+    WROTE_PART = 2
+    READ_MEMORY = 3
+
+
+def _origin(shadow: Shadow, cause: Cause, register: U32 | int = 0) -> U32:
+    return (shadow.site << CAUSE_BITS | cause) << REGISTER_BITS | register
+
+
+def _report(shadow: Shadow, problem: Problem, **details: Bits) -> None:
+    origin = select(shadow.source != 0, shadow.source, _origin(shadow, Cause.READ_MEMORY))
+    report(shadow, problem, other_site=origin >> REGISTER_BITS + CAUSE_BITS, origin=origin, **details)
+
+
+def _vector(wave: Pointer, register: U32, lanes: int) -> Pointer:
+    return wave + VECTOR_FILE + (register - FIRST_VECTOR_ID) * 4 * lanes
+
+
+def _scalar(wave: Pointer, register: U32 | int) -> Pointer:
+    return Wave(wave).scalars + register * 4
+
+
+def _differing_lanes(shadow: Shadow, register: U32, lanes: int) -> U64:
+    found = Variable(U64.of(0))
+    with when(register >= FIRST_VECTOR_ID):
+        real, twin = (_vector(wave, register, lanes).load(U32, lanes) for wave in (shadow.real, shadow.twin))
+        found.value = (real != twin).mask()
+    with when(register < FIRST_VECTOR_ID):
+        real, twin = (_scalar(wave, register).load(U32) for wave in (shadow.real, shadow.twin))
+        found.value = select(real != twin, U64.of(-1), 0)
+    return found.value
+
+
+def fill(place: Pointer, size: U32) -> None:
+    """The size is a multiple of 64 bytes."""
+    for offset in count(size, 64):
+        (place + offset).store(U32.of(GARBAGE).spread(16))
+
+
+def start_wave(shadow: Shadow, lanes: int) -> None:
+    twin = Wave(shadow.twin)
+    shadow.differs.copy_from(shadow.launch.unset, 8 * WORDS)
+    twin.scalars.store(U32.of(GARBAGE).spread(SCALAR_REGISTERS))
+    _scalar(shadow.twin, SCC_REGISTER).store(U32.of(1))
+    shadow.origins.clear(4 * SCALAR_REGISTERS)
+    for word in range(FIRST_VECTOR_ID // 64, WORDS):
+        for place in set_bits(shadow.launch.allocated.item(U64, word)):
+            _vector(shadow.twin, place + 64 * word, lanes).store(U32.of(GARBAGE).spread(lanes))
+            shadow.origins.set_item(place + 64 * word, U32.of(0))
+    fill(twin.scratch, twin.scratch_size * lanes)
+    with when(Wave(shadow.real).index == 0):
+        fill(twin.lds, twin.lds_size)
+
+
+def needs_twin(shadow: Shadow, mark: Mark, lanes: int) -> Bool:
+    """Whether a result could differ, if only by keeping the lanes that EXEC leaves out."""
+    found, is_partial = Variable(U64.of(0)), shadow.exec != (1 << lanes) - 1
+    for probe in mark.probes():
+        keeps_lanes = is_partial & (probe.offset >= FIRST_VECTOR_ID // 8)
+        found.value |= probe.word(shadow.differs) & select(keeps_lanes, probe.touched, probe.inputs)
+    return found.value != 0
+
+
+def define_results(shadow: Shadow, mark: Mark) -> None:
+    for probe in mark.probes():
+        probe.put(shadow.differs, probe.writes, False)
+
+
+def find_source(shadow: Shadow, mark: Mark, lanes: int) -> None:
+    shadow.source = 0
+    with block() as search:
+        for probe in mark.probes():
+            for register, _ in probe.registers(probe.word(shadow.differs) & probe.reads):
+                with when(_differing_lanes(shadow, register, lanes) & shadow.touched_lanes != 0):
+                    origin = shadow.origins.item(U32, register)
+                    shadow.source = select(origin != 0, origin, _origin(shadow, Cause.READ_REGISTER, register))
+                    shadow.digests.clear(2 * 64 * 8)
+                    search.leave()
+
+
+def check_control(shadow: Shadow, lanes: int) -> None:
+    """For an instruction that the twin does not run, as it steers the wave."""
+    with when(shadow.source != 0, likely=False):
+        for half in range(lanes // 32):
+            _refresh_scalar(shadow, VCC + half)
+        real, twin = (_scalar(wave, VCC).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
+        with when(~shadow.has(Trait.TESTS_ZERO) | (real ^ twin)):
+            _report(shadow, Problem.UNSET_CONTROL)
+
+
+def _refresh_scalar(shadow: Shadow, register: int) -> None:
+    differs = shadow.differs.item(U64, register // 64).bit(register % 64)
+    kept = select(differs, _scalar(shadow.twin, register).load(U32), _scalar(shadow.real, register).load(U32))
+    _scalar(shadow.twin, register).store(kept)
+
+
+def _allocated(shadow: Shadow, probe: Probe, bits: U64) -> U64:
+    return bits & probe.word(shadow.launch.allocated)
+
+
+def refresh_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
+    """Before the wave's own instruction changes the operands."""
+    for implied in _IMPLIED:
+        _refresh_scalar(shadow, implied)
+    is_full = shadow.exec == (1 << lanes) - 1
+    for probe in mark.probes():
+        wanted = select(is_full, probe.inputs, probe.touched)
+        for register, _ in probe.registers(_allocated(shadow, probe, wanted) & ~probe.word(shadow.differs)):
+            with when(register >= FIRST_VECTOR_ID):
+                _vector(shadow.twin, register, lanes).copy_from(_vector(shadow.real, register, lanes), 4 * lanes)
+            with when(register < FIRST_VECTOR_ID):
+                _scalar(shadow.twin, register).copy_from(_scalar(shadow.real, register), 4)
+
+
+def run_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
+    record = mark.pointer + mark.twin_at
+    shadow.in_twin = 1
+    has_faulted = call(record.load(Pointer), shadow.twin, record) != 0
+    shadow.in_twin = 0
+    with block() as done:
+        with when((shadow.source != 0) & ~shadow.has(Trait.IS_PURE), likely=False):
+            real, twin = ((shadow.digests + side * 64 * 8).load(U64, lanes) for side in range(2))
+            with when((real != twin).any() | has_faulted):
+                _report(shadow, Problem.UNSET_ADDRESS, lanes=(real != twin).mask())
+                define_results(shadow, mark)
+                done.leave()
+        for probe in mark.probes():
+            for register, bit in probe.registers(_allocated(shadow, probe, probe.changes)):
+                differing = _differing_lanes(shadow, register, lanes)
+                steers = register & ~1 == EXEC
+                with when(differing != 0):
+                    with when(steers):
+                        _report(shadow, Problem.UNSET_CONTROL)
+                    _trace_origin(shadow, probe, register, bit, differing)
+                probe.put(shadow.differs, bit, (differing != 0) & ~steers)
+
+
+def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differing: U64) -> None:
+    is_old = probe.word(shadow.differs) & bit != 0
+    old = select(is_old, shadow.origins.item(U32, register), 0)
+    kept = select((old != 0) | (probe.writes & bit == 0), old, _origin(shadow, Cause.WROTE_PART, register))
+    is_loaded = ~shadow.has(Trait.IS_PURE) & ((probe.inputs & bit == 0) | ~is_old)
+    new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Cause.READ_MEMORY), kept))
+    shadow.origins.set_item(register, select(differing & shadow.touched_lanes != 0, new, kept))
+
+
+def note_addresses(shadow: Shadow, access: Access, lanes: int) -> None:
+    with when(shadow.source != 0, likely=False):
+        digests, taking_part = shadow.digests + shadow.in_twin * 64 * 8, Bool.from_mask(access.mask, lanes)
+        mixed = (digests.load(U64, lanes) + access.addresses.load(U64, lanes) + access.size) * _DIGEST_FACTOR
+        digests.store(select(taking_part, mixed, digests.load(U64, lanes)))
+
+
+def check_store(shadow: Shadow, access: Access, lanes: int) -> None:
+    """Once both have stored to global memory. The twin then takes the wave's bytes, so that one fault shows once."""
+    for piece in pieces(shadow, access, lanes):
+        real, twin = piece.real + piece.offset, piece.twin + piece.offset
+        with when(~same_bytes(real, twin, piece.size), likely=False):
+            _report(shadow, Problem.UNSET_DATA, lanes=_differing_stores(shadow, access), address=piece.address)
+            twin.copy_from(real, piece.size)
+
+
+def _differing_stores(shadow: Shadow, access: Access) -> U64:
+    found = Variable(U64.of(0))
+    for lane in set_bits(access.mask):
+        for piece in piece_at(shadow, Stretch(access.addresses.item(U64, lane), access.size)):
+            is_same = same_bytes(piece.real + piece.offset, piece.twin + piece.offset, piece.size)
+            found.value |= (~is_same).mask() << lane
+    return found.value
