@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from difftest.analysis.verdict import Verdict
 from difftest.api.run import run
 from difftest.api.sweep import IN_THIS_PROCESS, Sweep
-from difftest.api.sweep_results import Result
+from difftest.api.sweep_results import Result, with_hazards_checked
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp
 from difftest.wording import count
@@ -27,6 +27,8 @@ def check(
     sweep: Sweep = IN_THIS_PROCESS,
     shard: tuple[int, int] = (1, 1),
     faults: Sequence[str] = (),
+    hazards: bool = False,
+    straddle: bool = False,
     threads: int | None = None,
     max_instructions: int | None = None,
     on_inputs: Callable[[list[Path]], None] | None = None,
@@ -43,10 +45,11 @@ def check(
     if on_inputs:
         on_inputs([path for files in inputs.values() for path in files])
     chosen = list(inputs)[part - 1 :: parts]
-    settings = _Settings(tuple(faults), max_instructions)
+    settings = _Settings(tuple(faults), max_instructions, hazards, straddle)
     threads = threads or sweep.threads_for_each(len(chosen))
     results = sweep.run([_Task(_key(inputs[manifest], settings), manifest, settings, threads) for manifest in chosen])
-    return _verdict(" ".join(map(str, roots)), results)
+    verdict = _verdict(" ".join(map(str, roots)), results)
+    return with_hazards_checked(verdict, results) if hazards else verdict
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,14 @@ class _Settings:
 
     faults: tuple[str, ...]
     max_instructions: int | None
+    hazards: bool
+    straddle: bool
 
     @property
     def options(self) -> list[str]:
         limit = ["--max-instructions", str(self.max_instructions)] if self.max_instructions else []
-        return [*(word for fault in self.faults for word in ("--fault", fault)), *limit]
+        switches = ["--hazards"] * self.hazards + ["--straddle"] * self.straddle
+        return [*(word for fault in self.faults for word in ("--fault", fault)), *limit, *switches]
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class _Task:
                 f"{output.buffer}: {output.tolerance}" for output in verdict.outputs if output.tolerance != "exact"
             ),
             assumptions=verdict.assumptions,
+            omitted_checks=verdict.notes if verdict.hazards_checked else (),
         )
 
 

@@ -10,12 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from difftest.analysis.verdict import Case, Verdict
-from difftest.api.run import judge_outcome
+from difftest.api.run import executor, judge_outcome
 from difftest.api.sweep import IN_THIS_PROCESS, Sweep
-from difftest.api.sweep_results import Result
+from difftest.api.sweep_results import Result, with_hazards_checked
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp
-from difftest.machine import execute
 from difftest.wording import count
 from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload
@@ -35,6 +34,7 @@ def replay(
     *,
     sweep: Sweep = IN_THIS_PROCESS,
     export: Path | str | None = None,
+    hazards: bool = False,
     threads: int | None = None,
     max_instructions: int | None = None,
     on_inputs: Callable[[list[Path]], None] | None = None,
@@ -47,7 +47,7 @@ def replay(
     cases = plan(paths, selection)
     threads = threads or sweep.threads_for_each(len(cases))
     settings = _Settings(
-        threads, max_instructions, Path(export) if export else None, len(cases) <= MOST_CASES_EXPORTED_WHOLE
+        threads, max_instructions, Path(export) if export else None, len(cases) <= MOST_CASES_EXPORTED_WHOLE, hazards
     )
     inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
     if on_inputs:
@@ -55,7 +55,8 @@ def replay(
     stamps = {files: repr([file_stamp(path) for path in each]) for files, each in inputs.items()}
     numbers = {files: number for number, files in enumerate(inputs)}
     results = sweep.run([_Task(case, settings, stamps[case.files], numbers[case.files]) for case in cases])
-    return _verdict(" ".join(map(str, paths)), results, settings)
+    verdict = _verdict(" ".join(map(str, paths)), results, settings)
+    return with_hazards_checked(verdict, results) if hazards else verdict
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Settings:
     max_instructions: int | None
     export: Path | None
     export_all: bool
+    hazards: bool
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,12 @@ class _Task:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(repr((self.case, self.stamp, self.settings.max_instructions)).encode()).hexdigest()[:24]
+        settings = self.settings.max_instructions, self.settings.hazards
+        return hashlib.sha256(repr((self.case, self.stamp, settings)).encode()).hexdigest()[:24]
 
     def describe(self) -> tuple[str, str]:
-        return self.case.describe()
+        name, command = self.case.describe()
+        return name, command + " --hazards" * self.settings.hazards
 
     def run(self) -> Result:
         name, command = self.describe()
@@ -86,7 +90,7 @@ class _Task:
             workload = self.case.workload(name)
             if self.settings.export_all:
                 self._export(workload)
-            outcome = execute(
+            outcome = executor(self.settings.hazards)(
                 workload,
                 arithmetic="fast",
                 threads=self.settings.threads,
@@ -111,6 +115,7 @@ class _Task:
                 f"{check.buffer}: {check.tolerance}" for check in outputs if check.tolerance != "exact"
             ),
             assumptions=(*self.case.assumptions, *outcome.assumptions),
+            omitted_checks=outcome.hazards.omitted if outcome.hazards else (),
         )
 
     def _export(self, workload: Workload) -> None:

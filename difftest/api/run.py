@@ -1,7 +1,7 @@
 """Emulates a workload and checks its outputs."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from difftest.analysis.verdict import Judgement, Stats, Verdict
 from difftest.files import protect_inputs
 from difftest.machine import execute
+from difftest.machine.address_space import straddling_regions
 from difftest.machine.outcome import Outcome
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
@@ -29,6 +30,8 @@ def run(
     filter: Filter = EVERYTHING,
     save: Path | str | None = None,
     faults: Sequence[str] = (),
+    hazards: bool = False,
+    straddle: bool = False,
     arithmetic: Arithmetic = "exact",
     threads: int | None = None,
     max_instructions: int | None = None,
@@ -43,8 +46,9 @@ def run(
         from difftest.trace.writer import TraceWriter
 
         recording = Recording(partial(TraceWriter, trace), filter)
-    outcome = execute(
+    outcome = executor(hazards)(
         workload,
+        regions=straddling_regions(workload) if straddle else (),
         threads=threads,
         faults=faults,
         arithmetic=arithmetic,
@@ -54,14 +58,22 @@ def run(
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))
-    name = shlex.quote(workload.name)
+    name = shlex.quote(workload.name) + " --straddle" * straddle
     if faults and verdict.exit_status:
         return replace(verdict, next_command=f"difftest bisect {name} --against fault:{faults[0]}")
-    for finding in outcome.findings[:1]:
+    for finding in verdict.findings[:1]:
         wave = wave_options(finding.workgroup, finding.wave)
         shown = f"difftest show {shlex.quote(str(trace))} {wave} --step {max(0, finding.step - 20)}"
         return replace(verdict, next_command=shown if trace else f"difftest run {name} --trace wave.arrow {wave}")
     return verdict
+
+
+def executor(hazards: bool) -> Callable[..., Outcome]:
+    if not hazards:
+        return execute
+    from difftest.hazards.checked import execute_checked  # an unchecked run does not even import the checks
+
+    return execute_checked
 
 
 def as_workload(workload: Workload | Path | str) -> Workload:
@@ -76,8 +88,9 @@ def saved_files(workload: Workload, folder: Path) -> dict[str, Path]:
 
 def judge_outcome(name: str, outcome: Outcome, outputs: Sequence[OutputCheck]) -> Verdict:
     judgement: Judgement
-    if outcome.findings:
-        first = outcome.findings[0]
+    findings = (*outcome.findings, *(outcome.hazards.findings if outcome.hazards else ()))
+    if findings:
+        first = findings[0]
         place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
         judgement, summary = "fault", f"{first.message.rstrip('.')} ({place})."
     elif wrong := next((check for check in outputs if check.wrong), None):
@@ -92,7 +105,9 @@ def judge_outcome(name: str, outcome: Outcome, outputs: Sequence[OutputCheck]) -
         verdict=judgement,
         summary=summary,
         sides=(name,),
-        findings=outcome.findings,
+        findings=findings,
+        hazards_checked=outcome.hazards is not None,
+        notes=outcome.hazards.omitted if outcome.hazards else (),
         outputs=tuple(outputs),
         assumptions=outcome.assumptions,
         stats=Stats(outcome.instructions, outcome.seconds),

@@ -1,13 +1,13 @@
 """A sweep's results on disk: a journal while it runs, so that it can be resumed, and Parquet at its end."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import msgspec
 
-from difftest.analysis.verdict import Case
+from difftest.analysis.verdict import Case, Verdict
 from difftest.errors import BadInputError
 from difftest.files import replacing
 
@@ -19,6 +19,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: str = ""  # empty where the comparison was exact
     assumptions: tuple[str, ...] = ()
     crashed: bool = False
+    omitted_checks: tuple[str, ...] = ()
+
+
+def with_hazards_checked(verdict: Verdict, results: Sequence[Result]) -> Verdict:
+    omitted = dict.fromkeys(note for result in results for note in result.omitted_checks)
+    return msgspec.structs.replace(verdict, hazards_checked=True, notes=(*verdict.notes, *omitted))
 
 
 class ResultFile:

@@ -5,7 +5,7 @@ from pathlib import Path
 from difftest.analysis.verdict import Verdict
 from difftest.api import check as api
 from difftest.api.sweep import Sweep
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads
+from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 
 
@@ -14,6 +14,8 @@ def check(
     /,
     *,
     fault: tuple[str, ...] = (),
+    hazards: Hazards = False,
+    straddle: Straddle = False,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     sweeping: SweepOptions = DEFAULT_SWEEP,
@@ -35,6 +37,8 @@ def check(
             sweep=sweep,
             shard=sweeping.part,
             faults=fault,
+            hazards=hazards,
+            straddle=straddle,
             threads=threads,
             max_instructions=max_instructions,
             on_inputs=on_inputs,

@@ -22,6 +22,10 @@ Threads = Annotated[
     int | None,
     Parameter(help="Host threads that run workgroups. The default is every core.", validator=validators.Number(gte=1)),
 ]
+Hazards = Annotated[
+    bool, Parameter(help="Also look for missing waits, races and other faults that only show on hardware.")
+]
+Straddle = Annotated[bool, Parameter(help="Place each buffer across a multiple of 4 GiB, so that a lost carry shows.")]
 MaxInstructions = Annotated[
     int | None,
     Parameter(help="Stop a run that executes more instructions than this.", validator=validators.Number(gte=1)),

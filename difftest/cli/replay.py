@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 from difftest.analysis.verdict import Verdict
 from difftest.api import replay as api
 from difftest.api.sweep import Sweep
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads
+from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Threads
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection
@@ -31,6 +31,7 @@ def replay(
     library: list[Path] | None = None,
     line: int | None = None,
     export: Path | None = None,
+    hazards: Hazards = False,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     sweeping: SweepOptions = DEFAULT_SWEEP,
@@ -85,6 +86,7 @@ def replay(
             selection,
             sweep=sweep,
             export=export,
+            hazards=hazards,
             threads=threads,
             max_instructions=max_instructions,
             on_inputs=on_inputs,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import run as api
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads, judge
 from difftest.cli.selection import NO_SELECTION, Selection
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
@@ -18,6 +18,8 @@ def run(
     trace: Path | None = None,
     save: Path | None = None,
     fault: tuple[str, ...] = (),
+    hazards: Hazards = False,
+    straddle: Straddle = False,
     arithmetic: Arithmetic = "exact",
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
@@ -51,6 +53,8 @@ def run(
             filter=selection.filter(),
             save=save,
             faults=fault,
+            hazards=hazards,
+            straddle=straddle,
             arithmetic=arithmetic,
             threads=threads,
             max_instructions=max_instructions,

@@ -1,7 +1,5 @@
 """Puts hits into words."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from difftest.hazards.footprint import footprint_of, registers
@@ -38,22 +36,20 @@ class Narrator:
         self._sites, self._blocks = instrument.sites, instrument.blocks
 
     def findings(self) -> list[Finding]:
-        """One for each pair of instructions, in the order in which they showed."""
+        """One for each pair of instructions."""
         hits = self._watched.hits
-        entered_from = defaultdict(list)
-        for hit in hits:
-            if hit.problem == Problem.EDGE and hit.other_site:
-                entered_from[hit.site].append(hit.other_site)
         found: dict[object, Finding] = {}
-        judged: set[int] = set()
         for hit in hits:
-            is_edge = hit.problem == Problem.EDGE
-            for finding in self._wait_states(hit, entered_from, judged) if is_edge else [self._describe(hit)]:
+            if hit.problem != Problem.EDGE:
                 # A copy that is never waited for also races with loads that happened to run before it.
+                finding = self._describe(hit)
                 key = finding.kind.replace("missing-wait", "race"), frozenset((finding.pc, finding.other_pc))
                 is_better = hit.problem == Problem.UNSET_ADDRESS or finding.kind == "missing-wait"
                 if key not in found or (is_better and found[key].kind != "missing-wait"):
                     found[key] = finding
+        edges = {(hit.other_site, hit.site): hit for hit in hits if hit.problem == Problem.EDGE}
+        for edge, shortfall in shortfalls(self._blocks, edges) if self._target.cdna else ():
+            found.setdefault((shortfall.first.pc, shortfall.second.pc), self._too_close(edges[edge], shortfall))
         return list(found.values())
 
     def _describe(self, hit: Any) -> Finding:
@@ -198,16 +194,6 @@ class Narrator:
         return self._finding(
             hit, "uninitialized", f"{_SINKS[hit.problem]} depends on {origin}", cure, addresses=addresses
         )
-
-    def _wait_states(self, hit: Any, entered_from: dict[int, list[int]], judged: set[int]) -> Iterator[Finding]:
-        if not self._target.cdna:
-            return
-        ways_in = [None] * (hit.site not in judged) + [hit.other_site] * bool(hit.other_site)
-        judged.add(hit.site)
-        for came_from in ways_in:
-            yield from (
-                self._too_close(hit, each) for each in shortfalls(hit.site, came_from, self._blocks, entered_from)
-            )
 
     def _too_close(self, hit: Any, shortfall: Shortfall) -> Finding:
         first, second, shared, needed, present = shortfall

@@ -26,6 +26,7 @@ _READS_VCC = re.compile("v_div_fmas|s_cbranch_vcc")
 _READS_SCC = re.compile("s_(addc|subb|add_co_ci|sub_co_ci|cselect|cmov|cbranch_scc)")
 _READS_M0 = re.compile(r".*(movrel|swaprel|_addtid_|_load_lds_)|ds_(append|consume)|s_barrier_init|cluster_load")
 _WRITES_EXEC = re.compile(r"v_cmpx|.*(save|wr)exec")
+_STORES_HALF = re.compile(r"\w+_(store|write)_(d16_hi_)?(b8|b16|byte|short)")
 _INDEXES = re.compile(r"[sv]_(movrel|swaprel)")
 _CROSSES_LANES = re.compile(r"v_(s?[mw][fm]ma|read\w*lane|writelane|permlane)|ds_(b?permute|swizzle)|.*_tr_?b?\d")
 
@@ -95,6 +96,16 @@ def _footprint(instruction: Instruction, context: Context) -> Footprint:
         file = registers(0, isa.VCC) if instruction.family is Family.SALU else VECTORS
         return Footprint(instruction, roles, reads & ~file, writes & ~file, inputs | file | M0, lane_by_lane)
     return Footprint(instruction, roles, reads, writes, inputs, lane_by_lane)
+
+
+def lone_half(footprint: Footprint, sram_ecc: bool) -> tuple[int, int]:
+    """The register of which a load or store touches only one half, and which half. (0, 0) if there is none."""
+    name, roles = footprint.instruction.name, footprint.roles
+    if _STORES_HALF.match(name):
+        register = roles["data0"] & ~roles.get("addr", 0)
+    else:  # with SRAM ECC a register is only ever written whole
+        register = footprint.writes * ("_d16" in name and "format" not in name and not sram_ecc)
+    return (register.bit_length() - 1, int("d16_hi" in name)) if register else (0, 0)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -13,7 +13,7 @@ from functools import lru_cache, reduce
 from operator import or_
 
 from difftest.errors import UnsupportedError
-from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCC, Footprint, footprint_of
+from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
@@ -86,7 +86,10 @@ def _laid_out(placed: Placed) -> bytes:
     twin = placed.record(*hooks, recorded=False) + struct.pack("<Q", own.back) if Trait.HAS_TWIN in traits else b""
     plain = record if Trait.IS_PURE in traits else b""
     twin_at, count = Mark.record_size + len(inspected), len(probes) // Probe.record_size
+    half_register, half = lone_half(footprint, configuration.sram_ecc)
     mark = Mark.new(
+        half_register=half_register,
+        half=half,
         handler=guard(count) if plain else own.inspect,
         inspect=own.inspect,
         traits=traits,

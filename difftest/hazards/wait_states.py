@@ -1,6 +1,7 @@
 """Finds pairs of instructions that lie too close together, along the paths that waves took."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
@@ -62,31 +63,42 @@ def _needed(cdna: int, first: Operation, second: Operation) -> tuple[int, int]:
     return max(needs, default=(0, 0))
 
 
-def _scan(path: Sequence[Placed], first_judged: int) -> Iterator[Shortfall]:
-    cdna, now = path[0].context.configuration.target.cdna, 0
-    recent: list[tuple[Placed, _Timed, int]] = []  # each with the time at which it ended
-    for index, placed in enumerate(path):
-        timed = _timed(placed.code, placed.context)
-        recent = [each for each in recent if now - each[2] < each[1].reach]
-        for earlier, first, ended in recent if index >= first_judged else ():
-            if first.armed & timed.exposed:
-                needed, registers = _needed(cdna, first.operation, timed.operation)
-                if needed > now - ended:
-                    yield Shortfall(earlier, placed, registers, needed, now - ended)
-        now += timed.states
-        recent.append((placed, timed, now))
+def _judge(
+    earlier: Placed, first: _Timed, placed: Placed, second: _Timed, present: int, stall: int
+) -> Iterator[Shortfall]:
+    """A matrix instruction also waits out the passes of one that lies between, and TensileLite relies on that."""
+    needed, registers = _needed(placed.context.configuration.target.cdna, first.operation, second.operation)
+    if needed > present + stall * bool(second.operation.passes):
+        yield Shortfall(earlier, placed, registers, needed, present)
 
 
 def shortfalls(
-    block: int, came_from: int | None, blocks: Mapping[int, Sequence[Placed]], entered_from: Mapping[int, Sequence[int]]
-) -> Iterator[Shortfall]:
-    """Those within a block, or else those that reach into it through `came_from`, from however far back."""
-    if came_from is None:
-        yield from _scan(blocks[block], 0)
-        return
-    paths = [(came_from, list(blocks[came_from][-LONGEST:]))]
-    while paths:
-        earliest, path = paths.pop()
-        yield from _scan([*path, *blocks[block][:LONGEST]], len(path))
-        if len(path) < LONGEST:
-            paths += [(each, [*blocks[each][len(path) - LONGEST :], *path]) for each in entered_from.get(earliest, ())]
+    blocks: Mapping[int, Sequence[Placed]], edges: Iterable[tuple[int, int]]
+) -> Iterator[tuple[tuple[int, int], Shortfall]]:
+    """Each with an edge into the block of its second instruction. A wave's first edge comes from block 0."""
+    successors = defaultdict(list)
+    ways_in: dict[int, tuple[int, int]] = {}
+    for edge in edges:
+        successors[edge[0]].append(edge[1])
+        ways_in.setdefault(edge[1], edge)
+    timings = {block: [_timed(placed.code, placed.context) for placed in blocks[block]] for block in ways_in}
+    for origin, way_in in ways_in.items():
+        for index, (earlier, first) in enumerate(zip(blocks[origin], timings[origin], strict=True)):
+            soonest: dict[int, int] = {}  # the fewest wait states with which each block has been reached
+            paths = [(way_in, index + 1, 0, 0)] if first.armed else []
+            while paths:
+                edge, start, present, stall = paths.pop()
+                block, timing = edge[1], timings[edge[1]]
+                for later in range(start, len(timing)):
+                    if first.armed & timing[later].exposed:
+                        for shortfall in _judge(earlier, first, blocks[block][later], timing[later], present, stall):
+                            yield edge, shortfall
+                    present += timing[later].states
+                    stall = max(stall - timing[later].states, timing[later].operation.passes - 1, 0)
+                    if present >= first.reach:
+                        break
+                else:
+                    for successor in successors[block]:
+                        if present < soonest.get(successor, first.reach):
+                            soonest[successor] = present
+                            paths.append(((block, successor), 0, present, stall))

@@ -33,6 +33,9 @@ class Target:
     atomics_keep_denormals: bool = True  # in f32 sums in global memory
     fnuz_fp8: bool = False  # AMD's fp8 formats, not OCP's
 
+    def __hash__(self) -> int:
+        return self.elf_machine  # caches hash a target for each instruction
+
 
 GFX908 = Target(
     "gfx908",

@@ -23,6 +23,7 @@ from difftest.workload.model import Workload
 _FIRST_ADDRESS = 0x7F00_0010_0000
 _SPACING = 1 << records.REGION_SPACING_BITS
 _KERNARG_SLACK = 256  # kernels load their arguments in blocks, which may run past the last
+_ALIGNMENT, _LEAST_ALIGNMENT = 256, 16
 _PACKET_BYTES = 64
 _QUEUE_BYTES = 256
 _QUEUE_APERTURES = 0x40  # where code objects before v5 look for them
@@ -36,6 +37,19 @@ class Mapping(NamedTuple):
 
 def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
+
+
+def straddling_regions(workload: Workload) -> list[Region]:
+    """Places for the buffers that put a multiple of 4 GiB in the middle of each, so that a lost carry shows."""
+    regions, boundary = [], _FIRST_ADDRESS >> 32 << 32
+    for name, buffer in workload.buffers.items():
+        size = buffer.data.nbytes
+        boundary += round_up(size + _SPACING // 2, _SPACING)
+        alignment = _ALIGNMENT if size >= 2 * _ALIGNMENT else _LEAST_ALIGNMENT
+        if buffer.address is None:
+            regions.append(Region(name, boundary - size // 2 // alignment * alignment, size, None, ()))
+        boundary += size // _SPACING * _SPACING
+    return regions
 
 
 class AddressSpace:

@@ -126,7 +126,8 @@ def finding_lines(verdict: Verdict) -> Iterator[str]:
             (name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor
         )
         descriptor = f". Its descriptor has {fields}" if finding.descriptor else ""
-        yield f"{finding.kind}: {finding.instruction} ({place}): {finding.message}{descriptor}"
+        cure = f". To cure it, {finding.cure}." if finding.cure else ""
+        yield f"{finding.kind}: {finding.instruction} ({place}): {finding.message}{descriptor}{cure}"
 
 
 def extent_text(verdict: Verdict) -> str:

@@ -8,9 +8,21 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.state.records import FIRST_VECTOR_ID
 
+_TICKETS = 2 * QUEUES
+_HALF = (1 << QUEUES) - 1
+
 
 def _tickets(shadow: Shadow, register: U32) -> Pointer:
-    return shadow.tickets + register * 4 * QUEUES
+    return shadow.tickets + register * 4 * _TICKETS
+
+
+def _halves(mark: Mark, register: U32) -> U64:
+    """The tickets of those that the instruction touches."""
+    return select(register == mark.half_register, U64.of(_HALF) << mark.half * QUEUES, _HALF | _HALF << QUEUES)
+
+
+def _for_both_halves(counts: Pointer) -> U32:
+    return counts.load(U32, QUEUES).shuffle([*range(QUEUES)] * 2)
 
 
 def _lanes(shadow: Shadow, register: U32) -> U64:
@@ -20,31 +32,34 @@ def _lanes(shadow: Shadow, register: U32) -> U64:
 def check(shadow: Shadow, mark: Mark) -> None:
     for probe in mark.probes():
         for register, bit in probe.registers(probe.word(shadow.pending) & (probe.reads | probe.writes)):
-            late = (_tickets(shadow, register).load(U32, QUEUES) > shadow.done.load(U32, QUEUES)).mask()
+            late = (_tickets(shadow, register).load(U32, _TICKETS) > _for_both_halves(shadow.done)).mask()
             probe.put(shadow.pending, bit, late != 0)
             with when(late != 0, likely=False):
-                _judge(shadow, mark, register, late, probe.reads & bit != 0)
+                _judge(shadow, mark, register, late & _halves(mark, register), probe.reads & bit != 0)
 
 
 def _judge(shadow: Shadow, mark: Mark, register: U32, late: U64, is_read: Bool) -> None:
     # A load may follow another into the same register, if they complete in order.
-    late = select(is_read | (mark.queue == Queue.SCALAR), late, late & ~(U64.of(1) << mark.queue))
-    lanes, queue = shadow.loaded_lanes.item(U64, register) & _lanes(shadow, register), late.trailing_zeros()
+    late = select(is_read | (mark.queue == Queue.SCALAR), late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue))
+    lanes, ticket = shadow.loaded_lanes.item(U64, register) & _lanes(shadow, register), late.trailing_zeros().to(U32)
+    queue = ticket % QUEUES
     for problem, applies in (Problem.EARLY_READ, is_read), (Problem.EARLY_WRITE, ~is_read):
         with when(applies & (late != 0) & (lanes != 0)):
-            later = shadow.issued.item(U32, queue) - _tickets(shadow, register).item(U32, queue)
-            loader = shadow.loaders.item(U32, register)
+            later = shadow.issued.item(U32, queue) - _tickets(shadow, register).item(U32, ticket)
+            loader = shadow.loaders.item(U32, register * 2 + ticket // QUEUES)
             report(shadow, problem, other_site=loader, register=register, lanes=lanes, queue=queue, later=later)
 
 
 def note_loads(shadow: Shadow, mark: Mark) -> None:
     """After an instruction that has entered a queue."""
-    entered, issued = Bool.from_mask(shadow.queues, QUEUES), shadow.issued.load(U32, QUEUES)
+    entered, issued = (shadow.queues | shadow.queues << QUEUES).to(U64), _for_both_halves(shadow.issued)
     for probe in mark.probes():
         for register, bit in probe.registers(probe.writes):
-            tickets = _tickets(shadow, register)
-            tickets.store(select(entered, issued, tickets.load(U32, QUEUES)))
+            tickets, taken = _tickets(shadow, register), Bool.from_mask(entered & _halves(mark, register), _TICKETS)
+            tickets.store(select(taken, issued, tickets.load(U32, _TICKETS)))
             earlier = select(probe.word(shadow.pending) & bit != 0, shadow.loaded_lanes.item(U64, register), 0)
             shadow.loaded_lanes.set_item(register, earlier | _lanes(shadow, register))
-            shadow.loaders.set_item(register, mark.site)
+            for half in range(2):
+                with when(_halves(mark, register).bit(half * QUEUES)):
+                    shadow.loaders.set_item(register * 2 + half, mark.site)
         probe.put(shadow.pending, probe.writes, True)

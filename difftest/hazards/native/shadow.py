@@ -62,6 +62,8 @@ class Mark(Layout):
     traits = Field(U32)
     queue = Field(U32)
     probe_count = Field(U32)
+    half_register = Field(U32)  # one of which it touches only a half, or 0
+    half = Field(U32)
     twin_at = Field(U32)  # bytes from here
     plain_at = Field(U32)
     end_at = Field(U32)
@@ -149,9 +151,9 @@ class Shadow(Layout):
     digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's
 
     # Of each register.
-    tickets = Array(U32, REGISTERS * QUEUES)  # the place in each queue of its latest load
+    tickets = Array(U32, REGISTERS * 2 * QUEUES)  # for each half, the place in each queue of its latest load
     loaded_lanes = Array(U64, REGISTERS)
-    loaders = Array(U32, REGISTERS)
+    loaders = Array(U32, REGISTERS * 2)
     origins = Array(U32, REGISTERS)
 
     @property
