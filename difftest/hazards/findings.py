@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from difftest.hazards.footprint import footprint_of, registers
+from difftest.hazards.footprint import SCALAR_FAMILIES, footprint_of, registers
 from difftest.hazards.instrument import HazardInstrument
 from difftest.hazards.monitor import WatchedLaunch
 from difftest.hazards.native.hits import Problem
 from difftest.hazards.native.uninitialized import CAUSE_BITS, REGISTER_BITS, Cause
 from difftest.hazards.queues import Queue, wait_text
 from difftest.hazards.wait_states import Shortfall, shortfalls
-from difftest.isa.instruction import Family, Kind
+from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
 from difftest.machine.instrumentation import Placed
 from difftest.machine.outcome import Finding, FindingKind
@@ -19,11 +19,10 @@ from difftest.wording import count, ranges, wave_name
 from difftest.workload.model import Dim3
 
 _LONGEST_NOP = 8  # wait states; every CDNA allows this many
-_SCALAR_FAMILIES = (Family.SALU, Family.SMEM, Family.TENSOR)
 _SINKS = {
-    Problem.UNSET_ADDRESS: "the address",
+    Problem.UNSET_ADDRESS: "the address, or which lanes take part,",
     Problem.UNSET_DATA: "the stored data",
-    Problem.UNSET_CONTROL: "which way the wave goes, or which lanes run,",
+    Problem.UNSET_CONTROL: "which way the wave goes",
 }
 
 
@@ -89,7 +88,7 @@ class Narrator:
         return register_name(Kind.AGPR if is_agpr else Kind.VGPR, number - FIRST_AGPR * is_agpr, self._target)
 
     def _lanes(self, hit: Any, placed: Placed) -> tuple[int, ...]:
-        is_scalar = footprint_of(placed.code, placed.context).instruction.family in _SCALAR_FAMILIES
+        is_scalar = footprint_of(placed.code, placed.context).instruction.family in SCALAR_FAMILIES
         return () if is_scalar else tuple(lane for lane in range(self._launch.lanes) if hit.lanes >> lane & 1)
 
     def _wait(self, hit: Any, pending: int) -> str:

@@ -18,6 +18,7 @@ VECTORS = (1 << REGISTERS) - 1 & ~SCALARS
 SCC, M0, EXEC = 1 << SCC_REGISTER, 1 << isa.M0, 3 << isa.EXEC
 
 MEMORY_FAMILIES = (Family.SMEM, Family.DS, Family.FLAT, Family.BUFFER, Family.TENSOR)
+SCALAR_FAMILIES = (Family.SALU, Family.SMEM, Family.TENSOR)
 
 _ACCUMULATES = re.compile(r"[sv]_(pk_)?f?mac_|v_dot\d+(c|acc)_|v_s[mw][fm]mac|s_(addk|mulk|bitset)|v_cvt_pkaccum")
 _SWAPS = re.compile(r"v_swap|v_permlane\d+_swap")

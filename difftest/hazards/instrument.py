@@ -13,7 +13,7 @@ from functools import lru_cache, reduce
 from operator import or_
 
 from difftest.errors import UnsupportedError
-from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCC, Footprint, footprint_of, lone_half
+from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
@@ -118,19 +118,22 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
     holds = {
         Trait.HAS_TWIN: has_twin,
         Trait.IS_PURE: has_twin and not is_memory,
-        Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in (Family.SALU, Family.SMEM),
+        Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in SCALAR_FAMILIES,
         Trait.FLAT: name.startswith("flat_"),
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,
         Trait.ACQUIRES: is_coherent and bool(footprint.writes),
         Trait.ARRIVES: "_barrier_arrive" in name,
-        Trait.TESTS_ZERO: name.startswith("s_cbranch_vcc"),
+        Trait.TESTS_VCC: name.startswith("s_cbranch_vcc"),
+        Trait.TESTS_EXEC: name.startswith("s_cbranch_exec"),
     }
     return Trait(sum(trait for trait, is_held in holds.items() if is_held))
 
 
 def _probes(footprint: Footprint) -> bytes:
-    _, _, reads, writes, inputs, _ = footprint
+    instruction, _, reads, writes, inputs, _ = footprint
+    if instruction.family not in SCALAR_FAMILIES or "exec" in instruction.name:
+        reads, inputs = reads | EXEC, inputs | EXEC
     touched = inputs | writes
     sets = touched, reads, writes, inputs, touched & (~reads | SCC) | writes
     return b"".join(

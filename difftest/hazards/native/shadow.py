@@ -27,7 +27,8 @@ class Trait(IntFlag):
     ACQUIRES = auto()
     ARRIVES = auto()  # at a barrier word in LDS
     POLLS = auto()  # an LDS load that a loop repeats until its value changes
-    TESTS_ZERO = auto()
+    TESTS_VCC = auto()  # only for being zero
+    TESTS_EXEC = auto()
 
 
 class Probe(Layout):

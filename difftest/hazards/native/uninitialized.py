@@ -116,10 +116,11 @@ def find_source(shadow: Shadow, mark: Mark, lanes: int) -> None:
 def check_control(shadow: Shadow, lanes: int) -> None:
     """For an instruction that the twin does not run, as it steers the wave."""
     with when(shadow.source != 0, likely=False):
-        for half in range(lanes // 32):
-            _refresh_scalar(shadow, VCC + half)
-        real, twin = (_scalar(wave, VCC).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
-        with when(~shadow.has(Trait.TESTS_ZERO) | (real ^ twin)):
+        for implied in _IMPLIED:
+            _refresh_scalar(shadow, implied)
+        tested = select(shadow.has(Trait.TESTS_VCC), U32.of(VCC), EXEC)
+        real, twin = (_scalar(wave, tested).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
+        with when(~shadow.has(Trait.TESTS_VCC | Trait.TESTS_EXEC) | (real ^ twin)):
             _report(shadow, Problem.UNSET_CONTROL)
 
 
@@ -137,7 +138,7 @@ def refresh_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
     """Before the wave's own instruction changes the operands."""
     for implied in _IMPLIED:
         _refresh_scalar(shadow, implied)
-    is_full = shadow.exec == (1 << lanes) - 1
+    is_full = shadow.exec & _scalar(shadow.twin, EXEC).load(UNSIGNED[lanes]).to(U64) == (1 << lanes) - 1
     for probe in mark.probes():
         wanted = select(is_full, probe.inputs, probe.touched)
         for register, _ in probe.registers(_allocated(shadow, probe, wanted) & ~probe.word(shadow.differs)):
@@ -162,12 +163,9 @@ def run_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
         for probe in mark.probes():
             for register, bit in probe.registers(_allocated(shadow, probe, probe.changes)):
                 differing = _differing_lanes(shadow, register, lanes)
-                steers = register & ~1 == EXEC
                 with when(differing != 0):
-                    with when(steers):
-                        _report(shadow, Problem.UNSET_CONTROL)
                     _trace_origin(shadow, probe, register, bit, differing)
-                probe.put(shadow.differs, bit, (differing != 0) & ~steers)
+                probe.put(shadow.differs, bit, differing != 0)
 
 
 def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differing: U64) -> None:
@@ -176,7 +174,8 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
     kept = select((old != 0) | (probe.writes & bit == 0), old, _origin(shadow, Cause.WROTE_PART, register))
     is_loaded = ~shadow.has(Trait.IS_PURE) & ((probe.inputs & bit == 0) | ~is_old)
     new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Cause.READ_MEMORY), kept))
-    shadow.origins.set_item(register, select(differing & shadow.touched_lanes != 0, new, kept))
+    exec_differs = shadow.differs.item(U64, EXEC // 64) >> EXEC % 64 & 3 != 0
+    shadow.origins.set_item(register, select((differing & shadow.touched_lanes != 0) | exec_differs, new, kept))
 
 
 def note_addresses(shadow: Shadow, access: Access, lanes: int) -> None:
