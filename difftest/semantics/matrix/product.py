@@ -15,6 +15,8 @@ from difftest.semantics.matrix.operands import Accumulator, Array, accumulating,
 from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
 from difftest.state.step import Step
 
+_PRODUCTS_IN_FLIGHT = 128
+
 
 class Factors(NamedTuple):
     """A or B."""
@@ -65,8 +67,9 @@ class _Loops:
         self.kind: type[Value] = F32 if product.accumulator.result.bits == 16 else product.accumulator.result
         self.width = self.kind.bits // 8
         fitting = vector_register_bytes() // 2 // (self.layout.columns * self.width)
-        # A longer step has enough independent work of its own.
-        self.tile = min(self.layout.rows, max(1, fitting)) if isinstance(self.summation, Fused) else 1
+        if not isinstance(self.summation, Fused):  # just enough rows to hide a step's latency, as each is much code
+            fitting = min(fitting // 2, _PRODUCTS_IN_FLIGHT // (self.summation.products * self.layout.columns))
+        self.tile = min(self.layout.rows, max(1, fitting))
 
     def _offset(self, position: Position, extent: int, block: U32, index: U32) -> U64:
         places = (position(each, k) * self.width for each in range(self.layout.blocks) for k in range(extent))
