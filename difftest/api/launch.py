@@ -14,6 +14,7 @@ from difftest.codeobject import CodeObject, kernel, load_code_object
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
+from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter, Header
 from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
@@ -33,6 +34,7 @@ class LaunchOptions(TypedDict, total=False):
     trace: bool | str | os.PathLike[str]
     filter: Filter | None
     faults: Sequence[str]
+    arithmetic: Arithmetic
     threads: int | None
     max_instructions: int | None
 
@@ -106,11 +108,14 @@ def launch(
     trace: bool | str | os.PathLike[str] = False,
     filter: Filter | None = None,
     faults: Sequence[str] = (),
+    arithmetic: Arithmetic = "exact",
     threads: int | None = None,
     max_instructions: int | None = None,
 ) -> Run:
     """`trace` is True to keep the trace in memory, or the file to write it to."""
-    emulate = partial(execute, workload, faults=faults, threads=threads, max_instructions=max_instructions)
+    emulate = partial(
+        execute, workload, faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions
+    )
     outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
     run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
     if run.findings:
