@@ -117,7 +117,7 @@ def test_shards_partition_a_seeded_sample(replay, own_library):
 
 
 def test_a_sample_of_every_real_library(replay, shared):
-    libraries = sorted((shared / "data/hipblaslt").glob("gfx90a/*.dat"))
+    libraries = sorted((shared / "data/hipblaslt").glob("*/*.dat"))
     assert libraries
     for library in libraries:
         status, report = replay(library, "--sample", 2)

@@ -92,9 +92,9 @@ def rejection(solution: Solution, problem: Problem, tensors: dict[str, Tensor]) 
 
 
 def _takes_one_batch(solution: Solution) -> bool:
-    """The kernels that write a bias gradient sum one batch only."""
+    """Bias gradients and amax are reduced over one batch only."""
     required = any(each.type == "BatchSizeEqual" and each.value == 1 for each in solution.predicates)
-    return required or solution.problem_type.gradient_source is not None
+    return required or solution.problem_type.gradient_source is not None or solution.problem_type.output_amax_d
 
 
 def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
