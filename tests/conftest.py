@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import importlib.util
+import itertools
 import json
 import os
 import shlex
@@ -58,22 +59,25 @@ def kernel_sources():
 
 @pytest.fixture(scope="session")
 def triton_kernel():
-    """`triton_kernel(name, target)` compiles a variant from kernels/triton_build.py, once for all runs."""
+    """`triton_kernel(name, target)` compiles a variant from kernels/triton_build.py, once for all runs.
+
+    The variants in `along_with` are compiled by the same process, which saves starting Triton for each.
+    """
     if importlib.util.find_spec("triton") is None:
         pytest.skip("needs triton")
     sources = b"".join(path.read_bytes() for path in sorted(KERNELS.glob("triton_*.py")))
     key = hashlib.sha256(sources + importlib.metadata.version("triton").encode()).hexdigest()[:16]
     folder = platformdirs.user_cache_path("difftest-tests") / f"triton-{key}"
 
-    def compiled(name, target):
-        stem = folder / f"{name}.{target}"
-        facts = Path(f"{stem}.json")
-        if not facts.exists():
+    def compiled(name, target, along_with=()):
+        stems = {each: folder / f"{each}.{target}" for each in (name, *along_with)}
+        missing = [(each, target, stem) for each, stem in stems.items() if not Path(f"{stem}.json").exists()]
+        if missing:
             with tempfile.TemporaryDirectory() as scratch:
                 environment = os.environ | {"TRITON_CACHE_DIR": scratch, "TRITON_DISABLE_LINE_INFO": "1"}
-                command = [sys.executable, "-B", KERNELS / "triton_build.py", name, target, stem]
+                command = [sys.executable, "-B", KERNELS / "triton_build.py", *itertools.chain(*missing)]
                 subprocess.run(command, env=environment, check=True)
-        return TritonKernel(Path(f"{stem}.hsaco"), **json.loads(facts.read_text()))
+        return TritonKernel(Path(f"{stems[name]}.hsaco"), **json.loads(Path(f"{stems[name]}.json").read_text()))
 
     return compiled
 

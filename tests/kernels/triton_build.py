@@ -1,6 +1,6 @@
-"""Compiles one variant of triton_kernels.py with no GPU: `triton_build.py NAME TARGET STEM`.
+"""Compiles variants of triton_kernels.py with no GPU: `triton_build.py NAME TARGET STEM [NAME TARGET STEM]...`.
 
-It writes STEM.hsaco, and then the launch facts as STEM.json.
+For each it writes STEM.hsaco, and then the launch facts as STEM.json.
 """
 
 import json
@@ -44,6 +44,8 @@ def variants(target):
             {"num_warps": 1 if target == "gfx1250" else 4, "matrix_instr_nonkdim": 16},
         ),
         "softmax": Variant(kernels.softmax, "*fp32 *fp32 i32", {"B": 1024}),
+        "layer_norm": Variant(kernels.layer_norm, "*fp16 *fp16 *fp16 *fp16 i32", {"B": 256}),
+        "attention": Variant(kernels.attention, "*fp16 *fp16 *fp16 *fp32 i32", {"BM": 64, "BN": 32, "D": 64}),
         "ids": Variant(kernels.ids, "*i32"),
         "ids_cluster": Variant(kernels.ids, "*i32", options={"num_ctas": 2}),
         "copy_hostdesc": Variant(kernels.copy_hostdesc, "tensordesc<fp32[32,32]> tensordesc<fp32[32,32]>"),
@@ -87,4 +89,5 @@ def main(name, target, stem):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for first in range(1, len(sys.argv), 3):
+        main(*sys.argv[first : first + 3])
