@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 from difftest.errors import UnsupportedError
@@ -33,6 +34,8 @@ _SCALAR_SOURCES = re.compile(
     r"v_(cndmask|addc|subb|\w+_co_ci).* src2|v_s_.* src0|v_(readlane|permlane(?!.*_var)).* src[12]|v_writelane.* src"
 )
 _LISTED_NAMES = 12
+
+_ABSENT = "LLVM 22 still assembles it for gfx1250, which lacks it; not counted"
 
 
 def _plain_modifiers(name: str, target: Target) -> dict[str, int]:
@@ -75,7 +78,7 @@ def refusal(instruction: Instruction, target: Target, lanes: int) -> str | None:
             with building():
                 emit_instruction(Step(configuration, form, Wave(Pointer("%wave")), Pointer("%record")))
     except UnsupportedError as error:
-        return REASONS.get(instruction.name, str(error))
+        return _ABSENT if "does not have" in str(error) else REASONS.get(instruction.name, str(error))
     return None
 
 
@@ -91,8 +94,10 @@ def refusals(target: Target) -> dict[str, str | None]:
     return found
 
 
-def share(target: Target) -> float:
-    return sum(reason is None for reason in refusals(target).values()) / len(refusals(target))
+def counts(target: Target) -> tuple[int, int]:
+    """How many compute opcodes the target has, and how many of them execute."""
+    reasons = list(refusals(target).values())
+    return len(reasons) - reasons.count(_ABSENT), reasons.count(None)
 
 
 @cache
@@ -108,18 +113,35 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (heading, ["---"] * len(heading), *rows))
 
 
+@cache
+def _names_by_pattern() -> dict[str, set[str]]:
+    """For each way to replace a run of a mnemonic's words by `*`, all the mnemonics that then match."""
+    matching = defaultdict(set)
+    for name in {name for target, *_ in families() for name in refusals(target)}:
+        words = name.split("_")
+        for start, stop in combinations(range(2, len(words) + 1), 2):
+            matching["_".join([*words[:start], "*", *words[stop:]])].add(name)
+    return matching
+
+
 def _names(names: Iterable[str]) -> str:
-    """A long list is cut down to the stems of its names."""
-    listed = sorted(set(names))
-    if len(listed) > _LISTED_NAMES:
-        listed = sorted({re.sub(r"_(b?f|[iub])\d+(_.*)?$", "_*", name) for name in listed})
-    return " ".join(f"`{name}`" for name in listed)
+    """A long list is shortened with patterns that match no other opcode."""
+    left = set(names)
+    patterns = {pattern: found for pattern, found in sorted(_names_by_pattern().items()) if found <= left}
+    listed: list[str] = []
+    while patterns and len(left) + len(listed) > _LISTED_NAMES:
+        best = max(patterns, key=lambda pattern: (len(patterns[pattern] & left), len(pattern)))
+        if len(patterns[best] & left) < 2:
+            break
+        listed.append(best)
+        left -= patterns[best]
+    return " ".join(f"`{name}`" for name in sorted([*listed, *left]))
 
 
 def _coverage() -> Iterator[Sequence[object]]:
     for group in families():
-        reasons = list(refusals(group[0]).values())
-        yield ", ".join(target.name for target in group), len(reasons), reasons.count(None), f"{share(group[0]):.1%}"
+        total, executing = counts(group[0])
+        yield ", ".join(target.name for target in group), total, executing, f"{executing / total:.1%}"
 
 
 def _omissions() -> Iterator[Sequence[object]]:

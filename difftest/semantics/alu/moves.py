@@ -3,6 +3,7 @@
 from difftest.isa.instruction import M0
 from difftest.jit.floats import F16, F32
 from difftest.jit.values import U16, U32, Bool, N, select
+from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector, with_half
 from difftest.semantics.registry import instruction
 from difftest.state.step import Step
@@ -26,7 +27,7 @@ def _displace_apart(step: Step) -> None:
     step.displace("vdst" if step.has("vdst") else "sdst", step.scalar(M0).field(16, 10))
 
 
-@vector("v_mov_{b16,b64} v_accvgpr_mov_b32")
+@vector("v_mov_b64 v_accvgpr_mov_b32")
 @scalar("s_mov_{b32,b64}")
 @scalar("s_movrels_{b32,b64}", prepare=_displace_source)
 @scalar("s_movreld_{b32,b64}", prepare=_displace_destination)
@@ -43,6 +44,12 @@ def move(value: N) -> N:
 def move_signed(value: F32) -> U32:
     """A float, because it takes `neg` and `abs`."""
     return value.view(U32)
+
+
+@vector("v_mov_b16")
+def move_half(value: U16, *, step: Step) -> U16:
+    """It takes `neg` and `abs` too, but the inline constants of an integer."""
+    return modifiers.signed(step, 0, value.view(F16)).view(U16)
 
 
 @instruction("v_accvgpr_{read,write}_b32")

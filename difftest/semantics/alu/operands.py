@@ -68,9 +68,16 @@ def _evaluate(step: Step, operation: Operation, fetch: Fetch) -> Result:
             return Result(None, returned)
         value, condition = returned if isinstance(returned, tuple) else (returned, None)
         if isinstance(value, list):
+            _refuse_omod(step)
             parts = [_finished(step, operation, part, [own]) for part, own in zip(value, cycle(sources), strict=False)]
             return Result(joined(parts), condition)
         return Result(_finished(step, operation, value, sources), condition)
+
+
+def _refuse_omod(step: Step) -> None:
+    """The manuals say that packed results ignore it, and rocJITsu scales some of them."""
+    if step.modifier("omod"):
+        step.unsupported("omod on a packed result")
 
 
 def _rounding(step: Step, operation: Operation, named_types: list[type[Value]]) -> Rounding:
@@ -195,6 +202,7 @@ def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> V
 def _emit_packed(operation: Operation, step: Step) -> None:
     if step.form.variant is Variant.SDWA:
         step.unsupported("SDWA on a packed instruction")
+    _refuse_omod(step)
     if not step.has("src2"):
         step.flag("op_sel_hi", 2)  # assemblers set it for the source that is not there
     permutation = dpp.permutation(step)

@@ -93,6 +93,7 @@ _CONSTANTS = [
 ]
 
 _MOVES = [
+    Example("gfx1100", ".long 0xd59c0100, 0x20000101", {"v0": 0x10000, "v1": 0x3C00}, {"v0": 0x1BC00}),  # -|v1.l|
     Example(ALL, "v_swap_b32 v0, v1", {"v0": 1, "v1": 2}, {"v0": 2, "v1": 1}),
     Example("gfx1100", "v_swap_b16 v0.l, v1.h; v_swap_b16 v2.h, v2.l", {"v0": 0x10002, "v1": 0x30004, "v2": 0x50006},
             {"v0": 0x10003, "v1": 0x20004, "v2": 0x60005}),
@@ -173,6 +174,7 @@ STOPS = [
     Example("gfx942", "s_sendmsg sendmsg(MSG_INTERRUPT)", {}, "to the host or the graphics pipeline is not supported"),
     Example("gfx942", "v_exp_legacy_f32 v0, v1", {}, "no source says how it differs"),
     Example("gfx942", "v_pk_add_u16 v0, v1, v2 neg_lo:[1,0]", {}, "the modifier neg:1 is not supported"),
+    Example("gfx1100", "v_cvt_pk_rtz_f16_f32_e64 v0, v1, v2 mul:2", {}, "omod on a packed result is not supported"),
     Example("gfx1100", ".long 0xd5010000, 0x040a0300", {}, "a lane mask in a VGPR is not supported"),
     Example("gfx1100", ".long 0x7e0002fa, 0xff014201", {}, "the DPP control 0x142 is not supported"),
     Example("gfx1250", "v_permlane_xor_b32 v0, v1, 1, 12", {}, "not a power of two"),

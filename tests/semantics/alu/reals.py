@@ -130,6 +130,14 @@ def random_float(form, rng):
     return sign | one + (rng.randrange(-14, 12) << form.fraction) | fraction
 
 
+def tame_float(form, rng):
+    return (
+        rng.getrandbits(1) * form.sign
+        | (form.bias + rng.randrange(-3, 4) << form.fraction)
+        | rng.getrandbits(form.fraction)
+    )
+
+
 def random_integer(width, rng):
     edge = rng.choice([0, 1 << width - 1, 1 << rng.randrange(width)]) + rng.randrange(-1, 2)
     mixed = int.from_bytes(

@@ -12,7 +12,7 @@ from difftest.isa.instruction import OP_SEL_BITS, VCC, Family, Instruction, Kind
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import Generation
 from tests.semantics.alu.oracle import DX10_CLAMP, FP16_OVERFLOW, IEEE, Oracle, is_packed, signature, type_named
-from tests.semantics.alu.reals import BF16, F16, F32, Format, random_float, random_integer
+from tests.semantics.alu.reals import BF16, F16, F32, Format, random_float, random_integer, tame_float
 from tests.semantics.alu.table import model_of
 from tests.semantics.bench import run_each
 from tools.coverage_table import plain_instruction
@@ -36,9 +36,9 @@ def dpp_controls(target):
     return [*rows, *range(0x150, 0x170)]
 
 
-def _random_operand(kind, dwords, rng):
+def _random_operand(kind, dwords, rng, floats=random_float):
     if isinstance(kind, Format):
-        parts = (random_float(kind, rng) for _ in range(max(1, 32 * dwords // kind.width)))
+        parts = (floats(kind, rng) for _ in range(max(1, 32 * dwords // kind.width)))
         return sum(part << kind.width * index for index, part in enumerate(parts)) % 2 ** (32 * dwords)
     width = min(kind.width if kind.width in (16, 64) else 32, 32 * dwords)
     return sum(random_integer(width, rng) << low for low in range(0, 32 * dwords, width))
@@ -85,7 +85,13 @@ def _meaningful_bits(form, instruction):
     is_half = (
         types["vdst"].width <= 16 and ("_pk" not in name or "sat_pk" in name or "ashr" in name) and "_pack" not in name
     )
-    meaningful = {"neg": floats, "abs": floats, "neg_hi": floats, "op_sel_hi": 7, "omod": 3 * is_float}
+    meaningful = {
+        "neg": floats,
+        "abs": floats,
+        "neg_hi": floats,
+        "op_sel_hi": 7,
+        "omod": 3 * (is_float and "_pk" not in name),
+    }
     meaningful |= {"op_sel": halves | 8 * (is_half and "vdst" in instruction.operands)}
     meaningful |= {"clamp": is_float or model_of(name).saturates, "sext": sum(sources) & ~floats}
     present = {
@@ -129,23 +135,24 @@ def varied_trial(form, target, lanes, rng, **fixed):
     return Trial(_with_modifiers(instruction, chosen | _lane_modifiers(form, instruction, target, rng) | fixed), mode)
 
 
-def _random_values(instruction, types, rng):
+def _random_values(instruction, types, rng, is_tame):
     """Operands are often equal or opposite, since that is where ties and cancellation are."""
     values = {}
     for role, operand in instruction.operands.items():
         kind = types.get(role, type_named("u32"))
-        values[role] = _random_operand(kind, operand.dwords, rng)
+        values[role] = _random_operand(kind, operand.dwords, rng, tame_float if is_tame else random_float)
         alike = [other for other in values if other != role and types.get(other) == kind]
         if alike and rng.randrange(4) == 0:
             values[role] = values[rng.choice(alike)] ^ rng.choice([0, 0, 1, 1 << kind.width - 1])
     return values
 
 
-def random_state(instruction, lanes, is_full, rng):
+def random_state(instruction, lanes, is_full, rng, is_tame=False):
+    """A tame one has no special case in any lane, so that the paths which skip them run too."""
     state = {"exec": 2**lanes - 1 if is_full else rng.getrandbits(lanes) | rng.getrandbits(lanes)}
-    state |= {"vcc": rng.getrandbits(lanes), "scc": rng.getrandbits(1)}
+    state |= {"vcc": 0 if is_tame else rng.getrandbits(lanes), "scc": rng.getrandbits(1)}
     types, has_lanes = _types(instruction), instruction.family is not Family.SALU
-    columns = [_random_values(instruction, types, rng) for _ in range(lanes if has_lanes else 1)]
+    columns = [_random_values(instruction, types, rng, is_tame) for _ in range(lanes if has_lanes else 1)]
     for role, (kind, number, dwords) in instruction.operands.items():
         for index in range(dwords if kind in (Kind.VGPR, Kind.SGPR) and number != VCC else 0):
             words = [column[role] >> 32 * index & 0xFFFF_FFFF for column in columns]
@@ -188,8 +195,9 @@ def failures(target, lanes, trials, seed=0):
         instruction = trial.instruction
         rng, snippet = random.Random(f"{seed} {instruction.name}"), assembly(trial, target, lanes)
         oracle = Oracle(instruction, target, lanes, trial.mode)
-        for sample in range(_SCALAR_SAMPLES if oracle.is_scalar else _VECTOR_SAMPLES // lanes):
-            cases.append((snippet, random_state(instruction, lanes, sample % 2, rng)))
+        samples = _SCALAR_SAMPLES if oracle.is_scalar else _VECTOR_SAMPLES // lanes
+        for sample in range(samples + bool(re.search(r"_b?f\d", instruction.name))):
+            cases.append((snippet, random_state(instruction, lanes, sample % 2, rng, is_tame=sample == samples)))
             owners.append(oracle)
     found = {}
     for (_, state), oracle, left in zip(cases, owners, run_each(target.name, cases, lanes=lanes), strict=True):
