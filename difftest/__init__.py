@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from difftest.api.sweep import Sweep as Sweep
     from difftest.api.testing import assert_agrees as assert_agrees
     from difftest.api.testing import expect as expect
+    from difftest.api.why import why as why
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
@@ -71,6 +72,7 @@ _HOMES = {
     "run": "api.run",
     "save_workload": "workload.export",
     "show": "api.show",
+    "why": "api.why",
 }
 __all__ = list(_HOMES)
 

@@ -43,6 +43,14 @@ class CodeMap:
     def filtered(self) -> bool:
         return any(self._filters)
 
+    @cached_property
+    def several_changes(self) -> bool:
+        """If so, one change may make up for another, as when a value merely moves to another register."""
+        effective = (
+            [pc for pc in self.changed[side] if not mnemonics.is_inert(self.texts[side][pc])] for side in SIDES
+        )
+        return max(map(len, effective)) > 1
+
     def sites(self, side: int, pcs: Array) -> tuple[Array, Array]:
         """The site of each pc, and whether its row takes part in the comparison."""
         if not self.has_pcs:

@@ -24,6 +24,8 @@ from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
 from difftest.wording import count
 
+SEVERAL_CHANGES = "The two sides' code differs in several instructions."
+
 _WORKGROUPS_AFTER_SUSPECT = 16  # how much further to look for a cause that can be proved
 _FRAMES_FOR_EACH_WAVE = 16
 
@@ -143,6 +145,8 @@ class _Comparison:
         digests = [[dispatch.code_digest for dispatch in trace.header.dispatches] for trace in self._traces]
         if judgement == "agree" and digests[0] != digests[1] and None not in digests[0] + digests[1]:
             notes.append("The two sides' code differs, but not in what it did in this run.")
+        if divergence and self._code(divergence.dispatch).several_changes:
+            notes.append(SEVERAL_CHANGES)
         if self._relocation:
             notes.append(
                 "Addresses were compared as region plus offset; values derived from pointers were not compared."

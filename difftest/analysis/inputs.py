@@ -123,6 +123,8 @@ def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[str]:
     code = twins.code
     if any(row.pc in code.guessed[side] for side, row in pair.present):
         yield "the two builds differ by more than one instruction here, so their alignment is a guess"
+    elif twins.changed(pair) and code.several_changes:
+        yield "the builds differ in other instructions too, which may make up for this one"
     if twins.changed(pair) or not any(code.texts):
         return
     for side, (wave, row) in enumerate(zip(twins.waves, pair.rows, strict=True)):

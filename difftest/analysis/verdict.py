@@ -45,6 +45,10 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
     def place(self) -> str:
         return f"step {self.step} of {wave_name(self.dispatch, self.workgroup, self.wave)}"
 
+    def as_step(self) -> "Step":
+        """Without the fields that a subclass adds."""
+        return Step(**{name: getattr(self, name) for name in Step.__struct_fields__})
+
 
 class Difference(msgspec.Struct, frozen=True):
     """One thing that the instruction did differently."""
@@ -118,6 +122,7 @@ class Divergence(Step, frozen=True, kw_only=True):
     unlisted_differences: int = 0
     operands: tuple[Operand, ...] = ()
     unobserved: tuple[str, ...] = ()  # why it is only suspected
+    hints: tuple[str, ...] = ()  # causes that explain every differing lane
     symptom: Step | None = None  # where the difference first shows, if that is not the blamed instruction
     context: tuple[tuple[Step, ...], tuple[Step, ...]] = ((), ())  # the wave's steps around it, on each side
     transfer: Transfer | None = None  # the blamed instruction, or the first transfer whose descriptor it changes
@@ -125,6 +130,51 @@ class Divergence(Step, frozen=True, kw_only=True):
     @property
     def feeds_transfer(self) -> bool:
         return self.transfer is not None and not mnemonics.is_tensor_transfer(self.instruction)
+
+
+class Link(Step, frozen=True, kw_only=True):
+    """An instruction in an element's history, at the latest execution that counts."""
+
+    executions: int  # that count
+    lanes: tuple[int, ...]
+    result: str  # what it passed on, in the first of those lanes
+    steers: bool  # it gives an address, a mask or a branch, and no part of the value
+    crossing: str = ""  # how its result gets to another wave or dispatch
+    source: str = ""  # file:line, where the code object has DWARF
+    unmatched: bool = False  # the other side's history has no such value
+
+
+class Slice(msgspec.Struct, frozen=True, kw_only=True):
+    """The instructions behind one element, latest first. The first is its store; there are none if it has no store."""
+
+    side: str
+    element: str
+    value: str
+    links: tuple[Link, ...] = ()
+    inputs: tuple[str, ...] = ()  # the initial memory that its value comes from
+    complete: bool = True  # false if the history goes on in workgroups that were not followed
+
+
+class Pattern(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a buffer differs between the sides."""
+
+    buffer: str
+    elements: int
+    wrong: int
+    where: str
+    first: str  # an element, such as c[3,17]
+    values: tuple[str, str]  # of that element, on each side
+    tolerance: str
+
+
+class Suspect(msgspec.Struct, frozen=True, kw_only=True):
+    """An instruction that could have made the outputs differ."""
+
+    dispatch: int
+    pc: int
+    instruction: str
+    score: float  # from 0 to 1
+    reason: str
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
@@ -181,6 +231,11 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     hazards_checked: bool = False
     compared: Coverage | None = None
     outputs: tuple[OutputCheck, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    suspects: tuple[Suspect, ...] = ()  # the likeliest first
+    reproduced_by: tuple[str, ...] = ()  # fault models that give the other side's outputs
+    slices: tuple[Slice, ...] = ()
+    runs: int = 0  # of an executor
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
     cases: CaseCounts = CaseCounts()  # always counted from `results`, or else from `verdict`

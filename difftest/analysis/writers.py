@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from difftest.analysis.effects import Bytes, bytes_of
@@ -91,19 +92,22 @@ class StoreHistory:
         return scoped
 
     def _tabulate(self, batch: int, space: str) -> tuple[Array, Array, Array]:
-        """The row of the file, first address and end of each lane's store in a batch."""
-        accesses, rows = flattened(self._waves.batch(batch)["memory"])
-        spaces, stores, sizes, masks, address_lists, _ = accesses.flatten()
-        chosen = np.flatnonzero(flags(stores) & flags(pc.equal(spaces, space)))
-        address_lists = address_lists.take(chosen)
-        addresses, owners = flattened(address_lists)
-        counts = lengths(address_lists)
-        lanes = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]).astype(np.uint64)
-        active = (counts[owners] == 1) | (numbers(masks, ALL_LANES)[chosen][owners] >> lanes & np.uint64(1)).astype(
-            bool
-        )
-        starts, entries = numbers(addresses)[active], chosen[owners[active]]
-        return rows[entries] + self._waves.offsets[batch], starts, starts + numbers(sizes)[entries]
+        rows, starts, ends = stores_in(self._waves.batch(batch), space)
+        return rows + self._waves.offsets[batch], starts, ends
+
+
+def stores_in(batch: pa.RecordBatch, space: str) -> tuple[Array, Array, Array]:
+    """The row, first address and end of each lane's store."""
+    accesses, rows = flattened(batch["memory"])
+    spaces, stores, sizes, masks, address_lists, _ = accesses.flatten()
+    chosen = np.flatnonzero(flags(stores) & flags(pc.equal(spaces, space)))
+    address_lists = address_lists.take(chosen)
+    addresses, owners = flattened(address_lists)
+    counts = lengths(address_lists)
+    lanes = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]).astype(np.uint64)
+    active = (counts[owners] == 1) | (numbers(masks, ALL_LANES)[chosen][owners] >> lanes & np.uint64(1)).astype(bool)
+    starts, entries = numbers(addresses)[active], chosen[owners[active]]
+    return rows[entries], starts, starts + numbers(sizes)[entries]
 
 
 def scope_of(wave: Wave, space: str) -> range:

@@ -12,8 +12,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from difftest.analysis.compare import compare_traces
+from difftest.analysis.compare import SEVERAL_CHANGES, compare_traces
+from difftest.analysis.elements import Outputs
 from difftest.analysis.verdict import Stats, Verdict
+from difftest.api.builds import by_stores, same_buffers
+from difftest.api.outputs import against_outputs, expected_outputs, load_outputs
 from difftest.api.run import EVERYTHING, as_workload
 from difftest.api.window import Window, first_window
 from difftest.errors import BadInputError, UnsupportedError
@@ -32,7 +35,7 @@ from difftest.workload.expect import check_outputs
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
 
-_SIDES = "a trace, a workload's .toml file, or fault:NAME"
+_SIDES = "a trace or capture, a folder of outputs, a workload's .toml file, fault:NAME or exec:COMMAND"
 _TRACED_WHOLE = 1_000_000  # instructions
 _TRACED_WHOLE_IF_BUILDS_DIFFER = 20_000_000
 
@@ -42,16 +45,22 @@ class FaultModel:
     name: str
 
 
-Side = Trace | Workload | FaultModel
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+
+Side = Trace | Workload | FaultModel | OutputFolder
 
 
 def open_side(text: str, load: Callable[[Path], Workload] = load_workload) -> Side:
     path = Path(text)
     if text.startswith("fault:"):
         return FaultModel(text.removeprefix("fault:"))
-    if text.startswith("exec:") or path.is_dir():
-        kind = "a folder of outputs" if path.is_dir() else "an executor"
-        raise UnsupportedError(f"bisecting against {kind} is not supported; give {_SIDES}")
+    if text.startswith("exec:"):
+        raise UnsupportedError("bisecting against an executor is not supported")
+    if path.is_dir():
+        return OutputFolder(path)
     if path.suffix.lower() == ".toml":
         return load(path)
     if not is_trace(path):
@@ -61,14 +70,35 @@ def open_side(text: str, load: Callable[[Path], Workload] = load_workload) -> Si
 
 def bisect(
     workload: Workload | Path | str,
-    against: Side | Path | str,
+    against: Side | Path | str | None = None,
     *,
     threads: int | None = None,
     max_instructions: int | None = None,
 ) -> Verdict:
-    """The workload is the first side. Neither side's buffers are changed."""
+    """The workload is the first side. Neither side's buffers are changed. By default, the second is its `expect`."""
     workload = as_workload(workload)
-    side = against if isinstance(against, Side) else open_side(str(against))
+    side = against if against is None or isinstance(against, Side) else open_side(str(against))
+    if side is None or isinstance(side, OutputFolder):
+        observed = load_outputs(side.path, workload) if side else expected_outputs(workload)
+        return _against_outputs(workload, observed, str(side.path) if side else "expect", max_instructions)
+    verdict = _against_steps(workload, side, threads, max_instructions)
+    unaligned = verdict.verdict == "inconclusive" or SEVERAL_CHANGES in verdict.notes
+    is_proved = verdict.divergence and verdict.divergence.certainty == "proved"
+    if isinstance(side, Workload) and unaligned and not is_proved and same_buffers(workload, side):
+        return by_stores(workload, side, verdict, max_instructions)
+    return verdict
+
+
+def _against_outputs(workload: Workload, observed: Outputs, name: str, limit: int | None) -> Verdict:
+    def against_fault(model: str) -> Verdict:
+        return _against_steps(workload, FaultModel(model), None, limit)
+
+    return against_outputs(workload, observed, name, limit, against_fault)
+
+
+def _against_steps(
+    workload: Workload, side: Trace | Workload | FaultModel, threads: int | None, max_instructions: int | None
+) -> Verdict:
     with TemporaryDirectory(prefix="difftest-") as folder:
         emulator = _Emulator(Path(folder), threads)
         if isinstance(side, Trace):
@@ -77,7 +107,7 @@ def bisect(
         else:
             ours = _Run(workload)
             other = replace(workload, name=f"fault:{side.name}") if isinstance(side, FaultModel) else side
-            regions = AddressSpace(_copy(workload), ()).regions
+            regions = AddressSpace(workload.copy(), ()).regions
             theirs = _Run(other, faults=[side.name] if isinstance(side, FaultModel) else [], regions=regions)
             verdict = _against_emulation(emulator, ours, theirs, max_instructions)
     outcomes = emulator.outcomes
@@ -108,7 +138,7 @@ class _Run:
     finished: Workload | None = None  # the latest copy, if that run reached its end
 
     def __call__(self, **options: Any) -> Outcome:
-        self.finished, copy = None, _copy(self.workload)
+        self.finished, copy = None, self.workload.copy()
         outcome = execute(copy, faults=self.faults, regions=self.regions, **options)
         self.finished = None if outcome.findings else copy
         return outcome
@@ -159,11 +189,6 @@ def _against_emulation(emulator: _Emulator, ours: _Run, theirs: _Run, limit: int
         summary = f"The sides differ within {found.stop:,} instructions, but not in a way that their traces show."
         return msgspec.structs.replace(verdict, verdict="inconclusive", summary=summary)
     return msgspec.structs.replace(verdict, notes=(*verdict.notes, *[note] * bool(start)))
-
-
-def _copy(workload: Workload) -> Workload:
-    buffers = {name: replace(buffer, data=buffer.data.copy()) for name, buffer in workload.buffers.items()}
-    return replace(workload, buffers=buffers)
 
 
 def _held_by(trace: Trace) -> Filter:

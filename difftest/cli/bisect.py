@@ -11,7 +11,7 @@ def bisect(
     workload: Path,
     /,
     *,
-    against: str,
+    against: str | None = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     reports: Reports = NO_REPORTS,
@@ -23,11 +23,13 @@ def bisect(
     workload
         A TOML manifest. It is emulated, and is the first side.
     against
-        A trace, another manifest, or fault:NAME.
+        A trace or capture, a folder of outputs, another manifest, fault:NAME or exec:COMMAND. The default is the
+        workload's `expect`.
     """
 
     def decide() -> Verdict:
-        loaded, side = reports.load_workload(workload), api.open_side(against, reports.load_workload)
+        loaded = reports.load_workload(workload)
+        side = None if against is None else api.open_side(against, reports.load_workload)
         return api.bisect(loaded, side, threads=threads, max_instructions=max_instructions)
 
-    return judge(decide, reports, [workload, Path(against)])
+    return judge(decide, reports, [workload, Path(against or workload)])

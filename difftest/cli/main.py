@@ -16,6 +16,7 @@ COMMANDS = {
     "run": "Emulate a workload and check its outputs.",
     "compare": "Find the first divergence of two traces.",
     "bisect": "Find where a workload first diverges from another side.",
+    "why": "Show the store that wrote an element, and the instructions behind it.",
     "replay": "Replay TensileLite kernels against a numpy reference.",
     "check": "Run many workloads.",
     "init": "Write a manifest from a kernel's metadata.",

@@ -1,9 +1,10 @@
 """A linked AMDGPU ELF file, and its image in memory."""
 
+import copy
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,9 +91,24 @@ class CodeObject:
 
     def read(self, address: int, size: int) -> memoryview:
         """The file's bytes at an ELF address."""
+        return self._view(self.file_offset(address, size), size)
+
+    def patched(self, changes: Mapping[int, bytes]) -> "CodeObject":
+        """A copy with other bytes at these ELF addresses. The headers stay, so they are not parsed again."""
+        elf, clone = bytearray(self.elf), copy.copy(self)
+        for address, data in changes.items():
+            offset = self.file_offset(address, len(data))
+            elf[offset : offset + len(data)] = data
+        for cached in ("digest", "kernels"):
+            vars(clone).pop(cached, None)
+        clone.elf = bytes(elf)
+        clone.text = clone.read(self.text_address, len(self.text))
+        return clone
+
+    def file_offset(self, address: int, size: int) -> int:
         for load in self._loads:
             if load.p_vaddr <= address <= load.p_vaddr + load.p_filesz - size:
-                return self._view(load.p_offset + address - load.p_vaddr, size)
+                return int(load.p_offset + address - load.p_vaddr)
         raise BadInputError(f"{self.name}: address {address:#x} lies outside the file's segments")
 
     def segments(self, load_address: int) -> list[Segment]:

@@ -3,7 +3,7 @@
 import difflib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,8 @@ import msgspec
 from difftest.codeobject.descriptor import DESCRIPTOR_BYTES, KernelDescriptor
 from difftest.codeobject.metadata import Argument, Signature, index_metadata
 from difftest.errors import BadInputError
+from difftest.isa.decoder import decode
+from difftest.isa.instruction import Instruction
 
 if TYPE_CHECKING:
     from difftest.codeobject.elf import CodeObject
@@ -41,6 +43,18 @@ class Kernel:
     @property
     def explicit_arguments(self) -> list[Argument]:
         return [argument for argument in self.arguments if not argument.is_hidden]
+
+    def instruction_at(self, pc: int) -> Instruction:
+        code = self.code_object
+        return decode(code.text, pc - code.text_address, code.target, self.wave_size)
+
+    def patched(self, changes: Mapping[int, bytes], descriptor: KernelDescriptor | None = None) -> "Kernel":
+        """The same kernel in a copy of its code object, with other bytes at these ELF addresses."""
+        descriptor = descriptor or self.descriptor
+        encoded = {self.descriptor_address: descriptor.bits.to_bytes(DESCRIPTOR_BYTES, "little")}
+        entry = self.descriptor_address + descriptor.entry_offset
+        code_object = self.code_object.patched({**changes, **encoded})
+        return replace(self, code_object=code_object, descriptor=descriptor, entry=entry)
 
 
 class NoSuchKernelError(BadInputError, KeyError):

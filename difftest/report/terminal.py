@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from difftest.analysis.verdict import Difference, Divergence, Step, Transfer, Verdict
-from difftest.report import layout
+from difftest.report import histories, layout
 from difftest.report.layout import SIDE_LABELS, pc_text
 from difftest.wording import count, printable, shorten
 
@@ -70,6 +70,9 @@ def _evidence(verdict: Verdict, width: int) -> Iterator[Text]:
         if check.wrong or not verdict.divergence:
             share = f"{check.wrong:,} of {check.elements:,} wrong" if check.wrong else f"{check.elements:,} right"
             yield _remark("output", f"{'A: ' if verdict.compared else ''}{check.buffer}: {share} ({check.tolerance})")
+    for passage in histories.passages(verdict, brief=True):
+        yield _remark(passage.label, passage.heading)
+        yield from (_text(f"  {line}") for line in passage.lines)
     yield from _sweep(verdict, width)
     yield from (_remark("note", note) for note in verdict.notes)
     yield from (_remark("assumed", assumption) for assumption in verdict.assumptions)

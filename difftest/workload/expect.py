@@ -52,8 +52,8 @@ def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputChe
     listed = (
         WrongElement(
             tuple(map(int, np.unravel_index(place, data.shape))),
-            "poison" if poison[nth] else _text(got[nth]),
-            _text(expected[nth]),
+            "poison" if poison[nth] else element_text(got[nth]),
+            element_text(expected[nth]),
         )
         for nth, place in enumerate(places[:_LISTED_ELEMENTS])
     )
@@ -67,5 +67,5 @@ def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputChe
     )
 
 
-def _text(element: Any) -> str:
+def element_text(element: Any) -> str:
     return str(np.float32(element) if is_float(element.dtype) and element.dtype.itemsize < 4 else element)

@@ -66,3 +66,13 @@ class Workload:
     buffers: dict[str, Buffer]
     dispatches: list[Dispatch]
     files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace
+
+    def copy(self) -> "Workload":
+        """With buffers of its own, so that running it leaves this one as it is."""
+        return replace(self, buffers={name: buffer.copy() for name, buffer in self.buffers.items()})
+
+    def with_kernel(self, number: int, kernel: Kernel) -> "Workload":
+        """Another kernel for one dispatch, on the same buffers."""
+        dispatches = list(self.dispatches)
+        dispatches[number] = replace(dispatches[number], kernel=kernel)
+        return replace(self, dispatches=dispatches)

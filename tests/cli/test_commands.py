@@ -137,11 +137,6 @@ def test_bisect_against_a_run_that_was_cut_off_is_inconclusive(difftest):
     assert "stops before the end" in difftest("bisect good.toml --against cut.arrow", 4)
 
 
-@pytest.mark.parametrize("side", [".", "exec:true"])
-def test_bisect_refuses_other_sides(difftest, side):
-    assert "not supported" in difftest(f"bisect good.toml --against {side}", 3)
-
-
 def test_check_runs_a_folder(difftest):
     Path("other-tool.toml").write_text("answer = 42")
     assert "difftest run wrong.toml" in difftest("check . --json r.json", 1)

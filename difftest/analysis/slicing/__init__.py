@@ -1,0 +1,1 @@
+"""The instructions behind an element, found by going backwards through a recorded run."""

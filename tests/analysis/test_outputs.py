@@ -1,0 +1,189 @@
+"""`why`, and bisecting from outputs alone or between builds that do not align."""
+
+import os
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from difftest import BadInputError, UnsupportedError, bisect, compare, load_workload, run, why
+from difftest.analysis.elements import OutputJudge, describe_places, outputs_of
+from difftest.cli.main import main
+from difftest.isa.encoder import encode
+from difftest.machine import execute
+from difftest.semantics.faults import FAULTS
+from difftest.workload.arrays import save_array
+from tests.analysis.subjects import SEED, SUBJECTS, changed_instruction, record, subject_named
+
+ROOT = Path(__file__).resolve().parents[2]
+GEMM = ROOT / "corpus/gemm"
+TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
+MODELS = [name for name, model in FAULTS.items() if not model.serial]
+MODELS = random.Random(SEED).sample(MODELS, min(TRIALS, len(MODELS)))
+
+
+def exchange(folder, *options, dispatches=('"in", "out"',)):
+    text = 'target = "gfx1250"\n[buffers]\nin = { dtype = "i32", shape = 128, fill = "iota" }\n'
+    text += 'out = { dtype = "i32", shape = 130 }\nagain = { dtype = "i32", shape = 128 }\n'
+    for args in dispatches:
+        text += f'[[dispatch]]\ncode = "{ROOT}/traces/exchange.cl"\noptions = {list(options)}\n'
+        text += f"workgroups = 2\nworkgroup_size = 64\nargs = [{args}]\n"
+    path = folder / f"{len(list(folder.iterdir()))}.toml"
+    path.write_text(text)
+    return path
+
+
+def test_why_crosses_lds_a_barrier_and_an_earlier_dispatch(tmp_path):
+    (found,) = why(exchange(tmp_path, "-g", dispatches=('"in", "out"', '"out", "again"')), " again[ 70 ]").slices
+    giving = [link for link in found.links if not link.steers]
+    chain = ["global_store_b32", "ds_load_b32", "ds_store_b32", "v_dual_lshlrev_b32", "global_load_b32"]
+    assert [link.instruction.split()[0] for link in giving] == chain * 2
+    assert (found.value, found.inputs) == (str(70 << 6), ("1 element of in [70]",))
+    assert [(link.dispatch, link.wave, link.lanes) for link in giving[::5]] == [(1, 0, (6,)), (0, 1, (25,))]
+    assert giving[2].crossing == "read by wave 0 after 1 barrier"
+    assert giving[4].result.endswith(f"= {70 << 3:#010x} from out+{4 * 121:#x}")
+    assert (giving[0].source, giving[3].source) == ("exchange.cl:13", "exchange.cl:9")
+
+
+def test_why_says_that_nothing_stores_an_element(tmp_path):
+    assert why(exchange(tmp_path), "out[129]").summary.startswith("Nothing stores out[129]")
+
+
+@pytest.mark.parametrize("element", ["out", "out[130]", "out[1,2]", "lost[0]", "out[-1]"])
+def test_why_refuses_what_is_no_element(tmp_path, element):
+    with pytest.raises(BadInputError, match=re.escape(element[:3])):
+        why(exchange(tmp_path), element)
+
+
+@pytest.mark.parametrize("name", ["gemm", "gemm_desc", "gluon_gemm_tdm"])
+def test_an_element_of_a_product_comes_from_its_row_and_column(name, request):
+    (found,) = why(subject_named(name, request).workload, "c[70,17]").slices
+    assert found.inputs[0] == "144 elements of a [70, all]"
+    assert 144 <= int(found.inputs[1].split()[0]) < 200  # equal values in a transposed tile count too
+
+
+def test_an_element_of_a_tensilelite_product_comes_from_its_row_and_column(request):
+    workload = subject_named("ss", request).workload
+    shape = workload.buffers["D"].data.shape
+    (found,) = why(workload, f"D[{','.join(str(size // 2) for size in shape)}]").slices
+    depth = workload.buffers["A"].data.shape[1]
+    _, column, row = (size // 2 for size in shape)
+    assert found.inputs == (
+        f"{depth} elements of A [0, all, {row}]",
+        f"{depth} elements of B [0, all, {column}]",
+        f"1 element of C [0, {column}, {row}]",
+    )
+
+
+@pytest.mark.parametrize(
+    ("places", "text"),
+    [(np.s_[:, 1::4], "[all, 1 mod 4]"), (np.s_[2:5, 7], "[2-4, 7]"), (([1, 2], [3, 4]), "within [1-2, 3-4]")],
+)
+def test_patterns(places, text):
+    flagged = np.zeros((8, 64), bool)
+    flagged[places] = True
+    assert describe_places(flagged) == text
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_fault_model_is_named_from_outputs(model, tmp_path, request):
+    path = ROOT / "corpus" / model / "workload.toml"
+    if "shared" in path.read_text():
+        request.getfixturevalue("shared")
+    run(path, faults=[model], save=tmp_path)
+    verdict, proved = bisect(path, tmp_path), bisect(path, f"fault:{model}").divergence
+    assert verdict.reproduced_by[0] == model
+    assert "byte for byte" in verdict.summary
+    assert (verdict.divergence.pc, verdict.divergence.certainty) == (proved.pc, "suspected")
+
+
+def test_folders(tmp_path, capsys):
+    workload, folder = exchange(tmp_path), tmp_path / "outputs"
+    run(workload, save=folder)
+    assert bisect(workload, folder).verdict == "agree"
+    out = np.load(folder / "out.npy")
+    (folder / "out.npy").unlink()
+    assert bisect(workload, folder).verdict == "inconclusive"
+    out[129] = 7
+    out.tofile(folder / "out.bin")
+    assert main(["bisect", str(workload), "--against", str(folder), "--html", str(tmp_path / "page.html")]) == 1
+    assert "nothing stores out[129]" in capsys.readouterr().out
+    out[:3].tofile(folder / "out.bin")
+    with pytest.raises(BadInputError, match=r"out\.bin has 12 bytes"):
+        bisect(workload, folder)
+    with pytest.raises(BadInputError, match="no `expect`"):
+        bisect(workload)
+
+
+def test_expect_is_the_default_side():
+    workload = load_workload(GEMM / "gemm.toml")
+    assert bisect(workload).verdict == "agree"
+    workload.buffers["c"].expect.values[3, 17] += 1
+    verdict = bisect(workload)
+    assert (verdict.patterns[0].where, verdict.slices[0].element) == ("[3, 17]", "c[3,17]")
+    assert (verdict.divergence.certainty, verdict.divergence.instruction[:12]) == ("suspected", "global_store")
+
+
+def test_builds_that_do_not_align_are_compared_by_stores(tmp_path):
+    optimised, plain = exchange(tmp_path), exchange(tmp_path, "-O0")
+    assert bisect(optimised, plain).verdict == "agree"
+    verdict = bisect(plain, exchange(tmp_path, "-DSHIFT=4"))
+    assert (verdict.verdict, verdict.divergence.certainty) == ("diverge", "suspected")
+    assert verdict.slices[0].element == verdict.slices[1].element
+    lone = [link for link in verdict.slices[1].links if link.unmatched and not link.steers]
+    assert re.search(r"lshlrev_b32\w* v\d+, 4,", lone[-1].instruction)
+
+
+def renamed(kernel, pcs):
+    """The same program with the value that it shifts in another register."""
+    changes = {}
+    for pc, role in pcs:
+        instruction = kernel.instruction_at(pc)
+        operands = instruction.operands | {role: instruction.operands[role]._replace(number=7)}
+        changes[pc] = encode(instruction._replace(operands=operands), kernel.code_object.target, kernel.wave_size)
+    return kernel.patched(changes)
+
+
+def test_another_register_allocation_is_not_a_fault(tmp_path):
+    path = exchange(tmp_path, "-O1")
+    path.write_text(path.read_text().replace("gfx1250", "gfx1100"))
+    workload = load_workload(path)
+    store, shift = [link for link in why(workload, "out[0]").slices[0].links if not link.steers][2:4]
+    other = workload.with_kernel(0, renamed(workload.dispatches[0].kernel, [(shift.pc, "vdst"), (store.pc, "data0")]))
+    assert compare(record(workload)[0], record(other)[0]).divergence.certainty == "suspected"
+    assert bisect(workload, other).verdict == "agree"
+
+
+def spoiled_outputs(subject, generator):
+    """A mutant that finishes, with wrong outputs."""
+    finished = subject.workload.copy()
+    execute(finished)
+    judge = OutputJudge(subject.workload, finished)
+    while True:
+        try:
+            if mutation := changed_instruction(subject, generator):
+                mutant = mutation[0].copy()
+                outcome = execute(mutant, threads=1, max_instructions=3 * len(subject.table))
+                if not outcome.findings and judge.wrong(outputs_of(mutant)):
+                    return outputs_of(mutant), mutation[2]
+        except UnsupportedError:
+            continue
+
+
+def test_the_mutated_instruction_is_usually_among_the_suspects(tmp_path, request):
+    ranks = []
+    for trial in range(TRIALS):
+        subject = subject_named(SUBJECTS[-1 - trial % len(SUBJECTS)], request)
+        outputs, row = spoiled_outputs(subject, random.Random(f"{SEED} {trial}"))
+        for name, data in outputs.items():
+            save_array(tmp_path / str(trial) / f"{name}.npy", data)
+        verdict = bisect(subject.workload, tmp_path / str(trial))
+        assert verdict.verdict == "diverge"
+        assert not verdict.divergence or verdict.divergence.certainty == "suspected"
+        pcs = [suspect.pc for suspect in verdict.suspects]
+        ranks.append(pcs.index(row["pc"]) + 1 if row["pc"] in pcs else 99)
+        print(f"\ntrial: {subject.name} | rank {ranks[-1]} | {row['instruction']} | {verdict.suspects[:1]}")
+    print(f"among the top five: {sum(rank <= 5 for rank in ranks)} of {len(ranks)}")
+    assert sum(rank <= 5 for rank in ranks) >= len(ranks) / 2
