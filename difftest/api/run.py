@@ -46,15 +46,22 @@ def run(
         from difftest.trace.writer import TraceWriter
 
         recording = Recording(partial(TraceWriter, trace), filter)
+    regions = straddling_regions(workload) if straddle else []
+    untouched = workload.copy() if hazards or straddle else None
     outcome = executor(hazards)(
         workload,
-        regions=straddling_regions(workload) if straddle else (),
+        regions=regions,
         threads=threads,
         faults=faults,
         arithmetic=arithmetic,
         max_instructions=max_instructions,
         recording=recording,
     )
+    if untouched and outcome.findings and not faults:
+        from difftest.hazards.carry import with_lost_carry
+
+        explained = with_lost_carry(outcome.findings[0], untouched, regions, outcome.instructions)
+        outcome = replace(outcome, findings=(explained,))
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))
