@@ -11,7 +11,7 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import commands, kernels
+from benchmarks import commands, hazards, kernels
 from benchmarks.timing import Measurement, measure
 
 TWO_THREAD_GOAL = 0.56
@@ -34,6 +34,10 @@ OTHERS: dict[str, tuple[Callable[[], Measurement], str, float]] = {
     "bisect": (commands.long_bisect, "an untraced run on one thread", 3),
     "replay-command": (partial(commands.replay_command, False), _IMPORTS, 3),
     "replay-command-cold": (partial(commands.replay_command, True), _IMPORTS, 10),
+}
+OTHERS |= {
+    f"hazards-{name}": (partial(hazards.checking, RACES[name][0]), "an unchecked run", 10)
+    for name in ("alu", "vadd", "sgemm", "hipblaslt-f16", "triton-bf16-dma")
 }
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,9 @@ import difftest
 from benchmarks.timing import timed
 from difftest.machine import execute
 from difftest.machine.outcome import Outcome
+from difftest.state.form import Arithmetic
 from difftest.workload.expect import check_outputs
+from difftest.workload.model import Workload
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection, plan
 
@@ -43,9 +44,13 @@ void alu(unsigned *hashes, float *sums, int items, int iterations) {
 
 
 class Race(NamedTuple):
-    launch: Callable[..., Any]  # takes `threads`, and returns a Run or an Outcome
+    workload: Workload
     baseline: Callable[[], float]
     is_right: Callable[[], bool]
+    arithmetic: Arithmetic = "exact"
+
+    def launch(self, threads: int) -> Outcome:
+        return execute(self.workload, threads=threads, arithmetic=self.arithmetic)
 
 
 def speed_kernel(name: str) -> Any:
@@ -61,7 +66,7 @@ def alu() -> Race:
     ours, theirs = np.zeros((2, 2, items), np.uint32)
     args = [*ours, np.int32(iterations)]
     return Race(
-        partial(speed_kernel("alu").launch, workgroups=items // 256, workgroup_size=256, args=args),
+        speed_kernel("alu").workload(workgroups=items // 256, workgroup_size=256, args=args),
         timed(lambda: in_c(theirs[0].ctypes, theirs[1].ctypes, items, iterations)),
         lambda: np.array_equal(ours, theirs),
     )
@@ -70,7 +75,7 @@ def alu() -> Race:
 def vadd() -> Race:
     a, b, ours, theirs = (np.random.default_rng(seed).random(1 << 24, np.float32) for seed in range(4))
     return Race(
-        partial(speed_kernel("vadd").launch, workgroups=len(a) // 256, workgroup_size=256, args=[a, b, ours]),
+        speed_kernel("vadd").workload(workgroups=len(a) // 256, workgroup_size=256, args=[a, b, ours]),
         timed(lambda: np.add(a, b, theirs)),
         lambda: np.array_equal(ours, theirs),
     )
@@ -86,13 +91,13 @@ def sgemm() -> Race:
     a, b, ours, theirs = _matrices(size)
     args = [a, b, ours, np.int32(size)]
     return Race(
-        partial(speed_kernel("sgemm").launch, workgroups=(size // 16,) * 2, workgroup_size=(16, 16), args=args),
+        speed_kernel("sgemm").workload(workgroups=(size // 16,) * 2, workgroup_size=(16, 16), args=args),
         timed(lambda: np.matmul(a, b, theirs)),
         lambda: np.array_equal(ours, theirs),
     )
 
 
-def triton_gemm(variant: str, target: str, dtype: str, arithmetic: str) -> Race:
+def triton_gemm(variant: str, target: str, dtype: str, arithmetic: Arithmetic) -> Race:
     size = 1024
     a, b, ours, theirs = _matrices(size)
     with tempfile.TemporaryDirectory() as folder:
@@ -102,9 +107,10 @@ def triton_gemm(variant: str, target: str, dtype: str, arithmetic: str) -> Race:
     args = [*(matrix.astype(getattr(ml_dtypes, dtype)) for matrix in (a, b)), ours, *np.int32([size] * 3), None, None]
     shape = {"workgroups": (size // 64,) * 2, "workgroup_size": facts["threads"], "lds": facts["lds"]}
     return Race(
-        partial(kernel.launch, **shape, args=args, arithmetic=arithmetic),
+        kernel.workload(**shape, args=args),
         timed(lambda: np.matmul(a, b, theirs)),
         lambda: np.array_equal(ours, theirs),
+        arithmetic,
     )
 
 
@@ -121,12 +127,9 @@ def hipblaslt_gemm() -> Race:
         case for case, each in mappings if tuple(each.macro_tile[:2]) == (128, 128) and each.global_split_u == 1
     )
     workload = case.workload("gemm")
-
-    def launch(threads: int) -> Outcome:
-        return execute(workload, threads=threads, arithmetic="fast")
-
     return Race(
-        launch,
+        workload,
         timed(lambda: np.matmul(a, b, theirs)),
         lambda: not any(check.wrong for check in check_outputs(workload)),
+        "fast",
     )

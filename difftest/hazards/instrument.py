@@ -119,6 +119,7 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.HAS_TWIN: has_twin,
         Trait.IS_PURE: has_twin and not is_memory,
         Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in SCALAR_FAMILIES,
+        Trait.KEEPS_OPERANDS: has_twin and is_memory and not footprint.reads & footprint.writes,
         Trait.FLAT: name.startswith("flat_"),
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,

@@ -35,15 +35,15 @@ class _Arena:
     def __init__(self) -> None:
         self._kept: list[NDArray[np.uint8]] = []
 
-    def array(self, size: int) -> NDArray[np.uint8]:
-        try:
-            self._kept.append(sparse_zeros(size))
-        except OSError as error:
-            raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
-        return self._kept[-1]
+    def keep(self, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        self._kept.append(array)
+        return array
 
     def take(self, size: int) -> int:
-        return address_of(self.array(size))
+        try:
+            return address_of(self.keep(sparse_zeros(size)))
+        except OSError as error:
+            raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
 
     def cells(self, address: int, size: int, planes: int, used: int) -> None:
         stride = round_up(8 * size, 4096) + 5 * _LINE  # so that planes fall in different cache sets
@@ -57,7 +57,8 @@ def _words(members: int) -> list[int]:
 
 
 class WatchedLaunch:
-    def __init__(self, launch: Launch, twin_regions: NDArray[np.uint64]) -> None:
+    def __init__(self, launch: Launch, twin_regions: NDArray[np.uint64], unwritten: set[int]) -> None:
+        """`unwritten` holds the host addresses of the buffers that began as poison."""
         self.launch, self._arena = launch, _Arena()
         arena, kernel = self._arena, launch.dispatch.kernel
         target, descriptor = kernel.code_object.target, kernel.descriptor
@@ -83,9 +84,11 @@ class WatchedLaunch:
         )
         self.run.capacities[:] = [capacity(queue, target.generation) for queue in Queue]
         self._describe_registers()
-        for index, row in enumerate(twin_regions):
-            if size := Region.at(address_of(row)).writable:
-                arena.cells(self.run.region_cells + index * Cells.record_size, size, global_race.PLANES, 0)
+        for index, row in enumerate(launch.space.table):
+            region, cells = Region.at(address_of(row)), self.run.region_cells + index * Cells.record_size
+            if region.writable:
+                arena.cells(cells, region.writable, global_race.PLANES, 0)
+                Cells.at(cells).unwritten = region.host in unwritten
 
     def _describe_registers(self) -> None:
         shared, state = self.launch.shared, self.launch.start
@@ -145,7 +148,7 @@ class HazardMonitor:
         for row in table:
             region = Region.at(address_of(row))
             if region.writable:
-                copy = self._arena.take(region.writable)
+                copy = address_of(self._arena.keep(np.zeros(region.writable, np.uint8)))  # numpy asks for huge pages
                 if region.host not in self._unwritten:
                     ctypes.memmove(copy, region.host, region.writable)
                 region.host = copy
@@ -156,7 +159,7 @@ class HazardMonitor:
             self._twin_regions = self._copy_regions(cluster.launch.space)
         if self._current is None or self._current.launch is not cluster.launch:
             self.finish()
-            self._current = WatchedLaunch(cluster.launch, self._twin_regions)
+            self._current = WatchedLaunch(cluster.launch, self._twin_regions, self._unwritten)
         self._current.attach(cluster)
 
     def finish(self) -> None:

@@ -1,6 +1,6 @@
 """A memory access as the checks see it, and the cells that remember who touched each byte."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from difftest.hazards.native.shadow import Cells
@@ -9,6 +9,9 @@ from difftest.jit.control import Variable, count, loop, set_bits, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
+
+BATCH = 8
+_SHORTEST_PERIOD = 16  # lanes
 
 
 class Stretch(NamedTuple):
@@ -26,8 +29,11 @@ class Access(Layout):
     stores = Field(U32)
 
     def stretches(self, lanes: int) -> Iterator[Stretch]:
-        """A run-time loop, in which neighbouring lanes that touch the same or adjoining bytes are one."""
+        """A run-time loop, in which lanes that adjoin are one, and most that repeat another are left out."""
         addresses, mask, size = self.addresses.load(U64, lanes), self.mask, self.size
+        for width in range(lanes // 2, _SHORTEST_PERIOD - 1, -_SHORTEST_PERIOD):
+            earlier = addresses.shuffle([*range(width), *range(lanes - width)])
+            mask &= ~((addresses == earlier).mask() & self.mask << width)
         gaps = addresses - addresses.shuffle([0, *range(lanes - 1)])
         joined = ((gaps == size) | (gaps == 0)).mask() & mask & mask << 1
         for lane in set_bits(mask & ~joined):
@@ -51,14 +57,21 @@ def plane(cells: Cells, number: U32 | int) -> Pointer:
     return cells.planes + cells.stride * (number.to(U64) if isinstance(number, U32) else number)
 
 
-def covering(cells: Cells, offset: U64, size: U64) -> Iterator[U64]:
-    """A run-time loop over the cells of some bytes. Cells start large, and split when an access would cut one."""
+def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool] | None = None) -> Iterator[U64]:
+    """A run-time loop over the cells of some bytes. Cells start large, and split when an access would cut one.
+
+    `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
+    """
     alignment = (offset | size).trailing_zeros()
     with when(alignment < cells.shift, likely=False):
         _split(cells, alignment)
     index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
     with loop() as scope:
         scope.leave_if(index.value >= end)
+        if batched:
+            with when(end - index.value & BATCH - 1 == 0), when(batched(index.value)):
+                index.value += BATCH
+                scope.repeat()
         yield index.value
         index.value += 1
 

@@ -148,6 +148,7 @@ def _put(piece: Piece, first: int, cell: U64, seen: _Seen) -> None:
 def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:
     checker, stores = _Check(shadow, access, queue), access.stores != 0
     for piece in pieces(shadow, access, lanes):
+        shadow.meets_garbage |= piece.cells.unwritten.to(U32)
         for cell in covering(piece.cells, piece.offset, piece.size):
             with when(stores):
                 checker.store(piece, cell)

@@ -5,7 +5,7 @@ from functools import cache, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
-from difftest.hazards.native import clocks, hits, hook, missing_wait, uninitialized
+from difftest.hazards.native import clocks, hits, hook, lds_race, missing_wait, uninitialized
 from difftest.hazards.native.shadow import QUEUES, WORDS, Group, Mark, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.isa.instruction import EXEC
@@ -42,13 +42,15 @@ def _enter(pointer: Pointer, record: Pointer) -> None:
 def _start_cluster(lanes: int, pointer: Pointer, cluster: Pointer) -> None:
     """None of its waves has run yet."""
     group = Group(Shadow(pointer).group)
-    group.started, group.horizon = Cluster(cluster).index + 1, 0
+    group.started, group.horizon, group.lds_has_garbage = Cluster(cluster).index + 1, 0, 0
     for index in count(Shadow(pointer).launch.waves):
         shadow = Shadow.nth(group.shadows, index)
         shadow.block = 0
         shadow.pending.clear(8 * WORDS)
         clocks.forget_earlier_clusters(shadow)
         uninitialized.start_wave(shadow, lanes)
+        with when(Wave(shadow.real).index == 0):
+            lds_race.forget_writes(shadow)
     finish(0)
 
 
@@ -71,13 +73,14 @@ def _inspect(lanes: int, pointer: Pointer, record: Pointer) -> None:
     wave, mark = Wave(pointer), Mark(record)
     shadow = Shadow(wave.shadow)
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
+    shadow.meets_garbage, shadow.stores = 0, 0
     shadow.exec = (wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]).to(U64)
     missing_wait.check(shadow, mark)
     with when(shadow.has(Trait.IS_PURE)), when(~uninitialized.needs_twin(shadow, mark, lanes)):
         uninitialized.define_results(shadow, mark)
         flow.run_record(wave, record + mark.plain_at)
     uninitialized.find_source(shadow, mark, lanes)
-    with when(shadow.has(Trait.HAS_TWIN)):
+    with when(shadow.has(Trait.HAS_TWIN) & ~shadow.has(Trait.KEEPS_OPERANDS)):
         uninitialized.refresh_twin(shadow, mark, lanes)
     with when(~shadow.has(Trait.HAS_TWIN)):
         uninitialized.check_control(shadow, lanes)
@@ -93,8 +96,12 @@ def _conclude(lanes: int, pointer: Pointer, _: Pointer) -> None:
     clocks.wake(shadow)
     with when(shadow.queues != 0):
         missing_wait.note_loads(shadow, mark)
+    with when(shadow.has(Trait.KEEPS_OPERANDS)):
+        with when(shadow.meets_garbage | shadow.stores == 0), when(~uninitialized.needs_twin(shadow, mark, lanes)):
+            uninitialized.define_results(shadow, mark)
+            flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
+        uninitialized.refresh_twin(shadow, mark, lanes)
     with when(shadow.has(Trait.HAS_TWIN)):
-        shadow.traits = mark.traits
         uninitialized.run_twin(shadow, mark, lanes)
     flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
 

@@ -18,11 +18,12 @@ _PAST_LDS = len(Space)
 
 
 def _hand_over(step: Step, space: int, addresses: Int, size: U32, mask: U64, store: bool) -> None:
-    with when(mask != 0):
+    shadow, is_sink = Shadow(step.wave.shadow), store and space == Space.GLOBAL
+    with when((mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0) | is_sink)):
         access = Access(stack(Access.record_size))
         access.addresses.store(addresses.to(U64).spread(step.lanes))
         access.mask, access.size, access.space, access.stores = mask, size.to(U64), space, store
-        call(Shadow(step.wave.shadow).launch.access, step.wave.shadow, access.pointer)
+        call(shadow.launch.access, shadow.pointer, access.pointer)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def check_access(lanes: int, pointer: Pointer, argument: Pointer) -> None:
         with when(is_global & (access.stores != 0)):
             uninitialized.check_store(shadow, access, lanes)
         finish(0)
+    uninitialized.note_access(shadow, access)
     is_flat_lds = shadow.has(Trait.FLAT) & ~is_global & (access.space != Space.SCRATCH)
     queue = select(is_flat_lds, U32.of(Queue.LDS), Mark(shadow.mark).queue)
     clocks.enter_queue(shadow, queue)

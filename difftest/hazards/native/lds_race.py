@@ -3,13 +3,13 @@
 Plane 0 holds each byte's latest write. Each wave has two planes of its latest reads: by DS instructions, and by copies.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import Access, covering, plane, same_bytes
+from difftest.hazards.native.accesses import BATCH, Access, covering, plane, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import SYNC_WORDS, Cells, Shadow, Trait
+from difftest.hazards.native.shadow import SYNC_WORDS, Cells, Group, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.jit.control import Variable, block, set_bits, when
 from difftest.jit.pointers import Pointer
@@ -33,13 +33,38 @@ class _Check:
         self.reads = plane(self.cells, self.own_plane)
         self.ordered_stream = select(queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
 
-    def each_cell(self, lanes: int) -> Iterator[tuple[U64, Token]]:
+    def each_cell(self, lanes: int, batched: Callable[[U64], Bool]) -> Iterator[tuple[U64, Token]]:
         for address, size in self.access.stretches(lanes):
-            for cell in covering(self.cells, address, size):
+            for cell in covering(self.cells, address, size, batched):
                 yield cell, Token(self.writes.item(U64, cell))
 
     def follows(self, other: Token) -> Bool:
         return other.is_within(self.clock) | (other.stream == self.ordered_stream) | (other.bits == self.token.bits)
+
+    def follows_batch(self, place: Pointer) -> Bool:
+        """It may say no wrongly: it only knows plain accesses from one queue."""
+        batch = Token(place.load(U64, BATCH))
+        sample = Token(place.load(U64).max(place.item(U64, BATCH - 1)))
+        known = select(sample.stream == self.ordered_stream, U32.of(-1), self.clock.item(U32, sample.stream))
+        is_plain = (batch.stream == sample.stream) & ~batch.has(sum(FLAGS))
+        return ((batch.bits == 0) | (is_plain & (batch.place <= known))).all()
+
+    def load_batch(self, cell: U64) -> Bool:
+        writes = self.writes + cell * 8
+        is_fine = self.follows_batch(writes) & (writes.load(U64, BATCH) != 0).all() & ~self.shadow.has(Trait.POLLS)
+        with when(is_fine):
+            (self.reads + cell * 8).store(self.token.bits.spread(BATCH))
+        return is_fine
+
+    def store_batch(self, cell: U64) -> Bool:
+        is_fine = Variable(self.follows_batch(self.writes + cell * 8) & ~self.shadow.has(Trait.ATOMIC))
+        for place in self.readers(cell):
+            is_fine.value &= self.follows_batch(place)
+        with when(is_fine.value):
+            for place in self.readers(cell):
+                place.clear(8 * BATCH)
+            (self.writes + cell * 8).store(self.token.bits.spread(BATCH))
+        return is_fine.value
 
     def readers(self, cell: U64) -> Iterator[Pointer]:
         for number in set_bits(self.cells.used & ~1):
@@ -73,9 +98,11 @@ class _Check:
     def load(self, lanes: int) -> None:
         self.cells.used |= U64.of(1) << self.own_plane
         polls = self.shadow.has(Trait.POLLS)
-        for cell, write in self.each_cell(lanes):
+        for cell, write in self.each_cell(lanes, self.load_batch):
+            with when(write.bits == 0, likely=False):
+                self.shadow.meets_garbage = 1
             with block() as judged:
-                with when(self.follows(write) & ~write.has(_BARRIER_WORD) & ~polls, likely=True):
+                with when(write.is_within(self.clock) & ~polls & ~write.has(_BARRIER_WORD), likely=True):
                     self.note_read(cell)
                     judged.leave()
                 with when(polls | write.has(_BARRIER_WORD)):
@@ -85,7 +112,7 @@ class _Check:
                 for place in self.readers(cell):
                     other = Token(place.load(U64))
                     is_covered.value |= other.has(_DUPLICATE) & self.follows(other)
-                with when(~is_covered.value):
+                with when(~is_covered.value & ~self.follows(write)):
                     self.conflict(cell, write, True)
                 self.note_read(cell, select(is_covered.value, U64.of(_DUPLICATE), 0))
 
@@ -101,8 +128,9 @@ class _Check:
         is_atomic, arrives = self.shadow.has(Trait.ATOMIC), self.shadow.has(Trait.ARRIVES)
         flags = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
         with when(is_atomic):
+            Group(self.shadow.group).lds_has_garbage = 1  # it may update bytes that were never written
             self._synchronise()
-        for cell, write in self.each_cell(lanes):
+        for cell, write in self.each_cell(lanes, self.store_batch):
             with block() as judged:
                 with when(~self.follows(write) & ~(is_atomic & write.has(_BY_ATOMIC)), likely=False):
                     with when(~is_atomic & self._is_unchanged(cell)):
@@ -128,6 +156,11 @@ class _Check:
             clocks.merge(self.shadow, self.clock, word)
         clocks.merge(self.shadow, word, self.clock)
         clocks.include(word, self.token)
+
+
+def forget_writes(shadow: Shadow) -> None:
+    cells = Cells(shadow.lds_cells)
+    cells.planes.clear((cells.size >> cells.shift) * 8)
 
 
 def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:

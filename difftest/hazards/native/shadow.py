@@ -21,6 +21,7 @@ class Trait(IntFlag):
     HAS_TWIN = auto()  # the twin runs it too
     IS_PURE = auto()  # it touches only registers
     LANE_BY_LANE = auto()
+    KEEPS_OPERANDS = auto()  # a memory instruction that writes none of its own operands
     FLAT = auto()  # its queue depends on where it reaches
     ATOMIC = auto()
     COHERENT = auto()  # atomic, or meant to be seen by other workgroups
@@ -85,6 +86,7 @@ class Cells(Layout):
     used = Field(U64)  # a bit for each plane
     size = Field(U64)  # of the memory
     shift = Field(U64)
+    unwritten = Field(U64)  # the memory began as poison
 
 
 class Findings(Layout):
@@ -121,6 +123,7 @@ class Group(Layout):
     shadows = Field(Pointer)
     barriers = Field(Pointer)  # two clocks for each, as a wave may signal before another has woken
     started = Field(U64)  # one more than the index of the cluster that the shadows are of
+    lds_has_garbage = Field(U32)  # some that has been written may differ in the twin
     horizon = Field(U32)  # the time of the latest release that it has acquired
 
 
@@ -148,6 +151,8 @@ class Shadow(Layout):
     traits = Field(U32)
     queues = Field(U32)  # a bit for each that it has entered
     source = Field(U32)  # the origin of an input that differs in the twin, or 0
+    meets_garbage = Field(U32)  # it has read memory that may differ in the twin
+    stores = Field(U32)
     in_twin = Field(U32)
     digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's
 

@@ -1,6 +1,6 @@
 """Values that were never written, followed by running a *twin* of each wave in which they are different.
 
-The twin has its own LDS, scratch and global memory. It runs every memory instruction, and any other whose operands
+The twin has its own LDS, scratch and global memory. It runs every store, and any other instruction whose inputs may
 differ. So a finding is a store, address or branch that was seen to change with the garbage, whatever masked, selected
 or moved it on the way. A register of the twin is up to date only if it is in `Shadow.differs`.
 """
@@ -10,11 +10,12 @@ from enum import IntEnum
 from difftest.hazards.native.accesses import Access, Stretch, same_bytes
 from difftest.hazards.native.global_race import piece_at, pieces
 from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import WORDS, Mark, Probe, Shadow, Trait
+from difftest.hazards.native.shadow import WORDS, Group, Mark, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.jit.control import Variable, block, call, count, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, UNSIGNED, Bits, Bool, select
+from difftest.state.hooks import Space
 from difftest.state.records import (
     FIRST_VECTOR_ID,
     MODE_REGISTER,
@@ -176,6 +177,15 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
     new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Cause.READ_MEMORY), kept))
     exec_differs = shadow.differs.item(U64, EXEC // 64) >> EXEC % 64 & 3 != 0
     shadow.origins.set_item(register, select((differing & shadow.touched_lanes != 0) | exec_differs, new, kept))
+
+
+def note_access(shadow: Shadow, access: Access) -> None:
+    """With `meets_garbage` from the race checks, which know what has been written, this can spare the twin a load."""
+    group, is_lds = Group(shadow.group), access.space == Space.LDS
+    shadow.stores |= access.stores
+    shadow.meets_garbage |= select(is_lds, group.lds_has_garbage, (access.space == Space.SCRATCH).to(U32))
+    with when(is_lds & (access.stores != 0)):
+        group.lds_has_garbage |= shadow.meets_garbage | shadow.source
 
 
 def note_addresses(shadow: Shadow, access: Access, lanes: int) -> None:
