@@ -1,0 +1,206 @@
+"""Each rule, on a snippet that breaks it and on the nearest one that does not."""
+
+import pytest
+
+from tests.hazards.snippets import findings_of, only_finding
+
+LOAD, LOAD_3 = "global_load_dword v2, v1, s[4:5]", "global_load_dword v3, v1, s[4:5]"
+STORE, USE = "global_store_dword v1, v2, s[6:7]", "v_mov_b32 v9, v2"
+READ, READ_3, WRITE = "ds_read_b32 v2, v1", "ds_read_b32 v3, v1", "ds_write_b32 v1, v0"
+SCALAR = "s_load_dword s9, s[4:5], 0"
+BARRIER = "s_barrier_signal -1; s_barrier_wait -1"
+ASYNC, ASYNC_FAR = (f"global_load_async_to_lds_b32 v1, v1, s[4:5] offset:{offset}" for offset in (0, 512))
+TILE = (  # 32 dwords from `data` to LDS byte 0
+    "s_mov_b64 s[16:17], 1; s_mov_b64 s[18:19], s[4:5]; s_bitset1_b32 s19, 31; s_mov_b32 s20, 2 << 16;"
+    "s_mov_b32 s21, 32 << 16; s_mov_b32 s22, 1 << 16; s_mov_b32 s23, 32 << 16; s_mov_b64 s[24:25], 0;"
+    "s_mov_b64 s[26:27], 0"
+)
+TENSOR = "tensor_load_to_lds s[16:19], s[20:27]"
+
+
+def wave(index, lanes):
+    """Skips to label 9 in the other waves."""
+    return f"v_readfirstlane_b32 s10, v0; s_cmp_lg_u32 s10, {index * lanes}; s_cbranch_scc1 9f"
+
+
+@pytest.mark.parametrize(
+    ("target", "lines", "cure"),
+    [
+        ("gfx942", f"{LOAD}; {LOAD_3}; s_waitcnt vmcnt({{2|1}}); {USE}", "s_waitcnt vmcnt(1)"),
+        ("gfx942", f"{LOAD}; global_store_dword v1, v0, s[6:7]; {{|s_waitcnt vmcnt(1)}}; {USE}", "vmcnt(1)"),
+        ("gfx1100", f"{LOAD}; global_store_b32 v1, v0, s[6:7]; s_waitcnt vmcnt({{1|0}}); {USE}", "vmcnt(0)"),
+        ("gfx942", f"{LOAD}; s_waitcnt {{lgkmcnt|vmcnt}}(0); {USE}", "vmcnt(0)"),
+        ("gfx942", f"{LOAD}; {{|s_waitcnt vmcnt(0)}}; v_mov_b32 v2, 0", "vmcnt(0)"),
+        ("gfx942", f"{LOAD}; {{{READ}|{LOAD}}}", "vmcnt(0)"),
+        ("gfx942", f"{READ}; {{{SCALAR}|{READ_3}}}; s_waitcnt lgkmcnt(1); {USE}", "lgkmcnt(0)"),
+        ("gfx942", f"{SCALAR}; {READ}; s_waitcnt lgkmcnt({{1|0}}); s_mov_b32 s8, s9", "lgkmcnt(0)"),
+        ("gfx942", f"{READ}; .rept {{14|15}}; {READ_3}; .endr; {USE}", "lgkmcnt(14)"),
+        ("gfx942", f"s_mov_b64 exec, 3; {LOAD}; s_mov_b64 exec, {{6|4}}; v_mov_b32 v2, 0", "vmcnt(0)"),
+        ("gfx942", "v_mov_b64 v[4:5], s[4:5]; flat_load_dword v2, v[4:5]; s_waitcnt {lgkmcnt|vmcnt}(0);" + USE, "vm"),
+        ("gfx1100", "global_load_d16_hi_b16 v2, v1, s[4:5]; ds_store_b16{_d16_hi|} v1, v2", "vmcnt(0)"),
+        ("gfx1250", f"{LOAD}; {READ_3}; s_wait_loadcnt_dscnt {{0x100|0x1}}; {USE}", "s_wait_loadcnt 0"),
+        ("gfx1250", f"{READ}; {READ_3}; s_wait_dscnt {{2|1}}; {USE}", "s_wait_dscnt 1"),
+        ("gfx1250", f"{SCALAR}; s_load_b32 s8, s[4:5], 4; s_wait_kmcnt {{1|0}}; s_mov_b32 s2, s9", "s_wait_kmcnt 0"),
+        ("gfx1250", f"{ASYNC}; {ASYNC_FAR}; s_wait_asynccnt {{2|1}}; {READ}", "s_wait_asynccnt 1"),
+        (
+            "gfx1250",
+            f"{WRITE} offset:512; s_wait_dscnt 0; {ASYNC}; global_store_async_from_lds_b32 v1, v1, s[6:7] offset:512;"
+            f"s_wait_asynccnt {{1|0}}; {READ}",
+            "s_wait_asynccnt 0",
+        ),
+        ("gfx1250", f"{TILE}; {TENSOR}; s_mov_b32 s17, 512; {TENSOR}; s_wait_tensorcnt {{2|1}}; {READ}", "tensorcnt 1"),
+        (
+            "gfx942",
+            f"s_mov_b32 m0, 0; s_nop 0; global_load_lds_dword v1, s[4:5]; {{s_barrier|s_waitcnt vmcnt(0)}}; {READ}",
+            "vmcnt(0)",
+        ),
+    ],
+)
+def test_missing_wait(target, lines, cure):
+    finding = only_finding(target, lines)
+    assert finding.kind == "missing-wait"
+    assert cure in finding.cure
+    assert finding.other_pc < finding.pc
+
+
+OPPOSITE = "v_xor_b32 v4, {}, v1; ds_read_b32 v2, v4"
+ACROSS_64, ACROSS_32 = OPPOSITE.format(256), OPPOSITE.format(128)
+SAME_BYTES = "v_and_b32 v4, 255, v1"
+POLL = "v_mov_b32 v5, 1024; 1: ds_load_b32 v6, v5; s_wait_dscnt 0"
+
+
+@pytest.mark.parametrize(
+    ("target", "lines", "cure"),
+    [
+        ("gfx942", f"{WRITE}; s_waitcnt lgkmcnt(0); {{|s_barrier}}; {ACROSS_64}", "a barrier between"),
+        ("gfx942", f"{WRITE}; {{|s_waitcnt lgkmcnt(0)}}; s_barrier; {ACROSS_64}; s_barrier", "lgkmcnt(0)` before"),
+        ("gfx942", f"{SAME_BYTES}; ds_write_b32 v4, {{v0|v4}}; ds_read_b32 v2, v4 offset:512", "barrier"),
+        (
+            "gfx942",
+            f"{SAME_BYTES}; v_lshrrev_b32 v5, {{7|6}}, v0; v_add_u32 v4, v4, v5; ds_write_b8 v4, v0",
+            "barrier",
+        ),
+        ("gfx942", f"{SAME_BYTES}; {{ds_write_b32|ds_add_u32}} v4, v0", "barrier"),
+        (
+            "gfx1250",
+            f"{{s_barrier_signal -1; {WRITE}; s_wait_dscnt 0|{WRITE}; s_wait_dscnt 0; s_barrier_signal -1}};"
+            f"s_barrier_wait -1; {ACROSS_32}",
+            "a barrier between",
+        ),
+        (
+            "gfx1250",
+            f"s_mov_b32 m0, 0x20001; {wave(0, 32)}; s_barrier_init m0; 9: {BARRIER}; s_barrier_join 1; {BARRIER};"
+            f"{WRITE}; {{|s_wait_dscnt 0}}; s_barrier_signal 1; s_barrier_wait 1; {ACROSS_32}; {BARRIER}",
+            "s_wait_dscnt 0` before",
+        ),
+        (
+            "gfx1250",
+            f"v_mov_b32 v5, 1024; v_mov_b32 v6, 0; ds_store_b32 v5, v6; s_wait_dscnt 0; {BARRIER};"
+            f"{wave(1, 32)}; v_mov_b32 v6, 1; {{ds_store_b32 v5, v6; {WRITE}|{WRITE}; ds_store_b32 v5, v6}};"
+            f"{BARRIER}; s_endpgm; 9: {POLL}; v_cmp_eq_u32 vcc_lo, 0, v6; s_cbranch_vccnz 1b; {ACROSS_32}",
+            "barrier",
+        ),
+    ],
+)
+def test_lds_race(target, lines, cure):
+    finding = only_finding(target, lines, waves=2)
+    assert (finding.kind, {finding.wave, finding.other_wave}) == ("race", {0, 1})
+    assert cure in finding.cure
+
+
+def test_a_tensor_transfer_is_complete_for_whoever_sees_its_arrival():
+    start = f"v_mov_b32 v5, 1024; v_mov_b64 v[6:7], 0; ds_store_b64 v5, v[6:7]; s_wait_dscnt 0; {BARRIER}"
+    issue = f"{wave(0, 32)}; {TILE}; s_bitset1_b32 s20, 18; s_or_b32 s21, s21, 1024 / 8; {TENSOR}; 9:"
+    wait = f"{POLL}; v_cmp_eq_u32 vcc_lo, 0, v6; s_cbranch_vccnz 1b"
+    read = "v_and_b32 v4, 127, v1; ds_load_b32 v2, v4"
+    assert only_finding("gfx1250", f"{start}; {issue} {{|{wait}}}; {read}", waves=2).kind == "missing-wait"
+
+
+GROUP_ZERO = "v_mov_b32 v5, 0; s_cmp_lg_u32 s2, 0; s_cbranch_scc1 9f"
+SET_FLAG = "v_mov_b32 v6, 0; global_store_dword v5, v6, s[4:5] sc0 sc1; s_endpgm; 9:"
+SEE_FLAG = (
+    "1: global_load_dword v6, v5, s[4:5] sc0 sc1; s_waitcnt vmcnt(0); v_cmp_ne_u32 vcc, 0, v6; s_cbranch_vccnz 1b"
+)
+PRODUCE, CONSUME = "global_store_dword v1, v0, s[6:7]", "global_load_dword v2, v1, s[6:7]"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cure"),
+    [
+        ("v_mov_b32 v2, {s2|7};" + STORE, "its own bytes"),
+        ("v_mov_b32 v2, s2; {global_store_dword|global_atomic_add} v1, v2, s[4:5]", "use atomics"),
+        (f"{GROUP_ZERO}; {PRODUCE}; s_waitcnt vmcnt(0); {SET_FLAG} {{|{SEE_FLAG}}}; {CONSUME}", "through a flag"),
+        (f"{GROUP_ZERO}; {PRODUCE}; {{|s_waitcnt vmcnt(0)}}; {SET_FLAG} {SEE_FLAG}; {CONSUME}", "before the flag"),
+        (f"{GROUP_ZERO}; {LOAD}; s_endpgm; 9: global_store_dword v1, v0, s[4:5] offset:{{252|256}}", "own bytes"),
+    ],
+)
+def test_global_race(lines, cure):
+    finding = only_finding("gfx942", lines, workgroups=2)
+    assert (finding.kind, finding.workgroup, finding.other_workgroup) == ("race", (1, 0, 0), (0, 0, 0))
+    assert cure in finding.cure
+
+
+def test_a_cluster_barrier_orders_global_memory():
+    first = f"s_and_b32 s10, ttmp6, 15; s_cbranch_scc1 9f; {PRODUCE}; s_wait_storecnt 0; 9:"
+    lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; {CONSUME}"
+    assert only_finding("gfx1250", lines, workgroups=2, cluster=2).kind == "race"
+
+
+ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"
+
+
+@pytest.mark.parametrize(
+    ("lines", "words", "lanes"),
+    [
+        (f"v_add_u32 v2, {{v7|v1}}, v0; {STORE}", "data depends on v7", ALL),
+        (f"v_and_b32 v2, {{1|0}}, v7; {STORE}", "data depends on v7", ALL),
+        (f"v_cmp_gt_u32 vcc, {{62|64}}, v0; s_nop 1; v_cndmask_b32 v2, v7, v0, vcc; {STORE}", "on v7", (62, 63)),
+        ("v_lshl_or_b32 v2, v7, 16, v0; global_store_{dword|short} v1, v2, s[6:7]", "on v7", ALL),
+        (f"ds_write_b32 v1, {{v7|v0}}; {READ}; {DRAIN}; {STORE}", "memory that held no written value", ALL),
+        (f"{WRITE}; ds_read_b32 v2, v1 offset:{{4|0}}; {DRAIN}; {STORE}", "`ds_read_b32 v2, v1 offset:4`", (63,)),
+        (f"global_load_dword v2, v1, s[{{6:7|4:5}}]; {DRAIN}; v_add_u32 v2, 1, v2; {STORE}", "`global_load", ALL),
+        ("global_atomic_add v1, v0, s[{6:7|4:5}]", "when it read it", ALL),
+        (
+            f"scratch_store_dword off, v0, off; scratch_load_dword v2, off, off offset:{{4|0}}; {DRAIN}; {STORE}",
+            "scr",
+            ALL,
+        ),
+        ("v_and_b32 v4, 4, {v7|v0}; global_load_dword v2, v4, s[4:5]", "the address", ALL),
+        (f"v_cmp_eq_u32 vcc, 0, {{v7|v0}}; s_mov_b64 exec, vcc; {PRODUCE}", "which lanes take part", ALL),
+        ("s_cmp_eq_u32 {s20|s2}, 0; s_cbranch_scc1 1f; 1:", "which way the wave goes depends on s20", ()),
+        ("v_cmp_eq_u32 vcc, 0, v7; {|s_or_b64 vcc, vcc, 1}; s_cbranch_vccz 1f; 1:", "depends on v7", ()),
+    ],
+)
+def test_uninitialized(lines, words, lanes):
+    finding = only_finding("gfx942", lines, scratch=8, directives="enable_private_segment=1")
+    assert (finding.kind, finding.lanes) == ("uninitialized", lanes)
+    assert words in finding.message
+
+
+def test_moving_an_unwritten_value_is_no_finding():
+    moves = f"v_mov_b32 v3, v7; ds_write_b32 v1, v3; {READ}; {DRAIN}; v_readfirstlane_b32 s9, v2"
+    assert findings_of("gfx942", f"{moves}; v_mov_b32 v2, v0; {STORE}") == []
+
+
+@pytest.mark.parametrize(
+    ("target", "lines", "lanes"),
+    [
+        ("gfx942", "ds_write_b8 v1, v0 offset:{1748|1747}", (63,)),
+        ("gfx942", "ds_read_b32 v2, v1 offset:{4096|0}", ALL),
+        ("gfx942", "v_mov_b32 v4, {0xfff0|0x7fffffff}; ds_write_b32 v4, v0", ALL),
+        ("gfx1250", "v_mov_b32 v4, {4096|0x7fffffff}; global_load_async_to_lds_b32 v4, v1, s[4:5]", ALL[:32]),
+        ("gfx1250", f"{TILE}; s_mov_b32 s17, {{1876|1872}}; {TENSOR}", ()),
+        ("gfx942", "scratch_store_byte off, v0, off offset:{8|7}", ALL),
+        ("gfx942", "global_load_dword v2, v1, s[4:5] offset:{3841|3840}", (63,)),
+    ],
+)
+def test_out_of_bounds(target, lines, lanes):
+    finding = only_finding(target, lines, lds=2000, scratch=8, directives="enable_private_segment=1")
+    assert (finding.kind, finding.lanes) == ("out-of-bounds", lanes)
+
+
+def test_a_deadlock_names_the_waves():
+    lines = f"s_mov_b32 m0, {{0x30001|0x20001}}; {wave(0, 32)}; s_barrier_init m0; 9: {BARRIER}; s_barrier_join 1"
+    finding = only_finding("gfx1250", f"{lines}; {BARRIER}; s_barrier_signal 1; s_barrier_wait 1", waves=2)
+    assert finding.kind == "deadlock"
+    assert "wave 0-1" in finding.message

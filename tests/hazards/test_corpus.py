@@ -1,0 +1,70 @@
+"""Each kernel fault in the corpus gets its answer, and its cured twin is clean."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import difftest
+from difftest.cli.main import main
+
+CORPUS = Path(__file__).parents[2] / "corpus" / "hazards"
+
+# The kind, the two instructions, and the lanes where they are the point.
+ANSWERS = {
+    "tensor-wait/faulty": ("missing-wait", "ds_load_b32", "tensor_load_to_lds", None),
+    "async-refill/faulty": ("race", "global_load_async_to_lds_b32", "ds_load_b32", None),
+    "early-barrier/faulty": ("race", "ds_write_b32", "ds_read_b32", None),
+    "store-data/faulty": ("wait-states", "v_add_u32_e32", "buffer_store_dwordx4", None),
+    "store-data/faulty-gfx942": ("wait-states", "v_add_u32_e32", "buffer_store_dwordx4", None),
+    "half-exec/faulty": ("uninitialized", "global_store_dword", "v_accvgpr_write_b32", range(32, 64)),
+    "lost-carry/faulty": ("out-of-bounds", "global_load_dword", "s_add_u32", range(64)),
+}
+
+
+@pytest.fixture
+def report(tmp_path):
+    def run(*arguments):
+        status = main([*map(str, arguments), "--json", str(tmp_path / "report.json")])
+        return status, json.loads((tmp_path / "report.json").read_text())
+
+    return run
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_fault_shows_only_when_looked_for(report, capsys, name):
+    kind, instruction, other, lanes = ANSWERS[name]
+    status, verdict = report("run", CORPUS / f"{name}.toml")
+    assert (status, verdict["hazards_checked"]) == (0, False)
+    status, verdict = report("run", CORPUS / f"{name}.toml", "--hazards", "--straddle")
+    (finding,) = verdict["findings"]
+    assert (status, verdict["verdict"], verdict["hazards_checked"], finding["kind"]) == (1, "fault", True, kind)
+    assert (finding["instruction"].split()[0], finding["other_instruction"].split()[0]) == (instruction, other)
+    assert lanes is None or finding["lanes"] == list(lanes)
+    assert " ".join(finding["cure"].split()[:3]) in " ".join(capsys.readouterr().out.split())
+
+
+def test_check_fails_the_faulty_and_passes_the_cured(report):
+    status, verdict = report("check", CORPUS, "--hazards", "--straddle", "--jobs", 1)
+    failed = {case["name"]: case["command"] for case in verdict["results"] if case["status"] != "passed"}
+    assert failed.keys() == {str(CORPUS / f"{name}.toml") for name in ANSWERS}
+    assert all("--hazards" in command for command in failed.values())
+    assert (status, verdict["hazards_checked"]) == (1, True)
+    assert "Wait states are checked only on CDNA 1 to 4, not on gfx1250." in verdict["notes"]
+
+
+def test_replay_checks_hazards(report):
+    library = CORPUS.parent / "tensilelite/library/TensileLibrary.yaml"
+    status, verdict = report("replay", library, "--shape", "ragged", "--hazards", "--jobs", 1)
+    assert (status, verdict["hazards_checked"]) == (0, True)
+
+
+def test_a_finding_names_its_row_of_the_trace(tmp_path):
+    (finding,) = difftest.run(CORPUS / "early-barrier/faulty.toml", hazards=True, trace=tmp_path / "t.arrow").findings
+    rows = difftest.Trace.open(tmp_path / "t.arrow").to_arrow().select(["wave", "step", "pc"]).to_pylist()
+    assert [row["pc"] for row in rows if (row["wave"], row["step"]) == (finding.wave, finding.step)] == [finding.pc]
+
+
+def test_hazards_are_not_checked_under_a_fault_model():
+    with pytest.raises(difftest.BadInputError, match="fault model"):
+        difftest.run(CORPUS / "tensor-wait/cured.toml", hazards=True, faults=["tdm-zero-count"])
