@@ -1,10 +1,11 @@
 """A basic block as native code runs it: a header, and then the records of its instructions."""
 
+import array
 import bisect
-import ctypes
 import itertools
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from difftest.machine.native import fusion, handlers
@@ -23,44 +24,53 @@ class Site(NamedTuple):
     remaining: int  # instructions from this one to the end of the block
 
 
-class Entry(NamedTuple):
-    pc: int
-    mode: int
-    records: bytes
-    form: Form | None  # None if it has no handler of its own
+class Entries:
+    """A block's instructions, by column: an object for each would keep the garbage collector busy in a sweep."""
+
+    def __init__(self) -> None:
+        self.pcs: list[int] = []
+        self.modes: list[int] = []
+        self.records: list[bytes] = []
+        self.forms: list[Form | None] = []  # None unless the records are just the form's own
+
+    def rewrite(self, index: int, records: bytes) -> None:
+        self.records[index], self.forms[index] = records, None
 
 
 class Block:
-    def __init__(self, key: int, entries: list[Entry], counter: int, fused: Mapping[int, int]) -> None:
+    def __init__(self, key: int, entries: Entries, counter: int, fused: Mapping[int, int]) -> None:
         """`fused` gives the handlers of runs, by their first entries."""
         self.key, self.entries = key, entries
         self.runs = 0
-        header = BlockHeader.new(handler=handlers.enter_block(), key=key, instructions=len(entries), counter=counter)
-        parts = [bytes(header), *(entry.records for entry in entries)]
+        self._parts = [bytes(BlockHeader.record_size), *entries.records]
         for index, handler in fused.items():
-            parts[1 + index] = struct.pack("<Q", handler) + parts[1 + index]
-        self._starts = list(itertools.accumulate(map(len, parts)))
-        self._memory = ctypes.create_string_buffer(b"".join(parts), self._starts[-1])
-        self.address = ctypes.addressof(self._memory)
-        self.header = BlockHeader.at(self.address)
+            self._parts[1 + index] = struct.pack("<Q", handler) + self._parts[1 + index]
+        self._memory = array.array("B", b"".join(self._parts))
+        self.address = self._memory.buffer_info()[0]
+        self.header = header = BlockHeader.at(self.address)
+        header.handler, header.key, header.counter = handlers.enter_block(), key, counter
+        header.instructions = len(entries.pcs)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(itertools.accumulate(map(len, self._parts)))
 
     def site_of(self, record: int) -> Site | None:
         """There is none for the header."""
-        index = bisect.bisect_right(self._starts, record - self.address) - 1
-        if not 0 <= index < len(self.entries):
+        index, entries = bisect.bisect_right(self._starts, record - self.address) - 1, self.entries
+        if not 0 <= index < len(entries.pcs):
             return None
-        return Site(self.entries[index].pc, self.entries[index].mode, len(self.entries) - index)
+        return Site(entries.pcs[index], entries.modes[index], len(entries.pcs) - index)
 
     def fusible_runs(self) -> Iterator[tuple[int, list[fusion.Member]]]:
         """Each with the index of its first entry."""
-        working = ((index, entry.form, entry.records) for index, entry in enumerate(self.entries) if entry.records)
-        for is_fusible, group in itertools.groupby(
-            working, lambda each: bool(each[1] and fusion.is_worth_fusing(each[1]))
-        ):
-            members = [
-                (index, fusion.Member(form, struct.unpack_from(f"<{form.slots}I", records, HANDLER_BYTES)))
-                for index, form, records in group
-                if is_fusible and form
-            ]
-            for first in range(0, len(members) - _SHORTEST_RUN + 1, _LONGEST_RUN):
-                yield members[first][0], [member for _, member in members[first : first + _LONGEST_RUN]]
+        members = {
+            index: fusion.Member(form, struct.unpack_from(f"<{form.slots}I", records, HANDLER_BYTES))
+            for index, (form, records) in enumerate(zip(self.entries.forms, self.entries.records, strict=True))
+            if form and fusion.is_worth_fusing(form)
+        }
+        working = (index for index, records in enumerate(self.entries.records) if records)
+        for is_fusible, group in itertools.groupby(working, members.__contains__):
+            run = list(group) if is_fusible else []
+            for first in range(0, len(run) - _SHORTEST_RUN + 1, _LONGEST_RUN):
+                yield run[first], [members[index] for index in run[first : first + _LONGEST_RUN]]

@@ -2,7 +2,8 @@
 
 import struct
 from functools import lru_cache
-from typing import NamedTuple
+
+import msgspec
 
 from difftest.isa.decoder import decode
 from difftest.machine.lowering import Context, lower
@@ -14,7 +15,7 @@ _MOST_REMEMBERED = 1 << 18
 _SIZES = (8, 4, 12, 16)  # no instruction that we run is the start of another
 
 
-class Translated(NamedTuple):
+class Translated(msgspec.Struct, frozen=True, gc=False):
     size: int
     record: bytes = b""  # empty for an instruction without effect
     form: Form | None = None
@@ -32,17 +33,18 @@ class Translated(NamedTuple):
 class Dialect:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._known: dict[bytes, Translated] = {}
+        self.known: dict[bytes, Translated] = {}
+        self._forms: dict[Form, Form] = {}
 
     def translate(self, text: memoryview, offset: int) -> Translated:
         code = text[offset : offset + max(_SIZES)].tobytes()
         for size in _SIZES:
-            if known := self._known.get(code[:size]):
+            if known := self.known.get(code[:size]):
                 return known
-        if len(self._known) >= _MOST_REMEMBERED:
-            self._known.clear()
+        if len(self.known) >= _MOST_REMEMBERED:
+            self.known.clear()
         translated = self._translate(code)
-        self._known[code[: translated.size]] = translated
+        self.known[code[: translated.size]] = translated
         return translated
 
     def _translate(self, code: bytes) -> Translated:
@@ -57,7 +59,7 @@ class Dialect:
         return Translated(
             instruction.size,
             record.ljust(record_size(len(slots)), b"\0"),
-            form,
+            self._forms.setdefault(form, form),
             HANDLER_BYTES + SLOT_BYTES * places["next_pc"] if "next_pc" in places else 0,
             vgprs,
             agprs,

@@ -13,7 +13,7 @@ from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import Generation
-from difftest.machine.blocks import Block, Entry, Site
+from difftest.machine.blocks import Block, Entries, Site
 from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
@@ -51,6 +51,10 @@ class Translation:
         if instrument or any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
+        self._elf = kernel.code_object.elf  # slices of bytes are quicker to hash than those of a view
+        self._text_offset = address_of(np.frombuffer(self._text, np.uint8)) - address_of(
+            np.frombuffer(self._elf, np.uint8)
+        )
         self.text_size = len(self._text) & ~3
         self._table = zeros(2 * self.text_size).view(np.uint64)
         self.table_address = address_of(self._table)
@@ -60,6 +64,7 @@ class Translation:
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
         self._blocks: dict[int, Block] = {}  # by address. None is ever freed, as another thread may be running it
+        self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
         self._lock = threading.Lock()
 
@@ -77,7 +82,7 @@ class Translation:
 
     def _link(self, block: Block) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
-        slot = (block.entries[0].pc - self.text_address) // 4
+        slot = (block.entries.pcs[0] - self.text_address) // 4
         self._blocks[block.address], block.header.other = block, int(self._table[slot])
         bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
@@ -102,72 +107,86 @@ class Translation:
         return Block(block.key, block.entries, 0, fused)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
+        if (bits, is_recorded) not in self._dialects:
+            self._dialects[bits, is_recorded] = self._shared_dialect(bits, is_recorded)
+        return self._dialects[bits, is_recorded]
+
+    def _shared_dialect(self, bits: int, is_recorded: bool) -> Dialect:
         configuration = self._configuration
         if is_recorded:
             configuration = configuration._replace(hooks=(*configuration.hooks, recording.RecordingHook()))
         return dialect_of(Context(configuration, bits, self._may_reach_scratch))
 
-    def _entries(self, pc: int, key: int) -> list[Entry]:
-        bits, entries, translations, goto = key & ~RECORDED, [], [], b""
-        dialect = self._dialect(bits, False)
+    def _entries(self, pc: int, key: int) -> Entries:
+        """This loop runs for every instruction that a sweep reaches, and so avoids calls."""
+        entries, elf, bits = Entries(), self._elf, key & ~RECORDED
+        to_file, end = self._text_offset - self.text_address, self.text_address + self.text_size
+        dialect, contexts, goto = self._dialect(bits, False), [], b""
+        is_filtered = key & RECORDED and self._recorded_pcs
         while True:
-            if key & RECORDED:
-                dialect = self._dialect(bits, self._is_selected(pc))
-            try:
-                translated = self._checked(dialect.translate(self._text, pc - self.text_address))
-            except (UnsupportedError, RegisterOverflowError) as error:
-                self.planned_stops[pc, bits] = error
-                entries.append(Entry(pc, bits, struct.pack("<Q", handlers.planned_stop()), None))
+            if is_filtered or not entries.pcs or bits != entries.modes[-1]:
+                dialect = self._dialect(bits, bool(key & RECORDED) and self._is_selected(pc))
+            entries.pcs.append(pc)
+            entries.modes.append(bits)
+            place, known = pc + to_file, dialect.known
+            found = known.get(elf[place : place + 8]) or known.get(elf[place : place + 4])
+            if not found or found.vgprs > self._vgprs or found.agprs > self._agprs or pc + found.size > end:
+                found = self._translated_or_stop(dialect, pc, bits)
+            entries.records.append(found.record_at(pc) if found.next_pc_at else found.record)
+            entries.forms.append(found.form)
+            if found.size:
+                contexts.append(dialect.context)
+            pc += found.size
+            if found.vgpr_msb is not None:
+                bits = bits & ~mode.VGPR_MSB | found.vgpr_msb
+            if found.ends_block:
                 break
-            size, record, form, next_pc_at, _, _, ends_block, vgpr_msb = translated
-            entries.append(Entry(pc, bits, translated.record_at(pc) if next_pc_at else record, form))
-            translations.append((size, dialect))
-            pc += size
-            if vgpr_msb is not None:
-                bits = bits & ~mode.VGPR_MSB | vgpr_msb
-                dialect = self._dialect(bits, False)
-            if ends_block:
-                break
-            if len(entries) == _LONGEST_BLOCK or pc - self.text_address >= self.text_size:
+            if len(contexts) == _LONGEST_BLOCK or pc >= end:
                 goto = bytes(handlers.Goto.new(handler=handlers.goto(), pc=pc))
                 break
-        if self.instrument:
-            self._apply(self.instrument, entries, translations)
+        if self.instrument and contexts:
+            self._apply(self.instrument, entries, contexts, pc)
         if goto:
-            entries[-1] = entries[-1]._replace(records=entries[-1].records + goto, form=None)
-        return self._with_row_starts(entries) if key & RECORDED else entries
+            entries.rewrite(-1, entries.records[-1] + goto)
+        if key & RECORDED:
+            self._add_row_starts(entries)
+        return entries
 
-    def _apply(self, instrument: Instrument, entries: list[Entry], translations: list[tuple[int, Dialect]]) -> None:
-        """A planned stop has no translation, and stays as it is."""
-        block = [
-            Placed(entry.pc, self._text[entry.pc - self.text_address :][:size].tobytes(), dialect.context, remaining)
-            for entry, (size, dialect), remaining in zip(
-                entries, translations, range(len(entries), 0, -1), strict=False
-            )
-        ]
-        for index, records in enumerate(instrument.records(block) if block else ()):
-            entries[index] = Entry(entries[index].pc, entries[index].mode, records, None)
-
-    def _checked(self, translated: Translated) -> Translated:
-        if translated.vgprs > self._vgprs or translated.agprs > self._agprs:
+    def _translated_or_stop(self, dialect: Dialect, pc: int, bits: int) -> Translated:
+        """An instruction that cannot run is only an error if a wave gets to it."""
+        try:
+            found = dialect.translate(self._text, pc - self.text_address)
+        except UnsupportedError as error:
+            self.planned_stops[pc, bits] = error
+        else:
+            if found.vgprs <= self._vgprs and found.agprs <= self._agprs:
+                return found
             allocated = f"{self._vgprs} VGPRs" + f" and {self._agprs} AGPRs" * self._configuration.target.accumulators
-            raise RegisterOverflowError(f"the instruction names a register beyond the kernel's {allocated}")
-        return translated
+            message = f"the instruction names a register beyond the kernel's {allocated}"
+            self.planned_stops[pc, bits] = RegisterOverflowError(message)
+        return Translated(0, struct.pack("<Q", handlers.planned_stop()), ends_block=True)
+
+    def _apply(self, instrument: Instrument, entries: Entries, contexts: list[Context], end: int) -> None:
+        """A planned stop has no context, and stays as it is."""
+        offsets = [pc - self.text_address for pc in (*entries.pcs, end)]
+        block = [
+            Placed(entries.pcs[i], self._text[offsets[i] : offsets[i + 1]].tobytes(), context, len(entries.pcs) - i)
+            for i, context in enumerate(contexts)
+        ]
+        for index, records in enumerate(instrument.records(block)):
+            entries.rewrite(index, records)
 
     def _is_selected(self, pc: int) -> bool:
         return not self._recorded_pcs or any(low <= pc <= high for low, high in self._recorded_pcs)
 
-    def _with_row_starts(self, entries: list[Entry]) -> list[Entry]:
+    def _add_row_starts(self, entries: Entries) -> None:
         handler = recording.row_start_handler(self._configuration.lanes)
-        for index, entry in enumerate(entries):
-            if self._is_selected(entry.pc):
-                remaining = len(entries) - index
-                start = recording.RowStart.new(
-                    handler=handler, pc=entry.pc, listed=len(self.listing), remaining=remaining
-                )
-                entries[index] = entry._replace(records=bytes(start) + entry.records, form=None)
-                self.listing.append((entry.pc, entry.mode))
-        return entries
+        for index, pc in enumerate(entries.pcs):
+            if self._is_selected(pc):
+                remaining = len(entries.pcs) - index
+                start = recording.RowStart.new(handler=handler, pc=pc, listed=len(self.listing), remaining=remaining)
+                entries.rewrite(index, bytes(start) + entries.records[index])
+                self.listing.append((pc, entries.modes[index]))
 
     def site_of(self, record: int) -> Site | None:
         """The instruction that a record belongs to."""
