@@ -15,6 +15,7 @@ from typing import Protocol
 from difftest.analysis.verdict import CRASHED, Case
 from difftest.api.sweep_results import Result, ResultFile
 from difftest.errors import BadInputError, DifftestError
+from difftest.machine.execution import usable_cores
 
 _LARGEST_BATCH = 24
 _BATCHES_IN_FLIGHT = 2  # for each worker
@@ -74,10 +75,6 @@ class Sweep:
 
 
 IN_THIS_PROCESS = Sweep()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _Workers = tuple[Executor, int]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from difftest.isa.targets import GFX908, Generation, Target
+from difftest.isa.targets import Generation, Target
 
 DESCRIPTOR_BYTES = 64
 
@@ -91,13 +91,13 @@ class KernelDescriptor:
         if self.target.generation >= Generation.GFX125:
             granule = 16
         else:
-            granule = 8 if self.wave_size == 32 or self._unified_registers else 4
+            granule = 8 if self.wave_size == 32 or self.target.unified_registers else 4
         return (self._vgpr_blocks + 1) * granule
 
     @property
     def accum_offset(self) -> int:
         """The VGPR that holds a0 in a unified register file."""
-        return (self._accum_offset + 1) * 4 if self._unified_registers else 0
+        return (self._accum_offset + 1) * 4 if self.target.unified_registers else 0
 
     @property
     def named_barrier_count(self) -> int:
@@ -119,7 +119,3 @@ class KernelDescriptor:
     def workitem_id_dimensions(self) -> int:
         """1 for x alone, 2 for x and y, 3 for all."""
         return min(self._last_workitem_id + 1, 3)
-
-    @property
-    def _unified_registers(self) -> bool:
-        return self.target.accumulators and self.target != GFX908

@@ -76,7 +76,7 @@ def execute(
     selection = recording.filter if recording else Filter()
     records_all = recording and selection == Filter()
     budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
-    threads = 1 if recording or monitor or on_checkpoint else threads or _usable_cores()
+    threads = 1 if recording or monitor or on_checkpoint else threads or usable_cores()
     instrument = monitor.instrument if monitor else None
     instructions, assumptions, findings = 0, 0, []
     with ExitStack() as stack:
@@ -114,7 +114,7 @@ def execute(
     return Outcome(instructions, seconds, tuple(findings), relied_on)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
