@@ -40,7 +40,7 @@ def arrays() -> dict[str, np.ndarray]:
         "lds-direct-offset": iota(3, 256),
         "ds-transpose-lanes": iota(24, 4, 16, dtype=np.int16).transpose(0, 2, 1),
         "global-offset-unsigned": iota(3, 128)[:, ::-1],
-        "hazards/tensor-wait": iota(2, 4, 32)[..., ::-1],
+        "hazards/tensor-wait": iota(2, 128)[:, ::-1],
         "hazards/async-refill": iota(4, 128).sum(axis=0, dtype=np.int32)[::-1],
         "hazards/early-barrier": iota(4, 128).sum(axis=0, dtype=np.int32)[::-1],
         "hazards/store-data": iota(128, 4) * np.array([[[1, 1, 1, 1]], [[1, 2, 1, 1]]], np.int32),

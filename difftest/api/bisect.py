@@ -18,6 +18,7 @@ from difftest.analysis.verdict import Stats, Verdict
 from difftest.api.builds import by_stores, same_buffers
 from difftest.api.outputs import against_outputs, expected_outputs, load_outputs
 from difftest.api.run import EVERYTHING, as_workload
+from difftest.api.suspected_hazards import with_suspected_hazards
 from difftest.api.window import Window, first_window
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
@@ -80,8 +81,11 @@ def bisect(
     side = against if against is None or isinstance(against, Side) else open_side(str(against))
     if side is None or isinstance(side, OutputFolder):
         observed = load_outputs(side.path, workload) if side else expected_outputs(workload)
-        return _against_outputs(workload, observed, str(side.path) if side else "expect", max_instructions)
+        verdict = _against_outputs(workload, observed, str(side.path) if side else "expect", max_instructions)
+        return with_suspected_hazards(verdict, workload, max_instructions) if side else verdict
     verdict = _against_steps(workload, side, threads, max_instructions)
+    if isinstance(side, Trace):
+        return with_suspected_hazards(verdict, workload, max_instructions)
     unaligned = verdict.verdict == "inconclusive" or SEVERAL_CHANGES in verdict.notes
     is_proved = verdict.divergence and verdict.divergence.certainty == "proved"
     if isinstance(side, Workload) and unaligned and not is_proved and same_buffers(workload, side):

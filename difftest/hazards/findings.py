@@ -49,7 +49,9 @@ class Narrator:
         edges = {(hit.other_site, hit.site): hit for hit in hits if hit.problem == Problem.EDGE}
         for edge, shortfall in shortfalls(self._blocks, edges) if self._target.cdna else ():
             found.setdefault((shortfall.first.pc, shortfall.second.pc), self._too_close(edges[edge], shortfall))
-        return list(found.values())
+        # A load that races may have run before the store here, and then what it read says nothing more.
+        racing = {pc for each in found.values() if each.other_wave is not None for pc in (each.pc, each.other_pc)}
+        return [each for each in found.values() if each.kind != "uninitialized" or each.other_pc not in racing]
 
     def _describe(self, hit: Any) -> Finding:
         match hit.problem:
@@ -108,7 +110,7 @@ class Narrator:
         lanes = self._lanes(hit, placed)
         return Finding(
             kind=kind,
-            message=f"{message}{f' (lanes {ranges(lanes)})' * bool(lanes)}",
+            message=f"in {'lanes' if lanes[1:] else 'lane'} {ranges(lanes)}, {message}" if lanes else message,
             cure=cure,
             dispatch=self._launch.number,
             workgroup=workgroup,
@@ -143,7 +145,7 @@ class Narrator:
     def _lds_conflict(self, hit: Any) -> Finding:
         other, is_own = f"pc {self._sites[hit.other_site].pc:#x}", hit.other_wave == hit.wave
         is_copy = hit.queue != Queue.LDS
-        is_unawaited = hit.other_stores and (is_own or (is_copy and hit.is_pending))
+        is_unawaited = hit.other_stores and (is_own or (is_copy and (hit.is_pending or hit.is_announced)))
         if is_own:
             cure = f"put {self._wait(hit, hit.later)} before it"
         elif hit.is_announced:

@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import difftest
 from difftest.cli.main import main
+from tests.hazards.snippets import workload_of
 
 CORPUS = Path(__file__).parents[2] / "corpus" / "hazards"
 
@@ -68,3 +70,29 @@ def test_a_finding_names_its_row_of_the_trace(tmp_path):
 def test_hazards_are_not_checked_under_a_fault_model():
     with pytest.raises(difftest.BadInputError, match="fault model"):
         difftest.run(CORPUS / "tensor-wait/cured.toml", hazards=True, faults=["tdm-zero-count"])
+
+
+def test_two_builds_give_the_first_differing_store_and_its_chain():
+    verdict = difftest.bisect(CORPUS / "bitop3/faulty.toml", CORPUS / "bitop3/cured.toml")
+    assert (verdict.verdict, verdict.divergence.instruction.split()[0]) == ("diverge", "global_store_dword")
+    chain = [link.instruction for link in verdict.slices[0].links if not link.steers]
+    assert chain[1].endswith("bitop3:0x6c") and chain[2].startswith("global_load_dword")
+
+
+def test_bisect_looks_for_hazards_unasked_and_puts_first_the_one_that_feeds_a_wrong_element(tmp_path):
+    """Both loads are used too early. Only the second reaches the half of the output that is wrong."""
+    copies = (
+        f"global_load_dword v{n}, v1, s[4:5] offset:{at}; global_store_dword v1, v{n}, s[6:7] offset:{at}"
+        for at, n in ((0, 2), (256, 3))
+    )
+    workload = workload_of("gfx942", "; ".join(copies))
+    difftest.run(workload.copy(), save=tmp_path)
+    agreement = difftest.bisect(workload, tmp_path)
+    assert (agreement.verdict, agreement.hazards_checked) == ("agree", False)
+    theirs = np.load(tmp_path / "arg1.npy")
+    theirs[64:128] = 0
+    np.save(tmp_path / "arg1.npy", theirs)
+    verdict = difftest.bisect(workload, tmp_path)
+    assert (verdict.verdict, verdict.hazards_checked) == ("diverge", True)
+    assert [finding.message.split()[3] for finding in verdict.findings] == ["v3", "v2"]
+    assert "feeds what differs" in verdict.summary

@@ -1,4 +1,4 @@
-// Each wave loads a row of LDS with a tensor transfer and reads it back, reversed.
+// Each wave loads a row of LDS with a tensor transfer, and reads the opposite wave's row, reversed.
 .include "../../common.inc"
 
 begin_kernel reverse_rows
@@ -13,7 +13,7 @@ begin_kernel reverse_rows
     s_barrier_signal -1
     s_barrier_wait -1
   .endif
-  v_xor_b32 v1, 31, v0
+  v_xor_b32 v1, THREADS - 1, v0
   v_lshlrev_b32 v1, 2, v1
   ds_load_b32 v3, v1
   v_lshl_add_u32 v2, s8, 7, v0

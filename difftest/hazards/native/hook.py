@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from difftest.hazards.native import bounds, clocks, global_race, lds_race, uninitialized
 from difftest.hazards.native.accesses import Access
-from difftest.hazards.native.shadow import QUEUES, Mark, Shadow, Trait
+from difftest.hazards.native.shadow import Mark, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.isa.instruction import Family
 from difftest.jit.control import call, finish, when
@@ -42,8 +42,9 @@ class HazardHook(Hook):
 
     def arrived(self, step: Step, barrier: Barrier) -> None:
         shadow = Shadow(step.wave.shadow)
-        if step.form.name == "s_endpgm":  # which waits for everything
-            clocks.wait(shadow, U32.of(0).spread(QUEUES))
+        if step.form.name == "s_endpgm":  # it waits for everything, but only those at the barrier can tell
+            theirs = clocks.barrier_clock(shadow, barrier, barrier.completions)
+            (theirs + shadow.index * clocks.ROW_BYTES).copy_from(shadow.issued, clocks.ROW_BYTES)
         call(shadow.launch.arrive, shadow.pointer, barrier.pointer)
 
     def awaits(self, step: Step, barrier: Barrier, completions: U64) -> None:

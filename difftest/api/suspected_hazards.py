@@ -1,0 +1,45 @@
+"""When another machine goes wrong where the emulator goes right, the kernel itself may be at fault."""
+
+from msgspec.structs import replace
+
+from difftest.analysis.verdict import Verdict
+from difftest.api.run import executor
+from difftest.errors import UnsupportedError
+from difftest.machine.outcome import Finding
+from difftest.wording import count
+from difftest.workload.expect import check_outputs
+from difftest.workload.model import Workload
+
+
+def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instructions: int | None) -> Verdict:
+    """Adds the hazards to a divergence, first those that feed it, unless `expect` shows the emulator to be wrong."""
+    if verdict.verdict != "diverge" or verdict.findings:
+        return verdict
+    checked = workload.copy()
+    try:
+        outcome = executor(hazards=True)(checked, max_instructions=max_instructions)
+    except UnsupportedError as error:
+        return replace(verdict, notes=(*verdict.notes, f"Hazards could not be checked: {error}."))
+    if outcome.findings or outcome.hazards is None or any(check.wrong for check in check_outputs(checked)):
+        return verdict
+    history = _history(verdict)
+
+    def relevance(finding: Finding) -> int:
+        return sum((finding.dispatch, pc) in history for pc in (finding.pc, finding.other_pc))
+
+    findings = sorted(outcome.hazards.findings, key=relevance, reverse=True)
+    summary = verdict.summary
+    if findings:
+        place = "which feeds what differs" if relevance(findings[0]) else "not seen to feed what differs"
+        first = f"{findings[0].kind} at pc {findings[0].pc:#x}, {place}"
+        summary += f" The kernel has {count(len(findings), 'hazard')}; the first is {first}."
+    notes = (*verdict.notes, *outcome.hazards.omitted)
+    return replace(verdict, summary=summary, findings=tuple(findings), hazards_checked=True, notes=notes)
+
+
+def _history(verdict: Verdict) -> set[tuple[int, int | None]]:
+    """The dispatch and pc of each instruction that is known to lead to the difference."""
+    steps = [link.as_step() for found in verdict.slices for link in found.links]
+    if divergence := verdict.divergence:
+        steps += [divergence, *(operand.producer for operand in divergence.operands if operand.producer)]
+    return {(step.dispatch, step.pc) for step in steps if step.pc is not None}
