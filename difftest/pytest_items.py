@@ -39,8 +39,10 @@ class WorkloadItem(pytest.Item):
 
     def _emulate(self) -> "Verdict":
         here = Path.cwd()
+        path = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+        hazards, pages = (bool(self.config.getoption(name)) for name in ("difftest_hazards", "difftest_html"))
         try:
-            return difftest.run(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
+            return difftest.run(path, hazards=hazards, output_map=pages)
         except UnsupportedError as error:
             return difftest.Verdict.of_unsupported(error)
 

@@ -8,6 +8,7 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("difftest", "AMD GPU workloads")
     group.addoption("--difftest-html", metavar="DIR", type=Path, help="Write a page for each workload that fails.")
+    group.addoption("--difftest-hazards", action="store_true", help="Also check each workload for hazards.")
     parser.addini("difftest_known_failures", "A file of the workloads that are expected to fail.", type="paths")
 
 

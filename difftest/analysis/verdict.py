@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import msgspec
 
@@ -177,6 +177,57 @@ class Suspect(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
 
 
+class Launch(msgspec.Struct, frozen=True):
+    """A dispatch of the first side."""
+
+    kernel: str
+    target: str
+    wave_size: int
+    workgroups: tuple[int, int, int]
+    workgroup_size: tuple[int, int, int]
+
+
+class Source(msgspec.Struct, frozen=True):
+    """The line that an instruction was compiled from."""
+
+    side: int
+    dispatch: int
+    pc: int
+    file: str
+    line: int
+    text: str  # as the file has it now; empty if it is not to be found
+
+    @property
+    def short(self) -> str:
+        return f"{self.file.rpartition('/')[2]}:{self.line}"
+
+
+class OutputMap(msgspec.Struct, frozen=True, kw_only=True):
+    """A wrong buffer as a grid of cells, each standing for its worst element. Only the page shows it."""
+
+    LEVELS: ClassVar = (
+        "equal", "within tolerance", "off by under 0.1%", "off by under 10%", "off by under 100%",
+        "off by 100% or more", "NaN or infinite", "poison",
+    )  # fmt: skip
+
+    buffer: str
+    dtype: str
+    shape: tuple[int, ...]
+    labels: tuple[str, str]  # of the two values
+    width: int  # elements in a row
+    cell: tuple[int, int]  # rows and columns of elements in a cell
+    columns: int  # of cells
+    places: tuple[int, ...]  # for each cell, its element in C order
+    levels: tuple[int, ...]  # index LEVELS; -1 past the buffer's end
+    values: tuple[tuple[str, str], ...]
+    writers: tuple[tuple[int, int] | None, ...]  # an index into `stores`, and a lane or -1
+    stores: tuple[Step, ...] | None  # None if they were not traced
+    wrong_by_wave: tuple[tuple[tuple[int, tuple[int, int, int], int], int], ...]  # by dispatch, workgroup and wave
+
+    def __repr__(self) -> str:
+        return f"<OutputMap of {self.buffer}>"
+
+
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     """How much of two traces was compared."""
 
@@ -242,6 +293,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[Case, ...] = ()  # of a sweep
     stats: Stats = Stats()
     next_command: str | None = None
+    launches: tuple[Launch, ...] = ()
+    sources: tuple[Source, ...] = ()  # of the instructions named above, where there is DWARF
+    output_map: OutputMap | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def exit_status(self) -> int:

@@ -92,12 +92,12 @@ class StoreHistory:
         return scoped
 
     def _tabulate(self, batch: int, space: str) -> tuple[Array, Array, Array]:
-        rows, starts, ends = stores_in(self._waves.batch(batch), space)
+        rows, starts, ends, _ = stores_in(self._waves.batch(batch), space)
         return rows + self._waves.offsets[batch], starts, ends
 
 
-def stores_in(batch: pa.RecordBatch, space: str) -> tuple[Array, Array, Array]:
-    """The row, first address and end of each lane's store."""
+def stores_in(batch: pa.RecordBatch, space: str) -> tuple[Array, Array, Array, Array]:
+    """The row, first address, end and lane of each store. The lane is -1 for a store by the wave as a whole."""
     accesses, rows = flattened(batch["memory"])
     spaces, stores, sizes, masks, address_lists, _ = accesses.flatten()
     chosen = np.flatnonzero(flags(stores) & flags(pc.equal(spaces, space)))
@@ -107,7 +107,8 @@ def stores_in(batch: pa.RecordBatch, space: str) -> tuple[Array, Array, Array]:
     lanes = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]).astype(np.uint64)
     active = (counts[owners] == 1) | (numbers(masks, ALL_LANES)[chosen][owners] >> lanes & np.uint64(1)).astype(bool)
     starts, entries = numbers(addresses)[active], chosen[owners[active]]
-    return rows[entries], starts, starts + numbers(sizes)[entries]
+    storing = np.where(counts[owners] == 1, -1, lanes.astype(np.int8))[active]
+    return rows[entries], starts, starts + numbers(sizes)[entries], storing
 
 
 def scope_of(wave: Wave, space: str) -> range:

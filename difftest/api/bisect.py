@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -13,14 +14,15 @@ import msgspec
 import numpy as np
 
 from difftest.analysis.compare import SEVERAL_CHANGES, compare_traces
-from difftest.analysis.elements import Outputs
+from difftest.analysis.elements import Outputs, outputs_of
 from difftest.analysis.verdict import Stats, Verdict
 from difftest.api.builds import by_stores, same_buffers
+from difftest.api.evidence import with_map_of_difference, with_sources
 from difftest.api.outputs import against_outputs, expected_outputs, load_outputs
 from difftest.api.run import EVERYTHING, as_workload
 from difftest.api.suspected_hazards import with_suspected_hazards
 from difftest.api.window import Window, first_window
-from difftest.errors import BadInputError, UnsupportedError
+from difftest.errors import BadInputError, DifftestError, UnsupportedError
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.checkpoints import INTERVAL
@@ -75,10 +77,34 @@ def bisect(
     *,
     threads: int | None = None,
     max_instructions: int | None = None,
+    output_map: bool = True,
 ) -> Verdict:
     """The workload is the first side. Neither side's buffers are changed. By default, the second is its `expect`."""
     workload = as_workload(workload)
     side = against if against is None or isinstance(against, Side) else open_side(str(against))
+    verdict = _decide(workload, side, threads, max_instructions)
+    if output_map and verdict.verdict == "diverge" and not verdict.findings:
+        verdict = with_map_of_difference(verdict, workload, partial(_final_outputs, workload, side))
+    other = workload if isinstance(side, FaultModel) else side
+    return with_sources(verdict, [workload, other] if isinstance(other, Workload) else [workload])
+
+
+def _final_outputs(workload: Workload, side: Side | None, limit: int) -> Outputs:
+    """Side B's, where they can be had."""
+    if side is None or isinstance(side, OutputFolder):
+        return load_outputs(side.path, workload) if side else expected_outputs(workload)
+    if isinstance(side, FaultModel):
+        other = _Run(workload, faults=[side.name])
+    elif isinstance(side, Workload) and same_buffers(workload, side):
+        other = _Run(side)
+    else:
+        return {}
+    with suppress(DifftestError):  # the verdict stands, whatever comes after the divergence
+        other(max_instructions=limit)
+    return outputs_of(other.finished) if other.finished else {}
+
+
+def _decide(workload: Workload, side: Side | None, threads: int | None, max_instructions: int | None) -> Verdict:
     if side is None or isinstance(side, OutputFolder):
         observed = load_outputs(side.path, workload) if side else expected_outputs(workload)
         verdict = _against_outputs(workload, observed, str(side.path) if side else "expect", max_instructions)

@@ -80,7 +80,7 @@ class _Task:
 
     def run(self) -> Result:
         try:
-            verdict = run(self.manifest, threads=self.threads, **vars(self.settings))
+            verdict = run(self.manifest, threads=self.threads, output_map=False, **vars(self.settings))
         except UnsupportedError as error:
             verdict = Verdict.of_unsupported(error)
         return Result(

@@ -3,10 +3,11 @@
 import shlex
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from difftest.analysis.compare import compare_traces
-from difftest.analysis.verdict import Divergence, Verdict
+from difftest.analysis.verdict import Divergence, Launch, Verdict
 from difftest.trace.reader import Trace
 from difftest.wording import wave_options
 
@@ -18,7 +19,9 @@ def compare(first: Trace | Path | str, second: Trace | Path | str) -> Verdict:
     verdict = compare_traces(*traces)
     if not verdict.divergence:
         return verdict
-    return replace(verdict, next_command=show_command(traces[verdict.divergence.only_on or 0].name, verdict.divergence))
+    following = show_command(traces[verdict.divergence.only_on or 0].name, verdict.divergence)
+    launches = (msgspec.convert(each, Launch, from_attributes=True) for each in traces[0].header.dispatches)
+    return replace(verdict, next_command=following, launches=tuple(launches))
 
 
 def show_command(trace: str, divergence: Divergence) -> str:

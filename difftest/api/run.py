@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from difftest.analysis.verdict import Judgement, Stats, Verdict
+from difftest.api.evidence import with_map_of_expectation, with_sources
 from difftest.files import protect_inputs
 from difftest.machine import execute
 from difftest.machine.address_space import straddling_regions
@@ -35,8 +36,12 @@ def run(
     arithmetic: Arithmetic = "exact",
     threads: int | None = None,
     max_instructions: int | None = None,
+    output_map: bool = True,
 ) -> Verdict:
-    """Updates the workload's buffers in place. A run that faults still leaves its trace and buffers."""
+    """Updates the workload's buffers in place. A run that faults still leaves its trace and buffers.
+
+    `output_map` is for the page. It costs a copy of the buffers, and a second run if an output is wrong.
+    """
     workload = as_workload(workload)
     saved = saved_files(workload, Path(save)) if save else {}
     protect_inputs([Path(trace) if trace else None, *saved.values()], workload.files)
@@ -47,17 +52,13 @@ def run(
 
         recording = Recording(partial(TraceWriter, trace), filter)
     regions = straddling_regions(workload) if straddle else []
-    untouched = workload.copy() if hazards or straddle else None
+    is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
+    untouched = workload.copy() if hazards or straddle or is_mapped else None
+    settings = {"regions": regions, "faults": faults, "arithmetic": arithmetic}
     outcome = executor(hazards)(
-        workload,
-        regions=regions,
-        threads=threads,
-        faults=faults,
-        arithmetic=arithmetic,
-        max_instructions=max_instructions,
-        recording=recording,
+        workload, threads=threads, max_instructions=max_instructions, recording=recording, **settings
     )
-    if untouched and outcome.findings and not faults:
+    if untouched and (hazards or straddle) and outcome.findings and not faults:
         from difftest.hazards.carry import with_lost_carry
 
         explained = with_lost_carry(outcome.findings[0], untouched, regions, outcome.instructions)
@@ -65,14 +66,23 @@ def run(
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))
-    name = shlex.quote(workload.name) + " --straddle" * straddle
+    if untouched and is_mapped and any(check.wrong for check in verdict.outputs):
+        verdict = with_map_of_expectation(verdict, untouched, workload, **settings)
+    name = shlex.quote(workload.name)
+    following = _next_command(verdict, name, " --straddle" * straddle, faults, trace)
+    return with_sources(replace(verdict, next_command=following), [workload])
+
+
+def _next_command(
+    verdict: Verdict, name: str, options: str, faults: Sequence[str], trace: Path | str | None
+) -> str | None:
     if faults and verdict.exit_status:
-        return replace(verdict, next_command=f"difftest bisect {name} --against fault:{faults[0]}")
+        return f"difftest bisect {name} --against fault:{faults[0]}"
     for finding in verdict.findings[:1]:
         wave = wave_options(finding.workgroup, finding.wave)
         shown = f"difftest show {shlex.quote(str(trace))} {wave} --step {max(0, finding.step - 20)}"
-        return replace(verdict, next_command=shown if trace else f"difftest run {name} --trace wave.arrow {wave}")
-    return verdict
+        return shown if trace else f"difftest run {name}{options} --trace wave.arrow {wave}"
+    return f"difftest bisect {name}" if verdict.exit_status and not options else None
 
 
 def executor(hazards: bool) -> Callable[..., Outcome]:

@@ -10,6 +10,7 @@ from difftest.workload.arrays import converted
 from difftest.workload.fill import poisoned
 from difftest.workload.model import Expectation, Workload
 from difftest.workload.tolerance import Tolerance
+from difftest.workload.triton.dlpack import shared_array
 
 
 def expect(
@@ -29,7 +30,7 @@ def expect(
     if buffer not in workload.buffers:
         raise BadInputError(f"there is no buffer {buffer!r}; the buffers are {', '.join(workload.buffers) or 'none'}")
     chosen = workload.buffers[buffer]
-    given = np.array(values, order="C")
+    given = np.array(shared_array(values) if hasattr(values, "__dlpack__") else values, order="C")
     if given.shape != chosen.data.shape:
         raise BadInputError(
             f"{buffer} has the shape {chosen.data.shape} as it lies in memory, but the values have {given.shape}"

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from difftest.analysis.elements import parse_element
 from difftest.analysis.slicing.slicer import Slicer, store_sentence
 from difftest.analysis.verdict import Verdict
+from difftest.api.evidence import with_sources
 from difftest.api.run import as_workload, judge_outcome
 from difftest.workload.model import Workload
 
@@ -17,7 +18,7 @@ def why(workload: Workload | Path | str, element: str, *, max_instructions: int 
     wanted = parse_element(element, workload)
     slicer = Slicer(workload, max_instructions)
     found = slicer.slice(wanted, slicer.follow([wanted]))
-    verdict = replace(judge_outcome(workload.name, slicer.outcome, ()), slices=(found,))
+    verdict = with_sources(replace(judge_outcome(workload.name, slicer.outcome, ()), slices=(found,)), [workload])
     if verdict.findings:
         return replace(verdict, notes=(f"Up to that point: {store_sentence(found)}",))
     return replace(verdict, summary=store_sentence(found))

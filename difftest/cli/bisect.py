@@ -30,6 +30,8 @@ def bisect(
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
         side = None if against is None else api.open_side(against, reports.load_workload)
-        return api.bisect(loaded, side, threads=threads, max_instructions=max_instructions)
+        return api.bisect(
+            loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
+        )
 
     return judge(decide, reports, [workload, Path(against or workload)])

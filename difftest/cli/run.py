@@ -58,6 +58,7 @@ def run(
             arithmetic=arithmetic,
             threads=threads,
             max_instructions=max_instructions,
+            output_map=bool(reports.html),
         )
 
     return judge(decide, reports, [workload], [trace])

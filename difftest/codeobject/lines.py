@@ -1,14 +1,22 @@
 """Source lines, from a code object's DWARF."""
 
 import io
+import os
 from bisect import bisect_right
-from pathlib import PurePosixPath
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.elffile import ELFFile
 
 from difftest.codeobject.elf import CodeObject
 from difftest.errors import BadInputError
+
+_Place = tuple[PurePosixPath, int]
+_SOURCE_SUFFIXES = (".s", ".asm", ".inc", ".cl", ".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".py")
+_LARGEST_FILE = 64 << 20
+_LONGEST_LINE = 300
 
 
 class SourceLines:
@@ -18,21 +26,53 @@ class SourceLines:
         except (ELFError, DWARFError, IndexError) as error:
             raise BadInputError(f"{code_object.name}: its DWARF line table is damaged ({error})") from error
         self._addresses = sorted(self._places)
+        self._folder = Path(code_object.name).parent
+        self._read = cache(_lines_of)
 
     def at(self, pc: int) -> str:
         """Such as `gemm.cl:12`; empty if the instruction has no line."""
+        place = self._place_of(pc)
+        return f"{place[0].name}:{place[1]}" if place else ""
+
+    def line_at(self, pc: int) -> tuple[str, int, str] | None:
+        """The file, the line's number, and its text if the file is at hand."""
+        if not (place := self._place_of(pc)):
+            return None
+        named, number = place
+        path = Path(os.path.normpath(self._folder / named))
+        lines = self._read(path)
+        text = lines[number - 1].decode(errors="replace").expandtabs(4).strip() if number <= len(lines) else ""
+        return (
+            str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path),
+            number,
+            text[:_LONGEST_LINE],
+        )
+
+    def _place_of(self, pc: int) -> _Place | None:
         following = bisect_right(self._addresses, pc)
-        return self._places[self._addresses[following - 1]] if following else ""
+        return self._places[self._addresses[following - 1]] if following else None
 
 
-def _places(elf: bytes) -> dict[int, str]:
-    dwarf, places = ELFFile(io.BytesIO(elf)).get_dwarf_info(), dict[int, str]()
+def _lines_of(path: Path) -> list[bytes]:
+    """A code object can name any file, and reports get published, so only what is plainly source is read."""
+    with suppress(OSError, ValueError, RuntimeError):
+        if path.resolve().suffix.lower() in _SOURCE_SUFFIXES and path.is_file() and path.stat().st_size < _LARGEST_FILE:
+            return path.read_bytes().split(b"\n")
+    return []
+
+
+def _places(elf: bytes) -> dict[int, _Place | None]:
+    dwarf, places = ELFFile(io.BytesIO(elf)).get_dwarf_info(), dict[int, _Place | None]()
     for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
-        first_file = 0 if program["version"] >= 5 else 1
+        skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
+        folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]
+        files = [PurePosixPath()] * len(skipped)
+        files += (
+            PurePosixPath(folders[each.dir_index], each.name.decode(errors="replace")) for each in program["file_entry"]
+        )
         for state in filter(None, (entry.state for entry in program.get_entries())):
             if state.end_sequence:
-                places.setdefault(state.address, "")
-                continue
-            name = PurePosixPath(program["file_entry"][state.file - first_file].name.decode(errors="replace")).name
-            places[state.address] = f"{name}:{state.line}" if state.line else ""
+                places.setdefault(state.address, None)
+            else:
+                places[state.address] = (files[state.file], state.line) if state.line > 0 else None
     return places

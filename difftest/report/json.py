@@ -8,12 +8,14 @@ from difftest.analysis.verdict import Verdict
 
 
 def render_json(verdict: Verdict) -> str:
-    return _formatted(verdict)
+    return _formatted(msgspec.structs.replace(verdict, output_map=msgspec.UNSET))
 
 
 def render_schema() -> str:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "difftest verdict"}
-    return _formatted(dialect | msgspec.json.schema(Verdict))
+    schema = msgspec.json.schema(Verdict)
+    del schema["$defs"]["OutputMap"], schema["$defs"]["Verdict"]["properties"]["output_map"]
+    return _formatted(dialect | schema)
 
 
 def _formatted(value: object) -> str:

@@ -8,21 +8,65 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from difftest.analysis.verdict import EXIT_STATUS, Case, Difference, Divergence, Operand, Step, Transfer, Verdict
-from difftest.wording import count, wave_name
+from difftest.analysis.verdict import (
+    EXIT_STATUS,
+    Case,
+    DescriptorField,
+    Difference,
+    Divergence,
+    Operand,
+    Source,
+    Step,
+    Transfer,
+    Verdict,
+)
+from difftest.machine.outcome import Finding
+from difftest.wording import count, ranges, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
+from difftest.workload.expect import OutputCheck
 
 SIDE_LABELS = ("A", "B")
 _ORIGINS = {"launch": "the launch", "unwritten": "never written", "unrecorded": "before the recording"}
 _PARTICULARS = re.compile(r"(`\w+) [^`]*`|(?<![\w.])-?\d[\w.,+-]*")
 ALARMING = ("failed", "unexpected pass", "unsupported")
-_STATUS_ORDER = (*ALARMING, "known", "skipped", "passed")
+TONES = {
+    "failed": "bad",
+    "unexpected pass": "bad",
+    "unsupported": "unsure",
+    "known": "unsure",
+    "skipped": "quiet",
+    "passed": "good",
+}
+_STATUS_ORDER = list(TONES)
 
 
 class OperandLine(NamedTuple):
     registers: str
     values: str
     origin: str
+    lane: int  # whose values those are
+    by_lane: list[str]  # empty for scalar registers
+
+
+class Site(NamedTuple):
+    """One of the instructions that a finding involves."""
+
+    pc: int
+    instruction: str
+    place: str
+
+
+class KernelName(NamedTuple):
+    name: str
+    target: str
+
+
+class Sources:
+    def __init__(self, verdict: Verdict) -> None:
+        self._lines = {(each.side, each.dispatch, each.pc): each for each in verdict.sources}
+
+    def at(self, dispatch: int, pc: int | None, side: int = 0) -> Source | None:
+        return None if pc is None else self._lines.get((side, dispatch, pc))
 
 
 class Cause(NamedTuple):
@@ -75,7 +119,31 @@ def marked(difference: Difference, side: int) -> list[tuple[str, bool]]:
     return [("".join(digit for digit, _ in digits), differs) for differs, digits in pieces]
 
 
-def operand_lines(divergence: Divergence) -> Iterator[OperandLine]:
+def differing_bits(difference: Difference) -> str:
+    """Empty unless both values are hex words."""
+    if not all(re.fullmatch("0x[0-9a-f]+", value) for value in difference.values):
+        return ""
+    mask = int(difference.values[0], 16) ^ int(difference.values[1], 16)
+    bits = [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
+    return listed if len(listed := ranges(bits)) <= 14 else f"{len(bits)} of {bits[0]}-{bits[-1]}"
+
+
+def difference_columns(divergence: Divergence) -> list[str]:
+    has_lanes = any(each.lane is not None for each in divergence.differences)
+    has_bits = divergence.kind != "address" and any(map(differing_bits, divergence.differences))
+    return ["what", *["lane"] * has_lanes, *SIDE_LABELS, *["bits"] * has_bits]
+
+
+def says_more(source: Source, instruction: str | None) -> bool:
+    """A line of assembly only repeats its instruction."""
+    return bool(source.text) and not (instruction or "").startswith(source.text.split()[0])
+
+
+def is_active(divergence: Divergence, lane: int) -> bool:
+    return divergence.exec is None or bool(divergence.exec >> lane & 1)
+
+
+def operand_lines(divergence: Divergence, most_words: int = 2) -> Iterator[OperandLine]:
     """Neighbouring registers that one instruction wrote share a line. Vectors show the first differing lane."""
     active = divergence.exec or 1
     lane = divergence.lanes[0] if divergence.lanes else (active & -active).bit_length() - 1
@@ -90,16 +158,63 @@ def operand_lines(divergence: Divergence) -> Iterator[OperandLine]:
         group = [operand for _, operand in entries]
         first = group[0]
         span = re.sub(r"(\D+)(\d+) \D+(\d+)", r"\1[\2:\3]", f"{first.register} {group[-1].register}")
-        values = _words([operand.values for operand in group], lane)
-        if first.other_values:
-            values = f"A {values}, B {_words([operand.other_values for operand in group], lane)}"
-        name = (span if len(group) > 1 else first.register) + (f" lane {lane}" if len(first.values) > 1 else "")
         only = f" ({SIDE_LABELS[first.sides[0]]} only)" if len(first.sides) == 1 and divergence.other else ""
-        yield OperandLine(name + only, values, _origin(first))
+        lanes = range(len(first.values) if len(first.values) > 1 else 0)
+        name, values = (span if len(group) > 1 else first.register) + only, _operand_values(group, lane, most_words)
+        yield OperandLine(
+            name, values, _origin(first), lane, [_operand_values(group, each, most_words) for each in lanes]
+        )
 
 
 def step_text(step: Step) -> str:
     return f"{step.instruction or 'the instruction'} (pc {pc_text(step.pc)}, {step.place})"
+
+
+def kernel_of(verdict: Verdict) -> KernelName | None:
+    """The one that the verdict points into."""
+    named = verdict.divergence or next(iter(verdict.findings), None)
+    if not named:
+        return None
+    launch = verdict.launches[named.dispatch] if named.dispatch < len(verdict.launches) else None
+    name = verdict.divergence.kernel if verdict.divergence else launch and launch.kernel
+    return KernelName(name, launch.target if launch else "") if name else None
+
+
+def conclusions(verdict: Verdict) -> Iterator[tuple[str, str]]:
+    """How sure the blame is, and what it suggests. Each has a label."""
+    if divergence := verdict.divergence:
+        yield from (("hint", hint) for hint in divergence.hints)
+        if divergence.symptom:
+            yield "shows in", step_text(divergence.symptom)
+        yield from (("unproved", f"{reason}.") for reason in divergence.unobserved)
+        if divergence.certainty == "proved":
+            yield "proved", "every input of this instruction is the same on both sides."
+    if verdict.reproduced_by:
+        yield "reproduced by", ", ".join(verdict.reproduced_by)
+
+
+def output_lines(verdict: Verdict, right_ones: bool = True) -> Iterator[tuple[str, str]]:
+    for check in verdict.outputs:
+        if check.wrong or right_ones:
+            share = f"{check.wrong:,} of {check.elements:,} wrong" if check.wrong else f"{check.elements:,} right"
+            unstored = f", {check.poisoned:,} of them poison" * bool(check.poisoned)
+            yield (
+                "output" + " of A" * (len(verdict.sides) == 2),
+                f"{check.buffer}: {share}{unstored} ({check.tolerance})",
+            )
+    for each in verdict.patterns:
+        share = f"{each.wrong:,} of {each.elements:,} in {each.buffer}, {each.where} ({each.tolerance})"
+        yield "differ", f"{share}; {each.first} is {each.values[0]} in A and {each.values[1]} in B"
+
+
+def wrong_rows(check: OutputCheck) -> list[tuple[str, str, str]]:
+    return [
+        (f"{check.buffer}[{','.join(map(str, each.index))}]", each.got, each.expected) for each in check.first_wrong
+    ]
+
+
+def telling_first(fields: Iterable[DescriptorField]) -> list[DescriptorField]:
+    return sorted(fields, key=lambda field: (not field.differs, not field.values[0]))
 
 
 def tile_lines(transfer: Transfer) -> Iterator[tuple[str, str]]:
@@ -110,7 +225,8 @@ def tile_lines(transfer: Transfer) -> Iterator[tuple[str, str]]:
             value = f", value {side.value}" if side and side.value else ""
             yield f"in {label}", f"{side.fate}: {side.address}, {side.lds}{value}" if side else "not in the tile"
     first, second = transfer.masked
-    yield "masked", first if first == second else f"in A {first}. In B {second}"
+    if first != second or not first.startswith("none"):
+        yield "masked", first if first == second else f"in A {first}. In B {second}"
 
 
 def descriptor_text(fields: Iterable[tuple[str, str]]) -> str:
@@ -118,28 +234,37 @@ def descriptor_text(fields: Iterable[tuple[str, str]]) -> str:
     return f"{' '.join(listed)} (the rest are 0)"
 
 
-def finding_lines(verdict: Verdict) -> Iterator[str]:
-    for finding in verdict.findings:
-        wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
-        place = f"pc {finding.pc:#x}, step {finding.step} of {wave}"
-        fields = descriptor_text(
-            (name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor
-        )
-        descriptor = f". Its descriptor has {fields}" if finding.descriptor else ""
-        cure = f". To cure it, {finding.cure}." if finding.cure else ""
-        yield f"{finding.kind}: {finding.instruction} ({place}): {finding.message}{descriptor}{cure}"
+def sites(finding: Finding) -> Iterator[Site]:
+    wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
+    yield Site(finding.pc, finding.instruction, f"step {finding.step} of {wave}")
+    if finding.other_pc is not None:
+        number = finding.wave if finding.other_wave is None else finding.other_wave
+        other = wave_name(finding.dispatch, finding.other_workgroup or finding.workgroup, number)
+        place = "in the same wave" if other == wave else f"in {other}"
+        yield Site(finding.other_pc, finding.other_instruction or "?", place)
+
+
+def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.lanes and "lane" not in finding.message:
+        yield "lanes", ranges(finding.lanes)
+    if finding.descriptor:
+        texts = ((name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor)
+        yield "descriptor", descriptor_text(texts)
+    if finding.cure:
+        yield "cure", f"{finding.cure}."
 
 
 def extent_text(verdict: Verdict) -> str:
     """How much was done, in one line."""
     parts = []
     if compared := verdict.compared:
-        rows = (
-            f"{count(compared.waves, 'wave')} in common; A has {count(compared.rows[0], 'row')}, B {compared.rows[1]:,}"
-        )
-        parts.append(f"Compared {count(compared.instructions, 'instruction')}; {rows}.")
+        parts.append(f"Compared {count(compared.instructions, 'instruction')} of {count(compared.waves, 'wave')}.")
+        if compared.rows[0] != compared.rows[1]:
+            parts.append(f"A has {count(compared.rows[0], 'row')} and B {compared.rows[1]:,}.")
     elif verdict.stats.instructions:
         parts.append(f"Ran {count(verdict.stats.instructions, 'instruction')} in {verdict.stats.seconds:.3f} s.")
+    if verdict.runs:
+        parts.append(f"The executor made {count(verdict.runs, 'run')}.")
     if parts:
         parts.append(f"Hazards were {'' if verdict.hazards_checked else 'not '}checked.")
     return " ".join(parts)
@@ -166,9 +291,14 @@ def causes(cases: Sequence[Case]) -> list[Cause]:
     return sorted(found, key=lambda cause: (_STATUS_ORDER.index(cause.status), -len(cause.cases)))
 
 
-def _words(registers: list[tuple[int, ...]], lane: int) -> str:
+def _operand_values(group: list[Operand], lane: int, most: int) -> str:
+    ours = _words([operand.values for operand in group], lane, most)
+    return f"A {ours}, B {_words([each.other_values for each in group], lane, most)}" if group[0].other_values else ours
+
+
+def _words(registers: list[tuple[int, ...]], lane: int, most: int) -> str:
     words = [f"{values[lane % len(values)]:#010x}" if values else "unknown" for values in registers]
-    return " ".join(words if len(words) <= 2 else [words[0], "..."])
+    return " ".join(words if len(words) <= most else [*words[: most - 1], "..."])
 
 
 def _origin(operand: Operand) -> str:

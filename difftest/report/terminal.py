@@ -6,40 +6,45 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from difftest.analysis.verdict import Difference, Divergence, Step, Transfer, Verdict
+from difftest.analysis.verdict import Difference, Divergence, Transfer, Verdict
+from difftest.machine.outcome import Finding
 from difftest.report import histories, layout
-from difftest.report.layout import SIDE_LABELS, pc_text
-from difftest.wording import count, printable, shorten
+from difftest.report.layout import SIDE_LABELS
+from difftest.report.screen import Line, Prose, cut, instruction_line, listed, placed, plain, remark, source_line, table
+from difftest.wording import count, shorten
 
 _COLOURS = {"good": "green", "bad": "red", "unsure": "yellow"}
 _PIPED_WIDTH = 120
-_STEPS_BEFORE, _STEPS_AFTER = 2, 1
-_MOST_DIFFERENCES = 4
-_MOST_OPERANDS = 4
+_MOST_ROWS = 3
 _MOST_FINDINGS = 3
-_MOST_CAUSES = 8
+_MOST_CAUSES = 4
 
 
 def print_verdict(verdict: Verdict, console: Console | None = None) -> None:
+    """In a pipe a sentence stays on one line, where grep can find it."""
     console = console or _standard_output()
-    label = (f"{layout.headline(verdict)}: ", f"bold {_COLOURS[layout.tone(verdict)]}")
-    # The terminal wraps long lines itself, so that they can be copied and searched as single lines.
-    console.print(Text.assemble(label, _text(verdict.summary, "bold")), soft_wrap=True)
-    for part in _evidence(verdict, console.width):
-        console.print(part, soft_wrap=True)
-    if verdict.next_command:
-        console.print(_remark("next", verdict.next_command), soft_wrap=True)
+    for line in _report(verdict, console.width):
+        if isinstance(line, Prose) and console.is_terminal:
+            for nth, piece in enumerate(line.text.wrap(console, max(console.width - 2, 20), overflow="fold")):
+                piece.rstrip()
+                console.print(Text("  " * bool(nth)) + piece, soft_wrap=True)
+        else:
+            console.print(line.text if isinstance(line, Prose) else line, soft_wrap=True)
 
 
 def render_text(verdict: Verdict, width: int = _PIPED_WIDTH) -> str:
     text = io.StringIO()
-    print_verdict(verdict, Console(file=text, width=width, color_system=None, force_jupyter=False))
+    print_verdict(
+        verdict, Console(file=text, width=width, color_system=None, force_terminal=False, force_jupyter=False)
+    )
     return text.getvalue()
 
 
 def _standard_output() -> Console:
     console = _Console()
-    return console if console.is_terminal else _Console(width=_PIPED_WIDTH)
+    if not console.is_terminal:
+        return _Console(width=_PIPED_WIDTH)
+    return _Console(color_system=None) if console.no_color else console
 
 
 class _Console(Console):
@@ -48,128 +53,152 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def _text(words: str, style: str = "") -> Text:
-    return Text(printable(words), style)
+def _report(verdict: Verdict, width: int) -> Iterator[Line]:
+    label = (f"{layout.headline(verdict)}: ", f"bold {_COLOURS[layout.tone(verdict)]}")
+    yield Prose(Text.assemble(label, plain(verdict.summary, "bold")))
+    yield from _subject(verdict, width)
+    sources = layout.Sources(verdict)
+    evidence = list[Line](_divergence(verdict.divergence, sources, width) if verdict.divergence else ())
+    for finding in verdict.findings[: 1 if verdict.divergence else _MOST_FINDINGS]:
+        evidence += _finding(finding, verdict, sources, width)
+    for check in [] if evidence else [check for check in verdict.outputs if check.wrong][:1]:
+        rows = [list(map(plain, row)) for row in layout.wrong_rows(check)]
+        evidence += table(["element", "got", "expected"], rows, len(rows), width, check.wrong - len(rows))
+    evidence += _sweep(verdict, width)
+    yield from [*evidence, Text()] if evidence else ()
+    yield from _remarks(verdict, sources, width)
 
 
-def _remark(label: str, words: str) -> Text:
-    return Text.assemble((f"{label}: ", "bold cyan"), _text(words))
-
-
-def _evidence(verdict: Verdict, width: int) -> Iterator[Text]:
+def _subject(verdict: Verdict, width: int) -> Iterator[Text]:
+    parts = []
     if len(verdict.sides) == 2:
-        names = [
-            f"{label}: {shorten(name, width // 2 - 8)}" for label, name in zip(SIDE_LABELS, verdict.sides, strict=True)
-        ]
-        yield _text("  " + "   ".join(names), "dim")
-    if verdict.divergence:
-        yield from _divergence(verdict.divergence, width)
-    for line in list(layout.finding_lines(verdict))[:_MOST_FINDINGS]:
-        yield _remark("finding", line)
-    for check in verdict.outputs:
-        if check.wrong or not verdict.divergence:
-            share = f"{check.wrong:,} of {check.elements:,} wrong" if check.wrong else f"{check.elements:,} right"
-            yield _remark("output", f"{'A: ' if verdict.compared else ''}{check.buffer}: {share} ({check.tolerance})")
-    for passage in histories.passages(verdict, brief=True):
-        yield _remark(passage.label, passage.heading)
-        yield from (_text(f"  {line}") for line in passage.lines)
-    yield from _sweep(verdict, width)
-    yield from (_remark("note", note) for note in verdict.notes)
-    yield from (_remark("assumed", assumption) for assumption in verdict.assumptions)
+        names = (shorten(name, max(width // 2 - 6, 12)) for name in verdict.sides)
+        parts.append("   ".join(f"{label}: {name}" for label, name in zip(SIDE_LABELS, names, strict=True)))
+    if kernel := layout.kernel_of(verdict):
+        target = f" for {kernel.target}" if kernel.target else ""
+        parts.append(f"in {shorten(kernel.name, max(width - 6 - len(target), 12))}{target}")
+    joined = "   ".join(parts)
+    yield from (plain(f"  {part}", "dim") for part in ([joined] if 0 < len(joined) <= width - 2 else parts))
+
+
+def _remarks(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+    if verdict.divergence and verdict.divergence.transfer:
+        yield from _transfer_remarks(verdict.divergence.transfer, verdict.divergence.feeds_transfer)
+    yield from (remark(*each) for each in layout.conclusions(verdict))
+    if unshown := verdict.findings[1 if verdict.divergence else _MOST_FINDINGS :]:
+        yield remark("findings", f"{len(unshown):,} more; --html or --json lists them.")
+    yield from (remark(*each) for each in layout.output_lines(verdict, right_ones=not verdict.divergence))
+    yield from _suspects(verdict, sources, width)
+    for side, found in enumerate(verdict.slices):
+        if found.links and len(verdict.slices) >= len(verdict.sides):
+            yield from histories.slice_lines(found, f" in {SIDE_LABELS[side]}" * (len(verdict.slices) > 1), width)
+    yield from (remark("note", note) for note in verdict.notes)
+    yield from (remark("assumed", assumption) for assumption in verdict.assumptions)
     if extent := layout.extent_text(verdict):
-        yield _text(extent, "dim")
+        yield Prose(plain(extent, "dim"))
+    if verdict.next_command:
+        yield remark("next", verdict.next_command).text
 
 
-def _divergence(divergence: Divergence, width: int) -> Iterator[Text]:
-    yield _text(f"  in {shorten(divergence.kernel, width - 6)}", "dim")
+def _divergence(divergence: Divergence, sources: layout.Sources, width: int) -> Iterator[Text]:
     yield Text()
-    yield from _listing(divergence, width)
-    yield Text()
-    differences = [
-        [_text(each.location), Text("" if each.lane is None else str(each.lane)), *_values(each, divergence.dtype)]
-        for each in divergence.differences
-    ]
-    yield from _table(
-        ["what", "lane", *SIDE_LABELS], differences, _MOST_DIFFERENCES, width, divergence.unlisted_differences
-    )
-    operands = [
-        [_text(line.registers), _text(line.values), _text(line.origin, "dim")]
-        for line in layout.operand_lines(divergence)
-    ]
-    yield from _table(["operand", "value", "from"], operands, _MOST_OPERANDS, width)
-    if divergence.transfer:
-        yield from _transfer(divergence.transfer, divergence.feeds_transfer, width)
-    if divergence.symptom:
-        yield _remark("shows in", layout.step_text(divergence.symptom))
-    yield from (_remark("unproved", reason) for reason in divergence.unobserved)
-    if not divergence.unobserved:
-        yield _remark("proved", "every input of this instruction is the same on both sides.")
+    yield from _listing(divergence, sources, width)
+    transfer = divergence.transfer
+    if not (transfer and transfer.element and not divergence.feeds_transfer):  # its elements say more
+        headings = layout.difference_columns(divergence)
+        rows = [_difference(each, headings, divergence.dtype) for each in divergence.differences]
+        yield from table(headings, rows, _MOST_ROWS, width, divergence.unlisted_differences)
+    if transfer:
+        fields = [each for each in transfer.fields if each.differs]
+        rows = [[plain(each.name), *(plain(text, "bold red") for text in each.texts)] for each in fields]
+        yield from table(["field", *SIDE_LABELS], rows, len(rows), width)
+    else:
+        operands = [
+            [
+                plain(line.registers + f" lane {line.lane}" * bool(line.by_lane)),
+                plain(line.values),
+                plain(line.origin, "dim"),
+            ]
+            for line in layout.operand_lines(divergence)
+        ]
+        yield from table(["operand", "value", "from"], operands, _MOST_ROWS, width)
 
 
-def _transfer(transfer: Transfer, is_fed: bool, width: int) -> Iterator[Text]:
-    if is_fed:
-        yield _remark("feeds", layout.step_text(transfer.steps[0]))
-    differing = [
-        [_text(each.name), *(_text(text, "bold red") for text in each.texts)]
-        for each in transfer.fields
-        if each.differs
-    ]
-    yield from _table(["field", *SIDE_LABELS], differing, len(differing), width)
-    alike = layout.descriptor_text((each.name, each.texts[0]) for each in transfer.fields if not each.differs)
-    yield _remark("other fields" if differing else "descriptor", alike)
-    yield from (_remark(label, text) for label, text in layout.tile_lines(transfer))
-
-
-def _listing(divergence: Divergence, width: int) -> Iterator[Text]:
-    def line(mark: str, step: Step, style: str) -> Text:
-        text = _text(f"{mark:>4} {step.step:7} {pc_text(step.pc):>8} | {step.instruction or '?'}", style)
-        text.truncate(width, overflow="ellipsis")
-        return text
-
+def _listing(divergence: Divergence, sources: layout.Sources, width: int) -> Iterator[Text]:
     side, other = divergence.only_on or 0, divergence.other
-    for step in divergence.context[side]:
+    source = sources.at(divergence.dispatch, divergence.pc, side)
+    yield from source_line(source, divergence.instruction, width)
+    for step in divergence.context[side] or [divergence]:
         if step.step == divergence.step:
-            yield line(f"{SIDE_LABELS[side]} >" if divergence.changed else ">", step, "bold red")
+            mark = f"{SIDE_LABELS[side]} >" if divergence.changed else ">"
+            yield instruction_line(mark, step.step, step.pc, placed(step.instruction, source), width)
             if divergence.changed and other:
-                yield line("B >", other, "bold red")
+                yield instruction_line("B >", other.step, other.pc, other.instruction or "?", width)
             elif divergence.changed:
-                yield _text(f"{SIDE_LABELS[1 - side]:>2} > {'|':>18} (no such instruction)", "bold red")
-        elif -_STEPS_BEFORE <= step.step - divergence.step <= _STEPS_AFTER:
-            yield line("", step, "dim")
+                yield listed(f"{SIDE_LABELS[1 - side]} >{'':17}", "(no such instruction)", "bold red", width)
+        elif abs(step.step - divergence.step) == 1 and not divergence.transfer:  # a descriptor needs the room
+            yield instruction_line("", step.step, step.pc, step.instruction or "?", width)
 
 
-def _values(difference: Difference, dtype: str | None) -> Iterator[Text]:
+def _difference(difference: Difference, headings: list[str], dtype: str | None) -> list[Text]:
+    cells = {
+        "what": plain(difference.location),
+        "lane": Text("" if difference.lane is None else str(difference.lane)),
+        "bits": Text(layout.differing_bits(difference), "dim"),
+    }
     for side, value in enumerate(difference.values):
-        pieces = (_text(piece, "bold red" if marked else "") for piece, marked in layout.marked(difference, side))
+        pieces = (plain(piece, "bold red" if marked else "") for piece, marked in layout.marked(difference, side))
         meaning = layout.typed(value, dtype)
-        yield Text.assemble(*pieces, _text(f" ({meaning})" if meaning else "", "dim"))
+        cells[SIDE_LABELS[side]] = Text.assemble(*pieces, plain(f" ({meaning})" if meaning else "", "dim"))
+    return [cells[heading] for heading in headings]
 
 
-def _sweep(verdict: Verdict, width: int) -> Iterator[Text]:
-    causes = [cause for cause in layout.causes(verdict.results) if cause.status != "passed"]
-    for cause in causes[:_MOST_CAUSES]:
-        example = cause.cases[0]
-        yield _remark(f"{len(cause.cases):,} {cause.status}", cause.reason)
-        yield _text(f"    {'such as ' if len(cause.cases) > 1 else ''}{shorten(example.name, width - 12)}", "dim")
-        if example.command and cause.status != "skipped":
-            yield _text(f"    {example.command}")
-    if len(causes) > _MOST_CAUSES:
-        yield _text(f"{count(len(causes) - _MOST_CAUSES, 'more cause')}; --html or --json lists them.", "dim")
+def _transfer_remarks(transfer: Transfer, is_fed: bool) -> Iterator[Prose]:
+    if is_fed:
+        yield remark("feeds", layout.step_text(transfer.steps[0]))
+    alike = [(each.name, each.texts[0]) for each in transfer.fields if not each.differs]
+    yield remark("descriptor" if len(alike) == len(transfer.fields) else "other fields", layout.descriptor_text(alike))
+    yield from (remark(*each) for each in layout.tile_lines(transfer))
 
 
-def _table(headings: list[str], rows: list[list[Text]], most: int, width: int, unlisted: int = 0) -> Iterator[Text]:
-    """rich's own tables pad each line to the full width, which makes a log untidy."""
-    if not rows:
-        return
-    shown = [[Text(heading, "bold") for heading in headings], *rows[: most if len(rows) == most else most - 1]]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*shown, strict=True)]
-    for row in shown:
-        line = Text.assemble(
-            *(Text("  ") + cell + " " * (size - cell.cell_len) for cell, size in zip(row, widths, strict=True))
-        )
-        line.rstrip()
-        line.truncate(width, overflow="ellipsis")
-        yield line
-    if len(rows) >= len(shown):
-        yield Text(f"  and {len(rows) - len(shown) + 1 + unlisted:,} more", "dim")
+def _finding(finding: Finding, verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
     yield Text()
+    if finding.message not in verdict.summary:
+        yield remark(finding.kind, finding.message)
+    for nth, site in enumerate(layout.sites(finding)):
+        source = sources.at(finding.dispatch, site.pc)
+        yield from source_line(source, site.instruction, width)
+        mark, step = ("", "") if nth else (">", str(finding.step))
+        yield instruction_line(mark, step, site.pc, placed(site.instruction, source), width)
+        if nth and site.instruction not in finding.message:
+            yield listed("", f"  {site.place}", "dim", width)
+    yield from (remark(*each) for each in layout.finding_remarks(finding))
+
+
+def _suspects(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+    if verdict.suspects:
+        yield remark("suspects", "the likeliest first")
+    for each in verdict.suspects[:5]:
+        source = sources.at(each.dispatch, each.pc)
+        yield listed(
+            f"{each.score:.2f} {each.pc:#8x}", each.instruction + (f"  ; {source.short}" if source else ""), "", width
+        )
+        if each is verdict.suspects[0]:
+            yield listed("", f"  {each.reason}", "dim", width)
+
+
+def _sweep(verdict: Verdict, width: int) -> Iterator[Line]:
+    causes = [cause for cause in layout.causes(verdict.results) if cause.status != "passed"]
+    if causes:
+        yield Text()
+    for cause in causes[:_MOST_CAUSES]:
+        example, style = cause.cases[0], f"bold {_COLOURS.get(layout.TONES[cause.status], 'dim')}"
+        yield Prose(Text.assemble((f"{len(cause.cases):,} {cause.status}: ", style), plain(cause.reason)))
+        is_rerun = example.command and cause.status in layout.ALARMING
+        if not (is_rerun and example.name in example.command):
+            name = shorten(example.name, max(width - 12, 12))
+            yield cut(plain(f"    {'such as ' * (len(cause.cases) > 1)}{name}", "dim"), width)
+        if is_rerun:
+            yield plain(f"    {example.command}")
+    if len(causes) > _MOST_CAUSES:
+        yield plain(f"{count(len(causes) - _MOST_CAUSES, 'more cause')}; --html or --json lists them.", "dim")

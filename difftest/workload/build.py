@@ -19,8 +19,18 @@ from difftest.jit.cache import cache_directory
 
 _OPENCL_HEADER = Path(__file__).with_name("opencl.h")
 _LANGUAGE_OPTIONS = {
-    ".s": ("-x", "assembler"),
-    ".cl": ("-x", "cl", "-cl-std=CL2.0", "-O2", "-nogpulib", "-cl-no-stdinc", "-include", str(_OPENCL_HEADER)),
+    ".s": ("-x", "assembler", "-g"),
+    ".cl": (
+        "-x",
+        "cl",
+        "-cl-std=CL2.0",
+        "-O2",
+        "-gline-tables-only",
+        "-nogpulib",
+        "-cl-no-stdinc",
+        "-include",
+        str(_OPENCL_HEADER),
+    ),
     ".ll": ("-x", "ir", "-O2", "-nogpulib"),
 }
 SOURCE_SUFFIXES = tuple(_LANGUAGE_OPTIONS)
@@ -39,7 +49,7 @@ def build(source_path: str | os.PathLike[str], target: str, options: Sequence[st
     source = read_input(path)
     command = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target.strip().lower()}"]
     command += [*_LANGUAGE_OPTIONS[path.suffix.lower()], *options]
-    inputs = _toolchain_version(path), command, _OPENCL_HEADER.read_bytes(), source
+    inputs = _toolchain_version(path), command, _OPENCL_HEADER.read_bytes(), path.name, source
     key = hashlib.sha256(repr(inputs).encode()).hexdigest()
     if includes_other_files(path):  # the key does not cover other files
         return _compile_and_link(path, command)
@@ -71,6 +81,8 @@ def _toolchain_version(path: Path) -> str:
 
 def _compile_and_link(path: Path, command: list[str]) -> bytes:
     source = path.resolve()
+    # Line tables name files from the source's folder, so that the code object is the same wherever it is built.
+    command = [*command, "-fdebug-compilation-dir=.", f"-fdebug-prefix-map={source.parent}=."]
     with tempfile.TemporaryDirectory() as folder:
         _run_tool(path, folder, "clang", *command, f"-I{source.parent}", "-c", str(source), "-o", "kernel.o")
         _run_tool(path, folder, "ld.lld", "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco")

@@ -41,12 +41,16 @@ def check_outputs(workload: Workload) -> list[OutputCheck]:
     return [check_array(name, buffer.data, buffer.expect) for name, buffer in workload.buffers.items() if buffer.expect]
 
 
-def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputCheck:
+def wrong_elements(data: NDArray[Any], expect: Expectation) -> NDArray[np.bool_]:
     wrong = expect.tolerance.rejects(data, expect.values)
-    first_poison, second_poison = poison_bits(data.dtype)
     if is_float(data.dtype) and data.dtype.itemsize > 1:  # narrower types have no value to spare
-        wrong |= bits_of(data) == first_poison
-    places = np.flatnonzero(wrong)
+        wrong |= bits_of(data) == poison_bits(data.dtype)[0]
+    return wrong
+
+
+def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputCheck:
+    places = np.flatnonzero(wrong_elements(data, expect))
+    first_poison, second_poison = poison_bits(data.dtype)
     got, expected = data.reshape(-1)[places], expect.values.reshape(-1)[places]
     poison = (bits_of(got) == first_poison) | (bits_of(got) == second_poison)
     listed = (

@@ -46,6 +46,11 @@ def copy_block(source, destination):
     destination.store([0, 0, 0], source.load([1, 2, 4]))
 
 
+@triton.jit
+def prints(x):
+    tl.device_print("x", tl.load(x))
+
+
 def grid(arguments):
     return (triton.cdiv(arguments["n"], arguments["BLOCK"]),)
 
@@ -100,6 +105,11 @@ def test_an_overrun_is_a_fault_and_an_empty_grid_is_nothing():
     with pytest.raises(difftest.KernelFaultError, match="out"):
         kernel[grid](x, out[:512], 1008, 2.0, 1, BLOCK=256)
     assert kernel[grid](x, out, 0, 2.0, 1, BLOCK=256).instructions == 0
+
+
+def test_printing_is_refused_and_not_taken_for_a_fault():
+    with pytest.raises(difftest.UnsupportedError, match="prints"):
+        emulate(prints, "gfx942")[(1,)](arrays()[0])
 
 
 def test_unchanged_code_runs_in_a_block_and_the_driver_is_put_back():

@@ -1,3 +1,5 @@
+import base64
+import gzip
 import json
 import re
 import subprocess
@@ -155,11 +157,19 @@ def test_a_fault_model_is_listed_and_can_be_a_side(difftest):
     assert "no fault model" in difftest("bisect good.toml --against fault:other", 2)
 
 
-def test_the_example_page_is_what_its_command_makes(difftest, monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["gemm", "tensor"])
+def test_an_example_page_is_what_its_command_makes(difftest, monkeypatch, tmp_path, name):
+    def unpacked(page):
+        """Another zlib may pack the same data otherwise."""
+        return re.sub(
+            r"H4sI[\w+/=]+", lambda data: gzip.decompress(base64.b64decode(data[0])).decode(), page.read_text()
+        )
+
     monkeypatch.chdir(ROOT)
-    (command,) = re.findall(r"^difftest (.*) --html reports/gemm.html$", Path("reports/README.md").read_text(), re.M)
+    (command,) = re.findall(rf"^difftest (.*) --html reports/{name}.html", Path("reports/README.md").read_text(), re.M)
     difftest(f"{command} --html {tmp_path / 'page.html'}", 1)
-    assert (tmp_path / "page.html").read_text() == Path("reports/gemm.html").read_text()
+    is_current = unpacked(tmp_path / "page.html") == unpacked(Path(f"reports/{name}.html"))
+    assert is_current, "rebuild it as reports/README.md says"
 
 
 def test_the_kept_trace_of_format_1_opens(difftest):

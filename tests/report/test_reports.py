@@ -67,7 +67,7 @@ def test_the_terminal_report_fits_one_screen(diverged, width):
     assert sum(1 + max(len(line) - 1, 0) // width for line in lines) <= 26
     assert lines[0].startswith("diverge: v_rcp_f32 at pc 0x104c gives a different value in lanes 0-31")
     assert any(line.startswith(" B >") and line.endswith("v_rcp_f32 v7, v5") for line in lines)
-    assert any("v5 lane 0 (B only)" in line and "v_xor_b32" in line for line in lines)
+    assert any("v5 (B only) lane 0" in line and "v_xor_b32" in line for line in lines)
 
 
 def test_names_stay_text_everywhere(diverged):
@@ -78,14 +78,12 @@ def test_names_stay_text_everywhere(diverged):
     for text in (printed(verdict), page.text, ElementTree.fromstring(render_junit(verdict)).find(".//failure").text):
         assert spelled_out in text
         assert "\x1b" not in text
-    assert [tag for tag, _ in page.tags].count("script") == 1
+    assert [tag for tag, _ in page.tags].count("script") == 3  # the code, and a sweep's two blocks of data
 
 
-def test_the_page_stands_alone_and_has_a_button_for_each_differing_lane(diverged):
-    page = Page(diverged)
-    links = [value for _, attributes in page.tags for name, value in attributes.items() if name in ("src", "href")]
+def test_the_page_stands_alone(diverged):
+    links = [value for _, each in Page(diverged).tags for name, value in each.items() if name in ("src", "href")]
     assert links == ["data:,"]
-    assert [attributes["data-lane"] for tag, attributes in page.tags if tag == "button"] == [*map(str, range(32))]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,60 @@
+import io
+import re
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from rich.console import Console
+
+import difftest
+from difftest.analysis.verdict import Difference
+from difftest.report import layout
+from difftest.report.terminal import print_verdict
+from tests.report.conftest import CORPUS
+
+
+def on_a_terminal(verdict, width):
+    console = Console(file=io.StringIO(), width=width, force_terminal=True, color_system=None)
+    print_verdict(verdict, console)
+    return console.file.getvalue().splitlines()
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_report_fits_one_screen(swizzled, half_done, width, monkeypatch):
+    monkeypatch.chdir(CORPUS)
+    long_name = replace(swizzled, divergence=replace(swizzled.divergence, kernel="Cijk_" + "MT128x128_" * 50))
+    transfer = difftest.bisect("tdm-iterate-bounds/workload.toml", "fault:tdm-iterate-bounds")
+    for verdict in (long_name, half_done, transfer):
+        lines = on_a_terminal(replace(verdict, next_command="difftest show"), width)
+        assert max(map(len, lines)) <= width
+        assert len(lines) <= 24
+
+
+def test_the_source_line_and_the_differing_bits_are_shown(swizzled):
+    number = next(nth for nth, line in enumerate((CORPUS / "gemm/gemm.cl").open(), 1) if "__asm__" in line)
+    report = difftest.render(swizzled)
+    assert f'gemm.cl:{number} | __asm__("v_and_b32' in report
+    assert re.search(r"v2 +32 +0x00000000 +0x00000004 +2\n", report)
+    assert layout.differing_bits(Difference("v0", 0, ("0x8000000f", "0x00000000"))) == "0-3, 31"
+
+
+def test_a_line_is_quoted_only_from_a_source_file(workloads):
+    """A code object from elsewhere could name any file, and reports get published."""
+    Path("private.txt").write_text("not for the report\n" * 100)
+    Path("exchange.cl").write_text(f'#line 1 "{Path("private.txt").resolve()}"\n' + Path("exchange.cl").read_text())
+    report = difftest.render(difftest.run("wild.toml"))
+    assert "private.txt:" in report
+    assert "not for the report" not in report
+
+
+@pytest.mark.parametrize(
+    ("environment", "coloured"),
+    [({"FORCE_COLOR": "1"}, True), ({"FORCE_COLOR": "1", "NO_COLOR": "1"}, False), ({}, False)],
+)
+def test_only_a_willing_terminal_gets_escape_codes(swizzled, monkeypatch, capsys, environment, coloured):
+    for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"TERM": "xterm", **environment}.items():
+        monkeypatch.setenv(name, value)
+    print_verdict(swizzled)
+    assert ("\x1b" in capsys.readouterr().out) == coloured
