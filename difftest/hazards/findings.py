@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import SCALAR_FAMILIES, footprint_of, registers
 from difftest.hazards.instrument import HazardInstrument
 from difftest.hazards.monitor import WatchedLaunch
@@ -63,6 +64,8 @@ class Narrator:
                 return self._global_conflict(hit)
             case Problem.LDS_OVERRUN | Problem.SCRATCH_OVERRUN:
                 return self._overrun(hit)
+            case Problem.TOO_LONG:
+                raise UnsupportedError("hazards cannot be checked in a dispatch of over 2 ** 32 memory instructions")
         return self._unset(hit)
 
     # Names.

@@ -89,7 +89,9 @@ def _footprint(instruction: Instruction, context: Context) -> Footprint:
     writes |= roles["src0"] if _SWAPS.match(name) else 0
     writes |= roles["data0"] if _returns_into_data(instruction) else 0
     writes |= M0 if name.startswith("s_set_gpr_idx") and not name.endswith("off") else 0
-    is_whole = instruction.variant is Variant.PLAIN and _WRITES_ALL_OF_IT.match(name)
+    is_whole = instruction.variant is Variant.PLAIN and bool(_WRITES_ALL_OF_IT.match(name))
+    if instruction.family in MEMORY_FAMILIES:
+        is_whole = "_d16" not in name and "_block" not in name
     inputs = reads | (0 if is_whole else writes) | (SCC if instruction.family is Family.SALU else 0)
     lane_by_lane = instruction.variant in (Variant.PLAIN, Variant.SDWA) and not _CROSSES_LANES.match(name)
     if _INDEXES.match(name) or (context.mode & mode.GPR_INDEXING and instruction.family is Family.VALU):

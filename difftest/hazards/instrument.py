@@ -54,7 +54,7 @@ def _around(placed: Placed, site: int, polls: bool) -> bytes:
     records, wants_pc = _template(placed.code, placed.context)
     if wants_pc:
         records = _laid_out(placed)
-    if len(records) <= Wait.record_size:
+    if len(records) < Mark.record_size:  # a wait, or nothing
         return records
     marked = bytearray(records)
     struct.pack_into("<I", marked, _SITE, site)

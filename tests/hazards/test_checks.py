@@ -158,11 +158,15 @@ ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"
         ("v_lshl_or_b32 v2, v7, 16, v0; global_store_{dword|short} v1, v2, s[6:7]", "on v7", ALL),
         (f"ds_write_b32 v1, {{v7|v0}}; {READ}; {DRAIN}; {STORE}", "memory that held no written value", ALL),
         (f"{WRITE}; ds_read_b32 v2, v1 offset:{{4|0}}; {DRAIN}; {STORE}", "`ds_read_b32 v2, v1 offset:4`", (63,)),
-        (f"global_load_dword v2, v1, s[{{6:7|4:5}}]; {DRAIN}; v_add_u32 v2, 1, v2; {STORE}", "`global_load", ALL),
+        (
+            f"global_load_dword v2, v1, s[{{6:7|4:5}}]; {DRAIN}; v_add_u32 v2, 1, v2; {STORE}",
+            "value when `global_load",
+            ALL,
+        ),
         ("global_atomic_add v1, v0, s[{6:7|4:5}]", "when it read it", ALL),
         (
             f"scratch_store_dword off, v0, off; scratch_load_dword v2, off, off offset:{{4|0}}; {DRAIN}; {STORE}",
-            "scr",
+            "value when `scratch_load",
             ALL,
         ),
         ("v_and_b32 v4, 4, {v7|v0}; global_load_dword v2, v4, s[4:5]", "the address", ALL),

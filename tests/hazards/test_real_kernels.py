@@ -11,6 +11,8 @@ from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
 from tests.hazards import subjects
+from tests.programs.generator import program
+from tests.programs.test_programs import EXACT, GROUPS, MACHINES, PRELUDE, THREADS, buffers
 
 SOLUTIONS = int(os.environ.get("DIFFTEST_HAZARD_SOLUTIONS", "0"))
 
@@ -73,3 +75,15 @@ def test_a_finding_in_hipblaslt_is_real(shared, tmp_path):
     (case,) = subjects.library_cases(shared, "gfx90a/*I8I8*", solutions=[80053], shapes=["whole"], epilogue="plain")
     (finding,) = findings_in(case.workload("gemm"))
     assert_trace_shows_an_early_read(case.workload("gemm"), finding, tmp_path / "wave.arrow")
+
+
+@pytest.mark.parametrize("seed", range(SOLUTIONS or 1))
+def test_random_program(seed, tmp_path):
+    """They diverge, spill, call and use atomics, which GEMMs do not."""
+    target, lanes = MACHINES[(seed + 2) % len(MACHINES)]
+    source = tmp_path / "program.cl"
+    source.write_text(PRELUDE + program(seed))
+    for level in sample(["-O2", "-O0"]):
+        kernel = difftest.load(source, target, options=[level, *EXACT, *["-mwavefrontsize64"] * (lanes == 64)])
+        workload = kernel[f"program{seed}"].workload(workgroups=GROUPS, workgroup_size=THREADS, args=buffers(seed))
+        assert findings_in(workload) == ()

@@ -7,6 +7,7 @@ only the wave's own part, and a barrier spreads what each wave knew when it sign
 
 from typing import NamedTuple, Self
 
+from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import QUEUES, SITE_BITS, Group, Shadow
 from difftest.jit.control import count, finish, when
 from difftest.jit.pointers import Pointer
@@ -94,6 +95,8 @@ def enter_queue(shadow: Shadow, queue: U32) -> None:
     with when(~shadow.queues.bit(queue)):
         shadow.queues |= 1 << queue
         issued = shadow.issued.item(U32, queue) + 1
+        with when((issued == 0) | (shadow.launch.time == 0xFFFF_FFFF), likely=False):
+            report(shadow, Problem.TOO_LONG)
         shadow.issued.set_item(queue, issued)
         forced_out = issued.saturating_sub(shadow.launch.capacities.item(U32, queue))
         shadow.done.set_item(queue, shadow.done.item(U32, queue).max(forced_out))

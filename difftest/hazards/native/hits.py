@@ -25,6 +25,7 @@ class Problem(IntEnum):
     UNSET_CONTROL = 7
     LDS_OVERRUN = 8
     SCRATCH_OVERRUN = 9
+    TOO_LONG = 10  # a count of ours has wrapped
 
 
 class Hit(Layout):
