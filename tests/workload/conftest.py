@@ -21,12 +21,14 @@ def own_solution(index, target="gfx90a"):
 
 @pytest.fixture
 def own_library(tmp_path, kernel_sources):
-    """Writes a library for kernels/named_gemm.cl. Keywords add to each solution's tables."""
+    """Writes a library for a kernel of our own. Keywords add to each solution's tables."""
 
-    def written(fault="NONE", solutions=1, suffix=".dat", options=(), target="gfx90a", **changes):
+    def written(
+        fault="NONE", solutions=1, suffix=".dat", options=(), target="gfx90a", source="named_gemm.cl", **changes
+    ):
         folder = tmp_path / "größe 1" / "library"
         folder.mkdir(parents=True, exist_ok=True)
-        elf = build(kernel_sources / "named_gemm.cl", target, ["-cl-kernel-arg-info", f"-DFAULT={fault}", *options])
+        elf = build(kernel_sources / source, target, ["-cl-kernel-arg-info", f"-DFAULT={fault}", *options])
         (folder / f"TensileLibrary_{target}.co").write_bytes(elf)
         entries = [own_solution(index + 10, target) for index in range(solutions)]
         entries = [entry | {key: entry.get(key, {}) | table for key, table in changes.items()} for entry in entries]

@@ -1,5 +1,6 @@
 """The files other than libraries that `difftest replay` reads."""
 
+import math
 import struct
 
 import msgspec
@@ -93,7 +94,7 @@ def test_a_lazy_master_file(own_library):
 def test_bench_lines(replay, own_library, tmp_path):
     library, log = own_library(solutions=3), tmp_path / "log"
     indexed = f"{BENCH} --algo_method index --solution_index 11"
-    log.write_text(f"epoch 1\n{indexed}\n[rank 0] {indexed}\n\n{BENCH}\n{indexed} --swizzleA\n")
+    log.write_text(f"epoch 1\n{indexed}\n[rank 0] {indexed}\n\n{BENCH}\n{indexed} --batch_mode 1\n")
     _, report = replay(log, "--library", library.parent)
     assert sorted((case["name"], case["status"]) for case in report["results"]) == [
         ("gfx90a solution 10 at log:5", "passed"),
@@ -107,6 +108,13 @@ def test_bench_lines(replay, own_library, tmp_path):
     assert scalars[:88] == struct.pack("<4I32x8I2f", 5, 3, 2, 7, 6, 18, 5, 15, 9, 0, 7, 21, 0.3, -1)
 
 
+def test_a_bench_line_of_hipblaslt_7(replay, own_library, tmp_path):
+    ending = "--scaleA 0 --scaleB 0 --solution_index 10 --activation_type none --any_stride --rotating 0 --iters 0"
+    (tmp_path / "log").write_text(f"{BENCH} --batch_mode 0 {ending}")
+    status, report = replay(tmp_path / "log", "--library", own_library())
+    assert (status, report["cases"]["passed"]) == (0, 1)
+
+
 def test_an_index_from_another_build_is_refused(own_library, tmp_path):
     (tmp_path / "log").write_text(BENCH.replace("--a_type f32_r", "--a_type f16_r") + " --solution_index 10")
     with pytest.raises(BadInputError, match="log:1: --library has no solution 10 for these types"):
@@ -114,7 +122,12 @@ def test_an_index_from_another_build_is_refused(own_library, tmp_path):
 
 
 def launch_text(kernel, size, grid, arguments):
-    lines, offset = [f"Kernel {kernel}", f" l({size}, 1, 1) x g{grid} = ({size * grid[0]}, {grid[1]}, {grid[2]})"], 0
+    geometry = f" l({size}, 1, 1) x g{grid} = ({size * grid[0]}, {grid[1]}, {grid[2]})"
+    return f"Kernel {kernel}\n{geometry}\n{argument_text(arguments)}"
+
+
+def argument_text(arguments):
+    lines, offset = [], 0
     for name, code, value in arguments:
         data = struct.pack(f"<{code}", value)
         lines += [f"[{offset}..{offset + len(data) - 1}] {name}: {data.hex(' ')} ({value})", "other output"]
@@ -168,3 +181,45 @@ def test_a_logged_split_with_its_helper_kernel(replay, shared, tmp_path):
     log.write_text(launch_text(kernel, 64, (6, 1, 1), gemm) + launch_text("Cijk_DD_PostGSU4_VW1", 256, (1, 1, 1), post))
     status, report = replay(log, "--library", library)
     assert (status, report["cases"]["passed"]) == (0, 1)
+
+
+@pytest.fixture
+def grouped(shared):
+    """The first solution of a real library for grouped GEMM."""
+    (library,) = (shared / "data/hipblaslt/gfx90a").glob("*_GG_*.dat")
+    return plan([library], Selection())[0]
+
+
+def test_a_logged_group(replay, grouped, tmp_path):
+    kind, (tile_m, tile_n, _) = grouped.solution.problem_type, grouped.solution.size_mapping.macro_tile
+    table = [("wgTable", "I", 0), ("wgTable_1", "I", 2)]
+    for suffix, (m, n, k) in (("", (tile_m + 8, 8, 70)), ("_1", (8, tile_n, 33))):
+        member = [(f"size_{axis}", "I", extent) for axis, extent in enumerate((m, n, 1, k))]
+        member += [(name, "Q", place + 1 << 32) for place, name in enumerate("dcab")]
+        leading = {"D": m + 2, "C": m, "A": k if kind.transposes_a else m, "B": n if kind.transposes_b else k}
+        for name, stride in leading.items():
+            member += [(f"stride{name}1", "I", stride), (f"stride{name}2", "I", 0)]
+        table += [(name + suffix, code, value) for name, code, value in [*member, ("alpha", "f", 2), ("beta", "f", -1)]]
+    header = [("gemm_count", "I", 1 << 30 | 2), ("internalArgs", "I", 1), ("internalArgs1", "I", 0x10001)]
+    header += [("numWorkGroups", "I", 3), *((name, "Q", 9 << 32) for name in ("argsPtr", "Synchronizer", "Workspace"))]
+    kernel, size = grouped.solution.symbol, math.prod(grouped.solution.size_mapping.work_group)
+    launch = launch_text(kernel, size, (3, 1, 1), header)
+    log = tmp_path / "log"
+    log.write_text(f"{launch}Grouped gemm argsPtr kernels: \n{kernel}\n{argument_text(table)}{launch}")
+    _, report = replay(log, "--library", grouped.files.path)
+    assert [(case["status"], case["reason"]) for case in report["results"]] == [
+        ("unsupported", "the log does not hold the arguments of this grouped GEMM"),
+        ("passed", ""),
+    ]
+
+
+def test_a_bench_line_gives_each_member_of_a_group(replay, grouped, tmp_path):
+    kind, log = grouped.solution.problem_type, tmp_path / "log"
+    log.write_text(
+        "hipblaslt-bench --api_method cpp --grouped_gemm  -m 24 -n 8 -k 40 --ldd 26 -m 8 -n 16 -k 9 --ldd 8 "
+        f"-m 16 -n 24 -k 70 --ldd 19 --alpha 2 --beta 1 --transA {'NT'[kind.transposes_a]} "
+        f"--transB {'NT'[kind.transposes_b]} --batch_count 1 --precision f16_r --solution_index {grouped.index}"
+    )
+    (workload,) = workloads(log, libraries=[grouped.files.path])
+    assert [workload.buffers[f"D{place}"].data.shape for place in range(3)] == [(1, 8, 26), (1, 16, 8), (1, 24, 19)]
+    assert replay(log, "--library", grouped.files.path)[0] == 0

@@ -1,13 +1,15 @@
 """What the launches of one problem share: its buffers, its workspace, and its scalars as argument bytes."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from difftest.errors import BadInputError
-from difftest.workload.arguments import NULL
+from difftest.workload.arguments import NULL, argument_size
 from difftest.workload.dtypes import DTYPES, scalar_bytes
 from difftest.workload.fill import poisoned
 from difftest.workload.manifest import MAX_WORKLOAD_BYTES
@@ -32,6 +34,14 @@ def word(value: int) -> bytes:
     if not -(2**31) <= value < 2**32:
         raise BadInputError(f"{value} does not fit in a kernel argument of 32 bits")
     return (value % 2**32).to_bytes(4, "little")
+
+
+def table(fields: Sequence[Field]) -> Buffer:
+    """Arguments that lie end to end in device memory."""
+    offsets = itertools.accumulate(map(argument_size, fields), initial=0)
+    pointers = {offset: field for offset, field in zip(offsets, fields, strict=False) if isinstance(field, Pointer)}
+    data = b"".join(NULL if isinstance(field, Pointer) else field for field in fields)
+    return Buffer(np.frombuffer(data, np.uint8).copy(), pointers=pointers)
 
 
 @dataclass
@@ -78,6 +88,18 @@ class Call:
             name = "D"
         return Pointer(name + self.suffix) if name in self.tensors else NULL
 
+    def matrix(self, name: str) -> Field:
+        """The argument for A, B, C or D: its address, or that of an array with the address of each batch."""
+        start = self.pointer(name)
+        if self.kind.strided_batched or not isinstance(start, Pointer):
+            return start
+        tensor = self.tensors[name]
+        step = tensor.batch_stride * tensor.dtype.itemsize
+        # In reverse, so that a kernel which strides from the first pointer is caught.
+        batches = [Pointer(start.buffer, batch * step) for batch in reversed(range(tensor.batches))]
+        self._scratch[f"batch{name}"] = table(batches)
+        return Pointer(f"batch{name}{self.suffix}")
+
     def strides(self, name: str) -> list[bytes]:
         if name == "workspace":
             return [word(self.problem.size.m), word(self.problem.size.m * self.problem.size.n)]
@@ -100,7 +122,9 @@ class Call:
         return Pointer("synchronizer" + self.suffix)
 
     def scalar(self, value: float) -> bytes:
-        return scalar_bytes(value, element_type(self.kind.compute_type).dtype)
+        """An f16 fills both halves of its dword."""
+        data = scalar_bytes(value, element_type(self.kind.compute_type).dtype)
+        return data * 2 if self.kind.compute_type == "Half" else data
 
     def activation_arguments(self) -> list[bytes]:
         return [self.scalar(value) for value in self.problem.activation_arguments[: self.kind.activation_arg_length]]

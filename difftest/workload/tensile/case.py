@@ -8,16 +8,14 @@ from pathlib import Path
 from msgspec import structs
 
 from difftest.workload.model import Workload
-from difftest.workload.tensile.launch import check_supported, solve
+from difftest.workload.tensile.launch import solve
 from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.predicates import rejection
 from difftest.workload.tensile.problem import Problem, check_size, tensors_of
 from difftest.workload.tensile.solution import Solution
+from difftest.workload.tensile.support import check_supported, unconfirmed_features
 
-_UNTRIED_LAUNCH = (
-    "kernels newer than hipBLASLt 7.1 are launched as TensileLite's source says; no real one has been tried. "
-    "A TENSILE_DB=0x40 log gives the exact launch"
-)
+_UNCONFIRMED = "{}: the launch follows TensileLite's source, and no generated binary has confirmed it"
 _OCP_TO_FNUZ = {"Float8": "Float8_fnuz", "BFloat8": "BFloat8_fnuz"}
 
 
@@ -31,6 +29,10 @@ class Request(ABC):
     @abstractmethod
     def problem_for(self, solution: Solution, seed: int) -> Problem: ...
 
+    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+        """More than one only for a grouped GEMM whose members the source gives."""
+        return [self.problem_for(solution, seed)]
+
     @abstractmethod
     def label(self, solution: Solution) -> str: ...
 
@@ -41,8 +43,8 @@ class Request(ABC):
     def tuned(self, solution: Solution) -> Solution:
         return solution
 
-    def solve(self, library: Library, solution: Solution, problem: Problem, name: str) -> Workload:
-        return solve(library, solution, problem, name)
+    def solve(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+        return solve(library, solution, problems, name)
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,7 @@ class Case:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        solution = self.solution
-        untried = solution.problem_type.is_recent or solution.internal_args_support.version == 3
-        return (_UNTRIED_LAUNCH,) if untried else ()
+        return tuple(map(_UNCONFIRMED.format, unconfirmed_features(self.solution)))
 
     def describe(self) -> tuple[str, str]:
         """Its name, and the command that runs it alone."""
@@ -77,13 +77,14 @@ class Case:
         library = self.files.open()
         with library.blaming():
             solution = _with_hardware_fp8(self.request.tuned(self.solution), library)
-            check_supported(solution)
-            problem = self.request.problem_for(solution, self.seed)
-            tensors = tensors_of(solution.problem_type, problem)
-            if reason := rejection(solution, problem, tensors):
-                raise RejectedError(reason)
-            check_size(tensors)
-            return self.request.solve(library, solution, problem, name)
+            check_supported(solution, library.kernel(solution).code_object.target)
+            problems = self.request.problems_for(solution, self.seed)
+            tensors = [tensors_of(solution.problem_type, problem) for problem in problems]
+            for problem, its_tensors in zip(problems, tensors, strict=True):
+                if reason := rejection(solution, problem, its_tensors):
+                    raise RejectedError(reason)
+            check_size(tensor for each in tensors for tensor in each.values())
+            return self.request.solve(library, solution, problems, name)
 
 
 def with_tuning(solution: Solution, splits: int, workgroup_mapping: int = 0) -> Solution:

@@ -85,6 +85,8 @@ def _default_recipe(solution: Solution, shape: str) -> Recipe:
     if shape == "ragged":
         # A whole tile and three edges. Two iterations go to prefetching, and the main loop may be unrolled twice.
         size = Size(tile_m + (tile_m // 2 | 1), tile_n + (tile_n // 4 | 1), 1, 4 * one_iteration + mapping.depth_u - 3)
+        if fit(solution, size).k % mapping.depth_u == 0:  # rounding K up would leave no tail
+            size = size._replace(k=4 * one_iteration + mapping.depth_u // 2)
         return Recipe(fit(solution, size), LINEAR, padding=3)
     if shape == "whole":
         # With no edge, tail or epilogue, kernels take a separate fast path.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ HEADER_PLACES = {"Gemm info": 0, "kernel info0": 1, "kernel info": 1, "internalA
 # For tuning that the host derives from the device. Results do not depend on either.
 _ASSUMED_COMPUTE_UNITS = 64
 _ASSUMED_WORKGROUP_MAPPING = 8
+_LEAST_AMBIGUOUS_MAPPING = 1 << 9  # the narrowest field for it has 10 bits, with the sign
 
 # Mask and match, on gfx12.
 _S_MOV_FROM_TTMP9 = (0xFF80_FFFF, 0xBE80_0075)
@@ -69,7 +71,10 @@ def _mapping_word(solution: Solution, workgroup_mapping: int) -> int:
     if support.version == 1 or support.use_sfc:
         return workgroup_mapping
     if mapping.work_group_mapping_xcc < 0:
-        raise UnsupportedError("workGroupMappingXCC -1 is not supported: releases disagree on how it is passed")
+        # Releases disagree on the upper fields, but in each a zero there turns the remapping across dies off.
+        if not 0 < workgroup_mapping < _LEAST_AMBIGUOUS_MAPPING:
+            raise UnsupportedError(f"workGroupMappingXCC -1 with workGroupMapping {workgroup_mapping} is not supported")
+        return workgroup_mapping
     group = mapping.work_group_mapping_xcc_group
     if group == -1:
         group = solution.hardware("CUCount") or _ASSUMED_COMPUTE_UNITS
@@ -96,9 +101,11 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
     reads_c = not to_workspace or call.accumulation == SINGLE_KERNEL
     values: dict[str, Field | Callable[[], Field]] = {
         **dict(zip(("SizesFree0", "SizesFree1", "SizesFree2", "SizesSum0"), map(word, problem.size), strict=True)),
-        "D": call.workspace if to_workspace else call.pointer("D"),
-        "C": call.pointer("C") if reads_c else call.workspace,
-        **{name: call.pointer(name) for name in "ABE"},
+        "D": call.workspace if to_workspace else partial(call.matrix, "D"),
+        "C": partial(call.matrix, "C") if reads_c else call.workspace,
+        **{name: partial(call.matrix, name) for name in "AB"},
+        **{name: call.pointer(name) for name in ("E", "MXSA", "MXSB")},
+        "MetaData": call.pointer("Metadata"),
         "alpha": call.scalar(problem.alpha),
         "beta": call.scalar(problem.beta),
         **{f"AddressScale{name}": call.pointer(f"scale{name}") for name in ("A", "B", "C", "D", "AlphaVec")},
@@ -116,8 +123,8 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
         "ESMRuntimeSupported": word(0),
         **{f"batchOffset{name}": bytes(8) for name in "ABCD"},
     }
-    for name in call.tensors.keys() & set("ABCDE"):
-        strides = call.strides("workspace" if name in "CD" and not reads_c else name)
+    for name in call.tensors.keys() & {*"ABCDE", "MXSA", "MXSB", "Metadata"}:
+        strides = call.strides("workspace" if name in ("C", "D") and not reads_c else name)
         values |= {f"{'Stride' if name == 'E' else 'stride'}{name}{axis}": strides[axis] for axis in (0, 1)}
     if call.solution.size_mapping.stream_k:
         values |= {name: word(value) for name, value in stream_k_arguments(call).items()}
@@ -148,7 +155,7 @@ def _rereads_workgroup_ids(kernel: Kernel) -> bool:
 
     They need a 3-D grid and their successors a flat one. Only the code tells them apart.
     """
-    if kernel.code_object.target.generation != Generation.GFX12:
+    if kernel.code_object.target.generation < Generation.GFX12:
         return False
     size = min(kernel.end - kernel.entry, _PROLOGUE_BYTES)
     words = np.frombuffer(kernel.code_object.read(kernel.entry, size), "<u4", size // 4)

@@ -4,17 +4,15 @@ import itertools
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from difftest.errors import UnsupportedError
-from difftest.workload.arguments import NULL, POINTER_BYTES, argument_size
+from difftest.workload.arguments import NULL
 from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
 from difftest.workload.tensile import helpers
-from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, word
+from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, table, word
 from difftest.workload.tensile.gemm import HEADER_PLACES, gemm_arguments, header_words, workgroup_size
 from difftest.workload.tensile.solution import element_type
 
-_IN_DEVICE_MEMORY, _IN_USER_ARGUMENTS = 1 << 30, 2 << 30
+IN_DEVICE_MEMORY, _IN_USER_ARGUMENTS = 1 << 30, 2 << 30
 _USER_SCALAR_BYTES = 16
 
 
@@ -22,15 +20,15 @@ def group_dispatches(calls: list[Call], tables: dict[str, Buffer]) -> list[Dispa
     """The launch for which the host writes the arguments. It adds the buffers that hold them to `tables`."""
     kernel = calls[0].library.kernel(calls[0].solution)
     slots = [slot for slot in kernel.explicit_arguments if slot.name not in HEADER_PLACES]
-    tables["arguments"] = _table(
-        _starts(map(_workgroups, calls)) + [field for call in calls for field in gemm_arguments(call, slots, {})]
+    tables["arguments"] = table(
+        _starts(map(member_workgroups, calls)) + [field for call in calls for field in gemm_arguments(call, slots, {})]
     )
-    dispatches = [_gemm(calls, _IN_DEVICE_MEMORY, Pointer("arguments"))]
+    dispatches = [_gemm(calls, IN_DEVICE_MEMORY, Pointer("arguments"))]
     if calls[0].accumulation == MULTIPLE_BUFFERS:
         width = helpers.post_gsu_width(calls)
         workgroups = [helpers.post_gsu_workgroups(call, width) for call in calls]
         starts = _starts(count * helpers.WORKGROUP_SIZE for count in workgroups)
-        tables["post_arguments"] = _table(starts + [field for call in calls for field in helpers.post_gsu_fields(call)])
+        tables["post_arguments"] = table(starts + [field for call in calls for field in helpers.post_gsu_fields(call)])
         args: list[ArgumentValue] = [Pointer("post_arguments"), NULL, Pointer("post_arguments", 4 * len(calls))]
         kernel = helpers.post_gsu_kernel(calls[0], width)
         dispatches.append(helpers.helper_dispatch(kernel, sum(workgroups), [*args, word(len(calls))]))
@@ -46,17 +44,17 @@ def takes_user_arguments(call: Call) -> bool:
 
 def user_argument_dispatch(calls: list[Call], tables: dict[str, Buffer]) -> Dispatch:
     """The launch for which the application writes hipBLASLt's public UserArguments structure."""
-    tables["user_arguments"] = _table([field for call in calls for field in _user_arguments(call)])
+    tables["user_arguments"] = table([field for call in calls for field in _user_arguments(call)])
     return _gemm(calls, _IN_USER_ARGUMENTS, Pointer("user_arguments"))
 
 
-def _gemm(calls: list[Call], place: int, table: Pointer) -> Dispatch:
+def _gemm(calls: list[Call], place: int, arguments: Pointer) -> Dispatch:
     solution = calls[0].solution
     if not solution.internal_args_support.use_universal_args:
         raise UnsupportedError("grouped GEMM without universal arguments is not supported")
-    workgroups = sum(map(_workgroups, calls))
+    workgroups = sum(map(member_workgroups, calls))
     # The synchronizer and the workspace serve only the accumulation that is refused above.
-    fields: list[Field] = [*header_words(solution, place | len(calls), workgroups), table, NULL, NULL]
+    fields: list[Field] = [*header_words(solution, place | len(calls), workgroups), arguments, NULL, NULL]
     kernel = calls[0].library.kernel(solution)
     return Dispatch(kernel, (workgroups, 1, 1), workgroup_size(solution), [Structure(fields, whole_segment=True)])
 
@@ -72,17 +70,10 @@ def _user_arguments(call: Call) -> list[Field]:
     return [*fields, *map(call.scalar, problem.activation_arguments), call.activation_code()]
 
 
-def _workgroups(call: Call) -> int:
+def member_workgroups(call: Call) -> int:
     return math.prod(call.tiles) * call.solution.size_mapping.splits
 
 
 def _starts(counts: Iterable[int]) -> list[Field]:
     *starts, _ = itertools.accumulate(counts, initial=0)
     return [word(start) for start in starts]
-
-
-def _table(fields: list[Field]) -> Buffer:
-    offsets = itertools.accumulate(map(argument_size, fields), initial=0)
-    pointers = {offset: field for offset, field in zip(offsets, fields, strict=False) if isinstance(field, Pointer)}
-    data = b"".join(bytes(POINTER_BYTES) if isinstance(field, Pointer) else field for field in fields)
-    return Buffer(np.frombuffer(data, np.uint8).copy(), pointers=pointers)

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from difftest.codeobject.elf import read_input
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.workload.dtypes import DType, fraction_bits, is_float, precision
+from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.problem import Problem, Tensor
 from difftest.workload.tensile.solution import ProblemType, element_type
+from difftest.workload.tensile.storage import METADATA_BYTES
 
 CONSTANT_MODES = {"zero": 0.0, "one": 1.0, "two": 2.0, "negone": -1.0, "nan": math.nan, "inf": math.inf}
 # The client's random values depend on its clock and its thread count, so ours stand in for them.
@@ -35,7 +36,12 @@ _PATTERNS: dict[str, Callable[[_Index, _Index, _Index], NDArray[Any]]] = {
 }
 
 _EPILOGUE_BITS = 4  # for the spread of the scale factors, and the carry from adding C and the bias
-_MOST_FRACTION_BITS = {4: 5, 8: 16}  # by the accumulator's size; more would not leave room for C beside a scaled sum
+_MOST_FRACTION_BITS = {
+    2: 1,
+    4: 5,
+    8: 16,
+}  # by the accumulator's size; more leave no room for C beside a scaled sum
+_MX_SCALE_BITS = 2  # for the spread of one operand's block scales
 _INTEGER_GAP = 0x55
 _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
 
@@ -45,7 +51,9 @@ def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem)
     contents = dict(problem.contents).get(name, "random")
     if isinstance(contents, Path):
         return read_dump(contents, tensor)
-    buffer = np.full(tensor.shape, math.nan if is_float(tensor.dtype) else _INTEGER_GAP, tensor.dtype)
+    if name.startswith("MXS") and contents not in (*RANDOM_MODES, "one", "two"):
+        raise UnsupportedError(f"the init mode {contents} is not supported for MX scales")
+    buffer = np.full(tensor.shape, _gap(tensor), tensor.dtype)
     with np.errstate(all="ignore"):
         if contents not in RANDOM_MODES:
             tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)
@@ -56,6 +64,12 @@ def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem)
                 generator.integers(len(choices), size=tensor.extents, dtype=np.int32)
             ]
     return buffer
+
+
+def _gap(tensor: Tensor) -> float:
+    if element_type(tensor.type_name).packed_bits:
+        return float(float_limits(tensor.dtype).max)  # these have no NaN
+    return math.nan if is_float(tensor.dtype) else _INTEGER_GAP
 
 
 def read_dump(path: Path, tensor: Tensor) -> NDArray[Any]:
@@ -89,25 +103,30 @@ def _pattern(mode: str, tensor: Tensor) -> NDArray[Any]:
 def _choices(name: str, dtype: DType, kind: ProblemType, problem: Problem) -> NDArray[Any]:
     compute = element_type(kind.compute_type).dtype
     magnitudes: NDArray[Any]
+    if name == "Metadata":
+        return METADATA_BYTES
+    if name.startswith("MXS"):
+        return np.array([0.5, 1, 2])
     if name == "scaleAlphaVec" or (name in ("scaleA", "scaleB") and kind.use_scale_ab == "Vector"):
         magnitudes = np.array([1, 2])
     elif name.startswith("scale"):
         return np.array([_SCALARS[name] if is_float(compute) else -1])
     elif is_float(dtype):
         bits = min(
-            _exact_bits(compute, problem), _MOST_FRACTION_BITS[compute.itemsize], _stored_bits(name, dtype, kind)
+            _exact_bits(compute, kind, problem), _MOST_FRACTION_BITS[compute.itemsize], _stored_bits(name, dtype, kind)
         )
         magnitudes = 1 + np.arange(1 << bits) / (1 << bits)
     elif element_type(kind.d_type).dtype.itemsize == 1 and not is_float(compute):
         magnitudes = np.array([1] if name in ("A", "B") else range(1, 8))  # larger sums would all saturate
     else:
-        magnitudes = np.arange(1, min(2 << _exact_bits(compute, problem), 128))
+        magnitudes = np.arange(1, min(2 << _exact_bits(compute, kind, problem), 128))
     return np.concatenate([magnitudes, -magnitudes])
 
 
-def _exact_bits(compute: DType, problem: Problem) -> int:
+def _exact_bits(compute: DType, kind: ProblemType, problem: Problem) -> int:
     """Fraction bits that each of A and B may have."""
-    return max(0, (precision(compute) - 2 - problem.size.k.bit_length() - _EPILOGUE_BITS) // 2)
+    scale_bits = sum(_MX_SCALE_BITS for operand in "AB" if kind.mx_block(operand))
+    return max(0, (precision(compute) - 2 - problem.size.k.bit_length() - _EPILOGUE_BITS - scale_bits) // 2)
 
 
 def _stored_bits(name: str, dtype: DType, kind: ProblemType) -> int:
@@ -117,7 +136,7 @@ def _stored_bits(name: str, dtype: DType, kind: ProblemType) -> int:
 
 def operand_type(name: str, kind: ProblemType) -> DType:
     """The type in which A or B is multiplied, if that is narrower than the one in which it is stored."""
-    stored = element_type(kind.a_type if name == "A" else kind.b_type).dtype
+    stored = element_type(kind.stored_type(name)).dtype
     multiplied = (kind.compute_input_type_a if name == "A" else kind.compute_input_type_b) or kind.compute_input_type
     if multiplied is None or stored.itemsize == 1:
         return stored

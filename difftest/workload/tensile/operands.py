@@ -14,6 +14,7 @@ from difftest.workload.tensile.inputs import input_buffer, read_dump
 from difftest.workload.tensile.problem import Problem, Tensor, tensors_of
 from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
+from difftest.workload.tensile.storage import dense_operand, stored
 from difftest.workload.tolerance import Tolerance
 
 RECORDED_D = "recorded D"  # in a problem's contents: a dump that takes the place of the reference's values
@@ -43,6 +44,8 @@ def _operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
         name: input_buffer(name, tensor, kind, problem) for name, tensor in tensors.items() if name not in written
     }
     elements = {name: tensors[name].elements(data) for name, data in inputs.items()}
+    elements |= {operand: dense_operand(operand, kind, elements) for operand in "AB"}
+    inputs = {name: stored(name, tensors[name], kind, data) for name, data in inputs.items()}
     buffers = {name: Buffer(data, expect=Expectation(data, Tolerance(exact=True))) for name, data in inputs.items()}
     for name, (values, tolerance) in expected_outputs(kind, problem, tensors, elements).items():
         recorded = dict(problem.contents).get(RECORDED_D) if name == "D" else None

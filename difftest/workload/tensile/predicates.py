@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from difftest.errors import UnsupportedError
-from difftest.workload.tensile.problem import Problem, Size, Tensor
-from difftest.workload.tensile.solution import Predicate, Solution
+from difftest.workload.tensile.problem import K_FOR_METADATA_BYTE, Problem, Size, Tensor
+from difftest.workload.tensile.solution import Predicate, Solution, element_type
 
 _M, _N, _BATCH, _K = range(4)
 _AXIS_NAMES = ("M", "N", "the batch count", "K")
@@ -92,13 +92,18 @@ def rejection(solution: Solution, problem: Problem, tensors: dict[str, Tensor]) 
 
 
 def _takes_one_batch(solution: Solution) -> bool:
-    """Bias gradients and amax are reduced over one batch only."""
+    """Bias gradients and amax are reduced over one batch only, and the client swizzles only one."""
+    kind = solution.problem_type
     required = any(each.type == "BatchSizeEqual" and each.value == 1 for each in solution.predicates)
-    return required or solution.problem_type.gradient_source is not None or solution.problem_type.output_amax_d
+    return required or kind.gradient_source is not None or kind.output_amax_d or any(map(kind.swizzles, "AB"))
 
 
 def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
-    multiples, minimums = [1, 1, 1, 1], [0, 0, 0, 0]
+    kind = solution.problem_type
+    multiples, minimums = [1, 1, 1, K_FOR_METADATA_BYTE if kind.sparse else 1], [0, 0, 0, 0]
+    for operand, free in (("A", _M), ("B", _N)):
+        axis, bits = _K if kind.is_k_major(operand) else free, element_type(kind.stored_type(operand)).packed_bits
+        multiples[axis] = math.lcm(multiples[axis], 8 // math.gcd(8, bits))  # a column is whole bytes
     for predicate in solution.predicates:
         if predicate.type in _MULTIPLES:
             axis = _MULTIPLES[predicate.type]

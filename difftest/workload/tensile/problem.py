@@ -1,6 +1,7 @@
 """One GEMM to solve, D = activation(alpha * A B + beta * C + bias), and where its tensors lie in memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -8,11 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.errors import BadInputError
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.dtypes import DType
 from difftest.workload.tensile.solution import ProblemType, element_type
 
 MAX_ELEMENTS = 1 << 28  # in all tensors of a problem; the reference holds several f64 copies
+MX_STEP = 128  # elements of K in a matrix instruction that takes block scales
+K_FOR_METADATA_BYTE = 8
+
+_PACKED_PADDING_UNIT = 16  # elements of 4 or 6 bits that fill whole dwords
 
 
 class Size(NamedTuple):
@@ -96,11 +101,33 @@ def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
 
     def matrix(name: str, type_name: str, rows: int, columns: int) -> Tensor:
         _, leading, batch_stride = given.get(name, Strides(name))
-        leading = rows + problem.padding if leading is None else leading
+        padding = problem.padding * (_PACKED_PADDING_UNIT if element_type(type_name).packed_bits else 1)
+        leading = rows + padding if leading is None else leading
         batch_stride = leading * columns if batch_stride is None else batch_stride
         if leading < rows:
             raise BadInputError(f"{name} has {rows} rows, so its leading dimension cannot be {leading}")
         return Tensor(type_name, rows, columns, batch, leading, batch_stride)
+
+    def gapless(name: str, type_name: str, rows: int, columns: int) -> Tensor:
+        """The host lays these out itself. Batches may share one."""
+        _, leading, batch_stride = given.get(name, Strides(name))
+        if leading not in (None, rows) or (batch > 1 and batch_stride not in (None, 0, rows * columns)):
+            raise UnsupportedError(f"gaps in {name} are not supported for this solution")
+        return Tensor(type_name, rows, columns, batch, rows, rows * columns if batch_stride is None else batch_stride)
+
+    def with_companions(operand: str, free: int) -> dict[str, Tensor]:
+        def oriented(depth: int) -> tuple[int, int]:
+            return (depth, free) if kind.is_k_major(operand) else (free, depth)
+
+        is_sparse = kind.sparse_operand == operand
+        layout = gapless if kind.swizzles(operand) or (is_sparse and kind.is_k_major(operand)) else matrix
+        found = {operand: layout(operand, kind.stored_type(operand), *oriented(k // 2 if is_sparse else k))}
+        if is_sparse:
+            found["Metadata"] = gapless("Metadata", "Int8", k // K_FOR_METADATA_BYTE, free)
+        if block := kind.mx_block(operand):
+            name = f"MXS{operand}"
+            found[name] = gapless(name, kind.mx_type(operand), *oriented((k + -k % MX_STEP) // block))
+        return found
 
     def vector(type_name: str, length: int, batch_stride: int = 0) -> Tensor:
         return Tensor(type_name, length, 1, batch if batch_stride else 1, max(length, batch_stride), batch_stride)
@@ -109,8 +136,8 @@ def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
         return n if runs_along_n(direction, problem) else m
 
     tensors = {
-        "A": matrix("A", kind.a_type, *((k, m) if kind.transposes_a else (m, k))),
-        "B": matrix("B", kind.b_type, *((n, k) if kind.transposes_b else (k, n))),
+        **with_companions("A", m),
+        **with_companions("B", n),
         "C": matrix("C", kind.c_type, m, n),
         "D": matrix("D", kind.d_type, m, n),
     }
@@ -135,7 +162,7 @@ def runs_along_n(direction: int, problem: Problem) -> bool:
     return direction == 2 or (direction == 3 and problem.along_n)
 
 
-def check_size(tensors: dict[str, Tensor]) -> None:
-    elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors.values())
+def check_size(tensors: Iterable[Tensor]) -> None:
+    elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors)
     if elements > MAX_ELEMENTS:
         raise BadInputError(f"the problem has {elements:,} elements; the limit is {MAX_ELEMENTS:,}")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from difftest.errors import UnsupportedError
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.activation import Values, activation_named
 from difftest.workload.tensile.inputs import operand_type
@@ -71,7 +72,7 @@ def expected_outputs(
 ) -> dict[str, tuple[NDArray[Any], Tolerance]]:
     """`inputs` and the results are indexed by batch, column and row."""
     with np.errstate(all="ignore"):
-        wide = {name: _Estimate.of(values.astype(np.float64)) for name, values in inputs.items()}
+        wide = {name: _Estimate.of(values.astype(np.float64, copy=False)) for name, values in inputs.items()}
         return {
             name: _stored(values, error, tensors[name].dtype)
             for name, (values, error) in _outputs(kind, problem, wide).items()
@@ -119,7 +120,7 @@ def _linear(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -
     operands = []
     for name, along_n in (("A", False), ("B", True)):
         operand, scale = inputs[name], f"scale{name}"
-        stored = element_type(kind.a_type if name == "A" else kind.b_type).dtype
+        stored = element_type(kind.stored_type(name)).dtype
         if operand_type(name, kind) != stored:  # then a scalar factor applies before the operand is narrowed
             scaled = operand * inputs[scale] if scale in inputs and kind.use_scale_ab != "Vector" else operand
             operand = _Estimate.of(_rounded(scaled.values, operand_type(name, kind)).astype(np.float64))
@@ -134,6 +135,8 @@ def _linear(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -
     n_by_k = b.values.swapaxes(1, 2) if kind.transposes_b else b.values
     products = n_by_k @ k_by_m if problem.alpha else np.zeros((problem.size.batch, problem.size.n, problem.size.m))
     total = _Estimate(products, a.largest * b.largest, a.grid * b.grid, 1).summed(products, problem.size.k)
+    if kind.compute_type == "Half" and total.largest > np.finfo(np.float16).max:
+        raise UnsupportedError("these inputs could overflow a sum in f16, depending on its order")
     total = math.prod(factors, start=total)
     truncation = 0.0
     if kind.f32_xdl_math_op != "Float" and any(x.largest >= x.grid * 2 ** (_XF32_FRACTION_BITS + 1) for x in operands):

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
+import ml_dtypes
 import msgspec
+import numpy as np
 from msgspec import Meta, field
 
 from difftest.errors import BadInputError, UnsupportedError
@@ -12,11 +14,14 @@ from difftest.workload.dtypes import DTYPES, DType
 _Extent = Annotated[int, Meta(ge=1, le=1 << 16)]
 _MAX_PREDICATES = 1000
 
+PLAIN_SCALES, K_SWIZZLED_SCALES = 0, 2  # values of mxScaleFormat
+
 
 class ElementType(NamedTuple):
     dtype: DType
     abbreviation: str  # in kernel names
     code: int | None = None  # as biasType
+    packed_bits: int = 0  # where elements are narrower than a byte
 
 
 _ELEMENT_TYPES = {
@@ -30,6 +35,11 @@ _ELEMENT_TYPES = {
     "BFloat8": ElementType(DTYPES["bf8"], "B8"),
     "Float8_fnuz": ElementType(DTYPES["fp8_fnuz"], "F8N"),
     "BFloat8_fnuz": ElementType(DTYPES["bf8_fnuz"], "B8N"),
+    "Float6": ElementType(np.dtype(ml_dtypes.float6_e2m3fn), "F6", packed_bits=6),
+    "BFloat6": ElementType(np.dtype(ml_dtypes.float6_e3m2fn), "B6", packed_bits=6),
+    "Float4": ElementType(np.dtype(ml_dtypes.float4_e2m1fn), "F4", packed_bits=4),
+    "E8": ElementType(DTYPES["e8m0"], "E8"),
+    "E5M3": ElementType(DTYPES["f16"], "E5M3"),  # numpy lacks it, but it is a part of f16's bits
 }
 
 
@@ -81,11 +91,15 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     support_device_user_arguments: bool = False
     use_initial_strides_ab: bool = field(default=False, name="useInitialStridesAB")
     use_initial_strides_cd: bool = field(default=False, name="useInitialStridesCD")
-    sparse: int | bool = 0
+    sparse: Annotated[int, Meta(ge=0, le=2)] | bool = 0  # 1 for A, 2 for B
+    metadata_layout: int = 0
     swizzle_tensor_a: bool = False
     swizzle_tensor_b: bool = False
     mx_block_a: int = 0
     mx_block_b: int = 0
+    mx_type_a: str = "E8"
+    mx_type_b: str = "E8"
+    mx_scale_format: int | None = None
     stochastic_rounding: bool = False
 
     @property
@@ -100,6 +114,27 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     @property
     def transposes_b(self) -> bool:
         return "_Bjlk_" in self.operation_identifier
+
+    @property
+    def sparse_operand(self) -> str | None:
+        return (None, "A", "B")[self.sparse]
+
+    def stored_type(self, operand: str) -> str:
+        return self.a_type if operand == "A" else self.b_type
+
+    def is_k_major(self, operand: str) -> bool:
+        """Whether K is the index of A or B that has stride 1."""
+        return self.transposes_a if operand == "A" else not self.transposes_b
+
+    def mx_block(self, operand: str) -> int:
+        """Elements along K that share a scale; 0 where there are no block scales."""
+        return self.mx_block_a if operand == "A" else self.mx_block_b
+
+    def mx_type(self, operand: str) -> str:
+        return self.mx_type_a if operand == "A" else self.mx_type_b
+
+    def swizzles(self, tensor: str) -> bool:
+        return {"A": self.swizzle_tensor_a, "B": self.swizzle_tensor_b}.get(tensor, False)
 
     @property
     def chooses_activation(self) -> bool:

@@ -16,19 +16,23 @@ _OPTION = re.compile(r"(?<!\S)--?([A-Za-z]\w*)(?:(?:\s+|=)(?!--?[A-Za-z])(\S+))?
 _TYPES = {
     "f32_r": "Float", "f64_r": "Double", "f16_r": "Half", "bf16_r": "BFloat16", "i8_r": "Int8", "i32_r": "Int32",
     "f8_r": "Float8", "bf8_r": "BFloat8", "f8_fnuz_r": "Float8_fnuz", "bf8_fnuz_r": "BFloat8_fnuz",
+    "f6_r": "Float6", "bf6_r": "BFloat6", "f4_r": "Float4",
 }  # fmt: skip
 _SCALE_MODES = {"0": "", "s": "Scalar", "1": "Scalar", "v": "Vector", "2": "Vector"}
+_MX_MODE = "3"  # one E8 scale for 32 elements
 _SCALE_FLAGS = {"scaleC": "scaleC", "scaleD": "scaleD", "scaleAlpha_vector": "scaleAlphaVec"}
 
+_OF_EACH_MEMBER = {"m", "n", "k", *(f"{key}{tensor}" for key in ("ld", "stride_") for tensor in "abcde")}
 _UNDERSTOOD = {
-    "m", "n", "k", "batch_count", "alpha", "beta", "transA", "transB", "precision", "compute_type", "scale_type",
+    *_OF_EACH_MEMBER, "batch_count", "alpha", "beta", "transA", "transB", "precision", "compute_type", "scale_type",
     "bias_vector", "bias_type", "bias_source", "scaleA", "scaleB", *_SCALE_FLAGS, "gradient", "use_e", "aux_type",
     "amaxD", "activation_type", "activation_arg1", "activation_arg2", "c_equal_d", "splitk", "wgm", "solution_index",
-    *(f"{tensor}_type" for tensor in "abcd"), *(f"{key}{tensor}" for key in ("ld", "stride_") for tensor in "abcde"),
+    "grouped_gemm", "swizzleA", "swizzleB", "batch_mode", "bias_stride",
+    *(f"{tensor}_type" for tensor in "abcd"),
 }  # fmt: skip
 _WITHOUT_EFFECT = {
     "api_method", "algo_method", "function", "iters", "i", "cold_iters", "j", "rotating", "flush", "use_gpu_timer",
-    "initialization", "verify", "v", "print_kernel_info", "requested_solution", "workspace", "device",
+    "initialization", "verify", "v", "print_kernel_info", "requested_solution", "workspace", "device", "any_stride",
 }  # fmt: skip
 
 
@@ -43,7 +47,7 @@ class BenchLine(Captured):
         return index if index >= 0 else None
 
     def suits(self, kind: ProblemType) -> bool:
-        """Whether a solution of this type is for the call. Those for grouped GEMM are not."""
+        """Whether a solution of this type is for the call."""
         options = dict(self.options)
         types = [_TYPES.get(options.get(f"{name}_type", options.get("precision", "f16_r"))) for name in "abcd"]
         transposed = [options.get(key, "N").upper() != "N" for key in ("transA", "transB")]
@@ -54,6 +58,8 @@ class BenchLine(Captured):
             and ("xf32" in options.get("compute_type", "")) == (kind.f32_xdl_math_op != "Float")
             and [flag in options for flag in ("gradient", "use_e", "amaxD", "grouped_gemm")]
             == [kind.use_gradient, kind.use_e, kind.output_amax_d, kind.grouped_gemm]
+            and all((f"swizzle{operand}" in options) == kind.swizzles(operand) for operand in "AB")
+            and (options.get("scaleA") != _MX_MODE or (kind.mx_block_a, kind.mx_type_a) == (32, "E8"))
             and source in (None, kind.gradient_source)
             and _SCALE_MODES.get(options.get("scaleA", "0"), "") in ("", kind.use_scale_ab)
         )
@@ -67,11 +73,23 @@ class BenchLine(Captured):
             return with_tuning(solution, splits, int(options.get("wgm", 0)))
 
     def problem_for(self, solution: Solution, seed: int) -> Problem:
+        return self.problems_for(solution, seed)[0]
+
+    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+        """A group repeats the sizes and strides for each member. The last of each serves the members that lack it."""
         options = dict(self.options)
+        repeated = {key: [value for name, value in self.options if name == key] for key in _OF_EACH_MEMBER}
+        count = max(map(len, repeated.values())) if "grouped_gemm" in options else 0
+        members = [{key: each[at] for key, each in repeated.items() if at < len(each)} for at in range(count)] or [{}]
+        return [self._problem(solution, options | member, seed + at) for at, member in enumerate(members)]
+
+    def _problem(self, solution: Solution, options: dict[str, str], seed: int) -> Problem:
         if unknown := sorted(options.keys() - _UNDERSTOOD - _WITHOUT_EFFECT):
             raise UnsupportedError(f"the hipblaslt-bench option --{unknown[0]} is not supported")
-        if any(options.get(name, "0") not in _SCALE_MODES for name in ("scaleA", "scaleB")):
-            raise UnsupportedError("MX block scaling is not supported")
+        scale_modes = (*_SCALE_MODES, _MX_MODE)
+        for key, known in (("scaleA", scale_modes), ("scaleB", scale_modes), ("batch_mode", ("0",))):
+            if options.get(key, "0") not in known:
+                raise UnsupportedError(f"the hipblaslt-bench option --{key} {options[key]} is not supported")
 
         def stride(key: str) -> int | None:
             if key in options and int(options[key]) < 0:
@@ -80,14 +98,17 @@ class BenchLine(Captured):
 
         activation = options.get("activation_type", "none").lower()
         activation = "silu" if activation == "swish" else activation
-        scales = {name for name in ("scaleA", "scaleB") if options.get(name, "0") != "0"}
+        scales = {name for name in ("scaleA", "scaleB") if _SCALE_MODES.get(options.get(name, "0"))}
         bias_type = _TYPES.get(options.get("bias_type", ""), solution.problem_type.d_type)
         with self.blaming():
             return Problem(
                 size=Size.parse(f"{options['m']},{options['n']},{options.get('batch_count', 1)},{options['k']}"),
                 alpha=float(options.get("alpha", 1)),
                 beta=float(options.get("beta", 0)),
-                strides=tuple(Strides(name.upper(), stride(f"ld{name}"), stride(f"stride_{name}")) for name in "abcde"),
+                strides=(
+                    *(Strides(name.upper(), stride(f"ld{name}"), stride(f"stride_{name}")) for name in "abcde"),
+                    Strides("bias", None, stride("bias_stride")),
+                ),
                 bias_type=bias_type if "bias_vector" in options else None,
                 scales=frozenset(scales | {name for flag, name in _SCALE_FLAGS.items() if flag in options}),
                 activation=f"d{activation}" if "gradient" in options and activation != "none" else activation,

@@ -13,12 +13,14 @@ from difftest.workload.tensile.library import LibraryFiles
 from difftest.workload.tensile.operands import RECORDED_D
 from difftest.workload.tensile.predicates import activations
 from difftest.workload.tensile.problem import Problem, Size, Strides, tensors_of
-from difftest.workload.tensile.solution import Solution
+from difftest.workload.tensile.solution import ProblemType, Solution, element_type
 from difftest.workload.tensile.sources.captured import Captured
 
 SIGNATURE = re.compile(r"^[ \t]*library-file[ \t]*=", re.MULTILINE | re.IGNORECASE)
 
 _TENSORS = ("A", "B", "C", "E", "bias", "scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec")
+_INIT_KEYS = {name: f"init-{name.lower()}" for name in _TENSORS}
+_INIT_KEYS |= {"MXSA": "init-mx-a", "MXSB": "init-mx-b", "Metadata": ""}  # we always prune at random
 _Settings = tuple[tuple[str, str], ...]
 
 
@@ -53,14 +55,16 @@ class ClientRun(Captured):
                 size=size,
                 alpha=_factor(settings.get("init-alpha", "two"), alpha),
                 beta=_factor(settings.get("init-beta", "two"), beta) if kind.use_beta else 0.0,
-                strides=tuple(_strides(name, settings) for name in "ABCDE" if f"{name.lower()}-strides" in settings),
+                strides=tuple(
+                    _strides(name, settings, kind) for name in "ABCDE" if f"{name.lower()}-strides" in settings
+                ),
                 bias_type=bias_type if kind.use_bias else None,
                 scales=kind.scales,
                 along_n=settings.get("factor-dim-args") == "1",
                 activation=activation,
                 activation_arguments=(first, second),
                 in_place=settings.get("c-equal-d", "").lower() in ("true", "1"),
-                contents=tuple((name, settings.get(f"init-{name.lower()}", "random").lower()) for name in _TENSORS),
+                contents=tuple((name, settings.get(key, "random").lower()) for name, key in _INIT_KEYS.items()),
                 seed=seed,
             )
             return self._with_dumps(solution, problem) if self.is_last else problem
@@ -71,6 +75,8 @@ class ClientRun(Captured):
         for name in ("A", "B", "C", "bias", *(["D"] if self.against_dump else [])):
             dump = _dump(self.path, name)
             if name in tensors and dump.is_file():
+                if name == solution.problem_type.sparse_operand or element_type(tensors[name].type_name).packed_bits:
+                    raise UnsupportedError(f"{dump.name}: a dump of a sparse, 4-bit or 6-bit tensor is not supported")
                 if not dump_fits(dump.stat().st_size, tensors[name]):
                     raise BadInputError(f"{dump} is not from this problem, the file's last: its size differs")
                 contents[RECORDED_D if name == "D" else name] = dump
@@ -134,8 +140,10 @@ def _factor(mode: str, random_value: float) -> float:
     return CONSTANT_MODES.get(mode.lower(), random_value)
 
 
-def _strides(name: str, settings: dict[str, str]) -> Strides:
+def _strides(name: str, settings: dict[str, str], kind: ProblemType) -> Strides:
     first, leading, batch, *_ = *map(int, settings[f"{name.lower()}-strides"].split(",")), -1, -1
     if first not in (-1, 1):
         raise UnsupportedError("a stride on the first index is not supported")
+    if name == kind.sparse_operand:  # the file gives the dense tensor's, from which the host derives these
+        leading, batch = -1 if kind.is_k_major(name) else leading, 0 if batch == 0 else -1
     return Strides(name, leading if leading >= 0 else None, batch if batch >= 0 else None)

@@ -9,58 +9,74 @@ import numpy as np
 
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.arguments import NULL, POINTER_BYTES
-from difftest.workload.model import Dim3, Dispatch, Structure, Workload
+from difftest.workload.model import Dispatch, Pointer, Structure, Workload
 from difftest.workload.tensile.activation import activation_with_code
-from difftest.workload.tensile.call import Call, Field
+from difftest.workload.tensile.call import Call, Field, table
 from difftest.workload.tensile.case import with_tuning
+from difftest.workload.tensile.grouped import IN_DEVICE_MEMORY, member_workgroups
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import activations
 from difftest.workload.tensile.problem import Problem, Size, Strides
 from difftest.workload.tensile.solution import Solution, bias_type_with_code, element_type
 from difftest.workload.tensile.sources.captured import Captured
-
-_KERNEL = re.compile(r"(?<!\S)Kernel (\w+)\s*$")
-_TRIPLE = r"\((\d{1,10}), (\d{1,10}), (\d{1,10})\)"
-_GRID = re.compile(rf"l{_TRIPLE} x g{_TRIPLE}")
-_ARGUMENT = re.compile(r"\[(\d{1,4})\.\.(\d{1,4})\] (?:<padding>|(\w+):((?: [0-9a-fA-F]{2}\b)*))")
+from difftest.workload.tensile.sources.launch_log import Arguments, Launch, read_launches
 
 _GEMM_NAME = re.compile(r"Cijk_A\w{3}_B\w{3}_|Custom_")
 _AFTER_GEMM = re.compile(r"Cijk_.*PostGSU|Dijk_")
 _BEFORE_GEMM = re.compile(r"Cijk_")
 
 # By the log's names, in lower case.
-_TENSORS = {name.lower(): name for name in ("A", "B", "C", "D", "E", "bias")} | {"dstd": "D", "addramaxout": "amax"}
+_TENSORS = {name.lower(): name for name in (*"ABCDE", "bias", "MXSA", "MXSB", "Metadata")}
+_TENSORS |= {"dstd": "D", "addramaxout": "amax"}
 _TENSORS |= {f"scale{name.lower()}": f"scale{name}" for name in ("A", "B", "C", "D", "AlphaVec")}
+_POINTER_ARRAYS = {f"batch{name.lower()}": name for name in "ABCD"}
 _WORKSPACE = ("ws", "ws_d", "ws_c", "ws_bias", "amaxws")
 _SYNCHRONIZER = ("flags", "synchronizer", "amaxsync")
-_POINTERS = {*_TENSORS, *_WORKSPACE, *_SYNCHRONIZER}
+_POINTERS = {*_TENSORS, *_POINTER_ARRAYS, *_WORKSPACE, *_SYNCHRONIZER}
 _WIDE_SCALAR = re.compile(r"|alpha|beta|activation_\d")
+_REPEAT = re.compile(r"_\d+$")  # the log adds it to a name that it has used
 _SPLIT_BITS = {0: 8, 1: 14, 2: 14, 3: 12}  # by KernArgsVersion
-
-
-@dataclass(frozen=True)
-class _Launch:
-    kernel: str
-    workgroup_size: Dim3
-    workgroups: Dim3
-    arguments: tuple[tuple[str, bytes], ...] = ()  # end to end; padding has no name
 
 
 @dataclass(frozen=True)
 class LoggedCall(Captured):
     """A GEMM launch and the helper launches around it."""
 
-    gemm: _Launch = field(repr=False)
-    launches: tuple[_Launch, ...]
+    gemm: Launch = field(repr=False)
+    launches: tuple[Launch, ...]
 
     def tuned(self, solution: Solution) -> Solution:
         bits = _SPLIT_BITS.get(solution.internal_args_support.version, 0)
         return with_tuning(solution, _number(self._values().get("internalargs", b"")) % (1 << bits))
 
     def problem_for(self, solution: Solution, seed: int) -> Problem:
-        values, kind = self._values(), solution.problem_type
-        if kind.grouped_gemm or _number(values.get("gemm_count", b"\1")) != 1:
-            raise UnsupportedError("a log does not hold the arguments of a grouped GEMM or of batched pointers")
+        return self.problems_for(solution, seed)[0]
+
+    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+        if solution.problem_type.grouped_gemm:
+            members = self._members(solution)
+            return [self._problem(solution, dict(member), seed + place) for place, member in enumerate(members)]
+        if _number(self._values().get("gemm_count", b"\1")) != 1:
+            raise UnsupportedError("a launch that chooses arrays of pointers at run time is not supported")
+        return [self._problem(solution, self._values(), seed)]
+
+    def _members(self, solution: Solution) -> list[Arguments]:
+        """The arguments of each GEMM of a group, all under the names that the first one's have."""
+        count = sum(name.startswith("wgtable") for name, _ in self.gemm.table)
+        if not count or _number(self._values().get("gemm_count", b"")) != IN_DEVICE_MEMORY | count:
+            raise UnsupportedError("the log does not hold the arguments of this grouped GEMM")
+        if solution.size_mapping.splits > 1:
+            raise UnsupportedError("a logged grouped GEMM that splits K is not supported")
+        rows = self.gemm.table[count:]
+        each, rest = divmod(len(rows), count)
+        names = [name for name, _ in rows[:each]]
+        if rest or any(names[at % each] not in (name, _REPEAT.sub("", name)) for at, (name, _) in enumerate(rows)):
+            raise BadInputError(f"{self.path}:{self.line}: the log lacks some of this group's arguments")
+        values = [value for _, value in rows]
+        return [tuple(zip(names, values[place * each :], strict=False)) for place in range(count)]
+
+    def _problem(self, solution: Solution, values: dict[str, bytes], seed: int) -> Problem:
+        kind = solution.problem_type
 
         def scalar(name: str) -> float:
             return (
@@ -69,7 +85,7 @@ class LoggedCall(Captured):
 
         def strides(name: str) -> Strides:
             keys = [f"stride{name.lower()}{axis}" for axis in (1, 2)]
-            if keys[0] not in values and name in "CDE":  # the kernels then see the workspace's, which has no gaps
+            if keys[0] not in values and name not in ("A", "B"):  # C and D may be the workspace, which has no gaps
                 return Strides(name)
             return Strides(name, *(_number(values[key]) for key in keys))
 
@@ -85,18 +101,24 @@ class LoggedCall(Captured):
                 size=Size(*(_number(values[f"size_{axis}"]) for axis in range(4))),
                 alpha=scalar("alpha"),
                 beta=scalar("beta"),
-                strides=(*map(strides, "ABCDE"), Strides("bias", None, _number(values.get("stridebias", b"")))),
+                strides=(
+                    *map(strides, (*"ABCDE", "MXSA", "MXSB", "Metadata")),
+                    Strides("bias", None, _number(values.get("stridebias", b""))),
+                ),
                 bias_type=bias_type_with_code(_number(values["bias_type"])) if "bias" in passed else None,
                 scales=kind.scales & passed,
                 along_n=_number(values.get("factordim", b"")) == 1,
                 activation=activation,
                 activation_arguments=(scalar("activation_0"), scalar("activation_1")),
-                in_place=values.get("c") == (values.get("dstd") or values["d"]),
+                in_place=values.get("c", values.get("batchc"))
+                == (values.get("dstd") or values.get("batchd") or values["d"]),
                 seed=seed,
             )
 
-    def solve(self, library: Library, solution: Solution, problem: Problem, name: str) -> Workload:
-        call = Call(library, solution, problem, stream_k_workgroups=math.prod(self.gemm.workgroups))
+    def solve(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+        if solution.problem_type.grouped_gemm:
+            return self._solve_group(library, solution, problems, name)
+        call = Call(library, solution, problems[0], stream_k_workgroups=math.prod(self.gemm.workgroups))
         dispatches = []
         for launch in self.launches:
             kernel = library.kernel(solution) if launch is self.gemm else library.helper(solution, launch.kernel)
@@ -111,6 +133,21 @@ class LoggedCall(Captured):
             dispatches.append(Dispatch(kernel, launch.workgroups, launch.workgroup_size, args, cluster=(x, y, 1)))
         return Workload(name, call.buffers(), dispatches)
 
+    def _solve_group(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+        calls = [Call(library, solution, problem, str(place)) for place, problem in enumerate(problems)]
+        if sum(map(member_workgroups, calls)) != math.prod(self.gemm.workgroups):
+            raise UnsupportedError("the last arguments that the log gives for this kernel are those of another group")
+        rows: list[Field] = [start for _, start in self.gemm.table[: len(calls)]]
+        for call, member in zip(calls, self._members(solution), strict=True):
+            rows += [_field(call, *argument) for argument in member]
+        # The synchronizer and the workspace serve only a split of K.
+        pointers: dict[str, Field] = {"argsptr": Pointer("arguments"), "synchronizer": NULL, "workspace": NULL}
+        fields = [pointers.get(key) or _field(calls[0], key, value) for key, value in self.gemm.arguments]
+        args = [Structure(fields, whole_segment=True)]
+        dispatch = Dispatch(library.kernel(solution), self.gemm.workgroups, self.gemm.workgroup_size, args)
+        buffers = {key: buffer for call in calls for key, buffer in call.buffers().items()}
+        return Workload(name, buffers | {"arguments": table(rows)}, [dispatch])
+
     def _values(self) -> dict[str, bytes]:
         """The GEMM's arguments win, then later launches': beta-only passes some strides as 0."""
         return {name: value for launch in (*self.launches, self.gemm) for name, value in launch.arguments}
@@ -119,8 +156,8 @@ class LoggedCall(Captured):
 def read_launch_log(path: Path, text: str) -> list[LoggedCall]:
     """A call that the application repeats, perhaps on other buffers, is taken once."""
     calls: list[LoggedCall] = []
-    before: tuple[_Launch, ...] = ()
-    for line, launch in _launches(path, text):
+    before: tuple[Launch, ...] = ()
+    for line, launch in read_launches(path, text):
         if _GEMM_NAME.match(launch.kernel) or "size_3" in dict(launch.arguments):
             calls.append(LoggedCall(path, line, launch, (*before, launch)))
             before = ()
@@ -134,29 +171,6 @@ def read_launch_log(path: Path, text: str) -> list[LoggedCall]:
     return list(distinct.values())
 
 
-def _launches(path: Path, text: str) -> list[tuple[int, _Launch]]:
-    launches: list[tuple[int, _Launch]] = []
-    heading: tuple[int, str] | None = None
-    for number, line in enumerate(text.splitlines(), 1):
-        if match := _KERNEL.search(line):
-            heading = number, match[1]
-        elif heading and (match := _GRID.search(line)):
-            a, b, c, x, y, z = map(int, match.groups())
-            launches.append((heading[0], _Launch(heading[1], (a, b, c), (x, y, z))))
-            heading = None
-        elif launches and (match := _ARGUMENT.search(line)):
-            start, launch = launches[-1]
-            offset, size = int(match[1]), int(match[2]) - int(match[1]) + 1
-            expected = sum(len(value) for _, value in launch.arguments)
-            if offset < expected:  # a grouped GEMM's table, which is printed apart from any launch
-                continue
-            value = bytes.fromhex(match[4]) if match[3] else bytes(max(size, 0))
-            if offset > expected or len(value) != size:
-                raise BadInputError(f"{path}:{number}: argument bytes are missing; is the log mixed from two threads?")
-            launches[-1] = start, replace(launch, arguments=(*launch.arguments, ((match[3] or "").lower(), value)))
-    return launches
-
-
 def _without_addresses(call: LoggedCall) -> object:
     numbering = {NULL: 0}
     return tuple(
@@ -164,10 +178,10 @@ def _without_addresses(call: LoggedCall) -> object:
             launch.kernel,
             launch.workgroups,
             name,
-            numbering.setdefault(value, len(numbering)) if name in _POINTERS else value,
+            numbering.setdefault(value, len(numbering)) if _REPEAT.sub("", name) in _POINTERS else value,
         )
         for launch in call.launches
-        for name, value in launch.arguments or [("", b"")]
+        for name, value in launch.arguments + launch.table or [("", b"")]
     )
 
 
@@ -178,6 +192,8 @@ def _field(call: Call, name: str, value: bytes) -> Field:
         raise UnsupportedError(f"the kernel argument {name!r} is not supported")
     if name in _TENSORS:
         return call.pointer(_TENSORS[name])
+    if name in _POINTER_ARRAYS:
+        return call.matrix(_POINTER_ARRAYS[name])
     return call.workspace() if name in _WORKSPACE else call.synchronizer()
 
 

@@ -1,0 +1,68 @@
+"""The text that TensileLite prints under TENSILE_DB=0x40."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from difftest.errors import BadInputError
+from difftest.workload.model import Dim3
+
+Arguments = tuple[tuple[str, bytes], ...]  # end to end, by their names in lower case; padding has no name
+
+_KERNEL = re.compile(r"(?<!\S)Kernel (\w+)\s*$")
+_TRIPLE = r"\((\d{1,10}), (\d{1,10}), (\d{1,10})\)"
+_GRID = re.compile(rf"l{_TRIPLE} x g{_TRIPLE}")
+_ARGUMENT = re.compile(r"\[(\d{1,7})\.\.(\d{1,7})\] (?:<padding>|(\w+):((?: [0-9a-fA-F]{2}\b)*))")
+_TABLE_HEADING = "Grouped gemm argsPtr kernels:"
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    workgroup_size: Dim3
+    workgroups: Dim3
+    arguments: Arguments = ()
+    table: Arguments = ()  # what the host last wrote to device memory for this kernel, if it is a grouped GEMM
+
+
+def read_launches(path: Path, text: str) -> list[tuple[int, Launch]]:
+    """Each with the number of its first line."""
+    launches: list[tuple[int, Launch, _Block]] = []
+    tables: dict[str, _Block] = {}
+    heading: tuple[int, str] | None = None
+    block: _Block | None = None
+    awaits_name = False
+    for number, line in enumerate(text.splitlines(), 1):
+        if _TABLE_HEADING in line:
+            block, awaits_name = _Block(), True
+        elif match := _KERNEL.search(line):
+            heading = number, match[1]
+        elif heading and (match := _GRID.search(line)):
+            a, b, c, x, y, z = map(int, match.groups())
+            (start, kernel), heading, block = heading, None, _Block()
+            table = tuple(tables[kernel].arguments) if kernel in tables else ()
+            launches.append((start, Launch(kernel, (a, b, c), (x, y, z), table=table), block))
+        elif block and (match := _ARGUMENT.search(line)):
+            if not block.add(match):
+                raise BadInputError(f"{path}:{number}: argument bytes are missing; is the log mixed from two threads?")
+        elif block and awaits_name and line.strip():
+            tables[line.split()[-1]], awaits_name = block, False
+    return [(start, replace(launch, arguments=tuple(block.arguments))) for start, launch, block in launches]
+
+
+class _Block:
+    """A run of argument lines."""
+
+    def __init__(self) -> None:
+        self.arguments: list[tuple[str, bytes]] = []
+        self._end = 0
+
+    def add(self, line: re.Match[str]) -> bool:
+        """Whether the line follows on from the last."""
+        offset, size = int(line[1]), int(line[2]) - int(line[1]) + 1
+        value = bytes.fromhex(line[4]) if line[3] else bytes(max(size, 0))
+        if offset != self._end or len(value) != size:
+            return False
+        self.arguments.append(((line[3] or "").lower(), value))
+        self._end += size
+        return True

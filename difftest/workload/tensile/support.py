@@ -1,0 +1,73 @@
+"""Which solutions are refused because their launch would be a guess, and which rest on the source alone."""
+
+import re
+
+from difftest.errors import UnsupportedError
+from difftest.isa.targets import Generation, Target
+from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, PLAIN_SCALES, ProblemType, Solution, element_type
+
+_GEMM = re.compile(r"Contraction_l_A(ilk|lik)_B(ljk|jlk)_Cijk_Dijk")
+_SWIZZLING_TARGETS = ("gfx942", "gfx950")
+
+
+def check_supported(solution: Solution, target: Target) -> None:
+    refusals = _launch_refusals(solution)
+    for operand in "AB":
+        refusals |= _storage_refusals(operand, solution.problem_type, target)
+    for feature, present in refusals.items():
+        if present:
+            raise UnsupportedError(f"{feature} is not supported")
+
+
+def unconfirmed_features(solution: Solution) -> list[str]:
+    kind = solution.problem_type
+    features = {
+        "a library newer than hipBLASLt 7.1": kind.is_recent or solution.internal_args_support.version == 3,
+        "a swizzled tensor": any(map(kind.swizzles, "AB")),
+        "an array of pointers": not kind.strided_batched,
+        "computing in f16": kind.compute_type == "Half",
+        "workGroupMappingXCC -1, passed as no remapping": solution.size_mapping.work_group_mapping_xcc < 0,
+    }
+    return [feature for feature, present in features.items() if present]
+
+
+def _launch_refusals(solution: Solution) -> dict[str, object]:
+    kind, mapping = solution.problem_type, solution.size_mapping
+    activates = kind.activation_type != "None"
+    has_epilogue = activates or kind.use_bias or kind.use_e or kind.scales or kind.output_amax_d
+    return {
+        f"the operation {kind.operation_identifier}": not _GEMM.fullmatch(kind.operation_identifier),
+        f"the compute type {kind.compute_type}": kind.compute_type not in ("Half", "Float", "Double", "Int32"),
+        "computing in f16 with an epilogue or a split of K": kind.compute_type == "Half"
+        and (has_epilogue or mapping.splits > 1 or mapping.stream_k),
+        f"an activation computed in {kind.activation_compute_data_type}": activates
+        and kind.activation_compute_data_type not in (None, kind.compute_type),
+        "an activation in a kernel of its own": activates and not mapping.activation_fused,
+        "a C or D of fewer than 8 bits": any(element_type(name).packed_bits for name in (kind.c_type, kind.d_type)),
+        "stochastic rounding": kind.stochastic_rounding,
+        "an array of pointers with a bias, E, a group or a split of K": not kind.strided_batched
+        and (kind.use_bias or kind.use_e or kind.grouped_gemm or mapping.splits > 1 or mapping.stream_k),
+        "a stride on the first index": kind.use_initial_strides_ab or kind.use_initial_strides_cd,
+        "packBatchDims": mapping.pack_batch_dims,
+        "splitting K with adaptiveGemmGSUA": mapping.adaptive_accumulation and mapping.splits > 1,
+        "atomic Stream-K": mapping.stream_k and mapping.stream_k_atomic,
+        "grouped GEMM with Stream-K or gradients": kind.grouped_gemm and (mapping.stream_k or kind.use_gradient),
+    }
+
+
+def _storage_refusals(operand: str, kind: ProblemType, target: Target) -> dict[str, object]:
+    type_name, block = kind.stored_type(operand), kind.mx_block(operand)
+    is_packed, is_sparse = bool(element_type(type_name).packed_bits), kind.sparse_operand == operand
+    layouts = is_sparse + bool(block or is_packed) + kind.swizzles(operand)
+    return {
+        f"this mix of sparsity, swizzling and MX types in {operand}": layouts > 1,
+        f"a sparse, swizzled or MX {operand} in a group, a gradient or an array of pointers": layouts
+        and (kind.grouped_gemm or kind.use_gradient or not kind.strided_batched),
+        f"a sparse {operand} with metadataLayout {kind.metadata_layout}": is_sparse and kind.metadata_layout,
+        f"a swizzled {operand} on {target.name}": kind.swizzles(operand) and target.name not in _SWIZZLING_TARGETS,
+        f"a swizzled {operand} whose first index is not K": kind.swizzles(operand) and not kind.is_k_major(operand),
+        f"MX scaling of {operand} on {target.name}": block and target.generation < Generation.GFX125,
+        f"MX scaling of {operand} in blocks of {block}": block not in (0, 16, 32),
+        f"MX scaling of {operand} with mxScaleFormat {kind.mx_scale_format}": block
+        and kind.mx_scale_format not in (PLAIN_SCALES, K_SWIZZLED_SCALES),
+    }
