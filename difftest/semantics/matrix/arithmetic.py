@@ -9,7 +9,10 @@ from difftest.semantics.registry import Accuracy
 from difftest.state import mode
 from difftest.state.step import Step
 
-FUSED = Accuracy("K * 2^-22 of the sum of the terms' magnitudes", "assumed: f32 FMA stands in for an unmeasured sum")
+FUSED = Accuracy(
+    "K * 2^-22 of the sum of the terms' magnitudes, or K * 2^-7 for a 16-bit result",
+    "assumed: f32 FMA stands in for an unmeasured sum",
+)
 MODELLED = Accuracy(
     f"exact up to CDNA3 and RDNA4; on later targets, {FUSED.bound}",
     "models that MMA-Sim (CDNA) and rocJITsu (RDNA) validated on hardware; assumed on later targets",
@@ -21,7 +24,7 @@ def fused(step: Step, element: Element) -> Summation:
 
 
 def float_summation(step: Step, element: Element, depth: int, result: type[Float] = F32) -> Summation:
-    """For factors narrower than f32, of which the mnemonic may end in `_1k`."""
+    """The measured models are for factors narrower than f32."""
     is_minifloat, is_bf16 = element.bits == 8, element.name == "bf16"
     saturates = bool(step.form.mode & mode.FP16_OVERFLOW)
     match (step.generation, step.target.cdna) if step.configuration.arithmetic == "exact" else None:

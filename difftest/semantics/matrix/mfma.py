@@ -7,16 +7,15 @@ from difftest.jit.values import U32
 from difftest.semantics.alu import modifiers
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation
 from difftest.semantics.matrix.elements import Element, element_named, element_numbered
-from difftest.semantics.matrix.layouts import mfma_layout
-from difftest.semantics.matrix.mnemonic import parse, unpacked_scales
-from difftest.semantics.matrix.operands import Accumulator
+from difftest.semantics.matrix.layouts import Position, mfma_layout
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, parse, unpacked_scales
+from difftest.semantics.matrix.operands import Accumulator, Array
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused
 from difftest.semantics.minifloat.formats import e8m0_scale
 from difftest.semantics.registry import Accuracy, instruction
 from difftest.state.step import Step
 
-_FP8 = "{fp8,bf8}_{fp8,bf8}"
 _IN_ORDER = Accuracy("exact", "MMA-Sim measured one FMA a product, in order of k; extrapolated to gfx950")
 # By blgp, the quarter of the wave that each quarter reads B from.
 _B_QUARTERS = ((0, 1, 2, 3), (0, 1, 0, 1), (2, 3, 2, 3), (1, 2, 3, 0), *((quarter,) * 4 for quarter in range(4)))
@@ -47,7 +46,8 @@ def _honouring_mode(step: Step, element: Element) -> Element:
 @instruction(
     "v_mfma_f32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}{f16,bf16_1k} "
     "v_mfma_f32_{32x32x2,32x32x4,16x16x2,16x16x8,4x4x2}bf16 v_mfma_f32_{32x32x4,16x16x8}_xf32 "
-    "v_mfma_f32_{32x32x4_2b,32x32x8,16x16x4_4b,16x16x16,4x4x4_16b}_{f16,bf16} v_mfma_f32_{32x32x16,16x16x32}_" + _FP8,
+    "v_mfma_f32_{32x32x4_2b,32x32x8,16x16x4_4b,16x16x16,4x4x4_16b}_{f16,bf16} v_mfma_f32_{32x32x16,16x16x32}_"
+    + FP8_PAIRS,
     accuracy=MODELLED,
 )
 def mfma(step: Step) -> None:
@@ -76,18 +76,18 @@ def mfma_double(step: Step) -> None:
     multiply(step, Product(layout, Fused(), Accumulator(F64, F64, negated=negated[2])), Factors(a), Factors(b))
 
 
+def _scales(step: Step, number: int, size: int) -> tuple[Array, Position]:
+    byte = step.flag("op_sel", number) + 2 * step.flag("op_sel_hi", number)
+    return unpacked_scales(step, f"scale{number}", e8m0_scale, byte), lambda _, run: byte * step.lanes + run * size
+
+
 @instruction("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=FUSED)
 def mfma_mixed(step: Step) -> None:
     name, a, b = parse(step), element_numbered(step, "cbsz"), element_numbered(step, "blgp")
-
-    def scale_position(number: int) -> Callable[[int, int], int]:
-        byte = step.flag("op_sel", number) + 2 * step.flag("op_sel_hi", number)
-        return lambda _, run: byte * step.lanes + run * name.rows
-
     scales = None
     if step.has("scale0"):
-        arrays = unpacked_scales(step, "scale0", e8m0_scale), unpacked_scales(step, "scale1", e8m0_scale)
-        scales = Scales(32, *arrays, scale_position(0), scale_position(1))
+        (a_scales, a_position), (b_scales, b_position) = (_scales(step, number, name.rows) for number in range(2))
+        scales = Scales(32, a_scales, b_scales, a_position, b_position)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=False)
     multiply(step, Product(layout, Fused(), Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
 
@@ -95,7 +95,7 @@ def mfma_mixed(step: Step) -> None:
 @instruction("v_smfmac_i32_{16x16x64,16x16x128,32x32x32,32x32x64}_i8")
 @instruction(
     "v_smfmac_f32_{16x16x32,16x16x64,32x32x16,32x32x32}_{f16,bf16} v_smfmac_f32_{16x16x64,16x16x128,32x32x32,32x32x64}_"
-    + _FP8,
+    + FP8_PAIRS,
     accuracy=FUSED,
 )
 def smfmac(step: Step) -> None:

@@ -11,6 +11,7 @@ from difftest.semantics.alu.operands import TYPES
 from difftest.semantics.matrix.operands import Array, unpacked
 from difftest.state.step import Step
 
+FP8_PAIRS = "{fp8,bf8}_{fp8,bf8}"
 _NAME = re.compile(
     r"v_(?P<family>[a-z]+)_(?:scale\d*_)?(?P<result>[a-z]+\d+)(?P<addend>f32)?_(?P<rows>\d+)x\d+x(?P<depth>\d+)_?"
     r"(?:\d+b_)?(?P<a>[a-z\d]+)(?:_1k|_(?P<b>\w+))?"
@@ -39,14 +40,14 @@ def parse(step: Step) -> Mnemonic:
     )
 
 
-def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32]) -> Array:
-    """An element for each byte."""
+def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None) -> Array:
+    """An element for each byte. All of them count, unless the instruction chooses one."""
     constant = None
     if not step.is_vector(role):
         # Sources differ on which bytes of a scalar count, and on what an inline 0 means.
         bits = step.read(role, UNSIGNED[32 * step.dwords(role)])
-        byte = bits & 0xFF
-        with when((byte == 0) | (bits != byte * 0x0101_0101_0101_0101), likely=False):
+        byte, counted = bits & 0xFF, -1 if chosen_byte is None else 0xFF << 8 * chosen_byte
+        with when((byte == 0) | ((bits ^ byte * 0x0101_0101_0101_0101) & counted != 0), likely=False):
             step.refuse("a scalar matrix scale that is zero, or whose bytes differ,")
         constant = bits.to(U32)
     return unpacked(step, role, 8, lambda byte: (decoded(byte),), constant=constant)

@@ -8,7 +8,7 @@ from difftest.jit.values import I32
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation, saturating_summation
 from difftest.semantics.matrix.elements import Element, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, wmma_layout
-from difftest.semantics.matrix.mnemonic import Mnemonic, parse, unpacked_scales
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, parse, unpacked_scales
 from difftest.semantics.matrix.operands import Accumulator, Array
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused, Summation
@@ -17,7 +17,6 @@ from difftest.semantics.registry import instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
-_FP8 = "{fp8,bf8}_{fp8,bf8}"
 _SCALE_FORMATS = (e8m0_scale, E5M3.decoded, E4M3.decoded)
 _LARGEST_INTEGER_SUM = 1 << 23  # of 128 products of bytes
 
@@ -111,7 +110,7 @@ def _emit(step: Step) -> None:
 @instruction(
     "v_wmma_{f32_16x16x16_f16,f32_16x16x16_bf16,f16_16x16x16_f16,bf16_16x16x16_bf16} "
     "v_swmmac_{f32_16x16x32_f16,f32_16x16x32_bf16,f16_16x16x32_f16,bf16_16x16x32_bf16} "
-    "v_{wmma_f32_16x16x16,swmmac_f32_16x16x32}_" + _FP8,
+    "v_{wmma_f32_16x16x16,swmmac_f32_16x16x32}_" + FP8_PAIRS,
     accuracy=MODELLED,
 )
 def rdna_product(step: Step) -> None:
@@ -125,7 +124,7 @@ def rdna_product(step: Step) -> None:
     "v_wmma_{f32,f16}_16x16x32_f16 v_wmma_{f32,bf16,bf16f32}_16x16x32_bf16 v_wmma_f32_16x16x4_f32 "
     "v_wmma_{,scale_,scale16_}f32_{16x16x128_f8f6f4,32x16x128_f4} "
     "v_swmmac_{f32,f16}_16x16x64_f16 v_swmmac_{f32,bf16}_16x16x64_bf16 "
-    "v_swmmac_{f32,f16}_16x16x128_" + _FP8 + " v_wmma_{f32,f16}_16x16x{64,128}_" + _FP8,
+    "v_swmmac_{f32,f16}_16x16x128_" + FP8_PAIRS + " v_wmma_{f32,f16}_16x16x{64,128}_" + FP8_PAIRS,
     accuracy=FUSED,
 )
 def cdna_product(step: Step) -> None:

@@ -249,3 +249,15 @@ def test_f32_factors_are_flushed_as_mode_says():
 def test_what_no_source_settles_is_refused(target, snippet):
     with pytest.raises(UnsupportedError):
         run(target, snippet, {"s0": 0x7F7F7F80, "s1": 0x7F7F7F7F}, vgprs=36)
+
+
+def test_a_scalar_scale_applies_to_every_element():
+    product = filled("gfx1250", 32, "v_wmma_scale_f32_32x16x128_f4")
+    text, inputs = product.case()
+    text = text.replace(f"v{SCALE_A}, v{SCALE_B}", "s0, s1")
+    product.read(run("gfx1250", text, inputs | {"s0": 0x80808080, "s1": 0x81818181}, vgprs=104))
+    np.testing.assert_array_equal(product.d, 8 * product.terms().sum(axis=3) + product.c)
+
+
+def test_gfx11_integer_products_ignore_the_third_neg_bit():
+    check([filled("gfx1100", 32, "v_wmma_i32_16x16x16_iu8", ("i8", "i8"), "neg_lo:[1,1,1]")])
