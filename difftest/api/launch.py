@@ -108,7 +108,7 @@ def launch(
     trace: bool | str | os.PathLike[str] = False,
     filter: Filter | None = None,
     faults: Sequence[str] = (),
-    arithmetic: Arithmetic = "exact",
+    arithmetic: Arithmetic | None = None,
     threads: int | None = None,
     max_instructions: int | None = None,
 ) -> Run:

@@ -1,5 +1,6 @@
 """Replays TensileLite work against a numpy reference."""
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Iterable
@@ -87,12 +88,11 @@ class _Task:
     def run(self) -> Result:
         name, command = self.describe()
         try:
-            workload = self.case.workload(name)
+            workload = self._workload(name)
             if self.settings.export_all:
                 self._export(workload)
             outcome = executor(self.settings.hazards)(
                 workload,
-                arithmetic="fast",
                 threads=self.settings.threads,
                 max_instructions=self.settings.max_instructions,
             )
@@ -105,7 +105,7 @@ class _Task:
         checks = [] if outcome.findings else check_outputs(workload)
         case = judge_outcome(name, outcome, checks).as_case(name, command)
         if case.status == "failed" and self.settings.export and not self.settings.export_all:
-            self._export(self.case.workload(name))
+            self._export(self._workload(name))
         outputs = [check for check in checks if not is_input(workload.buffers[check.buffer])]
         return Result(
             key=self.key,
@@ -117,6 +117,10 @@ class _Task:
             assumptions=(*self.case.assumptions, *outcome.assumptions),
             omitted_checks=outcome.hazards.omitted if outcome.hazards else (),
         )
+
+    def _workload(self, name: str) -> Workload:
+        """Its data makes every order of summation exact, and the reference is the exact sum."""
+        return dataclasses.replace(self.case.workload(name), arithmetic="fast")
 
     def _export(self, workload: Workload) -> None:
         if folder := self.settings.export:

@@ -33,7 +33,7 @@ def run(
     faults: Sequence[str] = (),
     hazards: bool = False,
     straddle: bool = False,
-    arithmetic: Arithmetic = "exact",
+    arithmetic: Arithmetic | None = None,
     threads: int | None = None,
     max_instructions: int | None = None,
     output_map: bool = True,

@@ -20,7 +20,7 @@ def run(
     fault: tuple[str, ...] = (),
     hazards: Hazards = False,
     straddle: Straddle = False,
-    arithmetic: Arithmetic = "exact",
+    arithmetic: Arithmetic | None = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     selection: Selection = NO_SELECTION,
@@ -39,7 +39,7 @@ def run(
     fault
         Run under a fault model; `difftest faults` lists them.
     arithmetic
-        Of matrix and dot products: the hardware's rounding wherever it is known, or plain f32 FMA.
+        Of matrix and dot products: the hardware's rounding where known, or f32 FMA. By default, the workload's.
     """
     if selection != NO_SELECTION and not trace:
         raise BadInputError("--workgroup, --wave and --pc choose what is recorded, so they need --trace")

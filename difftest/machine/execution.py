@@ -46,7 +46,7 @@ def execute(
     *,
     threads: int | None = None,
     faults: Sequence[str] = (),
-    arithmetic: Arithmetic = "exact",
+    arithmetic: Arithmetic | None = None,
     max_instructions: int | None = None,
     regions: Sequence[Region] = (),
     recording: "Recording | None" = None,
@@ -63,6 +63,7 @@ def execute(
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
     if max_instructions is not None and max_instructions < 1:
         raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
+    arithmetic = arithmetic or workload.arithmetic
     if arithmetic not in get_args(Arithmetic):
         raise BadInputError(f"the arithmetic must be exact or fast, not {arithmetic!r}")
     if interventions and not recording:

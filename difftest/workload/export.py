@@ -20,7 +20,7 @@ MANIFEST_NAME = "workload.toml"
 def save_workload(workload: Workload, folder: Path | str, code_folder: Path | None = None) -> Path:
     """Saves the buffers as they are now, and returns the manifest's path. Workloads may share a `code_folder`."""
     folder = Path(folder)
-    lines = ["[buffers]"]
+    lines = [f"arithmetic = {toml_string(workload.arithmetic)}", ""] * (workload.arithmetic != "exact") + ["[buffers]"]
     lines += [_save_buffer(name, buffer, folder) for name, buffer in workload.buffers.items()]
     for dispatch in workload.dispatches:
         code = _save_code(dispatch.kernel.code_object, code_folder or folder)

@@ -15,6 +15,7 @@ from difftest.codeobject.elf import CodeObject, load_code_object, read_input
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.files import file_stamp
+from difftest.state.form import Arithmetic
 from difftest.workload.arguments import NULL, POINTER_BYTES, explicit_slots
 from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
@@ -74,6 +75,7 @@ class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
 class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
     dispatch: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     buffers: dict[str, Any] = {}
+    arithmetic: Arithmetic = "exact"
     target: str | None = None
 
 
@@ -130,7 +132,7 @@ class _Loader:
             for index, table in enumerate(manifest.dispatch):
                 with _at(f"dispatch {index}"):
                     dispatches.append(self._dispatch(_convert(table, _DispatchEntry), manifest.target))
-        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files))
+        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files), arithmetic=manifest.arithmetic)
 
     def _file(self, name: str) -> Path:
         self._files.append(self._path.parent / name)

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import Kernel
+from difftest.state.form import Arithmetic
 from difftest.workload.tolerance import Tolerance
 
 Dim3 = tuple[int, int, int]
@@ -66,6 +67,7 @@ class Workload:
     buffers: dict[str, Buffer]
     dispatches: list[Dispatch]
     files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace
+    arithmetic: Arithmetic = "exact"
 
     def copy(self) -> "Workload":
         """With buffers of its own, so that running it leaves this one as it is."""

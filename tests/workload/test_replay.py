@@ -39,6 +39,7 @@ def test_each_mistake_fails_with_a_command_that_repeats_it(replay, own_library, 
 def test_an_export_fails_in_the_same_way(replay, own_library, tmp_path):
     _, report = replay(own_library("DROPS_A_TERM"), *SIZE, "--export", tmp_path / "out")
     (manifest,) = (tmp_path / "out").rglob("*.toml")
+    assert manifest.read_text().startswith('arithmetic = "fast"')
     assert main(["run", str(manifest), "--json", str(tmp_path / "run.json")]) == 1
     assert json.loads((tmp_path / "run.json").read_text())["summary"] == report["results"][0]["reason"]
 
