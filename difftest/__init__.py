@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from difftest.api.launch import Run as Run
     from difftest.api.launch import launch as launch
     from difftest.api.launch import load as load
+    from difftest.api.reduce import reduce as reduce
     from difftest.api.replay import replay as replay
     from difftest.api.run import run as run
     from difftest.api.show import show as show
@@ -67,6 +68,7 @@ _HOMES = {
     "launch": "api.launch",
     "load": "api.launch",
     "load_workload": "workload.manifest",
+    "reduce": "api.reduce",
     "render": "report.formats",
     "replay": "api.replay",
     "run": "api.run",

@@ -1,0 +1,38 @@
+"""difftest reduce"""
+
+from pathlib import Path
+
+from difftest.analysis.verdict import Verdict
+from difftest.api import reduce as api
+from difftest.api.bisect import open_side
+from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, judge
+
+
+def reduce(
+    workload: Path,
+    /,
+    *,
+    output: Path = Path("reduced"),
+    against: str | None = None,
+    hazards: Hazards = False,
+    max_instructions: MaxInstructions = None,
+    reports: Reports = NO_REPORTS,
+) -> int:
+    """Shrink a workload while it still fails in the same way.
+
+    Parameters
+    ----------
+    workload
+        A TOML manifest.
+    output
+        A new or empty folder for the smaller workload.
+    against
+        Keep its divergence from another manifest, or from fault:NAME.
+    """
+
+    def decide() -> Verdict:
+        loaded = reports.load_workload(workload)
+        side = None if against is None else open_side(against, reports.load_workload)
+        return api.reduce(loaded, output, side, hazards=hazards, max_instructions=max_instructions)
+
+    return judge(decide, reports, [workload])
