@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from difftest.cli.examples import epilogue
 from difftest.errors import INTERNAL_ERROR, BadInputError, DifftestError
 from difftest.wording import printable_lines
 
@@ -19,6 +20,7 @@ COMMANDS = {
     "why": "Show the store that wrote an element, and the instructions behind it.",
     "replay": "Replay TensileLite kernels against a numpy reference.",
     "check": "Run many workloads.",
+    "reduce": "Shrink a workload while it still fails in the same way.",
     "init": "Write a manifest from a kernel's metadata.",
     "show": "Page through a trace.",
     "info": "Describe a code object or bundle.",
@@ -43,7 +45,9 @@ def _application() -> App:
     )
     app.register_install_completion_command(add_to_startup=False)
     for place, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"difftest.cli.{name}:{name}", name=name, help=summary, sort_key=place)
+        app.command(
+            f"difftest.cli.{name}:{name}", name=name, help=summary, help_epilogue=epilogue(name), sort_key=place
+        )
     return app
 
 
