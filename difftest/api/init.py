@@ -45,7 +45,7 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
         shape = [f"workgroups = {facts.num_ctas}  # the grid", f"workgroup_size = {entry.compiled.workgroup_size}"]
         shape += [f"lds = {facts.shared}", *([f"cluster = {facts.num_ctas}"] if facts.num_ctas > 1 else [])]
     else:
-        chosen = chosen_kernel(load_code(path, target), kernel)
+        chosen = chosen_kernel(load_code(path, target, ["-cl-kernel-arg-info"] * (path.suffix == ".cl")), kernel)
         slots = [_slot(each) for each in chosen.metadata.get(".args", ()) if "hidden_" not in each[".value_kind"]]
         size = chosen.metadata.get(".reqd_workgroup_size") or f"{chosen.wave_size}  # the kernel does not say"
         shape = ["workgroups = 1", f"workgroup_size = {size}"]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.codeobject import CodeObject, kernel, load_code_object
+from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
@@ -53,10 +54,11 @@ class KernelFaultError(DifftestError):
 
     exit_status = 1
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, source: str = "") -> None:
         first = run.findings[0]
         wave = wave_name(first.dispatch, first.workgroup, first.wave)
-        super().__init__(f"{first.message} (pc {first.pc:#x}, `{first.instruction}`, step {first.step} of {wave})")
+        place = f"pc {first.pc:#x}, `{first.instruction}`, step {first.step} of {wave}"
+        super().__init__(f"{source}: " * bool(source) + f"{first.message} ({place})")
         self.run = run
 
 
@@ -118,8 +120,9 @@ def launch(
     )
     outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
     run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
-    if run.findings:
-        raise KernelFaultError(run)
+    for finding in run.findings:
+        lines = SourceLines(workload.dispatches[finding.dispatch].kernel.code_object)
+        raise KernelFaultError(run, lines.at(finding.pc))
     return run
 
 

@@ -161,7 +161,9 @@ def _cluster(address: str) -> Iterator[_Workers]:
     try:
         from distributed import Client
     except ImportError:
-        raise BadInputError("--scheduler needs dask: pip install 'amdgpu-difftest[cluster]'") from None
+        raise BadInputError(
+            "--scheduler needs dask: install difftest with its extra, as in pip install '.[cluster]'"
+        ) from None
     with ExitStack() as stack:
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))

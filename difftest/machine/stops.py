@@ -10,6 +10,7 @@ from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding, FindingKind
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.records import MODE_REGISTER, Exit
+from difftest.trace.regions import name_address
 from difftest.wording import ranges
 
 Stop = Finding | UnsupportedError
@@ -77,6 +78,8 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     kind, _, text = message.partition(":")
     lanes = tuple(lane for lane in range(cluster.launch.lanes) if wave.wild_lanes >> lane & 1)
     addresses = tuple(cluster.wild_addresses[lane] for lane in lanes or [0]) if reason is Exit.WILD_ACCESS else ()
+    if addresses and text.endswith("buffer"):  # and not scratch
+        text += ", at " + name_address(cluster.launch.space, "global", addresses[0]).removesuffix(" (outside)")
     details = {"lanes": lanes, "addresses": addresses, "descriptor": _descriptor(cluster, wave, site)}
     return _finding(cluster, wave, site, cast(FindingKind, kind), text, **details)
 

@@ -1,13 +1,23 @@
 """Guest addresses as a region plus an offset."""
 
-from difftest.trace.header import Header, Region
+from collections.abc import Sequence
+from typing import Protocol
+
+from difftest.trace.header import Region
 
 
-def region_at(header: Header, address: int) -> Region | None:
+class HasRegions(Protocol):
+    """A trace's header, or the address space of a run."""
+
+    @property
+    def regions(self) -> Sequence[Region]: ...
+
+
+def region_at(header: HasRegions, address: int) -> Region | None:
     return next((region for region in header.regions if 0 <= address - region.address < region.size), None)
 
 
-def name_address(header: Header, space: str, address: int) -> str:
+def name_address(header: HasRegions, space: str, address: int) -> str:
     """`c+0x40` or `lds+0x200`. A stray address is given from the nearest buffer too, if that is close."""
     if space != "global":
         return f"{space}+{address:#x}"

@@ -76,7 +76,9 @@ def _toolchain_version(path: Path) -> str:
     try:
         return importlib.metadata.version("ziglang")
     except importlib.metadata.PackageNotFoundError:
-        raise BadInputError(f"building {path} needs clang: pip install 'amdgpu-difftest[build]'") from None
+        raise BadInputError(
+            f"building {path} needs clang: install difftest with its extra, as in pip install '.[build]'"
+        ) from None
 
 
 def _compile_and_link(path: Path, command: list[str]) -> bytes:
@@ -108,5 +110,5 @@ def load_code(path: str | os.PathLike[str], target: str | None, options: Sequenc
     if Path(path).suffix.lower() not in SOURCE_SUFFIXES:
         return load_code_object(path, target)
     if target is None:
-        raise BadInputError(f'building {Path(path).name} needs a target, such as target = "gfx942"')
+        raise BadInputError(f'building {Path(path).name} needs a target, such as target = "gfx942" or --target gfx942')
     return CodeObject(build(path, target, options), str(path))

@@ -1,5 +1,6 @@
 """Reads a workload from its TOML manifest. docs/workloads.md describes the format."""
 
+import difflib
 import math
 import os
 import re
@@ -258,7 +259,10 @@ def _convert(table: object, entry_type: type[_Entry]) -> _Entry:
     try:
         return msgspec.convert(table, entry_type, str_keys=True)
     except msgspec.ValidationError as error:
-        remedy = f"; the keys are {', '.join(entry_type.__struct_fields__)}" if "unknown field" in str(error) else ""
+        remedy, keys = "", entry_type.__struct_fields__
+        if unknown := re.search("unknown field `(.*)`", str(error)):
+            near = "".join(f"; did you mean {key}?" for key in difflib.get_close_matches(unknown[1], keys, 1))
+            remedy = f"{near or '.'} The keys are {', '.join(keys)}"
         raise BadInputError(str(error).replace("$.", "") + remedy) from error
 
 

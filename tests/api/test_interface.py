@@ -2,6 +2,9 @@
 
 import ast
 import html
+import re
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 import difftest
 from difftest.cli.main import COMMANDS
+from difftest.cli.waiting import spinning
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -55,6 +59,26 @@ def test_a_notebook_shows_the_page(workloads):
     bundle = verdict._repr_mimebundle_(include=None, exclude=None)
     assert bundle["text/plain"] == difftest.render(verdict)
     assert html.unescape(bundle["text/html"].split('srcdoc="')[1].split('"')[0]) == difftest.render(verdict, "html")
+
+
+def test_a_mistyped_key_gets_a_suggestion(workloads, command):
+    Path("good.toml").write_text(Path("good.toml").read_text().replace("workgroups", "work_groups"))
+    assert "did you mean workgroups?" in command("run good.toml", 2)
+
+
+def test_completion_knows_the_commands_and_their_options(tmp_path, command):
+    command(f"--install-completion --shell bash --output {tmp_path / 'difftest.bash'}")
+    assert "--known-failures" in (tmp_path / "difftest.bash").read_text()
+
+
+def test_a_long_command_shows_that_it_is_alive_and_leaves_no_mark(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with spinning():
+        pass
+    assert capsys.readouterr().err == ""
+    with spinning():
+        time.sleep(1.5)
+    assert re.fullmatch(r"(\r. working, \d+ s)+\r\x1b\[K", capsys.readouterr().err)
 
 
 def test_a_drafted_manifest_runs_and_replaces_nothing(workloads, command):

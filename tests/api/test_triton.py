@@ -102,7 +102,7 @@ def test_any_dlpack_tensor_on_the_cpu_is_updated_in_place():
 def test_an_overrun_is_a_fault_and_an_empty_grid_is_nothing():
     x, out = arrays()
     kernel = emulate(scale, "gfx942")
-    with pytest.raises(difftest.KernelFaultError, match="out"):
+    with pytest.raises(difftest.KernelFaultError, match=r"test_triton.py:\d+: a store .* at out\+0x800"):
         kernel[grid](x, out[:512], 1008, 2.0, 1, BLOCK=256)
     assert kernel[grid](x, out, 0, 2.0, 1, BLOCK=256).instructions == 0
 

@@ -89,7 +89,7 @@ def test_a_saved_workload_loads_the_same(load, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("lds =", "ldz =", r"w.toml: dispatch 0: .*unknown field `ldz`; the keys are .*lds"),
+        ("lds =", "ldz =", r"w.toml: dispatch 0: .*unknown field `ldz`; did you mean lds\? The keys are .*lds"),
         ("lds = 4096", "lds = ", r"w.toml: .*line 12"),
         ("a = {", '"../a" = {', "cannot name a buffer"),
         ("a = {", "null = {", "cannot name a buffer"),
