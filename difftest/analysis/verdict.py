@@ -224,6 +224,12 @@ class OutputMap(msgspec.Struct, frozen=True, kw_only=True):
     stores: tuple[Step, ...] | None  # None if they were not traced
     wrong_by_wave: tuple[tuple[tuple[int, tuple[int, int, int], int], int], ...]  # by dispatch, workgroup and wave
 
+    @property
+    def first_wrong_store(self) -> Step | None:
+        """Of the first wrong cell that something stored."""
+        writers = (writer for writer, level in zip(self.writers, self.levels, strict=True) if writer and level > 1)
+        return next((self.stores[index] for index, _ in writers if self.stores), None)
+
     def __repr__(self) -> str:
         return f"<OutputMap of {self.buffer}>"
 

@@ -52,6 +52,8 @@ def _mentioned(verdict: Verdict) -> Iterator[tuple[int, int, int | None]]:
         for side, steps in enumerate(divergence.context):
             yield from ((side, step.dispatch, step.pc) for step in steps)
     yield from ((0, suspect.dispatch, suspect.pc) for suspect in verdict.suspects)
+    if verdict.output_map and (store := verdict.output_map.first_wrong_store):
+        yield 0, store.dispatch, store.pc
     if len(verdict.sides) == 1:  # otherwise a finding may be either side's
         yield from ((0, each.dispatch, pc) for each in verdict.findings for pc in (each.pc, each.other_pc))
 

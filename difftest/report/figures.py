@@ -98,6 +98,7 @@ def tile_picture(fields: Mapping[str, int | None], element: tuple[int, ...] = ()
         mark = scaled(Box(parts[number].x + x, parts[number].y + y, 1, 1))
     cut = ", and goes on beyond the picture" if shown != list(tensor) else ""
     caption = f"The tile is {tile[0]:,} by {tile[1]:,}. The tensor has {tensor[0]:,} by {tensor[1]:,} left{cut}."
+    caption += " Only the two innermost dimensions are drawn." * (known["tile_dim2"] > 1)
     return TilePicture(scaled(Box(0, 0, shown[0], shown[1])), list(map(scaled, parts)), mark, caption)
 
 

@@ -61,9 +61,7 @@ def _report(verdict: Verdict, width: int) -> Iterator[Line]:
     evidence = list[Line](_divergence(verdict.divergence, sources, width) if verdict.divergence else ())
     for finding in verdict.findings[: 1 if verdict.divergence else _MOST_FINDINGS]:
         evidence += _finding(finding, verdict, sources, width)
-    for check in [] if evidence else [check for check in verdict.outputs if check.wrong][:1]:
-        rows = [list(map(plain, row)) for row in layout.wrong_rows(check)]
-        evidence += table(["element", "got", "expected"], rows, len(rows), width, check.wrong - len(rows))
+    evidence = evidence or list(_wrong_output(verdict, sources, width))
     evidence += _sweep(verdict, width)
     yield from [*evidence, Text()] if evidence else ()
     yield from _remarks(verdict, sources, width)
@@ -173,6 +171,17 @@ def _finding(finding: Finding, verdict: Verdict, sources: layout.Sources, width:
         if nth and site.instruction not in finding.message:
             yield listed("", f"  {site.place}", "dim", width)
     yield from (remark(*each) for each in layout.finding_remarks(finding))
+
+
+def _wrong_output(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+    for check in [check for check in verdict.outputs if check.wrong][:1]:
+        rows = [list(map(plain, row)) for row in layout.wrong_rows(check)]
+        yield from table(["element", "got", "expected"], rows, len(rows), width, check.wrong - len(rows))
+        if verdict.output_map and (store := verdict.output_map.first_wrong_store):
+            source = sources.at(store.dispatch, store.pc)
+            yield from (Text(), remark("stored", f"a wrong element comes from {store.place}."))
+            yield from source_line(source, store.instruction, width)
+            yield instruction_line(">", store.step, store.pc, placed(store.instruction, source), width)
 
 
 def _suspects(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:

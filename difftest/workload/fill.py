@@ -45,7 +45,7 @@ def poisoned(dtype: DType, shape: Shape, expect: Expectation | None = None) -> N
     return data
 
 
-def _random(dtype: DType, count: int, generator: np.random.Generator) -> NDArray[Any]:
+def _random(dtype: DType, count: int, generator: "np.random.Generator") -> NDArray[Any]:
     if dtype == DTYPES["e8m0"]:
         return 2.0 ** generator.integers(-2, 3, count)
     if is_float(dtype):
@@ -55,11 +55,11 @@ def _random(dtype: DType, count: int, generator: np.random.Generator) -> NDArray
     return np.frombuffer(generator.bytes(count * dtype.itemsize), dtype)
 
 
-def _integers(dtype: DType, count: int, generator: np.random.Generator) -> NDArray[Any]:
+def _integers(dtype: DType, count: int, generator: "np.random.Generator") -> NDArray[Any]:
     return generator.integers(0 if dtype.kind in "ub" else -3, 4, count, np.int8)
 
 
-FILLS: dict[str, Callable[[DType, int, np.random.Generator], NDArray[Any]]] = {
+FILLS: dict[str, Callable[[DType, int, "np.random.Generator"], NDArray[Any]]] = {
     "random": _random,
     "integers": _integers,
     "iota": lambda dtype, count, generator: np.arange(count),

@@ -38,6 +38,12 @@ def test_the_source_line_and_the_differing_bits_are_shown(swizzled):
     assert layout.differing_bits(Difference("v0", 0, ("0x8000000f", "0x00000000"))) == "0-3, 31"
 
 
+def test_a_wrong_output_is_shown_with_its_store(half_done):
+    assert re.search(
+        r"wave 2 of workgroup 1,0,0.\n.*gemm.cl:\d+ \| for .* c\[.*\n.*global_store", difftest.render(half_done)
+    )
+
+
 def test_a_line_is_quoted_only_from_a_source_file(workloads):
     """A code object from elsewhere could name any file, and reports get published."""
     Path("private.txt").write_text("not for the report\n" * 100)
