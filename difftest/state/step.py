@@ -177,6 +177,8 @@ class Step:
 
     def displace(self, role: str, registers: U32) -> None:
         """Moves a register operand, for relative addressing."""
+        if self.source(role) > Source.UNIFORM:
+            self.unsupported("a constant as the base of a relative index")
         first = self.register_id(role).to(U64) + registers.to(U64)
         limit = self.launch.vgprs + FIRST_VECTOR_ID if self.is_vector(role) else U32.of(isa.EXEC + 2)
         with when(first + self.dwords(role) > limit.to(U64), likely=False):
@@ -189,7 +191,8 @@ class Step:
         return from_bits(kind, bits >> 16 if high else bits)
 
     def read_dwords(self, role: str) -> list[U32]:
-        self.note_read(role, 0, self.dwords(role))
+        if self.source(role) <= Source.UNIFORM:
+            self.note_read(role, 0, self.dwords(role))
         return [self.read(role, U32, dword) for dword in range(self.dwords(role))]
 
     def read_mask(self, role: str) -> Bool:

@@ -169,6 +169,7 @@ STOPS = [
     Example("gfx1100", "v_illegal", {}, "illegal instruction"),
     Example("gfx1100", "s_mov_b32 m0, 1000; v_movreld_b32 v0, 1", {}, "outside the wave's registers"),
     Example("gfx1100", "s_mov_b32 m0, -1; s_movrels_b32 s0, s4", {}, "outside the wave's registers"),
+    Example("gfx1100", ".long 0xbe8040f2", {}, "a constant as the base of a relative index"),  # s_movrels_b32 s0, 1.0
     Example("gfx942", "s_setvskip 1, 0", {}, "VSKIP is not supported"),
     Example("gfx942", "s_getreg_b32 s0, hwreg(3)", {}, "hardware register 3 is not supported"),
     Example("gfx942", "s_sendmsg sendmsg(MSG_INTERRUPT)", {}, "to the host or the graphics pipeline is not supported"),
