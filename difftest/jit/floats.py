@@ -251,7 +251,11 @@ class HostFloat(Float):
             return value.widened().to(cls)
         if isinstance(value, Float):
             return _rounded_cast(value, "fpext" if value.bits < cls.bits else "fptrunc", cls)
-        return _rounded_cast(value, "sitofp" if isinstance(value, Int) and value.signed else "uitofp", cls)
+        if isinstance(value, Int) and value.signed:
+            return _rounded_cast(value, "sitofp", cls)
+        # Without AVX-512 this is a subtraction, which makes 0 negative when rounding down.
+        result = _rounded_cast(value, "uitofp", cls)
+        return abs(result) if _rounding.get() is Rounding.DOWN else result
 
     def saturated(self, kind: type[V]) -> V:
         assert issubclass(kind, Int)

@@ -89,6 +89,8 @@ CASES = {
     "f64 narrows once": (
         lambda a: a.to(F16), [(F64, bits(np.float64, [1 + 2**-11 + 2**-40, 1 + 2**-11]))], [0x3C01, 0x3C00]),
     "integers narrow once": (lambda a: a.to(BF16), [(I32, [2**30 + 2**22 + 1, 2**30 + 2**22])], [0x4E81, 0x4E80]),
+    "zero converts to +0": (
+        under(lambda: rounding(Rounding.DOWN), lambda a: a.to(F64)), [(U32, [0, 1] * 4)], [0, 0x3FF << 52] * 4),
     "a short FMA rounds once": (
         lambda a, b, c: a.fma(b, c), [(BF16, [0x3FC0] * 2), (BF16, [0x3F81] * 2), (BF16, [0x8001, 1])],
         [0x3FC1, 0x3FC2]),
