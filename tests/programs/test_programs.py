@@ -27,6 +27,9 @@ THREADS, GROUPS, WORDS, SHARED_WORDS = 96, 2, 16, 252  # as in prelude.h
 PRELUDE = Path(__file__).with_name("prelude.h").read_text()
 EXACT = ["-ffp-contract=off", "-fno-strict-aliasing", "-w"]
 
+# Of the first 2,002, clang 22.1 miscompiles these at -O2, so they must differ there. docs/memory.md shows how.
+MISCOMPILED = {488, 590, 1176, 1597, 1743}
+
 
 def batches():
     for number, (target, lanes) in enumerate(MACHINES):
@@ -82,6 +85,8 @@ def test_programs_match_the_host(target, lanes, seeds, tmp_path):
     failures = []
     for level in "-O0", "-O2":
         kernels = difftest.load(source, target, options=[level, *options])
-        found = {seed: difference(kernels[f"program{seed}"], expected[seed], seed) for seed in seeds}
-        failures += [f"program {seed} at {level}: {text}" for seed, text in found.items() if text]
+        for seed in seeds:
+            found = difference(kernels[f"program{seed}"], expected[seed], seed)
+            if bool(found) != (level == "-O2" and seed in MISCOMPILED):
+                failures.append(f"program {seed} at {level}: {found or 'it is no longer miscompiled'}")
     assert not failures, "\n".join(failures)
