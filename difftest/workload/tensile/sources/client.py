@@ -91,9 +91,9 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
     values: dict[str, list[str]] = {}
     problems: list[tuple[int, dict[str, str]]] = []
     for number, line in enumerate(text.splitlines(), 1):
-        key, equals, value = (part.strip() for part in line.partition("="))
+        key, equals, value = (part.strip() for part in line.partition("#")[0].partition("="))
         key = key.lower()
-        if not equals or key.startswith(("#", ";")):
+        if not equals or key.startswith(";"):
             continue
         if key == "problem-size":
             problems.append((number, {key: value}))
