@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from difftest.analysis.verdict import Verdict as Verdict
     from difftest.api.bisect import bisect as bisect
+    from difftest.api.capture import capture as capture
     from difftest.api.check import check as check
     from difftest.api.compare import compare as compare
     from difftest.api.disasm import disasm as disasm
@@ -59,6 +60,7 @@ _HOMES = {
     "add_fault": "semantics.faults",
     "assert_agrees": "api.testing",
     "bisect": "api.bisect",
+    "capture": "api.capture",
     "check": "api.check",
     "compare": "api.compare",
     "disasm": "api.disasm",

@@ -1,9 +1,10 @@
 """Turns a blame into the plain values of a report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import asdict
 
 from difftest.analysis import mnemonics, transfers
 from difftest.analysis.blame import SYNCHRONISATION, Blame
@@ -11,16 +12,17 @@ from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifferenc
 from difftest.analysis.history import Value
 from difftest.analysis.inputs import registers_read
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference, Divergence, Operand, Origin, Step, Transfer
+from difftest.analysis.verdict import Difference, Divergence, DivergenceKind, Operand, Origin, Step, Transfer
 from difftest.trace.arrays import Array, lanes_of, mask_of
 from difftest.trace.header import Header
 from difftest.trace.regions import name_address, region_at
 from difftest.trace.row import Row, Write
+from difftest.trace.wave import Wave
 from difftest.wording import ranges
 
-_MOST_DIFFERENCES = 512
-_MOST_ADDRESSES = 64
-_STEPS_BEFORE, _STEPS_AFTER = 12, 4
+MOST_DIFFERENCES = 512
+MOST_ADDRESSES = 64
+STEPS_BEFORE, STEPS_AFTER = 12, 4
 _DEEDS = {
     "value": "gives a different value",
     "address": "touches different memory",
@@ -46,7 +48,9 @@ def describe(blame: Blame) -> Divergence:
         differences.append(Difference("outcome", None, (first, second)))
     # A load's registers only repeat the difference in its address or data.
     registers = [] if blame.kind == "address" else effects.registers
-    listed = [*map(_register_differences, registers)]
+    listed = [
+        _register_differences(each, twins.histories[0].before(pair.left.position, each.register)) for each in registers
+    ]
     listed += [_memory_differences(twins.headers, each) for each in memory if each.store or not registers]
     differences += (difference for group in listed for difference in group)
     masks = [each.lanes for each in registers]
@@ -55,7 +59,7 @@ def describe(blame: Blame) -> Divergence:
         masks.append(mask_of(lanes[lanes >= 0]))
     addresses = (address for each in memory for address in _addresses(twins.headers, each))
     ours, theirs = (
-        tuple(map(step_of, wave.rows(at.position - _STEPS_BEFORE, at.position + _STEPS_AFTER + 1)))
+        tuple(map(step_of, wave.rows(at.position - STEPS_BEFORE, at.position + STEPS_AFTER + 1)))
         for wave, at in zip(twins.waves, pair.rows, strict=True)
     )
     return Divergence(
@@ -68,7 +72,7 @@ def describe(blame: Blame) -> Divergence:
         kind=blame.kind,
         certainty="suspected" if blame.unobserved else "proved",
         lanes=tuple(lanes_of(union(*masks))),
-        addresses=tuple(islice(addresses, _MOST_ADDRESSES)),
+        addresses=tuple(islice(addresses, MOST_ADDRESSES)),
         kernel=twins.waves[side].dispatch.kernel,
         wave_size=row.wave_size,
         exec=row.exec,
@@ -76,8 +80,8 @@ def describe(blame: Blame) -> Divergence:
         other=step_of(pair.right) if pair.absent is None else None,
         changed=twins.changed(pair),
         only_on=None if pair.absent is None else side,
-        differences=tuple(differences[:_MOST_DIFFERENCES]),
-        unlisted_differences=len(differences[_MOST_DIFFERENCES:]),
+        differences=tuple(differences[:MOST_DIFFERENCES]),
+        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         operands=tuple(_operands(blame)),
         unobserved=blame.unobserved,
         symptom=step_of(blame.symptom) if blame.symptom else None,
@@ -89,6 +93,27 @@ def describe(blame: Blame) -> Divergence:
 def _transfer(blame: Blame) -> Transfer | None:
     sides = transfers.transfer_of(blame)
     return transfers.explain(blame.twins, sides, (step_of(sides[0].row), step_of(sides[1].row))) if sides else None
+
+
+def suspect_at(
+    wave: Wave, position: int, kind: DivergenceKind, differences: Sequence[Difference], reason: str
+) -> Divergence:
+    """For evidence that has no row to set beside this one."""
+    row = wave.row(position)
+    return Divergence(
+        **asdict(step_of(row)),
+        kind=kind,
+        certainty="suspected",
+        lanes=tuple(sorted({each.lane for each in differences if each.lane is not None})),
+        kernel=wave.dispatch.kernel,
+        wave_size=row.wave_size,
+        exec=row.exec,
+        dtype=mnemonics.result_type(row.instruction),
+        differences=tuple(differences[:MOST_DIFFERENCES]),
+        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
+        unobserved=(reason,),
+        context=(tuple(map(step_of, wave.rows(position - STEPS_BEFORE, position + STEPS_AFTER + 1))), ()),
+    )
 
 
 def sentence(divergence: Divergence) -> str:
@@ -125,7 +150,7 @@ def _mention(step: Step) -> str:
     return name if step.pc is None else f"{name} at pc {step.pc:#x}"
 
 
-def _register_differences(difference: RegisterDifference) -> Iterator[Difference]:
+def _register_differences(difference: RegisterDifference, before: Value) -> Iterator[Difference]:
     def shown(write: Write | None, lane: int) -> str:
         return (
             f"{write.values[0 if write.scalar else lane]:#010x}" if write and write.lanes >> lane & 1 else "not written"
@@ -133,9 +158,9 @@ def _register_differences(difference: RegisterDifference) -> Iterator[Difference
 
     left, right = difference.writes
     for lane in ([0] if difference.scalar else lanes_of(difference.lanes)) if left or right else ():
-        yield Difference(
-            difference.register, None if difference.scalar else lane, (shown(left, lane), shown(right, lane))
-        )
+        values = shown(left, lane), shown(right, lane)
+        previous = f"{before.values[lane]:#010x}" if before.defined >> lane & 1 else None
+        yield Difference(difference.register, None if difference.scalar else lane, values, previous)
 
 
 def _memory_differences(headers: list[Header], difference: MemoryDifference) -> Iterator[Difference]:

@@ -187,16 +187,16 @@ def _register_difference(
         return None
     if any(write and not write.scalar for write in writes):
         return RegisterDifference(register, lanes, writes, scalar=False)
-    first_lane = _first_lane_of_mask(pair, register)
+    first_lane = first_lane_of_mask(pair.text, {name for _, row in pair.present for name in row.writes or ()}, register)
     bits = 0 if first_lane is None else int(results[0][0] ^ results[1][0]) << first_lane
     return RegisterDifference(register, bits & (2**size - 1), writes, scalar=True)
 
 
-def _first_lane_of_mask(pair: Pair, register: str) -> int | None:
+def first_lane_of_mask(text: str | None, written: set[str], register: str) -> int | None:
     """The lane that bit 0 of a scalar result stands for, if the result is a lane mask."""
-    if not register.startswith("exec") and not mnemonics.writes_lane_mask(pair.text):
+    if not register.startswith("exec") and not mnemonics.writes_lane_mask(text):
         return None
     if numbered := re.fullmatch(r"(\D+)(\d+)", register):
         below = f"{numbered[1]}{int(numbered[2]) - 1}"
-        return 32 if any(below in (row.writes or ()) for _, row in pair.present) else 0
+        return 32 if below in written else 0
     return {"lo": 0, "hi": 32}.get(register.rpartition("_")[2])

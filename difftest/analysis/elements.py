@@ -53,6 +53,12 @@ def outputs_of(workload: Workload) -> dict[str, Array]:
     return {name: buffer.data for name, buffer in workload.buffers.items()}
 
 
+def without_pointers(buffer: Buffer, flagged: Array) -> Array:
+    for offset in buffer.pointers:  # each side has its own addresses
+        flagged[offset // buffer.data.itemsize : -(-(offset + 8) // buffer.data.itemsize)] = False
+    return flagged
+
+
 class OutputJudge:
     """Holds other outputs against those of a finished run. Only what the kernel changed is allowed any tolerance."""
 
@@ -66,27 +72,21 @@ class OutputJudge:
             elif name in self.changed and not exact:
                 self.tolerances[name] = Tolerance.default_for(buffer.data)
 
-    @classmethod
-    def _differs(cls, buffer: Buffer, other: Buffer) -> bool:
-        return bool(cls._without_pointers(buffer, (bits_of(buffer.data) != bits_of(other.data)).reshape(-1)).any())
-
     @staticmethod
-    def _without_pointers(buffer: Buffer, flagged: Array) -> Array:
-        for offset in buffer.pointers:  # each side has its own addresses
-            flagged[offset // buffer.data.itemsize : -(-(offset + 8) // buffer.data.itemsize)] = False
-        return flagged
+    def _differs(buffer: Buffer, other: Buffer) -> bool:
+        return bool(without_pointers(buffer, (bits_of(buffer.data) != bits_of(other.data)).reshape(-1)).any())
 
-    def wrong(self, outputs: Outputs) -> dict[str, Array]:
+    def wrong(self, outputs: Outputs, exactly: bool = False) -> dict[str, Array]:
         """Flags, in C order, for each buffer that has a wrong element."""
         found = {}
         for name, theirs in outputs.items():
             buffer = self.buffers[name]
             ours, theirs = buffer.data.reshape(-1), theirs.reshape(-1)
-            flagged = self.tolerances[name].rejects(theirs, ours)
+            flagged = (Tolerance(exact=True) if exactly else self.tolerances[name]).rejects(theirs, ours)
             if buffer.unwritten:  # poison is a NaN, and would pass for any other
                 poison = poison_bits(ours.dtype)[0]
                 flagged |= (bits_of(ours) == poison) != (bits_of(theirs) == poison)
-            if self._without_pointers(buffer, flagged).any():
+            if without_pointers(buffer, flagged).any():
                 found[name] = flagged
         return found
 

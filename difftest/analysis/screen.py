@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from difftest.trace.arrays import Array, flags, lengths
+from difftest.trace.arrays import ALL_LANES, Array, flags, lengths, numbers
 from difftest.trace.index import KEY_COLUMNS, TraceIndex
+from difftest.trace.schema import REGISTER_VALUE
 
 EFFECT_COLUMNS = ("exec", "state", "writes", "memory")
 _PLACE_COLUMNS = (*KEY_COLUMNS, "step", "pc")
@@ -70,7 +71,9 @@ def _unequal(left: pa.Array, right: pa.Array) -> Array:
     if left.equals(right):
         return np.zeros(len(left), bool)
     unequal: Array = flags(left.is_null()) != flags(right.is_null())
-    if pa.types.is_struct(left.type):
+    if left.type == REGISTER_VALUE:
+        unequal |= _unequal_registers(left, right)
+    elif pa.types.is_struct(left.type):
         for ours, theirs in zip(left.flatten(), right.flatten(), strict=True):
             unequal |= _unequal(ours, theirs)
     elif pa.types.is_list(left.type):
@@ -82,4 +85,21 @@ def _unequal(left: pa.Array, right: pa.Array) -> Array:
         unequal[alike[np.searchsorted(np.cumsum(lengths(left)), members, "right")]] = True
     else:
         unequal |= flags(pc.not_equal(left, right))
+    return unequal
+
+
+def _unequal_registers(left: pa.StructArray, right: pa.StructArray) -> Array:
+    """Lanes that were not written may hold anything."""
+    (names, masks, ours), (other_names, other_masks, theirs) = left.flatten(), right.flatten()
+    counts = lengths(ours)
+    unequal: Array = _unequal(names, other_names) | _unequal(masks, other_masks) | (counts != lengths(theirs))
+    alike = np.flatnonzero(~unequal & (counts <= 64))
+    if len(alike) < len(left):
+        unequal |= counts > 64
+        ours, theirs = ours.take(alike), theirs.take(alike)
+    members, ends = np.flatnonzero(_unequal(ours.flatten(), theirs.flatten())), np.cumsum(counts[alike])
+    owners = np.searchsorted(ends, members, "right")
+    lanes, entries = (members - ends[owners] + counts[alike][owners]).astype(np.uint64), alike[owners]
+    written = (counts[entries] == 1) | (numbers(masks, ALL_LANES)[entries] >> lanes & np.uint64(1)).astype(bool)
+    unequal[entries[written]] = True
     return unequal

@@ -56,6 +56,7 @@ class Difference(msgspec.Struct, frozen=True):
     location: str  # a register, or memory as buffer plus offset
     lane: int | None
     values: tuple[str, str]  # one for each side: hex, an address, or words such as "not written"
+    previous: str | None = None  # what a register held before, on the first side
 
 
 class Operand(msgspec.Struct, frozen=True):

@@ -92,15 +92,15 @@ class StoreHistory:
         return scoped
 
     def _tabulate(self, batch: int, space: str) -> tuple[Array, Array, Array]:
-        rows, starts, ends, _ = stores_in(self._waves.batch(batch), space)
+        rows, starts, ends, _ = accesses_in(self._waves.batch(batch), space, store=True)
         return rows + self._waves.offsets[batch], starts, ends
 
 
-def stores_in(batch: pa.RecordBatch, space: str) -> tuple[Array, Array, Array, Array]:
-    """The row, first address, end and lane of each store. The lane is -1 for a store by the wave as a whole."""
+def accesses_in(batch: pa.RecordBatch, space: str, store: bool) -> tuple[Array, Array, Array, Array]:
+    """The row, first address, end and lane of each store, or load. The lane is -1 for one by the wave as a whole."""
     accesses, rows = flattened(batch["memory"])
     spaces, stores, sizes, masks, address_lists, _ = accesses.flatten()
-    chosen = np.flatnonzero(flags(stores) & flags(pc.equal(spaces, space)))
+    chosen = np.flatnonzero((flags(stores) == store) & flags(pc.equal(spaces, space)))
     address_lists = address_lists.take(chosen)
     addresses, owners = flattened(address_lists)
     counts = lengths(address_lists)

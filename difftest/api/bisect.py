@@ -13,32 +13,49 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from difftest.analysis.captures.addresses import learn_regions
+from difftest.analysis.captures.adoption import Adoption
+from difftest.analysis.captures.instants import judge_dump
+from difftest.analysis.captures.paths import judge_paths
 from difftest.analysis.compare import SEVERAL_CHANGES, compare_traces
 from difftest.analysis.elements import Outputs, outputs_of
+from difftest.analysis.hints import with_hints
+from difftest.analysis.probe.prober import Executor
 from difftest.analysis.verdict import Stats, Verdict
+from difftest.api.black_box import against_executor
 from difftest.api.builds import by_stores, same_buffers
 from difftest.api.evidence import with_map_of_difference, with_sources
+from difftest.api.executor import TIMEOUT, Command
+from difftest.api.kerncap import against_kerncap
 from difftest.api.outputs import against_outputs, expected_outputs, load_outputs
 from difftest.api.run import EVERYTHING, as_workload
 from difftest.api.suspected_hazards import with_suspected_hazards
 from difftest.api.window import Window, first_window
-from difftest.errors import BadInputError, DifftestError, UnsupportedError
+from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.checkpoints import INTERVAL
+from difftest.machine.execution import describe_dispatches
+from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Outcome
 from difftest.machine.recorder import START_SLACK, Recording
 from difftest.trace.header import Filter, Region, promised_waves
+from difftest.trace.importers.debug_agent import Dump
+from difftest.trace.importers.formats import Capture, open_capture
+from difftest.trace.importers.paths import PathCapture
 from difftest.trace.index import TraceIndex
-from difftest.trace.reader import Trace, is_trace
+from difftest.trace.reader import Trace
+from difftest.trace.wave import Waves
 from difftest.trace.writer import TraceWriter
 from difftest.wording import count, wave_options
 from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import check_outputs
+from difftest.workload.kerncap import is_kerncap
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
 
 _SIDES = "a trace or capture, a folder of outputs, a workload's .toml file, fault:NAME or exec:COMMAND"
+_ELSEWHERE = 0x1357_9BDF_1000  # a distance that changes both halves of every address
 _TRACED_WHOLE = 1_000_000  # instructions
 _TRACED_WHOLE_IF_BUILDS_DIFFER = 20_000_000
 
@@ -53,22 +70,26 @@ class OutputFolder:
     path: Path
 
 
-Side = Trace | Workload | FaultModel | OutputFolder
+Side = Capture | Workload | FaultModel | OutputFolder | Executor
 
 
-def open_side(text: str, load: Callable[[Path], Workload] = load_workload) -> Side:
+def open_side(
+    text: str, workload: Workload, load: Callable[[Path], Workload] = load_workload, timeout: float = TIMEOUT
+) -> Side:
     path = Path(text)
     if text.startswith("fault:"):
         return FaultModel(text.removeprefix("fault:"))
     if text.startswith("exec:"):
-        raise UnsupportedError("bisecting against an executor is not supported")
-    if path.is_dir():
-        return OutputFolder(path)
+        return Command(text.removeprefix("exec:"), timeout)
     if path.suffix.lower() == ".toml":
         return load(path)
-    if not is_trace(path):
+    if capture := open_capture(path, describe_dispatches(workload)):
+        return capture
+    if is_kerncap(path):
+        raise BadInputError(f"{path} is a kerncap capture, which is its own workload: run `difftest bisect {path}`")
+    if not path.is_dir():
         raise BadInputError(f"{path} {'is not a trace' if path.exists() else 'does not exist'}; give {_SIDES}")
-    return Trace.open(path)
+    return OutputFolder(path)
 
 
 def bisect(
@@ -78,11 +99,12 @@ def bisect(
     threads: int | None = None,
     max_instructions: int | None = None,
     output_map: bool = True,
+    timeout: float = TIMEOUT,
 ) -> Verdict:
     """The workload is the first side. Neither side's buffers are changed. By default, the second is its `expect`."""
     workload = as_workload(workload)
-    side = against if against is None or isinstance(against, Side) else open_side(str(against))
-    verdict = _decide(workload, side, threads, max_instructions)
+    side = open_side(str(against), workload, timeout=timeout) if isinstance(against, str | Path) else against
+    verdict = with_hints(_decide(workload, side, threads, max_instructions))
     if output_map and verdict.verdict == "diverge" and not verdict.findings:
         verdict = with_map_of_difference(verdict, workload, partial(_final_outputs, workload, side))
     other = workload if isinstance(side, FaultModel) else side
@@ -91,6 +113,8 @@ def bisect(
 
 def _final_outputs(workload: Workload, side: Side | None, limit: int) -> Outputs:
     """Side B's, where they can be had."""
+    if side is None and is_kerncap(Path(workload.name)):
+        return {}
     if side is None or isinstance(side, OutputFolder):
         return load_outputs(side.path, workload) if side else expected_outputs(workload)
     if isinstance(side, FaultModel):
@@ -105,12 +129,18 @@ def _final_outputs(workload: Workload, side: Side | None, limit: int) -> Outputs
 
 
 def _decide(workload: Workload, side: Side | None, threads: int | None, max_instructions: int | None) -> Verdict:
+    if callable(side):
+        from_outputs = partial(_against_outputs, workload, limit=max_instructions)
+        verdict = against_executor(workload, side, max_instructions, from_outputs)
+        return with_suspected_hazards(verdict, workload, max_instructions)
+    if side is None and is_kerncap(Path(workload.name)):
+        return against_kerncap(workload, max_instructions, partial(_against_outputs, limit=max_instructions))
     if side is None or isinstance(side, OutputFolder):
         observed = load_outputs(side.path, workload) if side else expected_outputs(workload)
         verdict = _against_outputs(workload, observed, str(side.path) if side else "expect", max_instructions)
         return with_suspected_hazards(verdict, workload, max_instructions) if side else verdict
     verdict = _against_steps(workload, side, threads, max_instructions)
-    if isinstance(side, Trace):
+    if isinstance(side, Capture):
         return with_suspected_hazards(verdict, workload, max_instructions)
     unaligned = verdict.verdict == "inconclusive" or SEVERAL_CHANGES in verdict.notes
     is_proved = verdict.divergence and verdict.divergence.certainty == "proved"
@@ -127,13 +157,16 @@ def _against_outputs(workload: Workload, observed: Outputs, name: str, limit: in
 
 
 def _against_steps(
-    workload: Workload, side: Trace | Workload | FaultModel, threads: int | None, max_instructions: int | None
+    workload: Workload, side: Capture | Workload | FaultModel, threads: int | None, max_instructions: int | None
 ) -> Verdict:
     with TemporaryDirectory(prefix="difftest-") as folder:
         emulator = _Emulator(Path(folder), threads)
         if isinstance(side, Trace):
             ours = _Run(workload, regions=side.header.regions)
-            verdict = compare_traces(emulator.record(ours, max_instructions, _held_by(side)), side)
+            verdict = _against_trace(emulator, ours, side, max_instructions)
+        elif isinstance(side, PathCapture | Dump):
+            ours = _Run(workload)
+            verdict = _against_unnamed_waves(emulator, ours, side, max_instructions)
         else:
             ours = _Run(workload)
             other = replace(workload, name=f"fault:{side.name}") if isinstance(side, FaultModel) else side
@@ -165,11 +198,12 @@ class _Run:
     workload: Workload
     faults: Sequence[str] = ()
     regions: Sequence[Region] = ()
+    interventions: Sequence[Intervention] = ()
     finished: Workload | None = None  # the latest copy, if that run reached its end
 
     def __call__(self, **options: Any) -> Outcome:
         self.finished, copy = None, self.workload.copy()
-        outcome = execute(copy, faults=self.faults, regions=self.regions, **options)
+        outcome = execute(copy, faults=self.faults, regions=self.regions, interventions=self.interventions, **options)
         self.finished = None if outcome.findings else copy
         return outcome
 
@@ -181,12 +215,43 @@ class _Emulator:
         self.outcomes: list[Outcome] = []
 
     def record(self, run: _Run, limit: int | None, selection: Filter = EVERYTHING, start: int = 0) -> Trace:
-        path = self._folder / f"{len(self.outcomes)}.arrow"
+        path = self._folder / f"{len(list(self._folder.iterdir()))}.arrow"
         recording = Recording(partial(TraceWriter, path), selection, start)
         self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording))
         trace = Trace.open(path)
         trace.name = run.workload.name
         return trace
+
+
+def _against_trace(emulator: _Emulator, ours: _Run, capture: Trace, limit: int | None) -> Verdict:
+    theirs = Waves(capture)
+    selection, header = _held_by(theirs), capture.header
+    if not header.regions and len(theirs.keys):
+        learnt = learn_regions(Waves(emulator.record(ours, limit, selection)), theirs)
+        emulator.outcomes.clear()
+        try:
+            ours.regions = AddressSpace(ours.workload.copy(), learnt).regions
+        except BadInputError:  # they overlap, so one of those values is itself wrong
+            ours.regions = AddressSpace(ours.workload.copy(), ()).regions
+        header = msgspec.structs.replace(header, regions=tuple(ours.regions))
+    adoption = Adoption(ours.workload, theirs)
+    ours.interventions = list(adoption.interventions())
+    first = emulator.record(ours, limit, selection)
+    # What still differs is past its bound, so the sides' arithmetic now counts as the same.
+    header = msgspec.structs.replace(header, arithmetic=first.header.arithmetic)
+    verdict = compare_traces(first, capture.with_header(header))
+    note = f"{count(adoption.rounded, 'result')} differed within the error bound; the capture's were adopted."
+    return msgspec.structs.replace(verdict, notes=(*verdict.notes, *[note] * bool(adoption.rounded)))
+
+
+def _against_unnamed_waves(emulator: _Emulator, ours: _Run, capture: PathCapture | Dump, limit: int | None) -> Verdict:
+    first = emulator.record(ours, limit)
+    if isinstance(capture, PathCapture):
+        return judge_paths(Waves(first), capture)
+    regions = [msgspec.structs.replace(each, address=each.address - _ELSEWHERE) for each in first.header.regions]
+    moved = emulator.record(_Run(ours.workload, regions=[each for each in regions if each.address > 0]), limit)
+    emulator.outcomes.pop()
+    return judge_dump(Waves(first), Waves(moved), capture)
 
 
 def _against_emulation(emulator: _Emulator, ours: _Run, theirs: _Run, limit: int | None) -> Verdict:
@@ -221,9 +286,9 @@ def _against_emulation(emulator: _Emulator, ours: _Run, theirs: _Run, limit: int
     return msgspec.structs.replace(verdict, notes=(*verdict.notes, *[note] * bool(start)))
 
 
-def _held_by(trace: Trace) -> Filter:
+def _held_by(index: TraceIndex) -> Filter:
     """The trace's own filter, narrowed to the waves that it holds."""
-    index, header = TraceIndex(trace), trace.header
+    header = index.header
     if len(index.keys) >= sum(promised_waves(dispatch, header.filter) for dispatch in header.dispatches):
         return header.filter
     if header.filter.pcs or index.faulted_rows:  # a missing wave may then be a symptom

@@ -7,7 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from difftest.analysis.compare import compare_traces
+from difftest.analysis.hints import with_hints
 from difftest.analysis.verdict import Divergence, Launch, Verdict
+from difftest.trace.importers.formats import open_trace
 from difftest.trace.reader import Trace
 from difftest.wording import wave_options
 
@@ -15,8 +17,8 @@ _STEPS_OF_LEAD_IN = 20
 
 
 def compare(first: Trace | Path | str, second: Trace | Path | str) -> Verdict:
-    traces = [side if isinstance(side, Trace) else Trace.open(side) for side in (first, second)]
-    verdict = compare_traces(*traces)
+    traces = [side if isinstance(side, Trace) else open_trace(side) for side in (first, second)]
+    verdict = with_hints(compare_traces(*traces))
     if not verdict.divergence:
         return verdict
     following = show_command(traces[verdict.divergence.only_on or 0].name, verdict.divergence)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -16,7 +15,7 @@ from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
 from difftest.state.form import Arithmetic
-from difftest.trace.header import Filter, Header
+from difftest.trace.header import Filter
 from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
 from difftest.workload.build import load_code
@@ -126,28 +125,16 @@ def launch(
     return run
 
 
-class _Collector:
-    def open(self, header: Header) -> "nullcontext[_Collector]":
-        self.header = header
-        self.batches: list[Any] = []
-        return nullcontext(self)
-
-    def write(self, batch: Any) -> None:
-        self.batches.append(batch)
-
-
 def _recorded(
     emulate: "partial[Outcome]", trace: bool | str | os.PathLike[str], selection: Filter
 ) -> "tuple[Outcome, Trace]":
-    from difftest.machine.recorder import Recording
+    from difftest.machine.recorder import Collector, Recording
     from difftest.trace.reader import Trace
     from difftest.trace.writer import TraceWriter
 
     if isinstance(trace, bool):
-        collector = _Collector()
-        return emulate(recording=Recording(collector.open, selection)), Trace.from_batches(
-            collector.header, collector.batches
-        )
+        collector = Collector()
+        return emulate(recording=Recording(collector.open, selection)), collector.trace()
     return emulate(recording=Recording(partial(TraceWriter, os.fspath(trace)), selection)), Trace.open(os.fspath(trace))
 
 

@@ -37,8 +37,9 @@ def reduce(
     folder = Path(output)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInputError(f"will not write to {folder}: it is not an empty folder")
-    side = against if against is None or isinstance(against, Side) else open_side(str(against))
-    sides = _sides(as_workload(workload), side, hazards)
+    workload = as_workload(workload)
+    side = open_side(str(against), workload) if isinstance(against, str | Path) else against
+    sides = _sides(workload, side, hazards)
 
     def judge(candidate: Sides, limit: int | None) -> Verdict:
         if side is None:

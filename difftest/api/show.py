@@ -6,6 +6,7 @@ from pathlib import Path
 
 from difftest.report.listing import header_lines, row_lines
 from difftest.trace.header import Filter
+from difftest.trace.importers.formats import open_trace
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
 from difftest.wording import printable, wave_options
@@ -21,7 +22,7 @@ def show(
     all_lanes: bool = False,
 ) -> Iterator[str]:
     """The lines of `limit` rows, or of all if that is 0, a wave at a time and starting each at `step`."""
-    waves = Waves(trace if isinstance(trace, Trace) else Trace.open(trace))
+    waves = Waves(trace if isinstance(trace, Trace) else open_trace(trace))
     rows, key = waves.select(filter or Filter(), dispatch, step), None
     yield from map(printable, header_lines(waves))
     for row in islice(rows, limit or None):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import bisect as api
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.api.executor import TIMEOUT
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
 
 
 def bisect(
@@ -14,6 +15,7 @@ def bisect(
     against: str | None = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
+    timeout: Timeout = TIMEOUT,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Find where a workload first diverges from another side.
@@ -29,7 +31,7 @@ def bisect(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else api.open_side(against, reports.load_workload)
+        side = None if against is None else api.open_side(against, loaded, reports.load_workload, timeout)
         return api.bisect(
             loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
         )

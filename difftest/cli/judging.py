@@ -26,6 +26,10 @@ Hazards = Annotated[
     bool, Parameter(help="Also look for missing waits, races and other faults that only show on hardware.")
 ]
 Straddle = Annotated[bool, Parameter(help="Place each buffer across a multiple of 4 GiB, so that a lost carry shows.")]
+Timeout = Annotated[
+    float,
+    Parameter(help="Seconds that one run of an executor may take.", validator=validators.Number(gt=0, lte=10**6)),
+]
 MaxInstructions = Annotated[
     int | None,
     Parameter(help="Stop a run that executes more instructions than this.", validator=validators.Number(gte=1)),

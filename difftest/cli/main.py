@@ -18,6 +18,7 @@ COMMANDS = {
     "compare": "Find the first divergence of two traces.",
     "bisect": "Find where a workload first diverges from another side.",
     "why": "Show the store that wrote an element, and the instructions behind it.",
+    "capture": "Record a window of one wave on an executor.",
     "replay": "Replay TensileLite kernels against a numpy reference.",
     "check": "Run many workloads.",
     "reduce": "Shrink a workload while it still fails in the same way.",

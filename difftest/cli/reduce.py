@@ -32,7 +32,7 @@ def reduce(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else open_side(against, reports.load_workload)
+        side = None if against is None else open_side(against, loaded, reports.load_workload)
         return api.reduce(loaded, output, side, hazards=hazards, max_instructions=max_instructions)
 
     return judge(decide, reports, [workload])

@@ -22,6 +22,10 @@ class _Field(Generic[T]):
     def __get__(self, descriptor: "KernelDescriptor", owner: type) -> T:
         return self._kind(descriptor.bits >> self._low & self._mask)
 
+    def put(self, descriptor: "KernelDescriptor", value: int) -> "KernelDescriptor":
+        bits = descriptor.bits & ~(self._mask << self._low) | (value & self._mask) << self._low
+        return KernelDescriptor(bits, descriptor.target)
+
 
 def _number(low: int, width: int) -> _Field[int]:
     return _Field(int, low, width)
@@ -47,11 +51,13 @@ class KernelDescriptor:
     _named_barrier_blocks = _number(_RSRC3 + 14, 3)
 
     _vgpr_blocks = _number(_RSRC1, 6)
+    _sgpr_blocks = _number(_RSRC1 + 6, 4)
     float_mode = _number(_RSRC1 + 12, 8)
     _dx10_clamp = _flag(_RSRC1 + 21)
     _ieee_mode = _flag(_RSRC1 + 23)
     fp16_overflow = _flag(_RSRC1 + 26)
 
+    resources = _number(_RSRC2, 32)  # the whole of COMPUTE_PGM_RSRC2
     enable_private_segment = _flag(_RSRC2)
     _user_sgpr_count = _number(_RSRC2 + 1, 5)
     _wide_user_sgpr_count = _number(_RSRC2 + 1, 6)
@@ -119,3 +125,19 @@ class KernelDescriptor:
     def workitem_id_dimensions(self) -> int:
         """1 for x alone, 2 for x and y, 3 for all."""
         return min(self._last_workitem_id + 1, 3)
+
+    def with_entry(self, offset: int) -> "KernelDescriptor":
+        return self._with("_entry_offset", offset)
+
+    def with_every_sgpr(self) -> "KernelDescriptor":
+        """Later targets always give a wave all of them."""
+        return self._with("_sgpr_blocks", 13) if self.target.generation == Generation.GFX9 else self
+
+    def with_more_vgprs(self) -> "KernelDescriptor":
+        """A block more, below any accumulators."""
+        grown = self._with("_vgpr_blocks", self._vgpr_blocks + 1)
+        return grown._with("_accum_offset", min(self._accum_offset + 2, 63)) if self.target.unified_registers else grown
+
+    def _with(self, name: str, value: int) -> "KernelDescriptor":
+        field: _Field[int] = vars(KernelDescriptor)[name]
+        return field.put(self, value)

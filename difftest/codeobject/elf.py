@@ -94,14 +94,14 @@ class CodeObject:
         return self._view(self.file_offset(address, size), size)
 
     def patched(self, changes: Mapping[int, bytes]) -> "CodeObject":
-        """A copy with other bytes at these ELF addresses. The headers stay, so they are not parsed again."""
-        elf, clone = bytearray(self.elf), copy.copy(self)
-        for address, data in changes.items():
-            offset = self.file_offset(address, len(data))
-            elf[offset : offset + len(data)] = data
+        """A copy with other bytes at these ELF addresses, which must not overlap. The headers are not read again."""
+        pieces, done, clone = list[bytes | memoryview](), 0, copy.copy(self)
+        for offset, data in sorted((self.file_offset(address, len(data)), data) for address, data in changes.items()):
+            pieces += self._view(done, offset - done), data
+            done = offset + len(data)
         for cached in ("digest", "kernels"):
             vars(clone).pop(cached, None)
-        clone.elf = bytes(elf)
+        clone.elf = b"".join([*pieces, memoryview(self.elf)[done:]])
         clone.text = clone.read(self.text_address, len(self.text))
         return clone
 

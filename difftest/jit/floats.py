@@ -255,7 +255,7 @@ class HostFloat(Float):
             return _rounded_cast(value, "sitofp", cls)
         # Without AVX-512 this is a subtraction, which makes 0 negative when rounding down.
         result = _rounded_cast(value, "uitofp", cls)
-        return abs(result) if _rounding.get() is Rounding.DOWN else result
+        return result.magnitude_bits.view(cls) if _rounding.get() is Rounding.DOWN else result
 
     def saturated(self, kind: type[V]) -> V:
         assert issubclass(kind, Int)
@@ -275,7 +275,7 @@ class HostFloat(Float):
         return self.intrinsic(name, self, *map(self.of, others))
 
     def _compute(self, name: str, *others: Self) -> Self:
-        result: Self = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
+        result = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
         return result
 
 

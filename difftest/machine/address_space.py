@@ -14,7 +14,7 @@ from difftest.machine.start import Addresses, dispatch_packet
 from difftest.state import records
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.trace.header import Region
-from difftest.workload.arguments import pack_arguments, pointer_bytes
+from difftest.workload.arguments import linked_bytes, pack_arguments
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Workload
 
@@ -100,8 +100,7 @@ class AddressSpace:
             addresses[name] = self._place(name, data.nbytes, dtype_name(data.dtype), data.shape)
             self._mappings.append(Mapping(addresses[name], _bytes_of(data), data.flags.writeable))
         for buffer in workload.buffers.values():
-            for offset, pointer in buffer.pointers.items():
-                _bytes_of(buffer.data)[offset : offset + 8] = np.frombuffer(pointer_bytes(pointer, addresses), np.uint8)
+            linked_bytes(buffer, addresses)
         return addresses
 
     def _map_code(self, code_object: CodeObject) -> int:

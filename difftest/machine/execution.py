@@ -119,10 +119,8 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _header(
-    workload: Workload, space: AddressSpace, selection: Filter, faults: Sequence[str], arithmetic: Arithmetic
-) -> Header:
-    dispatches = tuple(
+def describe_dispatches(workload: Workload, space: AddressSpace | None = None) -> tuple[DispatchInfo, ...]:
+    return tuple(
         DispatchInfo(
             dispatch.kernel.name,
             dispatch.kernel.code_object.target.name,
@@ -130,14 +128,19 @@ def _header(
             dispatch.workgroups,
             dispatch.workgroup_size,
             entry_pc(dispatch.kernel),
-            space.load_addresses[dispatch.kernel.code_object],
+            space.load_addresses[dispatch.kernel.code_object] if space else None,
             dispatch.kernel.code_object.digest,
         )
         for dispatch in workload.dispatches
     )
+
+
+def _header(
+    workload: Workload, space: AddressSpace, selection: Filter, faults: Sequence[str], arithmetic: Arithmetic
+) -> Header:
     return Header(
         producer="difftest",
-        dispatches=dispatches,
+        dispatches=describe_dispatches(workload, space),
         regions=tuple(space.regions),
         filter=selection,
         faults=tuple(faults),

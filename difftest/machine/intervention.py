@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from difftest.workload.model import Dim3
 
 
 class View(Protocol):
-    """The instruction that has just taken effect. Both methods change the machine and the recorded row alike."""
+    """The instruction that has just taken effect. The setters change the machine and the recorded row alike."""
+
+    def written(self) -> dict[str, NDArray[np.uint32]]:
+        """What each register that it wrote now holds."""
 
     def set_register(self, name: str, values: ArrayLike) -> None:
         """For a register that it wrote. Lanes that it did not write stay as they are."""
@@ -26,3 +30,4 @@ class Intervention:
     wave: int
     step: int
     act: Callable[[View], None]
+    pc: int | None = None  # if given, nothing happens unless that step was a recorded one at this pc

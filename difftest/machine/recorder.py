@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from difftest.errors import BadInputError
 from difftest.machine.columns import ColumnBuffers, register_names
@@ -21,6 +22,8 @@ from difftest.machine.threads import Observer
 from difftest.state.hooks import Space
 from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
 from difftest.trace.header import Filter, Header
+from difftest.trace.reader import Trace
+from difftest.workload.model import Dim3
 
 START_SLACK = 1 << 14  # a quantum and the longest block, with room to spare
 
@@ -36,12 +39,30 @@ class Recording:
     start: int = 0  # instructions to run first, give or take START_SLACK; not for a filter by workgroup
 
 
+class Collector:
+    """A sink that keeps the rows in memory."""
+
+    def open(self, header: Header) -> "nullcontext[Collector]":
+        self._header, self._batches = header, list[pa.RecordBatch]()
+        return nullcontext(self)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+
+    def trace(self) -> Trace:
+        return Trace.from_batches(self._header, self._batches)
+
+
 class Recorder(Observer):
     def __init__(
         self, launch: Launch, sink: Sink, selection: Filter, start: int, interventions: Sequence[Intervention]
     ) -> None:
         self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, start
-        self._interventions = [each for each in interventions if each.dispatch == launch.number]
+        self._interventions: dict[tuple[Dim3, int], list[Intervention]] = {}  # by wave, the latest step first
+        for each in sorted((each for each in interventions if each.dispatch == launch.number), key=attrgetter("step")):
+            self._interventions.setdefault((each.workgroup, each.wave), []).append(each)
+        for own in self._interventions.values():
+            own.reverse()
         self._columns = columns = ColumnBuffers(launch.dispatch.kernel.code_object.target)
         self._listing: list[str] = []
         launch.shared.recorder = columns.address
@@ -79,11 +100,13 @@ class Recorder(Observer):
             return
         wave = cluster.current
         step = wave.steps - RowStart.at(wave.stopped_at).remaining
-        own = [each for each in self._interventions if (each.workgroup, each.wave) == (workgroup_of(wave), wave.index)]
-        for intervention in own:
-            if intervention.step == step - 1:
-                intervention.act(_LatestRow(self._columns, cluster, step - 1))
-        wave.watched_step = min((each.step + 1 for each in own if each.step >= step), default=NEVER)
+        own = self._interventions.get((workgroup_of(wave), wave.index), [])
+        while own and own[-1].step < step:
+            due = own.pop()
+            is_latest = _ends_with(self._columns, due.workgroup, due.wave, due.step)
+            if due.step == step - 1 and (due.pc is None or (is_latest and self._columns["rows", "pc"][-1] == due.pc)):
+                due.act(_LatestRow(self._columns, cluster, due.step))
+        wave.watched_step = own[-1].step + 1 if own else NEVER
 
     def finish(self, stop: Finding | None = None) -> None:
         is_fault = stop is not None and stop.kind not in ("endless", "deadlock")
@@ -112,6 +135,16 @@ class _LatestRow:
 
     def _lanes(self, mask: int) -> list[int]:
         return [lane for lane in range(self._cluster.launch.lanes) if mask >> lane & 1] or [0]
+
+    def written(self) -> dict[str, NDArray[np.uint32]]:
+        columns, names = self._columns, register_names(self._cluster.launch.dispatch.kernel.code_object.target)
+        registers = columns["writes", "register"][columns["rows", "writes"][-1] :].tolist()
+        return {
+            names[register]: np.array([self._wave.scalars[register]], np.uint32)
+            if register < FIRST_VECTOR_ID
+            else self._cluster.vector_file(self._wave)[register - FIRST_VECTOR_ID].copy()
+            for register in registers
+        }
 
     def set_register(self, name: str, values: ArrayLike) -> None:
         columns, names = self._columns, register_names(self._cluster.launch.dispatch.kernel.code_object.target)

@@ -40,6 +40,12 @@ def within(values: Array, ranges: tuple[tuple[int, int], ...]) -> Array:
     return inside
 
 
+def spread_ranges(firsts: Array, counts: Array) -> Array:
+    """Every member of each range, end to end."""
+    members: Array = np.repeat(firsts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    return members
+
+
 def lanes_of(mask: int) -> list[int]:
     return [lane for lane in range(mask.bit_length()) if mask >> lane & 1]
 

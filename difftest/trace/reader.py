@@ -1,5 +1,6 @@
 """Opens a trace and hands out its rows, a batch at a time."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,6 +49,11 @@ class Trace:
     def from_batches(cls, header: Header, batches: Iterable[pa.RecordBatch], name: str = "trace") -> Self:
         held = list(batches)
         return cls(name, header, len(held), held.__getitem__)
+
+    def with_header(self, header: Header) -> Self:
+        clone = copy.copy(self)
+        clone.header = header
+        return clone
 
     def batch(self, index: int) -> pa.RecordBatch:
         """One batch in the schema's columns and types. A column that the file lacks is null."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from difftest.codeobject.kernel import Argument, Kernel
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.workload.model import ArgumentValue, Dispatch, Pointer, Structure
+from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
 
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
@@ -44,6 +47,14 @@ def pointer_bytes(pointer: Pointer, addresses: Mapping[str, int]) -> bytes:
     if pointer.buffer not in addresses:
         raise BadInputError(f"there is no buffer {pointer.buffer!r}; the buffers are {', '.join(addresses) or 'none'}")
     return ((addresses[pointer.buffer] + pointer.offset) % 2**64).to_bytes(POINTER_BYTES, "little")
+
+
+def linked_bytes(buffer: Buffer, addresses: Mapping[str, int]) -> NDArray[np.uint8]:
+    """The buffer's own bytes, once the pointers in it are filled in."""
+    data = buffer.data.reshape(-1).view(np.uint8)
+    for offset, pointer in buffer.pointers.items():
+        data[offset : offset + POINTER_BYTES] = np.frombuffer(pointer_bytes(pointer, addresses), np.uint8)
+    return data
 
 
 def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argument]:

@@ -22,6 +22,7 @@ from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
 from difftest.workload.dtypes import DType, dtype_named, scalar_bytes
 from difftest.workload.fill import filled, poisoned
+from difftest.workload.kerncap import is_kerncap, load_kerncap
 from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Expectation, Pointer, Structure, Workload
 from difftest.workload.tolerance import Tolerance
 
@@ -81,7 +82,7 @@ class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def load_workload(path: str | os.PathLike[str]) -> Workload:
-    return _Loader(Path(path)).load()
+    return load_kerncap(Path(path)) if is_kerncap(Path(path)) else _Loader(Path(path)).load()
 
 
 def files_named_by(path: Path) -> list[Path]:

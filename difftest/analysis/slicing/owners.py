@@ -1,14 +1,15 @@
 """Which instruction, wave and lane last stored each element, learnt from a recording that is never kept."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from difftest.analysis.elements import Element
 from difftest.analysis.verdict import Step
-from difftest.analysis.writers import stores_in
-from difftest.trace.arrays import Array, numbers
+from difftest.analysis.writers import accesses_in
+from difftest.trace.arrays import Array, numbers, spread_ranges
 from difftest.trace.header import Header
 from difftest.workload.dtypes import DTYPES
 from difftest.workload.model import Dim3
@@ -34,7 +35,7 @@ class Owners:
         self._stores = 1
 
     def write(self, batch: pa.RecordBatch) -> None:
-        rows, starts, ends, lanes = stores_in(batch, "global")
+        rows, starts, ends, lanes = accesses_in(batch, "global", store=True)
         storing, times = np.unique(rows, return_inverse=True)
         stores = np.stack([numbers(batch[name])[storing].astype(np.int64) for name in _COLUMNS], axis=1)
         self._places.append(stores)
@@ -44,7 +45,7 @@ class Owners:
             inside = (starts >= region.address) & (ends <= region.address + region.size)
             firsts = (starts[inside].astype(np.int64) - region.address) // size
             counts = -((region.address - ends[inside].astype(np.int64)) // size) - firsts
-            places = np.repeat(firsts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+            places = spread_ranges(firsts, counts)
             np.maximum.at(self.times[name], places, np.repeat(times[inside] + self._stores, counts))
             self._lanes[name][places] = np.repeat(lanes[inside], counts)
         self._stores += len(storing)
@@ -77,7 +78,7 @@ class Owners:
             self._places = [np.concatenate(self._places)]
         return self._places[0]
 
-    def earliest(self, flagged: dict[str, Array]) -> Element:
+    def earliest(self, flagged: Mapping[str, Array]) -> Element:
         """The flagged element that was stored first; failing that, one that was never stored."""
         candidates = []
         for name, flags in flagged.items():

@@ -1,0 +1,85 @@
+#!/usr/bin/env python
+"""Runs a workload through HIP's module API: difftest bisect WORKLOAD --against exec:difftest-hip"""
+
+import argparse
+import ctypes
+import sys
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+
+from difftest.errors import BadInputError, DifftestError, UnsupportedError
+from difftest.workload.arguments import explicit_slots, linked_bytes, pack_arguments
+from difftest.workload.arrays import save_array
+from difftest.workload.manifest import load_workload
+from difftest.workload.model import Dispatch
+
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_...
+
+
+class HipError(DifftestError):
+    exit_status = 1
+
+
+class Hip:
+    def __init__(self, library: str) -> None:
+        try:
+            self._library = ctypes.CDLL(library)
+        except OSError as error:
+            raise BadInputError(f"cannot load HIP ({error}); name its library with --library") from error
+        self._library.hipGetErrorString.restype = c_char_p
+
+    def __call__(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            raise HipError(f"{function}: {self._library.hipGetErrorString(status).decode(errors='replace')}")
+
+
+def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
+    if dispatch.cluster != (1, 1, 1):
+        raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters")
+    kernel, module, function = dispatch.kernel, c_void_p(), c_void_p()
+    hip("hipModuleLoadData", byref(module), kernel.code_object.elf)
+    hip("hipModuleGetFunction", byref(function), module, kernel.name.encode())
+    # The runtime fills in the hidden arguments.
+    size = c_size_t(max((slot.offset + slot.size for slot in explicit_slots(kernel, dispatch.args)), default=0))
+    arguments = ctypes.create_string_buffer(pack_arguments(dispatch, addresses))
+    extra = (c_void_p * 5)(_BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END)
+    sizes = map(c_uint, (*dispatch.workgroups, *dispatch.workgroup_size, dispatch.lds))
+    hip("hipModuleLaunchKernel", function, *sizes, None, None, extra)
+    hip("hipDeviceSynchronize")
+
+
+def run(hip: Hip, manifest: Path, folder: Path) -> None:
+    workload, addresses = load_workload(manifest), {}
+    for name, buffer in workload.buffers.items():
+        pointer = c_void_p()
+        hip("hipMalloc", byref(pointer), c_size_t(max(buffer.data.nbytes, 1)))
+        addresses[name] = pointer.value or 0
+    for name, buffer in workload.buffers.items():
+        data = linked_bytes(buffer, addresses)
+        hip("hipMemcpyHtoD", c_void_p(addresses[name]), c_void_p(data.ctypes.data), c_size_t(len(data)))
+    for dispatch in workload.dispatches:
+        launch(hip, dispatch, addresses)
+    for name, buffer in workload.buffers.items():
+        hip("hipMemcpyDtoH", c_void_p(buffer.data.ctypes.data), c_void_p(addresses[name]), c_size_t(buffer.data.nbytes))
+        save_array(folder / f"{name}.npy", buffer.data)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="difftest-hip", description=__doc__)
+    parser.add_argument("--library", default="libamdhip64.so", help="HIP's shared library (default: %(default)s)")
+    parser.add_argument("--device", type=int, default=0)
+    parser.add_argument("workload", type=Path)
+    parser.add_argument("outdir", type=Path)
+    options = parser.parse_args(arguments)
+    try:
+        hip = Hip(options.library)
+        hip("hipSetDevice", c_int(options.device))
+        run(hip, options.workload, options.outdir)
+    except DifftestError as error:
+        parser.exit(error.exit_status, f"error: {error}\n")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

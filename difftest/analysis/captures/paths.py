@@ -1,0 +1,70 @@
+"""Judges a capture that has only pcs, by matching each of its waves with an emulated one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from difftest.analysis import mnemonics
+from difftest.analysis.describe import sentence, suspect_at
+from difftest.analysis.verdict import Difference, Verdict
+from difftest.trace.arrays import Array
+from difftest.trace.importers.paths import PathCapture
+from difftest.trace.wave import Wave, Waves
+from difftest.wording import count
+
+
+@dataclass
+class _Path:
+    wave: Wave
+    offsets: Array  # from the entry, of the steps that a capture must have
+    positions: Array
+
+
+def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
+    paths, silent = _emulated_paths(ours)
+    partings, steps = [], 0
+    for name, offsets in capture.waves.items():
+        matches = []
+        for path in paths:
+            theirs = np.array([offset for offset in offsets if offset not in silent[path.wave.key.dispatch]], np.int64)
+            length = min(len(theirs), len(path.offsets))
+            common = int(np.flatnonzero(theirs[:length] != path.offsets[:length]).min(initial=length))
+            matches.append((common == len(theirs), common, path, theirs))
+        is_whole, common, path, theirs = max(matches, key=lambda match: match[:2])
+        steps += common
+        if not is_whole:
+            partings.append((common, name, path, int(theirs[common])))
+    sides = ours.trace.name, capture.name
+    if not partings:
+        summary = (
+            f"Each of the capture's {count(len(capture.waves), 'wave')} follows the path of an emulated one, over"
+            f" {count(steps, 'instruction')}, but it has no values to compare."
+        )
+        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+    common, name, path, offset = min(partings, key=lambda parting: parting[0])
+    if common <= 1:
+        summary = f"{name} does not begin as any kernel of the workload does: is it a capture of the same code?"
+        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+    entry = path.wave.dispatch.entry
+    upcoming = f"{entry + int(path.offsets[common]):#x}" if common < len(path.offsets) else "finished"
+    reason = f"the capture has only pcs and does not say which wave {name} is; this one follows it furthest"
+    difference = Difference("next pc", None, (upcoming, f"{entry + offset:#x}"))
+    divergence = suspect_at(path.wave, int(path.positions[common - 1]), "control", [difference], reason)
+    return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
+
+
+def _emulated_paths(ours: Waves) -> tuple[list[_Path], dict[int, set[int]]]:
+    """The distinct ones, and for each dispatch the instructions without effect, which tracers may leave out."""
+    paths: dict[tuple[int, bytes], _Path] = {}
+    silent: dict[int, set[int]] = {}
+    for wave in map(ours.__getitem__, range(len(ours.keys))):
+        offsets = np.concatenate([pcs for _, pcs in wave.pcs(0, wave.length)]) - wave.dispatch.entry
+        if (key := (wave.key.dispatch, offsets.tobytes())) in paths:
+            continue
+        places, firsts = np.unique(offsets, return_index=True)
+        texts = (wave.row(first).instruction for first in firsts.tolist())
+        own = places[[mnemonics.is_inert(text) or mnemonics.is_barrier(text) for text in texts]]
+        silent.setdefault(wave.key.dispatch, set()).update(own.tolist())
+        positions = np.flatnonzero(~np.isin(offsets, own))
+        paths[key] = _Path(wave, offsets[positions], positions)
+    return list(paths.values()), silent

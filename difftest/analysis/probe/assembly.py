@@ -1,0 +1,170 @@
+"""Assembles the few instructions that probes use, on any target."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from difftest.isa.encoder import encode
+from difftest.isa.instruction import NULL, Instruction, Kind, Operand
+from difftest.isa.opcodes import Form, all_forms
+from difftest.isa.targets import Generation, Target
+from difftest.isa.vgpr_banks import BANK_SIZE
+
+BRANCH_BYTES = 4
+
+_ENCODINGS = ("sop1", "sop2", "sopc", "sopk", "sopp", "smem", "vop1", "vop2", "vop3", "vop3p", "ds", "global")
+_ZERO_CODE, _LARGEST_INLINE = 128, 64
+# Each instruction goes by its gfx9 name here.
+_LATER_NAMES = {
+    "s_add_u32": "s_add_co_u32",
+    "s_addc_u32": "s_add_co_ci_u32",
+    "s_sub_u32": "s_sub_co_u32",
+    "s_getpc_b64": "s_get_pc_i64",
+    "s_load_dword": "s_load_b32",
+    "global_store_dword": "global_store_b32",
+    "ds_read_b32": "ds_load_b32",
+    "ds_write_b32": "ds_store_b32",
+    "v_add_u32": "v_add_nc_u32",
+}
+_COUNTERS = "loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt"
+
+
+def sgpr(number: int, dwords: int = 1) -> Operand:
+    return Operand(Kind.SGPR, number, dwords)
+
+
+def vgpr(number: int) -> Operand:
+    return Operand(Kind.VGPR, number)
+
+
+def _constant(value: int) -> Operand:
+    if -16 <= value <= _LARGEST_INLINE:
+        return Operand(Kind.INLINE, _ZERO_CODE + (value if value >= 0 else _LARGEST_INLINE - value))
+    return Operand(Kind.LITERAL, value % 2**32)
+
+
+@cache
+def _forms(target: Target) -> dict[str, Form]:
+    forms = [form for form in all_forms(target) if form.encoding.name in _ENCODINGS]
+    return {form.name: form for form in sorted(forms, key=lambda form: -form.encoding.size)}
+
+
+@cache
+def _encoded(target: Target, wave_size: int, name: str, fields: tuple[tuple[str, Operand | int], ...]) -> bytes:
+    form = _forms(target).get(name) or _forms(target)[_LATER_NAMES[name]]
+    modifiers = {
+        key: value for key, value in fields if key in ("simm16", "offset") and isinstance(value, int) and value
+    }
+    operands = {
+        key: _constant(value) if isinstance(value, int) else value
+        for key, value in fields
+        if key not in ("simm16", "offset")
+    }
+    size = form.encoding.size + 4 * any(operand.kind == Kind.LITERAL for operand in operands.values())
+    instruction = Instruction(form.name, form.encoding.family, size, operands, modifiers, encoding=form.encoding.name)
+    return encode(instruction, target, wave_size)
+
+
+class _Branch(NamedTuple):
+    name: str
+    to: str | int  # a label, or an ELF address
+
+
+class Assembly:
+    def __init__(self, target: Target, wave_size: int) -> None:
+        self.target, self.wave_size = target, wave_size
+        self.size = 0
+        self.labels: dict[str, int] = {}
+        self._items: list[bytes | _Branch] = []
+        self._banks = 0
+
+    def __call__(self, name: str, **fields: Operand | int) -> None:
+        """VGPRs have their full numbers: on targets with more than 256, the banks are switched as needed."""
+        banks = 0
+        for role, operand in fields.items():
+            if isinstance(operand, Operand) and operand.kind == Kind.VGPR:
+                bank, number = divmod(operand.number, BANK_SIZE)
+                banks |= bank << {"vdst": 6, "data0": 2, "src1": 2}.get(role, 0)
+                fields[role] = vgpr(number)
+        if not name.startswith("s_"):
+            self.set_banks(banks)
+        self.raw(self.encoded(name, **fields))
+
+    def encoded(self, name: str, **fields: Operand | int) -> bytes:
+        return _encoded(self.target, self.wave_size, name, tuple(fields.items()))
+
+    def alu(self, name: str, result: Operand, *sources: Operand | int) -> None:
+        role = "sdst" if result.kind == Kind.SGPR else "vdst"
+        self(name, **{role: result}, **{f"src{nth}": source for nth, source in enumerate(sources)})
+
+    def raw(self, code: bytes) -> None:
+        self._items.append(code)
+        self.size += len(code)
+
+    def label(self, name: str, banks: int = 0) -> None:
+        """`banks` is what `s_set_vgpr_msb` has set on the way here."""
+        self.labels[name], self._banks = self.size, banks
+
+    def branch(self, to: str | int, name: str = "s_branch") -> None:
+        self._items.append(_Branch(name, to))
+        self.size += BRANCH_BYTES
+
+    def set_banks(self, banks: int) -> None:
+        if banks != self._banks:
+            self.raw(self.encoded("s_set_vgpr_msb", simm16=self._banks << 8 | banks))
+            self._banks = banks
+
+    def settle(self) -> None:
+        """Waits for every memory access, and leaves the wait states that CDNA needs between any two instructions."""
+        if self.target.generation >= Generation.GFX12:
+            for name in (f"s_wait_{counter}" for counter in _COUNTERS):
+                if name in _forms(self.target):
+                    self(name)
+        else:
+            self("s_waitcnt")
+        if self.target.generation == Generation.GFX11:
+            self("s_waitcnt_vscnt", src0=sgpr(NULL))
+        for _ in range(3 if self.target.cdna else 0):
+            self("s_nop", simm16=7)
+
+    def barrier(self, signalled: bool = False) -> None:
+        """`signalled` says that the wave is between the halves of a barrier of the kernel's own."""
+        if self.target.generation < Generation.GFX12:
+            self("s_barrier")
+            return
+        if signalled:
+            self("s_barrier_wait", simm16=0xFFFF)
+        self("s_barrier_signal", src0=-1)
+        self("s_barrier_wait", simm16=0xFFFF)
+
+    def store_scalars(self, sources: Sequence[Operand | int], offsets: Operand, data: Operand, base: Operand) -> None:
+        """One row of a dump, whose lanes are these values. `offsets` moves on to the next row."""
+        self.alu("v_mov_b32", data, 0)
+        for lane, source in enumerate(sources):
+            self.alu("v_writelane_b32", data, source, lane)
+        self.store_row(offsets, data, base)
+        self.settle()
+
+    def store_row(self, offsets: Operand, data: Operand, base: Operand) -> None:
+        self("global_store_dword", addr=offsets, data0=data, saddr=base)
+        self.alu("v_add_u32", offsets, 4 * self.wave_size, offsets)
+
+    def lane_offsets(self, register: Operand) -> None:
+        self.alu("v_mbcnt_lo_u32_b32", register, -1, 0)
+        if self.wave_size == 64:
+            self.alu("v_mbcnt_hi_u32_b32", register, -1, register)
+        self.alu("v_lshlrev_b32", register, 2, register)
+
+    def jump(self, address: int, to: int, name: str = "s_branch") -> bytes:
+        return self.encoded(name, simm16=(to - address - BRANCH_BYTES) // 4 % 2**16)
+
+    def link(self, address: int, first_hop: Callable[[int, int], int]) -> bytes:
+        """`first_hop` gives an address within a branch's reach that leads to the one wanted."""
+        code = bytearray()
+        for item in self._items:
+            here = address + len(code)
+            if isinstance(item, _Branch):
+                to = address + self.labels[item.to] if isinstance(item.to, str) else first_hop(here, item.to)
+                item = self.jump(here, to, item.name)
+            code += item
+        return bytes(code)

@@ -1,0 +1,91 @@
+"""How two sides' snapshots at one cut differ."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from difftest.analysis.elements import OutputJudge, without_pointers
+from difftest.analysis.probe.prober import Crash, Look, Prober, Snapshot
+from difftest.trace.arrays import Array
+from difftest.workload.tolerance import Tolerance
+
+_LOOSE = 2.0**-6  # of a value plus its neighbours' median: a few roundings to bf16
+
+
+@dataclass
+class Gap:
+    registers: dict[int, dict[str, Array]] = field(default_factory=dict)  # by wave, flags for the lanes
+    memory: dict[str | None, Array] = field(default_factory=dict)  # offsets of bytes, by buffer; None is LDS
+    strayed: list[int] = field(default_factory=list)  # waves that got to the cut on one side only
+    crash: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.registers or self.memory or self.strayed or self.crash)
+
+
+def bytes_of_side(look: Look, side: int, buffer: str | None) -> Array:
+    snapshot = look[1 + side]
+    assert isinstance(snapshot, Snapshot)
+    data = snapshot.lds if buffer is None else snapshot.outputs[buffer]
+    assert data is not None
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+
+
+class GapFinder:
+    def __init__(self, prober: Prober, judge: OutputJudge) -> None:
+        self._prober, self._judge = prober, judge
+        self._own = None if prober.scope.alone else self._own_bytes()
+
+    def _own_bytes(self) -> dict[str, Array]:
+        """Where other workgroups run too, only what this one stores tells how far it got."""
+        own = {name: np.zeros(buffer.data.nbytes, bool) for name, buffer in self._judge.buffers.items()}
+        accesses = (access for path in self._prober.paths for row in path.rows for access in row.memory)
+        for access in (access for access in accesses if access.store and access.space == "global"):
+            places = (access.addresses[:, None].astype(np.int64) + np.arange(access.size)).ravel()
+            for region in (region for region in self._prober.header.regions if region.name in own):
+                offsets = places - region.address
+                own[region.name][offsets[(offsets >= 0) & (offsets < len(own[region.name]))]] = True
+        return own
+
+    def find(self, look: Look, loosely: bool) -> Gap:
+        """`loosely` lets values that depend on approximate results differ a little."""
+        site, ours, theirs, _ = look
+        if isinstance(theirs, Crash):
+            return Gap(crash=theirs.reason)
+        gap, rounded = Gap(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
+        for wave, path in enumerate(self._prober.paths):
+            cut = min(path.cut_at(site), len(path.rows) - 1)
+            loose = path.rounded[cut] if loosely else frozenset()
+            rounded |= loose
+            differing = {
+                name: _apart(values, theirs.registers[wave][name], name in loose)
+                for name, values in (ours.registers.get(wave, {}) if wave in theirs.registers else {}).items()
+                if name not in path.opaque[cut] and not np.array_equal(values, theirs.registers[wave][name])
+            }
+            if differing := {name: lanes for name, lanes in differing.items() if lanes.any()}:
+                gap.registers[wave] = differing
+        flagged: dict[str | None, Array] = {}
+        if ours.lds is not None and theirs.lds is not None:
+            flagged[None] = np.repeat(_apart(ours.lds, theirs.lds, "lds" in rounded), 4)
+        for name, buffer in self._judge.buffers.items():
+            tolerance = self._judge.tolerances[name] if "global" in rounded else Tolerance(exact=True)
+            wrong = tolerance.rejects(theirs.outputs[name].reshape(-1), ours.outputs[name].reshape(-1))
+            wrong = np.repeat(without_pointers(buffer, wrong), buffer.data.itemsize)
+            flagged[name] = wrong if self._own is None else wrong & self._own[name]
+        for place, flags in flagged.items():
+            if len(offsets := np.flatnonzero(flags & (bytes_of_side(look, 0, place) != bytes_of_side(look, 1, place)))):
+                gap.memory[place] = offsets
+        return gap
+
+
+def _apart(ours: Array, theirs: Array, loosely: bool) -> Array:
+    apart: Array = ours != theirs
+    if not loosely or not apart.any():
+        return apart
+    for dtype in "f4", "f2":  # a dump does not say which it holds
+        with np.errstate(all="ignore"):
+            left, right = (side.view(dtype).astype(np.float64) for side in (ours, theirs))
+            typical = np.median(np.abs(left[np.isfinite(left) & (left != 0)])) if np.nan_to_num(left).any() else 0
+            close = np.abs(left - right) <= _LOOSE * (np.abs(left) + typical)
+        apart &= ~close.reshape(len(ours), -1).all(axis=1)
+    return apart

@@ -1,0 +1,100 @@
+"""The path that the emulator takes through each wave of the chosen workgroup, and what may be compared along it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from difftest.analysis import mnemonics
+from difftest.analysis.probe.assembly import sgpr, vgpr
+from difftest.analysis.probe.plan import Plan
+from difftest.analysis.probe.rewriter import MOST_VISITS, Site
+from difftest.isa.instruction import Operand
+from difftest.isa.vgpr_banks import BANK_SIZE
+from difftest.trace.executed import Executed
+
+
+class Path:
+    """A *cut* is the place just before one of its steps."""
+
+    def __init__(self, plan: Plan, rows: Iterable[Executed]) -> None:
+        self._plan = plan
+        self.rows = [row._replace(step=step) for step, row in enumerate(rows)]
+        self.steps_at: dict[int, list[int]] = defaultdict(list)
+        self._contexts: list[tuple[int, int, bool] | None] = []
+        self.opaque: list[frozenset[str]] = []  # at each cut, the registers that rightly differ between machines
+        self.rounded: list[frozenset[str]] = []  # and the registers and spaces that depend on approximate results
+        self._follow_context()
+        self._follow_taints()
+
+    def _follow_context(self) -> None:
+        visits, banks, signalled, blind = Counter[int](), 0, False, False
+        for row in self.rows:
+            name = row.instruction.split()[0]
+            usable = not blind and visits[row.pc] <= MOST_VISITS
+            self._contexts.append((visits[row.pc], banks, signalled) if usable else None)
+            self.steps_at[row.pc].append(row.step)
+            visits[row.pc] += 1
+            if name == "s_set_vgpr_msb":
+                banks = self._plan.kernel.instruction_at(row.pc).modifiers.get("simm16", 0) & 0xFF
+            elif mnemonics.is_barrier(name) and row.instruction.endswith(("-1", "0xffff")):
+                signalled = "signal" in name
+            elif name in ("s_set_gpr_idx_on", "s_set_gpr_idx_off") or "DEALLOC_VGPRS" in row.instruction:
+                blind = not name.endswith("off")
+
+    def _follow_taints(self) -> None:
+        plan, descriptor = self._plan, self._plan.kernel.descriptor
+        known = {plan.kernarg_register, plan.kernarg_register + 1, *(register for register, _ in plan.start.id_places)}
+        known.update(range(descriptor.user_sgpr_count - descriptor.preload_length, descriptor.user_sgpr_count))
+        opaque = frozenset(plan.name(sgpr(number)) for number in plan.launched - known if number in plan.sgprs)
+        rounded = frozenset[str]()
+        for row in self.rows:
+            self.opaque.append(opaque)
+            self.rounded.append(rounded)
+            text = row.instruction
+            varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text)
+            opaque = _passed_on(opaque, row, varies or (not row.memory and not opaque.isdisjoint(row.reads)))
+            sources = [*row.reads, *(access.space for access in row.memory if not access.store)]
+            is_rounded = mnemonics.is_approximate(text) or not rounded.isdisjoint(sources)
+            rounded = _passed_on(rounded, row, is_rounded)
+            if is_rounded and row.memory:
+                rounded |= {access.space for access in row.memory if access.store}
+
+    def visit_of(self, cut: int) -> int | None:
+        context = self._contexts[cut]
+        return context[0] if context else None
+
+    def site(self, cut: int) -> Site | None:
+        """None where a probe cannot go."""
+        context = self._contexts[cut]
+        return context and Site(self.rows[cut].pc, *context, self._plan.spare or self._least_missed(cut))
+
+    def fence_after(self, step: int) -> Site | None:
+        """That step's instruction, in the state that it leaves."""
+        before, after = self.site(step), self.site(step + 1)
+        return before and after and after._replace(pc=before.pc)
+
+    def cut_at(self, site: Site | None) -> int:
+        """Where this wave stops under a probe. Past its last step, if it never gets there."""
+        steps = self.steps_at.get(site.pc, []) if site else []
+        return steps[site.visit] if site and site.visit < len(steps) else len(self.rows)
+
+    def _least_missed(self, cut: int) -> Operand:
+        """When no VGPR is spare: one whose value is dead, and failing that the one that is next read last."""
+        near = {name for row in self.rows[max(cut - 1, 0) : cut + 1] for name in (*row.reads, *row.writes)}
+        candidates = {f"v{number}": number for number in range(min(self._plan.vgprs, BANK_SIZE))}
+        candidates = {name: number for name, number in candidates.items() if name not in near}
+        for row in self.rows[cut:]:
+            for name in row.reads:
+                if len(candidates) > 1:
+                    candidates.pop(name, None)
+            for name, write in row.writes.items():
+                if name in candidates and write.lanes == 2**self._plan.lanes - 1:
+                    return vgpr(candidates[name])
+        return vgpr(max(candidates.values()))
+
+
+def _passed_on(tainted: frozenset[str], row: Executed, taints: bool) -> frozenset[str]:
+    if taints:
+        return tainted if tainted.issuperset(row.writes) else tainted.union(row.writes)
+    if tainted.isdisjoint(row.writes):
+        return tainted
+    return tainted - {name for name, write in row.writes.items() if write.lanes.bit_count() >= len(write.values)}

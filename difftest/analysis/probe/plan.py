@@ -1,0 +1,142 @@
+"""What all probes of one dispatch share: the registers that they keep, and where their dumps go."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from difftest.analysis import mnemonics
+from difftest.analysis.probe.assembly import sgpr, vgpr
+from difftest.codeobject.kernel import Argument
+from difftest.codeobject.rewrite import with_room
+from difftest.errors import UnsupportedError
+from difftest.isa.instruction import EXEC, M0, VCC, Kind, Operand
+from difftest.isa.registers import register_name
+from difftest.isa.targets import Generation
+from difftest.isa.vgpr_banks import BANK_SIZE
+from difftest.machine import execute
+from difftest.machine.execution import MAX_INSTRUCTIONS
+from difftest.machine.host_memory import round_up
+from difftest.machine.recorder import Recording
+from difftest.machine.start import Addresses, StartState, register_counts, waves_in_workgroup
+from difftest.workload.arguments import argument_size, explicit_slots
+from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
+
+START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologue
+
+_ROOM = 64 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about two thirds of it
+_GUARD = 4096  # between a buffer's end and the dumps, for stores that stray a little
+_FEWEST_VGPRS = 8
+
+
+class _Usage:
+    """A sink that notes which instructions and registers a run uses."""
+
+    def __init__(self) -> None:
+        self.pcs: set[int] = set()
+        self.registers: set[str] = set()
+        self.texts: set[str] = set()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.pcs.update(pc.unique(batch["pc"]).to_pylist())
+        for names in (batch["reads"].flatten(), *(batch[name].flatten().field(0) for name in ("writes", "state"))):
+            self.registers.update(pc.unique(names).to_pylist())
+        self.texts.update(pc.unique(batch["instruction"]).to_pylist())
+
+
+class Plan:
+    """A wave's *slot* is rows of one dword a lane: what it saw at its start, then its registers, then LDS."""
+
+    def __init__(self, workload: Workload) -> None:
+        """The workload has one dispatch."""
+        (self.dispatch,) = workload.dispatches
+        self.workload, original = workload, self.dispatch.kernel
+        self.target, self.lanes, descriptor = original.code_object.target, original.wave_size, original.descriptor
+        self.start = StartState(self.dispatch, Addresses(0, 0, 0), b"")
+        self.waves = waves_in_workgroup(self.dispatch)
+        self.pointers = dict(_pointers(self.dispatch.args, explicit_slots(original, self.dispatch.args)))
+        self._refuse_what_cannot_be_probed()
+        usage = _Usage()
+        execute(workload.copy(), max_instructions=MAX_INSTRUCTIONS, recording=Recording(lambda _: nullcontext(usage)))
+        self.reads_mode = any(map(mnemonics.sets_mode, usage.texts))
+        self.reads_pc = any(map(mnemonics.reads_pc, usage.texts))  # some executors lack that, so a probe does likewise
+
+        roomy, room = with_room(original.code_object, _ROOM)
+        self.kernel = replace(original, code_object=roomy)
+        self.free = np.zeros(len(roomy.text) // 4, bool)
+        self.free[: len(original.code_object.text) // 4] = self.free[-len(room) // 4 :] = True
+        for address in usage.pcs:
+            self.free[(address - roomy.text_address) // 4 :][: original.instruction_at(address).size // 4] = False
+
+        self.kernarg_register = 4 * descriptor.enable_private_segment_buffer + 2 * (
+            descriptor.enable_dispatch_ptr + descriptor.enable_queue_ptr
+        )
+        self.launched = set(self.start.scalars(0, (0, 0, 0)))
+        self.sgprs = [*range(102 if self.target.generation == Generation.GFX9 else VCC), VCC, VCC + 1, M0]
+        self.exec_registers = [EXEC + half for half in range(self.lanes // 32)]
+        self._choose_registers(usage.registers)
+
+        self.lds_bytes = round_up(descriptor.group_segment_size + self.dispatch.lds, 4 * self.lanes)
+        self.start_rows = math.ceil((START_WORDS + 2 * len(self.pointers)) / self.lanes)
+        self.scalar_rows = math.ceil(len(self.sgprs) / self.lanes)
+        register_rows = 1 + self.vgprs + self.agprs + self.scalar_rows
+        self.slot_bytes = 4 * self.lanes * (self.start_rows + register_rows + 1) + self.lds_bytes
+        self.carrier_offset, carrier = min(self.pointers.items(), key=lambda item: self._size_of(item[1]))
+        self.carrier = carrier.buffer
+        self.dumps_start = round_up(self._size_of(carrier), 256) + _GUARD
+        self.dumps_from_pointer = self.dumps_start - carrier.offset
+
+    def name(self, register: Operand) -> str:
+        return register_name(register.kind, register.number, self.target)
+
+    def _size_of(self, pointer: Pointer) -> int:
+        return self.workload.buffers[pointer.buffer].data.nbytes
+
+    def _refuse_what_cannot_be_probed(self) -> None:
+        dispatch, descriptor = self.dispatch, self.dispatch.kernel.descriptor
+        if not (descriptor.enable_kernarg_segment_ptr and self.pointers):
+            raise UnsupportedError("a probe needs a kernel with a pointer among its arguments")
+        if dispatch.cluster != (1, 1, 1):
+            raise UnsupportedError("workgroups in clusters cannot be probed")
+        if math.prod(dispatch.workgroup_size[descriptor.workitem_id_dimensions :]) > 1:
+            raise UnsupportedError("the kernel is not given all its work-item ids, so a probe cannot tell waves apart")
+
+    def _choose_registers(self, used: set[str]) -> None:
+        """The *stash* holds a wave's slot and its count of visits: two idle SGPRs, or else lanes of an idle VGPR."""
+        self.vgprs, self.agprs = register_counts(self.kernel)
+        idle = [vgpr(number) for number in range(min(self.vgprs, BANK_SIZE)) if f"v{number}" not in used]
+        self.descriptor = self.kernel.descriptor
+        if self.vgprs < (_FEWEST_VGPRS if idle else BANK_SIZE):
+            self.descriptor = self.descriptor.with_more_vgprs()
+            self.vgprs, self.agprs = register_counts(replace(self.kernel, descriptor=self.descriptor))
+            idle.append(vgpr(self.vgprs - 1))
+        self.spare = idle[-1] if idle else None
+        scalars = [sgpr(number) for number in self.sgprs[4:] if self.name(sgpr(number)) not in used]
+        scalars.sort(key=lambda register: register.number < VCC)
+        self.stash = scalars[-2:] if len(scalars) >= 2 else idle[-1:]
+        if not self.stash:
+            raise UnsupportedError("the kernel uses every VGPR and all but one SGPR, which leaves none for a probe")
+        self.stash_in_lanes = self.stash[0].kind == Kind.VGPR
+
+    def buffers(self) -> dict[str, Buffer]:
+        """The dumps lie behind one of the kernel's own buffers, so that its arguments stay as they are."""
+        buffers = {name: replace(buffer.copy(), expect=None) for name, buffer in self.workload.buffers.items()}
+        own = buffers[self.carrier].data.reshape(-1).view(np.uint8)
+        data = np.zeros(self.dumps_start + self.waves * self.slot_bytes, np.uint8)
+        data[: len(own)] = own
+        buffers[self.carrier] = replace(buffers[self.carrier], data=data, address=None)
+        return buffers
+
+
+def _pointers(args: Sequence[ArgumentValue], slots: Sequence[Argument]) -> Iterator[tuple[int, Pointer]]:
+    """Each by its offset in the kernarg segment."""
+    for value, slot in zip(args, slots, strict=True):
+        offset = slot.offset
+        for field in value.fields if isinstance(value, Structure) else [value]:
+            if isinstance(field, Pointer):
+                yield offset, field
+            offset += argument_size(field)

@@ -1,0 +1,53 @@
+"""Makes room for more code in a linked code object. No address changes, and no offset within the old code."""
+
+import struct
+
+import numpy as np
+from elftools.elf.constants import P_FLAGS, SH_FLAGS
+
+from difftest.codeobject.elf import CodeObject
+
+_PROGRAM = np.dtype(
+    [("type", "<u4"), ("flags", "<u4")]
+    + [(name, "<u8") for name in ("offset", "address", "physical", "file_size", "size", "alignment")]
+)
+_SECTION = np.dtype(
+    [("name", "<u4"), ("type", "<u4")]
+    + [(name, "<u8") for name in ("flags", "address", "offset", "size", "links", "alignment", "entry_size")]
+)
+_TABLE_OFFSETS, _TABLE_COUNTS = 32, 56  # in the ELF header
+_NULL, _LOAD = 0, 1
+_PAGE = 4096
+
+
+def with_room(code_object: CodeObject, size: int) -> tuple[CodeObject, range]:
+    """Also gives the new addresses. The code's segment grows over the segments after it, and takes in their bytes."""
+    elf = bytearray(code_object.elf)
+    table_offsets = struct.unpack_from("<2Q", elf, _TABLE_OFFSETS)
+    counts = struct.unpack_from("<HxxH", elf, _TABLE_COUNTS)
+    programs, sections = (
+        np.frombuffer(code_object.elf, dtype, count, offset).copy()
+        for dtype, count, offset in zip((_PROGRAM, _SECTION), counts, table_offsets, strict=True)
+    )
+    loads = programs["type"] == _LOAD
+    ends = programs["address"] + programs["size"]
+    text = programs[np.flatnonzero(loads & (programs["address"] <= code_object.text_address))[-1]]
+    old_end, cut = int(text["address"] + text["file_size"]), int(text["offset"] + text["file_size"])
+    start = -(-int(ends[loads].max()) // _PAGE) * _PAGE
+    inserted = bytearray(-(-(start + size - old_end) // _PAGE) * _PAGE)
+    for later in np.flatnonzero(loads & (programs["address"] > text["address"])):
+        address, length = int(programs[later]["address"]), int(programs[later]["file_size"])
+        inserted[address - old_end : address - old_end + length] = code_object.read(address, length)
+        text["flags"] |= programs[later]["flags"] & P_FLAGS.PF_W
+        programs[later]["type"] = _NULL
+    for table in programs, sections:
+        table["offset"][table["offset"] >= cut] += len(inserted)
+    text["size"] = text["file_size"] = start + size - int(text["address"])
+    code = np.flatnonzero(sections["flags"] & SH_FLAGS.SHF_EXECINSTR)
+    last = sections[code[sections["address"][code].argmax()]]
+    last["size"] = start + size - int(last["address"])
+    for table, offset in zip((programs, sections), table_offsets, strict=True):
+        elf[offset : offset + table.nbytes] = table.tobytes()
+    struct.pack_into("<2Q", elf, _TABLE_OFFSETS, *(each + len(inserted) * (each >= cut) for each in table_offsets))
+    elf[cut:cut] = inserted
+    return CodeObject(bytes(elf), code_object.name), range(start, start + size)

@@ -1,0 +1,1 @@
+"""Readers of what other tools capture. docs/captures.md describes each format."""

@@ -1,0 +1,81 @@
+"""The adapters without a GPU: HIP's against a stand-in library, and ROCgdb's under gdb on the host's own code."""
+
+import ctypes
+import json
+import platform
+import runpy
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from difftest.codeobject.elf import CodeObject
+from difftest.machine import execute
+from difftest.workload.model import Buffer, Dispatch, Structure, Workload
+
+ROOT = Path(__file__).resolve().parents[2]
+COUNTER = r"""
+__asm__(".globl kernel\nkernel: mov $2, %eax\n1: add %edi, %esi\ndec %eax\njnz 1b\nret");
+void kernel(int, int);
+int main(void) { for (int wave = 0; wave < 3; wave++) kernel(wave, 100); }
+"""
+
+
+@pytest.fixture
+def compiler():
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    return lambda *arguments: subprocess.run(["cc", *arguments], check=True)
+
+
+def test_hip(compiler, tmp_path, capsys):
+    library = str(tmp_path / "libhip.so")
+    compiler("-shared", "-fPIC", Path(__file__).with_name("stand_in_hip.c"), "-o", library)
+    pointer, sizes_type = ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint * 7)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_char_p, sizes_type, pointer, ctypes.c_size_t)
+    def on_launch(image, name, sizes, arguments, size):
+        sections, count = struct.unpack_from("<Q12xH", ctypes.string_at(image, 64), 40)
+        kernel = CodeObject(ctypes.string_at(image, sections + 64 * count), "image").kernels[name.decode()]
+        segment, sizes = ctypes.string_at(arguments, size), tuple(sizes.contents)
+        buffers = {
+            str(nth): Buffer(np.ctypeslib.as_array((ctypes.c_int * 128).from_address(address)), address)
+            for nth, address in enumerate(struct.unpack("<2Q", segment))
+        }
+        dispatch = Dispatch(kernel, sizes[:3], sizes[3:6], [Structure([segment], whole_segment=True)], sizes[6])
+        return len(execute(Workload("device", buffers, [dispatch])).findings)
+
+    pointer.in_dll(ctypes.CDLL(library), "on_launch").value = ctypes.cast(on_launch, pointer).value
+    main = runpy.run_path(str(ROOT / "adapters/hip_adapter.py"))["main"]
+    arguments = ["--library", library, str(ROOT / "traces/exchange.toml"), str(tmp_path)]
+    assert main(arguments) == 0
+    assert np.array_equal(np.load(tmp_path / "out.npy"), np.arange(128).reshape(2, 64)[:, ::-1].ravel() << 3)
+    with pytest.raises(SystemExit):
+        main(["--device", "1", *arguments])
+    assert "hipSetDevice: invalid device ordinal" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("gdb") or platform.machine() != "x86_64", reason="needs gdb on x86-64")
+def test_stepping(compiler, tmp_path):
+    (tmp_path / "counter.c").write_text(COUNTER)
+    compiler(tmp_path / "counter.c", "-o", tmp_path / "counter")
+    capture = tmp_path / "capture.jsonl"
+
+    def step(condition):
+        options = ["--setup", "--gdb", "gdb", "--registers", "rax|rsi", "--last", "ret", "--condition", condition]
+        command = [ROOT / "adapters/rocgdb_adapter.py", *options, "kernel", capture, "--", tmp_path / "counter"]
+        return subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
+
+    assert step("$rdi == 9").returncode
+    assert not capture.exists()
+    result = step("$rdi == 2")
+    assert not result.returncode, result.stderr
+    header, *rows = map(json.loads, capture.read_text().splitlines())
+    assert header["header"]["filter"] == {"workgroups": [[0, 0, 0]], "waves": [0]}
+    assert [row["offset"] for row in rows] == [0, 5, 7, 9, 5, 7, 9, 11]
+    assert [row["writes"] for row in rows[1:5]] == [{"rsi": 102}, {"rax": 1}, {}, {"rsi": 104}]
+    assert (rows[0]["state"]["rsi"], rows[-1]["end"]) == (100, "finished")

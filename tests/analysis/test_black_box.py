@@ -1,0 +1,324 @@
+"""Bisects against executors that give only outputs. Each is the emulator with something wrong in it."""
+
+import os
+import random
+import re
+import shlex
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from functools import reduce
+from itertools import cycle
+from operator import and_
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from difftest import BadInputError, UnsupportedError, bisect, capture, load_workload
+from difftest.analysis.elements import OutputJudge, outputs_of
+from difftest.analysis.probe.prober import Crash
+from difftest.analysis.suspects import NOP
+from difftest.api.executor import Command
+from difftest.machine import execute
+from difftest.machine.address_space import AddressSpace
+from difftest.trace.arrays import lanes_of
+from difftest.trace.schema import SCHEMA
+from difftest.workload.build import load_code
+from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from tests.analysis.subjects import SEED, SUBJECTS, changed_instruction, record, subject_named, triton_workload
+
+ROOT = Path(__file__).resolve().parents[2]
+TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
+TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250"]
+
+
+def emulator(change=lambda workload: workload, limit=3_000_000, **options):
+    """Its buffers lie at other addresses in each run."""
+    generator = random.Random(0)
+
+    def executor(workload):
+        workload = change(workload)
+        shift = generator.randrange(1, 99) << 32 | generator.randrange(99) << 12
+        regions = AddressSpace(workload.copy(), ()).regions
+        moved = [msgspec.structs.replace(region, address=region.address - shift) for region in regions]
+        try:
+            outcome = execute(workload, threads=1, regions=moved, max_instructions=limit, **options)
+        except UnsupportedError as error:
+            return Crash(str(error))
+        return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)
+
+    return executor
+
+
+def mutating(original, mutant, pc):
+    """Runs the mutant's instruction in place of the original, whenever that is at its address."""
+    size = original.instruction_at(pc).size
+    before, after = (bytes(kernel.code_object.read(pc, size)) for kernel in (original, mutant))
+
+    def change(workload):
+        for number, dispatch in enumerate(workload.dispatches):
+            if dispatch.kernel.name == original.name and dispatch.kernel.code_object.read(pc, size) == before:
+                workload = workload.with_kernel(number, dispatch.kernel.patched({pc: after}))
+        return workload
+
+    return change
+
+
+def harmful_mutation(subject, generator):
+    finished = subject.workload.copy()
+    execute(finished)
+    judge = OutputJudge(subject.workload, finished)
+    while True:
+        try:
+            if mutation := changed_instruction(subject, generator):
+                mutant, _, row, _ = mutation
+                outcome = execute(run := mutant.copy(), threads=1, max_instructions=3 * len(subject.table))
+                if outcome.findings or judge.wrong(outputs_of(run)):
+                    return mutant, row
+        except UnsupportedError:
+            continue
+
+
+def true_lanes(subject, mutant, found):
+    """From full traces of both sides: the lanes that the step leaves otherwise, in registers or in memory."""
+    place = (found.dispatch, *found.workgroup, found.wave)
+    own = reduce(and_, (pc.field(name) == value for name, value in zip(SCHEMA.names, place, strict=False)))
+    options = {"regions": subject.trace.header.regions, "max_instructions": 3 * len(subject.table)}
+    # Another wave may fault before this one gets so far. An irrelevant fault model lets wild accesses pass.
+    for faults in [], ["ds-transpose-lanes"]:
+        trace, _ = record(mutant, faults=faults, **options)
+        if ends := trace.to_arrow().filter(own & (pc.field("step") == found.step))["end"].to_pylist():
+            break
+    if ends != [None]:  # it stops the run, and so leaves no lanes to tell apart
+        return ()
+    states, stores = [], []
+    for table in subject.table, trace.to_arrow():
+        rows = table.filter(own & (pc.field("step") <= found.step)).select(["writes", "memory"]).to_pylist()
+        states.append(defaultdict(int))
+        for write in (write for row in rows for write in row["writes"]):
+            scalar = len(write["values"]) == 1
+            for lane, value in enumerate(write["values"]):
+                if scalar or write["lanes"] >> lane & 1:
+                    states[-1][write["register"], None if scalar else lane] = value
+        stores.append(
+            {
+                (lane, access["addresses"][lane], access["data"][lane * access["size"] :][: access["size"]])
+                for access in rows[-1]["memory"]
+                for lane in range(found.wave_size)
+                if access["store"] and access["lanes"] >> lane & 1
+            }
+        )
+    lanes = {lane for lane, *_ in stores[0] ^ stores[1]}
+    differing = {key for key in {*states[0], *states[1]} if states[0][key] != states[1][key]}
+    for name, lane in differing:
+        if lane is not None:
+            lanes.add(lane)
+        elif name.startswith("exec") or (found.instruction.startswith("v_") and "lane" not in found.instruction):
+            is_high = name.endswith("hi") or (found.wave_size == 64 and name[1:].isdigit() and int(name[1:]) % 2)
+            lanes.update(32 * is_high + bit for bit in lanes_of(states[0][name, None] ^ states[1][name, None]))
+    return tuple(sorted(lanes))
+
+
+def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
+    exact = 0
+    for trial in range(TRIALS):
+        subject = subject_named(SUBJECTS[(trial + SEED) * 5 % len(SUBJECTS)], request)
+        mutant, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"))
+        kernels = (side.dispatches[row["dispatch"]].kernel for side in (subject.workload, mutant))
+        verdict = bisect(subject.workload, emulator(mutating(*kernels, row["pc"]), 20 * len(subject.table) + 10**6))
+        found = verdict.divergence
+        is_right = bool(found) and (found.dispatch, found.pc) == (row["dispatch"], row["pc"])
+        is_barrier = row["instruction"].startswith("s_barrier")
+        truth = () if is_barrier or not is_right else true_lanes(subject, mutant, found)
+        same_lanes = is_right and truth == found.lanes
+        exact += same_lanes and verdict.runs <= 40
+        print(
+            f"\ntrial: {subject.name} | {is_right} {same_lanes} | {verdict.runs} runs | {row['instruction']} | "
+            f"{verdict.summary} {found and found.unobserved} {verdict.notes}"
+            + ("" if same_lanes else f" | lanes {truth}")
+        )
+        assert verdict.verdict != "agree"
+        assert is_right or not found or found.certainty == "suspected"
+    print(f"exact: {exact} of {TRIALS}")
+    assert exact >= 0.95 * TRIALS
+
+
+def exchange(folder, target, *options):
+    text = (ROOT / "traces/exchange.toml").read_text().replace("gfx1250", target)
+    path = folder / f"{len(options)}.toml"
+    path.write_text(text.replace('"exchange.cl"', f'"{ROOT}/traces/exchange.cl"\noptions = {list(options)}'))
+    return load_workload(path)
+
+
+def wrong_shift(folder, target):
+    """The workload, the change that an executor makes to it, and the true divergence."""
+    right, wrong = exchange(folder, target), exchange(folder, target, "-DSHIFT=4")
+    truth = bisect(right, wrong).divergence
+    return right, mutating(right.dispatches[0].kernel, wrong.dispatches[0].kernel, truth.pc), truth
+
+
+@pytest.mark.parametrize("target", random.Random(SEED).sample(TARGETS, min(TRIALS, len(TARGETS))))
+def test_probes_work_on_every_target(target, tmp_path):
+    workload, change, truth = wrong_shift(tmp_path, target)
+    assert bisect(workload, emulator()).verdict == "agree"
+    verdict = bisect(workload, emulator(change))
+    found = verdict.divergence
+    assert (found.pc, found.step, found.lanes, found.certainty) == (truth.pc, truth.step, truth.lanes, "proved"), (
+        verdict
+    )
+
+
+def test_a_flaky_side_is_found_but_never_proved(tmp_path):
+    workload, change, truth = wrong_shift(tmp_path, "gfx1250")
+    moods = cycle([change, lambda same: same, change])
+    found = bisect(workload, emulator(lambda each: next(moods)(each))).divergence
+    assert (found.pc, found.certainty) == (truth.pc, "suspected")
+
+
+def test_a_failure_that_the_probe_hides_is_not_searched(tmp_path):
+    workload, change, _ = wrong_shift(tmp_path, "gfx1250")
+    entry = workload.dispatches[0].kernel.entry
+    verdict = bisect(
+        workload, emulator(lambda each: change(each) if each.dispatches[0].kernel.entry == entry else each)
+    )
+    assert (verdict.verdict, verdict.divergence.certainty) == ("diverge", "suspected")
+    assert "the failure goes away" in verdict.notes[-1]
+
+
+def test_the_first_failing_dispatch_is_searched(tmp_path):
+    workload, change, truth = wrong_shift(tmp_path, "gfx1250")
+    harmless = exchange(tmp_path, "gfx1250", "-DSHIFT=1", "-O2").dispatches[0]
+    workload.dispatches[:] = [harmless, replace(workload.dispatches[0], workgroups=(1, 1, 1)), harmless]
+    workload.buffers["last"] = workload.buffers["out"].copy()
+    workload.dispatches[2] = replace(harmless, args=[Pointer("out"), Pointer("last")])
+    found = bisect(workload, emulator(change)).divergence
+    assert (found.dispatch, found.pc, found.certainty) == (1, truth.pc, "proved")
+
+
+CROWDED = """
+.text
+.globl crowded
+.p2align 8
+.type crowded,@function
+crowded:
+  s_load_dwordx2 s[0:1], s[0:1], 0
+  .set n, 2
+  .rept {sgprs} - 2
+  s_mov_b32 s[n], n
+  .set n, n + 1
+  .endr
+  s_mov_b64 vcc, 1
+  .set n, 1
+  .rept {vgprs} - 1
+  v_add_u32 v[n], n, v[n - 1]
+  .set n, n + 1
+  .endr
+  s_mov_b32 s2, 0
+again:
+  s_add_u32 s2, s2, 1
+  s_cmp_lt_u32 s2, 9
+  v_min_u32 v1, s2, v1
+  v_min_u32 v2, s2, {limit}
+  v_add_u32 v3, v3, v2
+  s_cbranch_scc1 again
+  v_lshlrev_b32 v0, 2, v0
+  s_waitcnt lgkmcnt(0)
+  global_store_dword v0, v3, s[0:1]
+  s_endpgm
+.rodata
+.p2align 6
+.amdhsa_kernel crowded
+  .amdhsa_user_sgpr_kernarg_segment_ptr 1
+  .amdhsa_next_free_vgpr {vgprs}
+  .amdhsa_next_free_sgpr 102
+  .amdhsa_accum_offset {vgprs}
+.end_amdhsa_kernel
+"""
+
+
+def crowded(folder, sgprs, vgprs, limit):
+    (folder / "crowded.s").write_text(CROWDED.format(sgprs=sgprs, vgprs=vgprs, limit=limit))
+    kernel = load_code(folder / "crowded.s", "gfx942").kernels["crowded"]
+    dispatch = Dispatch(kernel, (1, 1, 1), (64, 1, 1), [Pointer("out")])
+    return Workload("crowded", {"out": Buffer(np.zeros(64, np.uint32))}, [dispatch])
+
+
+@pytest.mark.parametrize(("sgprs", "vgprs"), [(102, 64), (96, 256)])
+def test_a_late_pass_of_a_loop_in_a_kernel_that_uses_every_register(tmp_path, sgprs, vgprs):
+    right, wrong = (crowded(tmp_path, sgprs, vgprs, limit) for limit in (7, 5))
+    truth = bisect(right, wrong).divergence
+    before, after = (bytes(each.dispatches[0].kernel.code_object.read(truth.pc, 8)) for each in (right, wrong))
+
+    def change(workload):  # wherever the instruction is, as a probe may move it
+        kernel = workload.dispatches[0].kernel
+        text, origin = bytes(kernel.code_object.text), kernel.code_object.text_address
+        places = [origin + match.start() for match in re.finditer(re.escape(before), text)]
+        return workload.with_kernel(0, kernel.patched(dict.fromkeys(places, after)))
+
+    found = bisect(right, emulator(change)).divergence
+    assert (found.pc, found.step, found.lanes, found.certainty) == (truth.pc, truth.step, truth.lanes, "proved")
+
+
+def test_with_no_idle_register_at_all_only_outputs_are_used(tmp_path):
+    right, wrong = (crowded(tmp_path, 102, 256, limit) for limit in (7, 5))
+    verdict = bisect(right, emulator(lambda each: each.with_kernel(0, wrong.dispatches[0].kernel)))
+    assert (verdict.divergence.certainty, verdict.runs) == ("suspected", 2)
+    assert "leaves none for a probe" in verdict.notes[-1]
+
+
+def test_other_rounding_agrees_and_does_not_hide_an_error(triton_kernel):
+    workload = triton_workload(triton_kernel("gemm", "gfx942"))
+    verdict = bisect(workload, emulator(arithmetic="fast"))
+    assert (verdict.verdict, verdict.notes) == ("agree", ("Probes show no difference but rounding.",)), verdict
+    rows = record(workload)[0].to_arrow().select(["pc", "instruction"]).to_pylist()
+    third = [row["pc"] for row in rows if row["instruction"].startswith("v_mfma")][2]
+    kernel = workload.dispatches[0].kernel
+    change = mutating(kernel, kernel.patched({third: 2 * NOP}), third)
+    assert bisect(workload, emulator(change, arithmetic="fast")).divergence.pc == third
+
+
+def test_a_captured_window_shows_the_fault(tmp_path):
+    workload, change, truth = wrong_shift(tmp_path, "gfx1250")
+    window = {"workgroup": (1, 0, 0), "wave": 1, "step": truth.step - 2, "steps": 4}
+    assert len(capture(workload, emulator(), tmp_path / "right.arrow", **window).to_arrow()) == 4
+    assert bisect(workload, tmp_path / "right.arrow").verdict == "inconclusive"
+    capture(workload, emulator(change), tmp_path / "wrong.arrow", **window)
+    found = bisect(workload, tmp_path / "wrong.arrow").divergence
+    assert (found.workgroup, found.wave, found.pc, found.certainty) == ((1, 0, 0), 1, truth.pc, "proved")
+
+
+def python(script):
+    return f"{shlex.quote(sys.executable)} -c {shlex.quote(script)}"
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("import time; time.sleep(60)", "did not finish in 0.5 seconds"),
+        ("raise SystemExit('no GPU')", "status 1: no GPU"),
+        ("pass", "left no in.npy"),
+    ],
+)
+def test_a_command_that_fails(tmp_path, script, reason):
+    timeout = 0.5 if "sleep" in script else 60
+    assert reason in Command(python(script), timeout)(exchange(tmp_path, "gfx1250")).reason
+
+
+def test_a_command_that_always_fails_blames_nothing(tmp_path):
+    verdict = bisect(exchange(tmp_path, "gfx1250"), "exec:false")
+    assert (verdict.verdict, verdict.divergence) == ("inconclusive", None)
+
+
+@pytest.mark.parametrize("text", ["", "'unclosed", "no-such-command; true"])
+def test_a_command_that_cannot_run(tmp_path, text):
+    with pytest.raises(BadInputError):
+        bisect(exchange(tmp_path, "gfx1250"), f"exec:{text}")
+
+
+def test_a_command_gets_a_manifest_and_leaves_arrays(tmp_path):
+    script = "import sys, difftest; difftest.run(sys.argv[1], save=sys.argv[2])"
+    outputs = Command(python(script))(exchange(tmp_path, "gfx1250"))
+    assert outputs["out"][:2].tolist() == [63 << 3, 62 << 3]
