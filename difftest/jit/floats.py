@@ -275,7 +275,7 @@ class HostFloat(Float):
         return self.intrinsic(name, self, *map(self.of, others))
 
     def _compute(self, name: str, *others: Self) -> Self:
-        result = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
+        result: Self = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
         return result
 
 
