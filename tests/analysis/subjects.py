@@ -44,7 +44,7 @@ def tensile_workload(path, generator):
         problem = Problem(size=Size(rows + 8, columns, 1, 3 * mapping.depth_u + 8), alpha=1.5, beta=0.5)
         suitable = mapping.splits == 1 and np.prod(mapping.work_group) > 64 and rows * columns <= 64 * 64
         if suitable and not rejection(solution, problem, tensors_of(solution.problem_type, problem)):
-            return solve(library, solution, problem, path.name)
+            return solve(library, solution, [problem], path.name)
     raise AssertionError(f"{path.name} has no small solution with several waves")
 
 

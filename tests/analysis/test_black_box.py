@@ -185,7 +185,7 @@ def test_a_failure_that_the_probe_hides_is_not_searched(tmp_path):
         workload, emulator(lambda each: change(each) if each.dispatches[0].kernel.entry == entry else each)
     )
     assert (verdict.verdict, verdict.divergence.certainty) == ("diverge", "suspected")
-    assert "the failure goes away" in verdict.notes[-1]
+    assert any("the failure goes away" in note for note in verdict.notes)
 
 
 def test_the_first_failing_dispatch_is_searched(tmp_path):
