@@ -23,9 +23,11 @@ Visitor = Callable[[Pointer, Int, U64], None]  # gets a host base, each lane's o
 class Staging:
     """The bytes that an instruction moves, lane after lane, on their way between memory and registers."""
 
-    def __init__(self, step: Step, size: int) -> None:
+    def __init__(self, step: Step, size: int, data: Pointer | None = None) -> None:
         self.lanes, self.size = step.lanes, size
-        self.data = stack(self.lanes * size + 8)  # room to touch a whole word at the last byte
+        self.data = (
+            stack(self.lanes * size + 8) if data is None else data
+        )  # room to touch a whole word at the last byte
 
     def access(self, space: Space, addresses: Int, mask: U64) -> LaneAccess:
         return LaneAccess(space, addresses.spread(self.lanes), mask, self.size, self.data, self.size)
@@ -201,6 +203,16 @@ def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], Non
 
     yield load_into_staging
     clear_if_blank()
+
+
+def quick_lds_loads(step: Step, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
+    """The shortcuts for loads at several distances from the same addresses. Hooks have to see each access alone."""
+    if not step.hooks:
+        with when(step.exec == step.all_lanes, likely=True):
+            for parts in patterns.load_displaced(
+                addresses, distances, size, _window(step, Space.LDS, False, U64.of(0))
+            ):
+                yield [Staging(step, size, data) for data in parts]
 
 
 def store(step: Step, access: LaneAccess) -> None:

@@ -3,12 +3,12 @@
 Each function moves the data and leaves `done` if its pattern holds and every byte is in range.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import and_
 
 from difftest.jit.control import Block, when
-from difftest.jit.pointers import Pointer
+from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import LaneAccess, Space
 
@@ -31,11 +31,24 @@ def _all_fit(offsets: list[U64], size: int, limit: U64) -> Bool:
     return reduce(and_, (offset < limit.saturating_sub(size - 1) for offset in offsets))
 
 
+def _are_runs(addresses: Int, size: int) -> Bool:
+    steps = addresses.each(lane % GROUP * size for lane in range(addresses.lanes))
+    return (_from_first(addresses, GROUP) == steps).all()
+
+
+def _load_run(data: Pointer, memory: Pointer, size: int) -> None:
+    data.copy_from(memory, GROUP * size)
+
+
+def _load_broadcast(data: Pointer, memory: Pointer, size: int) -> None:
+    dwords = size // 4
+    data.store(memory.load(U32, dwords).shuffle(dword % dwords for dword in range(GROUP * dwords)))
+
+
 def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Block) -> None:
     """Each group of lanes covers consecutive bytes."""
     addresses, length = access.addresses, GROUP * access.size
-    steps = addresses.each(lane % GROUP * access.size for lane in range(addresses.lanes))
-    with when((_from_first(addresses, GROUP) == steps).all()):
+    with when(_are_runs(addresses, access.size)):
         firsts = _firsts(addresses, GROUP)
         host, start, limit = window_at(firsts[0])
         offsets = [first - start for first in firsts]
@@ -53,9 +66,25 @@ def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window
 def load_broadcasts(access: LaneAccess, window: Window, done: Block) -> None:
     """The lanes of each group load the same dwords."""
     host, _, limit = window
-    dwords, offsets = access.size // 4, _firsts(access.addresses, GROUP)
-    with when((_from_first(access.addresses, GROUP) == 0).all() & _all_fit(offsets, access.size, limit)):
+    offsets = _firsts(access.addresses, GROUP)
+    with when(_are_runs(access.addresses, 0) & _all_fit(offsets, access.size, limit)):
         for index, offset in enumerate(offsets):
-            repeated = (host + offset).load(U32, dwords).shuffle(dword % dwords for dword in range(GROUP * dwords))
-            (access.data + index * GROUP * access.size).store(repeated)
+            _load_broadcast(access.data + index * GROUP * access.size, host + offset, access.size)
         done.leave()
+
+
+def load_displaced(addresses: U32, distances: Sequence[U32], size: int, window: Window) -> Iterator[list[Pointer]]:
+    """Several loads whose addresses differ by constants, and so share one test for each pattern.
+
+    The caller's loop body is emitted for each pattern, with the data of every load, and must leave.
+    """
+    host, _, limit = window
+    firsts, room = _firsts(addresses, GROUP), limit.saturating_sub(reduce(U32.max, distances).to(U64))
+    for stride, load in (size, _load_run), (0, _load_broadcast):
+        extent = (GROUP - 1) * stride + size
+        with when(_are_runs(addresses, stride)), when(_all_fit(firsts, extent, room), likely=True):
+            parts = [stack(addresses.lanes * size) for _ in distances]
+            for data, distance in zip(parts, distances, strict=True):
+                for index, first in enumerate(firsts):
+                    load(data + index * GROUP * size, host + distance + first, size)
+            yield parts

@@ -5,7 +5,7 @@ from functools import partial
 
 from difftest.isa.instruction import M0
 from difftest.isa.targets import Generation
-from difftest.jit.control import set_bits, when
+from difftest.jit.control import block, set_bits, when
 from difftest.jit.pointers import spilled, stack
 from difftest.jit.values import I32, U32, U64, UNSIGNED, Value, select
 from difftest.semantics.alu.lanes import gathered
@@ -40,17 +40,25 @@ _reach = _reaching(lds_addresses)
 _reach_by_lane_id = _reaching(lambda step: step.lane_ids * 4 + _address_in_m0(step))
 
 
-def _reach_one_of_two(which: int, size: int) -> Reach:
-    def addresses(step: Step) -> U32:
-        unit = 64 * size if "st64" in step.form.name or "stride64" in step.form.name else size
-        return step.read("addr", U32) + step.immediate(f"offset{which}") * unit
+def _distance(step: Step, which: int, size: int) -> U32:
+    unit = 64 * size if "st64" in step.form.name or "stride64" in step.form.name else size
+    return step.immediate(f"offset{which}") * unit
 
-    return _reaching(addresses)
+
+def _reach_one_of_two(which: int, size: int) -> Reach:
+    return _reaching(lambda step: step.read("addr", U32) + _distance(step, which, size))
 
 
 def _load_two(size: int, step: Step) -> None:
-    parts = [transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)]
-    step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
+    def write(parts: list[Staging]) -> None:
+        step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
+
+    addresses, distances = step.read("addr", U32), [_distance(step, which, size) for which in range(2)]
+    with block() as done:
+        for parts in memory.quick_lds_loads(step, addresses, distances, size):
+            write(parts)
+            done.leave()
+        write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
 
 
 def _store_two(size: int, step: Step) -> None:
