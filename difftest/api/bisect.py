@@ -34,11 +34,12 @@ from difftest.api.window import Window, first_window
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
-from difftest.machine.checkpoints import INTERVAL
+from difftest.machine.checkpoints import BEGINNING, INTERVAL, Savepoint
 from difftest.machine.execution import describe_dispatches
 from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Outcome
 from difftest.machine.recorder import START_SLACK, Recording
+from difftest.state.records import NEVER
 from difftest.trace.header import Filter, Region, promised_waves
 from difftest.trace.importers.debug_agent import Dump
 from difftest.trace.importers.formats import Capture, open_capture
@@ -214,10 +215,17 @@ class _Emulator:
         self._threads = threads
         self.outcomes: list[Outcome] = []
 
-    def record(self, run: _Run, limit: int | None, selection: Filter = EVERYTHING, start: int = 0) -> Trace:
+    def record(
+        self,
+        run: _Run,
+        limit: int | None,
+        selection: Filter = EVERYTHING,
+        start: int = 0,
+        resume: Savepoint = BEGINNING,
+    ) -> Trace:
         path = self._folder / f"{len(list(self._folder.iterdir()))}.arrow"
         recording = Recording(partial(TraceWriter, path), selection, start)
-        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording))
+        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording, resume=resume))
         trace = Trace.open(path)
         trace.name = run.workload.name
         return trace
@@ -272,8 +280,12 @@ def _against_emulation(emulator: _Emulator, ours: _Run, theirs: _Run, limit: int
             f" memory, and in all registers and LDS after every {INTERVAL:,}."
         )
         return Verdict(verdict="agree", summary=summary, sides=(ours.workload.name, theirs.workload.name))
-    start, stop = max(found.start - START_SLACK, 0), found.stop + START_SLACK
-    traces = [emulator.record(run, min(stop, limit or stop), start=start) for run in (ours, theirs)]
+    start = max(found.start - START_SLACK, *(savepoint.instructions for savepoint in found.savepoints))
+    stop = min(found.stop + START_SLACK, limit or NEVER)
+    traces = [
+        emulator.record(run, stop, start=start, resume=savepoint)
+        for run, savepoint in zip((ours, theirs), found.savepoints, strict=True)
+    ]
     emulator.outcomes = [
         msgspec.structs.replace(outcome, findings=tuple(each for each in outcome.findings if each.kind != "endless"))
         for outcome in emulator.outcomes

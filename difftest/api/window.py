@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from difftest.machine.checkpoints import Checkpoint
+from difftest.machine.checkpoints import BEGINNING, INTERVAL, SAVING_INTERVAL, Checkpoint, Savepoint
 from difftest.machine.outcome import Outcome
 
 Emulate = Callable[..., Outcome]  # `execute`, on fresh buffers, with all but `on_checkpoint` given
+
+_LEAD = SAVING_INTERVAL // INTERVAL  # checkpoints that a side may be ahead by; they keep savepoints alive
 
 
 class Window(NamedTuple):
@@ -17,6 +19,7 @@ class Window(NamedTuple):
 
     start: int
     stop: int
+    savepoints: list[Savepoint]  # each side's latest before `start`
 
 
 class _AbandonedError(Exception):
@@ -26,7 +29,7 @@ class _AbandonedError(Exception):
 def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Outcome, ...]:
     """If the runs never differ, their outcomes. They run side by side, and no further than they agree."""
     abandoned = threading.Event()
-    reports: list[queue.SimpleQueue[Checkpoint | None]] = [queue.SimpleQueue() for _ in sides]
+    reports: list[queue.Queue[Checkpoint | None]] = [queue.Queue(_LEAD) for _ in sides]
 
     def run(side: int) -> Outcome:
         def report(checkpoint: Checkpoint) -> None:
@@ -42,20 +45,25 @@ def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Outcome, ...]
     with ThreadPoolExecutor(len(sides)) as pool:
         runs = [pool.submit(run, side) for side in range(len(sides))]
         try:
-            agreed = 0
+            agreed = [Checkpoint(0, 0, BEGINNING)] * len(sides)
             for pair in _pairs(*reports):
                 for side, checkpoint in enumerate(pair):
                     if checkpoint is None:
                         runs[side].result()  # raises what ended it, if that was an error
+                reached = [checkpoint for checkpoint in pair if checkpoint]
                 if pair[0] != pair[1]:
-                    return Window(agreed, max(checkpoint.instructions for checkpoint in pair if checkpoint))
-                agreed = pair[0].instructions if pair[0] else agreed
+                    stop = max(checkpoint.instructions for checkpoint in reached)
+                    return Window(agreed[0].instructions, stop, [checkpoint.savepoint for checkpoint in agreed])
+                agreed = reached
             return tuple(each.result() for each in runs)
         finally:
             abandoned.set()
+            for each in reports:  # a side may be waiting for room
+                while not each.empty():
+                    each.get()
 
 
-def _pairs(*reports: "queue.SimpleQueue[Checkpoint | None]") -> Iterator[list[Checkpoint | None]]:
+def _pairs(*reports: "queue.Queue[Checkpoint | None]") -> Iterator[list[Checkpoint | None]]:
     while True:
         yield (pair := [each.get() for each in reports])
         if None in pair:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, get_args
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace
-from difftest.machine.checkpoints import Checkpoint, Checkpointer
+from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
 from difftest.machine.instrumentation import Monitor
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch
@@ -53,11 +53,13 @@ def execute(
     interventions: Sequence[Intervention] = (),
     monitor: Monitor | None = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
+    resume: Savepoint = BEGINNING,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
     A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
-    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it.
+    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is from
+    a checkpoint of the same run.
     """
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -79,14 +81,18 @@ def execute(
     budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
     threads = 1 if recording or monitor or on_checkpoint else threads or usable_cores()
     instrument = monitor.instrument if monitor else None
-    instructions, assumptions, findings = 0, 0, []
+    checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
+    instructions, assumptions, findings = resume.instructions, resume.assumptions, []
+    for data, saved in zip(space.writable_data(), resume.memory, strict=False):
+        data[:] = saved
     with ExitStack() as stack:
         if recording:
             from difftest.machine.recorder import Recorder  # pyarrow takes long to import
 
             sink = stack.enter_context(recording.open_sink(_header(workload, space, selection, faults, arithmetic)))
         started = time.perf_counter()
-        for number, (dispatch, configuration) in enumerate(zip(workload.dispatches, configurations, strict=True)):
+        for number in range(resume.dispatch, len(workload.dispatches)):
+            dispatch, configuration = workload.dispatches[number], configurations[number]
             launch = Launch(
                 dispatch,
                 number,
@@ -95,13 +101,15 @@ def execute(
                 threads,
                 monitor,
             )
+            launch.assumptions = assumptions
+            launch.shared.next_cluster = resume.cluster if number == resume.dispatch else 0
             recorder = (
                 Recorder(launch, sink, selection, recording.start - instructions, interventions) if recording else None
             )
-            observer = recorder or (Checkpointer(launch, instructions, on_checkpoint) if on_checkpoint else Observer())
+            observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
             run = LaunchRun(launch, budget - instructions, observer)
             run.run()
-            instructions, assumptions = instructions + run.instructions, assumptions | run.assumptions
+            instructions, assumptions = instructions + run.instructions, launch.assumptions
             if isinstance(run.stop, Finding):
                 findings.append(run.stop)
             elif run.stop:

@@ -46,6 +46,7 @@ class Launch:
         monitor: Monitor | None = None,
     ) -> None:
         self.monitor = monitor
+        self.assumptions = 0  # bits of `Assumption`
         self.dispatch, self.number, self.space, self.translation = dispatch, number, space, translation
         self.lanes = dispatch.kernel.wave_size
         self.start = start.StartState(dispatch, space.addresses[number], space.kernargs[number])

@@ -31,6 +31,9 @@ class Observer:
     def look(self, instructions: int, clusters: Sequence[ResidentCluster]) -> None:
         """Between slices, with the clusters that are under way; and at the end, with none."""
 
+    def between_clusters(self, instructions: int, following: int) -> None:
+        """Where a cluster's `announces_start` has asked for it, and every earlier one has finished."""
+
 
 class _StallDetector:
     """The machine is deterministic, so if its whole state comes round again, it always will."""
@@ -58,7 +61,6 @@ class LaunchRun:
         self._parked: deque[ResidentCluster] = deque()
         self._lock = threading.Lock()
         self.instructions = 0
-        self.assumptions = 0
         self.stop: stops.Stop | None = None
 
     def run(self) -> None:
@@ -121,7 +123,7 @@ class LaunchRun:
             reason = Exit(self._scheduler(cluster.address, None))
             with self._lock:
                 self.instructions += state.executed - before
-                self.assumptions |= state.assumptions
+                self._launch.assumptions |= state.assumptions
             if reason in (Exit.DONE, Exit.PARK):
                 return reason
             if self._is_abandoned(cluster):
@@ -134,6 +136,9 @@ class LaunchRun:
                 cluster.serve_hot_block()
             elif reason in (Exit.FLUSH, Exit.INTERVENE):
                 self._observer.serve(reason, cluster)
+            elif reason is Exit.STARTED:
+                if not self._parked:
+                    self._observer.between_clusters(self.instructions, state.index)
             elif reason is Exit.WAIT_TURN:
                 time.sleep(0)
             elif reason is not Exit.SLICE:

@@ -40,6 +40,7 @@ class Exit(IntEnum):
     PLANNED_STOP = 11  # the translator knows why
     WILD_ACCESS = 12  # a fault that comes with lanes and addresses
     HOT = 13  # a block has run often
+    STARTED = 14  # a cluster is about to run, and `announces_start` was set
 
 
 class Barrier(Layout):
@@ -112,6 +113,7 @@ class Cluster(Layout):
     live_waves = Field(U32)
     cursor = Field(U32)
     polls = Field(U32)
+    announces_start = Field(U32)  # for once
     runs_left = Array(U32, COUNTERS)  # until a block is hot; each thread counts alone, so that none waits for another
 
 

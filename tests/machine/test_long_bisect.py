@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import difftest
+from difftest.api import bisect as bisect_module
+from difftest.machine import checkpoints
 from tests.semantics.bench import assemble
 
 PASSES = 400_000
@@ -23,6 +25,20 @@ v_mul_lo_u32 v2, {step}, v2
 global_store_b32 v2, v1, s[4:5] offset:4
 """
 
+# Each workgroup counts itself in memory. The one that finds the unlucky count has a negative offset.
+COUNTING = """
+s_load_b64 s[4:5], s[0:1], 0
+s_mov_b32 s6, {passes}
+again: v_add_nc_u32 v1, s6, v1
+s_sub_co_u32 s6, s6, 1
+s_cbranch_scc0 again
+global_load_b32 v1, v0, s[4:5] offset:4
+v_cmp_eq_u32 vcc_lo, {unlucky}, v1
+v_cndmask_b32 v2, 0, -4, vcc_lo
+v_add_nc_u32 v1, 1, v1
+global_store_b32 v2, v1, s[4:5] offset:4
+"""
+
 
 def workload(step):
     kernel = assemble("gfx1250", BODY.format(passes=PASSES, step=step))
@@ -35,6 +51,24 @@ def test_a_late_divergence_is_found_in_a_short_window():
     assert (found.workgroup, found.wave, found.kind, found.certainty) == ((1, 0, 0), 1, "address", "proved")
     assert (found.step, found.instruction.split()[0]) == (2 + 3 * (PASSES + 1) + 5, "global_store_b32")
     assert max(verdict.compared.rows) < 300_000
+
+
+@pytest.mark.parametrize("unlucky", [3, 6])
+def test_recording_resumes_with_the_memory_that_earlier_workgroups_left(monkeypatch, unlucky):
+    monkeypatch.setattr(checkpoints, "SAVING_INTERVAL", 1 << 19)
+    resumed, execute = [], bisect_module.execute
+
+    def spy(workload, **options):
+        resumed.append(options.get("resume", checkpoints.BEGINNING).cluster)
+        return execute(workload, **options)
+
+    monkeypatch.setattr(bisect_module, "execute", spy)
+    kernel = assemble("gfx1250", COUNTING.format(passes=PASSES // 2, unlucky=unlucky))
+    counting = kernel.workload(workgroups=4, workgroup_size=1, args=[np.zeros(2, np.int32)])
+    counting.dispatches.append(counting.dispatches[0])
+    found = difftest.bisect(counting, "fault:global-offset-unsigned", output_map=False).divergence
+    assert (found.dispatch, found.workgroup[0], found.certainty) == (*divmod(unlucky, 4), "proved")
+    assert min(resumed[-2:]) > 0
 
 
 def test_a_fault_that_changes_nothing_agrees():

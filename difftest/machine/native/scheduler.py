@@ -102,6 +102,9 @@ def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) 
             with when(cluster.index >= (launch.pointer + Launch.offset_of("clusters")).acquire()):
                 stop(Exit.DONE)
             _start_cluster(cluster, lanes)
+            with when(cluster.announces_start != 0, likely=False):
+                cluster.announces_start = 0
+                stop(Exit.STARTED)
         with when(cluster.executed >= cluster.slice_end, likely=False):
             stop(Exit.SLICE)
         with when(cluster.polls >= POLLS_BEFORE_PARKING, likely=False):
