@@ -3,14 +3,13 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from difftest.analysis.verdict import Verdict
 from difftest.api.known_failures import KnownFailures
@@ -45,16 +44,20 @@ class SweepOptions:
 
     @contextmanager
     def sweep(self) -> Iterator[Sweep]:
-        columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-            row = bar.add_task("", total=None)
-
-            def show(done: int, failed: int, total: int) -> None:
-                bar.update(row, completed=done, total=total, description=f"{failed:,} failed")
-
+        with _progress_bar() if sys.stderr.isatty() else nullcontext() as show:
             yield Sweep(
                 jobs=self.jobs, scheduler=self.scheduler, results=self.results, resume=self.resume, progress=show
             )
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int, int], None]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        row = bar.add_task("", total=None)
+        yield lambda done, failed, total: bar.update(row, completed=done, total=total, description=f"{failed:,} failed")
 
 
 DEFAULT_SWEEP = SweepOptions()

@@ -33,16 +33,16 @@ def _default_directory() -> Path:
 
 
 @cache
-def _generator_digest() -> bytes:
-    digest = hashlib.sha256()
+def _folder_name(host: str) -> str:
+    digest = hashlib.sha256(host.encode())
     for pattern in _CODE_GENERATORS:
         for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
-    return digest.digest()
+    return f"code-{digest.hexdigest()[:20]}"
 
 
 def _folder(host: str) -> Path:
-    return cache_directory() / f"code-{hashlib.sha256(_generator_digest() + host.encode()).hexdigest()[:20]}"
+    return cache_directory() / _folder_name(host)
 
 
 def has_code(host: str, name: str) -> bool:

@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, get_args
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
+from difftest.isa.encodings import encodings_of
+from difftest.isa.opcodes import load_table
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
 from difftest.machine.instrumentation import Monitor
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch
 from difftest.machine.native.digests import DigestHook
+from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Outcome
 from difftest.machine.start import check_launch, entry_pc
 from difftest.machine.threads import LaunchRun, Observer
 from difftest.machine.translator import forced_tier, translation_of
+from difftest.semantics.catalog import definitions
 from difftest.semantics.faults import replacements_for
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Arithmetic, Configuration
@@ -58,8 +62,8 @@ def execute(
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
     A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
-    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is from
-    a checkpoint of the same run.
+    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is
+    from a checkpoint of the same run.
     """
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -90,6 +94,7 @@ def execute(
             from difftest.machine.recorder import Recorder  # pyarrow takes long to import
 
             sink = stack.enter_context(recording.open_sink(_header(workload, space, selection, faults, arithmetic)))
+        _start_up(configurations)
         started = time.perf_counter()
         for number in range(resume.dispatch, len(workload.dispatches)):
             dispatch, configuration = workload.dispatches[number], configurations[number]
@@ -121,6 +126,15 @@ def execute(
         seconds = time.perf_counter() - started
     relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
     return Outcome(instructions, seconds, tuple(findings), relied_on)
+
+
+def _start_up(configurations: Sequence[Configuration]) -> None:
+    """What a process does once, whatever the kernel, and so is no part of a run's time."""
+    definitions()
+    for configuration in configurations:
+        load_table(configuration.target.name)
+        encodings_of(configuration.target.generation)
+        scheduler(configuration.lanes)
 
 
 def usable_cores() -> int:

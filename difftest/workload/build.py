@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.metadata
 import os
 import re
 import subprocess
@@ -73,6 +72,8 @@ def _digest(elf: bytes) -> bytes:
 
 
 def _toolchain_version(path: Path) -> str:
+    import importlib.metadata  # only a source file pays for this
+
     try:
         return importlib.metadata.version("ziglang")
     except importlib.metadata.PackageNotFoundError:
