@@ -34,15 +34,27 @@ class Hip:
             raise HipError(f"{function}: {self._library.hipGetErrorString(status).decode(errors='replace')}")
 
 
+def checked_arguments(dispatch: Dispatch, addresses: dict[str, int]) -> bytes:
+    """HIP copies each argument that the metadata lists, and drops any other bytes without a word."""
+    kernel, segment = dispatch.kernel, pack_arguments(dispatch, addresses)
+    unlisted = bytearray(segment)
+    for slot in kernel.arguments:
+        unlisted[slot.offset : slot.offset + slot.size] = bytes(slot.size)
+    if any(unlisted):
+        offset = len(unlisted) - len(unlisted.lstrip(b"\0"))
+        raise UnsupportedError(f"HIP would drop byte {offset} of the arguments: {kernel.name}'s metadata omits it")
+    return segment
+
+
 def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
     if dispatch.cluster != (1, 1, 1):
         raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters")
     kernel, module, function = dispatch.kernel, c_void_p(), c_void_p()
     hip("hipModuleLoadData", byref(module), kernel.code_object.elf)
-    hip("hipModuleGetFunction", byref(function), module, kernel.name.encode())
+    hip("hipModuleGetFunction", byref(function), module, str(kernel.metadata.get(".name", kernel.name)).encode())
     # The runtime fills in the hidden arguments.
     size = c_size_t(max((slot.offset + slot.size for slot in explicit_slots(kernel, dispatch.args)), default=0))
-    arguments = ctypes.create_string_buffer(pack_arguments(dispatch, addresses))
+    arguments = ctypes.create_string_buffer(checked_arguments(dispatch, addresses))
     extra = (c_void_p * 5)(_BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END)
     sizes = map(c_uint, (*dispatch.workgroups, *dispatch.workgroup_size, dispatch.lds))
     hip("hipModuleLaunchKernel", function, *sizes, None, None, extra)

@@ -87,17 +87,18 @@ def capture(gdb: Any, options: Any) -> None:
         gdb.execute("continue")
     gdb.execute("set stop-on-solib-events 0")
     if gdb.selected_inferior().pid:
-        stop = gdb.Breakpoint(f"*'{options.kernel}'")
+        stop = gdb.Breakpoint(f"*(char *)&'{options.kernel}' + {options.prologue}")
         stop.condition = options.condition or f'$_streq($_wave_id, "{wave_id}")'
         stop.ignore_count = options.skip
         gdb.execute("continue")
     if not gdb.selected_inferior().pid or stop.hit_count <= options.skip:
-        raise gdb.GdbError(f"wave {wave_id} never got to {options.kernel}")
+        raise gdb.GdbError(f"wave {wave_id} never got to {options.kernel}; if it preloads arguments, see --prologue")
     stop.delete()
     header = {"producer": "rocgdb", "filter": {"workgroups": [options.workgroup], "waves": [options.wave]}}
-    with Path(options.capture).open("w", encoding="utf-8") as file:
-        for line in ({"header": header}, *steps(gdb, options)):
-            file.write(json.dumps(line) + "\n")
+    lines = [json.dumps(line) + "\n" for line in ({"header": header}, *steps(gdb, options))]
+    partial = Path(f"{options.capture}.partial")
+    partial.write_text("".join(lines), encoding="utf-8")
+    partial.replace(options.capture)
 
 
 def _is_known(gdb: Any, symbol: str) -> bool:
@@ -116,6 +117,7 @@ def main() -> int:
     parser.add_argument("--workgroup", type=int, nargs=3, default=[0, 0, 0], metavar=("X", "Y", "Z"))
     parser.add_argument("--wave", type=int, default=0)
     parser.add_argument("--skip", type=int, default=0, help="launches of the kernel to let pass")
+    parser.add_argument("--prologue", type=int, default=0, help="bytes skipped: 256 if CDNA preloads arguments")
     parser.add_argument("--steps", type=int, default=100_000, help="the most to record (default: %(default)s)")
     parser.add_argument("--gdb", default="rocgdb")
     parser.add_argument("--registers", default=r"[sva]\d+|m0|exec|vcc", help="a pattern (default: %(default)s)")

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from difftest.codeobject.bundle import bundle_entries, is_bundle
-from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object, read_input
+from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import read_input
 from difftest.report.listing import header_lines
 from difftest.trace.reader import Trace, is_trace
 from difftest.trace.wave import Waves
@@ -84,7 +85,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
     user_sgprs = [name for name in _USER_SGPRS if getattr(descriptor, f"enable_{name}")]
     if descriptor.preload_length:
         user_sgprs.append(f"{descriptor.preload_length} dwords of arguments from dword {descriptor.preload_offset}")
-    largest_workgroup = kernel.metadata.get(".reqd_workgroup_size") or kernel.metadata.get(".max_flat_workgroup_size")
+    bound = f"at most {kernel.largest_workgroup}" if kernel.largest_workgroup else "any"
     facts = {
         "target": f"{kernel.code_object.target.name}, wave{kernel.wave_size}",
         "code": f"{kernel.entry:#x} to {kernel.end:#x}",
@@ -93,9 +94,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         "LDS": count(descriptor.group_segment_size, "byte"),
         "scratch": f"{count(descriptor.private_segment_size, 'byte')} a lane"
         + ", and a dynamic stack" * descriptor.uses_dynamic_stack,
-        "workgroup": f"at most {largest_workgroup}"
-        if isinstance(largest_workgroup, int)
-        else str(largest_workgroup or "any"),
+        "workgroup": str(list(kernel.required_workgroup_size or ()) or bound),
         "user SGPRs": f"{descriptor.user_sgpr_count}: {', '.join(user_sgprs) or 'none in use'}",
         "float mode": f"{descriptor.float_mode:#04x}"
         + "".join(f", {mode}" for mode in ("ieee_mode", "dx10_clamp", "fp16_overflow") if getattr(descriptor, mode)),

@@ -47,8 +47,9 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
     else:
         chosen = chosen_kernel(load_code(path, target, ["-cl-kernel-arg-info"] * (path.suffix == ".cl")), kernel)
         slots = [_slot(each) for each in chosen.metadata.get(".args", ()) if "hidden_" not in each[".value_kind"]]
-        size = chosen.metadata.get(".reqd_workgroup_size") or f"{chosen.wave_size}  # the kernel does not say"
-        shape = ["workgroups = 1", f"workgroup_size = {size}"]
+        size = list(chosen.required_workgroup_size or ()) or f"{chosen.wave_size}  # the kernel does not say"
+        cluster = list(chosen.required_cluster or ())
+        shape = [f"workgroups = {cluster or 1}", f"workgroup_size = {size}", *[f"cluster = {cluster}"] * bool(cluster)]
     return "\n".join(_lines(chosen, Path(os.path.relpath(path, folder)), target, shape, slots)) + "\n"
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from difftest.analysis.verdict import Case, Verdict
 from difftest.errors import BadInputError
+from difftest.files import read_text
 from difftest.wording import count
 
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -39,10 +40,8 @@ class KnownFailures:
     def __init__(self, path: Path | str) -> None:
         self._path = path
         try:
-            self._entries = msgspec.toml.decode(Path(path).read_text("utf-8-sig"), type=_File).known
-        except OSError as error:
-            raise BadInputError(f"cannot read {path}: {error.strerror}") from error
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._entries = msgspec.toml.decode(read_text(Path(path)), type=_File).known
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise BadInputError(f"{path}: {str(error).replace('$.', '')}") from error
 
     def mark(self, case: Case) -> Case:

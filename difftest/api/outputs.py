@@ -12,8 +12,8 @@ from difftest.analysis.slicing.slicer import Slicer, store_sentence
 from difftest.analysis.suspects import rank_suspects
 from difftest.analysis.verdict import Difference, Divergence, Slice, Verdict
 from difftest.api.run import judge_outcome
-from difftest.codeobject.elf import read_input
 from difftest.errors import BadInputError, DifftestError
+from difftest.files import read_input
 from difftest.machine import execute
 from difftest.semantics.faults import FAULTS
 from difftest.wording import count

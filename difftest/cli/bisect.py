@@ -7,6 +7,8 @@ from difftest.api import bisect as api
 from difftest.api.executor import TIMEOUT
 from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
 
+_EVIDENCE_IN_A_FOLDER = ("*.npy", "*.bin", "*.raw", "code.json", "se*_wv*.json")
+
 
 def bisect(
     workload: Path,
@@ -36,4 +38,7 @@ def bisect(
             loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
         )
 
-    return judge(decide, reports, [workload, Path(against or workload)])
+    other = Path(against or workload)
+    patterns = () if str(against).startswith("exec:") else _EVIDENCE_IN_A_FOLDER
+    held = (path for pattern in patterns for path in other.glob(pattern))
+    return judge(decide, reports, [workload, other, *held])

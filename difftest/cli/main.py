@@ -3,13 +3,16 @@
 import os
 import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from cyclopts import App, CycloptsError, Parameter
 
 from difftest.cli.examples import epilogue
 from difftest.errors import INTERNAL_ERROR, BadInputError, DifftestError
+from difftest.files import NO_ROOM
 from difftest.wording import printable_lines
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
@@ -52,9 +55,23 @@ def _application() -> App:
     return app
 
 
+@contextmanager
+def _unwinding_on_termination() -> Iterator[None]:
+    """CI cancels a job with SIGTERM, which must not leave executors running or temporary traces behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        status = _application()(sys.argv[1:] if arguments is None else arguments, exit_on_error=False)
+        with _unwinding_on_termination():
+            status = _application()(sys.argv[1:] if arguments is None else arguments, exit_on_error=False)
         sys.stdout.flush()
     except CycloptsError:
         return BadInputError.exit_status
@@ -67,7 +84,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        return _complain(str(error), BadInputError.exit_status)
+        remedy = "; make room, or write elsewhere (TMPDIR moves temporary files)" * (error.errno in NO_ROOM)
+        cause = f"{error.filename}: {os.strerror(error.errno)}" if error.filename and error.errno else str(error)
+        return _complain(cause + remedy, BadInputError.exit_status)
+    except MemoryError:
+        return _complain("there is not enough memory for this input", BadInputError.exit_status)
     except Exception:
         traceback.print_exc()
         return _complain("this is a fault in difftest, not a verdict on your input", INTERNAL_ERROR)

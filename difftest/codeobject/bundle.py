@@ -13,7 +13,8 @@ COMPRESSED_MAGIC = b"CCOB"
 MAX_DECOMPRESSED_BYTES = 4 << 30
 
 _COMPRESSED_PREFIX = struct.Struct("<4sHH")  # magic, version, method
-_COMPRESSED_HEADERS = {2: struct.Struct("<8xII8x"), 3: struct.Struct("<8xQQ8x")}  # file size, plain size
+# By version: the file's size, which the first lacks, and the plain size.
+_COMPRESSED_HEADERS = {1: struct.Struct("<8xI8x"), 2: struct.Struct("<8xII8x"), 3: struct.Struct("<8xQQ8x")}
 _ZLIB, _ZSTD = 0, 1
 _COUNT = struct.Struct("<Q")
 _ENTRY = struct.Struct("<QQQ")  # offset, size, length of the id that follows
@@ -35,7 +36,7 @@ def choose_entry(entries: dict[str, memoryview], target: str | None, name: str) 
     wanted = target and target.strip().lower()
     if wanted in entries:
         return entries[wanted]
-    matches = [entry for entry in entries if wanted in (None, entry.partition(":")[0])]
+    matches = [entry for entry in entries if wanted is None or _suits(entry, wanted)]
     if len(matches) == 1:
         return entries[matches[0]]
     if not entries:
@@ -44,12 +45,19 @@ def choose_entry(entries: dict[str, memoryview], target: str | None, name: str) 
     raise BadInputError(f"{name}: the offload bundle {problem}; set the target to one of {', '.join(entries)}")
 
 
+def _suits(entry: str, target: str) -> bool:
+    """A feature that either of them leaves out may have any setting."""
+    (processor, *features), (wanted, *settings) = entry.split(":"), target.split(":")
+    opposites = {setting.translate(str.maketrans("+-", "-+")) for setting in settings}
+    return processor == wanted and opposites.isdisjoint(features)
+
+
 def _decompress(data: bytes, name: str) -> bytes:
     _, version, method = _COMPRESSED_PREFIX.unpack_from(data)
     if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):
         raise UnsupportedError(f"{name}: compressed bundles of version {version}, method {method} are not supported")
     header = _COMPRESSED_HEADERS[version]
-    file_size, plain_size = header.unpack_from(data)
+    *_, file_size, plain_size = len(data), *header.unpack_from(data)
     if plain_size > MAX_DECOMPRESSED_BYTES:
         raise BadInputError(f"{name}: the bundle expands to {plain_size} bytes; the limit is {MAX_DECOMPRESSED_BYTES}")
     payload = memoryview(data)[header.size : file_size]

@@ -49,6 +49,7 @@ class KernelDescriptor:
 
     _accum_offset = _number(_RSRC3, 6)
     _named_barrier_blocks = _number(_RSRC3 + 14, 3)
+    _gfx125_dynamic_vgprs = _flag(_RSRC3 + 17)
 
     _vgpr_blocks = _number(_RSRC1, 6)
     _sgpr_blocks = _number(_RSRC1 + 6, 4)
@@ -61,6 +62,7 @@ class KernelDescriptor:
     enable_private_segment = _flag(_RSRC2)
     _user_sgpr_count = _number(_RSRC2 + 1, 5)
     _wide_user_sgpr_count = _number(_RSRC2 + 1, 6)
+    _gfx12_dynamic_vgprs = _flag(_RSRC2 + 6)
     enable_workgroup_id_x = _flag(_RSRC2 + 7)
     enable_workgroup_id_y = _flag(_RSRC2 + 8)
     enable_workgroup_id_z = _flag(_RSRC2 + 9)
@@ -99,6 +101,12 @@ class KernelDescriptor:
         else:
             granule = 8 if self.wave_size == 32 or self.target.unified_registers else 4
         return (self._vgpr_blocks + 1) * granule
+
+    @property
+    def dynamic_vgprs(self) -> bool:
+        if self.target.generation >= Generation.GFX125:
+            return self._gfx125_dynamic_vgprs
+        return self._gfx12_dynamic_vgprs and self.target.generation is Generation.GFX12
 
     @property
     def accum_offset(self) -> int:

@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,10 +21,11 @@ from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
 from difftest.codeobject.kernel import Kernels
 from difftest.codeobject.symbols import SymbolTable
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import read_input
 from difftest.isa.targets import TARGETS, Target, target_named
 
 ELF_MAGIC = b"\x7fELF"
-MAX_SEGMENT_BYTES = 4 << 30
+MAX_IMAGE_BYTES = 4 << 30
 
 _OSABI_OFFSET, _OSABI_HSA = 7, 64
 _VERSIONS = {2: 4, 3: 5, 4: 6}  # code object version by EI_ABIVERSION
@@ -140,17 +142,27 @@ class CodeObject:
 
         # Bare headers: pyelftools' section objects parse whole hash tables as they are made.
         def headers(layout: Any, start: int, size: int, count: int) -> list[Any]:
+            if count and size != layout.sizeof():
+                raise ValueError(f"a header has {size} bytes, not {layout.sizeof()}")
             return [struct_parse(layout, file.stream, start + index * size) for index in range(count)]
 
         self._sections = headers(file.structs.Elf_Shdr, file["e_shoff"], file["e_shentsize"], file["e_shnum"])
         programs = headers(file.structs.Elf_Phdr, file["e_phoff"], file["e_phentsize"], file["e_phnum"])
         self._loads = [program for program in programs if program.p_type == "PT_LOAD" and program.p_memsz]
-        if any(not load.p_filesz <= load.p_memsz <= MAX_SEGMENT_BYTES for load in self._loads):
-            raise ValueError(f"a segment is smaller than its contents or larger than {MAX_SEGMENT_BYTES} bytes")
+        self._check_segments()
         code = [section for section in self._sections if section.sh_flags & SH_FLAGS.SHF_EXECINSTR]
         self.text_address = min((section.sh_addr for section in code), default=0)
         text_end = max((section.sh_addr + section.sh_size for section in code), default=0)
         self.text = self.read(self.text_address, text_end - self.text_address) if code else memoryview(b"")
+
+    def _check_segments(self) -> None:
+        spans = sorted((load.p_vaddr, load.p_vaddr + load.p_memsz) for load in self._loads)
+        if any(end > MAX_IMAGE_BYTES for _, end in spans):
+            raise BadInputError(f"{self.name}: a segment ends past the limit of {MAX_IMAGE_BYTES >> 30} GiB")
+        if any(load.p_filesz > load.p_memsz for load in self._loads):
+            raise ValueError("a segment is smaller than its contents")
+        if any(end > start for (_, end), (start, _) in pairwise(spans)):
+            raise ValueError("its segments overlap")
 
     def _check_kind(self, file: ELFFile) -> None:
         if file["e_machine"] != "EM_AMDGPU" or file.elfclass != 64 or not file.little_endian:
@@ -216,10 +228,3 @@ def load_code_object(source: str | os.PathLike[str] | bytes, target: str | None 
     if target is not None and target_named(target) != code_object.target:
         raise BadInputError(f"{name} holds code for {code_object.target.name}, not {target}")
     return code_object
-
-
-def read_input(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Argument", "Kernel", "KernelDescriptor", "Kernels"]
 
+MAX_KERNELS = 1 << 20
+ENTRY_ALIGNMENT = 256
+
 _DESCRIPTOR_SUFFIX = ".kd"
 _SUGGESTIONS = 3
 
@@ -35,6 +38,9 @@ class Kernel:
     arguments: tuple[Argument, ...] = field(repr=False)  # hidden ones included
     kernarg_size: int
     metadata: dict[str, Any] = field(repr=False)  # keys as in the note, such as `.vgpr_count`; empty if it has none
+    required_workgroup_size: tuple[int, int, int] | None = None
+    largest_workgroup: int | None = None
+    required_cluster: tuple[int, int, int] | None = None
 
     @property
     def wave_size(self) -> int:
@@ -67,6 +73,8 @@ class Kernels(Mapping[str, Kernel]):
     def __init__(self, code_object: "CodeObject") -> None:
         self._code_object = code_object
         self._decoded: dict[str, Kernel] = {}
+        if code_object.symbols.object_count > MAX_KERNELS:
+            raise BadInputError(f"{code_object.name} is past the limit of {MAX_KERNELS:,} kernels and variables")
         self._descriptors = {
             symbol.name.removesuffix(_DESCRIPTOR_SUFFIX): symbol.address
             for symbol in code_object.symbols.objects()
@@ -104,7 +112,10 @@ class Kernels(Mapping[str, Kernel]):
         signature = msgspec.convert({".kernarg_segment_size": descriptor.kernarg_size} | metadata, Signature)
         kernarg_size = max([signature.kernarg_segment_size, *(each.offset + each.size for each in signature.args)])
         return Kernel(
-            name, code_object, entry, self._end(entry), address, descriptor, signature.args, kernarg_size, metadata
+            *(name, code_object, entry, self._end(entry), address, descriptor, signature.args, kernarg_size, metadata),
+            required_workgroup_size=signature.reqd_workgroup_size if all(signature.reqd_workgroup_size) else None,
+            largest_workgroup=signature.max_flat_workgroup_size or None,
+            required_cluster=signature.cluster_dims if all(signature.cluster_dims) else None,
         )
 
     def _end(self, entry: int) -> int:

@@ -2,12 +2,14 @@
 
 import io
 import os
+import zlib
 from bisect import bisect_right
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import DWARFError, ELFError
+from elftools.construct.core import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from difftest.codeobject.elf import CodeObject
@@ -17,13 +19,18 @@ _Place = tuple[PurePosixPath, int]
 _SOURCE_SUFFIXES = (".s", ".asm", ".inc", ".cl", ".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".py")
 _LARGEST_FILE = 64 << 20
 _LONGEST_LINE = 300
+# pyelftools checks little of DWARF, so damage shows as whatever it trips over.
+_DWARF_DAMAGE = (
+    ELFError, DWARFError, ConstructError, zlib.error, ArithmeticError, AssertionError, AttributeError, LookupError,
+    NotImplementedError, RecursionError, TypeError, ValueError,
+)  # fmt: skip
 
 
 class SourceLines:
     def __init__(self, code_object: CodeObject) -> None:
         try:
             self._places = _places(code_object.elf) if b".debug_line\0" in code_object.elf else {}
-        except (ELFError, DWARFError, IndexError) as error:
+        except _DWARF_DAMAGE as error:
             raise BadInputError(f"{code_object.name}: its DWARF line table is damaged ({error})") from error
         self._addresses = sorted(self._places)
         self._folder = Path(code_object.name).parent
@@ -62,7 +69,8 @@ def _lines_of(path: Path) -> list[bytes]:
 
 
 def _places(elf: bytes) -> dict[int, _Place | None]:
-    dwarf, places = ELFFile(io.BytesIO(elf)).get_dwarf_info(), dict[int, _Place | None]()
+    dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+    places: dict[int, _Place | None] = {}
     for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
         skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
         folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]

@@ -11,6 +11,7 @@ _NT_AMDGPU_METADATA = 32
 MAX_KERNARG_BYTES = 1 << 20
 
 KernargBytes = Annotated[int, msgspec.Meta(ge=0, le=MAX_KERNARG_BYTES)]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 def _dotted(field: str) -> str:
@@ -32,6 +33,10 @@ class Argument(msgspec.Struct, frozen=True, rename=_dotted):
 class Signature(msgspec.Struct, frozen=True, rename=_dotted):
     args: tuple[Argument, ...] = ()
     kernarg_segment_size: KernargBytes = 0
+    # What a launch must keep to. Zeros leave it open.
+    reqd_workgroup_size: tuple[_Count, _Count, _Count] = (0, 0, 0)
+    max_flat_workgroup_size: _Count = 0
+    cluster_dims: tuple[_Count, _Count, _Count] = (0, 0, 0)
 
 
 class _Identity(msgspec.Struct, rename=_dotted):

@@ -6,6 +6,7 @@ import numpy as np
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
 from difftest.codeobject.elf import CodeObject
+from difftest.errors import BadInputError, UnsupportedError
 
 _PROGRAM = np.dtype(
     [("type", "<u4"), ("flags", "<u4")]
@@ -18,10 +19,13 @@ _SECTION = np.dtype(
 _TABLE_OFFSETS, _TABLE_COUNTS = 32, 56  # in the ELF header
 _NULL, _LOAD = 0, 1
 _PAGE = 4096
+_MOST_ABSORBED_BYTES = 256 << 20
 
 
 def with_room(code_object: CodeObject, size: int) -> tuple[CodeObject, range]:
     """Also gives the new addresses. The code's segment grows over the segments after it, and takes in their bytes."""
+    if not code_object.text:
+        raise BadInputError(f"{code_object.name} holds no code")
     elf = bytearray(code_object.elf)
     table_offsets = struct.unpack_from("<2Q", elf, _TABLE_OFFSETS)
     counts = struct.unpack_from("<HxxH", elf, _TABLE_COUNTS)
@@ -29,11 +33,17 @@ def with_room(code_object: CodeObject, size: int) -> tuple[CodeObject, range]:
         np.frombuffer(code_object.elf, dtype, count, offset).copy()
         for dtype, count, offset in zip((_PROGRAM, _SECTION), counts, table_offsets, strict=True)
     )
-    loads = programs["type"] == _LOAD
+    loads = (programs["type"] == _LOAD) & (programs["size"] > 0)
     ends = programs["address"] + programs["size"]
-    text = programs[np.flatnonzero(loads & (programs["address"] <= code_object.text_address))[-1]]
+    text = programs[
+        np.argmax(loads & (programs["address"] <= code_object.text_address) & (code_object.text_address < ends))
+    ]
     old_end, cut = int(text["address"] + text["file_size"]), int(text["offset"] + text["file_size"])
     start = -(-int(ends[loads].max()) // _PAGE) * _PAGE
+    if start - old_end > _MOST_ABSORBED_BYTES:
+        raise UnsupportedError(
+            f"{code_object.name}: cannot add code past more than {_MOST_ABSORBED_BYTES >> 20} MiB of variables"
+        )
     inserted = bytearray(-(-(start + size - old_end) // _PAGE) * _PAGE)
     for later in np.flatnonzero(loads & (programs["address"] > text["address"])):
         address, length = int(programs[later]["address"]), int(programs[later]["file_size"])

@@ -45,7 +45,11 @@ class SymbolTable:
         return self._symbols(self._of_type(_FUNCTION))
 
     def objects(self) -> list[Symbol]:
-        return self._symbols(self._of_type(_OBJECT))
+        return self._symbols(self._objects)
+
+    @property
+    def object_count(self) -> int:
+        return len(self._objects)
 
     def name_of(self, index: int) -> str:
         return self._name(int(self._rows[index]["name"]))
@@ -60,6 +64,10 @@ class SymbolTable:
     @cached_property
     def _placed(self) -> NDArray[Any]:
         return _in_sections(self._rows)
+
+    @cached_property
+    def _objects(self) -> NDArray[Any]:
+        return self._of_type(_OBJECT)
 
     def _of_type(self, symbol_type: int) -> NDArray[Any]:
         return _in_sections(self._rows[self._rows["info"] & _TYPE_MASK == symbol_type])

@@ -16,7 +16,9 @@ _CODE_GENERATORS = (
     "machine/native/*.py",
     "hazards/native/*.py",
     "hazards/queues.py",
+    "hazards/footprint.py",
     "isa/instruction.py",
+    "isa/targets.py",
 )
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -51,7 +53,11 @@ def has_code(host: str, name: str) -> bool:
 
 def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
     """`name` must stand for everything that shapes the code, apart from the host and our own source."""
-    folder = _folder(host)
+    return cached(_folder(host), name, make)
+
+
+def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:
+    """`folder` lies in the cache directory. An entry that is damaged is made again."""
     with contextlib.suppress(OSError):
         stored = (folder / name).read_bytes()
         checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -61,9 +67,13 @@ def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-            partial.write(hashlib.sha256(name.encode() + code).digest() + code)
-        Path(partial.name).replace(folder / name)
+        descriptor, partial = tempfile.mkstemp(dir=folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(hashlib.sha256(name.encode() + code).digest() + code)
+            Path(partial).replace(folder / name)
+        finally:
+            Path(partial).unlink(missing_ok=True)
     return code
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.kernel import Kernel
-from difftest.errors import BadInputError
+from difftest.codeobject.kernel import ENTRY_ALIGNMENT, Kernel
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.isa.instruction import EXEC, TTMP0
 from difftest.isa.targets import Generation
 from difftest.machine.host_memory import round_up
@@ -60,8 +60,8 @@ def waves_in_workgroup(dispatch: Dispatch) -> int:
 def check_launch(dispatch: Dispatch) -> None:
     kernel, target = dispatch.kernel, dispatch.kernel.code_object.target
     size, grid, cluster = dispatch.workgroup_size, dispatch.workgroups, dispatch.cluster
-    required = kernel.metadata.get(".reqd_workgroup_size") or size
-    largest = min(kernel.metadata.get(".max_flat_workgroup_size") or MAX_WORKGROUP_SIZE, MAX_WORKGROUP_SIZE)
+    required = kernel.required_workgroup_size or size
+    largest = min(kernel.largest_workgroup or MAX_WORKGROUP_SIZE, MAX_WORKGROUP_SIZE)
     most_in_cluster = MAX_CLUSTER_SIZE if target.generation >= Generation.GFX125 else 1
     problem = None
     if min(*size, *grid, *cluster) < 1 or dispatch.lds < 0:
@@ -76,12 +76,18 @@ def check_launch(dispatch: Dispatch) -> None:
         problem = f"{target.name} allows at most 65536 workgroups along y and z"
     elif math.prod(cluster) > most_in_cluster or any(count % each for count, each in zip(grid, cluster, strict=True)):
         problem = f"a cluster on {target.name} has at most {most_in_cluster} workgroups, and must divide the grid"
+    elif kernel.required_cluster not in (None, tuple(cluster)):
+        problem = f"it was compiled for clusters of {list(kernel.required_cluster or ())}, not {list(cluster)}"
+    elif kernel.entry % ENTRY_ALIGNMENT:
+        problem = f"a GPU cannot start at {kernel.entry:#x}; put `.p2align 8` before the kernel's label"
     elif lds_bytes(dispatch) > target.lds_bytes:
         problem = f"{lds_bytes(dispatch)} bytes of LDS are more than the {target.lds_bytes} that {target.name} has"
     elif scratch_bytes(kernel) > MAX_SCRATCH_BYTES:
         problem = f"{scratch_bytes(kernel)} bytes of scratch a lane are past the limit of {MAX_SCRATCH_BYTES}"
     if problem:
         raise BadInputError(f"cannot launch {kernel.name}: {problem}")
+    if kernel.descriptor.dynamic_vgprs:
+        raise UnsupportedError(f"{kernel.name} allocates its VGPRs as it runs, which is not modelled")
 
 
 def entry_pc(kernel: Kernel) -> int:

@@ -2,14 +2,18 @@
 
 import math
 import operator
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
+
+from difftest.errors import UnsupportedError
 
 FORMAT_VERSION = 1
 HEADER_KEY = b"difftest"  # in the schema's metadata, as JSON
 
 _Address = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Index = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+_Extent = Annotated[int, msgspec.Meta(ge=1, lt=2**32)]
 
 
 class Region(msgspec.Struct, frozen=True):
@@ -19,30 +23,30 @@ class Region(msgspec.Struct, frozen=True):
     address: _Address
     size: _Address
     dtype: str | None = None  # as in manifests; None unless it is a buffer
-    shape: tuple[int, ...] = ()
+    shape: tuple[_Address, ...] = ()
 
 
 class DispatchInfo(msgspec.Struct, frozen=True):
     kernel: str
     target: str
     wave_size: Annotated[int, msgspec.Meta(ge=32, le=64, multiple_of=32)]
-    workgroups: tuple[int, int, int]
-    workgroup_size: tuple[int, int, int]
+    workgroups: tuple[_Extent, _Extent, _Extent]
+    workgroup_size: tuple[_Extent, _Extent, _Extent]
     entry: _Address  # ELF address
-    load_address: int | None = None  # guest address of ELF address 0
+    load_address: _Address | None = None  # guest address of ELF address 0
     code_digest: str | None = None  # equal digests mean the same code
 
 
 class Filter(msgspec.Struct, frozen=True):
     """What to record. An empty field selects everything."""
 
-    workgroups: tuple[tuple[int, int, int], ...] = ()
-    waves: tuple[int, ...] = ()
+    workgroups: tuple[tuple[_Index, _Index, _Index], ...] = ()
+    waves: tuple[_Index, ...] = ()
     pcs: tuple[tuple[int, int], ...] = ()  # ranges, both ends included
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT_VERSION
+    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
     producer: str
     dispatches: tuple[DispatchInfo, ...]
     regions: tuple[Region, ...] = ()
@@ -51,6 +55,14 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     arithmetic: str | None = None  # how matrix and approximate results were computed; None if unknown
     zeroed: bool = False  # registers, LDS and scratch held zero until written
     sequential: bool = False  # rows are in the order in which they took effect, across waves
+
+
+def header_from(fields: dict[str, Any], name: str) -> Header:
+    """The version comes first, because a newer format may have changed the rest."""
+    version = fields.get("format")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UnsupportedError(f"{name} has trace format {version}; this difftest reads up to format {FORMAT_VERSION}")
+    return msgspec.convert(fields, Header)
 
 
 def promised_waves(dispatch: DispatchInfo, selection: Filter) -> int:

@@ -4,22 +4,18 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import pyarrow as pa
 
-from difftest.errors import BadInputError, UnsupportedError
-from difftest.trace.header import FORMAT_VERSION, HEADER_KEY, Header
+from difftest.errors import BadInputError
+from difftest.trace.header import HEADER_KEY, Header, header_from
 from difftest.trace.schema import SCHEMA
 from difftest.trace.writer import schema_with
 
 _ARROW_MAGIC = b"ARROW1"
 _PARQUET_MAGIC = b"PAR1"
-
-
-class _Version(msgspec.Struct):
-    format: int = FORMAT_VERSION
 
 
 class Trace:
@@ -92,7 +88,7 @@ def _magic(path: Path) -> bytes:
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (OSError, pa.ArrowException, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
         raise BadInputError(f"cannot read the trace {name}: {cause}") from error
 
@@ -122,7 +118,4 @@ def _read_header(path: Path, schema: pa.Schema) -> Header:
     text = (schema.metadata or {}).get(HEADER_KEY)
     if text is None:
         raise BadInputError(f"{path} is not a trace: its schema's metadata has no key '{HEADER_KEY.decode()}'")
-    version = msgspec.json.decode(text, type=_Version).format
-    if version > FORMAT_VERSION:
-        raise UnsupportedError(f"{path} has trace format {version}; this difftest reads up to format {FORMAT_VERSION}")
-    return msgspec.json.decode(text, type=Header)
+    return header_from(msgspec.json.decode(text, type=dict[str, Any]), str(path))

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import Argument, Kernel
+from difftest.codeobject.metadata import MAX_KERNARG_BYTES
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
 
 POINTER_BYTES = 8
@@ -60,6 +62,8 @@ def linked_bytes(buffer: Buffer, addresses: Mapping[str, int]) -> NDArray[np.uin
 def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argument]:
     """Where each argument goes, once their number and sizes are seen to suit the kernel."""
     sizes = [argument_size(value) for value in args]
+    if sum(sizes) > MAX_KERNARG_BYTES:
+        raise BadInputError(f"{kernel.name} is given {sum(sizes):,} bytes; the limit is {MAX_KERNARG_BYTES:,}")
     if not kernel.metadata or (len(args) == 1 and isinstance(args[0], Structure) and args[0].whole_segment):
         return _natural_slots(sizes)
     slots = kernel.explicit_arguments
@@ -104,6 +108,7 @@ def _describe(slot: Argument) -> str:
 
 def _hidden_values(dispatch: Dispatch) -> dict[str, int]:
     values = dict.fromkeys(_RUNTIME_SERVICES, 0) | {"grid_dims": 3, "dynamic_lds_size": dispatch.lds}
+    values |= {"private_base": PRIVATE_APERTURE >> 32, "shared_base": SHARED_APERTURE >> 32}
     for axis, count, size in zip("xyz", dispatch.workgroups, dispatch.workgroup_size, strict=True):
         values |= {
             f"block_count_{axis}": count,

@@ -10,17 +10,19 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from difftest.codeobject.elf import read_input
 from difftest.errors import BadInputError
-from difftest.files import replacing
+from difftest.files import read_input, replacing
 from difftest.workload.dtypes import DTYPES, DType, bits_of, dtype_name, is_extension, is_float
 
 _HEADER_BYTES = 1 << 14
 
 
 def save_array(path: Path, array: NDArray[Any]) -> None:
+    plain = np.asarray(bits_of(array) if is_extension(array.dtype) else array, order="C")
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.save(file, bits_of(array) if is_extension(array.dtype) else array, allow_pickle=False)
+        # numpy.save goes through C's stdio, where a full disk loses its errno.
+        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(plain))
+        file.write(plain.reshape(-1).view(np.uint8).data)
 
 
 def load_array(

@@ -1,6 +1,5 @@
 """Builds a code object from assembly, OpenCL C or LLVM IR, with the clang and lld of the `ziglang` package."""
 
-import contextlib
 import hashlib
 import os
 import re
@@ -10,11 +9,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object, read_input
+from difftest.codeobject.elf import CodeObject, load_code_object
 from difftest.errors import BadInputError
-from difftest.files import replacing
+from difftest.files import read_input
 from difftest.isa.targets import target_named
-from difftest.jit.cache import cache_directory
+from difftest.jit.cache import cache_directory, cached
 
 _OPENCL_HEADER = Path(__file__).with_name("opencl.h")
 _LANGUAGE_OPTIONS = {
@@ -52,23 +51,11 @@ def build(source_path: str | os.PathLike[str], target: str, options: Sequence[st
     key = hashlib.sha256(repr(inputs).encode()).hexdigest()
     if includes_other_files(path):  # the key does not cover other files
         return _compile_and_link(path, command)
-    cached = cache_directory() / f"{key}.built"
-    with contextlib.suppress(OSError):
-        digest, _, elf = cached.read_bytes().partition(b"\n")
-        if elf.startswith(ELF_MAGIC) and digest == _digest(elf):
-            return elf
-    elf = _compile_and_link(path, command)
-    with contextlib.suppress(OSError, BadInputError), replacing(cached) as temporary:
-        temporary.write_bytes(_digest(elf) + b"\n" + elf)
-    return elf
+    return cached(cache_directory() / "kernels", key, lambda: _compile_and_link(path, command))
 
 
 def includes_other_files(path: Path) -> bool:
     return path.suffix.lower() in SOURCE_SUFFIXES and bool(_INCLUDES_A_FILE.search(read_input(path)))
-
-
-def _digest(elf: bytes) -> bytes:
-    return hashlib.sha256(elf).hexdigest().encode()
 
 
 def _toolchain_version(path: Path) -> str:
@@ -101,6 +88,8 @@ def _run_tool(path: Path, folder: str, tool: str, *arguments: str) -> None:
         )
     except subprocess.TimeoutExpired:
         raise BadInputError(f"{path}: {tool} did not finish in {_TIMEOUT_SECONDS} seconds") from None
+    except ValueError as error:
+        raise BadInputError(f"{path}: cannot pass its target and options to {tool}: {error}") from error
     if result.returncode:
         diagnostics = "\n".join(result.stderr.strip().splitlines()[:_DIAGNOSTIC_LINES])
         raise BadInputError(f"{path} does not build:\n{diagnostics}")

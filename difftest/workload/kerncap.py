@@ -6,12 +6,13 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
-from difftest.codeobject.elf import load_code_object, read_input
+from difftest.codeobject.elf import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.workload.model import Buffer, Dispatch, Structure, Workload
+from difftest.files import read_input, read_text
+from difftest.workload.model import Buffer, Dispatch, Structure, Workload, check_total_size
 
 _T = TypeVar("_T")
-_Size = Annotated[int, msgspec.Meta(gt=0)]
+_Size = Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
 
 
 class _Dispatch(msgspec.Struct):
@@ -19,11 +20,12 @@ class _Dispatch(msgspec.Struct):
     grid: tuple[_Size, _Size, _Size]  # in work-items
     block: tuple[_Size, _Size, _Size]
     group_segment_size: int = 0
+    kernarg_size: int = 0
 
 
 class _Region(msgspec.Struct):
     base: _Size
-    size: int
+    size: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Regions(msgspec.Struct):
@@ -56,22 +58,40 @@ def load_kerncap(folder: Path) -> Workload:
         own = {symbol.name for symbol in code.symbols.objects() if not symbol.name.startswith("__hip_cuid")}
         for variable in (each for each in _read(variables, _Variables).variables if each.name in own):
             raise UnsupportedError(f"{variables}: restoring the module's variable {variable.name} is not supported")
-    buffers = {}
-    for region in _read(folder / "memory_regions.json", _Regions).regions:
-        path = folder / "memory" / f"region_{region.base:x}.bin"
-        if path.exists():  # the list is written first
-            buffers[path.stem] = Buffer(np.frombuffer(read_input(path), np.uint8).copy(), region.base)
-            if len(buffers[path.stem].data) != region.size:
-                raise BadInputError(f"{path} does not have the {region.size:,} bytes that memory_regions.json gives it")
+    kernarg = read_input(folder / "kernarg.bin")
+    if len(kernarg) < (
+        needed := max([launch.kernarg_size, *(slot.offset + slot.size for slot in kernel.explicit_arguments)])
+    ):
+        raise BadInputError(f"{folder / 'kernarg.bin'} is cut short: it has {len(kernarg)} of {needed} bytes")
+    buffers = _buffers(folder, kernarg)
     x, y, z = (items // size for items, size in zip(launch.grid, launch.block, strict=True))
-    arguments = Structure([read_input(folder / "kernarg.bin")], whole_segment=True)
+    arguments = Structure([kernarg], whole_segment=True)
     lds = max(launch.group_segment_size - kernel.descriptor.group_segment_size, 0)
     files = tuple(path for path in folder.rglob("*") if path.is_file())
     return Workload(str(folder), buffers, [Dispatch(kernel, (x, y, z), launch.block, [arguments], lds)], files)
 
 
+def _buffers(folder: Path, kernarg: bytes) -> dict[str, Buffer]:
+    """kerncap lists the regions first, and leaves no file for one that it then fails to copy."""
+    listing, saved = folder / "memory_regions.json", {}
+    words = np.frombuffer(kernarg, np.uint64, len(kernarg) // 8)
+    for region in _read(listing, _Regions).regions:
+        path = folder / "memory" / f"region_{region.base:x}.bin"
+        if path.exists():
+            saved[path] = region
+            if path.stat().st_size != region.size:
+                raise BadInputError(f"{path} does not have the {region.size:,} bytes that {listing.name} gives it")
+        elif (words - np.uint64(region.base) < region.size).any():
+            raise BadInputError(f"{path} is missing, and the kernel is passed a pointer into it; capture it again")
+    check_total_size(sum(region.size for region in saved.values()))
+    return {
+        path.stem: Buffer(np.frombuffer(read_input(path), np.uint8).copy(), region.base)
+        for path, region in saved.items()
+    }
+
+
 def _read(path: Path, kind: type[_T]) -> _T:
     try:
-        return msgspec.json.decode(read_input(path).decode("utf-8-sig"), type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.json.decode(read_text(path), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadInputError(f"{path}: {error}") from error

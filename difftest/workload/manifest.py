@@ -12,22 +12,31 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from difftest.codeobject.elf import CodeObject, load_code_object, read_input
+from difftest.codeobject.elf import CodeObject, load_code_object
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
-from difftest.files import file_stamp
+from difftest.files import file_stamp, read_text
 from difftest.state.form import Arithmetic
 from difftest.workload.arguments import NULL, POINTER_BYTES, explicit_slots
 from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
-from difftest.workload.dtypes import DType, dtype_named, scalar_bytes
+from difftest.workload.dtypes import dtype_named, scalar_bytes
 from difftest.workload.fill import filled, poisoned
 from difftest.workload.kerncap import is_kerncap, load_kerncap
-from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Expectation, Pointer, Structure, Workload
+from difftest.workload.model import (
+    ArgumentValue,
+    Buffer,
+    Dim3,
+    Dispatch,
+    Expectation,
+    Pointer,
+    Structure,
+    Workload,
+    check_total_size,
+)
 from difftest.workload.tolerance import Tolerance
 
 NULL_NAME = "null"
-MAX_WORKLOAD_BYTES = 16 << 30
 
 _BUFFER_NAME = re.compile(r"\w[\w.-]{0,59}")
 # Only options that cannot name a file: clang has many that load or run host code.
@@ -98,9 +107,12 @@ def files_named_by(path: Path) -> list[Path]:
 
 
 def _parse(path: Path) -> _Manifest:
-    contents = read_input(path)
+    text = read_text(path)
     with _at(str(path)):
-        return _convert(msgspec.toml.decode(contents.decode("utf-8-sig")), _Manifest)
+        try:
+            return _convert(msgspec.toml.decode(text), _Manifest)
+        except ValueError as error:  # such as a number of thousands of digits
+            raise BadInputError(str(error)) from error
 
 
 def check_buffer_name(name: str) -> None:
@@ -154,7 +166,8 @@ class _Loader:
             dtype, shape = expected.dtype, expected.shape
         if dtype is None or shape is None:
             raise BadInputError("give a file, or a dtype and a shape")
-        self._check_size(dtype, shape)
+        held = sum(buffer.data.nbytes for buffer in self._buffers.values())
+        check_total_size(held + math.prod(extent or 1 for extent in shape) * dtype.itemsize)
         expect = _expectation(entry, expected)
         if data is None:
             data = (
@@ -163,13 +176,6 @@ class _Loader:
                 else filled(entry.fill, dtype, shape, name, entry.seed)
             )
         return Buffer(data, entry.address, expect=expect, unwritten=entry.file is None and entry.fill is None)
-
-    def _check_size(self, dtype: DType, shape: tuple[int, ...]) -> None:
-        size = math.prod(extent or 1 for extent in shape) * dtype.itemsize
-        if size + sum(buffer.data.nbytes for buffer in self._buffers.values()) > MAX_WORKLOAD_BYTES:
-            raise BadInputError(
-                f"{size:,} bytes is too large; a workload's buffers hold {MAX_WORKLOAD_BYTES >> 30} GiB at most"
-            )
 
     def _embed_pointers(self, buffer: Buffer, entry: _BufferEntry) -> None:
         for offset, value in entry.pointers.items():
@@ -271,7 +277,7 @@ def _convert(table: object, entry_type: type[_Entry]) -> _Entry:
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except (BadInputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError) as error:
+    except (BadInputError, msgspec.DecodeError, RecursionError, OverflowError) as error:
         raise BadInputError(f"{place}: {error}") from error
     except MemoryError as error:
         raise BadInputError(f"{place}: there is not enough memory for it") from error

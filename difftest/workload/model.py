@@ -8,10 +8,20 @@ from typing import Any
 from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
 from difftest.state.form import Arithmetic
 from difftest.workload.tolerance import Tolerance
 
 Dim3 = tuple[int, int, int]
+
+MAX_WORKLOAD_BYTES = 16 << 30
+
+
+def check_total_size(size: int) -> None:
+    if size > MAX_WORKLOAD_BYTES:
+        raise BadInputError(
+            f"{size:,} bytes is too large; a workload's buffers hold {MAX_WORKLOAD_BYTES >> 30} GiB at most"
+        )
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def test_the_cache_follows_the_contents(source, monkeypatch):
 
 def test_a_damaged_cache_is_rebuilt(source):
     elf = build(source, "gfx1100")
-    (entry,) = (source.parent / "cache").glob("*.built")
+    (entry,) = (source.parent / "cache").glob("kernels/*")
     entry.write_bytes(entry.read_bytes()[:-100])
     assert build(source, "gfx1100") == elf
 

@@ -19,6 +19,9 @@ class _Path:
     offsets: Array  # from the entry, of the steps that a capture must have
     positions: Array
 
+    def may_part_after(self, steps: int) -> bool:
+        return steps > 0 and mnemonics.is_transfer(self.wave.row(int(self.positions[steps - 1])).instruction)
+
 
 def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
     paths, silent = _emulated_paths(ours)
@@ -41,9 +44,13 @@ def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
             f" {count(steps, 'instruction')}, but it has no values to compare."
         )
         return Verdict(verdict="inconclusive", summary=summary, sides=sides)
-    common, name, path, offset = min(partings, key=lambda parting: parting[0])
-    if common <= 1:
-        summary = f"{name} does not begin as any kernel of the workload does: is it a capture of the same code?"
+    # A log also holds the runtime's own kernels, and may start in mid-wave. Such waves part where no wave can.
+    common, name, path, offset = min(partings, key=lambda each: (not each[2].may_part_after(each[0]), each[0]))
+    if not path.may_part_after(common):
+        summary = (
+            f"{name} leaves every emulated path after {count(common, 'instruction')}, where there is no branch:"
+            " is it a capture of the same code, from the wave's start?"
+        )
         return Verdict(verdict="inconclusive", summary=summary, sides=sides)
     entry = path.wave.dispatch.entry
     upcoming = f"{entry + int(path.offsets[common]):#x}" if common < len(path.offsets) else "finished"

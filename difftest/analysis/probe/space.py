@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import ENTRY_ALIGNMENT, Kernel
 from difftest.errors import UnsupportedError
 from difftest.trace.arrays import Array
-
-ENTRY_ALIGNMENT = 256
 
 _REACH = 4 * (2**15 - 2)  # of a branch, in bytes
 

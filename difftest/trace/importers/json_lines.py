@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import pyarrow as pa
 
-from difftest.errors import BadInputError, UnsupportedError
-from difftest.trace.header import FORMAT_VERSION, DispatchInfo, Header
+from difftest.errors import BadInputError
+from difftest.trace.header import DispatchInfo, Header, header_from
 from difftest.trace.importers.text import numbered_lines
 from difftest.trace.reader import Trace
 from difftest.trace.schema import MEMORY_ACCESS, SCHEMA
@@ -79,9 +79,7 @@ def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trac
 def _header(fields: dict[str, Any], path: Path, dispatches: Sequence[DispatchInfo]) -> Header:
     # Nothing says that the capture is of the very same code, or of code at the same address.
     known = [msgspec.structs.replace(each, load_address=None, code_digest=None) for each in dispatches]
-    header = msgspec.convert({"producer": path.name, "dispatches": msgspec.to_builtins(known)} | fields, Header)
-    if header.format > FORMAT_VERSION:
-        raise UnsupportedError(f"{path} has trace format {header.format}; this difftest reads up to {FORMAT_VERSION}")
+    header = header_from({"producer": path.name, "dispatches": msgspec.to_builtins(known)} | fields, str(path))
     if not header.dispatches:
         raise ValueError("without a header that lists `dispatches`, only `difftest bisect` can read this file")
     return header

@@ -2,18 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from difftest.codeobject.elf import read_input
 from difftest.errors import BadInputError
+from difftest.files import read_text
 from difftest.trace.importers.text import numbered_lines
 
 GEM5_LINE = re.compile(r"wave\[(?P<wave>\d+)\] Executing inst: .*\(pc: (?P<pc>0x[0-9a-f]+); seqNum", re.IGNORECASE)
 
 _CODE_LINE, _CODE_ADDRESS, _EXECUTED_LINE = 2, 5, 4  # columns
+_UNRESOLVED = 0  # the line of an instruction whose pc the decoder lost; the path is known only up to there
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,15 @@ def is_thread_trace(folder: Path) -> bool:
 def read_thread_trace(folder: Path) -> PathCapture:
     path, waves = folder / "code.json", {}
     try:
-        code = msgspec.json.decode(read_input(path).decode("utf-8-sig"), type=_Code).code or []
+        code = msgspec.json.decode(read_text(path), type=_Code).code or []
         addresses = {row[_CODE_LINE]: int(row[_CODE_ADDRESS]) for row in code if not str(row[0]).startswith(";")}
         for path in sorted(folder.glob("se*_wv*.json")):
-            executed = msgspec.json.decode(read_input(path).decode("utf-8-sig"), type=_WaveFile).wave.instructions
-            waves[path.stem] = [addresses[row[_EXECUTED_LINE]] for row in executed or ()]
+            executed = msgspec.json.decode(read_text(path), type=_WaveFile).wave.instructions
+            lines = takewhile(lambda line: line != _UNRESOLVED, (row[_EXECUTED_LINE] for row in executed or ()))
+            waves[path.stem] = [addresses[line] for line in lines]
     except KeyError as error:
         raise BadInputError(f"{path} names line {error}, which code.json lacks") from error
-    except (msgspec.DecodeError, ValueError, IndexError, TypeError) as error:
+    except (msgspec.DecodeError, ValueError, IndexError, TypeError, OverflowError, RecursionError) as error:
         raise BadInputError(f"{path} is not as rocprofv3 --att writes it: {error}") from error
     return _from_first(folder, waves)
 
@@ -64,4 +67,6 @@ def read_gem5(path: Path) -> PathCapture:
 def _from_first(path: Path, waves: dict[str, list[int]]) -> PathCapture:
     if not any(waves.values()):
         raise BadInputError(f"{path} holds no wave that executed an instruction")
+    if any(not 0 <= min(pcs) <= max(pcs) < 2**63 for pcs in waves.values() if pcs):
+        raise BadInputError(f"{path} holds a pc that is not an address")
     return PathCapture(str(path), {name: [pc - pcs[0] for pc in pcs] for name, pcs in waves.items() if pcs})

@@ -12,8 +12,7 @@ from difftest.errors import BadInputError
 from difftest.workload.arguments import NULL, argument_size
 from difftest.workload.dtypes import DTYPES, scalar_bytes
 from difftest.workload.fill import poisoned
-from difftest.workload.manifest import MAX_WORKLOAD_BYTES
-from difftest.workload.model import Buffer, Pointer
+from difftest.workload.model import MAX_WORKLOAD_BYTES, Buffer, Pointer
 from difftest.workload.tensile.activation import activation_code
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.operands import operands

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.elf import read_input
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import read_input
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.problem import Problem, Tensor
 from difftest.workload.tensile.solution import ProblemType, element_type

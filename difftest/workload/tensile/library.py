@@ -10,11 +10,12 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from difftest.codeobject.elf import CodeObject, load_code_object, read_input
+from difftest.codeobject.elf import CodeObject, load_code_object
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.files import file_stamp
+from difftest.files import file_stamp, read_input
 from difftest.workload.tensile.solution import Listing, Solution
+from difftest.workload.tensile.yaml_tree import decode_yaml
 
 _T = TypeVar("_T")
 _Entry = TypeVar("_Entry")
@@ -68,7 +69,7 @@ class Library:
             self._file: _File[Any] = (
                 msgspec.msgpack.decode(data, type=_File[msgspec.Raw])
                 if is_msgpack_map(data)
-                else msgspec.convert(msgspec.yaml.decode(data), _File[Any])
+                else msgspec.convert(decode_yaml(data), _File[Any])
             )
 
     @cached_property

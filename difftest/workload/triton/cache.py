@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from difftest.codeobject.elf import load_code_object, read_input
+from difftest.codeobject.elf import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import read_input
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Workload
 from difftest.workload.triton.launches import Compiled, Metadata, Parameter

@@ -1,6 +1,8 @@
 """ClientParameters.ini, which TensileLite writes for its benchmark client."""
 
 import itertools
+import math
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -17,6 +19,7 @@ from difftest.workload.tensile.solution import ProblemType, Solution, element_ty
 from difftest.workload.tensile.sources.captured import Captured
 
 SIGNATURE = re.compile(r"^[ \t]*library-file[ \t]*=", re.MULTILINE | re.IGNORECASE)
+MAX_PROBLEMS = 1 << 20
 
 _TENSORS = ("A", "B", "C", "E", "bias", "scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec")
 _INIT_KEYS = {name: f"init-{name.lower()}" for name in _TENSORS}
@@ -101,6 +104,8 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
             problems[-1][1][key] = value
         else:
             values.setdefault(key, []).append(value)
+    if "library-file" not in values:
+        raise BadInputError(f"{path} has no library-file line")
     if not problems:
         raise BadInputError(f"{path} has no problem-size line")
     files = LibraryFiles(
@@ -108,6 +113,8 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
         tuple(_relocate(name, path) for name in values.get("code-object", [])),
     )
     varied = [key for key in ("bias-type-args", "activation-enum-args", "factor-dim-args") if key in values]
+    if (total := len(problems) * math.prod(len(set(values[key])) for key in varied)) > MAX_PROBLEMS:
+        raise BadInputError(f"{path} describes {total:,} problems; the limit is {MAX_PROBLEMS:,}")
     common = {key: each[-1] for key, each in values.items()}
     runs = [
         ClientRun(path, line, tuple((common | own | dict(zip(varied, choice, strict=True))).items()))
@@ -129,7 +136,7 @@ def _relocate(written: str, ini: Path) -> Path:
     parts = PureWindowsPath(written).parts  # splits at either kind of slash
     tails = (Path(*parts[start:]) for start in range(1, len(parts)))
     for candidate in (ini.parent / written, *(ini.parent / tail for tail in tails)):
-        if candidate.is_file():
+        if os.path.isfile(candidate):  # noqa: PTH113 (pathlib raises if the name is too long here)
             return candidate
     raise BadInputError(f"{ini} names {written}, which is neither there nor beside it; copy its library folder too")
 

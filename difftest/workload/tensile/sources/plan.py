@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from difftest.codeobject.bundle import is_bundle
-from difftest.codeobject.elf import ELF_MAGIC, read_input
+from difftest.codeobject.elf import ELF_MAGIC
 from difftest.errors import BadInputError
+from difftest.files import read_input
 from difftest.workload.tensile.case import Case, Request
 from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, Shape
 from difftest.workload.tensile.library import LibraryFiles, is_msgpack_map
