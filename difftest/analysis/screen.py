@@ -42,7 +42,7 @@ def suspect_waves(left: TraceIndex, right: TraceIndex, matches: Array) -> Iterat
     for lowest_wave, span in spans:
         while pending and pending[0] < lowest_wave:
             yield heapq.heappop(pending)
-        for wave in _differing_waves(left, right, *span):
+        for wave in () if left.stores_alike(right, span[0]) else _differing_waves(left, right, *span):
             if wave not in seen and matches[wave] >= 0:
                 seen.add(wave)
                 heapq.heappush(pending, wave)

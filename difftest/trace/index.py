@@ -44,7 +44,8 @@ class TraceIndex:
         self.nulls = dict.fromkeys(SCHEMA.names, 0)
         self.faulted_rows: list[int] = []
         offsets, runs = [0], [np.empty(0, _RUN)]
-        for batch in trace.batches():
+        for number in range(trace.batch_count):
+            batch = trace.outline(number, (*KEY_COLUMNS, "step", "end"))
             runs.append(self._survey(batch, offsets[-1]))
             offsets.append(offsets[-1] + len(batch))
         self.offsets = np.array(offsets)
@@ -152,6 +153,11 @@ class TraceIndex:
         """Cuts a range of rows at the borders of batches."""
         inner = self.offsets[(self.offsets > start) & (self.offsets < stop)]
         return list(pairwise(sorted({start, *inner.tolist(), stop}))) if start < stop else []
+
+    def stores_alike(self, other: "TraceIndex", start: int) -> bool:
+        """Whether the batch that starts at this row is, byte for byte, the other trace's at the same place."""
+        number = int(np.searchsorted(self.offsets, start, "right")) - 1
+        return other.offsets[number:-1][:1].tolist() == [start] and self.trace.stores_alike(other.trace, number)
 
     def slice(self, start: int, stop: int) -> pa.RecordBatch:
         """Rows of one batch, without a copy."""

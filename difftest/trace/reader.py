@@ -1,7 +1,7 @@
 """Opens a trace and hands out its rows, a batch at a time."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,7 @@ class Trace:
         self.batch_count = batch_count
         self._read = read
         self._validated: set[int] = set()
+        self._is_mapped = False  # its batches are views of a file that has just the schema's columns
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
@@ -39,7 +40,9 @@ class Trace:
                 schema, count, read = _open_parquet(path)
             else:
                 raise BadInputError(f"{path} is not a trace: it is neither an Arrow IPC file nor Parquet")
-            return cls(str(path), _read_header(path, schema), count, read)
+            trace = cls(str(path), _read_header(path, schema), count, read)
+        trace._is_mapped = magic == _ARROW_MAGIC and schema.equals(SCHEMA)
+        return trace
 
     @classmethod
     def from_batches(cls, header: Header, batches: Iterable[pa.RecordBatch], name: str = "trace") -> Self:
@@ -67,6 +70,24 @@ class Trace:
                 for field in SCHEMA
             ]
             return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+
+    def outline(self, index: int, names: Sequence[str]) -> pa.RecordBatch:
+        """A batch of which only these columns may be read. Checking the rest would take longer than the reading."""
+        if not self._is_mapped:
+            return self.batch(index)
+        with _blaming(self.name):
+            batch = self._read(index)
+            batch.select(names).validate(full=True)
+            return batch
+
+    def stores_alike(self, other: "Trace", index: int) -> bool:
+        """Whether both files hold this batch as the same bytes. Batches may be equal without that."""
+        if not (self._is_mapped and other._is_mapped):
+            return False
+        ours, theirs = self.outline(index, ()), other.outline(index, ())
+        with _blaming(self.name):
+            pairs = zip(ours.columns, theirs.columns, strict=True)
+            return len(ours) == len(theirs) and all(left.buffers() == right.buffers() for left, right in pairs)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return map(self.batch, range(self.batch_count))

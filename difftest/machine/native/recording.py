@@ -1,7 +1,8 @@
 """Recording in native code: each row is appended straight to the columns that become an Arrow batch."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 from difftest.isa.instruction import EXEC, NULL
@@ -194,8 +195,8 @@ def row_start_handler(lanes: int) -> int:
         with when(step >= wave.watched_step, likely=False):
             wave.stopped_at = record
             flow.leave(wave, Exit.INTERVENE, record)
-        is_full = columns.lengths.load(U32, len(GROUPS)) >= U32.each(group.batch for group in GROUPS.values())
-        with when(is_full.any(), likely=False):
+        # One vector load would stall until the separate stores of these lengths had reached the cache.
+        with when(reduce(or_, (columns.length(name) >= group.batch for name, group in GROUPS.items())), likely=False):
             flow.leave(wave, Exit.FLUSH, record)
         ids = {f"workgroup_{axis}": Workgroup(wave.workgroup).id.item(U32, index) for index, axis in enumerate("xyz")}
         columns.append(
