@@ -49,6 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary.touch()
+        temporary.unlink()  # ext4 makes the writer of a truncated file wait for the disk
     except OSError as error:
         raise BadInputError(f"cannot write {path}: {error.strerror}") from error
     try:
