@@ -35,7 +35,7 @@ def launch(emulator: Any, dispatch: Dispatch, addresses: dict[str, int]) -> None
     architecture, lds_blocks = _ARCHITECTURES.get(code.target.generation), -(-lds_bytes(dispatch) // _LDS_GRANULE)
     if not architecture or kernel.wave_size != code.target.wave_sizes[0] or lds_blocks > _LARGEST_LDS:
         raise UnsupportedError(f"tinygrad does not emulate {code.target.name} with waves of {kernel.wave_size}")
-    image = placed(bytes(max(segment.address + len(segment.data) for segment in code.segments(0))))
+    image = placed(bytes(code.image_size))
     for segment in code.segments(image.ctypes.data):
         image[segment.address :][: len(segment.data)] = segment.data
     arguments = pack_arguments(dispatch, addresses)

@@ -1,8 +1,11 @@
 """Elements of buffers: their names, and where those of two sides differ."""
 
+import copy
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -59,18 +62,37 @@ def without_pointers(buffer: Buffer, flagged: Array) -> Array:
     return flagged
 
 
+def _tolerance(buffers: Mapping[str, Buffer], inexact: Collection[str], name: str) -> Tolerance:
+    if expect := buffers[name].expect:
+        return expect.tolerance
+    return Tolerance.default_for(buffers[name].data) if name in inexact else Tolerance(exact=True)
+
+
 class OutputJudge:
     """Holds other outputs against those of a finished run. Only what the kernel changed is allowed any tolerance."""
 
     def __init__(self, start: Workload, finished: Workload, exact: bool = False) -> None:
         self.buffers = finished.buffers
         self.changed = [name for name, buffer in self.buffers.items() if self._differs(buffer, start.buffers[name])]
-        self.tolerances = {name: Tolerance(exact=True) for name in self.buffers}
-        for name, buffer in self.buffers.items():
-            if buffer.expect:
-                self.tolerances[name] = buffer.expect.tolerance
-            elif name in self.changed and not exact:
-                self.tolerances[name] = Tolerance.default_for(buffer.data)
+        # A default takes long to work out for a large workspace, which is seldom compared.
+        self.tolerance = cache(partial(_tolerance, self.buffers, () if exact else self.changed))
+
+    def against(self, buffers: dict[str, Buffer]) -> Self:
+        """With the same tolerances."""
+        judge = copy.copy(self)
+        judge.buffers = buffers
+        return judge
+
+    def at(self, places: Mapping[str, Array | slice]) -> Self:
+        """For just these elements of these buffers, in C order. Unless it is all of one, they hold no pointer."""
+        buffers = {}
+        for name, own in places.items():
+            pointers = self.buffers[name].pointers if isinstance(own, slice) else {}
+            buffers[name] = replace(self.buffers[name], data=self.flat(name)[own], pointers=pointers)
+        return self.against(buffers)
+
+    def flat(self, name: str) -> Array:
+        return self.buffers[name].data.reshape(-1)
 
     @staticmethod
     def _differs(buffer: Buffer, other: Buffer) -> bool:
@@ -79,16 +101,22 @@ class OutputJudge:
     def wrong(self, outputs: Outputs, exactly: bool = False) -> dict[str, Array]:
         """Flags, in C order, for each buffer that has a wrong element."""
         found = {}
-        for name, theirs in outputs.items():
-            buffer = self.buffers[name]
-            ours, theirs = buffer.data.reshape(-1), theirs.reshape(-1)
-            flagged = (Tolerance(exact=True) if exactly else self.tolerances[name]).rejects(theirs, ours)
-            if buffer.unwritten:  # poison is a NaN, and would pass for any other
-                poison = poison_bits(ours.dtype)[0]
-                flagged |= (bits_of(ours) == poison) != (bits_of(theirs) == poison)
-            if without_pointers(buffer, flagged).any():
+        for name, data in outputs.items():
+            buffer, ours, theirs = self.buffers[name], self.flat(name), data.reshape(-1)
+            flagged = without_pointers(buffer, bits_of(ours) != bits_of(theirs))
+            if flagged.any():
+                flagged[flagged] = self.rejects(name, theirs[flagged], ours[flagged], exactly)
+            if flagged.any():
                 found[name] = flagged
         return found
+
+    def rejects(self, name: str, theirs: Array, ours: Array, exactly: bool) -> Array:
+        """For any elements of that buffer."""
+        flagged = (Tolerance(exact=True) if exactly else self.tolerance(name)).rejects(theirs, ours)
+        if self.buffers[name].unwritten:  # poison is a NaN, and would pass for any other
+            poison = poison_bits(ours.dtype)[0]
+            flagged |= (bits_of(ours) == poison) != (bits_of(theirs) == poison)
+        return flagged
 
     def value_of(self, element: Element, outputs: Outputs) -> str:
         return value_text(self.buffers[element.buffer], outputs[element.buffer], element.place)
@@ -102,7 +130,7 @@ class OutputJudge:
             where=describe_places(wrong.reshape(buffer.data.shape)),
             first=Element(name, first).name(buffer.data.shape),
             values=(value_text(buffer, buffer.data, first), value_text(buffer, theirs, first)),
-            tolerance=str(self.tolerances[name]),
+            tolerance=str(self.tolerance(name)),
         )
 
 

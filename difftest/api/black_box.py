@@ -32,7 +32,7 @@ class CountedExecutor:
 
     def __call__(self, workload: Workload) -> Outputs | Crash:
         self.runs += 1
-        return self._executor(workload.copy())
+        return self._executor(workload)
 
 
 def against_executor(
@@ -57,9 +57,9 @@ def _bisect(
     if verdict.findings:
         return verdict
     judge = OutputJudge(workload, finished)
-    results = [executor(workload) for _ in range(2)]
+    results = [executor(workload.copy()) for _ in range(2)]
     if not any(_differs(judge, each) for each in results):
-        results += [executor(workload) for _ in range(_RUNS_TO_AGREE - 2)]
+        results += [executor(workload.copy()) for _ in range(_RUNS_TO_AGREE - 2)]
     failures = [each for each in results if _differs(judge, each)]
     if not failures:
         if not judge.changed:
@@ -112,7 +112,7 @@ def _probe(
     def fails_by(number: int) -> bool:
         start = with_fields(workload, dispatches=workload.dispatches[: number + 1])
         execute(finished := start.copy(), max_instructions=limit)
-        for result in (executor(start) for _ in range(repeats)):
+        for result in (executor(start.copy()) for _ in range(repeats)):
             if _differs(OutputJudge(start, finished), result, exactly=False):
                 seen[number] = None if isinstance(result, Crash) else result
                 return True

@@ -26,7 +26,7 @@ def by_stores(first: Workload, second: Workload, aligned: Verdict, limit: int | 
         if not judge.changed:
             summary = "The builds differ too much to compare instructions, and neither changes a buffer."
             return Verdict(verdict="inconclusive", summary=summary, sides=aligned.sides)
-        compared = ", ".join(f"{name} ({judge.tolerances[name]})" for name in judge.changed)
+        compared = ", ".join(f"{name} ({judge.tolerance(name)})" for name in judge.changed)
         note = "The builds differ in several instructions, so registers and LDS were not compared."
         summary = f"Both builds leave the same contents in every buffer. They write {compared}."
         return Verdict(verdict="agree", summary=summary, sides=aligned.sides, notes=(note,))

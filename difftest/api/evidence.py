@@ -1,7 +1,7 @@
 """Adds to a verdict what its reports show beside it: the launches, source lines, and a map of a wrong output."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from difftest.analysis.verdict import Launch, Source, Verdict
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
-from difftest.machine import execute
-from difftest.trace.header import Header
 from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import wrong_elements
 from difftest.workload.model import Workload
@@ -100,18 +98,10 @@ def with_map_of_difference(
 
 def _retrace(workload: Workload, settings: Mapping[str, Any]) -> "Owners | None":
     """None if the run does not reach its end."""
-    from difftest.analysis.slicing.owners import Owners
-    from difftest.machine.recorder import Recording
-
-    sinks = []
-
-    def open_sink(header: Header) -> nullcontext[Owners]:
-        sinks.append(Owners(header))
-        return nullcontext(sinks[0])
+    from difftest.analysis.slicing.owners import run_for_owners
 
     with suppress(DifftestError):  # the verdict stands without a map
-        if not execute(
-            workload, recording=Recording(open_sink), max_instructions=_MOST_INSTRUCTIONS_RETRACED, **settings
-        ).findings:
-            return sinks[0]
+        owners, outcome = run_for_owners(workload, max_instructions=_MOST_INSTRUCTIONS_RETRACED, **settings)
+        if not outcome.findings:
+            return owners
     return None

@@ -119,7 +119,7 @@ def store_divergence(workload: Workload, found: Slice, other_value: str, reason:
 
 
 def _agreement(verdict: Verdict, judge: OutputJudge, observed: Outputs) -> Verdict:
-    compared = ", ".join(f"{name} ({judge.tolerances[name]})" for name in observed)
+    compared = ", ".join(f"{name} ({judge.tolerance(name)})" for name in observed)
     absent = ", ".join(name for name in judge.changed if name not in observed)
     if judge.changed and not observed.keys() & set(judge.changed):
         summary = f"Nothing that the kernel writes was compared: the other side lacks {absent}."
@@ -130,15 +130,14 @@ def _agreement(verdict: Verdict, judge: OutputJudge, observed: Outputs) -> Verdi
 
 def _reproducing_models(slicer: Slicer, observed: Outputs, judge: OutputJudge) -> Iterator[tuple[str, bool]]:
     """Each with whether it gives the very same bytes."""
-    for name in FAULTS:
-        faulty = slicer.workload.copy()
+    generations = {None, *(each.kernel.code_object.target.generation for each in slicer.workload.dispatches)}
+    for name in (name for name, model in FAULTS.items() if model.generation in generations):
+        faulty = slicer.original.copy()
         try:
             if execute(faulty, faults=[name], max_instructions=4 * slicer.outcome.instructions + 1000).findings:
                 continue
         except DifftestError:
             continue
-        theirs = outputs_of(faulty)
-        modelled = OutputJudge(slicer.workload, faulty)
-        modelled.tolerances = judge.tolerances
+        theirs, modelled = outputs_of(faulty), judge.against(faulty.buffers)
         if judge.wrong({key: theirs[key] for key in observed}) and not modelled.wrong(observed):
             yield name, all(np.array_equal(bits_of(theirs[key]), bits_of(data)) for key, data in observed.items())

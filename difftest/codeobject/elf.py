@@ -113,6 +113,10 @@ class CodeObject:
                 return int(load.p_offset + address - load.p_vaddr)
         raise BadInputError(f"{self.name}: address {address:#x} lies outside the file's segments")
 
+    @property
+    def image_size(self) -> int:
+        return int(max(load.p_vaddr + load.p_memsz for load in self._loads))
+
     def segments(self, load_address: int) -> list[Segment]:
         """The image with ELF address 0 at `load_address`. Segments that nothing changes are read-only views."""
         patches = list(self._relocations(load_address))

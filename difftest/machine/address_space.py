@@ -105,7 +105,7 @@ class AddressSpace:
 
     def _map_code(self, code_object: CodeObject) -> int:
         if code_object not in self.load_addresses:
-            size = max(segment.address + len(segment.data) for segment in code_object.segments(0))
+            size = code_object.image_size
             base = self.load_addresses[code_object] = self._place(f"code {len(self.load_addresses)}", size)
             self._mappings += [
                 Mapping(base + each.address, each.data, each.writable) for each in code_object.segments(base)

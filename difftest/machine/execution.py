@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, get_args
 
@@ -26,7 +26,7 @@ from difftest.semantics.faults import replacements_for
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Arithmetic, Configuration
 from difftest.trace.header import DispatchInfo, Filter, Header, Region
-from difftest.workload.model import Workload
+from difftest.workload.model import Dim3, Workload
 
 if TYPE_CHECKING:
     from difftest.machine.recorder import Recording
@@ -58,12 +58,13 @@ def execute(
     monitor: Monitor | None = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
     resume: Savepoint = BEGINNING,
+    only: Mapping[int, Collection[Dim3]] | None = None,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
     A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
     to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is
-    from a checkpoint of the same run.
+    from a checkpoint of the same run. `only` gives the workgroups to run, by dispatch.
     """
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -81,7 +82,8 @@ def execute(
         configurations = [configuration._replace(hooks=(DigestHook(),)) for configuration in configurations]
     space = AddressSpace(workload, regions)
     selection = recording.filter if recording else Filter()
-    records_all = recording and selection == Filter()
+    stores_only = bool(recording and recording.stores_only)
+    records_all = recording and selection == Filter() and not stores_only
     budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
     threads = 1 if recording or monitor or on_checkpoint else threads or usable_cores()
     instrument = monitor.instrument if monitor else None
@@ -98,19 +100,15 @@ def execute(
         started = time.perf_counter()
         for number in range(resume.dispatch, len(workload.dispatches)):
             dispatch, configuration = workload.dispatches[number], configurations[number]
-            launch = Launch(
-                dispatch,
-                number,
-                space,
-                translation_of(dispatch.kernel, configuration, selection.pcs, forced_tier(), instrument),
-                threads,
-                monitor,
+            translation = translation_of(
+                dispatch.kernel, configuration, selection.pcs, forced_tier(), instrument, stores_only
             )
+            launch = Launch(dispatch, number, space, translation, threads, monitor)
             launch.assumptions = assumptions
             launch.shared.next_cluster = resume.cluster if number == resume.dispatch else 0
-            recorder = (
-                Recorder(launch, sink, selection, recording.start - instructions, interventions) if recording else None
-            )
+            if only is not None:
+                launch.restrict_to(only.get(number, ()))
+            recorder = Recorder(launch, sink, recording, instructions, interventions) if recording else None
             observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
             run = LaunchRun(launch, budget - instructions, observer)
             run.run()

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import math
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,14 @@ class Launch:
         self.shared.region_guesses[:] = space.guesses
         self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
+
+    def restrict_to(self, workgroups: Iterable[Dim3]) -> None:
+        """Only the clusters that hold these workgroups will run."""
+        grid, cluster = self.shared.grid[:], self.dispatch.cluster
+        places = {np.ravel_multi_index(np.floor_divide(each, cluster), grid, order="F") for each in workgroups}
+        self._chosen = np.array(sorted(places), np.uint64)
+        self.shared.chosen = address_of(self._chosen)
+        self.clusters = self.shared.clusters = len(self._chosen)
 
     def _fill_templates(self) -> None:
         for index, (place, number) in enumerate(itertools.product(self.places, range(self.waves_in_workgroup))):

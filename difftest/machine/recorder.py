@@ -37,6 +37,7 @@ class Recording:
     open_sink: Callable[[Header], AbstractContextManager[Sink]]
     filter: Filter = Filter()  # noqa: RUF009 (frozen)
     start: int = 0  # instructions to run first, give or take START_SLACK; not for a filter by workgroup
+    stores_only: bool = False  # rows only for instructions that may store to global memory, and none with `state`
 
 
 class Collector:
@@ -55,9 +56,11 @@ class Collector:
 
 class Recorder(Observer):
     def __init__(
-        self, launch: Launch, sink: Sink, selection: Filter, start: int, interventions: Sequence[Intervention]
+        self, launch: Launch, sink: Sink, recording: Recording, earlier: int, interventions: Sequence[Intervention]
     ) -> None:
-        self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, start
+        """`earlier` counts the instructions of the dispatches before this one."""
+        selection = recording.filter
+        self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, recording.start - earlier
         self._interventions: dict[tuple[Dim3, int], list[Intervention]] = {}  # by wave, the latest step first
         for each in sorted((each for each in interventions if each.dispatch == launch.number), key=attrgetter("step")):
             self._interventions.setdefault((each.workgroup, each.wave), []).append(each)
@@ -69,6 +72,7 @@ class Recorder(Observer):
         for register in launch.start.scalars(0, (0, 0, 0)):
             columns.shared.launched_scalars[register] = 1
         columns.shared.launched_vectors = launch.start.id_vgprs
+        columns.shared.omits_state = recording.stores_only
         self._is_on = False
         self.look(0, [])
         if selection.workgroups:

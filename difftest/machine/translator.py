@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import re
 import struct
 import threading
 from functools import lru_cache
@@ -26,6 +27,7 @@ from difftest.state.records import COUNTERS, RECORDED
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns
+_GLOBAL_STORE = re.compile(r"(?!ds_|scratch_)\w*_(store|atomic)")
 
 
 class RegisterOverflowError(Exception):
@@ -45,7 +47,9 @@ class Translation:
         recorded_pcs: tuple[tuple[int, int], ...],
         tier: str | None,
         instrument: type[Instrument] | None = None,
+        stores_only: bool = False,
     ) -> None:
+        self._stores_only = stores_only
         self.instrument = instrument() if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
         if instrument or any(hook.watches_alu for hook in configuration.hooks):
@@ -122,7 +126,7 @@ class Translation:
         entries, elf, bits = Entries(), self._elf, key & ~RECORDED
         to_file, end = self._text_offset - self.text_address, self.text_address + self.text_size
         dialect, contexts, goto = self._dialect(bits, False), [], b""
-        is_filtered = key & RECORDED and self._recorded_pcs
+        is_filtered = key & RECORDED and (self._recorded_pcs or self._stores_only)
         while True:
             if is_filtered or not entries.pcs or bits != entries.modes[-1]:
                 dialect = self._dialect(bits, bool(key & RECORDED) and self._is_selected(pc))
@@ -176,7 +180,17 @@ class Translation:
         for index, records in enumerate(instrument.records(block)):
             entries.rewrite(index, records)
 
+    def _may_store(self, pc: int) -> bool:
+        configuration = self._configuration
+        try:
+            instruction = decode(self._text, pc - self.text_address, configuration.target, configuration.lanes)
+        except UnsupportedError:
+            return False
+        return bool(_GLOBAL_STORE.match(instruction.name))
+
     def _is_selected(self, pc: int) -> bool:
+        if self._stores_only and not self._may_store(pc):
+            return False
         return not self._recorded_pcs or any(low <= pc <= high for low, high in self._recorded_pcs)
 
     def _add_row_starts(self, entries: Entries) -> None:

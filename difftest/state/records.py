@@ -149,6 +149,7 @@ class Launch(Layout):
     dispatcher = Field(Pointer)  # a record that jumps to the wave's pc
     recorder = Field(Pointer)
     selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
+    chosen = Field(Pointer)  # the place in the grid of each cluster that runs, or null if all do
     store_digest = Field(U64)
     wave_stride = Field(U64)
     region_count = Field(U32)

@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 import pytest
 
 from difftest import BadInputError, UnsupportedError, bisect, capture, load_workload
-from difftest.analysis.elements import OutputJudge, outputs_of
+from difftest.analysis.elements import outputs_of
+from difftest.analysis.experiments import NOP
 from difftest.analysis.probe.prober import Crash
-from difftest.analysis.suspects import NOP
 from difftest.api.executor import Command
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
@@ -28,7 +28,7 @@ from difftest.trace.arrays import lanes_of
 from difftest.trace.schema import SCHEMA
 from difftest.workload.build import load_code
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
-from tests.analysis.subjects import SEED, SUBJECTS, changed_instruction, record, subject_named, triton_workload
+from tests.analysis.subjects import SEED, harmful_mutation, record, subject_of_trial, triton_workload
 
 ROOT = Path(__file__).resolve().parents[2]
 TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
@@ -65,21 +65,6 @@ def mutating(original, mutant, pc):
         return workload
 
     return change
-
-
-def harmful_mutation(subject, generator):
-    finished = subject.workload.copy()
-    execute(finished)
-    judge = OutputJudge(subject.workload, finished)
-    while True:
-        try:
-            if mutation := changed_instruction(subject, generator):
-                mutant, _, row, _ = mutation
-                outcome = execute(run := mutant.copy(), threads=1, max_instructions=3 * len(subject.table))
-                if outcome.findings or judge.wrong(outputs_of(run)):
-                    return mutant, row
-        except UnsupportedError:
-            continue
 
 
 def true_lanes(subject, mutant, found):
@@ -123,10 +108,10 @@ def true_lanes(subject, mutant, found):
 
 
 def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
-    exact = 0
+    exact, proved, wrong, runs = 0, 0, 0, []
     for trial in range(TRIALS):
-        subject = subject_named(SUBJECTS[(trial + SEED) * 5 % len(SUBJECTS)], request)
-        mutant, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"))
+        subject = subject_of_trial(trial, request)
+        mutant, _, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"), may_fault=True)
         kernels = (side.dispatches[row["dispatch"]].kernel for side in (subject.workload, mutant))
         verdict = bisect(subject.workload, emulator(mutating(*kernels, row["pc"]), 20 * len(subject.table) + 10**6))
         found = verdict.divergence
@@ -136,13 +121,17 @@ def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
         same_lanes = is_right and truth == found.lanes
         exact += same_lanes and verdict.runs <= 40
         print(
-            f"\ntrial: {subject.name} | {is_right} {same_lanes} | {verdict.runs} runs | {row['instruction']} | "
+            f"\ntrial {trial}: {subject.name} | {is_right} {same_lanes} | {verdict.runs} runs | {row['instruction']} | "
             f"{verdict.summary} {found and found.unobserved} {verdict.notes}"
             + ("" if same_lanes else f" | lanes {truth}")
         )
-        assert verdict.verdict != "agree"
-        assert is_right or not found or found.certainty == "suspected"
-    print(f"exact: {exact} of {TRIALS}")
+        is_proved = bool(found) and found.certainty == "proved"
+        proved, wrong = proved + is_proved, wrong + (verdict.verdict == "agree" or (is_proved and not same_lanes))
+        runs.append(verdict.runs)
+    print(
+        f"exact: {exact} of {TRIALS}; proved: {proved}; wrong: {wrong}; runs: {np.median(runs):g}, at most {max(runs)}"
+    )
+    assert not wrong
     assert exact >= 0.95 * TRIALS
 
 

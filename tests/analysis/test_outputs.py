@@ -1,25 +1,27 @@
 """`why`, and bisecting from outputs alone or between builds that do not align."""
 
+import json
 import os
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from difftest import BadInputError, UnsupportedError, bisect, compare, load_workload, run, why
-from difftest.analysis.elements import OutputJudge, describe_places, outputs_of
+from difftest import BadInputError, bisect, compare, load_workload, render, run, why
+from difftest.analysis.elements import describe_places, outputs_of
 from difftest.cli.main import main
 from difftest.isa.encoder import encode
-from difftest.machine import execute
 from difftest.semantics.faults import FAULTS
 from difftest.workload.arrays import save_array
-from tests.analysis.subjects import SEED, SUBJECTS, changed_instruction, record, subject_named
+from difftest.workload.model import Pointer
+from tests.analysis.subjects import SEED, harmful_mutation, record, subject_named, subject_of_trial
 
 ROOT = Path(__file__).resolve().parents[2]
 GEMM = ROOT / "corpus/gemm"
-TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
+TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "1"))
 MODELS = [name for name, model in FAULTS.items() if not model.serial]
 MODELS = random.Random(SEED).sample(MODELS, min(TRIALS, len(MODELS)))
 
@@ -45,6 +47,16 @@ def test_why_crosses_lds_a_barrier_and_an_earlier_dispatch(tmp_path):
     assert giving[2].crossing == "read by wave 0 after 1 barrier"
     assert giving[4].result.endswith(f"= {70 << 3:#010x} from out+{4 * 121:#x}")
     assert (giving[0].source, giving[3].source) == ("exchange.cl:13", "exchange.cl:9")
+
+
+def test_why_finds_the_store_that_a_load_saw_though_a_later_one_replaces_it(tmp_path):
+    workload = load_workload(exchange(tmp_path, dispatches=('"in", "out"', '"out", "again"', '"in", "out"')))
+    first, second, third = workload.dispatches
+    # The second dispatch reads what the first one's workgroup 1 stored, and the third overwrites that from workgroup 0.
+    upper = Pointer("out", 4 * 64)
+    second = replace(second, workgroups=(1, 1, 1), args=[upper, Pointer("again")])
+    workload.dispatches[1:] = second, replace(third, workgroups=(1, 1, 1), args=[first.args[0], upper])
+    assert why(workload, "again[6]").slices[0].inputs == ("1 element of in [70]",)
 
 
 def test_why_says_that_nothing_stores_an_element(tmp_path):
@@ -126,6 +138,19 @@ def test_expect_is_the_default_side():
     assert (verdict.divergence.certainty, verdict.divergence.instruction[:12]) == ("suspected", "global_store")
 
 
+def test_the_suspects_of_a_long_run_come_from_a_few_of_its_workgroups(tmp_path):
+    def wide(*options):
+        path = exchange(tmp_path, *options)
+        text = path.read_text().replace("workgroups = 2", "workgroups = 2048")
+        path.write_text(re.sub(r"shape = \d+", f"shape = {2048 * 64}", text))
+        return path
+
+    right, wrong = wide(), wide("-DSHIFT=2")
+    run(wrong, save=tmp_path / "outputs")
+    suspect = json.loads(render(bisect(right, tmp_path / "outputs"), "json"))["suspects"][0]
+    assert (suspect["pc"], "exactly" in suspect["reason"]) == (bisect(right, wrong).divergence.pc, True)
+
+
 def test_builds_that_do_not_align_are_compared_by_stores(tmp_path):
     optimised, plain = exchange(tmp_path), exchange(tmp_path, "-O0")
     assert bisect(optimised, plain).verdict == "agree"
@@ -156,34 +181,21 @@ def test_another_register_allocation_is_not_a_fault(tmp_path):
     assert bisect(workload, other).verdict == "agree"
 
 
-def spoiled_outputs(subject, generator):
-    """A mutant that finishes, with wrong outputs."""
-    finished = subject.workload.copy()
-    execute(finished)
-    judge = OutputJudge(subject.workload, finished)
-    while True:
-        try:
-            if mutation := changed_instruction(subject, generator):
-                mutant = mutation[0].copy()
-                outcome = execute(mutant, threads=1, max_instructions=3 * len(subject.table))
-                if not outcome.findings and judge.wrong(outputs_of(mutant)):
-                    return outputs_of(mutant), mutation[2]
-        except UnsupportedError:
-            continue
-
-
 def test_the_mutated_instruction_is_usually_among_the_suspects(tmp_path, request):
-    ranks = []
-    for trial in range(TRIALS):
-        subject = subject_named(SUBJECTS[-1 - trial % len(SUBJECTS)], request)
-        outputs, row = spoiled_outputs(subject, random.Random(f"{SEED} {trial}"))
-        for name, data in outputs.items():
-            save_array(tmp_path / str(trial) / f"{name}.npy", data)
-        verdict = bisect(subject.workload, tmp_path / str(trial))
+    ranks = {True: [], False: []}  # by whether an experiment gives the very same outputs
+    for trial in range(1, 1 + TRIALS):
+        subject = subject_of_trial(trial, request)
+        _, spoiled, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"), may_fault=False)
+        for name, data in outputs_of(spoiled).items():
+            save_array(tmp_path / f"{name}.npy", data)
+        verdict = bisect(subject.workload, tmp_path, output_map=False)
         assert verdict.verdict == "diverge"
         assert not verdict.divergence or verdict.divergence.certainty == "suspected"
-        pcs = [suspect.pc for suspect in verdict.suspects]
-        ranks.append(pcs.index(row["pc"]) + 1 if row["pc"] in pcs else 99)
-        print(f"\ntrial: {subject.name} | rank {ranks[-1]} | {row['instruction']} | {verdict.suspects[:1]}")
-    print(f"among the top five: {sum(rank <= 5 for rank in ranks)} of {len(ranks)}")
-    assert sum(rank <= 5 for rank in ranks) >= len(ranks) / 2
+        places = [(suspect.dispatch, suspect.pc) for suspect in verdict.suspects]
+        rank = places.index((row["dispatch"], row["pc"])) + 1 if (row["dispatch"], row["pc"]) in places else 99
+        ranks[any("exactly" in suspect.reason for suspect in verdict.suspects)].append(rank)
+        print(f"\ntrial {trial}: {subject.name} | rank {rank} | {row['instruction']} | {verdict.suspects[:1]}")
+    every = ranks[True] + ranks[False]
+    for name, own in ("all", every), ("not reproduced", ranks[False]):
+        print(f"{name}: {own.count(1)} first and {sum(rank <= 5 for rank in own)} in the top five, of {len(own)}")
+    assert sum(rank <= 5 for rank in every) > 0.7 * len(every)

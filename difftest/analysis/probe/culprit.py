@@ -124,7 +124,7 @@ def _operand(name: str, values: Array | None, earlier: list[Executed], dispatch:
 
 def register_sides(bracket: Bracket, row: Executed) -> Iterator[tuple[str, Array, Array, Array]]:
     """Each differing register of the row's wave: its name, the differing lanes, and both sides' values."""
-    _, (_, ours, theirs, _), gap = bracket
+    ours, theirs, gap = bracket.bad.ours, bracket.bad.theirs, bracket.gap
     for name, flags in gap.registers.get(row.key.wave, {}).items():
         assert isinstance(theirs, Snapshot)
         yield name, np.flatnonzero(flags), ours.registers[row.key.wave][name], theirs.registers[row.key.wave][name]

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from difftest.analysis.elements import OutputJudge, without_pointers
+from difftest.analysis.elements import OutputJudge
 from difftest.analysis.probe.prober import Crash, Look, Prober, Snapshot
 from difftest.trace.arrays import Array
-from difftest.workload.tolerance import Tolerance
 
 _LOOSE = 2.0**-6  # of a value plus its neighbours' median: a few roundings to bf16
 
@@ -34,22 +33,10 @@ def bytes_of_side(look: Look, side: int, buffer: str | None) -> Array:
 class GapFinder:
     def __init__(self, prober: Prober, judge: OutputJudge) -> None:
         self._prober, self._judge = prober, judge
-        self._own = None if prober.scope.alone else self._own_bytes()
-
-    def _own_bytes(self) -> dict[str, Array]:
-        """Where other workgroups run too, only what this one stores tells how far it got."""
-        own = {name: np.zeros(buffer.data.nbytes, bool) for name, buffer in self._judge.buffers.items()}
-        accesses = (access for path in self._prober.paths for row in path.rows for access in row.memory)
-        for access in (access for access in accesses if access.store and access.space == "global"):
-            places = (access.addresses[:, None].astype(np.int64) + np.arange(access.size)).ravel()
-            for region in (region for region in self._prober.header.regions if region.name in own):
-                offsets = places - region.address
-                own[region.name][offsets[(offsets >= 0) & (offsets < len(own[region.name]))]] = True
-        return own
 
     def find(self, look: Look, loosely: bool) -> Gap:
         """`loosely` lets values that depend on approximate results differ a little."""
-        site, ours, theirs, _ = look
+        site, ours, theirs = look[:3]
         if isinstance(theirs, Crash):
             return Gap(crash=theirs.reason)
         gap, rounded = Gap(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
@@ -64,18 +51,20 @@ class GapFinder:
             }
             if differing := {name: lanes for name, lanes in differing.items() if lanes.any()}:
                 gap.registers[wave] = differing
-        flagged: dict[str | None, Array] = {}
         if ours.lds is not None and theirs.lds is not None:
-            flagged[None] = np.repeat(_apart(ours.lds, theirs.lds, "lds" in rounded), 4)
-        for name, buffer in self._judge.buffers.items():
-            tolerance = self._judge.tolerances[name] if "global" in rounded else Tolerance(exact=True)
-            wrong = tolerance.rejects(theirs.outputs[name].reshape(-1), ours.outputs[name].reshape(-1))
-            wrong = np.repeat(without_pointers(buffer, wrong), buffer.data.itemsize)
-            flagged[name] = wrong if self._own is None else wrong & self._own[name]
-        for place, flags in flagged.items():
-            if len(offsets := np.flatnonzero(flags & (bytes_of_side(look, 0, place) != bytes_of_side(look, 1, place)))):
-                gap.memory[place] = offsets
+            apart = np.flatnonzero(_apart(ours.lds, theirs.lds, "lds" in rounded))
+            gap.memory |= _differing_bytes(look, None, apart, 4)
+        for name, places in look.differing.items():
+            values = theirs.outputs[name][places], ours.outputs[name][places]
+            wrong = self._judge.rejects(name, *values, exactly="global" not in rounded)
+            gap.memory |= _differing_bytes(look, name, places[wrong], values[0].itemsize)
         return gap
+
+
+def _differing_bytes(look: Look, buffer: str | None, elements: Array, size: int) -> dict[str | None, Array]:
+    offsets = (size * elements[:, None] + np.arange(size)).ravel()
+    offsets = offsets[bytes_of_side(look, 0, buffer)[offsets] != bytes_of_side(look, 1, buffer)[offsets]]
+    return {buffer: offsets} if len(offsets) else {}
 
 
 def _apart(ours: Array, theirs: Array, loosely: bool) -> Array:

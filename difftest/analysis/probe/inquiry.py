@@ -65,7 +65,7 @@ class Inquiry:
         return start, end
 
     def _is_rounding(self, bracket: Bracket, row: Executed) -> bool:
-        _, (_, ours, theirs, _), gap = bracket
+        ours, theirs, gap = bracket.bad.ours, bracket.bad.theirs, bracket.gap
         if gap.memory or gap.strayed or not isinstance(theirs, Snapshot):
             return False
         for wave, differing in gap.registers.items():

@@ -24,6 +24,7 @@ from difftest.machine.host_memory import round_up
 from difftest.machine.recorder import Recording
 from difftest.machine.start import Addresses, StartState, register_counts, waves_in_workgroup
 from difftest.workload.arguments import argument_size, explicit_slots
+from difftest.workload.copies import Original
 from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
 
 START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologue
@@ -89,6 +90,7 @@ class Plan:
         self.carrier = carrier.buffer
         self.dumps_start = round_up(self._size_of(carrier), 256) + _GUARD
         self.dumps_from_pointer = self.dumps_start - carrier.offset
+        self.with_dumps = Original(replace(workload, buffers=self._buffers()))
 
     def name(self, register: Operand) -> str:
         return register_name(register.kind, register.number, self.target)
@@ -122,9 +124,9 @@ class Plan:
             raise UnsupportedError("the kernel uses every VGPR and all but one SGPR, which leaves none for a probe")
         self.stash_in_lanes = self.stash[0].kind == Kind.VGPR
 
-    def buffers(self) -> dict[str, Buffer]:
+    def _buffers(self) -> dict[str, Buffer]:
         """The dumps lie behind one of the kernel's own buffers, so that its arguments stay as they are."""
-        buffers = {name: replace(buffer.copy(), expect=None) for name, buffer in self.workload.buffers.items()}
+        buffers = {name: replace(buffer, expect=None) for name, buffer in self.workload.buffers.items()}
         own = buffers[self.carrier].data.reshape(-1).view(np.uint8)
         data = np.zeros(self.dumps_start + self.waves * self.slot_bytes, np.uint8)
         data[: len(own)] = own

@@ -1,26 +1,28 @@
 """Runs a probed kernel on both sides, and reads the dumps."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.analysis.elements import Outputs, outputs_of
+from difftest.analysis.elements import Outputs, outputs_of, without_pointers
 from difftest.analysis.probe.assembly import sgpr
 from difftest.analysis.probe.paths import Path
 from difftest.analysis.probe.plan import START_WORDS, Plan
 from difftest.analysis.probe.rewriter import BORROWED_SGPRS, MARK, Scope, Site, probed_kernel
+from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
-from difftest.machine.address_space import AddressSpace
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.start import entry_pc
 from difftest.trace.arrays import Array
 from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Filter, Region
+from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Workload
 
 _LONGEST_WORKGROUP = 2_000_000  # instructions
@@ -41,7 +43,7 @@ class Snapshot:
 
     registers: dict[int, dict[str, Array]]  # of each wave that got to the site
     lds: Array | None
-    outputs: Outputs
+    outputs: Outputs  # in a `Look`, zeros away from what differs: a search holds dozens of these
     regions: tuple[Region, ...]  # where the kernel found its arguments and buffers
 
 
@@ -50,6 +52,7 @@ class Look(NamedTuple):
     ours: Snapshot  # with the buffers where the other side had them
     theirs: Snapshot | Crash
     unmoved: Snapshot  # with the buffers where the emulator puts them
+    differing: Mapping[str, Array] = MappingProxyType({})  # the places of elements, by buffer
 
 
 class Prober:
@@ -57,10 +60,11 @@ class Prober:
         """`limit` is the length of the dispatch without a probe."""
         self.plan, self.scope, self._executor = plan, scope, executor
         self._limit = 30 * limit + 1_000_000
-        workload = self._probed(None, None)
         collector = Collector()
         recording = Recording(collector.open, Filter(workgroups=(scope.workgroup,)))
-        outcome = execute(workload, max_instructions=self._limit, recording=recording)
+        outcome = execute(
+            self._fresh(probed_kernel(plan, scope, None)), max_instructions=self._limit, recording=recording
+        )
         trace = collector.trace()
         if outcome.findings:
             raise UnsupportedError(f"with a probe, the kernel fails in the emulator: {outcome.findings[0].message}")
@@ -71,29 +75,50 @@ class Prober:
             if not plan.free[(row.pc - plan.kernel.code_object.text_address) // 4]:  # else it is the probe's
                 own[row.key.wave].append(row)
         self.paths = [Path(plan, own[wave]) for wave in range(plan.waves)]
+        self._own = None if scope.alone else self._own_elements()
 
-    def _probed(self, site: Site | None, fence: Site | None) -> Workload:
-        kernel = probed_kernel(self.plan, self.scope, site, fence)
-        return replace(self.plan.workload, buffers=self.plan.buffers()).with_kernel(0, kernel)
+    def _own_elements(self) -> dict[str, Array]:
+        """Where other workgroups run too, only what this one stores tells how far it got."""
+        buffers = self.plan.workload.buffers
+        own = {name: np.zeros(buffer.data.size, bool) for name, buffer in buffers.items()}
+        accesses = (access for path in self.paths for row in path.rows for access in row.memory)
+        for access in (access for access in accesses if access.store and access.space == "global"):
+            addresses = (access.addresses[:, None].astype(np.int64) + np.arange(access.size)).ravel()
+            for region in (region for region in self.header.regions if region.name in own):
+                places = (addresses - region.address) // buffers[region.name].data.itemsize
+                own[region.name][places[(places >= 0) & (places < len(own[region.name]))]] = True
+        return own
+
+    def _fresh(self, kernel: Kernel) -> Workload:
+        return self.plan.with_dumps.copy().with_kernel(0, kernel)
 
     def look(self, site: Site | None, fence: Site | None = None) -> Look | None:
         """None if this probe does not work even in the emulator, which then costs no run of the other side."""
         if not self._can_displace(site, at_first_visit=True) or not self._can_displace(fence, at_first_visit=False):
             return None
-        workload = self._probed(site, fence)
-        ours = self._emulate(workload, site, ())
+        kernel = probed_kernel(self.plan, self.scope, site, fence)
+        ours = self._emulate(kernel, site, ())
         expected = {wave for wave, path in enumerate(self.paths) if path.cut_at(site) < len(path.rows)}
         if not ours or ours.registers.keys() != expected:
             return None
-        outputs = self._executor(workload)
+        outputs, unmoved = self._executor(self._fresh(kernel)), replace(ours, outputs={})
         if isinstance(outputs, Crash):
-            return Look(site, ours, outputs, ours)
-        theirs = self._read(outputs, site, workload)
+            return Look(site, unmoved, outputs, unmoved)
+        theirs = self._read(outputs, site, kernel)
         try:
-            moved = ours if theirs.regions == ours.regions else self._emulate(workload, site, theirs.regions)
+            moved = ours if theirs.regions == ours.regions else self._emulate(kernel, site, theirs.regions)
         except BadInputError as error:
-            return Look(site, ours, Crash(f"its dump gives impossible addresses: {error}"), ours)
-        return Look(site, moved, theirs, ours) if moved else None
+            return Look(site, unmoved, Crash(f"its dump gives impossible addresses: {error}"), unmoved)
+        if not moved:
+            return None
+        differing = dict(self._differing(moved.outputs, theirs.outputs))
+        return Look(site, _only(moved, differing), _only(theirs, differing), unmoved, differing)
+
+    def _differing(self, ours: Outputs, theirs: Outputs) -> Iterator[tuple[str, Array]]:
+        for name, buffer in self.plan.workload.buffers.items():
+            flags = without_pointers(buffer, (bits_of(ours[name]) != bits_of(theirs[name])).reshape(-1))
+            if len(places := np.flatnonzero(flags if self._own is None else flags & self._own[name])):
+                yield name, places
 
     def _can_displace(self, site: Site | None, at_first_visit: bool) -> bool:
         """An instruction that reads its own address must never run from elsewhere."""
@@ -101,25 +126,25 @@ class Prober:
             return True
         return at_first_visit and not site.visit and self.scope.alone
 
-    def _emulate(self, workload: Workload, site: Site | None, regions: tuple[Region, ...]) -> Snapshot | None:
-        run = workload.copy()
+    def _emulate(self, kernel: Kernel, site: Site | None, regions: tuple[Region, ...]) -> Snapshot | None:
+        run = self._fresh(kernel)
         try:
             outcome = execute(run, threads=1, regions=regions, max_instructions=self._limit)
         except UnsupportedError:
             return None
-        return None if outcome.findings else self._read(outputs_of(run), site, workload)
+        return None if outcome.findings else self._read(outputs_of(run), site, kernel)
 
-    def _read(self, outputs: Outputs, site: Site | None, workload: Workload) -> Snapshot:
+    def _read(self, outputs: Outputs, site: Site | None, kernel: Kernel) -> Snapshot:
         plan, own = self.plan, self.plan.workload.buffers[self.plan.carrier].data
         carried = outputs[plan.carrier]
-        slots = carried[plan.dumps_start :].view(np.uint32).reshape(plan.waves, -1, plan.lanes)
+        slots = carried[plan.dumps_start :].copy().view(np.uint32).reshape(plan.waves, -1, plan.lanes)
         dumped = {wave: slot[plan.start_rows : -1] for wave, slot in enumerate(slots) if site and slot[-1, 0] == MARK}
         lds = next((rows[len(rows) - plan.lds_bytes // 4 // plan.lanes :].ravel() for rows in dumped.values()), None)
         return Snapshot(
             {wave: self._registers(rows, site) for wave, rows in dumped.items() if site},
             lds,
             {**outputs, plan.carrier: carried[: own.nbytes].view(own.dtype).reshape(own.shape)},
-            self._regions(slots[0].ravel(), outputs, workload),
+            self._regions(slots[0].ravel(), outputs, kernel),
         )
 
     def _registers(self, rows: Array, site: Site) -> dict[str, Array]:
@@ -136,19 +161,30 @@ class Prober:
         ]
         return {name: values for name, values in registers.items() if name not in unsaved}
 
-    def _regions(self, words: Array, outputs: Outputs, workload: Workload) -> tuple[Region, ...]:
+    def _regions(self, words: Array, outputs: Outputs, kernel: Kernel) -> tuple[Region, ...]:
         if words[0] != MARK:
             return ()
         kernarg, after_first, *pointers = (
             words[1 : START_WORDS + 2 * len(self.plan.pointers)].copy().view(np.uint64).tolist()
         )
         found = list(zip(self.plan.pointers.values(), pointers, strict=True))
-        for name, buffer in workload.buffers.items():
+        for name, buffer in self.plan.workload.buffers.items():
             held = outputs[name].tobytes() if buffer.pointers else b""
             found += [(each, int.from_bytes(held[at : at + 8], "little")) for at, each in buffer.pointers.items()]
         addresses = {pointer.buffer: address - pointer.offset for pointer, address in found} | {"arguments 0": kernarg}
         if self.plan.reads_pc:
-            kernel = workload.dispatches[0].kernel
             addresses["code 0"] = after_first - entry_pc(kernel) - kernel.instruction_at(entry_pc(kernel)).size
-        regions = AddressSpace(workload.copy(), ()).regions
+        regions = self.header.regions
         return tuple(Region(each.name, addresses[each.name], each.size) for each in regions if each.name in addresses)
+
+
+def _only(snapshot: Snapshot, differing: Mapping[str, Array]) -> Snapshot:
+    """Keeps the dwords that hold these elements. Pages of zeros take no memory."""
+    outputs = {}
+    for name, places in differing.items():
+        data = snapshot.outputs[name].reshape(-1)
+        together = max(4 // data.itemsize, 1)
+        kept = ((places // together * together)[:, None] + np.arange(together)).clip(max=len(data) - 1)
+        outputs[name] = np.zeros(len(data), data.dtype)
+        outputs[name][kept] = data[kept]
+    return replace(snapshot, outputs=outputs)

@@ -1,7 +1,9 @@
 """Which instruction, wave and lane last stored each element, learnt from a recording that is never kept."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +11,13 @@ import pyarrow as pa
 from difftest.analysis.elements import Element
 from difftest.analysis.verdict import Step
 from difftest.analysis.writers import accesses_in
+from difftest.machine import execute
+from difftest.machine.outcome import Outcome
+from difftest.machine.recorder import Recording
 from difftest.trace.arrays import Array, numbers, spread_ranges
 from difftest.trace.header import Header
 from difftest.workload.dtypes import DTYPES
-from difftest.workload.model import Dim3
+from difftest.workload.model import Dim3, Workload
 
 Owner = tuple[int, Dim3]  # a dispatch and a workgroup
 
@@ -43,10 +48,12 @@ class Owners:
             self._texts[int(dispatch), int(pc)] = batch["instruction"][storing[nth]].as_py()
         for name, (region, size) in self.buffers.items():
             inside = (starts >= region.address) & (ends <= region.address + region.size)
+            if not inside.any():
+                continue
             firsts = (starts[inside].astype(np.int64) - region.address) // size
             counts = -((region.address - ends[inside].astype(np.int64)) // size) - firsts
             places = spread_ranges(firsts, counts)
-            np.maximum.at(self.times[name], places, np.repeat(times[inside] + self._stores, counts))
+            self.times[name][places] = np.repeat(times[inside] + self._stores, counts)
             self._lanes[name][places] = np.repeat(lanes[inside], counts)
         self._stores += len(storing)
 
@@ -62,6 +69,15 @@ class Owners:
         text = self._texts[dispatch, pc]
         store = Step(dispatch=dispatch, workgroup=(x, y, z), wave=wave, step=step, pc=pc, instruction=text)
         return store, int(self._lanes[element.buffer][element.place])
+
+    def stored_by(self, buffer: str, owners: Iterable[Owner]) -> Array:
+        """Flags the elements that one of these workgroups stored last."""
+        places = self._all_places()[:, :4]
+        is_theirs = np.zeros(len(places), bool)
+        for dispatch, workgroup in owners:
+            is_theirs[1:] |= (places[1:] == (dispatch, *workgroup)).all(axis=1)
+        flags: Array = is_theirs[self.times[buffer]]
+        return flags
 
     def count_by_wave(self, buffer: str, flagged: Array) -> Counter[tuple[int, Dim3, int]]:
         """How many of the flagged elements each wave stored last."""
@@ -95,3 +111,15 @@ class Owners:
             if 0 <= address - region.address < region.size:
                 return Element(name, (address - region.address) // size)
         return None
+
+
+def run_for_owners(workload: Workload, **settings: Any) -> tuple[Owners, Outcome]:
+    """Runs the workload in place. `settings` go to `execute`."""
+    sinks = []
+
+    def open_sink(header: Header) -> nullcontext[Owners]:
+        sinks.append(Owners(header))
+        return nullcontext(sinks[0])
+
+    outcome = execute(workload, recording=Recording(open_sink, stores_only=True), **settings)
+    return sinks[0], outcome

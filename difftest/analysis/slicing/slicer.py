@@ -1,8 +1,8 @@
 """Runs a workload, and follows elements back through the workgroups that made them."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from difftest.analysis.elements import Element, describe_places, value_text
 from difftest.analysis.slicing.operands import VALUE_BITS
-from difftest.analysis.slicing.owners import Owners
+from difftest.analysis.slicing.owners import Owner, Owners, run_for_owners
 from difftest.analysis.slicing.sweep import Sweep, Visit
 from difftest.analysis.verdict import Link, Slice
 from difftest.codeobject.lines import SourceLines
@@ -18,42 +18,50 @@ from difftest.machine import execute
 from difftest.machine.execution import MAX_INSTRUCTIONS
 from difftest.machine.recorder import Recording
 from difftest.trace.executed import executed_rows
-from difftest.trace.header import Filter, Header
+from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from difftest.trace.regions import name_address
 from difftest.trace.writer import TraceWriter
 from difftest.wording import count, wave_name
+from difftest.workload.copies import Original
 from difftest.workload.model import Dim3, Workload
 
 MOST_WORKGROUPS = 16
 
 
 class Slicer:
-    owners: Owners
-
     def __init__(self, workload: Workload, max_instructions: int | None = None) -> None:
-        self.workload = workload
-        self.finished = workload.copy()
+        self.workload, self.original = workload, Original(workload)
+        self.finished = self.original.copy()
         self._limit = max_instructions or MAX_INSTRUCTIONS
         self._lines = cache(SourceLines)
+        self._owners_before = lru_cache(maxsize=2)(self._run_until)
+        self.owners, self.outcome = run_for_owners(self.finished, max_instructions=self._limit)
 
-        def open_sink(header: Header) -> nullcontext[Owners]:
-            self.owners = Owners(header)
-            return nullcontext(self.owners)
-
-        self.outcome = execute(self.finished, max_instructions=self._limit, recording=Recording(open_sink))
+    def _run_until(self, dispatch: int) -> Owners:
+        start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
+        return run_for_owners(start, max_instructions=self._limit)[0]
 
     def follow(self, elements: Sequence[Element]) -> tuple[Sweep, bool]:
         """Also says whether every workgroup that matters was followed."""
         sweep, followed = self._sweep(elements, []), list[Dim3]()
         while True:
-            needed = filter(None, dict.fromkeys(map(self.owners.element_at, sweep.open_bytes)))
-            owners = dict.fromkeys(owner[1] for owner in map(self.owners.of, needed) if owner)
+            owners = dict.fromkeys(owner[1] for owner in self._possible_writers(sweep) if owner)
             missing = [workgroup for workgroup in owners if workgroup not in followed]
             if not missing or len(followed) == MOST_WORKGROUPS:
                 return sweep, not missing
             followed = [*followed, *missing][:MOST_WORKGROUPS]
             sweep = self._sweep(elements, followed)
+
+    def _possible_writers(self, sweep: Sweep) -> Iterator[Owner | None]:
+        """Of the bytes that the sweep still needs. The last store of one may have come after the load that needs it."""
+        needed = {(sweep.dispatch_needing(address), self.owners.element_at(address)): 0 for address in sweep.open_bytes}
+        for dispatch, element in sorted(needed, key=lambda each: each[0]):
+            if element and (owner := self.owners.of(element)):
+                if owner[0] <= dispatch:
+                    yield owner
+                if owner[0] >= dispatch > 0:
+                    yield self._owners_before(dispatch).of(element)
 
     def _sweep(self, elements: Sequence[Element], workgroups: Sequence[Dim3]) -> Sweep:
         sweep = Sweep([each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements)))
@@ -62,7 +70,7 @@ class Slicer:
         with TemporaryDirectory(prefix="difftest-") as folder:
             path = Path(folder, "slice.arrow")
             recording = Recording(lambda header: TraceWriter(path, header), Filter(workgroups=tuple(workgroups)))
-            execute(self.workload.copy(), max_instructions=self._limit, recording=recording)
+            execute(self.original.copy(), max_instructions=self._limit, recording=recording)
             trace = Trace.open(path)
             for number in reversed(range(trace.batch_count)):
                 sweep.feed(reversed(executed_rows(trace.batch(number))))

@@ -16,6 +16,7 @@ from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Access
+from difftest.workload.model import Dim3
 
 _TRANSPOSED = re.compile(r"_tr(?:(?P<bits>\d+)_|_b(?P<old_bits>\d+))")
 
@@ -46,6 +47,16 @@ class Sweep:
         self.open_bytes = self._memory["global"]  # needed, and stored by no row so far
         for number, addresses in enumerate(elements):
             self.open_bytes.update(dict.fromkeys(addresses, 1 << number))
+
+    @property
+    def workgroups(self) -> set[tuple[int, Dim3]]:
+        """Those in the history, each with its dispatch."""
+        return {(key.dispatch, key.workgroup) for key, bits in self._involved.items() if bits}
+
+    def dispatch_needing(self, address: int) -> int:
+        """One past the last for the elements themselves."""
+        reader = self._readers.get(("global", address))
+        return reader.key.dispatch if reader else len(self._kernels)
 
     def feed(self, latest_first: Iterable[Executed]) -> None:
         for row in latest_first:

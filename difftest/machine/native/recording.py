@@ -69,6 +69,7 @@ class Columns(Layout):
     ordered = Field(U64)  # accesses so far
     launched_scalars = Array(U8, SCALAR_REGISTERS)  # whether a launch sets each
     launched_vectors = Field(U32)
+    omits_state = Field(U32)
 
     def length(self, group: str) -> U32:
         return self.lengths.item(U32, list(GROUPS).index(group))
@@ -212,7 +213,7 @@ def row_start_handler(lanes: int) -> int:
             order=NEVER,
             end=0,
         )
-        with when((step == 0) | (step != wave.next_recorded_step), likely=False):
+        with when((step == 0) | (step != wave.next_recorded_step), likely=False), when(columns.omits_state == 0):
             _add_state(wave, lanes, step == 0)
         wave.next_recorded_step = step + 1
         flow.run_record(wave, record + RowStart.record_size)

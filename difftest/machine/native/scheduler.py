@@ -37,7 +37,10 @@ def _wave(cluster: Cluster, index: U32) -> Wave:
 def _start_cluster(cluster: Cluster, lanes: int) -> None:
     launch = Launch(cluster.launch)
     grid = [launch.grid.item(U32, axis).to(U64) for axis in range(3)]
-    ids = [cluster.index % grid[0], cluster.index // grid[0] % grid[1], cluster.index // (grid[0] * grid[1])]
+    place = Variable(cluster.index)
+    with when(~launch.chosen.is_null(), likely=False):
+        place.value = launch.chosen.item(U64, cluster.index)
+    ids = [place.value % grid[0], place.value // grid[0] % grid[1], place.value // (grid[0] * grid[1])]
     cluster.barrier.clear(Barrier.record_size)
     Barrier(cluster.barrier).members = launch.workgroups_in_cluster
     cluster.live_waves = launch.workgroups_in_cluster * launch.waves_in_workgroup

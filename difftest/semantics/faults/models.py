@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from difftest.errors import BadInputError
+from difftest.isa.targets import Generation
 from difftest.state import memory
 from difftest.state.replaceable import REPLACEABLE, Function, Replacements
 
@@ -14,6 +15,7 @@ from difftest.state.replaceable import REPLACEABLE, Function, Replacements
 class FaultModel:
     summary: str
     replacements: Mapping[Function, Function]  # each original with its stand-in
+    generation: Generation | None = None  # the only one on which it changes anything
     serial: int = 0  # tells apart the models that users add; 0 for our own
 
 
@@ -34,7 +36,7 @@ def add_fault(name: str, summary: str, replacements: Mapping[Function, Function]
             raise BadInputError(f"{original!r} is not marked @replaceable; docs/faults.md lists those that are")
         if not callable(stand_in):
             raise BadInputError(f"the stand-in for {original.__name__} is not a function")
-    FAULTS[name] = FaultModel(summary, dict(replacements), next(_serials))
+    FAULTS[name] = FaultModel(summary, dict(replacements), serial=next(_serials))
 
 
 def _ignore(*arguments: object) -> None:

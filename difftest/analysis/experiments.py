@@ -1,0 +1,129 @@
+"""Damages one instruction in the emulator, and measures how much the harm looks like that which was observed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest.analysis import mnemonics
+from difftest.analysis.elements import OutputJudge, Outputs, outputs_of
+from difftest.analysis.slicing.owners import Owner
+from difftest.analysis.slicing.slicer import Slicer
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import DifftestError
+from difftest.isa.encoder import encode
+from difftest.isa.instruction import Instruction, Kind
+from difftest.machine import execute
+from difftest.trace.arrays import Array
+from difftest.workload.dtypes import bits_of
+from difftest.workload.model import Dim3
+
+NOP = bytes.fromhex("000080bf")  # s_nop 0, on every target
+
+_LONGEST_RUN_WHOLE = 50_000  # instructions
+_ORDERS = 20  # of magnitude on each side of 1, in powers of two
+
+
+class Damage(NamedTuple):
+    code: bytes
+    description: str
+
+
+class Harm(NamedTuple):
+    likeness: float = 0.0  # 1 if the wrong values are the very same
+    overlap: float = 0.0  # of the two sets of wrong elements
+
+
+def left_out(kernel: Kernel, pc: int) -> Iterator[Damage]:
+    yield Damage(NOP * (kernel.instruction_at(pc).size // len(NOP)), "leaving it out")
+
+
+def with_other_operands(kernel: Kernel, pc: int) -> Iterator[Damage]:
+    for variant, description in _variants(kernel.instruction_at(pc)):
+        try:
+            yield Damage(encode(variant, kernel.code_object.target, kernel.wave_size), description)
+        except ValueError:
+            continue
+
+
+def _variants(instruction: Instruction) -> Iterator[tuple[Instruction, str]]:
+    if mnemonics.is_transfer(instruction.name):
+        return
+    for nth, half in enumerate(instruction.halves):
+        for variant, description in _variants(half):
+            halves = tuple(variant if other == nth else each for other, each in enumerate(instruction.halves))
+            yield instruction._replace(halves=halves), description
+    for role, operand in instruction.operands.items():
+        if role not in ("vdst", "sdst") and operand.kind != Kind.SPECIAL:
+            neighbour = operand._replace(number=operand.number ^ operand.dwords)
+            yield instruction._replace(operands=instruction.operands | {role: neighbour}), f"a wrong {role}"
+    if "addr" in instruction.operands:
+        key = "offset0" if "2" in instruction.name.split("_")[1] else "offset"
+        modifiers = instruction.modifiers | {key: instruction.modifiers.get(key, 0) + 4}
+        yield instruction._replace(modifiers=modifiers), "a wrong offset"
+
+
+class _Errors(NamedTuple):
+    """Of the compared elements of all buffers, end to end."""
+
+    bits: Array
+    wrong: Array
+    sizes: Array  # how the errors are shared among orders of magnitude
+
+
+class Laboratory:
+    """Of a long workload it runs only `workgroups`, and compares the elements that those alone get right."""
+
+    def __init__(self, slicer: Slicer, judge: OutputJudge, observed: Outputs, workgroups: Iterable[Owner]) -> None:
+        self._original, self.instructions = slicer.original, slicer.outcome.instructions
+        self._only: dict[int, set[Dim3]] | None = None
+        self._places: dict[str, Array | slice] = dict.fromkeys(observed, slice(None))
+        if self.instructions > _LONGEST_RUN_WHOLE:
+            self._narrow(slicer, judge.wrong(observed), workgroups)
+        self._judge = judge.at(self._places)
+        self._observed = self._errors(observed)
+
+    def _narrow(self, slicer: Slicer, wrong: dict[str, Array], workgroups: Iterable[Owner]) -> None:
+        only, part = defaultdict(set), self._original.copy()
+        for dispatch, workgroup in workgroups:
+            only[dispatch].add(workgroup)
+        outcome = execute(part, threads=1, only=only, max_instructions=self.instructions)
+        places = {}
+        for name in self._places:
+            start, partial, whole = (
+                bits_of(side.buffers[name].data).reshape(-1) for side in (slicer.workload, part, slicer.finished)
+            )
+            changed = np.flatnonzero(partial != start)
+            places[name] = changed[partial[changed] == whole[changed]]
+        if not outcome.findings and any(flags[places[name]].any() for name, flags in wrong.items()):
+            self._only, self._places, self.instructions = only, dict(places), outcome.instructions
+
+    def harm_of(self, dispatch: int, pc: int, damage: Damage) -> Harm:
+        damaged = self._original.copy()
+        damaged = damaged.with_kernel(dispatch, damaged.dispatches[dispatch].kernel.patched({pc: damage.code}))
+        try:
+            if execute(damaged, threads=1, only=self._only, max_instructions=2 * self.instructions + 1000).findings:
+                return Harm()
+        except DifftestError:
+            return Harm()
+        caused, observed = self._errors(outputs_of(damaged)), self._observed
+        either, both = np.count_nonzero(caused.wrong | observed.wrong), caused.wrong & observed.wrong
+        overlap = float(np.count_nonzero(both) / either)
+        equal = float(np.count_nonzero(both & (caused.bits == observed.bits)) / either)
+        alike = 1 - float(np.abs(caused.sizes - observed.sizes).sum()) / 2
+        return Harm(1.0 if equal == 1 else 0.9 * (0.5 * overlap + 0.3 * equal + 0.2 * overlap * alike), overlap)
+
+    def _errors(self, outputs: Outputs) -> _Errors:
+        compared = {name: outputs[name].reshape(-1)[places] for name, places in self._places.items()}
+        wrong, counts = self._judge.wrong(compared), np.zeros(2 * _ORDERS + 1)
+        for name, flags in wrong.items():
+            with np.errstate(all="ignore"):
+                theirs, ours = (each[flags].astype(np.float64) for each in (compared[name], self._judge.flat(name)))
+                orders = np.nan_to_num(np.log2(np.abs(theirs - ours)), nan=_ORDERS).clip(-_ORDERS, _ORDERS)
+            counts += np.bincount(orders.astype(np.int64) + _ORDERS, minlength=len(counts))
+        return _Errors(
+            np.concatenate([bits_of(data).astype(np.uint64) for data in compared.values()]),
+            np.concatenate([wrong.get(name, np.zeros(len(data), bool)) for name, data in compared.items()]),
+            counts / max(counts.sum(), 1),
+        )
