@@ -1,12 +1,11 @@
 """Runs many cases, on local processes or a dask cluster. A case that crashes its worker costs only itself."""
 
-import multiprocessing
 import os
 import signal
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,6 +142,9 @@ def _crashed(task: Task, cause: str) -> Result:
 
 @contextmanager
 def _processes(count: int) -> Iterator[_Workers]:
+    import multiprocessing  # a single case does not pay for these
+    from concurrent.futures import ProcessPoolExecutor
+
     # Workers inherit this. Without it, numpy's BLAS starts a thread for every core in each of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     others = set(multiprocessing.active_children())

@@ -39,7 +39,7 @@ def _version() -> str:
     return version("amdgpu-difftest")
 
 
-def _application() -> App:
+def _application(words: Sequence[str]) -> App:
     app = App(
         name="difftest",
         help="Emulates AMD GPU kernels and names the first divergent instruction, lane or address.",
@@ -47,7 +47,8 @@ def _application() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    app.register_install_completion_command(add_to_startup=False)
+    if not (words and words[0] in COMMANDS):  # it is slow to import
+        app.register_install_completion_command(add_to_startup=False)
     for place, (name, summary) in enumerate(COMMANDS.items()):
         app.command(
             f"difftest.cli.{name}:{name}", name=name, help=summary, help_epilogue=epilogue(name), sort_key=place
@@ -69,9 +70,10 @@ def _unwinding_on_termination() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else arguments
     try:
         with _unwinding_on_termination():
-            status = _application()(sys.argv[1:] if arguments is None else arguments, exit_on_error=False)
+            status = _application(words)(words, exit_on_error=False)
         sys.stdout.flush()
     except CycloptsError:
         return BadInputError.exit_status

@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 
+import numpy as np
 import zstandard
 
 from difftest.errors import BadInputError, UnsupportedError
@@ -27,7 +28,7 @@ def is_bundle(data: bytes) -> bool:
 def bundle_entries(data: bytes, name: str) -> dict[str, memoryview]:
     """The AMDGPU code objects by target id, such as `gfx90a:xnack-`."""
     try:
-        return _entries(_decompress(data, name) if data.startswith(COMPRESSED_MAGIC) else data)
+        return _entries(_decompress(data, name) if data.startswith(COMPRESSED_MAGIC) else memoryview(data))
     except (struct.error, ValueError, zlib.error, zstandard.ZstdError) as error:
         raise BadInputError(f"{name}: the offload bundle is damaged or cut short ({error})") from error
 
@@ -52,7 +53,7 @@ def _suits(entry: str, target: str) -> bool:
     return processor == wanted and opposites.isdisjoint(features)
 
 
-def _decompress(data: bytes, name: str) -> bytes:
+def _decompress(data: bytes, name: str) -> memoryview:
     _, version, method = _COMPRESSED_PREFIX.unpack_from(data)
     if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):
         raise UnsupportedError(f"{name}: compressed bundles of version {version}, method {method} are not supported")
@@ -62,9 +63,10 @@ def _decompress(data: bytes, name: str) -> bytes:
         raise BadInputError(f"{name}: the bundle expands to {plain_size} bytes; the limit is {MAX_DECOMPRESSED_BYTES}")
     payload = memoryview(data)[header.size : file_size]
     if method == _ZLIB:
-        plain = zlib.decompressobj().decompress(payload, plain_size + 1)
+        plain = memoryview(zlib.decompressobj().decompress(payload, plain_size + 1))
     elif zstandard.frame_content_size(payload) in (plain_size, -1):
-        plain = zstandard.decompress(payload, plain_size)
+        room = np.empty(plain_size + 1, np.uint8).data  # numpy asks for huge pages, which halves the time
+        plain = room[: zstandard.ZstdDecompressor().stream_reader(payload).readinto(room)]
     else:
         raise ValueError("its header and its contents disagree on the size")
     if len(plain) != plain_size:
@@ -72,8 +74,8 @@ def _decompress(data: bytes, name: str) -> bytes:
     return plain
 
 
-def _entries(data: bytes) -> dict[str, memoryview]:
-    if not data.startswith(PLAIN_MAGIC):
+def _entries(data: memoryview) -> dict[str, memoryview]:
+    if data[: len(PLAIN_MAGIC)] != PLAIN_MAGIC:
         raise ValueError("its contents are not a bundle")
     (count,) = _COUNT.unpack_from(data, len(PLAIN_MAGIC))
     position = len(PLAIN_MAGIC) + _COUNT.size
@@ -84,5 +86,5 @@ def _entries(data: bytes) -> dict[str, memoryview]:
         if max(position, offset + size) > len(data):
             raise ValueError("an entry runs past the end")
         if target_id := re.search(rb"amdgcn-.*?(gfx.*)", data[position - id_length : position]):
-            entries[target_id[1].decode()] = memoryview(data)[offset : offset + size]
+            entries[target_id[1].decode()] = data[offset : offset + size]
     return entries
