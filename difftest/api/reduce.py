@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 
 from difftest.analysis.verdict import Verdict
-from difftest.api.bisect import OutputFolder, Side, bisect, open_side
+from difftest.api.bisect import bisect
 from difftest.api.builds import same_buffers
 from difftest.api.run import as_workload, run
+from difftest.api.sides import OutputFolder, Side, open_side
 from difftest.errors import BadInputError, DifftestError
 from difftest.trace.reader import Trace
 from difftest.wording import count

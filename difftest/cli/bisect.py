@@ -5,6 +5,7 @@ from pathlib import Path
 from difftest.analysis.verdict import Verdict
 from difftest.api import bisect as api
 from difftest.api.executor import TIMEOUT
+from difftest.api.sides import open_side
 from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
 
 _EVIDENCE_IN_A_FOLDER = ("*.npy", "*.bin", "*.raw", "code.json", "se*_wv*.json")
@@ -33,7 +34,7 @@ def bisect(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else api.open_side(against, loaded, reports.load_workload, timeout)
+        side = None if against is None else open_side(against, loaded, reports.load_workload, timeout)
         return api.bisect(
             loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
         )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import reduce as api
-from difftest.api.bisect import open_side
+from difftest.api.sides import open_side
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, judge
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.api import bisect as bisect_module
+from difftest.api import side_runs
 from difftest.machine import checkpoints
 from tests.semantics.bench import assemble
 
@@ -56,13 +56,13 @@ def test_a_late_divergence_is_found_in_a_short_window():
 @pytest.mark.parametrize("unlucky", [3, 6])
 def test_recording_resumes_with_the_memory_that_earlier_workgroups_left(monkeypatch, unlucky):
     monkeypatch.setattr(checkpoints, "SAVING_INTERVAL", 1 << 19)
-    resumed, execute = [], bisect_module.execute
+    resumed, execute = [], side_runs.execute
 
     def spy(workload, **options):
         resumed.append(options.get("resume", checkpoints.BEGINNING).cluster)
         return execute(workload, **options)
 
-    monkeypatch.setattr(bisect_module, "execute", spy)
+    monkeypatch.setattr(side_runs, "execute", spy)
     kernel = assemble("gfx1250", COUNTING.format(passes=PASSES // 2, unlucky=unlucky))
     counting = kernel.workload(workgroups=4, workgroup_size=1, args=[np.zeros(2, np.int32)])
     counting.dispatches.append(counting.dispatches[0])

@@ -1,0 +1,57 @@
+"""Emulates the sides of a bisection, and records them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from difftest.api.run import EVERYTHING
+from difftest.machine import execute
+from difftest.machine.checkpoints import BEGINNING, Savepoint
+from difftest.machine.intervention import Intervention
+from difftest.machine.outcome import Outcome
+from difftest.machine.recorder import Recording
+from difftest.trace.header import Filter, Region
+from difftest.trace.reader import Trace
+from difftest.trace.writer import TraceWriter
+from difftest.workload.model import Workload
+
+
+@dataclass
+class SideRun:
+    """One side. Each call runs it anew, on a copy of the buffers."""
+
+    workload: Workload
+    faults: Sequence[str] = ()
+    regions: Sequence[Region] = ()
+    interventions: Sequence[Intervention] = ()
+    finished: Workload | None = None  # the latest copy, if that run reached its end
+
+    def __call__(self, **options: Any) -> Outcome:
+        self.finished, copy = None, self.workload.copy()
+        outcome = execute(copy, faults=self.faults, regions=self.regions, interventions=self.interventions, **options)
+        self.finished = None if outcome.findings else copy
+        return outcome
+
+
+class Emulator:
+    def __init__(self, folder: Path, threads: int | None) -> None:
+        self._folder = folder
+        self._threads = threads
+        self.outcomes: list[Outcome] = []
+
+    def record(
+        self,
+        run: SideRun,
+        limit: int | None,
+        selection: Filter = EVERYTHING,
+        start: int = 0,
+        resume: Savepoint = BEGINNING,
+    ) -> Trace:
+        path = self._folder / f"{len(list(self._folder.iterdir()))}.arrow"
+        recording = Recording(partial(TraceWriter, path), selection, start)
+        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording, resume=resume))
+        trace = Trace.open(path)
+        trace.name = run.workload.name
+        return trace
