@@ -14,7 +14,7 @@ import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
-from elftools.elf.elffile import ELFFile
+from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
 from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
@@ -65,7 +65,7 @@ class CodeObject:
         if not elf.startswith(ELF_MAGIC):
             raise BadInputError(f"{name} is neither an ELF code object nor an offload bundle")
         try:
-            self._read_headers(ELFFile(io.BytesIO(elf)))
+            self._read_headers(io.BytesIO(elf))
         except (ELFError, ValueError, OverflowError, IndexError) as error:
             raise BadInputError(f"{name}: the ELF file is damaged or cut short ({error})") from error
 
@@ -137,8 +137,12 @@ class CodeObject:
             segments.append(Segment(load.p_vaddr, data, writable))
         return segments
 
-    def _read_headers(self, file: ELFFile) -> None:
+    def _read_headers(self, stream: io.BytesIO) -> None:
+        structs = ELFStructs(little_endian=True, elfclass=64)  # ELFFile would import all of DWARF
+        structs.create_basic_structs()
+        file = struct_parse(structs.Elf_Ehdr, stream)
         self._check_kind(file)
+        structs.create_advanced_structs(file["e_type"], file["e_machine"])
         self.version = _VERSIONS[file["e_ident"]["EI_ABIVERSION"]]
         self.target = self._target(file["e_flags"] & _MACHINE_MASK)
         self.xnack = _FEATURE_SETTINGS[file["e_flags"] >> _XNACK_SHIFT & 3]
@@ -148,10 +152,10 @@ class CodeObject:
         def headers(layout: Any, start: int, size: int, count: int) -> list[Any]:
             if count and size != layout.sizeof():
                 raise ValueError(f"a header has {size} bytes, not {layout.sizeof()}")
-            return [struct_parse(layout, file.stream, start + index * size) for index in range(count)]
+            return [struct_parse(layout, stream, start + index * size) for index in range(count)]
 
-        self._sections = headers(file.structs.Elf_Shdr, file["e_shoff"], file["e_shentsize"], file["e_shnum"])
-        programs = headers(file.structs.Elf_Phdr, file["e_phoff"], file["e_phentsize"], file["e_phnum"])
+        self._sections = headers(structs.Elf_Shdr, file["e_shoff"], file["e_shentsize"], file["e_shnum"])
+        programs = headers(structs.Elf_Phdr, file["e_phoff"], file["e_phentsize"], file["e_phnum"])
         self._loads = [program for program in programs if program.p_type == "PT_LOAD" and program.p_memsz]
         self._check_segments()
         code = [section for section in self._sections if section.sh_flags & SH_FLAGS.SHF_EXECINSTR]
@@ -168,8 +172,9 @@ class CodeObject:
         if any(end > start for (_, end), (start, _) in pairwise(spans)):
             raise ValueError("its segments overlap")
 
-    def _check_kind(self, file: ELFFile) -> None:
-        if file["e_machine"] != "EM_AMDGPU" or file.elfclass != 64 or not file.little_endian:
+    def _check_kind(self, file: Any) -> None:
+        kind = file["e_machine"], file["e_ident"]["EI_CLASS"], file["e_ident"]["EI_DATA"]
+        if kind != ("EM_AMDGPU", "ELFCLASS64", "ELFDATA2LSB"):
             raise BadInputError(f"{self.name} is an ELF file for {file['e_machine']}, not an AMDGPU code object")
         if file["e_type"] != "ET_DYN":
             raise BadInputError(f"{self.name} is not linked; link it with `ld.lld -shared`")

@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct.core import ConstructError
-from elftools.elf.elffile import ELFFile
 
 from difftest.codeobject.elf import CodeObject
 from difftest.errors import BadInputError
@@ -69,6 +68,8 @@ def _lines_of(path: Path) -> list[bytes]:
 
 
 def _places(elf: bytes) -> dict[int, _Place | None]:
+    from elftools.elf.elffile import ELFFile  # slow to import, and most code has no DWARF
+
     dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
     places: dict[int, _Place | None] = {}
     for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
