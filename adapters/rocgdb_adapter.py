@@ -16,13 +16,18 @@ from typing import Any
 
 _OPTIONS = "DIFFTEST_ROCGDB_OPTIONS"
 _PAIRS = "exec", "vcc"
+_SCC_HOLDERS = ("state_priv", 9), ("status", 0)  # a register and a bit: since gfx12, and before
 
 Registers = dict[str, Any]  # a number, or a list with one for each lane
 
 
 def read_registers(frame: Any, pattern: str) -> Registers:
     registers: Registers = {}
-    for name in (each.name for each in frame.architecture().registers() if re.fullmatch(pattern, each.name)):
+    names = [each.name for each in frame.architecture().registers()]
+    holders = [(name, bit) for name, bit in _SCC_HOLDERS if name in names]
+    if holders and re.fullmatch(pattern, "scc"):
+        registers["scc"] = int(frame.read_register(holders[0][0])) >> holders[0][1] & 1
+    for name in (name for name in names if re.fullmatch(pattern, name)):
         value = frame.read_register(name)
         size = value.type.sizeof
         if size > 8:
@@ -120,7 +125,7 @@ def main() -> int:
     parser.add_argument("--prologue", type=int, default=0, help="bytes skipped: 256 if CDNA preloads arguments")
     parser.add_argument("--steps", type=int, default=100_000, help="the most to record (default: %(default)s)")
     parser.add_argument("--gdb", default="rocgdb")
-    parser.add_argument("--registers", default=r"[sva]\d+|m0|exec|vcc", help="a pattern (default: %(default)s)")
+    parser.add_argument("--registers", default=r"[sva]\d+|m0|exec|vcc|scc", help="a pattern (default: %(default)s)")
     parser.add_argument("--condition", help="of the breakpoint, in place of the one that picks the wave")
     parser.add_argument("--last", default="s_endpgm", help="the mnemonic that ends a wave")
     parser.add_argument("--setup", nargs="*", default=["set amdgpu precise-memory on"], help="commands for gdb")

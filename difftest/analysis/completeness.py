@@ -34,6 +34,8 @@ def shortfalls(traces: tuple[TraceIndex, TraceIndex], matches: Array) -> Iterato
         cut = common[~trace.finished[common]]
         if len(cut) and not selection.pcs:
             yield f"{name} stops before the end of {count(len(cut), 'wave')}, first {trace.key(cut[0])}"
+        if len(gapped := common[~trace.gapless[common]]) and not selection.pcs:
+            yield f"{name} lacks steps of {count(len(gapped), 'wave')}, first {trace.key(gapped[0])}"
         absent = np.flatnonzero(other.selected(selection) & (other.matches_in(trace) < 0))
         lacking = _reaching(other, absent, selection.pcs) if selection.pcs else len(absent)
         promised = sum(promised_waves(dispatch, selection) for dispatch in trace.header.dispatches)
@@ -50,6 +52,8 @@ def omissions(traces: tuple[TraceIndex, TraceIndex]) -> Iterator[str]:
     for name, trace in zip(SIDE_NAMES, traces, strict=True):
         if trace.header.filter != Filter() or not trace.gapless.all():
             yield f"The {name} trace is filtered: only what both traces hold was compared."
+        if trace.header.unrecorded:
+            yield f"The {name} trace does not record {', '.join(trace.header.unrecorded)}."
         for column, contents in _COLUMN_CONTENTS.items():
             if trace.nulls[column]:
                 yield f"The {name} trace lacks the {contents} of {count(trace.nulls[column], 'row')}."

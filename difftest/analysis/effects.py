@@ -172,6 +172,8 @@ def _register_difference(
     pair: Pair, register: str, writes: tuple[Write | None, Write | None], histories: list[RegisterHistory]
 ) -> RegisterDifference | None:
     """Writing the value that the other side already holds is no difference."""
+    if None in writes and not all(history.records(register) for history in histories):
+        return None
     size = pair.left.wave_size
     masks = [write.lanes & (2**size - 1) if write else 0 for write in writes]
     touched, undefined, results = masks[0] | masks[1], 0, []

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from difftest.trace.arrays import ALL_LANES, Array, flags, flattened, lane_flags, lengths, numbers
+from difftest.trace.header import register_stem
 from difftest.trace.row import Write
 from difftest.trace.wave import Wave
 
@@ -52,9 +53,15 @@ class RegisterHistory:
         self._table = lru_cache(maxsize=64)(self._tabulate)
         self._row = lru_cache(maxsize=8)(wave.row)
 
+    def records(self, register: str) -> bool:
+        unrecorded = self._wave.waves.header.unrecorded
+        return not unrecorded or register_stem(register) not in unrecorded
+
     def before(self, position: int, register: str, lanes: int = ALL_LANES) -> Value:
         size = self._wave.dispatch.wave_size
         value = Value(np.zeros(size, np.uint32), zeroed=self._wave.waves.header.zeroed)
+        if not self.records(register):
+            return value
         wanted = lanes & (2**size - 1)
         for start in reversed(self._wave.chunk_starts(position + 1)):
             table = self._table(start)

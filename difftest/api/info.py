@@ -11,7 +11,9 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
 from difftest.report.listing import header_lines
-from difftest.trace.reader import Trace, is_trace
+from difftest.trace.importers.formats import open_trace
+from difftest.trace.importers.json_lines import SUFFIXES
+from difftest.trace.reader import is_trace
 from difftest.trace.wave import Waves
 from difftest.wording import count, printable
 from difftest.workload.dtypes import dtype_name
@@ -33,8 +35,8 @@ def info(file: Path | str, *, kernel: str | None = None, target: str | None = No
 
 
 def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[str]:
-    if is_trace(file):
-        return header_lines(Waves(Trace.open(file)))
+    if is_trace(file) or file.suffix.lower() in SUFFIXES:
+        return header_lines(Waves(open_trace(file)))
     data = read_input(file)
     if is_bundle(data) and not (kernel or target):
         return _bundle(file, data)

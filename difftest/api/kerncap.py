@@ -45,7 +45,7 @@ class _Touched:
 
 
 def _bytes_within(rows: Array, starts: Array, ends: Array, base: int, size: int) -> tuple[Array, Array]:
-    inside = (starts >= base) & (ends <= base + size)
+    inside = (starts >= base) & (starts < ends) & (ends <= base + size)  # a wild access may wrap round
     firsts, counts = starts[inside].astype(np.int64) - base, (ends - starts)[inside].astype(np.int64)
     return np.repeat(rows[inside], counts), spread_ranges(firsts, counts)
 

@@ -89,6 +89,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         remedy = "; make room, or write elsewhere (TMPDIR moves temporary files)" * (error.errno in NO_ROOM)
         cause = f"{error.filename}: {os.strerror(error.errno)}" if error.filename and error.errno else str(error)
         return _complain(cause + remedy, BadInputError.exit_status)
+    except UnicodeEncodeError as error:
+        text = error.object[max(error.start - 40, 0) : error.end + 40]
+        return _complain(f"cannot write {text!a} as {error.encoding}; rename the file", BadInputError.exit_status)
     except MemoryError:
         return _complain("there is not enough memory for this input", BadInputError.exit_status)
     except Exception:

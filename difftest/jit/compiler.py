@@ -9,10 +9,13 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.jit.builder import building
 from difftest.jit.pointers import Pointer
 
 Body = Callable[[Pointer, Pointer], None]  # every native function takes two pointers and returns a U32
+
+_LEVELS = ("x86-64-v3", "x86-64-v4")
 
 _lock = threading.Lock()  # LLVM's global context is not thread-safe
 
@@ -21,8 +24,13 @@ _lock = threading.Lock()  # LLVM's global context is not thread-safe
 def host() -> tuple[str, str]:
     """The CPU and its features. DIFFTEST_CPU names a lesser one, such as x86-64-v3, to generate code for."""
     if chosen := os.environ.get("DIFFTEST_CPU"):
+        if chosen not in _LEVELS:  # LLVM would end the process
+            raise BadInputError(f"DIFFTEST_CPU must be {' or '.join(_LEVELS)}, not {chosen!r}")
         return chosen, ""
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    features = llvm.get_host_cpu_features()
+    if features.get("f16c") is False:  # LLVM would call functions that the process lacks
+        raise UnsupportedError("this CPU lacks F16C; in a virtual machine, pass the host's CPU type through")
+    return llvm.get_host_cpu_name(), features.flatten()
 
 
 def vector_register_bytes() -> int:

@@ -13,7 +13,9 @@ from difftest.machine.native.scheduler import scheduler
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
 
-_SLICE = 1 << 20  # instructions between looks at signals and the budget
+_SLICE = 1 << 20  # instructions between looks at the budget
+_PAUSE_SECONDS = 0.05  # between returns to Python, which alone can take a signal
+_FIRST_STRIDE = 1 << 15  # instructions
 _MOST_PARKED = 2048  # clusters; a GPU holds only so many too
 _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
@@ -60,6 +62,7 @@ class LaunchRun:
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
         self._lock = threading.Lock()
+        self._stride = _FIRST_STRIDE
         self.instructions = 0
         self.stop: stops.Stop | None = None
 
@@ -108,6 +111,8 @@ class LaunchRun:
             rounds += 1
             if self._parked and rounds % _ROUNDS_BETWEEN_STALL_CHECKS == 0 and detector.has_seen(list(self._parked)):
                 message = "the wave spins, and nothing is left that could change what it sees"
+                if leave:
+                    message = f"{_MOST_PARKED:,} workgroups wait for others, and no more than that can run at once"
                 self._halt(self._parked[0], stops.cut_off(self._parked[0], "deadlock", message))
 
     def _is_abandoned(self, cluster: ResidentCluster) -> bool:
@@ -117,9 +122,10 @@ class LaunchRun:
         """Until there is no more work, or the cluster parks."""
         state, translation = cluster.state, self._launch.translation
         detector, slices, index = _StallDetector(self._launch), 0, state.index
-        self._begin_slice(cluster)
+        slice_end = self._slice_end(cluster)
         while True:
-            before = state.executed
+            before, started = state.executed, time.perf_counter()
+            state.slice_end = min(slice_end, before + self._stride)
             reason = Exit(self._scheduler(cluster.address, None))
             with self._lock:
                 self.instructions += state.executed - before
@@ -129,6 +135,10 @@ class LaunchRun:
             if self._is_abandoned(cluster):
                 return Exit.DONE
             wave = cluster.current
+            if reason is Exit.SLICE and state.executed > before:
+                self._stride = int((state.executed - before) * _PAUSE_SECONDS / (time.perf_counter() - started)) + 1
+            if reason is Exit.SLICE and state.executed < slice_end:
+                continue  # a pause changes nothing, so results do not depend on the clock
             if reason is Exit.TRANSLATE and translation.holds(wave.pc):
                 key = wave.scalars[MODE_REGISTER] & mode.TRANSLATED_FIELDS | wave.recorded
                 translation.add_block(wave.pc, key, cluster.has_full_exec(wave))
@@ -148,16 +158,16 @@ class LaunchRun:
                 return self._halt(cluster, stops.cut_off(cluster, "endless", message))
             else:
                 self._observer.look(self.instructions, [cluster, *self._parked])
-                self._begin_slice(cluster)
+                slice_end = self._slice_end(cluster)
                 slices, index = slices + 1 if index == state.index else 0, state.index
                 if slices and not state.claim:
                     return Exit.PARK  # a resumed cluster gives way, so that one that spins cannot starve the rest
                 if slices and slices % _SLICES_BETWEEN_STALL_CHECKS == 0 and detector.has_seen([cluster]):
                     return Exit.PARK
 
-    def _begin_slice(self, cluster: ResidentCluster) -> None:
+    def _slice_end(self, cluster: ResidentCluster) -> int:
         length = min(self._observer.instructions_until_look(self.instructions), self._budget - self.instructions + 1)
-        cluster.state.slice_end = cluster.state.executed + max(length, 0)
+        return int(cluster.state.executed + max(length, 0))
 
     def _halt(self, cluster: ResidentCluster, stop: stops.Stop) -> Exit:
         """Earlier clusters run on, so the stop that is reported is the one that a single thread would meet."""

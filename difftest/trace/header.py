@@ -55,6 +55,11 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     arithmetic: str | None = None  # how matrix and approximate results were computed; None if unknown
     zeroed: bool = False  # registers, LDS and scratch held zero until written
     sequential: bool = False  # rows are in the order in which they took effect, across waves
+    unrecorded: tuple[str, ...] = ()  # registers whose writes are left out; a pair goes by its stem
+
+
+def register_stem(register: str) -> str:
+    return register.removesuffix("_lo").removesuffix("_hi")
 
 
 def header_from(fields: dict[str, Any], name: str) -> Header:

@@ -39,7 +39,9 @@ class Trace:
             elif magic.startswith(_PARQUET_MAGIC):
                 schema, count, read = _open_parquet(path)
             else:
-                raise BadInputError(f"{path} is not a trace: it is neither an Arrow IPC file nor Parquet")
+                raise BadInputError(
+                    f"{path} is not a trace: it is neither an Arrow IPC file (not a stream) nor Parquet"
+                )
             trace = cls(str(path), _read_header(path, schema), count, read)
         trace._is_mapped = magic == _ARROW_MAGIC and schema.equals(SCHEMA)
         return trace
@@ -63,6 +65,8 @@ class Trace:
                 self._validated.add(index)
             if batch.schema.equals(SCHEMA):
                 return batch
+            if len(set(batch.schema.names)) < batch.num_columns:
+                raise BadInputError(f"{self.name} has two columns of one name")
             columns = [
                 batch[field.name].cast(field.type)
                 if field.name in batch.schema.names

@@ -9,6 +9,7 @@ import pyarrow as pa
 from difftest.errors import BadInputError
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags
 from difftest.trace.index import WaveKey
+from difftest.trace.schema import MAX_ACCESS_BYTES
 
 
 class Write(NamedTuple):
@@ -110,6 +111,8 @@ class Row:
 
     def _access(self, entry: dict[str, Any]) -> Access:
         addresses, size, data = self._per_lane(entry["addresses"], np.uint64, "addresses"), entry["size"], entry["data"]
+        if not 0 < size * len(addresses) <= MAX_ACCESS_BYTES:
+            raise self._malformed(f"an access of {size * len(addresses):,} bytes, not 1 to {MAX_ACCESS_BYTES:,}")
         if data is not None and len(data) != size * len(addresses):
             raise self._malformed(f"{len(data)} bytes of data for {len(addresses)} addresses of {size} bytes")
         whole = len(addresses) == 1

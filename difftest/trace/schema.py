@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+MAX_ACCESS_BYTES = 1 << 20  # over all of an access's addresses
+
 REGISTER_VALUE = pa.struct(
     [
         ("register", pa.string()),  # one dword: v7, a0, s12, ttmp9, vcc_lo, exec_hi, m0, scc, mode

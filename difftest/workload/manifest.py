@@ -277,7 +277,9 @@ def _convert(table: object, entry_type: type[_Entry]) -> _Entry:
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except (BadInputError, msgspec.DecodeError, RecursionError, OverflowError) as error:
+    except (BadInputError, msgspec.DecodeError, OverflowError) as error:
         raise BadInputError(f"{place}: {error}") from error
+    except RecursionError as error:
+        raise BadInputError(f"{place}: it nests too deeply") from error
     except MemoryError as error:
         raise BadInputError(f"{place}: there is not enough memory for it") from error

@@ -10,14 +10,15 @@ import msgspec
 import pyarrow as pa
 
 from difftest.errors import BadInputError
-from difftest.trace.header import DispatchInfo, Header, header_from
+from difftest.trace.header import DispatchInfo, Header, header_from, register_stem
 from difftest.trace.importers.text import numbered_lines
 from difftest.trace.reader import Trace
-from difftest.trace.schema import MEMORY_ACCESS, SCHEMA
+from difftest.trace.schema import MAX_ACCESS_BYTES, MEMORY_ACCESS, SCHEMA
 
 SUFFIXES = (".jsonl", ".ndjson")
 
 _BATCH_ROWS = 4096
+_SPECIAL_REGISTERS = ("scc", "mode", "flat_scratch", "xnack_mask")  # which few tools show
 _REGISTER = re.compile(r"([vas]|ttmp)(0|[1-9]\d{0,3})|(exec|vcc|flat_scratch|xnack_mask)_(lo|hi)|m0|scc|mode")
 
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
@@ -26,7 +27,7 @@ _Registers = dict[str, _Number | list[_Number | None]]
 
 
 class _Access(msgspec.Struct, forbid_unknown_fields=True):
-    size: Annotated[int, msgspec.Meta(gt=0, lt=2**24)]
+    size: Annotated[int, msgspec.Meta(gt=0)]
     addresses: _Number | list[_Number | None]
     space: str = "global"
     store: bool = False
@@ -54,6 +55,7 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
 def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trace:
     """`dispatches` stand in for those that the file does not describe."""
     decode, header, number = msgspec.json.Decoder(_Line).decode, None, 0
+    mentioned: set[str] = set()
 
     def rows() -> Iterator[dict[str, Any]]:
         nonlocal header, number
@@ -64,6 +66,7 @@ def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trac
             elif line.header is not None:
                 raise ValueError("only the first line may be a header")
             if line.header is None:
+                mentioned.update(line.state or (), line.writes or ())
                 yield _row(line, header)
 
     try:
@@ -73,6 +76,9 @@ def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trac
         raise BadInputError(f"{path}, line {number}: {error}") from error
     if not batches or not header:
         raise BadInputError(f"{path} has no rows")
+    stems = {register_stem(name.strip().lower()) for name in mentioned}
+    unrecorded = dict.fromkeys([*header.unrecorded, *(name for name in _SPECIAL_REGISTERS if name not in stems)])
+    header = msgspec.structs.replace(header, unrecorded=tuple(unrecorded))
     return Trace.from_batches(header, batches, str(path))
 
 
@@ -125,6 +131,8 @@ def _access(access: _Access, lanes: int) -> dict[str, Any]:
     if access.space.lower() not in ("global", "lds", "scratch"):
         raise ValueError(f"a space is global, lds or scratch, not {access.space!r}")
     mask, addresses = _by_lane(access.addresses, 64, lanes, "`addresses`")
+    if access.size * len(addresses) > MAX_ACCESS_BYTES:
+        raise ValueError(f"an access has {access.size * len(addresses):,} bytes; the limit is {MAX_ACCESS_BYTES:,}")
     data = None
     if access.data is not None:
         texts = access.data if isinstance(access.data, list) else [access.data]
