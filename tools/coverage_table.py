@@ -42,9 +42,9 @@ def _plain_modifiers(name: str, target: Target) -> dict[str, int]:
     """Those for which zero is not a usable value."""
     if name.startswith("tbuffer_"):
         return {"format": 0x74 if target.generation is Generation.GFX9 else 22}  # one f32
-    for pattern, selector in ("s_[gs]etreg.*", 1), ("s_sendmsg", 3), ("s_sendmsg_rtn.*", 131):
+    for pattern, selector in ("s_[gs]etreg.*", 1), ("s_sendmsg", 1), ("s_sendmsg_rtn.*", 131):
         if re.fullmatch(pattern, name):
-            return {"simm16": selector}  # MODE, freeing the VGPRs, the time
+            return {"simm16": selector}  # MODE, an interrupt, the time
     return {}
 
 

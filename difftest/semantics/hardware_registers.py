@@ -18,7 +18,7 @@ _EXECZ_BIT, _VCCZ_BIT = 9, 10  # of STATUS
 _VSKIP = 1 << 28  # of MODE on gfx9
 
 # Messages.
-_DEALLOCATE_VGPRS, _GET_REAL_TIME, _GET_ENGINE_ID = 3, 131, 135
+_INTERRUPT, _DEALLOCATE_VGPRS, _GET_REAL_TIME, _GET_ENGINE_ID = 1, 3, 131, 135
 
 
 def _selected(step: Step) -> tuple[int, int, int]:
@@ -147,8 +147,10 @@ def stop_indexing(step: Step) -> None:
 @instruction("s_sendmsg")
 def send_message(step: Step) -> None:
     message = step.modifier("simm16")
-    if message != _DEALLOCATE_VGPRS or step.generation is Generation.GFX9:
-        step.unsupported("a message to the host or the graphics pipeline")
+    if message == _INTERRUPT:  # the wave does not wait for an answer
+        step.assume(Assumption.INTERRUPT)
+    elif message != _DEALLOCATE_VGPRS or step.generation is Generation.GFX9:
+        step.unsupported(f"message {message}")
 
 
 @instruction("s_sendmsg_rtn_{b32,b64}")

@@ -157,6 +157,7 @@ _CONTROL = [
     _call("gfx1250", _address_of_label("s_get_pc_i64") + "; s_swap_pc_i64 s[60:61], s[62:63]", "s_set_pc_i64"),
     Example("gfx1250", "s_add_pc_i64 4; s_mov_b32 s0, 1; s_mov_b32 s1, 1", {}, {"s1": 1}),
     Example(ALL, "s_trap 3; s_sethalt 0; s_mov_b32 s0, 1", {}, {"s0": 1}),
+    Example(ALL, "s_sendmsg sendmsg(MSG_INTERRUPT); s_mov_b32 s0, 1", {}, {"s0": 1}),
     Example("gfx1100", "s_sendmsg sendmsg(MSG_DEALLOC_VGPRS); s_mov_b32 s0, 1", {}, {"s0": 1}),
 ]
 
@@ -172,7 +173,7 @@ STOPS = [
     Example("gfx1100", ".long 0xbe8040f2", {}, "a constant as the base of a relative index"),  # s_movrels_b32 s0, 1.0
     Example("gfx942", "s_setvskip 1, 0", {}, "VSKIP is not supported"),
     Example("gfx942", "s_getreg_b32 s0, hwreg(3)", {}, "hardware register 3 is not supported"),
-    Example("gfx942", "s_sendmsg sendmsg(MSG_INTERRUPT)", {}, "to the host or the graphics pipeline is not supported"),
+    Example("gfx942", "s_sendmsg sendmsg(MSG_GS_ALLOC_REQ)", {}, "message 9 is not supported"),
     Example("gfx942", "v_exp_legacy_f32 v0, v1", {}, "no source says how it differs"),
     Example("gfx942", "v_pk_add_u16 v0, v1, v2 neg_lo:[1,0]", {}, "the modifier neg:1 is not supported"),
     Example("gfx1100", "v_cvt_pk_rtz_f16_f32_e64 v0, v1, v2 mul:2", {}, "omod on a packed result is not supported"),
@@ -203,5 +204,6 @@ ASSUMING = [
     Example("gfx950", "v_permlane32_swap_b32 v0, v1", {"exec": 1}, [Assumption.INACTIVE_SWAP]),
     Example("gfx950", "v_permlane32_swap_b32 v0, v1", {"exec": 1 | 1 << 32}, []),
     Example("gfx942", "s_getreg_b32 s0, hwreg(2)", {}, [Assumption.STATUS]),
+    Example("gfx942", "s_sendmsg sendmsg(MSG_INTERRUPT)", {}, [Assumption.INTERRUPT]),
 ]
 # fmt: on
