@@ -14,6 +14,7 @@ from difftest.workload.dtypes import DTYPES, float_limits
 _HEX = re.compile(r"0x[0-9a-f]{1,8}")
 _PLACE = re.compile(r"(?P<region>.*?)(?P<offset>[+-]?0x[0-9a-f]+)(?: \((?:outside|unmapped)\))?")
 _NARROW_LOAD = re.compile(r"\w*(load|read)_((?P<half>[us]?short|[uib]16)|[us]byte|[ui]8)(_d16(?P<high>_hi)?)?\b")
+_CARRIES = re.compile(r"\w*_(addc|subb|(add|sub|mad|mul)\w*(_ci_|_[iu]64))")
 _SIDES = "AB"
 
 
@@ -72,7 +73,7 @@ def _bit_hints(found: Divergence, differences: list[Difference], ours: Array, th
         for bits in 8, 16, 24:
             if ((unsigned >> bits - 1) == 1).all() and np.array_equal(signed, unsigned | np.uint32(2**32 - 2**bits)):
                 yield f"{_SIDES[side]} sign-extends {bits} bits where {_SIDES[1 - side]} zero-extends them."
-        if re.match(r"\w*(addc|subb|_ci_|_[iub]64)", found.instruction or "") and (signed - unsigned == 1).all():
+        if _CARRIES.match(found.instruction or "") and (signed - unsigned == 1).all():
             yield f"A lost carry: {_SIDES[1 - side]}'s result is 1 less than {_SIDES[side]}'s."
     wide = all(len(value) == len("0x12345678") for each in differences for value in each.values)
     halves = re.match(r"\w*_(short|[ub]16|d16|byte|b8)", found.instruction or "") and "store" in (

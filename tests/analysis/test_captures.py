@@ -244,6 +244,7 @@ def test_kerncap(tmp_path):
         ("buffer_load_short_d16", [("0x0000be80", "0x3f60be80"), ("0x00003f60", "0x3f60be80")], "wider load"),
         ("v_mul_f32", [("0x00000123", "0x00000000")], "flushed denormal"),
         ("v_addc_co_u32", [("0x00007f01", "0x00007f00")], "lost carry"),
+        ("s_lshr_b64", [("0x00000001", "0x00000000")], None),
         ("v_perm_b32", [("0x12345678", "0x56781234")], "Swapped halves"),
         ("ds_swizzle_b32", [("0x00000005", "0x00000009"), ("0x00000009", "0x00000005")], "xor 1"),
         ("ds_read_b32", [("0x00000005", "0x0000dead")], "stale"),
