@@ -1,23 +1,48 @@
-"""The rows that time a run with every hazard check against the same run without, both on one thread."""
+"""Times a run with every hazard check against the same run without, on one thread: `python -m benchmarks.hazards`."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import kernels
+import numpy as np
+
+import difftest
+from benchmarks import kernels, variety
 from benchmarks.timing import Measurement, measure
 from difftest.hazards.checked import execute_checked
 from difftest.machine import execute
 from difftest.machine.outcome import Outcome
+from difftest.workload.model import Workload
 
 
 def checking(make: Callable[[], kernels.Race]) -> Measurement:
-    workload = make().workload
+    return _cost(make().workload)
 
+
+def _cost(workload: Workload) -> Measurement:
     def seconds(run: Callable[..., Outcome]) -> float:
         started = time.process_time()
         outcome = run(workload, threads=1, arithmetic="fast")
         assert not outcome.findings and not (outcome.hazards and outcome.hazards.findings), outcome
         return time.process_time() - started
 
-    return measure(partial(seconds, execute_checked), partial(seconds, execute), repeats=2)
+    return measure(partial(seconds, execute_checked), partial(seconds, execute))
+
+
+def _workload(case: variety.Case, target: str) -> Workload:
+    workgroups = variety.SIZES["large"]
+    rows, expected = variety.problem(case, workgroups)
+    kernel = difftest.load(variety.SOURCE, target, options=[case.optimization])[case.kernel]
+    return kernel.workload(workgroups=workgroups, workgroup_size=256, args=[rows, np.zeros(len(expected), case.dtype)])
+
+
+def main(targets: list[str]) -> None:
+    print("| Kernel |", " | ".join(targets), "|")
+    print("|---" * (1 + len(targets)) + "|")
+    for name, case in variety.CASES.items():
+        print(f"| {name} |", " | ".join(f"{_cost(_workload(case, target)).ratio:.1f}" for target in targets), "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["gfx942", "gfx1250"])

@@ -18,6 +18,7 @@ import numpy as np
 import platformdirs
 import pytest
 
+import difftest
 from difftest.cli.main import main
 from difftest.workload.build import build
 
@@ -80,6 +81,20 @@ def triton_kernel():
         return TritonKernel(Path(f"{stems[name]}.hsaco"), **json.loads(Path(f"{stems[name]}.json").read_text()))
 
     return compiled
+
+
+@pytest.fixture
+def hazard_free_launches(monkeypatch):
+    """Under DIFFTEST_HAZARD_SOLUTIONS, every `launch` must first pass the hazard checks."""
+    if os.environ.get("DIFFTEST_HAZARD_SOLUTIONS"):
+        from difftest.hazards.checked import execute_checked
+        from difftest.machine import execute
+
+        def checked_first(workload, **options):
+            assert execute_checked(workload.copy(), arithmetic="fast").hazards.findings == ()
+            return execute(workload, **options)
+
+        monkeypatch.setattr(sys.modules[difftest.Kernel.__module__], "execute", checked_first)
 
 
 @pytest.fixture

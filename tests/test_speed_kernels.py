@@ -7,6 +7,8 @@ import pytest
 
 import difftest
 
+pytestmark = pytest.mark.usefixtures("hazard_free_launches")
+
 TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"]
 RANDOM = np.random.default_rng(0)
 

@@ -6,6 +6,8 @@ from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn
 
 import difftest
 
+pytestmark = pytest.mark.usefixtures("hazard_free_launches")
+
 TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"]
 QUICK_TO_COMPILE = ["gemm", "gemm_buf", "gemm_desc", "gemm_mx", "softmax", "ids", "layer_norm", "attention"]
 SIZES = [(64, 64, 512), (80, 48, 208)]

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import registers
 from difftest.hazards.instrument import HazardInstrument
-from difftest.hazards.native import global_race, lds_race
+from difftest.hazards.native import global_race
+from difftest.hazards.native.accesses import lds_planes
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.handlers import handlers
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
+from difftest.hazards.native.read_log import ENTRIES_A_WAVE, Entry, ReadLog
 from difftest.hazards.native.shadow import SYNC_WORDS, WORDS, Cells, Findings, Group, Run, Shadow
 from difftest.hazards.queues import Queue, capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
@@ -27,6 +29,7 @@ from difftest.workload.model import Workload
 
 _FIRST_SHIFT = 8  # cells start at 256 bytes: a dword from each lane of a wave
 _LINE = 64
+_WORTH_HUGE_PAGES = range(1 << 20, 1 << 28)  # bytes of a buffer; a larger one's cells may only fit if they stay sparse
 
 
 class _Arena:
@@ -39,16 +42,16 @@ class _Arena:
         self._kept.append(array)
         return array
 
-    def take(self, size: int) -> int:
+    def take(self, size: int, huge_pages: bool = False) -> int:
         try:
-            return address_of(self.keep(sparse_zeros(size)))
+            return address_of(self.keep(sparse_zeros(size, huge_pages)))
         except OSError as error:
             raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
 
     def cells(self, address: int, size: int, planes: int, used: int) -> None:
         stride = round_up(8 * size, 4096) + 5 * _LINE  # so that planes fall in different cache sets
         cells = Cells.at(address)
-        cells.planes, cells.stride = self.take(planes * stride), stride
+        cells.planes, cells.stride = self.take(planes * stride, size in _WORTH_HUGE_PAGES), stride
         cells.size, cells.used, cells.shift = size, used, _FIRST_SHIFT
 
 
@@ -113,18 +116,27 @@ class WatchedLaunch:
         for index, wave in enumerate(cluster.waves):
             if wave.index == 0:
                 lds, lds_cells, sync_words = take(lds_size), take(Cells.record_size), take(SYNC_WORDS * clock)
-                self._arena.cells(lds_cells, lds_size, lds_race.planes(launch.waves_in_workgroup), 1)
+                self._arena.cells(lds_cells, lds_size, lds_planes(launch.waves_in_workgroup), 1)
+                read_log = self._read_log()
             wave.shadow = group.shadows + index * Shadow.record_size
             shadow = Shadow.at(wave.shadow)
             shadow.run, shadow.group, shadow.index = ctypes.addressof(self.run), ctypes.addressof(group), index
             shadow.real, shadow.twin = ctypes.addressof(wave), twins + index * stride
             shadow.lds_cells, shadow.sync_words, shadow.clock = lds_cells, sync_words, clocks + index * clock
+            shadow.read_log = read_log
             shadow.done = shadow.clock + index * ROW_BYTES
             shadow.issued = shadow.done + waves * ROW_BYTES
             ctypes.memmove(shadow.twin, shadow.real, Wave.record_size)
             twin = Wave.at(shadow.twin)
             twin.launch, twin.cluster = self.run.twin_launch, ctypes.addressof(self._twin_cluster)
             twin.lds, twin.scratch, twin.wild_addresses = lds, scratch + index * scratch_size, wild_addresses
+
+    def _read_log(self) -> int:
+        take, waves = self._arena.take, self.launch.waves_in_workgroup
+        log = ReadLog.at(take(ReadLog.record_size))
+        log.entries, log.waves = take(waves * ENTRIES_A_WAVE * Entry.record_size), waves
+        log.reads, log.stores = take(self._waves * ROW_BYTES), take(self._waves * ROW_BYTES)
+        return ctypes.addressof(log)
 
     @property
     def hits(self) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,15 @@ def zeros(size: int) -> NDArray[np.uint8]:
     return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
 
 
-def sparse_zeros(size: int) -> NDArray[np.uint8]:
+def sparse_zeros(size: int, huge_pages: bool = False) -> NDArray[np.uint8]:
     """Likewise, but it may be larger than the host's memory, so long as little of it is touched."""
     if sys.platform != "linux":
         return zeros(size)
-    return np.frombuffer(mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)[:size]
+    memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    if huge_pages:
+        with suppress(OSError):  # the kernel may have none
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)[:size]
 
 
 def address_of(array: NDArray[Any]) -> int:

@@ -206,13 +206,14 @@ def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], Non
 
 
 def quick_lds_loads(step: Step, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
-    """The shortcuts for loads at several distances from the same addresses. Hooks have to see each access alone."""
-    if not step.hooks:
-        with when(step.exec == step.all_lanes, likely=True):
-            for parts in patterns.load_displaced(
-                addresses, distances, size, _window(step, Space.LDS, False, U64.of(0))
-            ):
-                yield [Staging(step, size, data) for data in parts]
+    """The shortcuts for loads at several distances from the same addresses."""
+    with when(step.exec == step.all_lanes, likely=True):
+        for parts in patterns.load_displaced(addresses, distances, size, _window(step, Space.LDS, False, U64.of(0))):
+            stagings = [Staging(step, size, data) for data in parts]
+            for staging, distance in zip(stagings, distances, strict=True):
+                for hook in step.hooks:
+                    hook.accessed_by_lane(step, staging.access(Space.LDS, addresses + distance, step.exec), False)
+            yield stagings
 
 
 def store(step: Step, access: LaneAccess) -> None:

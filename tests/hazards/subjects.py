@@ -40,6 +40,11 @@ def triton_softmax(compiled):
     return triton_workload(compiled, 2, numbers(2, 1000), np.zeros((2, 1000), np.float32), 1000)
 
 
+def triton_attention(compiled):
+    q, k, v = (numbers(1, 100, 64 * 3, dtype=np.float16)[..., part::3] / 8 for part in range(3))
+    return triton_workload(compiled, (2, 1), q, k, v, np.zeros(q.shape, np.float32), 100)
+
+
 def c_gemm(kernel_sources, target, options=()):
     args = [numbers(48, 48), numbers(48, 49)[:, 1:].copy(), np.zeros((48, 48), np.float32), np.int32(48)]
     kernel = difftest.load(kernel_sources / "speed.cl", target, options=options)["sgemm"]

@@ -108,6 +108,26 @@ def test_lds_race(target, lines, cure):
     assert cure in finding.cure
 
 
+SETTLED = f"{WRITE}; s_waitcnt lgkmcnt(0); s_barrier"
+
+
+@pytest.mark.parametrize("later_reads", [0, 300])
+def test_a_read_of_settled_bytes_races_with_a_later_store(later_reads):
+    """Such reads are only logged, and 300 overflow the log. Wave 1 reaches the barrier last, so it leaves first."""
+    others = f"{wave(0, 64)}; .rept {later_reads}; {READ_3}; .endr; 9:"
+    reader = f"{wave(1, 64)}; {ACROSS_64}; {{|s_waitcnt lgkmcnt(0)}}; 9:"
+    finding = only_finding("gfx942", f"{SETTLED}; {reader} {others} s_barrier; {WRITE}; s_barrier", waves=2)
+    assert (finding.kind, finding.wave, finding.other_wave) == ("race", 0, 1)
+    assert finding.other_instruction == "ds_read_b32 v2, v4"
+
+
+def test_a_read_is_remembered_until_every_wave_follows_it():
+    """Wave 1 stores elsewhere after it has waited for its own read, which tells wave 0 nothing."""
+    reader = f"{wave(1, 64)}; {ACROSS_64}; s_waitcnt lgkmcnt(0); {WRITE} offset:512; 9:"
+    finding = only_finding("gfx942", f"{SETTLED}; {reader} {{|s_barrier}}; {WRITE}", waves=2)
+    assert (finding.kind, finding.other_instruction) == ("race", "ds_read_b32 v2, v4")
+
+
 def test_a_tensor_transfer_is_complete_for_whoever_sees_its_arrival():
     start = f"v_mov_b32 v5, 1024; v_mov_b64 v[6:7], 0; ds_store_b64 v5, v[6:7]; s_wait_dscnt 0; {BARRIER}"
     issue = f"{wave(0, 32)}; {TILE}; s_bitset1_b32 s20, 18; s_or_b32 s21, s21, 1024 / 8; {TENSOR}; 9:"
@@ -122,6 +142,7 @@ SEE_FLAG = (
     "1: global_load_dword v6, v5, s[4:5] sc0 sc1; s_waitcnt vmcnt(0); v_cmp_ne_u32 vcc, 0, v6; s_cbranch_vccnz 1b"
 )
 PRODUCE, CONSUME = "global_store_dword v1, v0, s[6:7]", "global_load_dword v2, v1, s[6:7]"
+ONE_DWORD = "global_load_dword v2, v5, s[4:5] offset:52"
 
 
 @pytest.mark.parametrize(
@@ -132,6 +153,8 @@ PRODUCE, CONSUME = "global_store_dword v1, v0, s[6:7]", "global_load_dword v2, v
         (f"{GROUP_ZERO}; {PRODUCE}; s_waitcnt vmcnt(0); {SET_FLAG} {{|{SEE_FLAG}}}; {CONSUME}", "through a flag"),
         (f"{GROUP_ZERO}; {PRODUCE}; {{|s_waitcnt vmcnt(0)}}; {SET_FLAG} {SEE_FLAG}; {CONSUME}", "before the flag"),
         (f"{GROUP_ZERO}; {LOAD}; s_endpgm; 9: global_store_dword v1, v0, s[4:5] offset:{{252|256}}", "own bytes"),
+        (f"{GROUP_ZERO}; {ONE_DWORD}; s_endpgm; 9: global_store_dword v1, v0, s[4:5] offset:{{0|256}}", "own bytes"),
+        (f"{GROUP_ZERO}; {PRODUCE}; s_endpgm; 9: global_atomic_add v1, v5, s[{{6:7|4:5}}]", "own bytes"),
     ],
 )
 def test_global_race(lines, cure):
@@ -158,6 +181,7 @@ ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"
         ("v_lshl_or_b32 v2, v7, 16, v0; global_store_{dword|short} v1, v2, s[6:7]", "on v7", ALL),
         (f"ds_write_b32 v1, {{v7|v0}}; {READ}; {DRAIN}; {STORE}", "memory that held no written value", ALL),
         (f"{WRITE}; ds_read_b32 v2, v1 offset:{{4|0}}; {DRAIN}; {STORE}", "`ds_read_b32 v2, v1 offset:4`", (63,)),
+        (f"{SETTLED}; ds_read_b32 v2, v1 offset:{{4|0}}; {DRAIN}; {STORE}", "`ds_read_b32 v2, v1 offset:4`", (63,)),
         (
             f"global_load_dword v2, v1, s[{{6:7|4:5}}]; {DRAIN}; v_add_u32 v2, 1, v2; {STORE}",
             "value when `global_load",

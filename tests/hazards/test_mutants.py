@@ -26,6 +26,7 @@ def workloads(shared, triton_kernel, kernel_sources):
         yield f"{name} on {target}", subjects.triton_gemm(triton_kernel(name, target))
     for target in ("gfx942", "gfx1250") if IS_FULL else ():
         yield f"softmax on {target}", subjects.triton_softmax(triton_kernel("softmax", target))
+        yield f"attention on {target}", subjects.triton_attention(triton_kernel("attention", target))
     patterns = ["gfx90a/*DD*", "gfx90a/*SS_SS*", "gfx90a/*HH_HH_HA_Bias_SAV*", "gfx1100/*BB_BB*", "gfx1200/*_SS_*"]
     for pattern in [*patterns, "gfx1100/*HH*", "gfx1200/*HH*"] if IS_FULL else patterns[:1]:
         for case in subjects.library_cases(shared, pattern, sample=1, shapes=["whole"], epilogue="plain"):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import QUEUES, SITE_BITS, Group, Shadow
-from difftest.jit.control import count, finish, when
+from difftest.jit.control import Variable, count, finish, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int, select
 from difftest.state.records import NAMED_BARRIERS, Barrier, Cluster, Wave, Workgroup
@@ -78,6 +78,14 @@ def merge_rows(into: Pointer, other: Pointer, rows: U32) -> None:
 
 def merge(shadow: Shadow, into: Pointer, other: Pointer) -> None:
     merge_rows(into, other, shadow.launch.waves * 2)
+
+
+def covers(shadow: Shadow, clock: Pointer, other: Pointer) -> Bool:
+    """Whether the first clock knows to be complete all that the second does."""
+    ahead = Variable(U32.of(0).spread(QUEUES))
+    for offset in count(shadow.launch.waves * ROW_BYTES, ROW_BYTES):
+        ahead.value |= (other + offset).load(U32, QUEUES).saturating_sub((clock + offset).load(U32, QUEUES))
+    return (ahead.value == 0).all()
 
 
 def include(clock: Pointer, token: Token) -> None:

@@ -5,14 +5,15 @@ atomic or coherent store, a *release*, and the second must have read what that o
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import Access, Stretch, covering, plane, same_bytes
+from difftest.hazards.native.accesses import BATCH, Access, Stretch, covering, plane, same_bytes
 from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
 from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
-from difftest.jit.control import Variable, block, when
+from difftest.jit.control import Variable, block, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, pair, select
 from difftest.state.memory import region_of
@@ -46,8 +47,8 @@ def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
         yield Piece(address, offset, fitting, Cells.nth(run.region_cells, index), region.host, twin.host)
 
 
-def pieces(shadow: Shadow, access: Access, lanes: int) -> Iterator[Piece]:
-    for stretch in access.stretches(lanes):
+def pieces(shadow: Shadow, access: Access) -> Iterator[Piece]:
+    for stretch in access.stretches():
         yield from piece_at(shadow, stretch)
 
 
@@ -73,9 +74,10 @@ class _Check:
         self.shadow, self.access, self.group = shadow, access, Group(shadow.group)
         self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
         self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
-        with when(self.is_coherent & (access.stores != 0)):
-            shadow.launch.time += 1
-            clocks.merge_rows(_released(shadow, self.cluster), shadow.clock, shadow.launch.waves)
+        if access.stores:
+            with when(self.is_coherent):
+                shadow.launch.time += 1
+                clocks.merge_rows(_released(shadow, self.cluster), shadow.clock, shadow.launch.waves)
         token = Token.latest(shadow, queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
         self.own = _Seen(Token(token), pair(shadow.launch.time, self.cluster))
 
@@ -91,7 +93,10 @@ class _Check:
         return result.value
 
     def conflicts(self, other: _Seen) -> Bool:
-        return ~self.follows(other) & ~(self.is_coherent & other.token.has(_COHERENT))
+        result = Variable(~(self.is_coherent & other.token.has(_COHERENT)))
+        with when(result.value):
+            result.value = ~self.follows(other)
+        return result.value
 
     def conflict(self, piece: Piece, cell: U64, other: _Seen, other_stores: bool) -> None:
         address = piece.address - piece.offset + (cell << piece.cells.shift)
@@ -110,11 +115,14 @@ class _Check:
             is_announced=other.time < self.group.horizon,
         )
 
+    def acquire(self, write: _Seen) -> None:
+        with when(self.shadow.has(Trait.ACQUIRES) & write.token.has(_COHERENT)):
+            self.group.horizon = self.group.horizon.max(write.time)
+
     def load(self, piece: Piece, cell: U64) -> None:
         write = _get(piece, _WRITE, cell)
         with when(write.token.bits != 0):
-            with when(self.shadow.has(Trait.ACQUIRES) & write.token.has(_COHERENT)):
-                self.group.horizon = self.group.horizon.max(write.time)
+            self.acquire(write)
             with when(self.conflicts(write) & ~write.token.has(_DUPLICATE), likely=False):
                 self.conflict(piece, cell, write, True)
         # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
@@ -123,10 +131,12 @@ class _Check:
 
     def store(self, piece: Piece, cell: U64) -> None:
         write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
+        self.acquire(write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
                 offset, size = cell << piece.cells.shift, U64.of(1) << piece.cells.shift
-                with when(same_bytes(piece.real + offset, piece.twin + offset, size)):  # the twin has the old bytes
+                is_unchanged = same_bytes(piece.real + offset, piece.twin + offset, size)  # the twin has the old bytes
+                with when(is_unchanged & ~self.shadow.has(Trait.ATOMIC)):
                     plane(piece.cells, _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
                     judged.leave()
                 self.conflict(piece, cell, write, True)
@@ -134,23 +144,38 @@ class _Check:
                 self.conflict(piece, cell, read, False)
             _put(piece, _WRITE, cell, self.own)
 
+    def batch(self, piece: Piece, cell: U64) -> Bool:
+        """Cells with one history take one judgement, unless that is a conflict."""
+        is_fine = Variable(~self.is_coherent)
+        for number in set_bits(piece.cells.used):
+            items = plane(piece.cells, number) + cell * 8
+            is_fine.value &= (items.load(U64, BATCH) == items.load(U64)).all()
+        with when(is_fine.value):
+            write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
+            follows_read = self.follows(read)
+            is_fine.value = self.follows(write) & (follows_read | (not self.access.stores))
+            with when(is_fine.value & follows_read):
+                _put(piece, _WRITE if self.access.stores else _READ, cell, self.own, BATCH)
+        return is_fine.value
+
 
 def _get(piece: Piece, first: int, cell: U64) -> _Seen:
-    return _Seen(Token(plane(piece.cells, first).item(U64, cell)), plane(piece.cells, first + 1).item(U64, cell))
+    """An unused plane is not looked at, as each of its pages would cost a fault."""
+    token, owner = Variable(U64.of(0)), Variable(U64.of(0))
+    with when(piece.cells.used.bit(first)):
+        token.value, owner.value = (plane(piece.cells, number).item(U64, cell) for number in (first, first + 1))
+    return _Seen(Token(token.value), owner.value)
 
 
-def _put(piece: Piece, first: int, cell: U64, seen: _Seen) -> None:
+def _put(piece: Piece, first: int, cell: U64, seen: _Seen, cells: int = 1) -> None:
     piece.cells.used |= 3 << first
-    plane(piece.cells, first).set_item(cell, seen.token.bits)
-    plane(piece.cells, first + 1).set_item(cell, seen.owner)
+    for number, value in (first, seen.token.bits), (first + 1, seen.owner):
+        (plane(piece.cells, number) + cell * 8).store(value.spread(cells))
 
 
-def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:
-    checker, stores = _Check(shadow, access, queue), access.stores != 0
-    for piece in pieces(shadow, access, lanes):
-        shadow.meets_garbage |= piece.cells.unwritten.to(U32)
-        for cell in covering(piece.cells, piece.offset, piece.size):
-            with when(stores):
-                checker.store(piece, cell)
-            with when(~stores):
-                checker.load(piece, cell)
+def check(shadow: Shadow, access: Access, queue: U32) -> None:
+    checker, reads = _Check(shadow, access, queue), shadow.has(Trait.ATOMIC) | (not access.stores)
+    for piece in pieces(shadow, access):
+        shadow.meets_garbage |= piece.cells.unwritten.to(U32) & reads.to(U32)
+        for cell in covering(piece.cells, piece.offset, piece.size, partial(checker.batch, piece)):
+            (checker.store if access.stores else checker.load)(piece, cell)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from difftest.hazards.native import clocks, hits, hook, lds_race, missing_wait, uninitialized
-from difftest.hazards.native.shadow import QUEUES, WORDS, Group, Mark, Shadow, Trait
+from difftest.hazards.native import clocks, hits, hook, lds_race, missing_wait, read_log, uninitialized
+from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, Group, Mark, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.isa.instruction import EXEC
 from difftest.jit.control import call, count, finish, tail_call, when
@@ -55,7 +55,9 @@ def _start_cluster(lanes: int, pointer: Pointer, cluster: Pointer) -> None:
 
 
 def _wait(wave: Pointer, record: Pointer) -> None:
-    clocks.wait(Shadow(Wave(wave).shadow), Wait(record).left_pending.load(U32, QUEUES))
+    shadow = Shadow(Wave(wave).shadow)
+    clocks.wait(shadow, Wait(record).left_pending.load(U32, QUEUES))
+    missing_wait.note_wait(shadow)
     flow.run_record(Wave(wave), record + Wait.record_size)
 
 
@@ -125,14 +127,16 @@ class Handlers(NamedTuple):
     inspect: int
     conclude: int
     back: int  # returns from the twin's instruction
-    routines: dict[str, int]  # by their fields in a Run
+    routines: dict[str, Any]  # by their fields in a Run
 
 
 @cache
 def handlers(lanes: int) -> Handlers:
     routines = {
         "report": _compiled(hits.keep_if_new),
-        "access": _compiled(hook.check_access, lanes),
+        "check_access": tuple(_compiled(hook.check_access, *each, lanes) for each in ACCESSES),
+        "check_overrun": tuple(_compiled(hook.check_overrun, stores, lanes) for stores in (False, True)),
+        "settle_log": _compiled(read_log.settle, lanes),
         "arrive": _compiled(clocks.arrive),
         "start_cluster": _compiled(_start_cluster, lanes),
     }

@@ -2,40 +2,45 @@
 
 from dataclasses import dataclass
 
-from difftest.hazards.native import bounds, clocks, global_race, lds_race, uninitialized
+from difftest.hazards.native import bounds, clocks, global_race, lds_race, read_log, uninitialized
 from difftest.hazards.native.accesses import Access
-from difftest.hazards.native.shadow import Mark, Shadow, Trait
+from difftest.hazards.native.shadow import ACCESSES, Mark, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.isa.instruction import Family
 from difftest.jit.control import call, finish, when
 from difftest.jit.pointers import Pointer, stack
-from difftest.jit.values import U32, U64, Int, select
+from difftest.jit.values import U32, U64, UNSIGNED, Int, select
 from difftest.state.hooks import Hook, LaneAccess, Space
 from difftest.state.records import Barrier
 from difftest.state.step import Step
 
-_PAST_LDS = len(Space)
+
+def _hand_over(step: Step, routine: Pointer, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
+    shadow = Shadow(step.wave.shadow)
+    may_differ = shadow.source | shadow.meets_garbage if store and space is Space.GLOBAL else shadow.source
+    with when((mask != 0) & ((shadow.in_twin == 0) | (may_differ != 0))):
+        access = Access(stack(Access.record_size), space, store, step.lanes)
+        access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
+        access.mask, access.size = mask, size.to(U64)
+        call(routine, shadow.pointer, access.pointer)
 
 
-def _hand_over(step: Step, space: int, addresses: Int, size: U32, mask: U64, store: bool) -> None:
-    shadow, is_sink = Shadow(step.wave.shadow), store and space == Space.GLOBAL
-    with when((mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0) | is_sink)):
-        access = Access(stack(Access.record_size))
-        access.addresses.store(addresses.to(U64).spread(step.lanes))
-        access.mask, access.size, access.space, access.stores = mask, size.to(U64), space, store
-        call(shadow.launch.access, shadow.pointer, access.pointer)
+def _checker(step: Step, space: Space, store: bool) -> Pointer:
+    return Shadow(step.wave.shadow).launch.check_access.item(Pointer, ACCESSES.index((space, store)))
 
 
 @dataclass(frozen=True)
 class HazardHook(Hook):
     def accessed_by_lane(self, step: Step, access: LaneAccess, store: bool) -> None:
-        _hand_over(step, access.space, access.addresses, U32.of(access.size), access.mask, store)
+        routine = _checker(step, access.space, store)
+        _hand_over(step, routine, access.space, access.addresses, U32.of(access.size), access.mask, store)
 
     def accessed_by_wave(self, step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
-        _hand_over(step, space, address, size, U64.of(1), store)
+        _hand_over(step, _checker(step, space, store), space, address, size, U64.of(1), store)
 
     def overran_lds(self, step: Step, addresses: Int, size: U32, mask: U64, store: bool) -> None:
-        _hand_over(step, _PAST_LDS, addresses, size, mask, store)
+        routine = Shadow(step.wave.shadow).launch.check_overrun.item(Pointer, store)
+        _hand_over(step, routine, Space.LDS, addresses, size, mask, store)
 
     def updating(self, step: Step) -> None:
         Shadow(step.wave.shadow).traits |= Trait.ATOMIC | Trait.ARRIVES * (step.form.family is Family.TENSOR)
@@ -52,23 +57,38 @@ class HazardHook(Hook):
         shadow.awaited = clocks.barrier_clock(shadow, barrier, completions - 1)
 
 
-def check_access(lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    shadow, access = Shadow(pointer), Access(argument)
-    is_global = access.space == Space.GLOBAL
-    with when(access.space != _PAST_LDS):
-        uninitialized.note_addresses(shadow, access, lanes)
-    with when(shadow.in_twin != 0):
-        with when(is_global & (access.stores != 0)):
-            uninitialized.check_store(shadow, access, lanes)
+def check_access(space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    shadow, access = Shadow(pointer), Access(argument, space, stores, lanes)
+    uninitialized.note_addresses(shadow, access)
+    with when(shadow.in_twin != 0, likely=False):
+        if space is Space.GLOBAL and stores:
+            uninitialized.check_store(shadow, access)
         finish(0)
     uninitialized.note_access(shadow, access)
-    is_flat_lds = shadow.has(Trait.FLAT) & ~is_global & (access.space != Space.SCRATCH)
-    queue = select(is_flat_lds, U32.of(Queue.LDS), Mark(shadow.mark).queue)
-    clocks.enter_queue(shadow, queue)
-    with when(is_global):
-        global_race.check(shadow, access, queue, lanes)
-        finish(0)
-    bounds.check(shadow, access, lanes)
-    with when(access.space == Space.LDS):
-        lds_race.check(shadow, access, queue, lanes)
+    queue = _enter_queue(shadow, space)
+    if space is Space.LDS and not stores:
+        with when(read_log.defer(shadow, access, queue)):
+            finish(0)
+    if space is not Space.GLOBAL:
+        bounds.check(shadow, access)
+    if space is not Space.SCRATCH:
+        with when(~shadow.has(Trait.ATOMIC) | stores):  # an atomic is judged by its store
+            (lds_race if space is Space.LDS else global_race).check(shadow, access, queue)
     finish(0)
+
+
+def check_overrun(stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    """For the lanes that the machine has dropped."""
+    shadow = Shadow(pointer)
+    with when(shadow.in_twin == 0):
+        _enter_queue(shadow, Space.LDS)
+        bounds.check(shadow, Access(argument, Space.LDS, stores, lanes))
+    finish(0)
+
+
+def _enter_queue(shadow: Shadow, space: Space) -> U32:
+    queue = Mark(shadow.mark).queue
+    if space is Space.LDS:
+        queue = select(shadow.has(Trait.FLAT), U32.of(Queue.LDS), queue)
+    clocks.enter_queue(shadow, queue)
+    return queue

@@ -1,12 +1,13 @@
 """Conflicting LDS accesses of which neither is known to be complete when the other is issued.
 
 Plane 0 holds each byte's latest write. Each wave has two planes of its latest reads: by DS instructions, and by copies.
+Reads that cannot conflict with anything so far wait in `read_log`, and most never get here.
 """
 
 from collections.abc import Callable, Iterator
 
-from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import BATCH, Access, covering, plane, same_bytes
+from difftest.hazards.native import clocks, read_log
+from difftest.hazards.native.accesses import BATCH, Access, covering, plane, read_plane, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import SYNC_WORDS, Cells, Group, Shadow, Trait
@@ -18,23 +19,18 @@ from difftest.state.records import Wave
 
 _BY_ATOMIC, _BARRIER_WORD = FLAGS  # of a write
 _DUPLICATE = FLAGS[0]  # of a read: it was a store of the same value as a concurrent one, and either will do for a load
-_MOST_PLANES = 64
-
-
-def planes(waves: int) -> int:
-    return min(1 + 2 * waves, _MOST_PLANES)
 
 
 class _Check:
     def __init__(self, shadow: Shadow, access: Access, queue: U32) -> None:
         self.shadow, self.access, self.cells = shadow, access, Cells(shadow.lds_cells)
         self.token, self.clock, self.writes = Token.latest(shadow, queue), shadow.clock, self.cells.planes
-        self.own_plane = (1 + 2 * Wave(shadow.real).index + (queue != Queue.LDS).to(U32)).min(_MOST_PLANES - 1)
+        self.own_plane = read_plane(shadow, queue != Queue.LDS)
         self.reads = plane(self.cells, self.own_plane)
         self.ordered_stream = select(queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
 
-    def each_cell(self, lanes: int, batched: Callable[[U64], Bool]) -> Iterator[tuple[U64, Token]]:
-        for address, size in self.access.stretches(lanes):
+    def each_cell(self, batched: Callable[[U64], Bool]) -> Iterator[tuple[U64, Token]]:
+        for address, size in self.access.stretches():
             for cell in covering(self.cells, address, size, batched):
                 yield cell, Token(self.writes.item(U64, cell))
 
@@ -95,10 +91,10 @@ class _Check:
     def word_clock(self, address: U64) -> Pointer:
         return clocks.nth_clock(self.shadow, self.shadow.sync_words, (address >> 3) % SYNC_WORDS)
 
-    def load(self, lanes: int) -> None:
+    def load(self) -> None:
         self.cells.used |= U64.of(1) << self.own_plane
         polls = self.shadow.has(Trait.POLLS)
-        for cell, write in self.each_cell(lanes, self.load_batch):
+        for cell, write in self.each_cell(self.load_batch):
             with when(write.bits == 0, likely=False):
                 self.shadow.meets_garbage = 1
             with block() as judged:
@@ -124,13 +120,13 @@ class _Check:
             clocks.merge(self.shadow, self.clock, source)
             clocks.include(self.clock, write)
 
-    def store(self, lanes: int) -> None:
+    def store(self) -> None:
         is_atomic, arrives = self.shadow.has(Trait.ATOMIC), self.shadow.has(Trait.ARRIVES)
         flags = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
         with when(is_atomic):
             Group(self.shadow.group).lds_has_garbage = 1  # it may update bytes that were never written
             self._synchronise()
-        for cell, write in self.each_cell(lanes, self.store_batch):
+        for cell, write in self.each_cell(self.store_batch):
             with block() as judged:
                 with when(~self.follows(write) & ~(is_atomic & write.has(_BY_ATOMIC)), likely=False):
                     with when(~is_atomic & self._is_unchanged(cell)):
@@ -151,7 +147,7 @@ class _Check:
         return same_bytes(now, before, U64.of(1) << self.cells.shift)
 
     def _synchronise(self) -> None:
-        word = self.word_clock(self.access.addresses.item(U64, self.access.mask.trailing_zeros()))
+        word = self.word_clock(self.access.address(self.access.mask.trailing_zeros()))
         with when(self.shadow.has(Trait.ACQUIRES)):
             clocks.merge(self.shadow, self.clock, word)
         clocks.merge(self.shadow, word, self.clock)
@@ -161,12 +157,14 @@ class _Check:
 def forget_writes(shadow: Shadow) -> None:
     cells = Cells(shadow.lds_cells)
     cells.planes.clear((cells.size >> cells.shift) * 8)
+    read_log.start_workgroup(shadow)
 
 
-def check(shadow: Shadow, access: Access, queue: U32, lanes: int) -> None:
-    """An atomic is judged by its store."""
+def check(shadow: Shadow, access: Access, queue: U32) -> None:
+    read_log.empty(shadow)
     checker = _Check(shadow, access, queue)
-    with when((access.stores == 0) & ~shadow.has(Trait.ATOMIC)):
-        checker.load(lanes)
-    with when(access.stores != 0):
-        checker.store(lanes)
+    if access.stores:
+        read_log.note_store(shadow, checker.token)
+        checker.store()
+    else:
+        checker.load()

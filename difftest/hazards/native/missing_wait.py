@@ -1,7 +1,7 @@
 """Registers that are used while a load is still on its way to them."""
 
 from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import QUEUES, Mark, Shadow
+from difftest.hazards.native.shadow import QUEUES, WORDS, Mark, Shadow
 from difftest.hazards.queues import Queue
 from difftest.jit.control import when
 from difftest.jit.pointers import Pointer
@@ -10,6 +10,7 @@ from difftest.state.records import FIRST_VECTOR_ID
 
 _TICKETS = 2 * QUEUES
 _HALF = (1 << QUEUES) - 1
+_LOADING_QUEUES = 1 << Queue.LOAD | 1 << Queue.LDS | 1 << Queue.SCALAR
 
 
 def _tickets(shadow: Shadow, register: U32) -> Pointer:
@@ -48,6 +49,12 @@ def _judge(shadow: Shadow, mark: Mark, register: U32, late: U64, is_read: Bool) 
             later = shadow.issued.item(U32, queue) - _tickets(shadow, register).item(U32, ticket)
             loader = shadow.loaders.item(U32, register * 2 + ticket // QUEUES)
             report(shadow, problem, other_site=loader, register=register, lanes=lanes, queue=queue, later=later)
+
+
+def note_wait(shadow: Shadow) -> None:
+    """Otherwise each register is only cleared at its next use, which takes an inspection."""
+    with when(((shadow.done.load(U32, QUEUES) != shadow.issued.load(U32, QUEUES)).mask() & _LOADING_QUEUES) == 0):
+        shadow.pending.clear(8 * WORDS)
 
 
 def note_loads(shadow: Shadow, mark: Mark) -> None:

@@ -9,12 +9,14 @@ from difftest.jit.control import count, set_bits
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
+from difftest.state.hooks import Space
 
 QUEUES = len(Queue)
 WORDS = REGISTERS // 64  # in a set of registers
 SITE_BITS = 18  # a site is the number of a translated instruction, from 1
 KNOWN_EDGES = 1024
 SYNC_WORDS = 64  # clocks that the LDS words used for synchronisation share
+ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
 
 
 class Trait(IntFlag):
@@ -101,7 +103,9 @@ class Run(Layout):
 
     findings = Field(Pointer)
     report = Field(Pointer)  # routines, which take a wave and an argument
-    access = Field(Pointer)
+    check_access = Array(Pointer, len(ACCESSES))
+    check_overrun = Array(Pointer, 2)
+    settle_log = Field(Pointer)
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
     twin_launch = Field(Pointer)
@@ -137,11 +141,13 @@ class Shadow(Layout):
     real = Field(Pointer)
     twin = Field(Pointer)
     lds_cells = Field(Pointer)
+    read_log = Field(Pointer)
     sync_words = Field(Pointer)
     clock = Field(Pointer)
     done = Field(Pointer)  # its own part of the clock
     issued = Field(Pointer)
     awaited = Field(Pointer)  # the clock of the barrier that it waits at
+    stores_followed = Field(U64)  # the log's count of stores, when it last knew them all to be complete
     index = Field(U32)  # in the cluster
     block = Field(U32)  # the site that began its latest block
 

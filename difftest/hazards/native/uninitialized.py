@@ -181,23 +181,27 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
 
 def note_access(shadow: Shadow, access: Access) -> None:
     """With `meets_garbage` from the race checks, which know what has been written, this can spare the twin a load."""
-    group, is_lds = Group(shadow.group), access.space == Space.LDS
+    group = Group(shadow.group)
     shadow.stores |= access.stores
-    shadow.meets_garbage |= select(is_lds, group.lds_has_garbage, (access.space == Space.SCRATCH).to(U32))
-    with when(is_lds & (access.stores != 0)):
-        group.lds_has_garbage |= shadow.meets_garbage | shadow.source
+    if access.space is Space.SCRATCH:
+        shadow.meets_garbage = 1
+    elif access.space is Space.LDS:
+        shadow.meets_garbage |= group.lds_has_garbage
+        if access.stores:
+            group.lds_has_garbage |= shadow.meets_garbage | shadow.source
 
 
-def note_addresses(shadow: Shadow, access: Access, lanes: int) -> None:
+def note_addresses(shadow: Shadow, access: Access) -> None:
     with when(shadow.source != 0, likely=False):
-        digests, taking_part = shadow.digests + shadow.in_twin * 64 * 8, Bool.from_mask(access.mask, lanes)
-        mixed = (digests.load(U64, lanes) + access.addresses.load(U64, lanes) + access.size) * _DIGEST_FACTOR
-        digests.store(select(taking_part, mixed, digests.load(U64, lanes)))
+        place = shadow.digests + shadow.in_twin * 64 * 8
+        digests = place.load(U64, access.lanes)
+        mixed = (digests + access.by_lane().to(U64) + access.size) * _DIGEST_FACTOR
+        place.store(select(Bool.from_mask(access.mask, access.lanes), mixed, digests))
 
 
-def check_store(shadow: Shadow, access: Access, lanes: int) -> None:
+def check_store(shadow: Shadow, access: Access) -> None:
     """Once both have stored to global memory. The twin then takes the wave's bytes, so that one fault shows once."""
-    for piece in pieces(shadow, access, lanes):
+    for piece in pieces(shadow, access):
         real, twin = piece.real + piece.offset, piece.twin + piece.offset
         with when(~same_bytes(real, twin, piece.size), likely=False):
             _report(shadow, Problem.UNSET_DATA, lanes=_differing_stores(shadow, access), address=piece.address)
@@ -207,7 +211,7 @@ def check_store(shadow: Shadow, access: Access, lanes: int) -> None:
 def _differing_stores(shadow: Shadow, access: Access) -> U64:
     found = Variable(U64.of(0))
     for lane in set_bits(access.mask):
-        for piece in piece_at(shadow, Stretch(access.addresses.item(U64, lane), access.size)):
+        for piece in piece_at(shadow, Stretch(access.address(lane), access.size)):
             is_same = same_bytes(piece.real + piece.offset, piece.twin + piece.offset, piece.size)
             found.value |= (~is_same).mask() << lane
     return found.value

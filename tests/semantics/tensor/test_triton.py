@@ -8,6 +8,8 @@ from difftest.machine import execute
 from difftest.workload.model import Buffer, Dispatch, Workload
 from tests.semantics.tensor.model import Descriptor
 
+pytestmark = pytest.mark.usefixtures("hazard_free_launches")
+
 
 @pytest.fixture
 def launch(triton_kernel):
