@@ -1,6 +1,9 @@
-"""Times kernels of many kinds, each checked against numpy: `python -m benchmarks.variety [TARGET...]`."""
+"""Times kernels of many kinds, each checked against numpy: `python -m benchmarks.variety [TARGET]`."""
 
+import json
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 import difftest
+from difftest.workload.model import Workload
 
 SOURCE = Path(__file__).with_suffix(".cl")
-SIZES = {"small": 16, "large": 4096, "ten times that": 40960}  # workgroups
+SIZES = 256, 4096, 40960  # workgroups
+_PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Case(NamedTuple):
@@ -65,26 +74,45 @@ def tolerance(case: Case) -> float:
     return {np.float32: 1e-5, np.float64: 1e-15}.get(case.dtype, 0)
 
 
-def rate(case: Case, target: str, workgroups: int) -> float:
-    """Millions of instructions a second, on one thread with a warm cache."""
+def _workload(case: Case, target: str, workgroups: int) -> Workload:
     rows, expected = problem(case, workgroups)
     kernel = difftest.load(SOURCE, target, options=[case.optimization])[case.kernel]
-    rates = []
-    for _ in range(3):
-        out = np.zeros(len(expected), case.dtype)
-        run = kernel.launch(workgroups=workgroups, workgroup_size=256, args=[rows, out], threads=1)
-        np.testing.assert_allclose(out, expected, rtol=tolerance(case))
-        rates.append(run.instructions / run.seconds / 1e6)
-    return max(rates)
+    out = np.zeros(len(expected), case.dtype)
+    workload = kernel.workload(workgroups=workgroups, workgroup_size=256, args=[rows, out])
+    difftest.expect(workload, "arg1", expected.astype(case.dtype), rtol=tolerance(case), atol=0, poison=False)
+    return workload
 
 
-def main(targets: list[str]) -> None:
-    columns = [(target, size) for target in targets for size in SIZES]
-    print("| M instructions a second |", " | ".join(f"{target}, {size}" for target, size in columns), "|")
-    print("|---" * (1 + len(columns)) + "|")
+def _in_python(workload: Workload) -> float:
+    """Millions of instructions a second, on one thread with a warm cache."""
+    verdicts = [difftest.run(workload.copy(), threads=1) for _ in range(3)]
+    assert all(verdict.verdict == "agree" for verdict in verdicts)
+    return max(verdict.stats.instructions / verdict.stats.seconds / 1e6 for verdict in verdicts)
+
+
+def _by_command(workload: Workload) -> tuple[float, float]:
+    """The rate, translation included, and the process's peak memory beyond its arrays, in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        command = "run", difftest.save_workload(workload, folder), "--threads", "1", "--json", report
+        # A process starts with its parent's peak, so a small one has to stand between.
+        peak = subprocess.check_output([sys.executable, "-c", _PEAK_OF, sys.executable, "-m", "difftest", *command])
+        stats = json.loads(report.read_text())["stats"]
+    arrays = sum(each.data.nbytes * (2 if each.expect else 1) for each in workload.buffers.values())
+    return stats["instructions"] / stats["seconds"] / 1e6, (int(peak) * 1024 - arrays) / 2**20
+
+
+def main(target: str = "gfx942") -> None:
+    sizes = [f"{size:,}" for size in SIZES]
+    titles = *(f"Python, {size}" for size in sizes), *(f"Command, {size}" for size in sizes[1:])
+    print("| Workgroups |", " | ".join([*titles, *(f"MiB, {size}" for size in sizes[1:])]), "|")
+    print("|---" * (len(titles) + len(sizes)) + "|")
     for name, case in CASES.items():
-        print(f"| {name} |", " | ".join(f"{rate(case, target, SIZES[size]):.0f}" for target, size in columns), "|")
+        workloads = [_workload(case, target, size) for size in SIZES]
+        rates = [_in_python(workload) for workload in workloads]
+        command_rates, peaks = zip(*map(_by_command, workloads[1:]), strict=True)
+        print(f"| {name} |", " | ".join(f"{each:.0f}" for each in (*rates, *command_rates, *peaks)), "|", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["gfx942", "gfx1250"])
+    main(*sys.argv[1:])

@@ -44,6 +44,18 @@ def test_the_library_is_what_its_source_builds():
     assert contents(stored) == contents(load_code_object(build(CORPUS / "tensilelite/gemm.s", "gfx1250")))
 
 
+def test_tiers_and_threads_leave_the_same_bits(monkeypatch):
+    for path in sorted(CORPUS.rglob("*.toml")):
+        results = set()
+        # Racing stores land in any order on several threads.
+        for tier, threads in ("handlers", 1), ("fused", 1), ("fused", 1 if "hazards" in path.parts else 3):
+            monkeypatch.setenv("DIFFTEST_TIER", tier)
+            workload = difftest.load_workload(path)
+            instructions = difftest.run(workload, threads=threads).stats.instructions
+            results.add((instructions, *(buffer.data.tobytes() for buffer in workload.buffers.values())))
+        assert len(results) == 1, path
+
+
 def test_every_workload_passes():
     verdict = difftest.check([CORPUS])
     assert (verdict.verdict, verdict.cases.passed) == ("agree", len(list(CORPUS.rglob("*.toml"))))

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -169,12 +170,18 @@ class StartState:
 
     def workitem_ids(self, wave: int) -> NDArray[np.uint32]:
         """v0 to v2, one after the other."""
-        lanes, (width, height, depth) = self._dispatch.kernel.wave_size, self._dispatch.workgroup_size
-        flat = np.arange(wave * lanes, (wave + 1) * lanes, dtype=np.uint32)
-        ids = np.stack([flat % width, flat // width % height, flat // (width * height)]) * (
-            flat < width * height * depth
-        )
-        ids[self._descriptor.workitem_id_dimensions :] = 0
-        if self._target.packed_workitem_ids:
-            ids[0], ids[1:] = ids[0] | ids[1] << 10 | ids[2] << 20, 0
-        return ids.astype(np.uint32).ravel()
+        kernel, size = self._dispatch.kernel, self._dispatch.workgroup_size
+        dimensions = self._descriptor.workitem_id_dimensions
+        return _workitem_ids(wave, kernel.wave_size, *size, dimensions, self._target.packed_workitem_ids)
+
+
+@lru_cache(maxsize=1024)
+def _workitem_ids(
+    wave: int, lanes: int, width: int, height: int, depth: int, dimensions: int, are_packed: bool
+) -> NDArray[np.uint32]:
+    flat = np.arange(wave * lanes, (wave + 1) * lanes, dtype=np.uint32)
+    ids = np.stack([flat % width, flat // width % height, flat // (width * height)]) * (flat < width * height * depth)
+    ids[dimensions:] = 0
+    if are_packed:
+        ids[0], ids[1:] = ids[0] | ids[1] << 10 | ids[2] << 20, 0
+    return ids.astype(np.uint32).ravel()

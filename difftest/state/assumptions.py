@@ -1,6 +1,7 @@
 """Behaviours that our sources leave open. A run notes those that it relied on, and its verdict repeats them."""
 
 from enum import Enum
+from functools import cached_property
 
 
 class Assumption(Enum):
@@ -48,6 +49,6 @@ class Assumption(Enum):
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
     INTERRUPT = "The kernel interrupted the host, as printf and signals do. No host runs here, so nothing answered."
 
-    @property
+    @cached_property
     def bit(self) -> int:
         return 1 << list(Assumption).index(self)

@@ -72,7 +72,7 @@ def difference(kernel, expected, seed):
 
 
 @pytest.mark.parametrize(("target", "lanes", "seeds"), list(batches()))
-def test_programs_match_the_host(target, lanes, seeds, tmp_path):
+def test_programs_match_the_host(target, lanes, seeds, tmp_path, monkeypatch):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler for the host that has _Float16")
     source = tmp_path / "programs.cl"
@@ -83,10 +83,11 @@ def test_programs_match_the_host(target, lanes, seeds, tmp_path):
         assert arrays[1].any()
     options = [*EXACT, "-cl-fp32-correctly-rounded-divide-sqrt", *["-mwavefrontsize64"] * (lanes == 64)]
     failures = []
-    for level in "-O0", "-O2":
+    for level, tier in ("-O0", "handlers"), ("-O2", "handlers"), ("-O2", "fused"):
+        monkeypatch.setenv("DIFFTEST_TIER", tier)
         kernels = difftest.load(source, target, options=[level, *options])
         for seed in seeds:
             found = difference(kernels[f"program{seed}"], expected[seed], seed)
             if bool(found) != (level == "-O2" and seed in MISCOMPILED):
-                failures.append(f"program {seed} at {level}: {found or 'it is no longer miscompiled'}")
+                failures.append(f"program {seed} at {level}, {tier}: {found or 'it is no longer miscompiled'}")
     assert not failures, "\n".join(failures)
