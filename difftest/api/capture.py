@@ -91,7 +91,7 @@ def _rows(prober: Prober, wave: int, first: int, steps: int) -> Iterator[dict[st
             return Crash("a probe cannot go there")
         if isinstance(look.theirs, Crash) or wave not in look.theirs.registers:
             return look.theirs if isinstance(look.theirs, Crash) else Crash("the wave does not get there")
-        return _as_if_unmoved(look.theirs, look.ours, look.unmoved, wave, {"mode", *path.opaque[cut]})
+        return _as_if_unmoved(look.theirs, look.ours, look.unmoved, wave, {"mode", *path.taints[cut].opaque})
 
     before = registers_before(first)
     if isinstance(before, Crash):

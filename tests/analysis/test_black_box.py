@@ -5,7 +5,7 @@ import random
 import re
 import shlex
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import reduce
 from itertools import cycle
@@ -67,10 +67,39 @@ def mutating(original, mutant, pc):
     return change
 
 
+def stored_bytes(row):
+    for access in (access for access in row["memory"] if access["store"] and len(access["addresses"]) > 1):
+        for lane in lanes_of(access["lanes"]):
+            data, first = access["data"][lane * access["size"] :][: access["size"]], access["addresses"][lane]
+            yield from ((lane, (access["space"], first + nth), byte) for nth, byte in enumerate(data))
+
+
+def memory_after(subject, table, found, places):
+    """What these places hold once each wave of the workgroup has got as far as the blamed step."""
+    memory = dict.fromkeys(places, 0)
+    for region in (region for region in subject.trace.header.regions if region.dtype):
+        data = subject.workload.buffers[region.name].data.tobytes()
+        offsets = {place: place[1] - region.address for place in places if place[0] == "global"}
+        memory |= {place: data[offset] for place, offset in offsets.items() if 0 <= offset < len(data)}
+    rows = table.filter(at_place(found.dispatch, *found.workgroup)).select(["wave", "step", "pc", "memory"]).to_pylist()
+    last = sum(row["pc"] == found.pc and row["wave"] == found.wave and row["step"] <= found.step for row in rows)
+    visits = Counter()
+    for row in (row for row in rows if visits[row["wave"]] < last):
+        visits[row["wave"]] += row["pc"] == found.pc
+        memory |= {place: byte for _, place, byte in stored_bytes(row) if place in memory}
+    return memory
+
+
+def at_place(*place):
+    return reduce(and_, (pc.field(name) == value for name, value in zip(SCHEMA.names, place, strict=False)))
+
+
 def true_lanes(subject, mutant, found):
-    """From full traces of both sides: the lanes that the step leaves otherwise, in registers or in memory."""
-    place = (found.dispatch, *found.workgroup, found.wave)
-    own = reduce(and_, (pc.field(name) == value for name, value in zip(SCHEMA.names, place, strict=False)))
+    """From full traces of both sides: the lanes whose registers or stored bytes the step leaves otherwise.
+
+    Then the same with those that only store in another way, which no dump can show.
+    """
+    own = at_place(found.dispatch, *found.workgroup, found.wave)
     options = {"regions": subject.trace.header.regions, "max_instructions": 3 * len(subject.table)}
     # Another wave may fault before this one gets so far. An irrelevant fault model lets wild accesses pass.
     for faults in [], ["ds-transpose-lanes"]:
@@ -78,7 +107,7 @@ def true_lanes(subject, mutant, found):
         if ends := trace.to_arrow().filter(own & (pc.field("step") == found.step))["end"].to_pylist():
             break
     if ends != [None]:  # it stops the run, and so leaves no lanes to tell apart
-        return ()
+        return (), ()
     states, stores = [], []
     for table in subject.table, trace.to_arrow():
         rows = table.filter(own & (pc.field("step") <= found.step)).select(["writes", "memory"]).to_pylist()
@@ -88,15 +117,9 @@ def true_lanes(subject, mutant, found):
             for lane, value in enumerate(write["values"]):
                 if scalar or write["lanes"] >> lane & 1:
                     states[-1][write["register"], None if scalar else lane] = value
-        stores.append(
-            {
-                (lane, access["addresses"][lane], access["data"][lane * access["size"] :][: access["size"]])
-                for access in rows[-1]["memory"]
-                for lane in range(found.wave_size)
-                if access["store"] and access["lanes"] >> lane & 1
-            }
-        )
-    lanes = {lane for lane, *_ in stores[0] ^ stores[1]}
+        stores.append(set(stored_bytes(rows[-1])))
+    theirs = memory_after(subject, trace.to_arrow(), found, {place for _, place, _ in stores[0]}) if stores[0] else {}
+    lanes = {lane for lane, place, byte in stores[0] if theirs[place] != byte}
     differing = {key for key in {*states[0], *states[1]} if states[0][key] != states[1][key]}
     for name, lane in differing:
         if lane is not None:
@@ -104,11 +127,11 @@ def true_lanes(subject, mutant, found):
         elif name.startswith("exec") or (found.instruction.startswith("v_") and "lane" not in found.instruction):
             is_high = name.endswith("hi") or (found.wave_size == 64 and name[1:].isdigit() and int(name[1:]) % 2)
             lanes.update(32 * is_high + bit for bit in lanes_of(states[0][name, None] ^ states[1][name, None]))
-    return tuple(sorted(lanes))
+    return tuple(sorted(lanes)), tuple(sorted(lanes | {lane for lane, *_ in stores[0] ^ stores[1]}))
 
 
 def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
-    exact, proved, wrong, runs = 0, 0, 0, []
+    exact, as_traced, proved, wrong, runs = 0, 0, 0, 0, []
     for trial in range(TRIALS):
         subject = subject_of_trial(trial, request)
         mutant, _, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"), may_fault=True)
@@ -117,20 +140,17 @@ def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
         found = verdict.divergence
         is_right = bool(found) and (found.dispatch, found.pc) == (row["dispatch"], row["pc"])
         is_barrier = row["instruction"].startswith("s_barrier")
-        truth = () if is_barrier or not is_right else true_lanes(subject, mutant, found)
+        truth, traced = ((), ()) if is_barrier or not is_right else true_lanes(subject, mutant, found)
         same_lanes = is_right and truth == found.lanes
+        as_traced += is_right and traced == found.lanes
         exact += same_lanes and verdict.runs <= 40
-        print(
-            f"\ntrial {trial}: {subject.name} | {is_right} {same_lanes} | {verdict.runs} runs | {row['instruction']} | "
-            f"{verdict.summary} {found and found.unobserved} {verdict.notes}"
-            + ("" if same_lanes else f" | lanes {truth}")
-        )
+        print(f"\ntrial {trial}: {subject.name} | {is_right} {same_lanes} | {verdict.runs} runs | {row['instruction']}")
+        print(verdict.summary, found and found.unobserved, "" if same_lanes else f"The lanes are {truth}.")
         is_proved = bool(found) and found.certainty == "proved"
         proved, wrong = proved + is_proved, wrong + (verdict.verdict == "agree" or (is_proved and not same_lanes))
         runs.append(verdict.runs)
-    print(
-        f"exact: {exact} of {TRIALS}; proved: {proved}; wrong: {wrong}; runs: {np.median(runs):g}, at most {max(runs)}"
-    )
+    print(f"exact: {exact} of {TRIALS}; lanes as in a trace: {as_traced}; proved: {proved}; wrong: {wrong}")
+    print(f"runs: median {np.median(runs):g}, at most {max(runs)}")
     assert not wrong
     assert exact >= 0.95 * TRIALS
 

@@ -1,6 +1,6 @@
 """Has the emulator take over a capture's results where both are right: rounding, clocks and hardware ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 
 import numpy as np
@@ -10,9 +10,10 @@ from difftest.analysis.history import RegisterHistory
 from difftest.analysis.rounding import within_bound
 from difftest.isa.decoder import UndecodableError
 from difftest.isa.printer import format_instruction
+from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.machine.intervention import Intervention, View
-from difftest.machine.start import entry_pc
-from difftest.trace.arrays import lane_flags
+from difftest.machine.start import entry_pc, register_counts
+from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.wave import Wave, Waves
 from difftest.workload.model import Workload
 
@@ -63,7 +64,12 @@ class Adoption:
             theirs[name] = (
                 np.where(lane_flags(write.lanes, len(values)), write.values, held) if write and fits else held
             )
-        accepted = within_bound(text, ours, theirs) if mnemonics.is_approximate(text) else dict.fromkeys(ours, True)
+        accepted: Mapping[str, Array | bool] = dict.fromkeys(ours, True)
+        if mnemonics.is_approximate(text):
+            # With several banks of VGPRs, the text does not name the operands.
+            kernel = self._workload.dispatches[wave.key.dispatch].kernel
+            is_named = register_counts(kernel)[0] <= BANK_SIZE
+            accepted = within_bound(text, ours, theirs, lambda name: history.before(position, name).values * is_named)
         adopted = {name: np.where(accepted[name], theirs[name], values) for name, values in ours.items()}
         changed = {name: values for name, values in adopted.items() if not np.array_equal(values, ours[name])}
         self.rounded += bool(changed) and mnemonics.is_approximate(text)

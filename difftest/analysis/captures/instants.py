@@ -1,5 +1,6 @@
 """Judges a dump of stopped waves, by finding the emulated wave and step that each is most like."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,11 @@ import numpy as np
 from difftest.analysis import mnemonics
 from difftest.analysis.describe import sentence, suspect_at
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.rounding import words_apart
+from difftest.analysis.taints import Taints
 from difftest.analysis.verdict import Difference, Verdict
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags
+from difftest.trace.executed import executed_rows
 from difftest.trace.importers.debug_agent import Dump, StoppedWave
 from difftest.trace.wave import Wave, Waves
 from difftest.wording import count
@@ -23,20 +27,25 @@ class _Moment(NamedTuple):
     position: int
     history: RegisterHistory
     values: dict[str, tuple[Array, Array]]  # with flags for the lanes that count
+    rounded: frozenset[str] = frozenset()
 
 
 def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
     """`moved` is the same run at other addresses, which shows the values that depend on those."""
     sides, suspects, compared = (ours.trace.name, dump.name), [], 0
+    strays = []
     for pc in dict.fromkeys(pc for pc, _ in dump.waves):
         stopped = [wave for own, wave in dump.waves if own == pc]
         moments, is_all = _moments(ours, moved, pc, list(stopped[0].registers))
         if not moments:
             summary = f"{stopped[0].name} stopped at pc {pc:#x}, where no emulated wave ever goes."
-            note = "That is a divergence only if the dump is of this workload's code and inputs."
-            return Verdict(verdict="diverge", summary=summary, sides=sides, notes=(note,))
+            note = "It went another way, unless it runs another kernel or other inputs; a dump does not say which."
+            strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides, notes=(note,)))
+            continue
         for wave in stopped:
-            moment, differing = min(((each, _differing(each, wave)) for each in moments), key=lambda each: len(each[1]))
+            moment = min(moments, key=lambda each: len(_differing(each, wave)))
+            moment = _without_what_may_differ(moment) if _differing(moment, wave) else moment
+            differing = _differing(moment, wave)
             compared += sum(int(counting.sum()) for _, counting in moment.values.values())
             if differing and not is_all:
                 summary = (
@@ -47,6 +56,8 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
                 lanes = ALL_LANES if lane is None else 1 << lane
                 producer = moment.history.before(moment.position, name, lanes).producer or 0
                 suspects.append((producer, wave.name, moment, name, lane, wave))
+    if not suspects and strays:
+        return strays[0]
     if not suspects:
         summary = f"All {count(compared, 'value')} that could be compared agree, but a dump shows only one instant."
         return Verdict(verdict="inconclusive", summary=summary, sides=sides)
@@ -62,8 +73,6 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
     reason = (
         f"of the registers that differ when {name} stops, this wrote the oldest; a dump does not name its wave or step"
     )
-    if mnemonics.is_load(moment.wave.row(producer).instruction):
-        reason += ", and this load may not have arrived yet"
     divergence = suspect_at(moment.wave, producer, "value", differences, reason)
     return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
 
@@ -90,10 +99,25 @@ def _moments(ours: Waves, moved: Waves, pc: int, names: list[str]) -> tuple[list
     return moments, True
 
 
+def _without_what_may_differ(moment: _Moment) -> _Moment:
+    """Clocks and ids, rounding, and loads that may not have arrived because nothing has read them yet."""
+    wave, unread = moment.wave, set[str]()
+    taints = Taints(rounded=frozenset(["global"] if wave.key.dispatch else []))
+    rows = (row for start in wave.chunk_starts(moment.position) for row in executed_rows(wave.chunk(start).batch))
+    for row in islice(rows, moment.position):
+        taints = taints.after(row)
+        unread.difference_update(row.reads, row.writes)
+        unread.update(row.writes if mnemonics.is_load(row.instruction) else ())
+    values = {name: own for name, own in moment.values.items() if name not in taints.opaque | unread}
+    return moment._replace(values=values, rounded=taints.rounded)
+
+
 def _differing(moment: _Moment, wave: StoppedWave) -> list[tuple[str, int | None]]:
     return [
         (name, lane if len(values) > 1 else None)
         for name, (values, counting) in moment.values.items()
         if len(wave.registers.get(name, ())) == len(values)
-        for lane in np.flatnonzero(counting & (values != wave.registers[name])).tolist()
+        for lane in np.flatnonzero(
+            counting & words_apart(values, wave.registers[name], name in moment.rounded)
+        ).tolist()
     ]

@@ -6,9 +6,8 @@ import numpy as np
 
 from difftest.analysis.elements import OutputJudge
 from difftest.analysis.probe.prober import Crash, Look, Prober, Snapshot
+from difftest.analysis.rounding import words_apart
 from difftest.trace.arrays import Array
-
-_LOOSE = 2.0**-6  # of a value plus its neighbours' median: a few roundings to bf16
 
 
 @dataclass
@@ -42,17 +41,17 @@ class GapFinder:
         gap, rounded = Gap(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
         for wave, path in enumerate(self._prober.paths):
             cut = min(path.cut_at(site), len(path.rows) - 1)
-            loose = path.rounded[cut] if loosely else frozenset()
+            loose = path.taints[cut].rounded if loosely else frozenset()
             rounded |= loose
             differing = {
-                name: _apart(values, theirs.registers[wave][name], name in loose)
+                name: words_apart(values, theirs.registers[wave][name], name in loose)
                 for name, values in (ours.registers.get(wave, {}) if wave in theirs.registers else {}).items()
-                if name not in path.opaque[cut] and not np.array_equal(values, theirs.registers[wave][name])
+                if name not in path.taints[cut].opaque and not np.array_equal(values, theirs.registers[wave][name])
             }
             if differing := {name: lanes for name, lanes in differing.items() if lanes.any()}:
                 gap.registers[wave] = differing
         if ours.lds is not None and theirs.lds is not None:
-            apart = np.flatnonzero(_apart(ours.lds, theirs.lds, "lds" in rounded))
+            apart = np.flatnonzero(words_apart(ours.lds, theirs.lds, "lds" in rounded))
             gap.memory |= _differing_bytes(look, None, apart, 4)
         for name, places in look.differing.items():
             values = theirs.outputs[name][places], ours.outputs[name][places]
@@ -65,16 +64,3 @@ def _differing_bytes(look: Look, buffer: str | None, elements: Array, size: int)
     offsets = (size * elements[:, None] + np.arange(size)).ravel()
     offsets = offsets[bytes_of_side(look, 0, buffer)[offsets] != bytes_of_side(look, 1, buffer)[offsets]]
     return {buffer: offsets} if len(offsets) else {}
-
-
-def _apart(ours: Array, theirs: Array, loosely: bool) -> Array:
-    apart: Array = ours != theirs
-    if not loosely or not apart.any():
-        return apart
-    for dtype in "f4", "f2":  # a dump does not say which it holds
-        with np.errstate(all="ignore"):
-            left, right = (side.view(dtype).astype(np.float64) for side in (ours, theirs))
-            typical = np.median(np.abs(left[np.isfinite(left) & (left != 0)])) if np.nan_to_num(left).any() else 0
-            close = np.abs(left - right) <= _LOOSE * (np.abs(left) + typical)
-        apart &= ~close.reshape(len(ours), -1).all(axis=1)
-    return apart

@@ -65,14 +65,16 @@ class Inquiry:
         return start, end
 
     def _is_rounding(self, bracket: Bracket, row: Executed) -> bool:
-        ours, theirs, gap = bracket.bad.ours, bracket.bad.theirs, bracket.gap
+        good, (_, ours, theirs, *_), gap = bracket
         if gap.memory or gap.strayed or not isinstance(theirs, Snapshot):
             return False
         for wave, differing in gap.registers.items():
             if not differing.keys() <= row.writes.keys() <= ours.registers[wave].keys():
                 return False
             results = {name: ours.registers[wave][name] for name in row.writes}
-            if not all(map(np.all, within_bound(row.instruction, results, theirs.registers[wave]).values())):
+            inputs = good.ours.registers.get(wave, {})
+            close = within_bound(row.instruction, results, theirs.registers[wave], inputs.get)
+            if not all(map(np.all, close.values())):
                 return False
         return True
 
@@ -97,8 +99,10 @@ class Inquiry:
         path = self._prober.paths[row.key.wave]
         if self._search.repeats > 1:
             unobserved.append(_FLAKY)
-        if self._search.loosely and row.memory and not path.rounded[row.step].isdisjoint(("lds", "global")):
+        if self._search.loosely and row.memory and not path.taints[row.step].rounded.isdisjoint(("lds", "global")):
             unobserved.append("memory that holds rounded results was compared loosely")
+        if self._is_rounding(bracket, row):
+            unobserved.append("its result is within its error bound, so this may be only rounding")
         is_tried = False
         if not unobserved and row.step and (fence := path.fence_after(row.step - 1)):
             fenced = self._search.look_again(bracket.bad.site, fence)

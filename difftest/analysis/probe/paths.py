@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import accumulate
 
 from difftest.analysis import mnemonics
 from difftest.analysis.probe.assembly import sgpr, vgpr
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.rewriter import MOST_VISITS, Site
+from difftest.analysis.taints import Taints
 from difftest.isa.instruction import Operand
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.trace.executed import Executed
@@ -20,10 +22,8 @@ class Path:
         self.rows = [row._replace(step=step) for step, row in enumerate(rows)]
         self.steps_at: dict[int, list[int]] = defaultdict(list)
         self._contexts: list[tuple[int, int, bool] | None] = []
-        self.opaque: list[frozenset[str]] = []  # at each cut, the registers that rightly differ between machines
-        self.rounded: list[frozenset[str]] = []  # and the registers and spaces that depend on approximate results
         self._follow_context()
-        self._follow_taints()
+        self.taints = list(accumulate(self.rows, Taints.after, initial=self._taints_at_launch()))  # at each cut
 
     def _follow_context(self) -> None:
         visits, banks, signalled, blind = Counter[int](), 0, False, False
@@ -40,23 +40,11 @@ class Path:
             elif name in ("s_set_gpr_idx_on", "s_set_gpr_idx_off") or "DEALLOC_VGPRS" in row.instruction:
                 blind = not name.endswith("off")
 
-    def _follow_taints(self) -> None:
+    def _taints_at_launch(self) -> Taints:
         plan, descriptor = self._plan, self._plan.kernel.descriptor
         known = {plan.kernarg_register, plan.kernarg_register + 1, *(register for register, _ in plan.start.id_places)}
         known.update(range(descriptor.user_sgpr_count - descriptor.preload_length, descriptor.user_sgpr_count))
-        opaque = frozenset(plan.name(sgpr(number)) for number in plan.launched - known if number in plan.sgprs)
-        rounded = frozenset[str]()
-        for row in self.rows:
-            self.opaque.append(opaque)
-            self.rounded.append(rounded)
-            text = row.instruction
-            varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text)
-            opaque = _passed_on(opaque, row, varies or (not row.memory and not opaque.isdisjoint(row.reads)))
-            sources = [*row.reads, *(access.space for access in row.memory if not access.store)]
-            is_rounded = mnemonics.is_approximate(text) or not rounded.isdisjoint(sources)
-            rounded = _passed_on(rounded, row, is_rounded)
-            if is_rounded and row.memory:
-                rounded |= {access.space for access in row.memory if access.store}
+        return Taints(frozenset(plan.name(sgpr(number)) for number in plan.launched - known if number in plan.sgprs))
 
     def visit_of(self, cut: int) -> int | None:
         context = self._contexts[cut]
@@ -90,11 +78,3 @@ class Path:
                 if name in candidates and write.lanes == 2**self._plan.lanes - 1:
                     return vgpr(candidates[name])
         return vgpr(max(candidates.values()))
-
-
-def _passed_on(tainted: frozenset[str], row: Executed, taints: bool) -> frozenset[str]:
-    if taints:
-        return tainted if tainted.issuperset(row.writes) else tainted.union(row.writes)
-    if tainted.isdisjoint(row.writes):
-        return tainted
-    return tainted - {name for name, write in row.writes.items() if write.lanes.bit_count() >= len(write.values)}
