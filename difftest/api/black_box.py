@@ -18,6 +18,7 @@ from difftest.analysis.probe.search import FLAKY_REPEATS, Search
 from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.verdict import Divergence, Verdict
 from difftest.api.run import judge_outcome
+from difftest.api.side_runs import single_dispatch
 from difftest.errors import UnsupportedError
 from difftest.machine import execute
 from difftest.workload.model import Dim3, Workload
@@ -95,13 +96,6 @@ def _bisect(
 
 def _differs(judge: OutputJudge, result: Outputs | Crash, exactly: bool = True) -> bool:
     return isinstance(result, Crash) or bool(judge.wrong(result, exactly))
-
-
-def single_dispatch(workload: Workload, number: int, limit: int | None) -> Workload:
-    """That dispatch alone, on the buffers as the emulator leaves them after those before it."""
-    start = with_fields(workload, dispatches=workload.dispatches[:number]).copy()
-    execute(start, max_instructions=limit)
-    return with_fields(start, dispatches=[workload.dispatches[number]])
 
 
 def _probe(

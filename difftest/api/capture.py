@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.prober import Crash, Executor, Prober, Snapshot
 from difftest.analysis.probe.rewriter import Scope
-from difftest.api.black_box import single_dispatch
 from difftest.api.executor import TIMEOUT, Command
 from difftest.api.run import as_workload
+from difftest.api.side_runs import single_dispatch
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import protect_inputs
 from difftest.machine import execute

@@ -3,24 +3,36 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from difftest.analysis.elements import OutputJudge, Outputs, outputs_of
+from difftest.analysis.probe.prober import Crash, Executor
 from difftest.analysis.verdict import Verdict
 from difftest.api.bisect import bisect
 from difftest.api.builds import same_buffers
+from difftest.api.executor import TIMEOUT
+from difftest.api.outputs import load_outputs
 from difftest.api.run import as_workload, run
-from difftest.api.sides import OutputFolder, Side, open_side
+from difftest.api.sides import FaultModel, OutputFolder, Side, open_side
+from difftest.api.standalone import save_instruction_test
 from difftest.errors import BadInputError, DifftestError
+from difftest.machine import execute
+from difftest.machine.recorder import Collector, Recording
+from difftest.trace.header import Filter
+from difftest.trace.importers.debug_agent import Dump
+from difftest.trace.importers.paths import PathCapture
 from difftest.trace.reader import Trace
 from difftest.wording import count
 from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import wrong_elements
 from difftest.workload.export import save_workload
+from difftest.workload.kerncap import is_kerncap
 from difftest.workload.manifest import load_workload
-from difftest.workload.model import Workload
+from difftest.workload.model import Expectation, Workload
 from difftest.workload.shrinking import Sides, shrink
 
 _CAUSED_BY_SHRINKING = ("out-of-bounds", "uninitialized", "deadlock", "endless", "trap", "descriptor")
@@ -33,14 +45,16 @@ def reduce(
     *,
     hazards: bool = False,
     max_instructions: int | None = None,
+    timeout: float = TIMEOUT,
 ) -> Verdict:
     """Saves the smaller workload in the folder `output`, and returns the verdict on what was saved."""
     folder = Path(output)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInputError(f"will not write to {folder}: it is not an empty folder")
     workload = as_workload(workload)
-    side = open_side(str(against), workload) if isinstance(against, str | Path) else against
+    side = open_side(str(against), workload, timeout=timeout) if isinstance(against, str | Path) else against
     sides = _sides(workload, side, hazards)
+    side = None if isinstance(side, OutputFolder) else side
 
     def judge(candidate: Sides, limit: int | None) -> Verdict:
         if side is None:
@@ -50,14 +64,19 @@ def reduce(
 
     first = judge(sides, max_instructions)
     if first.exit_status != 1:
-        return msgspec.structs.replace(first, notes=(*first.notes, "There is no failure to reduce."))
-    limit = max_instructions or 2 * first.stats.instructions + 100_000
-    if first.divergence or first.findings:
-        reduced = _keeping_the_blame(sides, first, lambda candidate: judge(candidate, limit))
-    elif side is None:
-        reduced = (_keeping_a_wrong_element(sides[0], limit),)
-    else:
+        return _with_notes(first, "There is no failure to reduce.")
+    if side is not None and not (first.divergence or first.findings):
         raise BadInputError(f"no instruction is blamed, so there is nothing to hold on to: {first.summary}")
+    limit = max_instructions or 2 * first.stats.instructions + 100_000
+    if isinstance(side, Trace):
+        note = "A capture cannot run a smaller workload, so that stays as it is."
+        return _with_notes(first, note, *_instruction_test(workload, first, side, folder, limit))
+    if callable(side):
+        reduced = _keeping_the_blame_on_an_executor(sides, first, side, limit, partial(judge, limit=limit))
+    elif first.divergence or first.findings:
+        reduced = _keeping_the_blame(sides, first, partial(judge, limit=limit))
+    else:
+        reduced = (_keeping_a_wrong_element(sides[0], limit),)
     saved = tuple(
         load_workload(save_workload(each, folder / name)) for each, name in zip(reduced, ("", "other"), strict=False)
     )
@@ -67,20 +86,51 @@ def reduce(
             verdict="inconclusive", summary=f"Once saved in {folder}, it no longer fails alike: {last.summary}"
         )
     note = f"Reduced from {_size(sides[0])} to {_size(saved[0])}, in {saved[0].name}."
-    return msgspec.structs.replace(last, notes=(note, *last.notes))
+    return _with_notes(last, note, *_instruction_test(saved[0], last, side, folder, limit))
+
+
+def _with_notes(verdict: Verdict, *notes: str) -> Verdict:
+    return msgspec.structs.replace(verdict, notes=(*notes, *verdict.notes))
 
 
 def _sides(workload: Workload, side: Side | None, hazards: bool) -> Sides:
-    if isinstance(side, Trace | OutputFolder):
-        raise BadInputError("a recorded side cannot run a smaller workload; give a .toml file or fault:NAME")
-    if side and hazards:
+    if isinstance(side, PathCapture | Dump) or (side is None and is_kerncap(Path(workload.name))):
+        raise BadInputError("this capture cannot run a smaller workload, and lacks the values for a test")
+    if side is not None and hazards:
         raise BadInputError("give --against or --hazards, not both")
+    if isinstance(side, OutputFolder):
+        return (_expecting(workload, load_outputs(side.path, workload)),)
     if not isinstance(side, Workload):
         return (workload,)
     ours, theirs = ([(each.workgroups, each.cluster, each.args) for each in one.dispatches] for one in (workload, side))
     if ours != theirs or not same_buffers(workload, side):
         raise BadInputError("to shrink in step, the two workloads need the same buffers, grids and arguments")
     return workload, side
+
+
+def _expecting(workload: Workload, outputs: Outputs) -> Workload:
+    """It expects these and no others, within the tolerances that `bisect` would allow."""
+    execute(finished := workload.copy())
+    judge = OutputJudge(workload, finished)
+    buffers = {
+        name: replace(buffer, expect=Expectation(outputs[name], judge.tolerance(name)) if name in outputs else None)
+        for name, buffer in workload.buffers.items()
+    }
+    return replace(workload, buffers=buffers)
+
+
+def _instruction_test(workload: Workload, verdict: Verdict, side: Side | None, folder: Path, limit: int) -> list[str]:
+    """There is one where both sides run the same instruction, and it is blamed for more than being a store."""
+    blamed = verdict.divergence
+    if not blamed or blamed.changed or verdict.slices or isinstance(side, Workload):
+        return []
+    other = partial(_under_fault, side.name) if isinstance(side, FaultModel) else side if callable(side) else None
+    return [save_instruction_test(workload, blamed, other, folder / "instruction", limit)]
+
+
+def _under_fault(name: str, workload: Workload) -> Outputs | Crash:
+    findings = execute(workload, faults=[name]).findings
+    return Crash(findings[0].message) if findings else outputs_of(workload)
 
 
 def _signature(verdict: Verdict) -> object:
@@ -97,12 +147,40 @@ def _keeping_the_blame(sides: Sides, first: Verdict, judge: Callable[[Sides], Ve
         except DifftestError:
             return False
 
-    unchecked = tuple(
-        replace(side, buffers={name: replace(buffer, expect=None) for name, buffer in side.buffers.items()})
-        for side in sides
-    )
     is_safe = not any(finding.kind in _CAUSED_BY_SHRINKING for finding in first.findings)
-    return shrink(unchecked, accepts, numbers=is_safe, buffers=is_safe)
+    return shrink(tuple(map(_unchecked, sides)), accepts, numbers=is_safe, buffers=is_safe)
+
+
+def _unchecked(workload: Workload) -> Workload:
+    return replace(workload, buffers={name: replace(buffer, expect=None) for name, buffer in workload.buffers.items()})
+
+
+def _keeping_the_blame_on_an_executor(
+    sides: Sides, first: Verdict, executor: Executor, limit: int, judge: Callable[[Sides], Verdict]
+) -> Sides:
+    """A search takes many runs, so a candidate need only fail, and just the last is searched."""
+    blamed = first.divergence
+    if not blamed or blamed.pc is None:  # the emulator itself stops
+        return _keeping_the_blame(sides, first, judge)
+    selection = Filter(pcs=((blamed.pc, blamed.pc),))
+
+    def fails(candidate: Sides) -> bool:
+        (start,), collector = candidate, Collector()
+        try:
+            recording = Recording(collector.open, selection)
+            outcome = execute(finished := start.copy(), max_instructions=limit, recording=recording)
+        except DifftestError:
+            return False
+        if outcome.findings or not any(map(len, collector.trace().batches())):
+            return False
+        result = executor(start.copy())
+        return isinstance(result, Crash) or bool(OutputJudge(start, finished).wrong(result))
+
+    for boldly in True, False:
+        smaller = shrink((_unchecked(sides[0]),), fails, numbers=boldly, buffers=boldly)
+        if _signature(judge(smaller)) == _signature(first):
+            return smaller
+    return sides
 
 
 def _keeping_a_wrong_element(workload: Workload, limit: int) -> Workload:

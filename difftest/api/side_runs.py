@@ -1,7 +1,7 @@
 """Emulates the sides of a bisection, and records them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -55,3 +55,10 @@ class Emulator:
         trace = Trace.open(path)
         trace.name = run.workload.name
         return trace
+
+
+def single_dispatch(workload: Workload, number: int, limit: int | None) -> Workload:
+    """That dispatch alone, on the buffers as the emulator leaves them after those before it."""
+    start = replace(workload, dispatches=workload.dispatches[:number]).copy()
+    execute(start, max_instructions=limit)
+    return replace(start, dispatches=[workload.dispatches[number]])

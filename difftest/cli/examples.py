@@ -12,6 +12,7 @@ EXAMPLES = {
     "compare": ["a.arrow b.arrow --json verdict.json"],
     "bisect": [f"corpus/gemm/faulty.toml --against {_GEMM}", f"{_GEMM} --against outputs"],
     "why": [f"{_GEMM} 'c[3,17]'"],
+    "capture": ["/opt/workload.toml --against exec:difftest-hip --trace wave.arrow --wave 2 --step 300"],
     "replay": ["corpus/tensilelite/ClientParameters.ini", "/opt/rocm/lib/hipblaslt/library --sample 100"],
     "check": ["corpus/gemm --junit report.xml", "corpus --shard 1/8 --results shard.parquet"],
     "reduce": [f"corpus/gemm/faulty.toml --against {_GEMM} --output small"],

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import reduce as api
+from difftest.api.executor import TIMEOUT
 from difftest.api.sides import open_side
-from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, judge
+from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Timeout, judge
 
 
 def reduce(
@@ -16,6 +17,7 @@ def reduce(
     against: str | None = None,
     hazards: Hazards = False,
     max_instructions: MaxInstructions = None,
+    timeout: Timeout = TIMEOUT,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Shrink a workload while it still fails in the same way.
@@ -27,12 +29,13 @@ def reduce(
     output
         A new or empty folder for the smaller workload.
     against
-        Keep its divergence from another manifest, or from fault:NAME.
+        Keep its divergence from this side, which is given as to `bisect`. A blamed instruction also gets a test of its
+        own.
     """
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else open_side(against, loaded, reports.load_workload)
+        side = None if against is None else open_side(against, loaded, reports.load_workload, timeout)
         return api.reduce(loaded, output, side, hazards=hazards, max_instructions=max_instructions)
 
-    return judge(decide, reports, [workload])
+    return judge(decide, reports, [workload, Path(against or workload)])

@@ -1,5 +1,6 @@
 """Makes workloads smaller while a test accepts them. Several sides shrink in step, and none is changed in place."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,8 @@ def _least(sides: Sides, size: int, edit: _Edit, accepts: Callable[[Sides], bool
     while refused + 1 < size:
         value = min(max(1, 2 * refused), (refused + size) // 2)
         candidate = tuple(edit(value, side) for side in sides)
+        if candidate[0] is sides[0]:
+            break
         if accepts(candidate):
             size, best = value, candidate
         else:
@@ -68,11 +71,13 @@ def _numbers(sides: Sides) -> Iterator[tuple[int, _Edit]]:
 
 
 def _lengths(sides: Sides) -> Iterator[tuple[int, _Edit]]:
-    def edit(name: str, length: int, side: Workload) -> Workload:
-        buffer = side.buffers[name]
-        expect = buffer.expect and replace(buffer.expect, values=buffer.expect.values[:length])
-        return replace(side, buffers=side.buffers | {name: replace(buffer, data=buffer.data[:length], expect=expect)})
+    def edit(name: str, axis: int, length: int, side: Workload) -> Workload:
+        buffer, kept = side.buffers[name], (*[slice(None)] * axis, slice(length))
+        if math.prod(buffer.data.shape[:axis]) > 1:  # cutting this axis would move the elements that remain
+            return side
+        expect = buffer.expect and replace(buffer.expect, values=buffer.expect.values[kept])
+        return replace(side, buffers=side.buffers | {name: replace(buffer, data=buffer.data[kept], expect=expect)})
 
     for name, buffer in sides[0].buffers.items():
-        if buffer.data.ndim and not any(side.buffers[name].pointers for side in sides):
-            yield len(buffer.data), partial(edit, name)
+        if not any(side.buffers[name].pointers for side in sides):
+            yield from ((length, partial(edit, name, axis)) for axis, length in enumerate(buffer.data.shape))

@@ -67,6 +67,21 @@ def mutating(original, mutant, pc):
     return change
 
 
+def mutating_everywhere(original, mutant, pc):
+    """Wherever that instruction's bytes are, as a probe may move it."""
+    before, after = (
+        bytes(kernel.code_object.read(pc, original.instruction_at(pc).size)) for kernel in (original, mutant)
+    )
+
+    def change(workload):
+        kernel = workload.dispatches[0].kernel
+        text, origin = bytes(kernel.code_object.text), kernel.code_object.text_address
+        places = [origin + match.start() for match in re.finditer(re.escape(before), text)]
+        return workload.with_kernel(0, kernel.patched(dict.fromkeys(places, after)))
+
+    return change
+
+
 def stored_bytes(row):
     for access in (access for access in row["memory"] if access["store"] and len(access["addresses"]) > 1):
         for lane in lanes_of(access["lanes"]):
@@ -259,14 +274,7 @@ def crowded(folder, sgprs, vgprs, limit):
 def test_a_late_pass_of_a_loop_in_a_kernel_that_uses_every_register(tmp_path, sgprs, vgprs):
     right, wrong = (crowded(tmp_path, sgprs, vgprs, limit) for limit in (7, 5))
     truth = bisect(right, wrong).divergence
-    before, after = (bytes(each.dispatches[0].kernel.code_object.read(truth.pc, 8)) for each in (right, wrong))
-
-    def change(workload):  # wherever the instruction is, as a probe may move it
-        kernel = workload.dispatches[0].kernel
-        text, origin = bytes(kernel.code_object.text), kernel.code_object.text_address
-        places = [origin + match.start() for match in re.finditer(re.escape(before), text)]
-        return workload.with_kernel(0, kernel.patched(dict.fromkeys(places, after)))
-
+    change = mutating_everywhere(*(each.dispatches[0].kernel for each in (right, wrong)), truth.pc)
     found = bisect(right, emulator(change)).divergence
     assert (found.pc, found.step, found.lanes, found.certainty) == (truth.pc, truth.step, truth.lanes, "proved")
 

@@ -21,6 +21,7 @@ _LATER_NAMES = {
     "s_sub_u32": "s_sub_co_u32",
     "s_getpc_b64": "s_get_pc_i64",
     "s_load_dword": "s_load_b32",
+    "global_load_dword": "global_load_b32",
     "global_store_dword": "global_store_b32",
     "ds_read_b32": "ds_load_b32",
     "ds_write_b32": "ds_store_b32",
@@ -148,6 +149,23 @@ class Assembly:
     def store_row(self, offsets: Operand, data: Operand, base: Operand) -> None:
         self("global_store_dword", addr=offsets, data0=data, saddr=base)
         self.alu("v_add_u32", offsets, 4 * self.wave_size, offsets)
+
+    def store_register(self, offsets: Operand, register: Operand, spare: Operand, base: Operand) -> None:
+        """As one row. An accumulator goes through `spare`."""
+        if register.kind == Kind.AGPR:
+            self.alu("v_accvgpr_read_b32", spare, register)
+            self("s_nop", simm16=3)
+        self.store_row(offsets, spare if register.kind == Kind.AGPR else register, base)
+
+    def begin_loop(self, label: str, counter: Operand, passes: int) -> None:
+        self.alu("s_mov_b32", counter, passes - 1)
+        self.label(label)
+
+    def end_loop(self, label: str, counter: Operand, addresses: Operand) -> None:
+        """`addresses` moves on by a dword for each lane."""
+        self.alu("v_add_u32", addresses, 4 * self.wave_size, addresses)
+        self.alu("s_sub_u32", counter, counter, 1)
+        self.branch(label, "s_cbranch_scc0")
 
     def lane_offsets(self, register: Operand) -> None:
         self.alu("v_mbcnt_lo_u32_b32", register, -1, 0)

@@ -101,9 +101,9 @@ def _prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None:
     if plan.lds_bytes:
         code.lane_offsets(offsets)
         code.alu("v_mov_b32", data, 0)
-        _begin_lds_loop(code, plan, "zero", first)
+        code.begin_loop("zero", first, plan.lds_bytes // (4 * plan.lanes))
         code("ds_write_b32", addr=offsets, data0=data)
-        _end_lds_loop(code, plan, "zero", first, offsets)
+        code.end_loop("zero", first, offsets)
         code.settle()
         code.barrier()
     for number in range(plan.start.id_vgprs, plan.vgprs):
@@ -168,17 +168,6 @@ def _activate(code: Assembly, plan: Plan, lanes: int) -> None:
 
 def _set_scc(code: Assembly, value: bool) -> None:
     code("s_cmp_eq_u32", src0=0, src1=int(not value))
-
-
-def _begin_lds_loop(code: Assembly, plan: Plan, label: str, counter: Operand) -> None:
-    code.alu("s_mov_b32", counter, plan.lds_bytes // (4 * plan.lanes) - 1)
-    code.label(label)
-
-
-def _end_lds_loop(code: Assembly, plan: Plan, label: str, counter: Operand, addresses: Operand) -> None:
-    code.alu("v_add_u32", addresses, 4 * plan.lanes, addresses)
-    code.alu("s_sub_u32", counter, counter, 1)
-    code.branch(label, "s_cbranch_scc0")
 
 
 def _move_stash(code: Assembly, plan: Plan, low: Operand, high: Operand, to_stash: bool) -> None:
@@ -296,19 +285,17 @@ def _dump(code: Assembly, plan: Plan, site: Site) -> None:
         code.store_row(scratch, vgpr(number), slot)
     code.settle()
     for number in range(plan.agprs):
-        code.alu("v_accvgpr_read_b32", data, Operand(Kind.AGPR, number))
-        code("s_nop", simm16=3)
-        code.store_row(scratch, data, slot)
+        code.store_register(scratch, Operand(Kind.AGPR, number), data, slot)
     for row in range(plan.scalar_rows):
         code.store_scalars(list(map(sgpr, plan.sgprs[row * plan.lanes :][: plan.lanes])), scratch, data, slot)
     if plan.lds_bytes:
         code.barrier(site.signalled)
         code.lane_offsets(addresses)
-        _begin_lds_loop(code, plan, "copy", first)
+        code.begin_loop("copy", first, plan.lds_bytes // (4 * plan.lanes))
         code("ds_read_b32", vdst=data, addr=addresses)
         code.settle()
         code.store_row(scratch, data, slot)
-        _end_lds_loop(code, plan, "copy", first, addresses)
+        code.end_loop("copy", first, addresses)
     code.store_scalars([MARK], scratch, data, slot)
     code.label("end")
     code("s_endpgm")

@@ -1,0 +1,1 @@
+"""One instruction of a run, as a kernel of its own."""

@@ -1,0 +1,145 @@
+"""Saves a blamed instruction as a test of its own: one wave, its inputs, and each side's results."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from difftest.analysis.elements import OutputJudge
+from difftest.analysis.probe.prober import Crash, Executor
+from difftest.analysis.standalone.program import KERNEL, Program
+from difftest.analysis.standalone.situation import Situation
+from difftest.analysis.verdict import Divergence
+from difftest.api.side_runs import single_dispatch
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.files import replacing
+from difftest.machine import execute
+from difftest.machine.recorder import Collector, Recording
+from difftest.trace.arrays import lane_flags
+from difftest.trace.executed import Executed, executed_rows
+from difftest.workload.arrays import save_array
+from difftest.workload.build import load_code
+from difftest.workload.export import save_workload
+from difftest.workload.model import Dispatch, Expectation, Workload
+from difftest.workload.tolerance import Tolerance
+
+SOURCE_NAME = "instruction.s"
+
+_COMMENT = re.compile(r" /\*.*?\*/")
+
+
+def save_instruction_test(
+    workload: Workload,
+    blamed: Divergence,
+    other: Executor | None,
+    folder: Path,
+    limit: int | None,
+) -> str:
+    """`other` runs side B, if that can be done. Returns a sentence on what came of it."""
+    try:
+        situation = Situation(single_dispatch(workload, blamed.dispatch, limit), blamed, limit)
+        situation.refuse_what_needs_its_place()
+        test, source, row = _built(situation, blamed, workload)
+        if _effect(row) != _effect(situation.row):
+            raise UnsupportedError("it does not do the same alone, even in the emulator")
+        if _take_operands(situation, blamed):
+            test, source, _ = _built(situation, blamed, workload)
+    except (UnsupportedError, BadInputError) as error:
+        return f"The instruction has no test of its own: {error}."
+    execute(finished := test.copy())
+    for name, buffer in test.buffers.items():
+        if name != "vectors":
+            buffer.expect = Expectation(finished.buffers[name].data, Tolerance(exact=True))
+    manifest = save_workload(test, folder)
+    with replacing(folder / SOURCE_NAME) as temporary:
+        temporary.write_text(source, encoding="utf-8")
+    said = f"{manifest} runs the instruction alone, from {SOURCE_NAME}, and expects A's results."
+    if not other:
+        return said
+    observed = other(test.copy())
+    if isinstance(observed, Crash):
+        return f"{said} B fails on it: {observed.reason}."
+    if not OutputJudge(test, finished).wrong(observed):
+        return f"{said} But B gets it right there, so the fault needs more than this instruction and its inputs."
+    for name, data in observed.items():
+        save_array(folder / "observed" / f"{name}.npy", data)
+    return f"{said} B gets it wrong there too, with the results in observed/."
+
+
+def _take_operands(situation: Situation, blamed: Divergence) -> bool:
+    """The sides were compared at B's addresses and with its rounding, on which the fault may depend."""
+    changed = False
+    for operand in blamed.operands if not situation.pointers else ():
+        held = situation.registers[operand.register]
+        if operand.values and (held != np.array(operand.values, np.uint32)).any():
+            held[:], changed = operand.values, True
+    return changed
+
+
+def _built(situation: Situation, blamed: Divergence, workload: Workload) -> tuple[Workload, str, Executed]:
+    """The test, its source, and what the instruction does in it."""
+    program = Program(situation, (difference.location for difference in blamed.differences))
+    heading = "".join(f"// {line}".rstrip() + "\n" for line in _heading(situation, program, blamed))
+    kernel, source = _assembled(situation, program, heading)
+    dispatch = Dispatch(kernel, (1, 1, 1), (situation.lanes, 1, 1), program.args)
+    test, collector = Workload(KERNEL, program.buffers, [dispatch], arithmetic=workload.arithmetic), Collector()
+    if findings := execute(test.copy(), recording=Recording(collector.open)).findings:
+        raise UnsupportedError(f"alone, it fails in the emulator ({findings[0].message})")
+    rows = (row for batch in collector.trace().batches() for row in executed_rows(batch))
+    return test, source, next(row for row in rows if row.pc == kernel.entry + program.offset)
+
+
+def _assembled(situation: Situation, program: Program, heading: str) -> tuple[Kernel, str]:
+    """The instruction is given as text, unless that loses a bit of it."""
+    code, text = situation.kernel.code_object, _COMMENT.sub("", situation.row.instruction)
+    original = bytes(code.read(situation.row.pc, situation.instruction.size))
+    words = ", ".join(f"{word:#010x}" for word in np.frombuffer(original, "<u4"))
+    target = code.target.name + ":sramecc-" * (code.target.sram_ecc and code.sramecc is False)
+    with TemporaryDirectory(prefix="difftest-") as folder:
+        path = Path(folder, SOURCE_NAME)
+
+        def kernel_with(line: str) -> Kernel:
+            path.write_text(f"{heading}\n{program.source(line)}", encoding="utf-8")
+            return load_code(path, target).kernels[KERNEL]
+
+        try:
+            kernel = kernel_with(text)
+            is_same = kernel.code_object.read(kernel.entry + program.offset, len(original)) == original
+        except BadInputError:
+            is_same = False
+        return kernel if is_same else kernel_with(f".long {words}  // {text}"), path.read_text(encoding="utf-8")
+
+
+def _effect(row: Executed) -> object:
+    """Without the addresses, which the test has its own of."""
+    writes = {
+        name: (write.lanes, write.values[lane_flags(write.lanes, len(write.values))].tolist())
+        for name, write in row.writes.items()
+    }
+    return writes, [
+        (each.space, each.store, each.lanes.tolist(), np.asarray(each.data).tolist()) for each in row.memory
+    ]
+
+
+def _heading(situation: Situation, program: Program, blamed: Divergence) -> Iterator[str]:
+    target = situation.kernel.code_object.target.name
+    yield f"{situation.row.instruction}"
+    yield f"On {target}, in one wave of {situation.lanes} lanes with EXEC {situation.row.exec:#x}."
+    yield f"It was {blamed.certainty} to differ at pc {situation.row.pc:#x}, {blamed.place}."
+    yield ""
+    if program.vector_inputs:
+        yield f"vectors.npy has a row for each lane, of {' '.join(program.vector_inputs)}."
+    rows = [*program.vector_results, f"({' '.join(program.scalar_results) or 'no scalars'})"]
+    yield f"The rows of results.npy are {' '.join(rows)}."
+    lane = next((each.lane for each in blamed.differences if each.lane is not None), 0)
+    yield from ("", f"Inputs in lane {lane}:")
+    for name in dict.fromkeys(situation.row.reads):
+        yield f"  {name:8} {situation.registers[name][lane]:#010x}"
+    yield from ("", "Results that differed:", f"  {'':16} {'lane':4} {'A':18} B")
+    for each in blamed.differences:
+        yield f"  {each.location:16} {'' if each.lane is None else each.lane:>4} {each.values[0]:18} {each.values[1]}"
+    if blamed.unlisted_differences:
+        yield f"  and {blamed.unlisted_differences:,} more"
