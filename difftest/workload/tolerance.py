@@ -12,6 +12,7 @@ from difftest.workload.dtypes import DTYPES, bits_of, fraction_bits, is_float
 # A narrow type is rounded once from a wider sum, and gets one unit in the last place. These hold the sum itself.
 _WIDE_RTOL = {DTYPES["f32"]: 2.0**-15, DTYPES["f64"]: 2.0**-44}
 _LARGEST_ATOL_FRACTION = 2.0**-8
+_PIECE = 1 << 16  # elements that are widened at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,12 @@ class Tolerance:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "exact"
 
     def rejects(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-        wrong = np.array(bits_of(got) != bits_of(expected))
+        wrong = np.array(bits_of(got) != bits_of(expected), order="C")
         if wrong.any():
-            wrong[wrong] = ~self._accepts_unequal(got[wrong], expected[wrong])
+            flat = [each.reshape(-1) for each in np.broadcast_arrays(got, expected)]
+            for start in range(0, wrong.size, _PIECE):
+                unequal = wrong.reshape(-1)[start : start + _PIECE]
+                unequal[unequal] = ~self._accepts_unequal(*(each[start : start + _PIECE][unequal] for each in flat))
         return wrong
 
     def _accepts_unequal(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
