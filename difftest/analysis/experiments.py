@@ -15,6 +15,7 @@ from difftest.errors import DifftestError
 from difftest.isa.encoder import encode
 from difftest.isa.instruction import Instruction, Kind
 from difftest.machine import execute
+from difftest.machine.execution import Substitute
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Dim3
@@ -40,11 +41,14 @@ def left_out(kernel: Kernel, pc: int) -> Iterator[Damage]:
 
 
 def with_other_operands(kernel: Kernel, pc: int) -> Iterator[Damage]:
-    for variant, description in _variants(kernel.instruction_at(pc)):
+    instruction = kernel.instruction_at(pc)
+    for variant, description in _variants(instruction):
         try:
-            yield Damage(encode(variant, kernel.code_object.target, kernel.wave_size), description)
+            code = encode(variant, kernel.code_object.target, kernel.wave_size)
         except ValueError:
             continue
+        if len(code) == instruction.size:
+            yield Damage(code, description)
 
 
 def _variants(instruction: Instruction) -> Iterator[tuple[Instruction, str]]:
@@ -81,6 +85,8 @@ class Laboratory:
         self._places: dict[str, Array | slice] = dict.fromkeys(observed, slice(None))
         if self.instructions > _LONGEST_RUN_WHOLE:
             self._narrow(slicer, judge.wrong(observed), workgroups)
+        else:
+            execute(self._original.copy(), threads=1)  # translates the blocks that the experiments will share
         self._judge = judge.at(self._places)
         self._observed = self._errors(observed)
 
@@ -100,10 +106,10 @@ class Laboratory:
             self._only, self._places, self.instructions = only, dict(places), outcome.instructions
 
     def harm_of(self, dispatch: int, pc: int, damage: Damage) -> Harm:
-        damaged = self._original.copy()
-        damaged = damaged.with_kernel(dispatch, damaged.dispatches[dispatch].kernel.patched({pc: damage.code}))
+        damaged, limit = self._original.copy(), 2 * self.instructions + 1000
         try:
-            if execute(damaged, threads=1, only=self._only, max_instructions=2 * self.instructions + 1000).findings:
+            substitute = Substitute(dispatch, pc, damage.code)
+            if execute(damaged, threads=1, only=self._only, substitute=substitute, max_instructions=limit).findings:
                 return Harm()
         except DifftestError:
             return Harm()

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
@@ -37,6 +37,14 @@ MAX_THREADS = 1024
 _ARITHMETIC_VERSION = "difftest 2"  # changes whenever a matrix or approximate instruction changes its bits
 
 
+class Substitute(NamedTuple):
+    """Code of the same size that runs in place of one instruction. Listings and messages still show the original."""
+
+    dispatch: int
+    pc: int
+    code: bytes
+
+
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
     code_object = kernel.code_object
     sram_ecc = code_object.target.sram_ecc and code_object.sramecc is not False
@@ -59,6 +67,7 @@ def execute(
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
     resume: Savepoint = BEGINNING,
     only: Mapping[int, Collection[Dim3]] | None = None,
+    substitute: Substitute | None = None,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
@@ -103,6 +112,8 @@ def execute(
             translation = translation_of(
                 dispatch.kernel, configuration, selection.pcs, forced_tier(), instrument, stores_only
             )
+            if substitute and substitute.dispatch == number:
+                translation = translation.substituting(substitute.pc, substitute.code)
             launch = Launch(dispatch, number, space, translation, threads, monitor)
             launch.assumptions = assumptions
             launch.shared.next_cluster = resume.cluster if number == resume.dispatch else 0

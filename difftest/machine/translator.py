@@ -1,6 +1,7 @@
 """Translates a kernel a basic block at a time, as its waves get there. Most of a TensileLite kernel never runs."""
 
 import bisect
+import copy
 import os
 import re
 import struct
@@ -70,7 +71,24 @@ class Translation:
         self._blocks: dict[int, Block] = {}  # by address. None is ever freed, as another thread may be running it
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
+        self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
         self._lock = threading.Lock()
+
+    def substituting(self, pc: int, code: bytes) -> "Translation":
+        """With other code for one instruction. It shares the blocks that lack that, so it costs next to nothing."""
+        with self._lock:
+            clone = copy.copy(self)
+            clone._substitutes = {pc + offset: memoryview(code)[offset:] for offset in range(0, len(code), 4)}
+            stale = {block.entries.pcs[0] for block in self._blocks.values() if pc in block.entries.pcs}
+            clone._blocks = {at: block for at, block in self._blocks.items() if block.entries.pcs[0] not in stale}
+            clone._translated = {each for each in self._translated if each[0] not in stale}
+            clone._addresses, clone._lock = sorted(clone._blocks), threading.Lock()
+            clone.listing, clone.planned_stops = self.listing.copy(), self.planned_stops.copy()
+            clone._table = zeros(2 * self.text_size).view(np.uint64)
+            clone.table_address = address_of(clone._table)
+            slots = [(start - self.text_address) // 4 for start, _ in clone._translated]
+            clone._table[slots] = self._table[slots]
+        return clone
 
     def holds(self, pc: int) -> bool:
         return 0 <= pc - self.text_address < self.text_size and pc % 4 == 0
@@ -126,6 +144,7 @@ class Translation:
         entries, elf, bits = Entries(), self._elf, key & ~RECORDED
         to_file, end = self._text_offset - self.text_address, self.text_address + self.text_size
         dialect, contexts, goto = self._dialect(bits, False), [], b""
+        substitutes = self._substitutes
         is_filtered = key & RECORDED and (self._recorded_pcs or self._stores_only)
         while True:
             if is_filtered or not entries.pcs or bits != entries.modes[-1]:
@@ -134,6 +153,8 @@ class Translation:
             entries.modes.append(bits)
             place, known = pc + to_file, dialect.known
             found = known.get(elf[place : place + 8]) or known.get(elf[place : place + 4])
+            if substitutes and pc in substitutes:
+                found = None
             if not found or found.vgprs > self._vgprs or found.agprs > self._agprs or pc + found.size > end:
                 found = self._translated_or_stop(dialect, pc, bits)
             entries.records.append(found.record_at(pc) if found.next_pc_at else found.record)
@@ -159,7 +180,10 @@ class Translation:
     def _translated_or_stop(self, dialect: Dialect, pc: int, bits: int) -> Translated:
         """An instruction that cannot run is only an error if a wave gets to it."""
         try:
-            found = dialect.translate(self._text, pc - self.text_address)
+            text, offset = (
+                (self._substitutes[pc], 0) if pc in self._substitutes else (self._text, pc - self.text_address)
+            )
+            found = dialect.translate(text, offset)
         except UnsupportedError as error:
             self.planned_stops[pc, bits] = error
         else:

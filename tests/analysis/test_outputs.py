@@ -14,6 +14,8 @@ from difftest import BadInputError, bisect, compare, load_workload, render, run,
 from difftest.analysis.elements import describe_places, outputs_of
 from difftest.cli.main import main
 from difftest.isa.encoder import encode
+from difftest.machine import execute
+from difftest.machine.execution import Substitute
 from difftest.semantics.faults import FAULTS
 from difftest.workload.arrays import save_array
 from difftest.workload.model import Pointer
@@ -199,3 +201,13 @@ def test_the_mutated_instruction_is_usually_among_the_suspects(tmp_path, request
     for name, own in ("all", every), ("not reproduced", ranks[False]):
         print(f"{name}: {own.count(1)} first and {sum(rank <= 5 for rank in own)} in the top five, of {len(own)}")
     assert sum(rank <= 5 for rank in every) > 0.7 * len(every)
+
+
+def test_a_substitute_runs_as_the_patched_kernel_does_and_leaves_no_trace(tmp_path):
+    right, wrong = (load_workload(exchange(tmp_path, f"-DSHIFT={shift}")) for shift in (3, 4))
+    pc, kernel = bisect(right, wrong).divergence.pc, wrong.dispatches[0].kernel
+    substitute = Substitute(0, pc, bytes(kernel.code_object.read(pc, kernel.instruction_at(pc).size)))
+    for own, shift in (None, 3), (substitute, 4), (None, 3):
+        execute(finished := right.copy(), substitute=own, only={0: [(1, 0, 0)]})
+        out = finished.buffers["out"].data
+        assert (out[0], out[64]) == (right.buffers["out"].data[0], 127 << shift)
