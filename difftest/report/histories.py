@@ -13,17 +13,14 @@ _MOST_LINKS = 30  # in a terminal
 
 
 def most_telling(found: Slice, most: int) -> list[Link]:
-    """Steps that only steer are dropped first, and then repeats: an unrolled loop has a few kinds of instruction."""
+    """Steps that only steer are dropped first, then early repeats: an unrolled loop has few kinds of instruction."""
     giving = [link for link in found.links if not link.steers]
     if len(giving) <= most:
         steering = [link for link in found.links if link.steers]
         kept = {*giving, *steering[: most - len(giving)]}
     else:
-        kept = {
-            *{
-                ((link.instruction or "?").split()[0], link.source, link.unmatched): link for link in giving[::-1]
-            }.values()
-        }
+        kinds = {((link.instruction or "?").split()[0], link.source, link.unmatched): link for link in giving[::-1]}
+        kept = {*giving[: most // 2], *kinds.values()}
     return [link for link in found.links if link in kept][:most]
 
 
@@ -38,7 +35,10 @@ def slice_lines(found: Slice, side: str, width: int) -> Iterator[Line]:
     """Where two builds are compared, `!` marks a value that the other's history lacks."""
     yield remark(f"history{side}", f"{found.element} = {found.value}, latest step first")
     shown = [link for link in most_telling(found, _MOST_LINKS) if not link.steers]
-    for link in shown:
+    places = {link: place for place, link in enumerate(link for link in found.links if not link.steers)}
+    for previous, link in zip((None, *shown), shown, strict=False):
+        if previous and (skipped := places[link] - places[previous] - 1):
+            yield listed("", f"... {skipped:,} more", "dim", width, 12)
         margin, style = f"{'!' * link.unmatched} {pc_text(link.pc):>8}", "bold red" * link.unmatched
         yield listed(margin, f"{link.instruction}" + f"  ; {link.source}" * bool(link.source), style, width, 12)
         yield listed("", "  " + ", ".join(filter(None, (link.result, whereabouts(link)))), "dim", width, 12)
