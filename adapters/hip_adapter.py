@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
 from difftest.errors import BadInputError, DifftestError, UnsupportedError
-from difftest.workload.arguments import explicit_slots, linked_bytes, pack_arguments
+from difftest.workload.arguments import check_relocatable, explicit_slots, linked_bytes, pack_arguments
 from difftest.workload.arrays import save_array
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Dispatch
@@ -63,6 +63,7 @@ def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
 
 def run(hip: Hip, manifest: Path, folder: Path) -> None:
     workload, addresses = load_workload(manifest), {}
+    check_relocatable(workload)
     for name, buffer in workload.buffers.items():
         pointer = c_void_p()
         hip("hipMalloc", byref(pointer), c_size_t(max(buffer.data.nbytes, 1)))

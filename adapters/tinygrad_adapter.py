@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError, DifftestError, UnsupportedError
 from difftest.isa.targets import Generation
 from difftest.machine.start import Addresses, StartState, dispatch_packet, entry_pc, lds_bytes, scratch_bytes
-from difftest.workload.arguments import linked_bytes, pack_arguments
+from difftest.workload.arguments import check_relocatable, linked_bytes, pack_arguments
 from difftest.workload.arrays import save_array
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Dispatch
@@ -62,6 +62,7 @@ def run(checkout: Path, manifest: Path, folder: Path) -> None:
     sys.path.insert(0, str(checkout))
     emulator = importlib.import_module("test.mockgpu.amd.emu")
     workload = load_workload(manifest)
+    check_relocatable(workload)
     memory = {name: placed(buffer.data.tobytes()) for name, buffer in workload.buffers.items()}
     addresses = {name: data.ctypes.data for name, data in memory.items()}
     for name, buffer in workload.buffers.items():

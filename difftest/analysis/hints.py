@@ -37,7 +37,7 @@ def hints_for(found: Divergence) -> Iterator[str]:
             yield "A stale value: B's register still holds what it held before this instruction."
             return
         yield from _permutation(differences)
-        yield from _bit_hints(found, differences, ours, theirs)
+        yield from _bit_hints(found, ours, theirs)
         yield from _float_hints(found, ours, theirs)
 
 
@@ -66,7 +66,7 @@ def _permutation(differences: list[Difference]) -> Iterator[str]:
         yield "A permutation: B has the same values as A, in other lanes or registers."
 
 
-def _bit_hints(found: Divergence, differences: list[Difference], ours: Array, theirs: Array) -> Iterator[str]:
+def _bit_hints(found: Divergence, ours: Array, theirs: Array) -> Iterator[str]:
     if np.array_equal(ours << 16 | ours >> 16, theirs):
         yield "Swapped halves: B has A's high 16 bits low, and its low 16 bits high."
     for side, (signed, unsigned) in enumerate(((ours, theirs), (theirs, ours))):
@@ -75,12 +75,6 @@ def _bit_hints(found: Divergence, differences: list[Difference], ours: Array, th
                 yield f"{_SIDES[side]} sign-extends {bits} bits where {_SIDES[1 - side]} zero-extends them."
         if _CARRIES.match(found.instruction or "") and (signed - unsigned == 1).all():
             yield f"A lost carry: {_SIDES[1 - side]}'s result is 1 less than {_SIDES[side]}'s."
-    wide = all(len(value) == len("0x12345678") for each in differences for value in each.values)
-    halves = re.match(r"\w*_(short|[ub]16|d16|byte|b8)", found.instruction or "") and "store" in (
-        found.instruction or ""
-    )
-    if wide and halves and any(each.lane is None for each in differences):
-        yield "B changes bytes beside those that this instruction stores, as a wider store would."
     if narrow := _NARROW_LOAD.match(found.instruction or ""):
         dtype = np.dtype("u2" if narrow["half"] else "u1")
         parts = theirs.view(dtype).reshape(len(theirs), -1)

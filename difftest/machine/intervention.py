@@ -22,6 +22,9 @@ class View(Protocol):
     def set_stored(self, access: int, data: bytes) -> None:
         """For a store, by its index in the row's `memory`, with data laid out as it is there."""
 
+    def note_loaded(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
+        """Changes only the row: what these lanes loaded. Nothing happens unless that access is a load of this size."""
+
 
 @dataclass(frozen=True)
 class Intervention:

@@ -181,3 +181,17 @@ class _LatestRow:
                 memory = self._cluster.bytes_at(base + address, size)
             recorded = columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size]
             memory[:] = recorded[:] = np.frombuffer(data, np.uint8, size, lane * size)
+
+    def note_loaded(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
+        columns, size = self._columns, data.shape[1]
+        entry = int(columns["rows", "memory"][-1]) + access
+        if (
+            entry >= columns.length("memory")
+            or columns["memory", "store"][entry]
+            or columns["memory", "size"][entry] != size
+        ):
+            return
+        own = self._lanes(int(columns["memory", "lanes"][entry]))
+        for lane, values in zip(np.maximum(lanes, 0).tolist(), data, strict=True):
+            if lane in own:
+                columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size] = values

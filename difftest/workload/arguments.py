@@ -9,7 +9,7 @@ from difftest.codeobject.kernel import Argument, Kernel
 from difftest.codeobject.metadata import MAX_KERNARG_BYTES
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
+from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
 
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
@@ -117,3 +117,14 @@ def _hidden_values(dispatch: Dispatch) -> dict[str, int]:
             f"global_offset_{axis}": 0,
         }
     return {f"hidden_{name}": value for name, value in values.items()}
+
+
+def check_relocatable(workload: Workload) -> None:
+    """For a machine that chooses its own addresses."""
+    values = [value for dispatch in workload.dispatches for value in dispatch.args]
+    values += [field for value in values if isinstance(value, Structure) for field in value.fields]
+    values += [pointer for buffer in workload.buffers.values() for pointer in buffer.pointers.values()]
+    named = {value.buffer for value in values if isinstance(value, Pointer)}
+    for name, buffer in workload.buffers.items():
+        if buffer.address is not None and name not in named:
+            raise UnsupportedError(f"the kernel finds {name} only by its address, and here it would lie elsewhere")

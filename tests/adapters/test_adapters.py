@@ -8,14 +8,16 @@ import shutil
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from difftest import load_workload, save_workload
 from difftest.codeobject.elf import CodeObject
 from difftest.machine import execute
-from difftest.workload.model import Buffer, Dispatch, Structure, Workload
+from difftest.workload.model import Buffer, Dispatch, Pointer, Structure, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 COUNTER = r"""
@@ -57,6 +59,11 @@ def test_hip(compiler, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["--device", "1", *arguments])
     assert "hipSetDevice: invalid device ordinal" in capsys.readouterr().err
+    pinned = load_workload(ROOT / "traces/exchange.toml")
+    pinned.buffers["out"].address = 1 << 40
+    pinned.dispatches = [replace(pinned.dispatches[0], args=[Pointer("in"), (1 << 40).to_bytes(8, "little")])]
+    with pytest.raises(SystemExit, match="3"):
+        main(["--library", library, str(save_workload(pinned, tmp_path / "pinned")), str(tmp_path)])
 
 
 @pytest.mark.skipif(not shutil.which("gdb") or platform.machine() != "x86_64", reason="needs gdb on x86-64")

@@ -18,7 +18,9 @@ from difftest.analysis.verdict import Difference, Divergence
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.intervention import Intervention
+from difftest.trace.header import Filter
 from difftest.trace.importers.debug_agent import read_dump
+from difftest.trace.reader import Trace
 from tests.analysis.subjects import SEED, record, subject_named
 from tests.analysis.test_black_box import exchange
 
@@ -74,10 +76,16 @@ def as_a_debugger_sees_it(trace, waves, generator, path):
 
 
 def softmax_like(folder):
+    """Each wave also takes a result of another's from LDS."""
     source = """kernel void soft(global const float *in, global float *out) {
       unsigned item = __builtin_amdgcn_workitem_id_x();
       float power = __builtin_amdgcn_exp2f(in[item]);
-      out[item] = power * __builtin_amdgcn_rcpf(1 + power) + __builtin_amdgcn_sinf(power);
+      local float powers[256];
+      powers[item] = power;
+      __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+      __builtin_amdgcn_s_barrier();
+      __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+      out[item] = power * __builtin_amdgcn_rcpf(1 + powers[item ^ 64]) + __builtin_amdgcn_sinf(power);
     }"""
     (folder / "soft.cl").write_text(source)
     (folder / "soft.toml").write_text(
@@ -87,7 +95,9 @@ def softmax_like(folder):
     return load_workload(folder / "soft.toml")
 
 
-@pytest.mark.parametrize("name", ["soft", "gemm_desc", "hh", "gemm"][: 1 + TRIALS])
+@pytest.mark.parametrize(
+    "name", ["soft", "hh", "gemm_desc", "attention on gfx950", "gemm on gfx942", "bb"][: 1 + TRIALS]
+)
 def test_an_untidy_capture_agrees_until_an_error_is_added(name, request, tmp_path):
     workload = softmax_like(tmp_path) if name == "soft" else subject_named(name, request).workload
     table, generator, waves = record(workload)[0].to_arrow(), np.random.default_rng(SEED), [1, 3]
@@ -104,7 +114,8 @@ def test_an_untidy_capture_agrees_until_an_error_is_added(name, request, tmp_pat
     approximate = [row for row in rows if mnemonics.is_approximate(row["instruction"])]
     later = [row for row in rows[rows.index(approximate[0]) :] if row["instruction"].startswith(("v_mul", "v_add"))]
     for row in map(random.Random(SEED).choice, (approximate, later)):
-        register, lane = row["writes"][0]["register"], row["exec"].bit_length() - 1
+        register = next(write["register"] for write in row["writes"] if write["values"][1:])
+        lane = row["exec"].bit_length() - 1
 
         def act(view, register=register, lane=lane):
             values = view.written()[register]
@@ -114,6 +125,22 @@ def test_an_untidy_capture_agrees_until_an_error_is_added(name, request, tmp_pat
         found = verdict_with([Intervention(*place_of(row), act)]).divergence
         assert (found.dispatch, found.workgroup, found.wave, found.step) == place_of(row)
         assert (found.lanes, found.certainty) == ((lane,), "proved"), found.unobserved
+
+
+def test_a_trace_of_some_waves_may_load_what_the_others_rounded(tmp_path):
+    workload = softmax_like(tmp_path)
+    rounding = last_bits(record(workload)[0].to_arrow(), np.random.default_rng(SEED))
+    whole, _ = record(workload, regions=elsewhere(workload), interventions=rounding)
+    header = msgspec.structs.replace(whole.header, filter=Filter(waves=(1,)))
+    verdict = bisect(workload, Trace.from_batches(header, whole.to_arrow().filter(pc.field("wave") == 1).to_batches()))
+    assert (verdict.verdict, verdict.notes[-2][:6]) == ("agree", "1 load")
+
+
+@pytest.mark.parametrize(("accumulator", "is_within"), [(1000.0, True), (1e-4, False)])
+def test_a_sum_that_cancels_has_the_error_of_its_terms(accumulator, is_within):
+    ours, theirs, before = (np.full(64, each, np.float32).view(np.uint32) for each in (1e-4, 2e-4, accumulator))
+    close = within_bound("v_dot2_f32_f16 v0, v1, v2, v3", {"v0": ours}, {"v0": theirs}, {"v3": before}.get)
+    assert close["v0"].all() == is_within
 
 
 @pytest.mark.parametrize(
@@ -186,19 +213,33 @@ def test_a_real_debug_agent_dump_is_read(shared):
     assert [int(wave.registers[name][0]) for name in ("s3", "exec_lo", "exec_hi", "v2")] == [0xEA4FAC, 1, 0, 0x22222222]
 
 
+def write_dump(path, rows, stop):
+    """Of the wave whose rows come first."""
+    held = {entry["register"]: entry["values"] for row in rows[: stop["step"]] for entry in row["writes"]}
+    lines = [f"wave_7: pc={stop['pc'] + 2**40:#x} (stopped, reason: ASSERT_TRAP)", "scalar registers:"]
+    for name, values in held.items():
+        words = " ".join(f"[{lane}] {value:08x}" for lane, value in enumerate(values))
+        lines.append(f"  {name}: {words if len(values) > 1 else words[4:]}")
+    path.write_text("\n".join([*lines, f"loaded at: [{2**40:#x}-{2**41:#x}]"]))
+    return path
+
+
+def test_a_dump_may_have_other_rounding_and_a_load_in_flight(tmp_path):
+    workload = softmax_like(tmp_path)
+    rounding = last_bits(record(workload)[0].to_arrow(), np.random.default_rng(SEED))
+    rows = record(workload, interventions=rounding)[0].to_arrow().filter(pc.field("wave") == 2).to_pylist()
+    load = next(row for row in rows if row["instruction"].startswith("ds_read"))
+    load["writes"][0]["values"] = [0xDEAD] * 64
+    assert bisect(workload, write_dump(tmp_path / "dump.txt", rows, rows[load["step"] + 1])).verdict == "inconclusive"
+
+
 @pytest.mark.parametrize("shift", [3, 4])
 def test_a_dump_is_matched_with_its_wave(tmp_path, shift):
     workload, theirs = exchange(tmp_path, "gfx942"), exchange(tmp_path, "gfx942", f"-DSHIFT={shift}")
     table = record(theirs, regions=elsewhere(theirs))[0].to_arrow()
     rows = table.filter(pc.field("workgroup_x") == 1).to_pylist()
     stop = next(row for row in rows if row["instruction"].startswith("ds_write"))
-    held = {entry["register"]: entry["values"] for row in rows[: stop["step"]] for entry in row["writes"]}
-    lines = [f"wave_7: pc={stop['pc'] + 2**40:#x} (stopped, reason: ASSERT_TRAP)", "scalar registers:"]
-    for name, values in held.items():
-        words = " ".join(f"[{lane}] {value:08x}" for lane, value in enumerate(values))
-        lines.append(f"  {name}: {words if len(values) > 1 else words[4:]}")
-    (tmp_path / "dump.txt").write_text("\n".join([*lines, f"loaded at: [{2**40:#x}-{2**41:#x}]"]))
-    verdict = bisect(workload, tmp_path / "dump.txt")
+    verdict = bisect(workload, write_dump(tmp_path / "dump.txt", rows, stop))
     if shift == 3:
         assert verdict.verdict == "inconclusive"
         return
