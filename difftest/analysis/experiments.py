@@ -52,6 +52,8 @@ def with_other_operands(kernel: Kernel, pc: int) -> Iterator[Damage]:
 
 
 def _variants(instruction: Instruction) -> Iterator[tuple[Instruction, str]]:
+    if mnemonics.is_conditional_branch(instruction.name):
+        yield instruction._replace(name="s_branch", operands={}), "always taking it"
     if mnemonics.is_transfer(instruction.name):
         return
     for nth, half in enumerate(instruction.halves):

@@ -4,22 +4,36 @@ from typing import NamedTuple
 
 from difftest.analysis import mnemonics
 from difftest.trace.executed import Executed
+from difftest.trace.wave import Wave
+
+_REGISTERS = frozenset(
+    f"{file}{number}" for file, size in (("v", 1024), ("a", 256), ("s", 106)) for number in range(size)
+)
 
 
 class Taints(NamedTuple):
-    opaque: frozenset[str] = frozenset()  # registers that come from a clock, a hardware id or an atomic
+    opaque: frozenset[str] = frozenset()  # registers that come from a clock, a hardware id, an atomic or garbage
     rounded: frozenset[str] = frozenset()  # registers and spaces that depend on approximate results
+    written: frozenset[str] = _REGISTERS  # the others hold garbage
+
+    @classmethod
+    def at_start(cls, wave: Wave) -> "Taints":
+        """For a side that zeroes no register, and ran the earlier dispatches itself."""
+        rounded = frozenset(["global"] if wave.key.dispatch else [])
+        return cls(rounded=rounded, written=frozenset(wave.row(0).state or ()))
 
     def after(self, row: Executed) -> "Taints":
         text = row.instruction
         varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text) or "_isfirst" in text
+        varies |= not self.written.issuperset(_REGISTERS.intersection(row.reads))
         opaque = _passed_on(self.opaque, row, varies or (not row.memory and not self.opaque.isdisjoint(row.reads)))
         sources = [*row.reads, *(access.space for access in row.memory if not access.store)]
         is_rounded = mnemonics.is_approximate(text) or not self.rounded.isdisjoint(sources)
         rounded = _passed_on(self.rounded, row, is_rounded)
         if is_rounded and row.memory:
             rounded |= {access.space for access in row.memory if access.store}
-        return Taints(opaque, rounded)
+        written = self.written if self.written.issuperset(row.writes) else self.written.union(row.writes)
+        return Taints(opaque, rounded, written)
 
 
 def _passed_on(tainted: frozenset[str], row: Executed, taints: bool) -> frozenset[str]:

@@ -7,8 +7,10 @@ from difftest.analysis.captures.addresses import learn_regions
 from difftest.analysis.captures.adoption import Adoption
 from difftest.analysis.captures.instants import judge_dump
 from difftest.analysis.captures.paths import judge_paths
+from difftest.analysis.captures.reads import judge_reads
 from difftest.analysis.captures.relays import rounded_loads
 from difftest.analysis.compare import compare_traces
+from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.side_runs import Emulator, SideRun
 from difftest.errors import BadInputError
@@ -71,12 +73,17 @@ def _adopting(
 
 def against_unnamed_waves(emulator: Emulator, ours: SideRun, capture: PathCapture | Dump, limit: int | None) -> Verdict:
     first = emulator.record(ours, limit)
-    if isinstance(capture, PathCapture):
+    if isinstance(capture, PathCapture) and not capture.reads:
         return judge_paths(Waves(first), capture)
     regions = [msgspec.structs.replace(each, address=each.address - _ELSEWHERE) for each in first.header.regions]
     moved = emulator.record(SideRun(ours.workload, regions=[each for each in regions if each.address > 0]), limit)
     emulator.outcomes.pop()
-    return judge_dump(Waves(first), Waves(moved), capture)
+    if isinstance(capture, Dump):
+        return judge_dump(Waves(first), Waves(moved), capture)
+    found = judge_reads(waves := Waves(first), Waves(moved), capture)
+    if isinstance(found, int):
+        return judge_paths(waves, capture, found)
+    return Verdict(verdict="diverge", summary=sentence(found), sides=(first.name, capture.name), divergence=found)
 
 
 def _held_by(index: TraceIndex) -> Filter:

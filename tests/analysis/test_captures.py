@@ -207,6 +207,47 @@ def test_pcs_alone_show_a_branch_that_goes_another_way(write, tmp_path):
     assert (found.pc, found.step, found.kind, found.certainty) == (rows[loop]["pc"], loop, "control", "suspected")
 
 
+def write_gem5_registers(path, trace):
+    """As with GPUExec, GPUVRF and GPUSRF. The waves come in reverse, and each has registers of its own in the SIMD."""
+    lines, held = [], {}
+    for tick, row in enumerate(
+        sorted(trace.to_arrow().to_pylist(), key=lambda row: (-row["workgroup_x"], -row["wave"]))
+    ):
+        wave, start = 8 * row["workgroup_x"] + row["wave"], f"{tick}: system.cpu.CUs0: "
+        held |= {entry["register"]: entry["values"] for entry in row["state"] or ()}
+        lines.append(f"{start}CU0: WF[0][1]: wave[{wave}] Executing inst: ? (pc: {row['pc'] + 2**40:#x}; seqNum: 3)")
+        for deed, names in ("Read", row["reads"]), ("Write", [entry["register"] for entry in row["writes"]]):
+            held |= {entry["register"]: entry["values"] for entry in row["writes"] if deed == "Write"}
+            for name in (name for name in names if name[0] in "vs" and name[1:].isdigit() and name in held):
+                physical = f"{name[0]}[{int(name[1:]) + 24 * wave}]"
+                lines.append(f"{start}{deed} {physical}")
+                for lane, value in enumerate(held[name]):
+                    place = f"WV[{wave}] {physical}[{lane}]" if name[0] == "v" else f"Id{wave} {physical}"
+                    lines.append(f"{start}WF[0][1]: {place} = {value and hex(value)}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_a_gem5_log_shows_the_result_that_is_read_wrong(tmp_path):
+    workload = softmax_like(tmp_path)
+    table = record(workload)[0].to_arrow()
+
+    def verdict_with(*errors):
+        interventions = [*last_bits(table, np.random.default_rng(SEED)), *errors]
+        trace, _ = record(workload, regions=elsewhere(workload), interventions=interventions)
+        return bisect(workload, write_gem5_registers(tmp_path / "gem5.log", trace))
+
+    verdict = verdict_with()
+    assert (verdict.verdict, "values read agree" in verdict.summary) == ("inconclusive", True)
+    for kind in "global_load", "v_exp":  # wave 3 gets either's result from wave 2, through LDS
+        row = next(
+            row for row in table.filter(pc.field("wave") == 2).to_pylist() if row["instruction"].startswith(kind)
+        )
+        error = Intervention(*place_of(row), lambda view: view.set_register(*view.written(), [0x4100_0000] * 64))
+        found = verdict_with(error).divergence
+        assert (found.wave, found.pc, found.certainty) == (2, row["pc"], "suspected")
+
+
 def test_a_real_debug_agent_dump_is_read(shared):
     ((place, wave),) = read_dump(shared / "data/samples/debug-agent.txt").waves
     assert place == 0x10E8

@@ -102,7 +102,7 @@ def _moments(ours: Waves, moved: Waves, pc: int, names: list[str]) -> tuple[list
 def _without_what_may_differ(moment: _Moment) -> _Moment:
     """Clocks and ids, rounding, and loads that may not have arrived because nothing has read them yet."""
     wave, unread = moment.wave, set[str]()
-    taints = Taints(rounded=frozenset(["global"] if wave.key.dispatch else []))
+    taints = Taints.at_start(wave)
     rows = (row for start in wave.chunk_starts(moment.position) for row in executed_rows(wave.chunk(start).batch))
     for row in islice(rows, moment.position):
         taints = taints.after(row)

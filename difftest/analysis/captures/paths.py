@@ -23,7 +23,8 @@ class _Path:
         return steps > 0 and mnemonics.is_transfer(self.wave.row(int(self.positions[steps - 1])).instruction)
 
 
-def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
+def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Verdict:
+    """`values` counts the operands that were seen to agree."""
     paths, silent = _emulated_paths(ours)
     partings, steps = [], 0
     for name, offsets in capture.waves.items():
@@ -41,7 +42,12 @@ def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
     if not partings:
         summary = (
             f"Each of the capture's {count(len(capture.waves), 'wave')} follows the path of an emulated one, over"
-            f" {count(steps, 'instruction')}, but it has no values to compare."
+            f" {count(steps, 'instruction')}, "
+            + (
+                f"and {count(values, 'value')} read agree, but it has no stores."
+                if values
+                else "but it has no values to compare."
+            )
         )
         return Verdict(verdict="inconclusive", summary=summary, sides=sides)
     # A log also holds the runtime's own kernels, and may start in mid-wave. Such waves part where no wave can.
@@ -54,7 +60,7 @@ def judge_paths(ours: Waves, capture: PathCapture) -> Verdict:
         return Verdict(verdict="inconclusive", summary=summary, sides=sides)
     entry = path.wave.dispatch.entry
     upcoming = f"{entry + int(path.offsets[common]):#x}" if common < len(path.offsets) else "finished"
-    reason = f"the capture has only pcs and does not say which wave {name} is; this one follows it furthest"
+    reason = f"the capture does not say which wave {name} is; this one follows it furthest"
     difference = Difference("next pc", None, (upcoming, f"{entry + offset:#x}"))
     divergence = suspect_at(path.wave, int(path.positions[common - 1]), "control", [difference], reason)
     return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
