@@ -9,7 +9,7 @@ from difftest.hazards.monitor import WatchedLaunch
 from difftest.hazards.native.hits import Problem
 from difftest.hazards.native.uninitialized import CAUSE_BITS, REGISTER_BITS, Cause
 from difftest.hazards.queues import Queue, wait_text
-from difftest.hazards.wait_states import Shortfall, shortfalls
+from difftest.hazards.wait_states import Shortfall
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
 from difftest.machine.instrumentation import Placed
@@ -33,7 +33,7 @@ class Narrator:
         self._target = self._launch.dispatch.kernel.code_object.target
         instrument = self._launch.translation.instrument
         assert isinstance(instrument, HazardInstrument)
-        self._sites, self._blocks = instrument.sites, instrument.blocks
+        self._sites, self._wait_states = instrument.sites, instrument.wait_states
 
     def findings(self) -> list[Finding]:
         """One for each pair of instructions."""
@@ -48,7 +48,7 @@ class Narrator:
                 if key not in found or (is_better and found[key].kind != "missing-wait"):
                     found[key] = finding
         edges = {(hit.other_site, hit.site): hit for hit in hits if hit.problem == Problem.EDGE}
-        for edge, shortfall in shortfalls(self._blocks, edges) if self._target.cdna else ():
+        for edge, shortfall in self._wait_states.shortfalls(edges) if self._target.cdna else ():
             found.setdefault((shortfall.first.pc, shortfall.second.pc), self._too_close(edges[edge], shortfall))
         # A load that races may have run before the store here, and then what it read says nothing more.
         racing = {pc for each in found.values() if each.other_wave is not None for pc in (each.pc, each.other_pc)}

@@ -18,6 +18,7 @@ from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
 from difftest.hazards.queues import Queue, left_pending, queue_of
+from difftest.hazards.wait_states import WaitStates
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
@@ -36,13 +37,14 @@ _SITE, _TRAITS = Mark.offset_of("site"), Mark.offset_of("traits")
 class HazardInstrument:
     def __init__(self) -> None:
         self.sites: dict[int, Placed] = {}
-        self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
+        self._blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
+        self.wait_states = WaitStates(self._blocks)
 
     def records(self, block: Sequence[Placed]) -> list[bytes]:
         first = len(self.sites) + 1
         if (first + len(block)) >> SITE_BITS:
             raise UnsupportedError(f"hazards cannot be checked in over {1 << SITE_BITS:,} instructions of one kernel")
-        self.blocks[first] = block
+        self._blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)
         records = [_around(placed, site, placed is poll) for site, placed in enumerate(block, first)]

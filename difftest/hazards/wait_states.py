@@ -1,7 +1,8 @@
 """Finds pairs of instructions that lie too close together, along the paths that waves took."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from difftest.hazards.footprint import footprint_of
 from difftest.hazards.wait_state_rules import LONGEST, RULES, Operation, Rule, operation_of
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
+
+Edge = tuple[int, int]  # from one block to another, by their first sites
 
 
 class Shortfall(NamedTuple):
@@ -20,8 +23,11 @@ class Shortfall(NamedTuple):
     present: int
 
 
-class _Timed(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class _Timed:
     operation: Operation
+    cdna: int
+    passes: int
     states: int  # that it counts as
     reach: int  # the most wait states that it can ask for
     armed: int  # the registers through which it can be the first of a pair
@@ -46,6 +52,8 @@ def _timed(code: bytes, context: Context) -> _Timed:
     leading, following = _rules(cdna, operation.classes, None), _rules(cdna, None, operation.classes)
     return _Timed(
         operation,
+        cdna,
+        operation.passes,
         1 + (footprint.instruction.modifiers.get("simm16", 0) & 15) * (operation.name == "s_nop"),
         LONGEST if operation.passes else 5 * bool(leading),
         reduce(or_, (operation.operands[rule.first[1]] for rule in leading), 0),
@@ -53,8 +61,10 @@ def _timed(code: bytes, context: Context) -> _Timed:
     )
 
 
-def _needed(cdna: int, first: Operation, second: Operation) -> tuple[int, int]:
+@lru_cache(maxsize=1 << 16)
+def _needed(earlier: _Timed, later: _Timed) -> tuple[int, int]:
     """The wait states, and the registers that ask for them."""
+    cdna, first, second = earlier.cdna, earlier.operation, later.operation
     needs = (
         (rule.states if isinstance(rule.states, int) else rule.states(cdna, first, second), shared)
         for rule in _rules(cdna, first.classes, second.classes)
@@ -63,42 +73,91 @@ def _needed(cdna: int, first: Operation, second: Operation) -> tuple[int, int]:
     return max(needs, default=(0, 0))
 
 
-def _judge(
-    earlier: Placed, first: _Timed, placed: Placed, second: _Timed, present: int, stall: int
-) -> Iterator[Shortfall]:
-    """A matrix instruction also waits out the passes of one that lies between, and TensileLite relies on that."""
-    needed, registers = _needed(placed.context.configuration.target.cdna, first.operation, second.operation)
-    if needed > present + stall * bool(second.operation.passes):
-        yield Shortfall(earlier, placed, registers, needed, present)
+class _Window(NamedTuple):
+    """An instruction that may still ask for wait states, and how far a path has got from it."""
+
+    placed: Placed
+    timed: _Timed
+    present: int = 0
+    stall: int = 0  # the passes that are left of a matrix instruction which lies between
 
 
-def shortfalls(
-    blocks: Mapping[int, Sequence[Placed]], edges: Iterable[tuple[int, int]]
-) -> Iterator[tuple[tuple[int, int], Shortfall]]:
-    """Each with an edge into the block of its second instruction. A wave's first edge comes from block 0."""
-    successors = defaultdict(list)
-    ways_in: dict[int, tuple[int, int]] = {}
-    for edge in edges:
-        successors[edge[0]].append(edge[1])
-        ways_in.setdefault(edge[1], edge)
-    timings = {block: [_timed(placed.code, placed.context) for placed in blocks[block]] for block in ways_in}
-    for origin, way_in in ways_in.items():
-        for index, (earlier, first) in enumerate(zip(blocks[origin], timings[origin], strict=True)):
-            soonest: dict[int, int] = {}  # the fewest wait states with which each block has been reached
-            paths = [(way_in, index + 1, 0, 0)] if first.armed else []
-            while paths:
-                edge, start, present, stall = paths.pop()
-                block, timing = edge[1], timings[edge[1]]
-                for later in range(start, len(timing)):
-                    if first.armed & timing[later].exposed:
-                        for shortfall in _judge(earlier, first, blocks[block][later], timing[later], present, stall):
-                            yield edge, shortfall
-                    present += timing[later].states
-                    stall = max(stall - timing[later].states, timing[later].operation.passes - 1, 0)
-                    if present >= first.reach:
-                        break
-                else:
-                    for successor in successors[block]:
-                        if present < soonest.get(successor, first.reach):
-                            soonest[successor] = present
-                            paths.append(((block, successor), 0, present, stall))
+def _follow(
+    window: _Window, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[Shortfall]
+) -> _Window | None:
+    """Judges the rest of a block, and returns the window if it is still open at the end."""
+    earlier, first, present, stall = window
+    for index in range(start, min(len(timing), start + first.reach)):
+        second = timing[index]
+        if first.armed & second.exposed:
+            needed, registers = _needed(first, second)
+            # A matrix instruction also waits out the passes of one that lies between, and TensileLite relies on that.
+            if needed > present + (stall if second.passes else 0):
+                found.append(Shortfall(earlier, block[index], registers, needed, present))
+        present += second.states
+        if present >= first.reach:
+            return None
+        if stall or second.passes:
+            stall = max(stall - second.states, second.passes - 1, 0)
+    return _Window(earlier, first, present, stall)
+
+
+class _Block:
+    def __init__(self, placed: Sequence[Placed]) -> None:
+        self.placed, self.timing = placed, [_timed(each.code, each.context) for each in placed]
+        self.shortfalls: list[Shortfall] = []  # of pairs within it
+        windows = (
+            _follow(_Window(placed[index], timed), placed, self.timing, index + 1, self.shortfalls)
+            for index, timed in enumerate(self.timing)
+            if timed.armed
+        )
+        self.open_windows = [window for window in windows if window]
+        last = self.timing[-1].operation.name
+        self.return_address = placed[-1].pc + len(placed[-1].code) if last.startswith(("s_swappc", "s_call")) else None
+        self.may_return = last.startswith("s_setpc")
+
+
+class WaitStates:
+    """A translation's. It remembers its work, as the launches of a kernel mostly take the same paths."""
+
+    def __init__(self, blocks: Mapping[int, Sequence[Placed]]) -> None:
+        self._block = cache(lambda site: _Block(blocks[site]))
+        self._latest: tuple[set[Edge], list[tuple[Edge, Shortfall]]] = set(), []
+
+    def shortfalls(self, edges: Collection[Edge]) -> list[tuple[Edge, Shortfall]]:
+        """Each with an edge into the block of its second instruction. A wave's first edge comes from block 0."""
+        if self._latest[0] != set(edges):
+            self._latest = set(edges), list(self._along(edges))
+        return self._latest[1]
+
+    def _along(self, edges: Collection[Edge]) -> Iterator[tuple[Edge, Shortfall]]:
+        successors: dict[int, dict[int, int]] = defaultdict(dict)  # each one's site, with its pc
+        ways_in: dict[int, Edge] = {}
+        for edge in edges:
+            successors[edge[0]][edge[1]] = self._block(edge[1]).placed[0].pc
+            ways_in.setdefault(edge[1], edge)
+        for origin, way_in in ways_in.items():
+            yield from ((way_in, shortfall) for shortfall in self._block(origin).shortfalls)
+            for window in self._block(origin).open_windows:
+                yield from self._beyond(origin, window, successors)
+
+    def _beyond(
+        self, origin: int, opened: _Window, successors: Mapping[int, Mapping[int, int]]
+    ) -> Iterator[tuple[Edge, Shortfall]]:
+        """A path that enters a function leaves it for its own caller, not for any that the function has had."""
+        soonest: dict[tuple[int, int | None], int] = {}  # the fewest wait states with which each has been reached
+        paths: list[tuple[int, _Window, int | None]] = [(origin, opened, None)]
+        while paths:
+            site, window, caller = paths.pop()
+            block, onward = self._block(site), successors[site]
+            caller = block.return_address or caller
+            if block.may_return and caller in onward.values():
+                onward, caller = {each: pc for each, pc in onward.items() if pc == caller}, None
+            for successor in onward:
+                if window.present < soonest.get((successor, caller), window.timed.reach):
+                    soonest[successor, caller] = window.present
+                    following = self._block(successor)
+                    found: list[Shortfall] = []
+                    if still_open := _follow(window, following.placed, following.timing, 0, found):
+                        paths.append((successor, still_open, caller))
+                    yield from (((site, successor), shortfall) for shortfall in found)

@@ -94,3 +94,14 @@ def test_a_pair_needs_exactly_its_wait_states(target, first, second, states):
 def test_only_paths_that_were_taken_count():
     lines = f"{MFMA.format('v[4:7]', 0)}; s_cmp_eq_u32 s2, {{0|1}}; s_cbranch_scc1 1f; s_nop 7; 1: s_branch 2f; 2:"
     assert "has 3" in only_finding("gfx90a", f"{lines} v_mov_b32 v9, v4").message
+
+
+def test_a_function_returns_only_to_its_own_caller():
+    """The first call is followed by a read of the product that precedes the second."""
+    call, read = "s_call_b64 s[20:21], 1f", "v_mov_b32 v9, v4"
+    lines = (
+        f"{call}; {read}; s_nop 1; {MFMA.format('v[4:7]', 0)}; {call}; {{{read}|}}; s_endpgm; 1: s_setpc_b64 s[20:21]"
+    )
+    finding = only_finding("gfx90a", lines)
+    assert "has 2" in finding.message
+    assert finding.pc > finding.other_pc
