@@ -82,7 +82,8 @@ def test_a_transfer_that_another_change_feeds_is_not_blamed_on_the_first():
     def build(first, second):
         body = "".join(f"s_mov_b32 s{16 + n}, {word}\n" for n, word in enumerate(replace(PLAIN, count=0).words()[:12]))
         body += f"s_mov_b32 s4, {first}\ns_nop 0\ns_mov_b32 s25, {second}\ntensor_load_to_lds s[16:19], s[20:27]"
-        return assemble("gfx1250", body).workload(workgroups=1, workgroup_size=32, args=[])
+        body += "\ns_load_b64 s[6:7], s[0:1], 0\nv_mov_b32 v1, s4\nv_mov_b32 v2, 0\nglobal_store_b32 v2, v1, s[6:7]"
+        return assemble("gfx1250", body).workload(workgroups=1, workgroup_size=32, args=[np.zeros(1, np.uint32)])
 
     assert difftest.bisect(build(1, 1), build(1, 2)).divergence.transfer is not None
     found = difftest.bisect(build(1, 1), build(2, 2)).divergence
