@@ -35,7 +35,7 @@ def by_stores(first: Workload, second: Workload, aligned: Verdict, limit: int | 
     slices = ours.slice(element, left, right[0]), theirs.slice(element, right, left[0])
     patterns = tuple(judge.pattern(name, flags, observed[name]) for name, flags in wrong.items())
     verdict = replace(aligned, verdict="diverge", patterns=patterns, slices=slices)
-    if aligned.divergence and _gives_a_lone_value(aligned, verdict):
+    if aligned.divergence and (_gives_a_lone_value(aligned, verdict) or _spoils_a_transfer(aligned, verdict)):
         return verdict
     reason = "the builds' instructions do not correspond, so only stores were compared; the cause is in the slices"
     divergence = store_divergence(first, slices[0], slices[1].value, reason)
@@ -58,4 +58,17 @@ def _gives_a_lone_value(aligned: Verdict, sliced: Verdict) -> bool:
         link.unmatched and (link.dispatch, link.pc) == (step.dispatch, step.pc)
         for side, step in steps.items()
         for link in sliced.slices[side].links
+    )
+
+
+def _spoils_a_transfer(aligned: Verdict, sliced: Verdict) -> bool:
+    """Whether the aligned suspect feeds a descriptor that differs, of a transfer behind the wrong element."""
+    assert aligned.divergence
+    transfer = aligned.divergence.transfer
+    if transfer is None or not any(field.differs for field in transfer.fields):
+        return False
+    return any(
+        (link.dispatch, link.pc) == (step.dispatch, step.pc)
+        for step, history in zip(transfer.steps, sliced.slices, strict=True)
+        for link in history.links
     )

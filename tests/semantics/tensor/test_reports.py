@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shutil
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -88,6 +90,17 @@ def test_a_transfer_that_another_change_feeds_is_not_blamed_on_the_first():
     assert difftest.bisect(build(1, 1), build(1, 2)).divergence.transfer is not None
     found = difftest.bisect(build(1, 1), build(2, 2)).divergence
     assert (found.instruction, found.transfer) == ("s_mov_b32 s4, 1", None)
+
+
+def test_a_fix_that_adds_an_instruction_still_names_the_field(tmp_path):
+    folder = shutil.copytree(CORPUS / "tdm-stride-packing", tmp_path / "stride")
+    shutil.copy(CORPUS / "common.inc", tmp_path)
+    source = (folder / "cube.s").read_text()
+    (folder / "cube.s").write_text(re.sub(r"(?s)\.ifdef FAULTY.*s27, s14", "s_mov_b32 s27, s13", source))
+    found = difftest.bisect(folder / "workload.toml", CORPUS / "tdm-stride-packing/workload.toml").divergence
+    assert (found.instruction.split()[0], found.certainty) == ("s_lshr_b64", "suspected")
+    differing = {field.name: field.values for field in found.transfer.fields if field.differs}
+    assert differing == {"tensor_dim1_stride": (0x2345, 0x12345)}
 
 
 def test_a_finding_shows_the_descriptor():
