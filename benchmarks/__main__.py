@@ -9,12 +9,13 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from benchmarks import commands, hazards, kernels
+from benchmarks.process import run_by_command
 from benchmarks.timing import Measurement, measure
 
-TWO_THREAD_GOAL = 0.56
 _MATMUL = "numpy f32 matmul"
 _IMPORTS = "importing numpy, pyarrow and llvmlite"
 
@@ -41,27 +42,30 @@ OTHERS |= {
 }
 
 
-def _print_row(name: str, result: Measurement, baseline: str, goal: float, two_threads: str = "") -> None:
-    rate = f"{result.instructions / result.seconds / 1e6:.0f}" if result.instructions else ""
-    cells = f"`{name}`", f"{result.seconds:.3f}", rate, baseline, f"{result.ratio:.1f}", goal, two_threads
+def _print_row(name: str, result: Measurement, baseline: str, goal: float, ratios: tuple[str, str] = ("", "")) -> None:
+    rate = f"{result.instructions / result.seconds / 1e6:,.0f}" if result.instructions else ""
+    peak = f"{result.mebibytes:.0f}" if result.mebibytes else ""
+    cells = f"`{name}`", f"{result.seconds:.3f}", rate, baseline, f"{result.ratio:.1f}", goal, *ratios, peak
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def _run_race(name: str) -> None:
     make, baseline, goal = RACES[name]
     race = make()
+    start = replace(race.workload.copy(), arithmetic=race.arithmetic)
     result = measure(lambda: race.launch(threads=1).seconds, race.baseline)
     scaling = measure(lambda: race.launch(threads=2).seconds, lambda: race.launch(threads=1).seconds)
     assert race.is_right(), f"{name} computed a wrong result"
-    result = result._replace(instructions=race.launch(threads=1).instructions)
-    _print_row(name, result, baseline, goal, f"{scaling.ratio:.2f}")
+    first = run_by_command(start)
+    ratios = f"{scaling.ratio:.2f}", f"{first.seconds / result.baseline_seconds:.1f}"
+    _print_row(name, result._replace(instructions=first.instructions), baseline, goal, ratios)
 
 
 def main(names: list[str]) -> None:
     if unknown := set(names) - {*RACES, *OTHERS}:
         sys.exit(f"there is no row {unknown.pop()}; the rows are {', '.join([*RACES, *OTHERS])}")
-    print(f"| Row | Seconds | M instructions/s | Baseline | Ratio | Goal | Two threads (goal {TWO_THREAD_GOAL}) |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Row | Seconds | M instructions/s | Baseline | Ratio | Goal | Two threads | First launch | MiB |")
+    print("|---" * 9 + "|")
     for name in names or [*RACES, *OTHERS]:
         if name in RACES:
             _run_race(name)

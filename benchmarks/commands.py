@@ -12,13 +12,15 @@ import pyarrow as pa
 
 import difftest
 from benchmarks.kernels import f16_library, speed_kernel
+from benchmarks.process import command
 from benchmarks.timing import Measurement, measure, timed
 
 _ROWS = 5_000_000
+_FAULT = "fault:global-offset-unsigned"
 
 
 def _record(path: Path) -> float:
-    waves, instructions_in_loop = 64, 12
+    waves, instructions_in_loop = 64, 11
     args = [*np.zeros((2, 64 * waves), np.uint32), np.int32(_ROWS // waves // instructions_in_loop)]
     workload = speed_kernel("alu").workload(workgroups=waves // 4, workgroup_size=256, args=args)
     path.unlink(missing_ok=True)
@@ -56,7 +58,8 @@ def comparing() -> Measurement:
         def compare() -> None:
             assert difftest.compare(*paths).verdict == "agree"
 
-        return measure(timed(compare), timed(lambda: [_read(path) for path in paths]), 3)
+        result = measure(timed(compare), timed(lambda: [_read(path) for path in paths]), 3)
+        return result._replace(mebibytes=command("compare", *paths).mebibytes)
 
 
 def long_bisect() -> Measurement:
@@ -67,11 +70,13 @@ def long_bisect() -> Measurement:
     workload = kernel.workload(workgroups=workgroups, workgroup_size=256, args=args)
 
     def bisect() -> None:
-        found = difftest.bisect(workload, "fault:global-offset-unsigned").divergence
+        found = difftest.bisect(workload, _FAULT).divergence
         assert found and found.workgroup == (workgroups - 1, 0, 0)
 
     result = measure(timed(bisect), timed(lambda: difftest.run(workload, threads=1)), 2)
-    return result._replace(instructions=difftest.run(workload).stats.instructions)
+    with tempfile.TemporaryDirectory() as folder:
+        report = command("bisect", difftest.save_workload(workload, folder), "--against", _FAULT)
+    return result._replace(instructions=difftest.run(workload).stats.instructions, mebibytes=report.mebibytes)
 
 
 def _process(*arguments: object, empty_cache: bool = False) -> Callable[[], float]:
@@ -79,8 +84,8 @@ def _process(*arguments: object, empty_cache: bool = False) -> Callable[[], floa
         with tempfile.TemporaryDirectory() as folder:
             environment = os.environ | ({"DIFFTEST_CACHE": folder} if empty_cache else {})
             environment.pop("PYTHONDONTWRITEBYTECODE", None)
-            command = [sys.executable, *map(str, arguments)]
-            return timed(lambda: subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL))()
+            words = [sys.executable, *map(str, arguments)]
+            return timed(lambda: subprocess.run(words, env=environment, check=True, stdout=subprocess.DEVNULL))()
 
     return seconds
 

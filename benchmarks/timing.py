@@ -11,6 +11,7 @@ class Measurement(NamedTuple):
     seconds: float
     baseline_seconds: float
     instructions: int = 0
+    mebibytes: float = 0  # the peak of the same work by command
 
     @property
     def ratio(self) -> float:

@@ -1,9 +1,6 @@
 """Times kernels of many kinds, each checked against numpy: `python -m benchmarks.variety [TARGET]`."""
 
-import json
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 import difftest
+from benchmarks.process import run_by_command
 from difftest.workload.model import Workload
 
 SOURCE = Path(__file__).with_suffix(".cl")
 SIZES = 256, 4096, 40960  # workgroups
-_PEAK_OF = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 class Case(NamedTuple):
@@ -90,18 +83,6 @@ def _in_python(workload: Workload) -> float:
     return max(verdict.stats.instructions / verdict.stats.seconds / 1e6 for verdict in verdicts)
 
 
-def _by_command(workload: Workload) -> tuple[float, float]:
-    """The rate, translation included, and the process's peak memory beyond its arrays, in MiB."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        command = "run", difftest.save_workload(workload, folder), "--threads", "1", "--json", report
-        # A process starts with its parent's peak, so a small one has to stand between.
-        peak = subprocess.check_output([sys.executable, "-c", _PEAK_OF, sys.executable, "-m", "difftest", *command])
-        stats = json.loads(report.read_text())["stats"]
-    arrays = sum(each.data.nbytes * (2 if each.expect else 1) for each in workload.buffers.values())
-    return stats["instructions"] / stats["seconds"] / 1e6, (int(peak) * 1024 - arrays) / 2**20
-
-
 def main(target: str = "gfx942") -> None:
     sizes = [f"{size:,}" for size in SIZES]
     titles = *(f"Python, {size}" for size in sizes), *(f"Command, {size}" for size in sizes[1:])
@@ -110,8 +91,10 @@ def main(target: str = "gfx942") -> None:
     for name, case in CASES.items():
         workloads = [_workload(case, target, size) for size in SIZES]
         rates = [_in_python(workload) for workload in workloads]
-        command_rates, peaks = zip(*map(_by_command, workloads[1:]), strict=True)
-        print(f"| {name} |", " | ".join(f"{each:.0f}" for each in (*rates, *command_rates, *peaks)), "|", flush=True)
+        reports = [run_by_command(workload) for workload in workloads[1:]]
+        rates += [report.instructions / report.seconds / 1e6 for report in reports]
+        figures = *rates, *(report.mebibytes for report in reports)
+        print(f"| {name} |", " | ".join(f"{figure:.0f}" for figure in figures), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ from difftest.state.records import (
 
 QUANTUM = 4096  # instructions before the next wave's turn
 POLLS_BEFORE_PARKING = 128
-_BATCH = 32
+_LARGEST_BATCH = 512
+_BATCHES_FOR_EACH_THREAD = 32  # at least, so that the threads finish together
 _FLOAT_ENVIRONMENT_BYTES = 64
 _DEFAULT_ENVIRONMENT = "inttoptr (i64 -1 to ptr)"  # Linux's FE_DFL_ENV; llvm.reset.fpenv leaves the x87 stack full
 
@@ -86,7 +87,9 @@ def _claim_next(cluster: Cluster) -> None:
     claim = Claim(cluster.claim)
     with when(claim.next == claim.end):
         was_short = (cluster.executed != 0) & (cluster.executed - cluster.executed_before < QUANTUM)
-        batch = select(was_short, U64.of(_BATCH), 1)
+        launch = Launch(cluster.launch)
+        share = launch.clusters // (launch.threads * _BATCHES_FOR_EACH_THREAD).to(U64)
+        batch = select(was_short, share.min(_LARGEST_BATCH).max(1), 1)
         claim.next = (cluster.launch + Launch.offset_of("next_cluster")).fetch_add(batch)
         claim.end = claim.next + batch
     cluster.index, cluster.executed_before = claim.next, cluster.executed
