@@ -15,6 +15,7 @@ from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
 _UNROLL = 8
+_CHUNK = 32  # bytes
 _SHUFFLE_LANES = 16  # whole waves make shuffles that LLVM takes long to lower
 
 Visitor = Callable[[Pointer, Int, U64], None]  # gets a host base, each lane's offset from it, and the lanes concerned
@@ -256,7 +257,7 @@ def store_by_wave(step: Step, space: Space, address: U64, size: U32, data: Point
 def _move_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> U32:
     host, available = span(step, space, address, store)
     fitting = available.min(size.to(U64)).to(U32)
-    (host if store else data).copy_from(data if store else host, fitting)
+    _copy(*((host, data) if store else (data, host)), fitting)
     note_by_wave(step, space, address, fitting, data, store)
     if space is Space.GLOBAL:
         with when(fitting != size, likely=False):
@@ -264,6 +265,16 @@ def _move_by_wave(step: Step, space: Space, address: U64, size: U32, data: Point
     else:
         note_overrun(step, address, size, (fitting != size).mask(), store)
     return fitting
+
+
+def _copy(target: Pointer, source: Pointer, size: U32) -> None:
+    """These are short, and calling the C library would take longer than the copy."""
+    with block() as copied:
+        with when(size % _CHUNK == 0, likely=True):
+            for start in count(size, _CHUNK):
+                (target + start).copy_from(source + start, _CHUNK)
+            copied.leave()
+        target.copy_from(source, size)
 
 
 def note_overrun(step: Step, addresses: Int, size: U32, lanes: U64, store: bool) -> None:
