@@ -36,6 +36,10 @@ SOURCE_SUFFIXES = tuple(_LANGUAGE_OPTIONS)
 _INCLUDES_A_FILE = re.compile(rb"include|incbin|embed", re.IGNORECASE)
 _TIMEOUT_SECONDS = 300
 _DIAGNOSTIC_LINES = 20
+_NO_LIBRARY = (
+    "\nOf OpenCL's functions, only barrier and those like get_global_id exist here. "
+    "For others use clang's builtins, such as __builtin_fmaxf."
+)
 
 
 def build(source_path: str | os.PathLike[str], target: str, options: Sequence[str] = ()) -> bytes:
@@ -92,7 +96,8 @@ def _run_tool(path: Path, folder: str, tool: str, *arguments: str) -> None:
         raise BadInputError(f"{path}: cannot pass its target and options to {tool}: {error}") from error
     if result.returncode:
         diagnostics = "\n".join(result.stderr.strip().splitlines()[:_DIAGNOSTIC_LINES])
-        raise BadInputError(f"{path} does not build:\n{diagnostics}")
+        is_undeclared = path.suffix.lower() == ".cl" and "undeclared identifier" in diagnostics
+        raise BadInputError(f"{path} does not build:\n{diagnostics}" + _NO_LIBRARY * is_undeclared)
 
 
 def load_code(path: str | os.PathLike[str], target: str | None, options: Sequence[str] = ()) -> CodeObject:

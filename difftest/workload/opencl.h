@@ -1,4 +1,4 @@
-// The types of OpenCL C, which the clang in the ziglang package has no header for. There is no library of functions.
+// The types, work-item functions and barriers of OpenCL C, which the clang in the ziglang package has no header for.
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
@@ -30,3 +30,25 @@ VECTORS(half)
 #define NULL ((void *)0)
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
+
+// With no line of their own, these count as the line that calls them. A kernel may overload them.
+#define BUILTIN static inline __attribute__((always_inline, nodebug, overloadable))
+#define BY_AXIS(name, source, beyond) BUILTIN size_t name(uint axis) { \
+  return axis == 0 ? source##_x() : axis == 1 ? source##_y() : axis == 2 ? source##_z() : beyond; }
+BY_AXIS(get_local_id, __builtin_amdgcn_workitem_id, 0)
+BY_AXIS(get_group_id, __builtin_amdgcn_workgroup_id, 0)
+BY_AXIS(get_local_size, __builtin_amdgcn_workgroup_size, 1)
+BY_AXIS(get_global_size, __builtin_amdgcn_grid_size, 1)
+// A launch has whole workgroups, and no global offset.
+BUILTIN size_t get_num_groups(uint axis) { return (uint)get_global_size(axis) / (uint)get_local_size(axis); }
+BUILTIN size_t get_global_id(uint axis) { return get_group_id(axis) * get_local_size(axis) + get_local_id(axis); }
+
+#define CLK_LOCAL_MEM_FENCE 1
+#define CLK_GLOBAL_MEM_FENCE 2
+BUILTIN void barrier(uint fences) {
+  if (fences) __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  if (fences) __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+#undef BY_AXIS
+#undef BUILTIN

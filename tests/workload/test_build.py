@@ -1,8 +1,10 @@
 import struct
 import subprocess
 
+import numpy as np
 import pytest
 
+import difftest
 from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError
 from difftest.workload.arguments import pack_arguments
@@ -82,3 +84,32 @@ def test_hidden_arguments_lie_where_the_abi_puts_them(kernel_sources):
     segment = pack_arguments(Dispatch(kernel, (7, 5, 3), (16, 4, 2), [Pointer("out", 4)]), {"out": 0x1000})
     assert struct.unpack_from("<Q3I6H", segment) == (0x1004, 7, 5, 3, 16, 4, 2, 0, 0, 0)
     assert len(segment) == kernel.metadata[".kernarg_segment_size"]
+
+
+WORK_ITEMS = """
+kernel void where(global uint *out) {
+  local uint turned[8];
+  size_t item = get_local_id(0) + 4 * get_local_id(1);
+  turned[7 - item] = get_global_id(0) + 100 * get_global_id(1) + 10000 * get_global_id(2);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  size_t group = get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * get_group_id(2));
+  out[8 * group + item] = turned[item] + 100000 * get_global_size(1) * get_local_size(3);
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1250"])
+def test_opencl_has_its_work_item_functions(tmp_path, target):
+    (tmp_path / "where.cl").write_text(WORK_ITEMS)
+    out = np.zeros((2, 5, 3, 2, 4), np.uint32)
+    difftest.load(tmp_path / "where.cl", target)["where"].launch(
+        workgroups=(3, 5, 2), workgroup_size=(4, 2), args=[out]
+    )
+    z, y, x, row, column = np.indices(out.shape)
+    assert (out == 4 * x + 3 - column + 100 * (2 * y + 1 - row) + 10_000 * z + 1_000_000).all()
+
+
+def test_a_missing_opencl_function_is_explained(tmp_path):
+    (tmp_path / "k.cl").write_text("kernel void k(global float *x) { *x = erf(*x); }")
+    with pytest.raises(BadInputError, match="use clang's builtins"):
+        build(tmp_path / "k.cl", "gfx942")
