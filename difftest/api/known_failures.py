@@ -53,8 +53,12 @@ class KnownFailures:
 
     def apply(self, sweep: Verdict) -> Verdict:
         marked = replace(sweep, results=tuple(map(self.mark, sweep.results)))
+        first_is_new = next((case.known is None for case in marked.results if case.status == "failed"), False)
         return replace(
-            marked, summary=" ".join([sweep.summary, *_tally(marked)]), notes=(*sweep.notes, *self._unused(sweep))
+            marked,
+            summary=" ".join([sweep.summary, *_tally(marked)]),
+            notes=(*sweep.notes, *self._unused(sweep)),
+            next_command=sweep.next_command if first_is_new else None,  # it is about the first failure
         )
 
     def _unused(self, sweep: Verdict) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,6 +69,12 @@ class _Settings:
     export_all: bool
     hazards: bool
 
+    @property
+    def options(self) -> str:
+        """Those that can change a case's result."""
+        limit = f" --max-instructions {self.max_instructions}" if self.max_instructions else ""
+        return " --hazards" * self.hazards + limit
+
 
 @dataclass(frozen=True)
 class _Task:
@@ -83,14 +90,13 @@ class _Task:
 
     def describe(self) -> tuple[str, str]:
         name, command = self.case.describe()
-        return name, command + " --hazards" * self.settings.hazards
+        return name, command + self.settings.options
 
     def run(self) -> Result:
         name, command = self.describe()
         try:
             workload = self._workload(name)
-            if self.settings.export_all:
-                self._export(workload)
+            exported = self._export(workload) if self.settings.export_all else ""
             outcome = executor(self.settings.hazards)(
                 workload,
                 threads=self.settings.threads,
@@ -105,7 +111,7 @@ class _Task:
         checks = [] if outcome.findings else check_outputs(workload)
         case = judge_outcome(name, outcome, checks).as_case(name, command)
         if case.status == "failed" and self.settings.export and not self.settings.export_all:
-            self._export(self._workload(name))
+            exported = self._export(self._workload(name))
         outputs = [check for check in checks if not is_input(workload.buffers[check.buffer])]
         return Result(
             key=self.key,
@@ -116,18 +122,20 @@ class _Task:
             ),
             assumptions=(*self.case.assumptions, *outcome.assumptions),
             omitted_checks=outcome.hazards.omitted if outcome.hazards else (),
+            exported=exported,
         )
 
     def _workload(self, name: str) -> Workload:
         """Its data makes every order of summation exact, and the reference is the exact sum."""
         return dataclasses.replace(self.case.workload(name), arithmetic="fast")
 
-    def _export(self, workload: Workload) -> None:
-        if folder := self.settings.export:
-            words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
-            words = [word for word in words if word not in ("solution", "at")]
-            words += [f"library{self.library_number}"] if self.library_number else []
-            save_workload(workload, folder / "-".join(words), folder)
+    def _export(self, workload: Workload) -> str:
+        if not (folder := self.settings.export):
+            return ""
+        words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
+        words = [word for word in words if word not in ("solution", "at")]
+        words += [f"library{self.library_number}"] if self.library_number else []
+        return str(save_workload(workload, folder / "-".join(words), folder))
 
 
 def _verdict(name: str, results: list[Result], settings: _Settings) -> Verdict:
@@ -140,6 +148,13 @@ def _verdict(name: str, results: list[Result], settings: _Settings) -> Verdict:
         notes.append(f"{count(elements, 'output element')} were compared with numpy's, {manner}.")
     if settings.export:
         notes.append(f"{'Each case' if settings.export_all else 'Each failure'} is a workload under {settings.export}.")
-    failure = next((result.case for result in results if result.case.status == "failed"), None)
-    next_command = f"{failure.command} --export failure" if failure and not settings.export else None
-    return replace(verdict, notes=tuple(notes), next_command=next_command)
+    if not results:
+        notes.append("No solution is left after --target, --line, --sample and --shard; `difftest info` lists them.")
+    failure = next((result for result in results if result.case.status == "failed"), None)
+    return replace(verdict, notes=tuple(notes), next_command=_next_command(failure, settings) if failure else None)
+
+
+def _next_command(failure: Result, settings: _Settings) -> str:
+    if failure.exported:
+        return f"difftest run {shlex.quote(failure.exported)}{settings.options}"
+    return f"{failure.case.command} --export failure"

@@ -20,6 +20,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     assumptions: tuple[str, ...] = ()
     crashed: bool = False
     omitted_checks: tuple[str, ...] = ()
+    exported: str = ""  # the manifest that was written for it
 
 
 def with_hazards_checked(verdict: Verdict, results: Sequence[Result]) -> Verdict:

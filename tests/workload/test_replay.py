@@ -40,8 +40,20 @@ def test_an_export_fails_in_the_same_way(replay, own_library, tmp_path):
     _, report = replay(own_library("DROPS_A_TERM"), *SIZE, "--export", tmp_path / "out")
     (manifest,) = (tmp_path / "out").rglob("*.toml")
     assert manifest.read_text().startswith('arithmetic = "fast"')
+    assert report["next_command"] == f"difftest run {manifest}"
     assert main(["run", str(manifest), "--json", str(tmp_path / "run.json")]) == 1
     assert json.loads((tmp_path / "run.json").read_text())["summary"] == report["results"][0]["reason"]
+
+
+def test_the_command_of_a_case_keeps_its_limit(replay, own_library):
+    (case,) = replay(own_library(), *SIZE, "--max-instructions", 50)[1]["results"]
+    assert replay(*shlex.split(case["command"])[2:])[0] == 1
+
+
+def test_a_known_failure_is_not_offered_as_the_next_step(replay, own_library, tmp_path):
+    (tmp_path / "known.toml").write_text('[[known]]\ncase = "*"\nwhy = "it drops a term"')
+    status, report = replay(own_library("DROPS_A_TERM"), *SIZE, "--known-failures", tmp_path / "known.toml")
+    assert (status, report["next_command"]) == (0, None)
 
 
 def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay, own_library):
