@@ -33,7 +33,8 @@ def shortfalls(traces: tuple[TraceIndex, TraceIndex], matches: Array) -> Iterato
         common = matches[matches >= 0] if side else np.flatnonzero(matches >= 0)
         cut = common[~trace.finished[common]]
         if len(cut) and not selection.pcs:
-            yield f"{name} stops before the end of {count(len(cut), 'wave')}, first {trace.key(cut[0])}"
+            unmarked = " (no row has `end`, which marks a wave's last)" * (trace.nulls["end"] == trace.rows)
+            yield f"{name} stops before the end of {count(len(cut), 'wave')}, first {trace.key(cut[0])}{unmarked}"
         if len(gapped := common[~trace.gapless[common]]) and not selection.pcs:
             yield f"{name} lacks steps of {count(len(gapped), 'wave')}, first {trace.key(gapped[0])}"
         absent = np.flatnonzero(other.selected(selection) & (other.matches_in(trace) < 0))

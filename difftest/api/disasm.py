@@ -2,21 +2,39 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from difftest.codeobject import CodeObject, load_code_object
+from difftest.codeobject import CodeObject
 from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
 from difftest.isa.instruction import Instruction
 from difftest.isa.listing import Listing, Mark
 from difftest.wording import printable
+from difftest.workload.build import load_code
 
 
 def disasm(
     file: Path | str, *, kernel: str | None = None, target: str | None = None, host: bool = False
 ) -> Iterator[str]:
-    """The lines that `llvm-objdump -d` prints. `host` adds the host code that each instruction becomes."""
-    code_object = load_code_object(file, target)
+    """The lines that `llvm-objdump -d` prints. `host` adds the host code that each instruction becomes.
+
+    A manifest stands for the kernels that it launches, built with its options.
+    """
+    if Path(file).suffix.lower() == ".toml":
+        return chain.from_iterable([_lines(each.code_object, each, host) for each in _launched(Path(file), kernel)])
+    code_object = load_code(file, target)
     return _lines(code_object, None if kernel is None else code_object.kernels[kernel], host)
+
+
+def _launched(manifest: Path, name: str | None) -> list[Kernel]:
+    from difftest.workload.manifest import load_workload  # a plain listing does without numpy
+
+    launched = (dispatch.kernel for dispatch in load_workload(manifest).dispatches)
+    kernels = {(id(each.code_object), each.name): each for each in launched if name in (None, each.name)}
+    if not kernels:
+        raise BadInputError(f"{manifest} launches no kernel {name!r}; `difftest info` lists its dispatches")
+    return list(kernels.values())
 
 
 def _lines(code_object: CodeObject, chosen: Kernel | None, host: bool) -> Iterator[str]:

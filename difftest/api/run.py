@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from difftest.analysis.verdict import Judgement, Stats, Verdict
 from difftest.api.evidence import with_map_of_expectation, with_sources
+from difftest.errors import BadInputError
 from difftest.files import protect_inputs
 from difftest.machine import execute
 from difftest.machine.address_space import straddling_regions
@@ -48,8 +49,11 @@ def run(
     recording = None
     if trace:  # only then is pyarrow worth its time to import
         from difftest.machine.recorder import Recording
+        from difftest.trace.importers.json_lines import SUFFIXES
         from difftest.trace.writer import TraceWriter
 
+        if Path(trace).suffix.lower() in SUFFIXES:
+            raise BadInputError(f"JSON Lines are only read; end the name of {trace} in .arrow or .parquet")
         recording = Recording(partial(TraceWriter, trace), filter)
     regions = straddling_regions(workload) if straddle else []
     is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
@@ -69,20 +73,25 @@ def run(
     if untouched and is_mapped and any(check.wrong for check in verdict.outputs):
         verdict = with_map_of_expectation(verdict, untouched, workload, **settings)
     name = shlex.quote(workload.name)
-    following = _next_command(verdict, name, " --straddle" * straddle, faults, trace)
+    following = _next_command(verdict, name, straddle, faults, trace)
     return with_sources(replace(verdict, next_command=following), [workload])
 
 
 def _next_command(
-    verdict: Verdict, name: str, options: str, faults: Sequence[str], trace: Path | str | None
+    verdict: Verdict, name: str, straddle: bool, faults: Sequence[str], trace: Path | str | None
 ) -> str | None:
+    again, show = f"difftest run {name}" + " --straddle" * straddle, f"difftest show {shlex.quote(str(trace))}"
     if faults and verdict.exit_status:
         return f"difftest bisect {name} --against fault:{faults[0]}"
     for finding in verdict.findings[:1]:
         wave = wave_options(finding.workgroup, finding.wave)
-        shown = f"difftest show {shlex.quote(str(trace))} {wave} --step {max(0, finding.step - 20)}"
-        return shown if trace else f"difftest run {name}{options} --trace wave.arrow {wave}"
-    return f"difftest bisect {name}" if verdict.exit_status and not options else None
+        again += " --hazards" * verdict.hazards_checked
+        return f"{show} {wave} --step {max(0, finding.step - 20)}" if trace else f"{again} --trace wave.arrow {wave}"
+    if not verdict.exit_status:
+        return show if trace else None
+    if not verdict.hazards_checked:  # a missing barrier spoils outputs here too, and only these checks name it
+        return f"{again} --hazards"
+    return None if straddle else f"difftest bisect {name}"
 
 
 def executor(hazards: bool) -> Callable[..., Outcome]:

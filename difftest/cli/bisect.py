@@ -1,6 +1,9 @@
 """difftest bisect"""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from difftest.analysis.verdict import Verdict
 from difftest.api import bisect as api
@@ -10,12 +13,15 @@ from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, 
 
 _EVIDENCE_IN_A_FOLDER = ("*.npy", "*.bin", "*.raw", "code.json", "se*_wv*.json")
 
+# Shells complete a Path. The text stays as it was typed, because a Path would tidy the slashes of a command.
+_Side = Annotated[Path | str | None, Parameter(converter=lambda _, tokens: tokens[0].value)]
+
 
 def bisect(
     workload: Path,
     /,
     *,
-    against: str | None = None,
+    against: _Side = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     timeout: Timeout = TIMEOUT,
@@ -34,7 +40,7 @@ def bisect(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else open_side(against, loaded, reports.load_workload, timeout)
+        side = None if against is None else open_side(str(against), loaded, reports.load_workload, timeout)
         return api.bisect(
             loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
         )

@@ -13,11 +13,11 @@ def disasm(file: Path, /, *, kernel: str | None = None, target: str | None = Non
     Parameters
     ----------
     file
-        A code object or an offload bundle.
+        A code object, an offload bundle, a source file, or a manifest, whose kernels are listed.
     kernel
         List only this kernel.
     target
-        The processor to take from a bundle that holds several.
+        The GPU to build a source file for, or to take from a bundle.
     host
         Show the host code that each instruction becomes.
     """

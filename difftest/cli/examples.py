@@ -19,7 +19,7 @@ EXAMPLES = {
     "init": ["corpus/gemm/gemm.cl --target gfx90a --output draft.toml"],
     "show": ["traces/format-1.arrow --wave 1 --step 5"],
     "info": [_GEMM, "/opt/kernels.hsaco --kernel gemm"],
-    "disasm": ["/opt/kernels.hsaco --kernel gemm"],
+    "disasm": [_GEMM, "/opt/kernels.hsaco --kernel gemm"],
 }
 
 

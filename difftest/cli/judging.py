@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
+from msgspec.structs import replace
 
 from difftest.analysis.verdict import Verdict
 from difftest.cli.waiting import spinning
@@ -28,7 +29,11 @@ Hazards = Annotated[
 Straddle = Annotated[bool, Parameter(help="Place each buffer across a multiple of 4 GiB, so that a lost carry shows.")]
 Timeout = Annotated[
     float,
-    Parameter(help="Seconds that one run of an executor may take.", validator=validators.Number(gt=0, lte=10**6)),
+    Parameter(
+        help="Seconds that one run of an executor may take.",
+        show_default=True,
+        validator=validators.Number(gt=0, lte=10**6),
+    ),
 ]
 MaxInstructions = Annotated[
     int | None,
@@ -73,6 +78,7 @@ def judge(
     spinner: bool = True,
 ) -> int:
     """Reaches a verdict, reports it, and returns the exit status. `outputs` are the command's other files."""
+    inputs = list(inputs)
     protect_inputs([*reports.paths, *outputs], inputs)
     job_summary = _job_summary() if reports.github else None
     with github.commands_suspended() if job_summary else nullcontext():
@@ -80,7 +86,7 @@ def judge(
             with spinning() if spinner else nullcontext():
                 verdict = decide()
         except UnsupportedError as error:
-            verdict = Verdict.of_unsupported(error)
+            verdict = replace(Verdict.of_unsupported(error), sides=tuple(map(str, inputs[:1])))
         for format, path in reports.files.items():
             if path:
                 with replacing(path) as temporary:

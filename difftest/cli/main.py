@@ -27,7 +27,7 @@ COMMANDS = {
     "reduce": "Shrink a workload while it still fails in the same way.",
     "init": "Write a manifest from a kernel's metadata.",
     "show": "Page through a trace.",
-    "info": "Describe a code object or bundle.",
+    "info": "Describe a code object, manifest, library or trace.",
     "disasm": "List a code object's instructions.",
     "faults": "List the fault models.",
 }
@@ -44,7 +44,7 @@ def _application(words: Sequence[str]) -> App:
         name="difftest",
         help="Emulates AMD GPU kernels and names the first divergent instruction, lane or address.",
         version=_version,
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=False),
         result_action="return_value",
     )
     if not (words and words[0] in COMMANDS):  # it is slow to import

@@ -15,9 +15,9 @@ _NUMBER = r"(0[xX][0-9a-fA-F]{1,15}|\d{1,18})"
 @Parameter(name="*", group="Trace filters (each may be repeated)")
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    workgroup: Annotated[tuple[str, ...], Parameter(help="X or X,Y,Z.", show_default=False)] = ()
-    wave: Annotated[tuple[str, ...], Parameter(help="A wave's number in its workgroup.", show_default=False)] = ()
-    pc: Annotated[tuple[str, ...], Parameter(help="A or A-B, such as 0x1600-0x16f0.", show_default=False)] = ()
+    workgroup: Annotated[tuple[str, ...], Parameter(help="X or X,Y,Z.")] = ()
+    wave: Annotated[tuple[str, ...], Parameter(help="A wave's number in its workgroup.")] = ()
+    pc: Annotated[tuple[str, ...], Parameter(help="A or A-B, such as 0x1600-0x16f0.")] = ()
 
     def filter(self) -> Filter:
         workgroups = [[*_numbers("--workgroup", text, "X[,Y,Z]", ",", 3), 0, 0] for text in self.workgroup]

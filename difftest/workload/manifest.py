@@ -91,7 +91,14 @@ class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def load_workload(path: str | os.PathLike[str]) -> Workload:
-    return load_kerncap(Path(path)) if is_kerncap(Path(path)) else _Loader(Path(path)).load()
+    path = Path(path)
+    if is_kerncap(path):
+        return load_kerncap(path)
+    if path.suffix.lower() in (*SOURCE_SUFFIXES, ".hsaco", ".co"):
+        raise BadInputError(f"{path} is code, not a manifest; `difftest init` drafts one for it")
+    if os.path.isfile(inside := path / "workload.toml"):  # noqa: PTH113 (Path's own raises on a long name)
+        raise BadInputError(f"{path} is a folder; give the manifest, {inside}")
+    return _Loader(path).load()
 
 
 def files_named_by(path: Path) -> list[Path]:

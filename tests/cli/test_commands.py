@@ -198,3 +198,35 @@ def test_a_closed_pipe_is_quiet(line):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_the_next_commands_lead_from_a_wrong_output_through_hazards_to_its_history(difftest):
+    steps = ["run wrong.toml"]
+    for _ in range(3):
+        difftest(f"{steps[-1]} --json r.json", 1)
+        steps.append(report()["next_command"].removeprefix("difftest "))
+    assert steps[1:3] == ["run wrong.toml --hazards", "bisect wrong.toml"]
+    assert "made from: " in difftest(steps[3])
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("run exchange.cl", "`difftest init` drafts one"),
+        ("run case", "give the manifest, case/workload.toml"),
+        ("run good.toml --trace t.jsonl", ".arrow or .parquet"),
+        ("disasm good.toml --kernel other", "launches no kernel 'other'"),
+    ],
+)
+def test_a_first_mistake_gets_advice(difftest, line, advice):
+    Path("case").mkdir()
+    Path("case/workload.toml").touch()
+    assert advice in difftest(line, 2)
+
+
+def test_a_manifest_is_listed_as_it_is_built(difftest):
+    difftest("bisect wrong.toml --against good.toml --json r.json", 1)
+    found = report()["divergence"]
+    line = rf"{re.escape(found['instruction'])} *// 0*{found['pc']:X}:"
+    assert re.search(line, difftest("disasm wrong.toml"))
+    assert not re.search(line, difftest("disasm good.toml"))
