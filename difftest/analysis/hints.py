@@ -30,7 +30,8 @@ def hints_for(found: Divergence) -> Iterator[str]:
     if not differences:
         return
     if found.kind == "address":
-        yield from _address_hints(differences)
+        if not found.transfer or len(set(found.transfer.masked)) == 1:  # otherwise unlike elements are paired
+            yield from _address_hints(differences)
     elif all(_HEX.fullmatch(value) for each in differences for value in each.values):
         ours, theirs = np.array([[int(value, 16) for value in each.values] for each in differences], np.uint32).T.copy()
         if all(each.values[1] == each.previous for each in differences):

@@ -37,7 +37,7 @@ def by_stores(first: Workload, second: Workload, aligned: Verdict, limit: int | 
     verdict = replace(aligned, verdict="diverge", patterns=patterns, slices=slices)
     if aligned.divergence and (_gives_a_lone_value(aligned, verdict) or _spoils_a_transfer(aligned, verdict)):
         return verdict
-    reason = "the builds' instructions do not correspond, so only stores were compared; the cause is in the slices"
+    reason = "the builds' instructions do not correspond, so only stores were compared; the cause is in the histories"
     divergence = store_divergence(first, slices[0], slices[1].value, reason)
     if not divergence and (lone := store_divergence(second, slices[1], slices[0].value, reason)):
         differences = tuple(replace(each, values=(slices[0].value, slices[1].value)) for each in lone.differences)

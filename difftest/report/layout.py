@@ -128,10 +128,18 @@ def differing_bits(difference: Difference) -> str:
     return listed if len(listed := ranges(bits)) <= 14 else f"{len(bits)} of {bits[0]}-{bits[-1]}"
 
 
-def difference_columns(divergence: Divergence) -> list[str]:
-    has_lanes = any(each.lane is not None for each in divergence.differences)
+def difference_columns(divergence: Divergence, most_rows: int | None = None) -> list[str]:
+    has_lanes = any(each.lane is not None for each in divergence.differences[:most_rows])
     has_bits = divergence.kind != "address" and any(map(differing_bits, divergence.differences))
     return ["what", *["lane"] * has_lanes, *SIDE_LABELS, *["bits"] * has_bits]
+
+
+def names_only_a_store(verdict: Verdict) -> bool:
+    """Whether the divergence is just where a wrong element was stored, and blames nothing."""
+    found = verdict.divergence
+    if not found or found.certainty == "proved" or found.operands:
+        return False
+    return found.as_step() in [each.links[0].as_step() for each in verdict.slices if each.links]
 
 
 def says_more(source: Source, instruction: str | None) -> bool:
@@ -193,7 +201,7 @@ def conclusions(verdict: Verdict) -> Iterator[tuple[str, str]]:
         yield "reproduced by", ", ".join(verdict.reproduced_by)
 
 
-def output_lines(verdict: Verdict, right_ones: bool = True) -> Iterator[tuple[str, str]]:
+def output_lines(verdict: Verdict, right_ones: bool = True, patterns: bool = True) -> Iterator[tuple[str, str]]:
     for check in verdict.outputs:
         if check.wrong or right_ones:
             share = f"{check.wrong:,} of {check.elements:,} wrong" if check.wrong else f"{check.elements:,} right"
@@ -202,7 +210,7 @@ def output_lines(verdict: Verdict, right_ones: bool = True) -> Iterator[tuple[st
                 "output" + " of A" * (len(verdict.sides) == 2),
                 f"{check.buffer}: {share}{unstored} ({check.tolerance})",
             )
-    for each in verdict.patterns:
+    for each in verdict.patterns if patterns else ():
         share = f"{each.wrong:,} of {each.elements:,} in {each.buffer}, {each.where} ({each.tolerance})"
         yield "differ", f"{share}; {each.first} is {each.values[0]} in A and {each.values[1]} in B"
 

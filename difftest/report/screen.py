@@ -1,6 +1,7 @@
 """The pieces that terminal reports are made of. Users' text enters only through `plain`, so it stays text."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import wrap
 from typing import NamedTuple
 
 from rich.text import Text
@@ -11,6 +12,7 @@ from difftest.wording import printable
 
 _LABEL_STYLES = {"proved": "bold green", "unproved": "bold yellow", "assumed": "bold yellow"}
 _MARGIN = 21  # of a listing, up to its bar
+_LEAST_INSTRUCTION = 24  # characters
 
 
 class Prose(NamedTuple):
@@ -40,8 +42,22 @@ def listed(margin: str, words: str, style: str, width: int, indent: int = _MARGI
     return cut(plain(f"{margin:>{indent}} | {words}", style), width)
 
 
+def with_place(instruction: str, place: str, width: int, indent: int = _MARGIN) -> str:
+    """Operands are cut before the place in the source is."""
+    if not place:
+        return instruction
+    room = max(width - indent - len(f" |   ; {place}"), _LEAST_INSTRUCTION)
+    return f"{instruction if len(instruction) <= room else instruction[: room - 1] + '…'}  ; {place}"
+
+
 def instruction_line(mark: str, step: int | str, pc: int | None, words: str, width: int) -> Text:
     return listed(f"{mark:>4} {step:>7} {pc_text(pc):>8}", words, "bold red" if ">" in mark else "dim", width)
+
+
+def blamed_lines(mark: str, step: int, pc: int | None, words: str, width: int) -> list[Text]:
+    """It wraps, because the last modifier may be the very fault."""
+    first, *rest = wrap(printable(words), max(width - _MARGIN - 3, _LEAST_INSTRUCTION), subsequent_indent="  ") or [""]
+    return [instruction_line(mark, step, pc, first, width), *(listed("", each, "bold red", width) for each in rest[:2])]
 
 
 def source_line(source: Source | None, instruction: str | None, width: int) -> Iterator[Text]:

@@ -10,7 +10,20 @@ from difftest.analysis.verdict import Difference, Divergence, Transfer, Verdict
 from difftest.machine.outcome import Finding
 from difftest.report import histories, layout
 from difftest.report.layout import SIDE_LABELS
-from difftest.report.screen import Line, Prose, cut, instruction_line, listed, placed, plain, remark, source_line, table
+from difftest.report.screen import (
+    Line,
+    Prose,
+    blamed_lines,
+    cut,
+    instruction_line,
+    listed,
+    placed,
+    plain,
+    remark,
+    source_line,
+    table,
+    with_place,
+)
 from difftest.wording import count, shorten
 
 _COLOURS = {"good": "green", "bad": "red", "unsure": "yellow"}
@@ -58,7 +71,11 @@ def _report(verdict: Verdict, width: int) -> Iterator[Line]:
     yield Prose(Text.assemble(label, plain(verdict.summary, "bold")))
     yield from _subject(verdict, width)
     sources = layout.Sources(verdict)
-    evidence = list[Line](_divergence(verdict.divergence, sources, width) if verdict.divergence else ())
+    evidence: list[Line] = []
+    if verdict.divergence:
+        evidence += [Text(), *_listing(verdict.divergence, sources, width)]
+        if not (len(verdict.slices) == 2 and layout.names_only_a_store(verdict)):  # the summary has both values
+            evidence += _tables(verdict.divergence, width)
     for finding in verdict.findings[: 1 if verdict.divergence else _MOST_FINDINGS]:
         evidence += _finding(finding, verdict, sources, width)
     evidence = evidence or list(_wrong_output(verdict, sources, width))
@@ -74,7 +91,8 @@ def _subject(verdict: Verdict, width: int) -> Iterator[Text]:
         parts.append("   ".join(f"{label}: {name}" for label, name in zip(SIDE_LABELS, names, strict=True)))
     if kernel := layout.kernel_of(verdict):
         target = f" for {kernel.target}" if kernel.target else ""
-        parts.append(f"in {shorten(kernel.name, max(width - 6 - len(target), 12))}{target}")
+        lead = f"{verdict.findings[0].kind} in" if verdict.findings and not verdict.divergence else "in"
+        parts.append(f"{lead} {shorten(kernel.name, max(width - 4 - len(lead + target), 12))}{target}")
     joined = "   ".join(parts)
     yield from (plain(f"  {part}", "dim") for part in ([joined] if 0 < len(joined) <= width - 2 else parts))
 
@@ -85,11 +103,14 @@ def _remarks(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[
     yield from (remark(*each) for each in layout.conclusions(verdict))
     if unshown := verdict.findings[1 if verdict.divergence else _MOST_FINDINGS :]:
         yield remark("findings", f"{len(unshown):,} more; --html or --json lists them.")
-    yield from (remark(*each) for each in layout.output_lines(verdict, right_ones=not verdict.divergence))
+    is_proved = verdict.divergence and verdict.divergence.certainty == "proved"
+    outputs = layout.output_lines(verdict, right_ones=not verdict.divergence, patterns=not is_proved)
+    yield from (remark(*each) for each in outputs)
     yield from _suspects(verdict, sources, width)
-    for side, found in enumerate(verdict.slices):
-        if found.links and len(verdict.slices) >= len(verdict.sides):
-            yield from histories.slice_lines(found, f" in {SIDE_LABELS[side]}" * (len(verdict.slices) > 1), width)
+    if len(verdict.slices) == 2:
+        yield from histories.parting_lines(verdict.slices, width)
+    elif len(verdict.slices) == len(verdict.sides) == 1 and verdict.slices[0].links:
+        yield from histories.slice_lines(verdict.slices[0], width)
     yield from (remark("note", note) for note in verdict.notes)
     yield from (remark("assumed", assumption) for assumption in verdict.assumptions)
     if extent := layout.extent_text(verdict):
@@ -98,12 +119,10 @@ def _remarks(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[
         yield remark("next", verdict.next_command).text
 
 
-def _divergence(divergence: Divergence, sources: layout.Sources, width: int) -> Iterator[Text]:
-    yield Text()
-    yield from _listing(divergence, sources, width)
+def _tables(divergence: Divergence, width: int) -> Iterator[Text]:
     transfer = divergence.transfer
     if not (transfer and transfer.element and not divergence.feeds_transfer):  # its elements say more
-        headings = layout.difference_columns(divergence)
+        headings = layout.difference_columns(divergence, _MOST_ROWS)
         rows = [_difference(each, headings, divergence.dtype) for each in divergence.differences]
         yield from table(headings, rows, _MOST_ROWS, width, divergence.unlisted_differences)
     if transfer:
@@ -126,15 +145,17 @@ def _listing(divergence: Divergence, sources: layout.Sources, width: int) -> Ite
     side, other = divergence.only_on or 0, divergence.other
     source = sources.at(divergence.dispatch, divergence.pc, side)
     yield from source_line(source, divergence.instruction, width)
+    mark = f"{SIDE_LABELS[side]} >" if divergence.changed else ">"
+    blamed = blamed_lines(mark, divergence.step, divergence.pc, placed(divergence.instruction, source), width)
+    is_crowded = len(blamed) > 1 or divergence.transfer  # a descriptor needs the room
+    if divergence.changed and other:
+        blamed += blamed_lines("B >", other.step, other.pc, other.instruction or "?", width)
+    elif divergence.changed:
+        blamed.append(listed(f"{SIDE_LABELS[1 - side]} >{'':17}", "(no such instruction)", "bold red", width))
     for step in divergence.context[side] or [divergence]:
         if step.step == divergence.step:
-            mark = f"{SIDE_LABELS[side]} >" if divergence.changed else ">"
-            yield instruction_line(mark, step.step, step.pc, placed(step.instruction, source), width)
-            if divergence.changed and other:
-                yield instruction_line("B >", other.step, other.pc, other.instruction or "?", width)
-            elif divergence.changed:
-                yield listed(f"{SIDE_LABELS[1 - side]} >{'':17}", "(no such instruction)", "bold red", width)
-        elif abs(step.step - divergence.step) == 1 and not divergence.transfer:  # a descriptor needs the room
+            yield from blamed
+        elif abs(step.step - divergence.step) == 1 and not is_crowded:
             yield instruction_line("", step.step, step.pc, step.instruction or "?", width)
 
 
@@ -166,8 +187,10 @@ def _finding(finding: Finding, verdict: Verdict, sources: layout.Sources, width:
     for nth, site in enumerate(layout.sites(finding)):
         source = sources.at(finding.dispatch, site.pc)
         yield from source_line(source, site.instruction, width)
-        mark, step = ("", "") if nth else (">", str(finding.step))
-        yield instruction_line(mark, step, site.pc, placed(site.instruction, source), width)
+        if nth:
+            yield instruction_line("", "", site.pc, placed(site.instruction, source), width)
+        else:
+            yield from blamed_lines(">", finding.step, site.pc, placed(site.instruction, source), width)
         if nth and site.instruction not in finding.message:
             yield listed("", f"  {site.place}", "dim", width)
     yield from (remark(*each) for each in layout.finding_remarks(finding))
@@ -189,9 +212,8 @@ def _suspects(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator
         yield remark("suspects", "the likeliest first")
     for each in verdict.suspects[:5]:
         source = sources.at(each.dispatch, each.pc)
-        yield listed(
-            f"{each.score:.2f} {each.pc:#8x}", each.instruction + (f"  ; {source.short}" if source else ""), "", width
-        )
+        words = with_place(each.instruction, source.short if source else "", width)
+        yield listed(f"{each.score:.2f} {each.pc:#8x}", words, "", width)
         if each is verdict.suspects[0]:
             yield listed("", f"  {each.reason}", "dim", width)
 

@@ -103,6 +103,7 @@ def test_a_history_hides_addresses_until_asked(opened):
 
 def test_a_tile_is_drawn_against_its_tensor(opened):
     page = opened(difftest.bisect(CORPUS / "tdm-iterate-bounds/workload.toml", "fault:tdm-iterate-bounds"))
+    assert "constant offset" not in page.inner_text("main")  # the sides mask other elements, at the same addresses
     tensor, last = (page.locator(f"rect.{name}").last.bounding_box() for name in ("tensor", "part"))
     # The third pass covers elements 64 to 95 of 75.
     assert (tensor["x"] + tensor["width"] - last["x"]) / last["width"] == pytest.approx(11 / 32, abs=0.02)
@@ -134,6 +135,14 @@ def test_no_kind_of_page_is_wider_than_a_phone(opened, swizzled, half_done):
         page = opened(verdict, width=375)
         assert page.inner_text("h1") == verdict.summary.replace("`", "")
         assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_store_is_not_drawn_as_the_culprit(opened):
+    workload = difftest.load_workload(CORPUS / "lds-direct-offset/workload.toml")
+    workload.buffers["result"].expect.values[0, 0] += 1
+    page = opened(difftest.bisect(workload))
+    assert page.inner_text("h2") == "The store of a wrong element"
+    assert page.locator(".lanes").count() == 0
 
 
 def test_names_stay_text(opened, swizzled):

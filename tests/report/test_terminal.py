@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import difftest
-from difftest.analysis.verdict import Difference
+from difftest.analysis.verdict import Difference, Link, Slice
 from difftest.report import layout
 from difftest.report.terminal import print_verdict
 from tests.report.conftest import CORPUS
@@ -64,3 +64,28 @@ def test_only_a_willing_terminal_gets_escape_codes(swizzled, monkeypatch, capsys
         monkeypatch.setenv(name, value)
     print_verdict(swizzled)
     assert ("\x1b" in capsys.readouterr().out) == coloured
+
+
+def test_a_long_instruction_wraps_where_it_is_blamed():
+    verdict = difftest.bisect(CORPUS / "lds-direct-offset/workload.toml", "fault:lds-direct-offset")
+    listing = " ".join(line.partition("|")[2].strip() for line in on_a_terminal(verdict, 60))
+    assert verdict.divergence.instruction in listing
+
+
+def test_two_builds_show_only_where_their_histories_part(swizzled):
+    def history(side):
+        place = {"dispatch": 0, "workgroup": (0, 0, 0), "wave": 0, "executions": 1, "lanes": (0,), "result": ""}
+        links = (
+            Link(
+                **place, step=step, pc=4 * step, instruction=f"{side}_{step}", steers=step < 3, unmatched=step % 5 == 1
+            )
+            for step in reversed(range(40))
+        )
+        return Slice(side=side, element="c[0]", value="1", links=tuple(links))
+
+    report = difftest.render(replace(swizzled, slices=(history("left"), history("right"))))
+    assert re.findall(r"(\w) ! .*\| (\w+)", report) == [("A", "left_6"), ("B", "right_6")]
+
+
+def test_a_hazard_is_named_by_its_kind():
+    assert "\n  race in " in difftest.render(difftest.run(CORPUS / "hazards/early-barrier/faulty.toml", hazards=True))
