@@ -24,6 +24,7 @@ NOP = bytes.fromhex("000080bf")  # s_nop 0, on every target
 
 _LONGEST_RUN_WHOLE = 50_000  # instructions
 _ORDERS = 20  # of magnitude on each side of 1, in powers of two
+_OUTLIER = 4  # times the median error
 
 
 class Damage(NamedTuple):
@@ -76,6 +77,7 @@ class _Errors(NamedTuple):
     bits: Array
     wrong: Array
     sizes: Array  # how the errors are shared among orders of magnitude
+    direction: Array  # the errors as a unit vector, with outliers cut down
 
 
 class Laboratory:
@@ -107,6 +109,15 @@ class Laboratory:
         if not outcome.findings and any(flags[places[name]].any() for name, flags in wrong.items()):
             self._only, self._places, self.instructions = only, dict(places), outcome.instructions
 
+    @property
+    def is_partial(self) -> bool:
+        return self._only is not None
+
+    def places_in(self, name: str) -> Array:
+        """Of the elements that are compared."""
+        places = self._places[name]
+        return np.arange(len(self._judge.flat(name))) if isinstance(places, slice) else places
+
     def harm_of(self, dispatch: int, pc: int, damage: Damage) -> Harm:
         damaged, limit = self._original.copy(), 2 * self.instructions + 1000
         try:
@@ -120,18 +131,25 @@ class Laboratory:
         overlap = float(np.count_nonzero(both) / either)
         equal = float(np.count_nonzero(both & (caused.bits == observed.bits)) / either)
         alike = 1 - float(np.abs(caused.sizes - observed.sizes).sum()) / 2
-        return Harm(1.0 if equal == 1 else 0.9 * (0.5 * overlap + 0.3 * equal + 0.2 * overlap * alike), overlap)
+        # An instruction that is left out loses the same term as one that gets it wrong, so their errors correlate.
+        parallel = abs(float(caused.direction @ observed.direction))
+        likeness = 0.3 * overlap + 0.2 * equal + 0.1 * overlap * alike + 0.3 * parallel
+        return Harm(1.0 if equal == 1 else likeness, overlap)
 
     def _errors(self, outputs: Outputs) -> _Errors:
         compared = {name: outputs[name].reshape(-1)[places] for name, places in self._places.items()}
-        wrong, counts = self._judge.wrong(compared), np.zeros(2 * _ORDERS + 1)
-        for name, flags in wrong.items():
-            with np.errstate(all="ignore"):
-                theirs, ours = (each[flags].astype(np.float64) for each in (compared[name], self._judge.flat(name)))
-                orders = np.nan_to_num(np.log2(np.abs(theirs - ours)), nan=_ORDERS).clip(-_ORDERS, _ORDERS)
-            counts += np.bincount(orders.astype(np.int64) + _ORDERS, minlength=len(counts))
-        return _Errors(
-            np.concatenate([bits_of(data).astype(np.uint64) for data in compared.values()]),
-            np.concatenate([wrong.get(name, np.zeros(len(data), bool)) for name, data in compared.items()]),
-            counts / max(counts.sum(), 1),
-        )
+        wrong = self._judge.wrong(compared)
+        flags = {name: wrong.get(name, np.zeros(len(data), bool)) for name, data in compared.items()}
+        spoiled = np.concatenate(list(flags.values()))
+        bits = [bits_of(data).astype(np.uint64) for data in compared.values()]
+        direction = np.zeros(len(spoiled))
+        with np.errstate(all="ignore"):
+            pairs = ((compared[name][own], self._judge.flat(name)[own]) for name, own in flags.items())
+            errors = np.concatenate([theirs.astype(np.float64) - ours.astype(np.float64) for theirs, ours in pairs])
+            orders = np.nan_to_num(np.log2(np.abs(errors)), nan=_ORDERS).clip(-_ORDERS, _ORDERS)
+            finite = np.abs(errors[np.isfinite(errors)])
+            largest = _OUTLIER * np.median(finite) if len(finite) else 1.0
+            direction[spoiled] = np.nan_to_num(np.clip(errors / largest, -1, 1))
+        counts = np.bincount(orders.astype(np.int64) + _ORDERS, minlength=2 * _ORDERS + 1)
+        length = float(np.linalg.norm(direction)) or 1.0
+        return _Errors(np.concatenate(bits), spoiled, counts / max(len(errors), 1), direction / length)

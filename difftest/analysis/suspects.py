@@ -4,7 +4,7 @@ Candidates come from the wrong elements' histories. Each is then damaged in the 
 harm that this does looks like the harm that was observed.
 """
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,6 +13,7 @@ import numpy as np
 from difftest.analysis.elements import Element, OutputJudge, Outputs
 from difftest.analysis.experiments import Harm, Laboratory, left_out, with_other_operands
 from difftest.analysis.slicing.operands import MOST_ELEMENTS
+from difftest.analysis.slicing.owners import Owners
 from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.slicing.sweep import Sweep
 from difftest.analysis.verdict import Suspect
@@ -23,7 +24,6 @@ _MOST_SUSPECTS = 10
 _MOST_EXPERIMENTS = 1500  # of each kind
 _EXPERIMENT_BUDGET = 100_000_000  # instructions, for each kind
 _SAMPLED_WORKGROUPS = 4
-_SAMPLED_INSTRUCTIONS = 20_000
 _DRAWN = 4096  # elements of a buffer
 
 
@@ -55,13 +55,14 @@ class _Candidate:
         )
 
 
-def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs) -> tuple[Suspect, ...]:
-    bad, good = _samples(slicer, judge.wrong(observed))
+def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: Sweep) -> tuple[Suspect, ...]:
+    """`first` is the history of a wrong element."""
+    laboratory = Laboratory(slicer, judge, observed, first.workgroups)
+    bad, good = _samples(slicer.owners, judge.wrong(observed), laboratory)
     if not bad:
         return ()
-    sweep, _ = slicer.follow([*bad, *good])
+    sweep, _ = slicer.follow([*bad, *good], {workgroup for _, workgroup in first.workgroups if laboratory.is_partial})
     candidates = _from_histories(sweep, len(bad), len(good))
-    laboratory = Laboratory(slicer, judge, observed, sweep.workgroups)
     allowance = min(_MOST_EXPERIMENTS, _EXPERIMENT_BUDGET // laboratory.instructions)
     kernels = [dispatch.kernel for dispatch in slicer.workload.dispatches]
     for damages in (left_out, with_other_operands):
@@ -90,24 +91,20 @@ def _from_histories(sweep: Sweep, bad: int, good: int) -> list[_Candidate]:
     return sorted(candidates, key=lambda candidate: -candidate.score)
 
 
-def _samples(slicer: Slicer, wrong: dict[str, Array]) -> tuple[list[Element], list[Element]]:
-    """Wrong and right elements that were stored, from a few workgroups that stored wrong ones."""
-    generator, owners = np.random.default_rng(0), slicer.owners
+def _samples(owners: Owners, wrong: dict[str, Array], laboratory: Laboratory) -> tuple[list[Element], list[Element]]:
+    """Wrong and right elements that the laboratory compares, from a few workgroups that stored wrong ones."""
+    generator = np.random.default_rng(0)
 
-    def drawn(flagged: dict[str, Array]) -> list[Element]:
-        places = {name: np.flatnonzero(flags) for name, flags in flagged.items()}
-        return [
-            Element(name, int(place))
-            for name, each in places.items()
-            for place in generator.choice(each, min(len(each), _DRAWN), replace=False)
-        ]
+    def drawn(wanted: bool) -> Iterator[Element]:
+        for name, flags in wrong.items():
+            places = laboratory.places_in(name)
+            places = places[(flags[places] == wanted) & (owners.times[name][places] > 0)]
+            yield from (Element(name, int(each)) for each in generator.permutation(places)[:_DRAWN])
 
-    workgroups = sum(math.prod(dispatch.workgroups) for dispatch in slicer.workload.dispatches)
-    affordable = _SAMPLED_INSTRUCTIONS * workgroups // slicer.outcome.instructions
-    some = drawn({name: flags & (owners.times[name] > 0) for name, flags in wrong.items()})
-    chosen = list(filter(None, dict.fromkeys(map(owners.of, some))))[: min(max(affordable, 1), _SAMPLED_WORKGROUPS)]
-    stored = {name: owners.stored_by(name, chosen) for name in wrong}
+    bad = list(drawn(True))
+    chosen = list(dict.fromkeys(map(owners.of, bad)))[:_SAMPLED_WORKGROUPS]
     bad, good = (
-        drawn({name: (flags == wanted) & stored[name] for name, flags in wrong.items()}) for wanted in (True, False)
+        list(islice((each for each in own if owners.of(each) in chosen), MOST_ELEMENTS // 2))
+        for own in (bad, drawn(False))
     )
-    return bad[: MOST_ELEMENTS // 2], good[: MOST_ELEMENTS // 2]
+    return bad, good

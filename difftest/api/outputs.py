@@ -62,7 +62,7 @@ def against_outputs(
     if not (wrong := judge.wrong(observed)):
         return _agreement(verdict, judge, observed)
     element = slicer.owners.earliest(wrong)
-    found = slicer.slice(element, slicer.follow([element]))
+    found = slicer.slice(element, history := slicer.follow([element]))
     patterns = tuple(judge.pattern(name, flags, observed[name]) for name, flags in wrong.items())
     share = f"{patterns[0].wrong:,} of {count(patterns[0].elements, 'element')} of {patterns[0].buffer} differ"
     verdict = replace(verdict, verdict="diverge", patterns=patterns, slices=(found,))
@@ -85,7 +85,7 @@ def against_outputs(
         verdict,
         summary=f"{share}, {patterns[0].where}. In the emulator, {_lowered(store_sentence(found))}",
         divergence=store_divergence(workload, found, judge.value_of(element, observed), reason),
-        suspects=rank_suspects(slicer, judge, observed),
+        suspects=rank_suspects(slicer, judge, observed, history[0]),
         next_command=f"difftest why {shlex.quote(workload.name)} {shlex.quote(found.element)}",
     )
 

@@ -1,7 +1,7 @@
 """Which instruction, wave and lane last stored each element, learnt from a recording that is never kept."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -69,15 +69,6 @@ class Owners:
         text = self._texts[dispatch, pc]
         store = Step(dispatch=dispatch, workgroup=(x, y, z), wave=wave, step=step, pc=pc, instruction=text)
         return store, int(self._lanes[element.buffer][element.place])
-
-    def stored_by(self, buffer: str, owners: Iterable[Owner]) -> Array:
-        """Flags the elements that one of these workgroups stored last."""
-        places = self._all_places()[:, :4]
-        is_theirs = np.zeros(len(places), bool)
-        for dispatch, workgroup in owners:
-            is_theirs[1:] |= (places[1:] == (dispatch, *workgroup)).all(axis=1)
-        flags: Array = is_theirs[self.times[buffer]]
-        return flags
 
     def count_by_wave(self, buffer: str, flagged: Array) -> Counter[tuple[int, Dim3, int]]:
         """How many of the flagged elements each wave stored last."""

@@ -1,6 +1,6 @@
 """Runs a workload, and follows elements back through the workgroups that made them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -42,9 +42,10 @@ class Slicer:
         start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
         return run_for_owners(start, max_instructions=self._limit)[0]
 
-    def follow(self, elements: Sequence[Element]) -> tuple[Sweep, bool]:
-        """Also says whether every workgroup that matters was followed."""
-        sweep, followed = self._sweep(elements, []), list[Dim3]()
+    def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[Sweep, bool]:
+        """Also says whether every workgroup that matters was followed. Naming `likely` ones saves runs."""
+        followed = list(likely)
+        sweep = self._sweep(elements, followed)
         while True:
             owners = dict.fromkeys(owner[1] for owner in self._possible_writers(sweep) if owner)
             missing = [workgroup for workgroup in owners if workgroup not in followed]
