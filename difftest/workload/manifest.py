@@ -117,9 +117,12 @@ def _parse(path: Path) -> _Manifest:
     text = read_text(path)
     with _at(str(path)):
         try:
-            return _convert(msgspec.toml.decode(text), _Manifest)
+            table = msgspec.toml.decode(text)
         except ValueError as error:  # such as a number of thousands of digits
             raise BadInputError(str(error)) from error
+        if isinstance(table.get("arithmetic"), str):
+            table["arithmetic"] = table["arithmetic"].lower()
+        return _convert(table, _Manifest)
 
 
 def check_buffer_name(name: str) -> None:

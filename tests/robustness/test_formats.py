@@ -195,3 +195,10 @@ def test_files_run_no_host_code(workloads, command):
     Path("library.yaml").write_text("solutions: !!python/object/apply:os.mkdir [made]")
     command("replay library.yaml", 2)
     assert not Path("made").exists()
+
+
+def test_keywords_may_be_in_any_case(workloads):
+    Path("loud.toml").write_text('arithmetic = "FAST"\n' + Path("good.toml").read_text().replace("i32", "I32"))
+    assert difftest.load_workload("loud.toml").arithmetic == "fast"
+    *lines, last = reference_lines()
+    assert verdict_on([*lines, last | {"end": "Finished"}]).verdict == "agree"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import pyarrow as pa
@@ -49,7 +49,7 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     reads: list[str] | None = None
     writes: _Registers | None = None
     memory: list[_Access] | None = None
-    end: Literal["finished", "faulted"] | None = None
+    end: str | None = None
 
 
 def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trace:
@@ -146,6 +146,9 @@ def _access(access: _Access, lanes: int) -> dict[str, Any]:
 def _row(line: _Line, header: Header) -> dict[str, Any]:
     if line.dispatch >= len(header.dispatches):
         raise ValueError(f"there is no dispatch {line.dispatch}")
+    end = line.end and line.end.strip().lower()
+    if end not in (None, "finished", "faulted"):
+        raise ValueError(f"`end` is finished or faulted, not {line.end!r}")
     dispatch = header.dispatches[line.dispatch]
     x, y, z, *_ = [*(line.workgroup if isinstance(line.workgroup, list) else [line.workgroup]), 0, 0]
     pc = None if line.pc is None else _integer(line.pc, 63)
@@ -164,5 +167,5 @@ def _row(line: _Line, header: Header) -> dict[str, Any]:
         "reads": line.reads and [name.strip().lower() for name in line.reads],
         "writes": _registers(line.writes, dispatch.wave_size),
         "memory": line.memory and [_access(access, dispatch.wave_size) for access in line.memory],
-        "end": line.end,
+        "end": end,
     }
