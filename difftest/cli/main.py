@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns what happens into an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -71,6 +72,8 @@ def _unwinding_on_termination() -> Iterator[None]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not cost the verdict
     try:
         with _unwinding_on_termination():
             status = _application(words)(words, exit_on_error=False)

@@ -67,7 +67,6 @@ class Recorder(Observer):
         for own in self._interventions.values():
             own.reverse()
         self._columns = columns = ColumnBuffers(launch.dispatch.kernel.code_object.target)
-        self._listing: list[str] = []
         launch.shared.recorder = columns.address
         for register in launch.start.scalars(0, (0, 0, 0)):
             columns.shared.launched_scalars[register] = 1
@@ -120,9 +119,8 @@ class Recorder(Observer):
 
     def _flush(self) -> None:
         if self._columns.length("rows"):
-            translation = self._launch.translation
-            self._listing += [translation.text_at(*site) for site in translation.listing[len(self._listing) :]]
-            self._sink.write(self._columns.batch(self._launch.number, pa.array(self._listing, pa.string())))
+            texts = pa.array(self._launch.translation.listed_texts(), pa.string())
+            self._sink.write(self._columns.batch(self._launch.number, texts))
             self._columns.start_batch()
 
 

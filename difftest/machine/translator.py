@@ -64,6 +64,7 @@ class Translation:
         self._table = zeros(2 * self.text_size).view(np.uint64)
         self.table_address = address_of(self._table)
         self.listing: list[tuple[int, int]] = []  # the pc and mode of each recorded instruction
+        self._listed_texts: list[str] = []
         self.planned_stops: dict[tuple[int, int], Exception] = {}  # by pc and mode
         self._vgprs, self._agprs = register_counts(kernel)
         self._may_reach_scratch = may_reach_scratch(kernel)
@@ -83,6 +84,7 @@ class Translation:
             clone._blocks = {at: block for at, block in self._blocks.items() if block.entries.pcs[0] not in stale}
             clone._translated = {each for each in self._translated if each[0] not in stale}
             clone._addresses, clone._lock = sorted(clone._blocks), threading.Lock()
+            clone._listed_texts = []
             clone.listing, clone.planned_stops = self.listing.copy(), self.planned_stops.copy()
             clone._table = zeros(2 * self.text_size).view(np.uint64)
             clone.table_address = address_of(clone._table)
@@ -231,6 +233,11 @@ class Translation:
         with self._lock:
             index = bisect.bisect_right(self._addresses, record) - 1
             return self._blocks[self._addresses[index]].site_of(record) if index >= 0 else None
+
+    def listed_texts(self) -> list[str]:
+        with self._lock:
+            self._listed_texts += [self.text_at(*site) for site in self.listing[len(self._listed_texts) :]]
+            return self._listed_texts
 
     def text_at(self, pc: int, bits: int) -> str:
         target, lanes = self._configuration.target, self._configuration.lanes

@@ -25,10 +25,12 @@ from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_AP
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
 from tests.semantics.bench import assemble
 
-SEQUENCES = int(os.environ.get("DIFFTEST_SEQUENCES", "100"))  # for each machine and tier
+SEQUENCES = int(os.environ.get("DIFFTEST_SEQUENCES", "100"))  # for each machine, with handlers
+SHARES = {"handlers": 1, "recorded": 1 / 8, "fused": 1 / 100}  # the others take longer over a new sequence
 SEED = int(os.environ.get("DIFFTEST_SEED", "0"))
 ADDRESS, SIZE, CANARY = 0x5_0000_0000, 4 * mmap.PAGESIZE - 64, 0xC5
-SLOT, SLOTS = 128, 2000  # bytes for a sequence; sequences in a kernel
+SLOT, SLOTS = 128, 250  # bytes for a sequence; sequences in a kernel
+BATCH = 8  # workgroups in a launch, each with a sequence of its own
 VGPRS = 16  # that start with random values; operands mostly name these
 
 
@@ -77,10 +79,12 @@ def random_registers(generator, count):
 
 
 def template(target, lanes):
-    """Loads its registers from the first argument, and jumps to the slot that the second names."""
+    """Loads its registers from the first argument, and jumps to its workgroup's slot after the one in the second."""
     is_gfx9 = target.generation is Generation.GFX9
     word, pair, many = ("dword", "dwordx2", "dwordx16") if is_gfx9 else ("b32", "b64", "b512")
     lines = [f"s_load_{pair} s[40:41], s[0:1], 0", f"s_load_{word} s42, s[0:1], 8", f"v_lshlrev_b32 v{VGPRS}, 6, v0"]
+    lines += [f"s_mul_i32 s43, {'ttmp9' if target.generation >= Generation.GFX12 else 's2'}, {SLOT}"]
+    lines += ["s_add_u32 s42, s42, s43", "s_add_u32 s40, s40, s43"]
     lines += [f"global_load_{word} v{i}, v{VGPRS}, s[40:41] offset:{128 + 4 * i}" for i in range(VGPRS)]
     lines += [f"s_load_{many} s[{first}:{first + 15}], s[40:41], {4 * first}" for first in (0, 16)]
     lines += ["s_mov_b32 m0, s3", "s_getpc_b64 s[44:45]", "s_add_u32 s44, s44, s42", "s_setpc_b64 s[44:45]"]
@@ -91,7 +95,26 @@ def template(target, lanes):
     return kernel.code
 
 
-@pytest.mark.parametrize("tier", ["handlers", "fused", "recorded"])
+def with_sequences(empty, sequences):
+    elf = bytearray(empty.code_object.elf)
+    first = elf.index((0x600DF00D).to_bytes(4, "little")) + 4
+    for slot, sequence in enumerate(sequences):
+        elf[first + slot * SLOT : first + slot * SLOT + len(sequence)] = sequence
+    return load_code_object(bytes(elf)).kernels["bench"]
+
+
+def endings_from(slot, count, kernel, items, buffers, recording):
+    """Of those that one launch gets through: the first that does not finish ends it."""
+    args = [Pointer("registers"), (12 + SLOT * slot).to_bytes(4, "little")]
+    workload = Workload("random", buffers, [Dispatch(kernel, (count, 1, 1), (items, 1, 1), args)])
+    try:
+        findings = execute(workload, threads=1, max_instructions=2000, recording=recording).findings
+    except difftest.UnsupportedError:
+        return ["refused"] if count == 1 else endings_from(slot, 1, kernel, items, buffers, recording)
+    return ["finished"] * findings[0].workgroup[0] + [findings[0].kind] if findings else ["finished"] * count
+
+
+@pytest.mark.parametrize("tier", SHARES)
 @pytest.mark.parametrize(
     ("name", "lanes"), [("gfx90a", 64), ("gfx950", 64), ("gfx1100", 64), ("gfx1201", 32), ("gfx1250", 32)]
 )
@@ -102,29 +125,29 @@ def test_random_sequences_stay_inside_the_guest(monkeypatch, name, lanes, tier):
     for form in all_forms(target):
         if form.encoding.family is not Family.GRAPHICS:
             forms.setdefault(form.encoding.family, []).append(form)
-    # Compiling is what takes the time, so instructions recur, and fused sequences too, with other register values.
+    # Compiling is what takes the time, so instructions recur, and fused sequences run again with other register values.
     empty = template(target, lanes)
     pool = [random_instruction(rng, empty, forms) for _ in range(min(SEQUENCES // 4, 600))]
-    slots = min(SEQUENCES // 8, 300) if tier == "fused" else min(SEQUENCES, SLOTS)
-    elf = bytearray(empty.code_object.elf)
-    first = elf.index((0x600DF00D).to_bytes(4, "little")) + 4
-    for slot in range(slots):
-        sequence = b"".join(rng.choices(pool, k=rng.randint(1, 6)))
-        elf[first + slot * SLOT : first + slot * SLOT + len(sequence)] = sequence
-    kernel, (data, canary), endings = load_code_object(bytes(elf)).kernels["bench"], guarded(), Counter()
+    repeats = 8 if tier == "fused" else 1
+    total = max(round(SEQUENCES * SHARES[tier]), 100 // repeats)
+    (data, canary), endings = guarded(), Counter()
     recording = Recording(lambda header: contextlib.nullcontext(Discard())) if tier == "recorded" else None
-    for number in range(SEQUENCES):
-        registers = random_registers(generator, 32 + 2 * lanes * VGPRS)
-        if rng.random() < 0.5:  # lanes that agree get further before they fault
-            registers[32:] = np.tile(registers[32 : 32 + VGPRS], 2 * lanes)
-        args = [Pointer("registers"), (12 + SLOT * (number % slots)).to_bytes(4, "little")]
-        dispatch = Dispatch(kernel, (1, 1, 1), (rng.choice([lanes, lanes + 5]), 1, 1), args)
-        workload = Workload("random", {"registers": Buffer(registers), "data": Buffer(data, ADDRESS)}, [dispatch])
-        try:
-            findings = execute(workload, max_instructions=2000, recording=recording).findings
-            endings[findings[0].kind if findings else "finished"] += 1
-        except difftest.UnsupportedError:
-            endings["refused"] += 1
-        assert (canary == CANARY).all()
-    print(endings)
+    words = 32 + 2 * lanes * VGPRS + BATCH * SLOT // 4
+    for done in range(0, total, SLOTS):
+        slots = min(total - done, SLOTS)
+        kernel = with_sequences(empty, (b"".join(rng.choices(pool, k=rng.randint(2, 6))) for _ in range(slots)))
+        stock = random_registers(generator, 4 * words)
+        for _ in range(repeats):
+            slot = 0
+            while slot < slots:
+                registers = stock[2 * rng.randrange(words) :][:words].copy()
+                if rng.random() < 0.5:  # lanes that agree get further before they fault
+                    registers[32:].reshape(-1, VGPRS)[:] = registers[32 : 32 + VGPRS]
+                buffers = {"registers": Buffer(registers), "data": Buffer(data, ADDRESS)}
+                items = rng.choice([lanes, lanes + 5])
+                reached = endings_from(slot, min(slots - slot, BATCH), kernel, items, buffers, recording)
+                endings.update(reached)
+                slot += len(reached)
+                assert (canary == CANARY).all()
+    print(name, tier, f"{total} sequences:", dict(endings))
     assert endings["finished"] and endings["out-of-bounds"]
