@@ -39,10 +39,10 @@ class _Candidate:
     def score(self) -> float:
         return 0.9 * self.harm.likeness + 0.1 * self.sharing
 
-    def as_suspect(self) -> Suspect:
+    def as_suspect(self, is_partial: bool) -> Suspect:
         experiment = ""
         if self.harm.likeness == 1:
-            experiment = f"{self.damage} gives exactly these wrong values; "
+            experiment = f"{self.damage} gives exactly these wrong values{' in the part that was run' * is_partial}; "
         elif self.harm.overlap > 0.5:
             experiment = f"{self.damage} spoils much the same set ({self.harm.overlap:.0%}); "
         row, score = self.row, round(self.score, 3)
@@ -76,7 +76,7 @@ def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: 
         candidates.sort(key=lambda candidate: -candidate.score)
         if any(candidate.harm.likeness == 1 for candidate in candidates):
             break
-    return tuple(candidate.as_suspect() for candidate in candidates[:_MOST_SUSPECTS])
+    return tuple(candidate.as_suspect(laboratory.is_partial) for candidate in candidates[:_MOST_SUSPECTS])
 
 
 def _from_histories(sweep: Sweep, bad: int, good: int) -> list[_Candidate]:

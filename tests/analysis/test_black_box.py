@@ -286,6 +286,44 @@ def test_with_no_idle_register_at_all_only_outputs_are_used(tmp_path):
     assert "leaves none for a probe" in verdict.notes[-1]
 
 
+BANKED = """
+.text
+.globl banked
+.p2align 8
+.type banked,@function
+banked:
+  s_load_b64 s[0:1], s[0:1], 0
+  v_lshlrev_b32 v1, 2, v0
+  s_set_vgpr_msb 0x40
+  v_add_nc_u32 v2, 5, v0  // v258
+  s_set_vgpr_msb 0x4000
+  v_add_nc_u32 v3, 7, v0
+  s_set_vgpr_msb 0x01
+  v_add_nc_u32 v3, v2, v3  // v258 again
+  s_set_vgpr_msb 0x0100
+  s_wait_kmcnt 0
+  global_store_b32 v1, v3, s[0:1]
+  s_endpgm
+.rodata
+.p2align 6
+.amdhsa_kernel banked
+  .amdhsa_user_sgpr_kernarg_segment_ptr 1
+  .amdhsa_next_free_vgpr 272
+  .amdhsa_next_free_sgpr 8
+.end_amdhsa_kernel
+"""
+
+
+@pytest.mark.parametrize("nth", [0, 1])
+def test_a_lost_switch_of_vgpr_banks_is_blamed_and_not_the_next_instruction(tmp_path, nth):
+    (tmp_path / "banked.s").write_text(BANKED)
+    kernel = load_code(tmp_path / "banked.s", "gfx1250").kernels["banked"]
+    dispatch = Dispatch(kernel, (1, 1, 1), (32, 1, 1), [Pointer("out")])
+    workload = Workload("banked", {"out": Buffer(np.zeros(32, np.uint32))}, [dispatch])
+    switch = [row["pc"] for row in record(workload)[0].to_arrow().to_pylist() if "msb" in row["instruction"]][nth]
+    assert bisect(workload, emulator(mutating(kernel, kernel.patched({switch: NOP}), switch))).divergence.pc == switch
+
+
 def test_other_rounding_agrees_and_does_not_hide_an_error(triton_kernel):
     workload = triton_workload(triton_kernel("gemm", "gfx942"))
     verdict = bisect(workload, emulator(arithmetic="fast"))

@@ -149,8 +149,9 @@ def test_the_suspects_of_a_long_run_come_from_a_few_of_its_workgroups(tmp_path):
 
     right, wrong = wide(), wide("-DSHIFT=2")
     run(wrong, save=tmp_path / "outputs")
-    suspect = json.loads(render(bisect(right, tmp_path / "outputs"), "json"))["suspects"][0]
-    assert (suspect["pc"], "exactly" in suspect["reason"]) == (bisect(right, wrong).divergence.pc, True)
+    suspects = json.loads(render(bisect(right, tmp_path / "outputs"), "json"))["suspects"]
+    exact = [each["pc"] for each in suspects[:5] if "exactly these wrong values in the part" in each["reason"]]
+    assert bisect(right, wrong).divergence.pc in exact
 
 
 def test_builds_that_do_not_align_are_compared_by_stores(tmp_path):

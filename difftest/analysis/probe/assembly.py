@@ -110,8 +110,8 @@ class Assembly:
         self._items.append(_Branch(name, to))
         self.size += BRANCH_BYTES
 
-    def set_banks(self, banks: int) -> None:
-        if banks != self._banks:
+    def set_banks(self, banks: int, always: bool = False) -> None:
+        if always or banks != self._banks:
             self.raw(self.encoded("s_set_vgpr_msb", simm16=self._banks << 8 | banks))
             self._banks = banks
 

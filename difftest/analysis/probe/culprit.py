@@ -69,6 +69,8 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     for name in dict.fromkeys([*row.reads, *gap.registers.get(row.key.wave, ())]):
         if name not in unsaved and not (name in ours and np.array_equal(ours[name], theirs[name])):
             yield f"{name} is not known to be the same on both sides before it"
+    if prober.plan.sets_banks and not prober.plan.mode_keeper and not mnemonics.is_scalar(row.instruction):
+        yield "no SGPR is idle, so what s_set_vgpr_msb had set could not be dumped"
     others = [other.cut_at(bad.site) - other.cut_at(good.site) for other in prober.paths if other is not path]
     if (spaces or gap.memory) and any(steps not in (0, 1) for steps in others):
         yield "other waves took several steps between the two probes"

@@ -64,6 +64,7 @@ class Plan:
         usage = _Usage()
         execute(workload.copy(), max_instructions=MAX_INSTRUCTIONS, recording=Recording(lambda _: nullcontext(usage)))
         self.reads_mode = any(map(mnemonics.sets_mode, usage.texts))
+        self.sets_banks = any(text.startswith("s_set_vgpr_msb") for text in usage.texts)
         self.reads_pc = any(map(mnemonics.reads_pc, usage.texts))  # some executors lack that, so a probe does likewise
 
         roomy, room = with_room(original.code_object, _ROOM)
@@ -123,6 +124,8 @@ class Plan:
         if not self.stash:
             raise UnsupportedError("the kernel uses every VGPR and all but one SGPR, which leaves none for a probe")
         self.stash_in_lanes = self.stash[0].kind == Kind.VGPR
+        # A dump needs the banks at 0 before it can touch a VGPR, so what they were must wait in an SGPR.
+        self.mode_keeper = scalars[-3] if self.sets_banks and len(scalars) >= 3 else None
 
     def _buffers(self) -> dict[str, Buffer]:
         """The dumps lie behind one of the kernel's own buffers, so that its arguments stay as they are."""

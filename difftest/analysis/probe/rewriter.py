@@ -203,6 +203,9 @@ def _count(code: Assembly, plan: Plan, site: Site) -> None:
     for scc in 0, 1:
         code.label(f"dump {scc}", banks)
         code.settle()
+        if plan.mode_keeper:
+            code("s_getreg_b32", sdst=plan.mode_keeper, simm16=_WHOLE_MODE)
+            code.set_banks(0, always=True)
         code.alu("v_writelane_b32", site.scratch, scc, _SCC_LANE)
         code.branch("dump")
     code.label("resume", banks)
@@ -251,7 +254,9 @@ def _dump(code: Assembly, plan: Plan, site: Site) -> None:
     for number in plan.exec_registers:
         code.alu("s_mov_b32", first, sgpr(number))
         _move_lane(code, scratch, _EXEC_LANE + number - EXEC, first, to_lane=True)
-    if plan.reads_mode:
+    if plan.mode_keeper:
+        _move_lane(code, scratch, _MODE_LANE, plan.mode_keeper, to_lane=True)
+    elif plan.reads_mode:
         code.set_banks(site.banks)
         code("s_getreg_b32", sdst=first, simm16=_WHOLE_MODE)
         _move_lane(code, scratch, _MODE_LANE, first, to_lane=True)
