@@ -74,7 +74,7 @@ def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: 
             if harm > candidate.harm:
                 candidate.harm, candidate.damage = harm, damage.description
         candidates.sort(key=lambda candidate: -candidate.score)
-        if any(candidate.harm.likeness == 1 for candidate in candidates):
+        if not laboratory.is_partial and any(candidate.harm.likeness == 1 for candidate in candidates):
             break
     return tuple(candidate.as_suspect(laboratory.is_partial) for candidate in candidates[:_MOST_SUSPECTS])
 
