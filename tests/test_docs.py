@@ -5,7 +5,7 @@ A comment on the line before a block changes that:
     <!-- needs: a GPU -->    it is not run; see NEEDS for the reasons
     <!-- file: NAME -->      it is saved for later blocks
     <!-- exits: 1 -->        its commands end with that status; `# exits 1` says so of one command
-    <!-- excerpt -->         it must be a quotation from the package
+    <!-- excerpt -->         it must be a quotation from the package, or from the tests of its semantics
 
 The output in a console block must appear, with `...` for any text, and its verdict gives the status.
 Installing, and running this very suite, are left to .ci/run.
@@ -97,7 +97,8 @@ def test_every_snippet_runs(page, checkout, capfd):
         elif mark == "file":
             Path(argument).write_text(text)
         elif mark == "excerpt":
-            assert any(text in path.read_text() for path in ROOT.glob("difftest/**/*.py")), text
+            sources = [*ROOT.glob("difftest/**/*.py"), *ROOT.glob("tests/semantics/**/*.py")]
+            assert any(text in path.read_text() for path in sources), text
         elif language == "python":
             exec(compile(text, f"a snippet of {page.name}", "exec"), namespace)
         elif language in ("sh", "console"):
