@@ -53,6 +53,7 @@ class Translation:
         self._stores_only = stores_only
         self.instrument = instrument() if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
+        self._alu = configuration.for_alu
         if instrument or any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
@@ -118,16 +119,14 @@ class Translation:
             block.runs += runs
             if block.header.counter and (
                 block.runs >= _RUNS_THAT_REPAY_FUSING * progress
-                or all(fusion.is_compiled(self._configuration, run, exec_is_full) for _, run in block.fusible_runs())
+                or all(fusion.is_compiled(self._alu, run, exec_is_full) for _, run in block.fusible_runs())
             ):
                 self._link(self._fused(block, exec_is_full))
                 block.header.counter = 0
             return block.runs
 
     def _fused(self, block: Block, exec_is_full: bool) -> Block:
-        fused = {
-            first: fusion.fused_handler(self._configuration, run, exec_is_full) for first, run in block.fusible_runs()
-        }
+        fused = {first: fusion.fused_handler(self._alu, run, exec_is_full) for first, run in block.fusible_runs()}
         return Block(block.key, block.entries, 0, fused)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:

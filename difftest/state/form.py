@@ -67,3 +67,7 @@ class Configuration(NamedTuple):
     hooks: tuple[Hook, ...] = ()
     replacements: Replacements = Replacements()
     arithmetic: Arithmetic = "exact"
+
+    @property
+    def for_alu(self) -> "Configuration":
+        return self._replace(replacements=self.replacements.for_alu)

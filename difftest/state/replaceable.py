@@ -12,6 +12,8 @@ Function = Callable[..., Any]
 
 REPLACEABLE: list[Function] = []
 
+_MEMORY_MODULES = "difftest.semantics.memory.", "difftest.semantics.tensor.", "difftest.state.memory"
+
 
 class Replacements(NamedTuple):
     functions: tuple[tuple[Function, Function], ...] = ()  # each original with its stand-in
@@ -20,6 +22,12 @@ class Replacements(NamedTuple):
 
     def __repr__(self) -> str:
         return self.key
+
+    @property
+    def for_alu(self) -> "Replacements":
+        """Empty if all concern memory, so that ALU instructions keep the code that they have without a fault."""
+        is_idle = all(original.__module__.startswith(_MEMORY_MODULES) for original, _ in self.functions)
+        return Replacements() if is_idle else self
 
 
 _active: ContextVar[Replacements] = ContextVar("replacements", default=Replacements())  # noqa: B039 (immutable)

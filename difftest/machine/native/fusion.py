@@ -8,20 +8,19 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from difftest.isa.instruction import EXEC, Family
+from difftest.isa.instruction import EXEC
 from difftest.jit.compiler import Body
 from difftest.jit.control import when
 from difftest.jit.native import is_stored, native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import UNSIGNED
-from difftest.machine.native.handlers import emit_instruction
+from difftest.machine.native.handlers import ALU_FAMILIES, emit_instruction
 from difftest.state import flow
 from difftest.state.form import Configuration, Form, record_size
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import Wave
 from difftest.state.step import Step
 
-_ALU = (Family.SALU, Family.VALU, Family.PACKED, Family.DUAL)
 _HEAVY = re.compile("mfma|wmma|mmac|smfmac|barrier|endpgm")
 
 
@@ -32,7 +31,7 @@ class Member(NamedTuple):
 
 def is_worth_fusing(form: Form) -> bool:
     """Any other instruction takes so long to run, and to compile, that the call to its handler is no matter."""
-    return form.family in _ALU and not _HEAVY.search(form.name)
+    return form.family in ALU_FAMILIES and not _HEAVY.search(form.name)
 
 
 def _function(configuration: Configuration, members: Sequence[Member], exec_is_full: bool) -> tuple[str, Body]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+from difftest.isa.instruction import Family
 from difftest.jit.compiler import Body
 from difftest.jit.control import when
 from difftest.jit.layout import Field, Layout
@@ -15,6 +16,8 @@ from difftest.state.form import Configuration, Form
 from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, Wave
 from difftest.state.replaceable import replacing
 from difftest.state.step import Step
+
+ALU_FAMILIES = (Family.SALU, Family.VALU, Family.PACKED, Family.DUAL)
 
 
 def emit_instruction(step: Step) -> None:
@@ -38,6 +41,8 @@ def _handler(configuration: Configuration, form: Form) -> tuple[str, Body]:
 
 @cache
 def handler_for(configuration: Configuration, form: Form) -> int:
+    if form.family in ALU_FAMILIES:
+        configuration = configuration.for_alu
     return native_function(*_handler(configuration, form), persistent=configuration.replacements.persistent)
 
 
