@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from difftest.analysis.probe.prober import Crash as Crash
     from difftest.analysis.verdict import Verdict as Verdict
     from difftest.api.bisect import bisect as bisect
     from difftest.api.capture import capture as capture
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "BadInputError": "errors",
+    "Crash": "analysis.probe.prober",
     "DifftestError": "errors",
     "FAULTS": "semantics.faults",
     "Filter": "trace.header",
