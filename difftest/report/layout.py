@@ -128,6 +128,12 @@ def differing_bits(difference: Difference) -> str:
     return listed if len(listed := ranges(bits)) <= 14 else f"{len(bits)} of {bits[0]}-{bits[-1]}"
 
 
+def lists_differences(divergence: Divergence) -> bool:
+    """Not for a blamed transfer, whose elements say more than its accesses do."""
+    transfer = divergence.transfer
+    return bool(divergence.differences) and not (transfer and transfer.element and not divergence.feeds_transfer)
+
+
 def difference_columns(divergence: Divergence, most_rows: int | None = None) -> list[str]:
     has_lanes = any(each.lane is not None for each in divergence.differences[:most_rows])
     has_bits = divergence.kind != "address" and any(map(differing_bits, divergence.differences))

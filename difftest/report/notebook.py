@@ -10,7 +10,8 @@ _SHORT, _TALL = 260, 640  # pixels
 
 def mime_bundle(verdict: Verdict) -> dict[str, str]:
     """A frame keeps the page's style and script apart from the notebook's."""
-    style = f"width: 100%; height: {_TALL if verdict.exit_status else _SHORT}px; border: 0; resize: vertical"
+    height = _TALL if verdict.exit_status or verdict.slices or verdict.results else _SHORT
+    style = f"width: 100%; height: {height}px; border: 0; resize: vertical"
     page = escape(render(verdict, "html"))
     frame = f'<iframe title="difftest report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
     return {"text/plain": render(verdict), "text/html": f"<div>{frame}</div>"}

@@ -121,7 +121,7 @@ def _remarks(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[
 
 def _tables(divergence: Divergence, width: int) -> Iterator[Text]:
     transfer = divergence.transfer
-    if not (transfer and transfer.element and not divergence.feeds_transfer):  # its elements say more
+    if layout.lists_differences(divergence):
         headings = layout.difference_columns(divergence, _MOST_ROWS)
         rows = [_difference(each, headings, divergence.dtype) for each in divergence.differences]
         yield from table(headings, rows, _MOST_ROWS, width, divergence.unlisted_differences)
