@@ -28,7 +28,7 @@ def disasm(
 
 
 def _launched(manifest: Path, name: str | None) -> list[Kernel]:
-    from difftest.workload.manifest import load_workload  # a plain listing does without numpy
+    from difftest.workload.manifest import load_workload  # only a manifest pays for this
 
     launched = (dispatch.kernel for dispatch in load_workload(manifest).dispatches)
     kernels = {(id(each.code_object), each.name): each for each in launched if name in (None, each.name)}

@@ -6,6 +6,7 @@ from difftest.api import capture as api
 from difftest.api.executor import TIMEOUT
 from difftest.cli.judging import Timeout
 from difftest.cli.selection import Selection
+from difftest.cli.waiting import spinning
 from difftest.wording import count, printable
 
 
@@ -44,7 +45,16 @@ def capture(
         How many to record.
     """
     (place,) = Selection(workgroup=(workgroup,)).filter().workgroups
-    captured = api.capture(
-        workload, against, trace, dispatch=dispatch, workgroup=place, wave=wave, step=step, steps=steps, timeout=timeout
-    )
+    with spinning():
+        captured = api.capture(
+            workload,
+            against,
+            trace,
+            dispatch=dispatch,
+            workgroup=place,
+            wave=wave,
+            step=step,
+            steps=steps,
+            timeout=timeout,
+        )
     print(printable(f"Captured {count(len(captured.to_arrow()), 'step')} in {trace}."))
