@@ -114,13 +114,14 @@ def _probe(
 
     number = bisect_left(range(len(workload.dispatches) - 1), True, key=fails_by)
     single = single_dispatch(workload, number, limit)
-    slicer, plan = Slicer(single, limit), Plan(single)
+    slicer = Slicer(single, limit)
     judge = OutputJudge(single, slicer.finished)
     workgroups = list(dict.fromkeys(_likely_workgroups(slicer, judge, seen[number])))
     is_grave = not (own := seen[number]) or bool(judge.wrong(own))
     reason = "the failure goes away once a probe has zeroed registers and LDS: look for uninitialised reads, or a race"
     scopes = [Scope(workgroup, alone=True) for workgroup in workgroups]
-    for scope in scopes + [Scope(workgroups[0], alone=False)] * (single.dispatches[0].workgroups != (1, 1, 1)):
+    scopes += [Scope(workgroups[0], alone=False)] * (single.dispatches[0].workgroups != (1, 1, 1))
+    for plan, scope in ((plan, scope) for plan in _plans(single, crashes=not own) for scope in scopes):
         try:
             prober = Prober(plan, scope, executor, slicer.outcome.instructions)
         except UnsupportedError as error:
@@ -130,6 +131,13 @@ def _probe(
         if (end := search.look(None)) and search.gaps.find(end, loosely=is_grave):
             return Inquiry(search, number).run()
     raise UnsupportedError(reason)
+
+
+def _plans(workload: Workload, crashes: bool) -> Iterator[Plan]:
+    """The dumps make a buffer longer, which can hide a crash from running over its end."""
+    yield (first := Plan(workload))
+    if crashes and len({pointer.buffer for pointer in first.pointers.values()}) > 1:
+        yield Plan(workload, spared=[first.carrier])
 
 
 def _likely_workgroups(slicer: Slicer, judge: OutputJudge, observed: Outputs | None) -> Iterator[Dim3]:

@@ -22,6 +22,7 @@ from difftest.analysis.elements import outputs_of
 from difftest.analysis.experiments import NOP
 from difftest.analysis.probe.prober import Crash
 from difftest.api.executor import Command
+from difftest.isa.encoder import encode
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.trace.arrays import lanes_of
@@ -125,9 +126,9 @@ def true_lanes(subject, mutant, found):
         return (), ()
     states, stores = [], []
     for table in subject.table, trace.to_arrow():
-        rows = table.filter(own & (pc.field("step") <= found.step)).select(["writes", "memory"]).to_pylist()
+        rows = table.filter(own & (pc.field("step") <= found.step)).select(["state", "writes", "memory"]).to_pylist()
         states.append(defaultdict(int))
-        for write in (write for row in rows for write in row["writes"]):
+        for write in (write for row in rows for write in (*(row["state"] or ()), *row["writes"])):
             scalar = len(write["values"]) == 1
             for lane, value in enumerate(write["values"]):
                 if scalar or write["lanes"] >> lane & 1:
@@ -210,6 +211,17 @@ def test_a_failure_that_the_probe_hides_is_not_searched(tmp_path):
     )
     assert (verdict.verdict, verdict.divergence.certainty) == ("diverge", "suspected")
     assert any("the failure goes away" in note for note in verdict.notes)
+
+
+def test_a_crash_from_running_over_the_buffer_that_holds_the_dumps(tmp_path):
+    workload = exchange(tmp_path, "gfx942")
+    kernel, rows = workload.dispatches[0].kernel, record(workload)[0].to_arrow().to_pylist()
+    pc = next(row["pc"] for row in rows if row["instruction"].startswith("global_load"))
+    workload.buffers["in"].data[:] = 0  # so that the load gives the same from the zeros past its end
+    load = kernel.instruction_at(pc)
+    further = encode(load._replace(modifiers=load.modifiers | {"offset": 512}), kernel.code_object.target, 64)
+    found = bisect(workload, emulator(mutating(kernel, kernel.patched({pc: further}), pc))).divergence
+    assert (found.pc, found.kind) == (pc, "address")
 
 
 def test_the_first_failing_dispatch_is_searched(tmp_path):

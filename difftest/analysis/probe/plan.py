@@ -1,7 +1,7 @@
 """What all probes of one dispatch share: the registers that they keep, and where their dumps go."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -52,8 +52,8 @@ class _Usage:
 class Plan:
     """A wave's *slot* is rows of one dword a lane: what it saw at its start, then its registers, then LDS."""
 
-    def __init__(self, workload: Workload) -> None:
-        """The workload has one dispatch."""
+    def __init__(self, workload: Workload, spared: Container[str] = ()) -> None:
+        """The workload has one dispatch. The dumps go behind a `spared` buffer only if there is no other."""
         (self.dispatch,) = workload.dispatches
         self.workload, original = workload, self.dispatch.kernel
         self.target, self.lanes, descriptor = original.code_object.target, original.wave_size, original.descriptor
@@ -87,7 +87,9 @@ class Plan:
         self.scalar_rows = math.ceil(len(self.sgprs) / self.lanes)
         register_rows = 1 + self.vgprs + self.agprs + self.scalar_rows
         self.slot_bytes = 4 * self.lanes * (self.start_rows + register_rows + 1) + self.lds_bytes
-        self.carrier_offset, carrier = min(self.pointers.items(), key=lambda item: self._size_of(item[1]))
+        self.carrier_offset, carrier = min(
+            self.pointers.items(), key=lambda item: (item[1].buffer in spared, self._size_of(item[1]))
+        )
         self.carrier = carrier.buffer
         self.dumps_start = round_up(self._size_of(carrier), 256) + _GUARD
         self.dumps_from_pointer = self.dumps_start - carrier.offset
