@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from difftest.api import disasm as api
+from difftest.cli.waiting import spinning
 from difftest.wording import printable
 
 
@@ -21,6 +22,7 @@ def disasm(file: Path, /, *, kernel: str | None = None, target: str | None = Non
     host
         Show the host code that each instruction becomes.
     """
-    lines = api.disasm(file, kernel=kernel, target=target, host=host)
+    with spinning():
+        lines = api.disasm(file, kernel=kernel, target=target, host=host)
     print(f"\n{printable(str(file))}:\tfile format elf64-amdgpu\n\nDisassembly of section .text:")
     sys.stdout.writelines(f"{line}\n" for line in lines)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from difftest.api import info as api
+from difftest.cli.waiting import spinning
 
 
 def info(file: Path, /, *, kernel: str | None = None, target: str | None = None) -> None:
@@ -17,4 +18,6 @@ def info(file: Path, /, *, kernel: str | None = None, target: str | None = None)
     target
         Of a bundle, describe only the code for this GPU.
     """
-    print(api.info(file, kernel=kernel, target=target))
+    with spinning():
+        text = api.info(file, kernel=kernel, target=target)
+    print(text)

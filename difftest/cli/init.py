@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from difftest.api import init as api
+from difftest.cli.waiting import spinning
 from difftest.errors import BadInputError
 from difftest.files import replacing
 
@@ -23,7 +24,8 @@ def init(code: Path, /, *, kernel: str | None = None, target: str | None = None,
     """
     if output and output.exists():
         raise BadInputError(f"will not write {output}: it exists")
-    manifest = api.init(code, kernel=kernel, target=target, folder=output.parent if output else ".")
+    with spinning():
+        manifest = api.init(code, kernel=kernel, target=target, folder=output.parent if output else ".")
     if output:
         with replacing(output) as temporary:
             temporary.write_text(manifest, encoding="utf-8")

@@ -1,5 +1,6 @@
 """difftest show"""
 
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from cyclopts import Parameter, validators
 
 from difftest.api import show as api
 from difftest.cli.selection import NO_SELECTION, Selection
+from difftest.cli.waiting import spinning
 
 _Natural = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**63))]
 
@@ -36,7 +38,10 @@ def show(
     all_lanes
         Show every lane, not just the first few.
     """
-    for line in api.show(
-        trace, filter=selection.filter(), dispatch=dispatch, step=step, limit=limit, all_lanes=all_lanes
-    ):
+    with spinning():  # the first line waits for the whole file to be indexed
+        lines = iter(
+            api.show(trace, filter=selection.filter(), dispatch=dispatch, step=step, limit=limit, all_lanes=all_lanes)
+        )
+        first = list(islice(lines, 1))
+    for line in chain(first, lines):
         print(line)

@@ -10,7 +10,7 @@ from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding, FindingKind
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.records import MODE_REGISTER, Exit
-from difftest.trace.regions import name_address
+from difftest.trace.regions import name_address, region_near
 from difftest.wording import ranges
 
 Stop = Finding | UnsupportedError
@@ -80,6 +80,8 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     addresses = tuple(cluster.wild_addresses[lane] for lane in lanes or [0]) if reason is Exit.WILD_ACCESS else ()
     if addresses and text.endswith("buffer"):  # and not scratch
         text += ", at " + name_address(cluster.launch.space, "global", addresses[0]).removesuffix(" (outside)")
+        if region := region_near(cluster.launch.space, addresses[0]):
+            text += f", of {region.size:#x} bytes"
     details = {"lanes": lanes, "addresses": addresses, "descriptor": _descriptor(cluster, wave, site)}
     return _finding(cluster, wave, site, cast(FindingKind, kind), text, **details)
 

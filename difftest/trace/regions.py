@@ -17,22 +17,25 @@ def region_at(header: HasRegions, address: int) -> Region | None:
     return next((region for region in header.regions if 0 <= address - region.address < region.size), None)
 
 
+def region_near(header: HasRegions, address: int) -> Region | None:
+    """The one that holds the address, or else the nearest, if that is close."""
+
+    def distance(region: Region) -> int:
+        return max(region.address - address, address - region.address - region.size)
+
+    nearest = region_at(header, address) or min(header.regions, key=distance, default=None)
+    return nearest if nearest and distance(nearest) <= max(nearest.size, 1 << 16) else None
+
+
 def name_address(header: HasRegions, space: str, address: int) -> str:
     """`c+0x40` or `lds+0x200`. A stray address is given from the nearest buffer too, if that is close."""
     if space != "global":
         return f"{space}+{address:#x}"
     if region := region_at(header, address):
         return _relative(region, address)
-
-    def distance(region: Region) -> int:
-        return max(region.address - address, address - region.address - region.size)
-
-    nearest = min(header.regions, key=distance, default=None)
-    if nearest is None:
-        return f"{address:#x}"
-    if distance(nearest) > max(nearest.size, 1 << 16):
-        return f"{address:#x} (unmapped)"
-    return f"{_relative(nearest, address)} (outside)"
+    if region := region_near(header, address):
+        return f"{_relative(region, address)} (outside)"
+    return f"{address:#x}" + " (unmapped)" * bool(header.regions)
 
 
 def _relative(region: Region, address: int) -> str:
