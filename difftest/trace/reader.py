@@ -91,7 +91,10 @@ class Trace:
         ours, theirs = self.outline(index, ()), other.outline(index, ())
         with _blaming(self.name):
             pairs = zip(ours.columns, theirs.columns, strict=True)
-            return len(ours) == len(theirs) and all(left.buffers() == right.buffers() for left, right in pairs)
+            buffers = (pair for left, right in pairs for pair in zip(left.buffers(), right.buffers(), strict=True))
+            return len(ours) == len(theirs) and all(  # a column with no nulls has None for its bitmap
+                left is right if left is None or right is None else left.equals(right) for left, right in buffers
+            )
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return map(self.batch, range(self.batch_count))

@@ -15,6 +15,7 @@ import numpy as np
 import difftest
 from difftest.api.disasm import disasm
 from difftest.api.info import info
+from difftest.api.init import init
 from difftest.api.replay import replay
 from difftest.api.run import run
 from difftest.api.show import show
@@ -76,7 +77,7 @@ def attempt(action, *arguments, **options):
 
 
 def reported(verdict):
-    for format in "json", "junit", "markdown":
+    for format in ["json", "junit", "markdown"] + ["html"] * (len(verdict.summary) % 8 == 0):  # a page takes long
         difftest.render(verdict, format)
     return verdict.verdict
 
@@ -115,6 +116,7 @@ def use_code(path):
     code = load_code_object(path, target)
     attempt(lambda: SourceLines(code).line_at(code.text_address))
     attempt(lambda: list(disasm(path, target=target)))
+    attempt(init, path, target=target)
     attempt(with_room, code, 64)
     for name, kernel in code.kernels.items():
         info(path, kernel=name, target=target)

@@ -12,6 +12,7 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.dtypes import DTYPES, DType
 
 _Extent = Annotated[int, Meta(ge=1, le=1 << 16)]
+_Direction = Annotated[int, Meta(ge=0, le=3)]
 _MAX_PREDICATES = 1000
 
 PLAIN_SCALES, K_SWIZZLED_SCALES = 0, 2  # values of mxScaleFormat
@@ -73,14 +74,14 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     compute_input_type_b: str | None = None
     f32_xdl_math_op: str = "Float"
     use_beta: bool = True
-    use_bias: int | bool = 0  # 1 along M, 2 along N, 3 chosen at launch; so is use_scale_alpha_vec
+    use_bias: _Direction | bool = 0  # 1 along M, 2 along N, 3 chosen at launch; so is use_scale_alpha_vec
     bias_types: tuple[str, ...] = field(default=(), name="biasDataTypeWhiteList")
     bias_sources: tuple[int, ...] = field(default=(), name="biasSrcWhiteList")
     use_e: bool = False
     use_gradient: bool = False
     use_scale_ab: str | bool = field(default="", name="useScaleAB")  # Scalar or Vector
     use_scale_cd: bool = field(default=False, name="useScaleCD")
-    use_scale_alpha_vec: int | bool = 0
+    use_scale_alpha_vec: _Direction | bool = 0
     output_amax_d: bool = False
     activation_type: str = "None"
     activation_arg_length: Annotated[int, Meta(ge=0, le=2)] = 0

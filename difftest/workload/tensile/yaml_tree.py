@@ -7,6 +7,8 @@ import msgspec
 MAX_DEPTH = 200  # libyaml's binding recurses in C, without a limit
 MAX_EXPANSION = 100  # by aliases, as a multiple of the nodes that are written out
 
+_BAD_SCALAR = ValueError, LookupError, AttributeError, OverflowError  # PyYAML takes a scalar's tag on trust
+
 
 def decode_yaml(data: bytes) -> Any:
     """Every fault of the file is a DecodeError."""
@@ -15,7 +17,7 @@ def decode_yaml(data: bytes) -> Any:
     try:
         _check_shape(data)
         return msgspec.yaml.decode(data)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # a scalar's tag is taken on trust
+    except (yaml.YAMLError, *_BAD_SCALAR) as error:
         raise msgspec.DecodeError(" ".join(str(error).split())) from error
 
 

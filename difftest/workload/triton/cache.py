@@ -10,7 +10,7 @@ import msgspec
 
 from difftest.codeobject.elf import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.files import read_input
+from difftest.files import read_input, read_text
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Workload
 from difftest.workload.triton.launches import Compiled, Metadata, Parameter
@@ -64,8 +64,8 @@ def read_cache(folder: Path, name: str | None) -> CacheEntry:
     """`folder` is a kernel's own, or a whole cache that holds one build of the kernel called `name`."""
     path = _find(folder, name)
     try:
-        metadata = msgspec.json.decode(read_input(path.with_suffix(".json")), type=Metadata)
-    except msgspec.DecodeError as error:
+        metadata = msgspec.json.decode(read_text(path.with_suffix(".json")), type=Metadata)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadInputError(f"{path.with_suffix('.json')} is not Triton's metadata: {error}") from error
     compiled = Compiled(load_code_object(path).kernels[metadata.name], metadata)
     return CacheEntry(path, compiled, _declared(path.with_suffix(".ttgir")))
