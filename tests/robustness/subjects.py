@@ -34,7 +34,7 @@ from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.solution import ProblemType, SizeMapping
 from difftest.workload.tensile.sources.plan import Selection
 from tests.analysis.subjects import record
-from tests.analysis.test_captures import write_gem5, write_kerncap, write_thread_trace
+from tests.analysis.test_captures import write_gem5, write_gem5_registers, write_kerncap, write_thread_trace
 from tests.robustness.mutation import compressed
 from tests.semantics.bench import assemble
 from tests.workload.conftest import own_solution
@@ -249,6 +249,7 @@ def write_dump():
 @cache
 def loop():
     body = "s_mov_b32 s4, 0\nagain: s_add_u32 s4, s4, 1\ns_waitcnt 0\ns_cmp_lt_u32 s4, 4\ns_cbranch_scc1 again"
+    body += "\nv_cvt_f32_u32 v1, v0\nv_exp_f32 v1, v1\nv_add_f32 v2, s4, v1"
     return Workload("loop", {}, [Dispatch(assemble("gfx90a", body).code, (1, 1, 1), (64, 1, 1), [])])
 
 
@@ -263,7 +264,8 @@ def write_rocprof():
 
 def write_gem5_log():
     write_gem5(Path("gem5.log"), record(loop())[0].to_arrow().to_pylist(), list)
-    return ["gem5.log"]
+    write_gem5_registers(Path("values.log"), record(loop())[0])
+    return ["gem5.log", "values.log"]
 
 
 def write_kerncap_folder():

@@ -202,3 +202,11 @@ def test_keywords_may_be_in_any_case(workloads):
     assert difftest.load_workload("loud.toml").arithmetic == "fast"
     *lines, last = reference_lines()
     assert verdict_on([*lines, last | {"end": "Finished"}]).verdict == "agree"
+
+
+def test_a_column_may_have_nulls_in_one_trace_only():
+    table = pa.ipc.open_file(REFERENCE).read_all()
+    epochs = pa.array([None, *table["epoch"].to_pylist()[1:]], pa.uint32())
+    with pa.ipc.new_file("other.arrow", table.schema) as writer:
+        writer.write_table(table.set_column(table.column_names.index("epoch"), "epoch", epochs))
+    assert compare("other.arrow", REFERENCE).verdict == compare(REFERENCE, "other.arrow").verdict == "agree"
