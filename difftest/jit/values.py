@@ -150,7 +150,7 @@ class Bool(Bits):
     def from_mask(mask: "Int", lanes: int) -> "Bool":
         if builder().has_mask_registers:
             return mask.to(UNSIGNED[lanes]).view(Bool)
-        words = mask.to(UNSIGNED[lanes]).view(U32).shuffle(lane // 32 for lane in range(lanes))
+        words = mask.to(UNSIGNED[max(lanes, 32)]).view(U32).shuffle(lane // 32 for lane in range(lanes))
         return words & U32.each(1 << lane % 32 for lane in range(lanes)) != 0
 
     def shuffle(self, sources: Iterable[int], other: Self | None = None) -> Self:

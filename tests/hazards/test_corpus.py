@@ -1,6 +1,10 @@
 """Each kernel fault in the corpus gets its answer, and its cured twin is clean."""
 
 import json
+import os
+import platform
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +57,15 @@ def test_check_fails_the_faulty_and_passes_the_cured(report):
     assert all("--hazards" in command for command in failed.values())
     assert (status, verdict["hazards_checked"]) == (1, True)
     assert "Wait states are checked only on CDNA 1 to 4, not on gfx1250." in verdict["notes"]
+
+
+@pytest.mark.parametrize("name", ["early-barrier", "tensor-wait"])
+def test_a_host_without_mask_registers_finds_the_same(name):
+    command = [sys.executable, "-m", "difftest", "run", CORPUS / name / "faulty.toml", "--hazards"]
+    cpu = "x86-64-v3" if platform.machine() == "x86_64" else ""
+    finished = subprocess.run(command, env=os.environ | {"DIFFTEST_CPU": cpu}, capture_output=True, text=True)
+    assert finished.returncode == 1, finished.stderr
+    assert ANSWERS[f"{name}/faulty"][2] in finished.stdout
 
 
 def test_replay_checks_hazards(report):
