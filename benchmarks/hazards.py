@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-import difftest
 from benchmarks import kernels, variety
 from benchmarks.timing import Measurement, measure
 from difftest.hazards.checked import execute_checked
 from difftest.machine import execute
 from difftest.machine.outcome import Outcome
 from difftest.workload.model import Workload
+
+_WORKGROUPS = 4096
 
 
 def checking(make: Callable[[], kernels.Race]) -> Measurement:
@@ -30,18 +29,12 @@ def _cost(workload: Workload) -> Measurement:
     return measure(partial(seconds, execute_checked), partial(seconds, execute))
 
 
-def _workload(case: variety.Case, target: str) -> Workload:
-    workgroups = variety.SIZES["large"]
-    rows, expected = variety.problem(case, workgroups)
-    kernel = difftest.load(variety.SOURCE, target, options=[case.optimization])[case.kernel]
-    return kernel.workload(workgroups=workgroups, workgroup_size=256, args=[rows, np.zeros(len(expected), case.dtype)])
-
-
 def main(targets: list[str]) -> None:
     print("| Kernel |", " | ".join(targets), "|")
     print("|---" * (1 + len(targets)) + "|")
     for name, case in variety.CASES.items():
-        print(f"| {name} |", " | ".join(f"{_cost(_workload(case, target)).ratio:.1f}" for target in targets), "|")
+        costs = (_cost(variety.workload_of(case, target, _WORKGROUPS)) for target in targets)
+        print(f"| {name} |", " | ".join(f"{cost.ratio:.1f}" for cost in costs), "|")
 
 
 if __name__ == "__main__":

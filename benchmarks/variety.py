@@ -67,7 +67,7 @@ def tolerance(case: Case) -> float:
     return {np.float32: 1e-5, np.float64: 1e-15}.get(case.dtype, 0)
 
 
-def _workload(case: Case, target: str, workgroups: int) -> Workload:
+def workload_of(case: Case, target: str, workgroups: int) -> Workload:
     rows, expected = problem(case, workgroups)
     kernel = difftest.load(SOURCE, target, options=[case.optimization])[case.kernel]
     out = np.zeros(len(expected), case.dtype)
@@ -89,7 +89,7 @@ def main(target: str = "gfx942") -> None:
     print("| Workgroups |", " | ".join([*titles, *(f"MiB, {size}" for size in sizes[1:])]), "|")
     print("|---" * (len(titles) + len(sizes)) + "|")
     for name, case in CASES.items():
-        workloads = [_workload(case, target, size) for size in SIZES]
+        workloads = [workload_of(case, target, size) for size in SIZES]
         rates = [_in_python(workload) for workload in workloads]
         reports = [run_by_command(workload) for workload in workloads[1:]]
         rates += [report.instructions / report.seconds / 1e6 for report in reports]

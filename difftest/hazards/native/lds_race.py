@@ -131,6 +131,7 @@ class _Check:
                 with when(~self.follows(write) & ~(is_atomic & write.has(_BY_ATOMIC)), likely=False):
                     with when(~is_atomic & self._is_unchanged(cell)):
                         self.cells.used |= U64.of(1) << self.own_plane
+                        self.cells.has_duplicates = 1
                         self.note_read(cell, _DUPLICATE)
                         judged.leave()
                     self.conflict(cell, write, True)
@@ -157,6 +158,8 @@ class _Check:
 def forget_writes(shadow: Shadow) -> None:
     cells = Cells(shadow.lds_cells)
     cells.planes.clear((cells.size >> cells.shift) * 8)
+    # Earlier workgroups' reads conflict with nothing, so stores need not look at them. Duplicates must be cleared.
+    cells.used = select(cells.has_duplicates != 0, cells.used, 1)
     read_log.start_workgroup(shadow)
 
 

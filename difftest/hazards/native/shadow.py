@@ -89,6 +89,7 @@ class Cells(Layout):
     size = Field(U64)  # of the memory
     shift = Field(U64)
     unwritten = Field(U64)  # the memory began as poison
+    has_duplicates = Field(U64)  # LDS whose planes of reads have also held stores
 
 
 class Findings(Layout):
