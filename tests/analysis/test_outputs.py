@@ -25,7 +25,6 @@ ROOT = Path(__file__).resolve().parents[2]
 GEMM = ROOT / "corpus/gemm"
 TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "1"))
 MODELS = [name for name, model in FAULTS.items() if not model.serial]
-MODELS = random.Random(SEED).sample(MODELS, min(TRIALS, len(MODELS)))
 
 
 def exchange(folder, *options, dispatches=('"in", "out"',)):
