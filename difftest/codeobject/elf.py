@@ -130,12 +130,18 @@ class CodeObject:
                 if load.p_vaddr <= address <= load.p_vaddr + load.p_memsz - len(value)
             ]
             if writable or own or load.p_memsz > load.p_filesz:
-                contents, data = data, np.zeros(load.p_memsz, np.uint8)
+                contents, data = data, self._zeros(load.p_memsz)
                 data[: len(contents)] = contents
             for offset, value in own:
                 data[offset : offset + len(value)] = np.frombuffer(value, np.uint8)
             segments.append(Segment(load.p_vaddr, data, writable))
         return segments
+
+    def _zeros(self, size: int) -> NDArray[np.uint8]:
+        try:
+            return np.zeros(size, np.uint8)
+        except MemoryError as error:
+            raise BadInputError(f"{self.name}: there is not enough memory for a segment of {size:,} bytes") from error
 
     def _read_headers(self, stream: io.BytesIO) -> None:
         structs = ELFStructs(little_endian=True, elfclass=64)  # ELFFile would import all of DWARF
