@@ -50,9 +50,18 @@ def bisect(
     """The workload is the first side. Neither side's buffers are changed. By default, the second is its `expect`."""
     workload = as_workload(workload)
     side = open_side(str(against), workload, timeout=timeout) if isinstance(against, str | Path) else against
-    verdict = with_hints(_decide(workload, side, threads, max_instructions))
+    observed: Outputs = {}
+    if callable(side):
+        from_outputs = partial(_against_outputs, workload, limit=max_instructions)
+        verdict, observed = against_executor(workload, side, max_instructions, from_outputs)
+        verdict = with_suspected_hazards(verdict, workload, max_instructions)
+    else:
+        verdict = _decide(workload, side, threads, max_instructions)
+    verdict = with_hints(verdict)
     if output_map and verdict.verdict == "diverge" and not verdict.findings:
-        verdict = with_map_of_difference(verdict, workload, partial(_final_outputs, workload, side))
+        verdict = with_map_of_difference(
+            verdict, workload, lambda limit: observed or _final_outputs(workload, side, limit)
+        )
     other = workload if isinstance(side, FaultModel) else side
     return with_sources(verdict, [workload, other] if isinstance(other, Workload) else [workload])
 
@@ -74,11 +83,12 @@ def _final_outputs(workload: Workload, side: Side | None, limit: int) -> Outputs
     return outputs_of(other.finished) if other.finished else {}
 
 
-def _decide(workload: Workload, side: Side | None, threads: int | None, max_instructions: int | None) -> Verdict:
-    if callable(side):
-        from_outputs = partial(_against_outputs, workload, limit=max_instructions)
-        verdict = against_executor(workload, side, max_instructions, from_outputs)
-        return with_suspected_hazards(verdict, workload, max_instructions)
+def _decide(
+    workload: Workload,
+    side: Capture | Workload | FaultModel | OutputFolder | None,
+    threads: int | None,
+    max_instructions: int | None,
+) -> Verdict:
     if side is None and is_kerncap(Path(workload.name)):
         return against_kerncap(workload, max_instructions, partial(_against_outputs, limit=max_instructions))
     if side is None or isinstance(side, OutputFolder):

@@ -1,5 +1,6 @@
 """Bisects against an executor that gives only outputs."""
 
+import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace as with_fields
@@ -17,6 +18,7 @@ from difftest.analysis.probe.rewriter import Scope
 from difftest.analysis.probe.search import FLAKY_REPEATS, Search
 from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.verdict import Divergence, Verdict
+from difftest.api.executor import Command
 from difftest.api.run import judge_outcome
 from difftest.api.side_runs import single_dispatch
 from difftest.errors import UnsupportedError
@@ -30,20 +32,26 @@ class CountedExecutor:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self.runs = 0
+        self.first: Outputs | Crash | None = None
 
     def __call__(self, workload: Workload) -> Outputs | Crash:
         self.runs += 1
-        return self._executor(workload)
+        result = self._executor(workload)
+        self.first = self.first or result
+        return result
 
 
 def against_executor(
     workload: Workload, executor: Executor, limit: int | None, from_outputs: Callable[[Outputs, str], Verdict]
-) -> Verdict:
-    """`from_outputs` is the fallback where probes do not work."""
+) -> tuple[Verdict, Outputs]:
+    """Also gives the outputs of its first run, if that left any. `from_outputs` serves where probes do not work."""
     counted, name = CountedExecutor(executor), getattr(executor, "__name__", str(executor))
-    return replace(
-        _bisect(workload, counted, name, limit, from_outputs), sides=(workload.name, name), runs=counted.runs
-    )
+    verdict = _bisect(workload, counted, name, limit, from_outputs)
+    if isinstance(executor, Command) and verdict.divergence and not verdict.next_command:
+        following = shlex.join(["difftest", "reduce", workload.name, "--against", name, "--output", "small"])
+        verdict = replace(verdict, next_command=following)
+    outputs = {} if isinstance(counted.first, Crash) else counted.first or {}
+    return replace(verdict, sides=(workload.name, name), runs=counted.runs), outputs
 
 
 def _bisect(

@@ -191,6 +191,7 @@ def test_probes_work_on_every_target(target, tmp_path):
     assert bisect(workload, emulator()).verdict == "agree"
     verdict = bisect(workload, emulator(change))
     found = verdict.divergence
+    assert verdict.output_map.buffer == "out"
     assert (found.pc, found.step, found.lanes, found.certainty) == (truth.pc, truth.step, truth.lanes, "proved"), (
         verdict
     )
