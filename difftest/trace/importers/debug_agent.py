@@ -13,7 +13,7 @@ from difftest.trace.importers.text import numbered_lines
 WAVE_LINE = re.compile(r"(?P<name>wave_\d+): pc=(?P<pc>0x[0-9a-f]+)", re.IGNORECASE)
 
 _LOADED = re.compile(r"loaded at: \[(0x[0-9a-f]+)-(0x[0-9a-f]+)\]")
-_VECTOR = re.compile(r"([va]\d+):((?:\s*\[\d+\] [0-9a-f]{8})*)")
+_VECTOR = re.compile(r"([va]\d+):((?:\s+\[\d+\] [0-9a-f]{8}\b)*)")
 _SCALAR = re.compile(r"\b(s\d+|m0|exec|vcc): ([0-9a-f]{8}|[0-9a-f]{16})\b")
 
 
