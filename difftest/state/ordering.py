@@ -23,6 +23,7 @@ def has_turn(cluster: Cluster) -> Bool:
 
 def take_turn(step: Step) -> None:
     """The instruction may be started again, so it must not have had an effect yet."""
+    step.cluster.takes_turns = 1
     with block() as waiting:
         for _ in count(_SPINS):
             waiting.leave_if(has_turn(step.cluster))

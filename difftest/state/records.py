@@ -113,6 +113,7 @@ class Cluster(Layout):
     live_waves = Field(U32)
     cursor = Field(U32)
     polls = Field(U32)
+    takes_turns = Field(U32)  # it, or an earlier one in this memory, has made an ordered access
     announces_start = Field(U32)  # for once
     runs_left = Array(U32, COUNTERS)  # until a block is hot; each thread counts alone, so that none waits for another
 

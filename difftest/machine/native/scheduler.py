@@ -25,7 +25,7 @@ from difftest.state.records import (
 
 QUANTUM = 4096  # instructions before the next wave's turn
 POLLS_BEFORE_PARKING = 128
-_LARGEST_BATCH = 512
+_INSTRUCTIONS_IN_BATCH = 1 << 17
 _BATCHES_FOR_EACH_THREAD = 32  # at least, so that the threads finish together
 _FLOAT_ENVIRONMENT_BYTES = 64
 _DEFAULT_ENVIRONMENT = "inttoptr (i64 -1 to ptr)"  # Linux's FE_DFL_ENV; llvm.reset.fpenv leaves the x87 stack full
@@ -83,13 +83,16 @@ def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> Wav
 
 
 def _claim_next(cluster: Cluster) -> None:
-    """Short clusters are taken in batches: an atomic waits for all of the last one's stores to reach memory."""
+    """Neighbours share cache lines, and a claim waits for all earlier stores, so clusters are taken in batches.
+
+    Long ones that take turns are not: each would keep the other threads waiting for the whole batch.
+    """
     claim = Claim(cluster.claim)
     with when(claim.next == claim.end):
-        was_short = (cluster.executed != 0) & (cluster.executed - cluster.executed_before < QUANTUM)
-        launch = Launch(cluster.launch)
+        launch, length = Launch(cluster.launch), cluster.executed - cluster.executed_before
         share = launch.clusters // (launch.threads * _BATCHES_FOR_EACH_THREAD).to(U64)
-        batch = select(was_short, share.min(_LARGEST_BATCH).max(1), 1)
+        is_alone = (length == 0) | ((length >= QUANTUM) & (cluster.takes_turns != 0))
+        batch = select(is_alone, U64.of(1), share.min(U64.of(_INSTRUCTIONS_IN_BATCH) // length.max(1)).max(1))
         claim.next = (cluster.launch + Launch.offset_of("next_cluster")).fetch_add(batch)
         claim.end = claim.next + batch
     cluster.index, cluster.executed_before = claim.next, cluster.executed
