@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-REPEATS = 5
+REPEATS = 10
 
 
 class Measurement(NamedTuple):

@@ -21,14 +21,15 @@ def reading(path: Path) -> Iterator[None]:
         raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_input(path: Path) -> bytes:
+def read_input(path: Path, most_bytes: int = -1) -> bytes:
     with reading(path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # a device or a pipe might never end
             raise ValueError("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
         if status.st_size > MAX_FILE_BYTES:
             raise ValueError(f"it has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES >> 30} GiB")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(most_bytes)
 
 
 def read_text(path: Path) -> str:

@@ -109,7 +109,9 @@ class _Planner:
                 yield from self.read(path)
             yield from self._whole([] if parameters else _libraries_in(source))
             return
-        data = read_input(source)
+        data = read_input(source, 1)
+        if not is_msgpack_map(data):  # a library is large, and is read later
+            data = read_input(source)
         if data.startswith(ELF_MAGIC) or is_bundle(data):
             yield from self._whole([_library_beside(source)])
         elif is_library(data):
