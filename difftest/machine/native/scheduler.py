@@ -26,7 +26,7 @@ from difftest.state.records import (
 QUANTUM = 4096  # instructions before the next wave's turn
 POLLS_BEFORE_PARKING = 128
 _INSTRUCTIONS_IN_BATCH = 1 << 17
-_BATCHES_FOR_EACH_THREAD = 32  # at least, so that the threads finish together
+_BATCHES_FOR_EACH_THREAD = 8  # in what is left, at least, so that the threads finish together
 _FLOAT_ENVIRONMENT_BYTES = 64
 _DEFAULT_ENVIRONMENT = "inttoptr (i64 -1 to ptr)"  # Linux's FE_DFL_ENV; llvm.reset.fpenv leaves the x87 stack full
 
@@ -90,7 +90,7 @@ def _claim_next(cluster: Cluster) -> None:
     claim = Claim(cluster.claim)
     with when(claim.next == claim.end):
         launch, length = Launch(cluster.launch), cluster.executed - cluster.executed_before
-        share = launch.clusters // (launch.threads * _BATCHES_FOR_EACH_THREAD).to(U64)
+        share = launch.clusters.saturating_sub(claim.end) // (launch.threads * _BATCHES_FOR_EACH_THREAD).to(U64)
         is_alone = (length == 0) | ((length >= QUANTUM) & (cluster.takes_turns != 0))
         batch = select(is_alone, U64.of(1), share.min(U64.of(_INSTRUCTIONS_IN_BATCH) // length.max(1)).max(1))
         claim.next = (cluster.launch + Launch.offset_of("next_cluster")).fetch_add(batch)
