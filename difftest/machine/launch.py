@@ -33,7 +33,7 @@ from difftest.state.records import (
 from difftest.workload.model import Dim3, Dispatch
 
 _LINE = 64
-_GAP = 1 << 19  # untouched bytes; the host's prefetcher would follow a stride over waves into the next thread's
+_GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride over waves into the next thread's
 _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
@@ -120,7 +120,7 @@ class ResidentCluster:
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
         sizes += [waves * scratch * launch.lanes, records.Cluster.record_size]
         offsets = [0, *itertools.accumulate(round_up(size, _LINE) for size in sizes)]
-        self._memory = zeros(offsets[-1] + _GAP)[: offsets[-1]]
+        self._memory = zeros(offsets[-1] + _GAP * (launch.threads > 1))[: offsets[-1]]
         first_wave, first_workgroup, first_lds, first_scratch, self.address, _ = (
             address_of(self._memory) + offset for offset in offsets
         )

@@ -1,11 +1,14 @@
 """Runs a launch on threads, and serves whatever native code comes back for."""
 
+import os
+import sys
 import threading
 import time
 import zlib
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
 
 from difftest.machine import stops
 from difftest.machine.launch import Launch, ResidentCluster
@@ -19,6 +22,12 @@ _FIRST_STRIDE = 1 << 15  # instructions
 _MOST_PARKED = 2048  # clusters; a GPU holds only so many too
 _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Starting threads would take longer than many a launch. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(sys.maxsize, "difftest")
 
 
 class Observer:
@@ -67,18 +76,17 @@ class LaunchRun:
         self.stop: stops.Stop | None = None
 
     def run(self) -> None:
-        if self._launch.threads == 1:
+        others: list[Future[None]] = []
+        try:
+            for thread in range(1, self._launch.threads):
+                others.append(_pool(os.getpid()).submit(self._work, thread))
             self._work(0)
-        else:
-            with ThreadPoolExecutor(self._launch.threads - 1) as pool:
-                others = [pool.submit(self._work, thread) for thread in range(1, self._launch.threads)]
-                try:
-                    self._work(0)
-                    for other in others:
-                        other.result()
-                except BaseException:
-                    self._launch.shared.clusters = 0
-                    raise
+            for other in others:
+                other.result()
+        except BaseException:
+            self._launch.shared.clusters = 0
+            wait(others)
+            raise
         self._resume_parked(leave=0)
         self._observer.look(self.instructions, [])
 
