@@ -119,8 +119,13 @@ def _excuses(
 
 
 def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[str]:
-    """Ways in which a change elsewhere in the code could have reached this row without showing in the trace."""
+    """Ways in which a change elsewhere in the code, or in MODE, could have reached this row without showing in the trace."""
     code = twins.code
+    if mnemonics.obeys_float_mode(pair.text):
+        modes = [history.before(row.position, "mode") for history, row in zip(twins.histories, pair.rows, strict=True)]
+        is_recorded = all(history.records("mode") for history in twins.histories)
+        if not is_recorded and any(mode.written | mode.resumed for mode in modes):
+            yield "the wave may have set MODE, which one side does not record"
     if any(row.pc in code.guessed[side] for side, row in pair.present):
         yield "the two builds differ by more than one instruction here, so their alignment is a guess"
     elif twins.changed(pair) and code.several_changes:

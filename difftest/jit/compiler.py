@@ -55,6 +55,7 @@ _target_machine = cache(_new_target_machine)
 
 @cache
 def _engine() -> Any:
+    llvm.check_jit_execution()  # SELinux may forbid it, and the first call would then crash
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target_machine())
 
 

@@ -81,6 +81,7 @@ class Trace:
             return self.batch(index)
         with _blaming(self.name):
             batch = self._read(index)
+            batch.validate()
             batch.select(names).validate(full=True)
             return batch
 

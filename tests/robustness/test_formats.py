@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -106,6 +107,16 @@ def reference_lines():
 def verdict_on(lines):
     Path("capture.jsonl").write_text("\n".join(map(json.dumps, lines)))
     return bisect(exchange(), "capture.jsonl")
+
+
+@pytest.mark.parametrize(("setting", "certainty"), [("", "proved"), ("s_round_mode 0", "suspected")])
+def test_a_float_result_is_not_proved_after_an_unrecorded_change_of_mode(setting, certainty):
+    kernels = (assemble("gfx1201", f"{setting}\nv_add_f32 v1, {addend}, v0") for addend in (1.0, 2.0))
+    ours, theirs = (each.launch(workgroups=1, workgroup_size=32, args=[], trace=True).trace for each in kernels)
+    assert difftest.compare(ours, theirs).divergence.certainty == "proved"
+    blind = theirs.with_header(msgspec.structs.replace(theirs.header, unrecorded=("mode",)))
+    found = difftest.compare(ours, blind).divergence
+    assert (found.instruction.split()[0], found.certainty) == ("v_add_f32_e32", certainty)
 
 
 def test_a_capture_that_never_shows_mode_is_not_blamed_for_it():
