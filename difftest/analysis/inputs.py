@@ -119,7 +119,7 @@ def _excuses(
 
 
 def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[str]:
-    """Ways in which a change elsewhere in the code, or in MODE, could have reached this row without showing in the trace."""
+    """Ways in which a change in other code, or in MODE, could have reached this row without showing in the trace."""
     code = twins.code
     if mnemonics.obeys_float_mode(pair.text):
         modes = [history.before(row.position, "mode") for history, row in zip(twins.histories, pair.rows, strict=True)]
