@@ -256,7 +256,7 @@ class Step:
 
     def _check_width(self, role: str, dwords: int) -> None:
         """The translator has checked that the operand lies within the wave, so nothing may go past the operand."""
-        if self.source(role) > Source.SCALAR or dwords > self.dwords(role):
+        if not self.has(role) or self.source(role) > Source.SCALAR or dwords > self.dwords(role):
             self.unsupported(f"writing {dwords} dwords to this {role}")
 
     def _store_vectors(self, role: str, values: Sequence[U32], mask: U64, first: int) -> None:

@@ -9,7 +9,7 @@ from difftest.jit.values import U32, U64, Bool, Int, Value, select
 from difftest.semantics.memory import copies, transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
 from difftest.semantics.memory.resource import UNLIMITED, Resource, is_buffer, is_scratch, limits, read_resource
-from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Perform
 from difftest.semantics.registry import Emitter, instruction
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.assumptions import Assumption
@@ -114,13 +114,6 @@ def _reach_piecemeal(
         perform(access._replace(size=piece, data=staging.data + start, is_rare=True))
 
 
-def _load(element: Element, step: Step) -> None:
-    if step.modifier("lds"):
-        copies.load_to_lds(element, _reach, step)
-    else:
-        transfers.load(element, _reach, step)
-
-
 def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
     transfers.global_atomic(atomic, kind, partial(_reach, whole=True), step, "vdst" if step.has("vdst") else "data0")
 
@@ -133,7 +126,7 @@ def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str) ->
 
 
 for _suffix, _element in ELEMENTS.items():
-    define_buffer_instruction(f"buffer_load_{_suffix}", partial(_load, _element))
+    define_buffer_instruction(f"buffer_load_{_suffix}", partial(copies.load_to_registers_or_lds, _element, _reach))
     define_buffer_instruction(f"buffer_store_{_suffix}", partial(transfers.store, _element, _reach))
 for _name, _suffix, _atomic, _kind in named_atomics():
     define_buffer_instruction(f"buffer_atomic_{_name}{_suffix}", partial(_update, _atomic, _kind))

@@ -5,7 +5,7 @@ from functools import partial
 from difftest.isa.instruction import M0
 from difftest.jit.values import U32, U64, Int
 from difftest.semantics.memory import transfers
-from difftest.semantics.memory.flat import global_addresses, reach_global, reach_scratch
+from difftest.semantics.memory.flat import define_transfers, global_addresses, reach_global, reach_scratch
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
@@ -42,6 +42,10 @@ def load_to_lds(element: Element, reach: Reach, step: Step) -> None:
     deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))
 
 
+def load_to_registers_or_lds(element: Element, reach: Reach, step: Step) -> None:
+    (load_to_lds if step.modifier("lds") else transfers.load)(element, reach, step)
+
+
 @replaceable
 def async_lds_addresses(step: Step, role: str) -> U32:
     return step.read(role, U32) + step.immediate("offset")
@@ -73,8 +77,9 @@ def _store_async(size: int, step: Step) -> None:
     memory.store(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))
 
 
-for _suffix in "ubyte", "sbyte", "ushort", "sshort", "dword", "dwordx3", "dwordx4":
-    for _family, _reach in ("global", reach_global), ("scratch", reach_scratch):
+for _family, _reach in ("global", reach_global), ("scratch", reach_scratch):
+    define_transfers(_family, _reach, load_to_registers_or_lds)  # before gfx942, a modifier sends a load to LDS
+    for _suffix in "ubyte", "sbyte", "ushort", "sshort", "dword", "dwordx3", "dwordx4":
         instruction(f"{_family}_load_lds_{_suffix}", *IMMEDIATES)(partial(load_to_lds, ELEMENTS[_suffix], _reach))
 for _bits in 8, 32, 64, 128:
     instruction(f"{{global,cluster}}_load_async_to_lds_b{_bits}", *IMMEDIATES)(partial(_load_async, _bits // 8))

@@ -1,5 +1,6 @@
 """GLOBAL, SCRATCH and FLAT instructions."""
 
+from collections.abc import Callable
 from functools import partial
 
 from difftest.isa.targets import Generation
@@ -7,7 +8,7 @@ from difftest.jit.control import when
 from difftest.jit.values import I32, U32, U64, Int
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import named_atomics
-from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Perform, Reach
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform, Reach
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.hooks import Space
@@ -86,21 +87,20 @@ def _reach_by_lane_id(step: Step, staging: Staging, perform: Perform) -> None:
     perform(staging.access(Space.GLOBAL, addresses, step.exec))
 
 
-def define_transfers(family: str, reach: Reach) -> None:
+def define_transfers(family: str, reach: Reach, load: Callable[[Element, Reach, Step], None]) -> None:
     for suffix, element in ELEMENTS.items():
-        instruction(f"{family}_load_{suffix}", *IMMEDIATES)(partial(transfers.load, element, reach))
+        instruction(f"{family}_load_{suffix}", *IMMEDIATES)(partial(load, element, reach))
         instruction(f"{family}_store_{suffix}", *IMMEDIATES)(partial(transfers.store, element, reach))
 
 
 for _family, _reach in ("global", reach_global), ("flat", _reach_flat):
-    define_transfers(_family, _reach)
     for _name, _suffix, _atomic, _kind in named_atomics():
         _emit = partial(transfers.global_atomic, _atomic, _kind, _reach)
         instruction(f"{_family}_atomic_{_name}{_suffix}", *IMMEDIATES)(_emit)
     for _suffix in "b32", "b64", "b128":
         _emit = partial(transfers.load, ELEMENTS[_suffix], _reach)
         instruction(f"{_family}_load_monitor_{_suffix}", *IMMEDIATES)(_emit)
-define_transfers("scratch", reach_scratch)
+define_transfers("flat", _reach_flat, transfers.load)
 
 # Each workgroup of a multicast asks for the data itself, so each can be served alone.
 for _suffix in "b32", "b64", "b128":

@@ -126,7 +126,7 @@ def load_to_lds(state, name):
     size, signed = element(name)
     place = places.place(state, name, size)
     immediate = int(re.search(r"offset:(-?\d+)", place.modifiers)[1])
-    yield "s_mov_b32 m0, 0x400\n" + place.text(name, extra="lds" * name.startswith("buffer"))
+    yield "s_mov_b32 m0, 0x400\n" + place.text(name, extra="lds" * ("_lds_" not in name))
     for lane in state.active:
         data = widened(place.cells[lane], signed)
         state.lds[0x400 + immediate + lane * (4 if size <= 4 else 16) :][: len(data)] = data

@@ -6,7 +6,7 @@ import pytest
 from difftest.errors import UnsupportedError
 from tests.semantics.memory import models
 from tests.semantics.memory.places import descriptor
-from tests.semantics.memory.rig import GFX942, GFX950, GFX1100, GFX1200_64, GFX1250, check, registers
+from tests.semantics.memory.rig import GFX90A, GFX908, GFX942, GFX950, GFX1100, GFX1200_64, GFX1250, check, registers
 
 MACHINES = [GFX942, GFX1100, GFX1200_64, GFX1250]
 
@@ -159,6 +159,12 @@ def test_lanes_out_of_range_write_zeros_to_lds():
 def test_loads_to_lds_of_every_size():
     suffixes = "ubyte", "sbyte", "ushort", "sshort", "dword", "dwordx3", "dwordx4"
     check(GFX950, [(models.load_to_lds, f"buffer_load_{suffix}") for suffix in suffixes])
+
+
+@pytest.mark.parametrize("machine", [GFX908, GFX90A], ids=str)
+def test_before_gfx942_a_modifier_sends_any_load_to_lds(machine):
+    names = [f"{family}_load_{suffix}" for family in ("global", "scratch") for suffix in ("sbyte", "ushort", "dword")]
+    check(machine, [(models.load_to_lds, name) for name in names])
 
 
 @pytest.mark.parametrize("machine", MACHINES, ids=str)
