@@ -7,6 +7,7 @@ from bisect import bisect_right
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct.core import ConstructError
@@ -18,6 +19,7 @@ _Place = tuple[PurePosixPath, int]
 _SOURCE_SUFFIXES = (".s", ".asm", ".inc", ".cl", ".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".py")
 _LARGEST_FILE = 64 << 20
 _LONGEST_LINE = 300
+_FIXED_HEADER_BYTES = 7  # between a line table's version and its opcode base, apart from the header's length
 # pyelftools checks little of DWARF, so damage shows as whatever it trips over.
 _DWARF_DAMAGE = (
     ELFError, DWARFError, ConstructError, zlib.error, ArithmeticError, AssertionError, AttributeError, LookupError,
@@ -72,6 +74,9 @@ def _places(elf: bytes) -> dict[int, _Place | None]:
 
     dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
     places: dict[int, _Place | None] = {}
+    for unit in dwarf.iter_CUs():
+        if (start := unit.get_top_DIE().attributes.get("DW_AT_stmt_list")) and dwarf.debug_line_sec:
+            _refuse_empty_entries(dwarf.debug_line_sec.stream, start.value, unit.structs)
     for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
         skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
         folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]
@@ -85,3 +90,26 @@ def _places(elf: bytes) -> dict[int, _Place | None]:
             else:
                 places[state.address] = (files[state.file], state.line) if state.line > 0 else None
     return places
+
+
+def _refuse_empty_entries(stream: IO[bytes], start: int, structs: Any) -> None:
+    """A version 5 header can list 2**64 folders or files of no bytes each, and pyelftools would read them all."""
+    from elftools.dwarf.enums import DW_FORM_raw2name
+
+    def read(kind: str) -> int:
+        return int(getattr(structs, f"Dwarf_{kind}")("").parse_stream(stream))
+
+    stream.seek(start)
+    read("initial_length")
+    if read("uint16") < 5:
+        return
+    stream.seek(_FIXED_HEADER_BYTES + structs.dwarf_format // 8, io.SEEK_CUR)
+    stream.read(max(read("uint8") - 1, 0))  # the lengths of the standard opcodes
+    for _ in range(2):  # the folders, and then the files
+        columns = [(read("uleb128"), DW_FORM_raw2name[read("uleb128")]) for _ in range(read("uint8"))]
+        for _ in range(read("uleb128")):
+            before = stream.tell()
+            for _, form in columns:
+                structs.Dwarf_dw_form[form].parse_stream(stream)
+            if stream.tell() == before:
+                raise ValueError("its header has an entry of no bytes")

@@ -16,6 +16,7 @@ from pyarrow import feather
 import difftest
 from difftest import BadInputError, UnsupportedError, bisect, compare
 from difftest.codeobject import load_code_object
+from difftest.codeobject.lines import SourceLines
 from difftest.workload.arguments import pack_arguments
 from difftest.workload.build import build
 from difftest.workload.model import Dispatch, Structure
@@ -221,3 +222,12 @@ def test_a_column_may_have_nulls_in_one_trace_only():
     with pa.ipc.new_file("other.arrow", table.schema) as writer:
         writer.write_table(table.set_column(table.column_names.index("epoch"), "epoch", epochs))
     assert compare("other.arrow", REFERENCE).verdict == compare(REFERENCE, "other.arrow").verdict == "agree"
+
+
+def test_a_line_table_with_countless_empty_entries_is_refused():
+    elf = bytearray(build(EXCHANGE, "gfx1250"))
+    assert SourceLines(code := load_code_object(bytes(elf))).at(code.kernels["exchange"].entry + 16)
+    folders = elf.index(bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])) + 12  # after the opcodes' lengths
+    elf[folders : folders + 9] = bytes([0, *[0xFF] * 7, 0x7F])
+    with pytest.raises(BadInputError, match="no bytes"):
+        SourceLines(load_code_object(bytes(elf)))
