@@ -37,16 +37,10 @@ def find_culprit(prober: Prober, bracket: Bracket, lead: int) -> Culprit:
     return Culprit(rows[0], len(rows))
 
 
-def _spoiled_lanes(prober: Prober, row: Executed, bracket: Bracket, strays: bool = False) -> set[int]:
-    """Those whose stores left other bytes; -1 stands for the whole wave.
-
-    Where other waves' stores may have strayed, a byte that this one does not change says nothing of its lane.
-    """
+def _spoiled_lanes(prober: Prober, row: Executed, bracket: Bracket) -> set[int]:
+    """Those whose stores left other bytes; -1 stands for the whole wave."""
     lanes = set[int]()
     for place, offsets in bracket.gap.memory.items():
-        if strays:
-            before, after = (bytes_of_side(look, 0, place) for look in bracket[:2])
-            offsets = offsets[before[offsets] != after[offsets]]
         spoiled = set(offsets.tolist())
         lanes.update(lane for offset, lane in _lanes_by_offset(prober, row, place) if offset in spoiled)
     return lanes
@@ -98,7 +92,7 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, uno
     words = list(_memory_differences(prober, bracket, row)) if kind == "value" else []
     if row.memory and any(difference.lane is None for difference in words) and not mnemonics.is_scalar(row.instruction):
         kind = "address"
-    lanes |= _spoiled_lanes(prober, row, bracket, strays=kind == "address" and len(prober.paths) > 1) - {-1}
+    lanes |= _spoiled_lanes(prober, row, bracket) - {-1}
     differences += words
     before = bracket.good.ours.registers.get(row.key.wave, {})
     context = tuple(
