@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from difftest.isa.instruction import FLOAT_TYPES
+
 
 def _matching(pattern: str) -> Callable[[str | None], bool]:
     expression = re.compile(pattern, re.IGNORECASE)
@@ -20,7 +22,7 @@ is_scalar = _matching(r"s_|tensor_")
 is_tensor_transfer = _matching(r"tensor_(load|store)")
 is_load = _matching(r"(?!v_)\w*(_load|_read|_atomic)(_|\d)|ds_\w*_rtn")
 sets_mode = _matching(r"s_set(reg|_vgpr_msb|_gpr_idx|vskip)|s_(round|denorm)_mode")
-obeys_float_mode = _matching(r"\w*(f16|f32|f64|fp[468]|bf[68])")
+obeys_float_mode = _matching(rf"\w*({FLOAT_TYPES})")
 reads_pc = _matching(r"s_(get|swap)_?pc|s_call")
 reads_clock_or_id = _matching(
     r"s_mem(real)?time|s_get_shader_cycles|s_sendmsg_rtn|s_getreg\w* .*(HW_ID|SHADER_CYCLES|XCC_ID)"

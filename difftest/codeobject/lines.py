@@ -77,7 +77,8 @@ def _places(elf: bytes) -> dict[int, _Place | None]:
     for unit in dwarf.iter_CUs():
         if (start := unit.get_top_DIE().attributes.get("DW_AT_stmt_list")) and dwarf.debug_line_sec:
             _refuse_empty_entries(dwarf.debug_line_sec.stream, start.value, unit.structs)
-    for program in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
+        if not (program := dwarf.line_program_for_CU(unit)):
+            continue
         skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
         folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]
         files = [PurePosixPath()] * len(skipped)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from difftest.isa.instruction import NULL, Family, Instruction, Kind, Operand
+from difftest.isa.instruction import FLOAT_TYPES, NULL, Family, Instruction, Kind, Operand
 from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 from difftest.semantics.catalog import definition_of
@@ -15,7 +15,7 @@ from difftest.state.records import FIRST_AGPR, SINK, VECTOR_FILE, ZEROS
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _DEVICE_SCOPE = 2
-_USES_FLOAT_MODE = re.compile("f16|f32|f64|fp[468]|bf[68]")
+_USES_FLOAT_MODE = re.compile(FLOAT_TYPES)
 
 
 class Context(NamedTuple):
