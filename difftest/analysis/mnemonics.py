@@ -25,11 +25,13 @@ sets_mode = _matching(r"s_set(reg|_vgpr_msb|_gpr_idx|vskip)|s_(round|denorm)_mod
 obeys_float_mode = _matching(rf"\w*({FLOAT_TYPES})")
 reads_pc = _matching(r"s_(get|swap)_?pc|s_call")
 reads_clock_or_id = _matching(
-    r"s_mem(real)?time|s_get_shader_cycles|s_sendmsg_rtn|s_getreg\w* .*(HW_ID|SHADER_CYCLES|XCC_ID)"
+    r"s_mem(real)?time|s_get_shader_cycles|s_sendmsg_rtn|s_barrier_signal_isfirst"
+    r"|s_getreg\w* .*(HW_ID|SHADER_CYCLES|XCC_ID)"
 )
 is_approximate = _matching(r"v_(mfma|smfmac|wmma|swmmac|dot\w*_b?f|(s_)?(exp|log|rcp|rsq|sqrt|sin|cos|tanh)_)")
 is_matrix = _matching(r"v_(mfma|smfmac|wmma|swmmac)")
-is_atomic = _matching(r"\w*_atomic_|ds_\w*_rtn")
+is_atomic = _matching(r"\w*_atomic_|ds_(\w*_rtn|append|consume)")
+updates_memory = _matching(r"\w*_atomic_|ds_(?!(read|write|load|store)(_|2)|b?permute|swizzle|nop)")
 crosses_lanes = _matching(
     r"s_|tensor_|v_(mfma|smfmac|wmma|swmmac|read\w*lane|permlane)|ds_(b?permute|swizzle)"
     r"|\w*_tr\d*_|\w*_dpp|.* (quad_perm|row_|dpp8|wave_)"

@@ -24,7 +24,7 @@ class Taints(NamedTuple):
 
     def after(self, row: Executed) -> "Taints":
         text = row.instruction
-        varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text) or "_isfirst" in text
+        varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text)
         varies |= not self.written.issuperset(_REGISTERS.intersection(row.reads))
         opaque = _passed_on(self.opaque, row, varies or (not row.memory and not self.opaque.isdisjoint(row.reads)))
         sources = [*row.reads, *(access.space for access in row.memory if not access.store)]

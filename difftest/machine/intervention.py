@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from difftest.trace.row import Access
 from difftest.workload.model import Dim3
 
 
@@ -22,8 +23,11 @@ class View(Protocol):
     def set_stored(self, access: int, data: bytes) -> None:
         """For a store, by its index in the row's `memory`, with data laid out as it is there."""
 
-    def note_loaded(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
-        """Changes only the row: what these lanes loaded. Nothing happens unless that access is a load of this size."""
+    def accesses(self) -> list[Access]:
+        """The row's `memory`."""
+
+    def note_moved(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
+        """Changes only the row: what these lanes loaded or stored."""
 
 
 @dataclass(frozen=True)

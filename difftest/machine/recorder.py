@@ -21,8 +21,10 @@ from difftest.machine.outcome import Finding
 from difftest.machine.threads import Observer
 from difftest.state.hooks import Space
 from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
+from difftest.trace.executed import access_of
 from difftest.trace.header import Filter, Header
 from difftest.trace.reader import Trace
+from difftest.trace.row import Access
 from difftest.workload.model import Dim3
 
 START_SLACK = 1 << 14  # a quantum and the longest block, with room to spare
@@ -180,16 +182,21 @@ class _LatestRow:
             recorded = columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size]
             memory[:] = recorded[:] = np.frombuffer(data, np.uint8, size, lane * size)
 
-    def note_loaded(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
+    def accesses(self) -> list[Access]:
+        columns, found = self._columns, []
+        for entry in range(columns["rows", "memory"][-1], columns.length("memory")):
+            space, store, size, mask, first, start = (
+                int(columns["memory", name][entry]) for name in ("space", "store", "size", "lanes", "addresses", "data")
+            )
+            is_last = entry + 1 == columns.length("memory")
+            addresses = columns["addresses", "values"][
+                first : None if is_last else columns["memory", "addresses"][entry + 1]
+            ]
+            data = columns["data", "values"][start:][: size * len(addresses)].reshape(len(addresses), size)
+            found.append(access_of(Space(space).name.lower(), bool(store), mask, addresses, data))
+        return found
+
+    def note_moved(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
         columns, size = self._columns, data.shape[1]
-        entry = int(columns["rows", "memory"][-1]) + access
-        if (
-            entry >= columns.length("memory")
-            or columns["memory", "store"][entry]
-            or columns["memory", "size"][entry] != size
-        ):
-            return
-        own = self._lanes(int(columns["memory", "lanes"][entry]))
-        for lane, values in zip(np.maximum(lanes, 0).tolist(), data, strict=True):
-            if lane in own:
-                columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size] = values
+        recorded = columns["data", "values"][columns["memory", "data"][int(columns["rows", "memory"][-1]) + access] :]
+        recorded[size * np.maximum(lanes, 0)[:, None] + np.arange(size)] = data

@@ -53,7 +53,11 @@ def _accesses(entries: pa.StructArray) -> Iterator[Access]:
     *plain, addresses, data = entries.flatten()
     columns = (column.to_pylist() for column in (*plain, data))
     for space, store, size, mask, raw, own in zip(*columns, _members(addresses), strict=True):
-        whole = len(own) == 1
-        kept = np.arange(1) if whole else np.flatnonzero(lane_flags(mask, len(own)))
-        rows = np.frombuffer(raw, np.uint8).reshape(len(own), size)[kept]
-        yield Access(space, store, size, kept - whole, own[kept], rows)
+        yield access_of(space, store, mask, own, np.frombuffer(raw, np.uint8).reshape(len(own), size))
+
+
+def access_of(space: str, store: bool, mask: int, addresses: Array, data: Array) -> Access:
+    """From an address and a row of bytes for every lane, or for the wave as a whole."""
+    whole = len(addresses) == 1
+    kept = np.arange(1) if whole else np.flatnonzero(lane_flags(mask, len(addresses)))
+    return Access(space, store, data.shape[1], kept - whole, addresses[kept], data[kept])

@@ -185,7 +185,8 @@ class _Loader:
                 if entry.fill is None
                 else filled(entry.fill, dtype, shape, name, entry.seed)
             )
-        return Buffer(data, entry.address, expect=expect, unwritten=entry.file is None and entry.fill is None)
+        is_poison = entry.file is None and entry.fill is None and not entry.pointers
+        return Buffer(data, entry.address, expect=expect, unwritten=is_poison)
 
     def _embed_pointers(self, buffer: Buffer, entry: _BufferEntry) -> None:
         for offset, value in entry.pointers.items():

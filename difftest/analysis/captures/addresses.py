@@ -1,13 +1,20 @@
-"""Learns where a capture's buffers lay, from the pointers that its waves were given."""
+"""Learns where a capture's buffers lay, from the pointers that its waves were given or loaded."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+import numpy as np
 from msgspec.structs import replace
 
 from difftest.analysis import mnemonics
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.relocation import Relocation
+from difftest.analysis.verdict import Divergence
+from difftest.trace.arrays import Array, lane_flags
+from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Region
+from difftest.trace.regions import region_at
 from difftest.trace.row import Write
 from difftest.trace.wave import Wave, Waves
 from difftest.workload.model import Workload
@@ -17,19 +24,40 @@ _ADDRESS_LIMIT = 2**48
 _Word = tuple[int, int] | None  # on each side
 
 
-def learn_regions(workload: Workload, ours: Waves, theirs: Waves) -> tuple[Region, ...]:
-    """Wherever the emulator received a pointer, the capture's value in the same registers gives that region."""
-    found: dict[str, Region] = {}
+def learn_regions(workload: Workload, ours: Waves, theirs: Waves, *, every_wave: bool) -> tuple[Region, ...]:
+    """Wherever the emulator received a pointer, the capture's value in the same registers gives that region.
+
+    One load may be wrong, so the waves vote. Only each dispatch's first is asked, unless `every_wave` is.
+    """
+    votes: dict[Region, Counter[int]] = defaultdict(Counter)
     matches = ours.matches_in(theirs)
     for dispatch in range(len(ours.header.dispatches)):
-        for number in [number for number in ours.waves_of(dispatch) if matches[number] >= 0][:1]:
-            preloaded = _preloaded(workload, ours, dispatch)
-            for pointer, other in _pointers(ours[number], theirs[matches[number]], preloaded):
-                for region in ours.header.regions:
-                    address = other - (pointer - region.address)
-                    if 0 <= pointer - region.address <= region.size and 0 < address < _ADDRESS_LIMIT:
-                        found.setdefault(region.name, replace(region, address=address))
-    return tuple(found.values())
+        numbers = [number for number in ours.waves_of(dispatch) if matches[number] >= 0]
+        for number in numbers if every_wave else numbers[:1]:
+            learner = _Learner(ours[number], theirs[matches[number]])
+            for region, address in learner.learn(_preloaded(workload, ours, dispatch)).items():
+                votes[region][address] += 1
+    found: list[Region] = []
+    for region, own in sorted(votes.items(), key=lambda entry: -entry[1].total()):
+        start = own.most_common(1)[0][0]
+        if not any(start < each.address + each.size and each.address < start + region.size for each in found):
+            found.append(replace(region, address=start))
+    return tuple(found)
+
+
+def regions_behind(blamed: Divergence, regions: Sequence[Region]) -> list[str]:
+    """Of these, the ones whose address may be all that differs in a suspect's inputs or effect."""
+    inputs = [value for each in blamed.operands if each.other_values for value in each.values]
+    results = [int(each.values[0], 16) for each in blamed.differences if each.values[0].startswith("0x")]
+    places = blamed.addresses if blamed.kind == "address" else ()
+
+    def is_behind(region: Region) -> bool:
+        high, low = divmod(region.address, 2**32)
+        lows = inputs if blamed.lanes else inputs + results  # too many vectors of data would pass for low halves
+        is_half = high in inputs + results or any(0 <= value - low <= region.size for value in lows)
+        return is_half or any(place.startswith((f"{region.name}+", f"({region.name})")) for place in places)
+
+    return [region.name for region in regions if is_behind(region)]
 
 
 def _preloaded(workload: Workload, ours: Waves, dispatch: int) -> dict[str, int]:
@@ -40,32 +68,76 @@ def _preloaded(workload: Workload, ours: Waves, dispatch: int) -> dict[str, int]
     return {f"s{first + nth}": start + 4 * nth for nth in range(descriptor.preload_length)}
 
 
-def _pointers(ours: Wave, theirs: Wave, preloaded: dict[str, int]) -> Iterator[tuple[int, int]]:
-    """Pairs of SGPRs from the launch and the pc, and of dwords from scalar loads, while both take the same path."""
-    history, shift = RegisterHistory(theirs), theirs.dispatch.entry - ours.dispatch.entry
-    loaded: dict[int, _Word] = {}  # by address, as a kernel may load a pointer's halves apart
+class _Learner:
+    """Follows one wave, for as long as both sides take the same path."""
 
-    def words(registers: dict[str, Write] | None, position: int) -> list[_Word]:
-        scalars = ((name, write) for name, write in (registers or {}).items() if write.scalar)
-        values = ((write, history.before(position, name)) for name, write in scalars)
-        return [(int(write.values[0]), int(held.values[0])) if held.defined else None for write, held in values]
+    def __init__(self, ours: Wave, theirs: Wave) -> None:
+        self._ours, self._theirs, self._header = ours, theirs, ours.waves.header
+        self._histories = RegisterHistory(ours), RegisterHistory(theirs)
+        self._highs = [region.address + end >> 32 for region in self._header.regions for end in (0, region.size)]
+        self._loaded: dict[int, _Word] = {}  # by address, as a kernel may load a pointer's halves apart
+        self._found: dict[Region, int] = {}
 
-    for row, other in zip(ours.rows(0, ours.length), theirs.rows(0, theirs.length), strict=False):
-        if row.step != other.step or other.pc not in (None, (row.pc or 0) + shift):
-            break
-        if row.step == 0:
-            yield from _joined(pairwise(words(row.state, other.position)))
-            given = {name: write for name, write in (row.state or {}).items() if name in preloaded}
-            loaded |= zip(map(preloaded.__getitem__, given), words(given, other.position), strict=True)
-        if other.position + 1 == theirs.length:
-            break
-        if mnemonics.reads_pc(row.instruction):
-            yield from _joined(pairwise(words(row.writes, other.position + 1)))
-        elif mnemonics.is_scalar(row.instruction) and mnemonics.is_load(row.instruction) and row.memory:
-            first = int(row.memory[0].addresses[0])
-            loaded |= {first + 4 * nth: word for nth, word in enumerate(words(row.writes, other.position + 1))}
-    yield from _joined((word, loaded.get(address + 4)) for address, word in loaded.items())
+    def learn(self, preloaded: dict[str, int]) -> dict[Region, int]:
+        state = self._ours.row(0).state or {}
+        if self._theirs.row(0).step == self._ours.row(0).step == 0:
+            words = {name: self._words(name, write, 0)[0] for name, write in state.items() if write.scalar}
+            self._note(pairwise(words.values()))
+            self._note_loaded({address: words.get(name) for name, address in preloaded.items()})
+        for position, row in self._sources():
+            is_scalar = mnemonics.is_scalar(row.instruction)
+            if not is_scalar and not any(np.isin(write.values, self._highs).any() for write in row.writes.values()):
+                continue
+            if row.memory and not self._reads_alike(row, position):  # another index would give another's pointer
+                continue
+            by_register = [self._words(name, write, position + 1) for name, write in row.writes.items()]
+            if is_scalar and row.memory:
+                first = int(row.memory[0].addresses[0])
+                self._note_loaded({first + 4 * nth: words[0] for nth, words in enumerate(by_register)})
+            else:
+                self._note(pair for lows, highs in pairwise(by_register) for pair in zip(lows, highs, strict=False))
+        return self._found
 
+    def _sources(self) -> Iterator[tuple[int, Executed]]:
+        """Loads, and reads of the pc."""
+        shift = self._theirs.dispatch.entry - self._ours.dispatch.entry
+        length = min(self._ours.length, self._theirs.length - 1)  # a result shows before the next row
+        for start in self._ours.chunk_starts(length):
+            ours, theirs = self._ours.chunk(start), self._theirs.chunk(start)
+            count = min(len(ours.pcs), length - start)
+            is_parted = (ours.pcs[:count] + shift != theirs.pcs[:count]) & (theirs.pcs[:count] != 0)
+            common = int(np.flatnonzero(is_parted | (ours.steps[:count] != theirs.steps[:count])).min(initial=count))
+            texts = enumerate(ours.batch["instruction"][:common].to_pylist())
+            offsets = np.array([at for at, text in texts if mnemonics.is_load(text) or mnemonics.reads_pc(text)], int)
+            yield from zip((start + offsets).tolist(), executed_rows(ours.batch.take(offsets)), strict=True)
+            if common < count:
+                return
 
-def _joined(halves: Iterable[tuple[_Word, _Word]]) -> Iterator[tuple[int, int]]:
-    return ((low[0] | high[0] << 32, low[1] | high[1] << 32) for low, high in halves if low and high)
+    def _words(self, name: str, write: Write, position: int) -> list[_Word]:
+        held = self._histories[1].before(position, name)
+        known: Array = lane_flags(write.lanes & held.defined, len(write.values))
+        pairs = zip(write.values.tolist(), held.values.tolist(), known, strict=False)
+        return [(ours, theirs) if is_known else None for ours, theirs, is_known in pairs]
+
+    def _reads_alike(self, row: Executed, position: int) -> bool:
+        moved = tuple(replace(region, address=address) for region, address in self._found.items())
+        relocation = Relocation(self._header, replace(self._header, regions=moved))
+        for name in row.reads:
+            ours, theirs = (history.before(position, name) for history in self._histories)
+            lanes = lane_flags(ours.defined & theirs.defined & (1 if ours.scalar else row.exec), len(ours.values))
+            if (lanes & (ours.values != theirs.values) & ~relocation.same_pointer(ours.values, theirs.values)).any():
+                return False
+        return True
+
+    def _note_loaded(self, words: dict[int, _Word]) -> None:
+        self._loaded |= words
+        self._note((self._loaded.get(low), self._loaded.get(low + 4)) for at in words for low in (at - 4, at))
+
+    def _note(self, halves: Iterable[tuple[_Word, _Word]]) -> None:
+        for low, high in halves:
+            if not (low and high and high[0] in self._highs):
+                continue
+            pointer, other = low[0] | high[0] << 32, low[1] | high[1] << 32
+            region = region_at(self._header, pointer) or region_at(self._header, pointer - 1)
+            if region and 0 < (address := other - (pointer - region.address)) < _ADDRESS_LIMIT:
+                self._found.setdefault(region, address)

@@ -1,0 +1,107 @@
+"""Captures that do not say where their buffers lay, of a kernel that finds them through an array of pointers."""
+
+import msgspec
+import pyarrow as pa
+import pytest
+
+from difftest import bisect, load_workload, run
+from difftest.machine.intervention import Intervention
+from difftest.trace.reader import Trace
+from tests.analysis.subjects import record
+from tests.analysis.test_captured_atomics import blame_of, captured, spoiling
+from tests.analysis.test_captures import elsewhere, place_of
+
+INDICES = {"scalar": "get_group_id(0)", "vector": "(get_group_id(0) ^ item & 1)"}
+
+
+def batched(folder, index):
+    (folder / "batched.cl").write_text(
+        f"""kernel void batched(global uint *global const *batches, global uint *out) {{
+          uint item = get_local_id(0);
+          out[get_global_id(0)] = batches[{INDICES[index]}][item] * 77;
+        }}"""
+    )
+    buffers = "".join(
+        f'{name} = {{ dtype = "u32", shape = 128, fill = "random", seed = {ord(name)} }}\n' for name in "abcd"
+    )
+    (folder / "batched.toml").write_text(
+        f'[buffers]\n{buffers}out = {{ dtype = "u32", shape = 512 }}\n'
+        'batches = { dtype = "u64", shape = 4, pointers = { 0 = "a", 8 = "b", 16 = "c", 24 = "d" } }\n[[dispatch]]\n'
+        'code = "batched.cl"\ntarget = "gfx942"\nworkgroups = 4\nworkgroup_size = 128\nargs = ["batches", "out"]'
+    )
+    return load_workload(folder / "batched.toml")
+
+
+def scattered(workload):
+    return [
+        msgspec.structs.replace(each, address=each.address + 0x3100 * nth)
+        for nth, each in enumerate(elsewhere(workload))
+    ]
+
+
+def without_regions(trace, *nulled):
+    table, header = trace.to_arrow(), msgspec.structs.replace(trace.header, regions=())
+    for name in nulled:
+        field = table.schema.field(name)
+        table = table.set_column(table.schema.get_field_index(name), field, pa.nulls(len(table), field.type))
+    return Trace.from_batches(header, table.to_batches())
+
+
+@pytest.mark.parametrize("form", ["trace", "debugger"])
+@pytest.mark.parametrize("index", INDICES)
+def test_addresses_are_learnt_from_an_array_of_pointers(index, form, tmp_path):
+    workload = batched(tmp_path, index)
+
+    def verdict_with(*errors):
+        trace, _ = record(workload, regions=scattered(workload), interventions=errors)
+        return bisect(workload, without_regions(trace) if form == "trace" else captured(trace, form, tmp_path, (0, 1)))
+
+    verdict = verdict_with()
+    assert verdict.verdict == "agree", verdict.summary
+    error, blame = spoiling(record(workload)[0], lambda text: text.startswith("v_mul_lo"))
+    assert blame_of(verdict_with(error)) == blame
+
+
+@pytest.mark.parametrize("kind", ["global_load_dwordx2", "v_and_b32"])
+def test_a_wrong_pointer_or_index_in_the_first_wave_is_not_learnt(kind, tmp_path):
+    workload = batched(tmp_path, "vector")
+    row = next(row for row in record(workload)[0].to_arrow().to_pylist() if row["instruction"].startswith(kind))
+
+    def act(view):
+        name, values = next(iter(view.written().items()))
+        view.set_register(name, values ^ (4 if "load" in kind else 1))
+
+    trace, _ = record(workload, regions=scattered(workload), interventions=[Intervention(*place_of(row), act)])
+    assert blame_of(bisect(workload, captured(trace, "debugger", tmp_path, (0, 1))))[0] == place_of(row)
+
+
+def test_nothing_is_blamed_for_an_address_that_could_not_be_learnt(tmp_path):
+    workload = batched(tmp_path, "vector")
+    trace, _ = record(workload, regions=scattered(workload))
+    verdict = bisect(workload, without_regions(trace, "state", "writes"))
+    assert (verdict.verdict, "`regions`" in verdict.summary) == ("inconclusive", True), verdict.summary
+
+
+def test_nothing_is_blamed_for_buffers_that_are_one_in_the_capture(tmp_path):
+    workload = batched(tmp_path, "vector")
+    workload.buffers["b"].data[:] = workload.buffers["a"].data
+    theirs = workload.copy()
+    theirs.buffers["batches"].pointers = {
+        **theirs.buffers["batches"].pointers,
+        8: theirs.buffers["batches"].pointers[0],
+    }
+    verdict = bisect(workload, without_regions(record(theirs, regions=scattered(theirs))[0]))
+    assert (verdict.verdict, "`regions`" in verdict.summary) == ("inconclusive", True), verdict.summary
+
+
+def test_a_fault_at_an_address_that_was_learnt_is_not_proved(tmp_path):
+    workload = batched(tmp_path, "scalar")
+    rows = record(workload)[0].to_arrow().to_pylist()
+    row = [row for row in rows if row["instruction"].startswith("s_load") and place_of(row)[1:3] == ((0, 0, 0), 0)][-1]
+    lose_high_half = Intervention(*place_of(row), lambda view: view.set_register(list(view.written())[1], [1]))
+    trace, _ = record(workload, regions=scattered(workload), interventions=[lose_high_half])
+    assert bisect(workload, captured(trace, "debugger", tmp_path, (0,))).divergence.certainty == "suspected"
+
+
+def test_an_array_of_pointers_needs_no_fill_to_count_as_written(tmp_path):
+    assert run(batched(tmp_path, "vector"), hazards=True).findings == ()
