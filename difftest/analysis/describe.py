@@ -51,13 +51,13 @@ def describe(blame: Blame) -> Divergence:
     listed = [
         _register_differences(each, twins.histories[0].before(pair.left.position, each.register)) for each in registers
     ]
-    listed += [_memory_differences(twins.headers, each) for each in memory if each.store or not registers]
+    listed += [memory_differences(twins.headers, each) for each in memory if each.store or not registers]
     differences += (difference for group in listed for difference in group)
     masks = [each.lanes for each in registers]
     for each in memory:
         lanes = each.misplaced if blame.kind == "address" else each.common[0].lanes[each.unequal]
         masks.append(mask_of(lanes[lanes >= 0]))
-    addresses = (address for each in memory for address in _addresses(twins.headers, each))
+    addresses = (address for each in memory for address in differing_addresses(twins.headers, each))
     ours, theirs = (
         tuple(map(step_of, wave.rows(at.position - STEPS_BEFORE, at.position + STEPS_AFTER + 1)))
         for wave, at in zip(twins.waves, pair.rows, strict=True)
@@ -163,11 +163,13 @@ def _register_differences(difference: RegisterDifference, before: Value) -> Iter
         yield Difference(difference.register, None if difference.scalar else lane, values, previous)
 
 
-def _memory_differences(headers: list[Header], difference: MemoryDifference) -> Iterator[Difference]:
+def memory_differences(
+    headers: list[Header], difference: MemoryDifference, absent: str = "nothing"
+) -> Iterator[Difference]:
     deed = "stores to" if difference.store else "loads from"
     for lane in difference.misplaced.tolist():
         first, second = (
-            "nothing" if address is None else name_address(header, difference.space, address)
+            absent if address is None else name_address(header, difference.space, address)
             for header, address in zip(headers, _first_apart(headers, difference, lane), strict=True)
         )
         yield Difference(deed, None if lane < 0 else lane, (first, second))
@@ -204,7 +206,7 @@ def _hex(accessed: Bytes, word: Array) -> str:
     return "unknown" if accessed.values is None else f"0x{accessed.values[word][::-1].tobytes().hex()}"
 
 
-def _addresses(headers: list[Header], difference: MemoryDifference) -> Iterator[str]:
+def differing_addresses(headers: list[Header], difference: MemoryDifference) -> Iterator[str]:
     for lane in difference.misplaced.tolist():
         known = zip(headers, _first_apart(headers, difference, lane), strict=True)
         yield next(name_address(header, difference.space, address) for header, address in known if address is not None)

@@ -131,7 +131,7 @@ def compare_effects(pair: Pair, histories: list[RegisterHistory], relocation: Re
     if first is not None and second is not None:
         for space, store in dict.fromkeys((access.space, access.store) for access in first + second):
             sides = bytes_of(first, space, store), bytes_of(second, space, store)
-            if moved := _memory_difference(space, store, sides, relocation):
+            if moved := memory_difference(space, store, sides, relocation):
                 effects.memory.append(moved)
     return effects
 
@@ -146,7 +146,7 @@ def bytes_of(accesses: list[Access], space: str, store: bool) -> Bytes:
     return Bytes(lanes, addresses, values).only(np.lexsort((addresses, lanes)))
 
 
-def _memory_difference(
+def memory_difference(
     space: str, store: bool, sides: tuple[Bytes, Bytes], relocation: Relocation
 ) -> MemoryDifference | None:
     left, right = sides

@@ -14,7 +14,7 @@ from difftest.analysis.probe.gaps import GapFinder
 from difftest.analysis.probe.inquiry import Inquiry
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.prober import Crash, Executor, Prober
-from difftest.analysis.probe.rewriter import Scope
+from difftest.analysis.probe.prologue import Scope
 from difftest.analysis.probe.search import FLAKY_REPEATS, Search
 from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.verdict import Divergence, Verdict

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.prober import Crash, Executor, Prober, Snapshot
-from difftest.analysis.probe.rewriter import Scope
+from difftest.analysis.probe.prologue import Scope
 from difftest.api.executor import TIMEOUT, Command
 from difftest.api.run import as_workload
 from difftest.api.side_runs import single_dispatch

@@ -146,6 +146,9 @@ class KernelDescriptor:
         grown = self._with("_vgpr_blocks", self._vgpr_blocks + 1)
         return grown._with("_accum_offset", min(self._accum_offset + 2, 63)) if self.target.unified_registers else grown
 
+    def with_scratch(self, size: int) -> "KernelDescriptor":
+        return self._with("private_segment_size", size)._with("enable_private_segment", True)
+
     def _with(self, name: str, value: int) -> "KernelDescriptor":
         field: _Field[int] = vars(KernelDescriptor)[name]
         return field.put(self, value)

@@ -1,11 +1,15 @@
-"""Makes room for more code in a linked code object. No address changes, and no offset within the old code."""
+"""Makes room in a linked code object for more code, or more scratch. No address changes."""
 
 import struct
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
 from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.metadata import index_metadata
 from difftest.errors import BadInputError, UnsupportedError
 
 _PROGRAM = np.dtype(
@@ -61,3 +65,15 @@ def with_room(code_object: CodeObject, size: int) -> tuple[CodeObject, range]:
     struct.pack_into("<2Q", elf, _TABLE_OFFSETS, *(each + len(inserted) * (each >= cut) for each in table_offsets))
     elf[cut:cut] = inserted
     return CodeObject(bytes(elf), code_object.name), range(start, start + size)
+
+
+def with_scratch(kernel: Kernel, size: int) -> Kernel:
+    """`size` is for each lane. HIP takes it from the metadata, and not from the descriptor."""
+    code_object, key = kernel.code_object, ".private_segment_fixed_size"
+    if key in kernel.metadata:
+        note = bytes(index_metadata(code_object.notes)[kernel.metadata[".symbol"]])
+        old, new = (msgspec.msgpack.encode({key: value})[1:] for value in (kernel.metadata[key], size))
+        if len(old) != len(new) or old not in note:
+            raise UnsupportedError(f"the metadata of {kernel.name} has no room for a scratch size of {size}")
+        code_object = CodeObject(code_object.elf.replace(note, note.replace(old, new)), code_object.name)
+    return replace(kernel, code_object=code_object, descriptor=kernel.descriptor.with_scratch(size))

@@ -7,8 +7,9 @@ import pytest
 
 import difftest
 from difftest.machine.intervention import Intervention
+from tests.analysis.executors import emulator, mutating_everywhere
 from tests.analysis.subjects import record
-from tests.analysis.test_black_box import emulator, exchange, mutating_everywhere
+from tests.analysis.test_black_box import exchange
 
 CORPUS = Path(__file__).resolve().parents[2] / "corpus"
 

@@ -1,18 +1,19 @@
 """Assembles the few instructions that probes use, on any target."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from difftest.isa.encoder import encode
-from difftest.isa.instruction import NULL, Instruction, Kind, Operand
+from difftest.isa.instruction import EXEC, NULL, Instruction, Kind, Operand
 from difftest.isa.opcodes import Form, all_forms
 from difftest.isa.targets import Generation, Target
 from difftest.isa.vgpr_banks import BANK_SIZE
 
 BRANCH_BYTES = 4
 
-_ENCODINGS = ("sop1", "sop2", "sopc", "sopk", "sopp", "smem", "vop1", "vop2", "vop3", "vop3p", "ds", "global")
+_ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch")
 _ZERO_CODE, _LARGEST_INLINE = 128, 64
 # Each instruction goes by its gfx9 name here.
 _LATER_NAMES = {
@@ -23,6 +24,8 @@ _LATER_NAMES = {
     "s_load_dword": "s_load_b32",
     "global_load_dword": "global_load_b32",
     "global_store_dword": "global_store_b32",
+    "scratch_load_dword": "scratch_load_b32",
+    "scratch_store_dword": "scratch_store_b32",
     "ds_read_b32": "ds_load_b32",
     "ds_write_b32": "ds_store_b32",
     "v_add_u32": "v_add_nc_u32",
@@ -46,7 +49,7 @@ def _constant(value: int) -> Operand:
 
 @cache
 def _forms(target: Target) -> dict[str, Form]:
-    forms = [form for form in all_forms(target) if form.encoding.name in _ENCODINGS]
+    forms = [form for form in all_forms(target) if _ENCODINGS.fullmatch(form.encoding.name)]
     return {form.name: form for form in sorted(forms, key=lambda form: -form.encoding.size)}
 
 
@@ -75,9 +78,11 @@ class Assembly:
     def __init__(self, target: Target, wave_size: int) -> None:
         self.target, self.wave_size = target, wave_size
         self.size = 0
-        self.labels: dict[str, int] = {}
+        self.hooks: dict[int, int] = {}  # the offsets in this code, by the ELF address that is to branch there
+        self._labels: dict[str, int] = {}
         self._items: list[bytes | _Branch] = []
         self._banks = 0
+        self._banks_at: dict[str | int, int] = {}
 
     def __call__(self, name: str, **fields: Operand | int) -> None:
         """VGPRs have their full numbers: on targets with more than 256, the banks are switched as needed."""
@@ -102,12 +107,18 @@ class Assembly:
         self._items.append(code)
         self.size += len(code)
 
-    def label(self, name: str, banks: int = 0) -> None:
-        """`banks` is what `s_set_vgpr_msb` has set on the way here."""
-        self.labels[name], self._banks = self.size, banks
+    def label(self, name: str, banks: int | None = None) -> None:
+        """`banks` is what `s_set_vgpr_msb` has set on the way here: by default, at an earlier branch to it, or now."""
+        self._labels[name] = self.size
+        self._banks = self._banks_at.get(name, self._banks) if banks is None else banks
+
+    def hook(self, pc: int, banks: int = 0) -> None:
+        """A branch to here is to replace that instruction."""
+        self.hooks[pc], self._banks = self.size, banks
 
     def branch(self, to: str | int, name: str = "s_branch") -> None:
         self._items.append(_Branch(name, to))
+        self._banks_at[to] = self._banks
         self.size += BRANCH_BYTES
 
     def set_banks(self, banks: int, always: bool = False) -> None:
@@ -138,11 +149,42 @@ class Assembly:
         self("s_barrier_signal", src0=-1)
         self("s_barrier_wait", simm16=0xFFFF)
 
+    def activate(self, lanes: int) -> None:
+        for half in range(self.wave_size // 32):
+            self.alu("s_mov_b32", sgpr(EXEC + half), lanes >> 32 * half)
+        self.settle()
+
+    def invert_exec(self) -> None:
+        for half in range(self.wave_size // 32):
+            self.alu("s_xor_b32", sgpr(EXEC + half), sgpr(EXEC + half), -1)
+        self.settle()
+
+    def in_every_lane(self, name: str, **fields: Operand | int) -> None:
+        """Needs no register to keep EXEC in, but changes SCC."""
+        for _ in range(2):
+            self(name, **fields)
+            self.invert_exec()
+
+    def set_scc(self, value: bool) -> None:
+        self("s_cmp_eq_u32", src0=0, src1=int(not value))
+
+    def add_to_address(self, pair: Operand, distance: Operand | int) -> None:
+        low, high = sgpr(pair.number), sgpr(pair.number + 1)
+        self.alu("s_add_u32", low, low, distance % 2**32 if isinstance(distance, int) else distance)
+        self.alu("s_addc_u32", high, high, distance >> 32 if isinstance(distance, int) else 0)
+
+    def write_lanes(self, vector: Operand, lanes: Iterable[int], sources: Iterable[Operand | int]) -> None:
+        for lane, source in zip(lanes, sources, strict=True):
+            self.alu("v_writelane_b32", vector, source, lane)
+
+    def read_lanes(self, vector: Operand, lanes: Iterable[int], results: Iterable[Operand]) -> None:
+        for lane, result in zip(lanes, results, strict=True):
+            self.alu("v_readlane_b32", result, vector, lane)
+
     def store_scalars(self, sources: Sequence[Operand | int], offsets: Operand, data: Operand, base: Operand) -> None:
         """One row of a dump, whose lanes are these values. `offsets` moves on to the next row."""
         self.alu("v_mov_b32", data, 0)
-        for lane, source in enumerate(sources):
-            self.alu("v_writelane_b32", data, source, lane)
+        self.write_lanes(data, range(len(sources)), sources)
         self.store_row(offsets, data, base)
         self.settle()
 
@@ -159,6 +201,7 @@ class Assembly:
 
     def begin_loop(self, label: str, counter: Operand, passes: int) -> None:
         self.alu("s_mov_b32", counter, passes - 1)
+        self.set_banks(0)
         self.label(label)
 
     def end_loop(self, label: str, counter: Operand, addresses: Operand) -> None:
@@ -182,7 +225,7 @@ class Assembly:
         for item in self._items:
             here = address + len(code)
             if isinstance(item, _Branch):
-                to = address + self.labels[item.to] if isinstance(item.to, str) else first_hop(here, item.to)
+                to = address + self._labels[item.to] if isinstance(item.to, str) else first_hop(here, item.to)
                 item = self.jump(here, to, item.name)
             code += item
         return bytes(code)

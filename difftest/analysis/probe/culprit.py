@@ -4,14 +4,22 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from difftest.analysis import mnemonics
-from difftest.analysis.describe import MOST_ADDRESSES, MOST_DIFFERENCES, STEPS_AFTER, STEPS_BEFORE
-from difftest.analysis.effects import first_lane_of_mask
+from difftest.analysis.describe import (
+    MOST_ADDRESSES,
+    MOST_DIFFERENCES,
+    STEPS_AFTER,
+    STEPS_BEFORE,
+    differing_addresses,
+    memory_differences,
+)
+from difftest.analysis.effects import MemoryDifference, first_lane_of_mask
 from difftest.analysis.probe.gaps import bytes_of_side
 from difftest.analysis.probe.prober import Prober, Snapshot
 from difftest.analysis.probe.search import Bracket
+from difftest.analysis.rounding import within_bound
 from difftest.analysis.verdict import Difference, Divergence, DivergenceKind, Operand, Step
 from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
@@ -44,6 +52,21 @@ def _spoiled_lanes(prober: Prober, row: Executed, bracket: Bracket) -> set[int]:
         spoiled = set(offsets.tolist())
         lanes.update(lane for offset, lane in _lanes_by_offset(prober, row, place) if offset in spoiled)
     return lanes
+
+
+def is_rounding(bracket: Bracket, row: Executed) -> bool:
+    good, (_, ours, theirs, *_), gap = bracket
+    if gap.memory or gap.strayed or not isinstance(theirs, Snapshot):
+        return False
+    for wave, differing in gap.registers.items():
+        if not differing.keys() <= row.writes.keys() <= ours.registers[wave].keys():
+            return False
+        results = {name: ours.registers[wave][name] for name in row.writes}
+        inputs = good.ours.registers.get(wave, {})
+        close = within_bound(row.instruction, results, theirs.registers[wave], inputs.get)
+        if not all(map(np.all, close.values())):
+            return False
+    return True
 
 
 def step_in(dispatch: int, row: Executed) -> Step:
@@ -118,6 +141,20 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, uno
     )
 
 
+def with_survey(prober: Prober, found: Divergence, stores: MemoryDifference) -> Divergence:
+    """Puts what each lane stores in place of what the dump shows. A store far astray may have gone unseen."""
+    headers = [prober.header] * 2
+    differences = list(memory_differences(headers, stores, absent="nothing seen"))
+    return replace(
+        found,
+        kind="address" if len(stores.misplaced) else "value",
+        lanes=tuple(sorted({*stores.misplaced.tolist(), *lanes_of(stores.unequal_lanes)})),
+        addresses=tuple(differing_addresses(headers, stores))[:MOST_ADDRESSES],
+        differences=tuple(differences[:MOST_DIFFERENCES]),
+        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
+    )
+
+
 def _operand(name: str, values: Array | None, earlier: list[Executed], dispatch: int) -> Operand:
     producer = next((step_in(dispatch, row) for row in reversed(earlier) if name in row.writes), None)
     listed = () if values is None else tuple(values.tolist())
@@ -169,7 +206,7 @@ def _memory_differences(prober: Prober, bracket: Bracket, row: Executed) -> Iter
 
 def _lanes_by_offset(prober: Prober, row: Executed, place: str | None) -> Iterator[tuple[int, int]]:
     """The lane that stores each byte, by its offset in a buffer or in LDS."""
-    base = next((region.address for region in prober.header.regions if region.name == place), 0)
+    base = prober.address_of(place)
     for access in row.memory:
         if access.store and access.space == ("lds" if place is None else "global"):
             for lane, address in zip(access.lanes.tolist(), access.addresses.tolist(), strict=True):

@@ -3,15 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import NamedTuple
 
 from difftest.analysis import mnemonics
 from difftest.analysis.probe.assembly import sgpr, vgpr
 from difftest.analysis.probe.plan import Plan
-from difftest.analysis.probe.rewriter import MOST_VISITS, Site
+from difftest.analysis.probe.prologue import MOST_VISITS
 from difftest.analysis.taints import Taints
 from difftest.isa.instruction import Operand
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.trace.executed import Executed
+
+
+class Site(NamedTuple):
+    """A place in a wave's path, just before an instruction."""
+
+    pc: int
+    visit: int  # earlier executions of that instruction
+    banks: int  # as `s_set_vgpr_msb` left them
+    signalled: bool  # between the halves of a barrier
+    scratch: Operand  # a VGPR that the dump overwrites before it is saved
 
 
 class Path:
@@ -69,7 +80,7 @@ class Path:
         """When no VGPR is spare: one whose value is dead, and failing that the one that is next read last."""
         near = {name for row in self.rows[max(cut - 1, 0) : cut + 1] for name in (*row.reads, *row.writes)}
         candidates = {f"v{number}": number for number in range(min(self._plan.vgprs, BANK_SIZE))}
-        candidates = {name: number for name, number in candidates.items() if name not in near}
+        candidates = {name: number for name, number in candidates.items() if name not in near | self._plan.needed}
         for row in self.rows[cut:]:
             for name in row.reads:
                 if len(candidates) > 1:

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from difftest.analysis import mnemonics
 from difftest.analysis.probe.assembly import sgpr, vgpr
+from difftest.analysis.probe.stash import SCRATCH_BYTES, InLanes, InScalars, InScratch, Stash
 from difftest.codeobject.kernel import Argument
-from difftest.codeobject.rewrite import with_room
+from difftest.codeobject.rewrite import with_room, with_scratch
 from difftest.errors import UnsupportedError
-from difftest.isa.instruction import EXEC, M0, VCC, Kind, Operand
+from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, Operand
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE
@@ -22,16 +23,18 @@ from difftest.machine import execute
 from difftest.machine.execution import MAX_INSTRUCTIONS
 from difftest.machine.host_memory import round_up
 from difftest.machine.recorder import Recording
-from difftest.machine.start import Addresses, StartState, register_counts, waves_in_workgroup
+from difftest.machine.start import Addresses, StartState, register_counts, scratch_bytes, waves_in_workgroup
 from difftest.workload.arguments import argument_size, explicit_slots
 from difftest.workload.copies import Original
 from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
 
+MARK = 42  # in the first word of a slot's start and of its last row
 START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologue
 
 _ROOM = 64 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about two thirds of it
 _GUARD = 4096  # between a buffer's end and the dumps, for stores that stray a little
-_FEWEST_VGPRS = 8
+_FEWEST_VGPRS = 16
+_FARTHEST_SCRATCH_OFFSET = 4095  # that an instruction can hold before gfx12
 
 
 class _Usage:
@@ -105,29 +108,38 @@ class Plan:
         dispatch, descriptor = self.dispatch, self.dispatch.kernel.descriptor
         if not (descriptor.enable_kernarg_segment_ptr and self.pointers):
             raise UnsupportedError("a probe needs a kernel with a pointer among its arguments")
-        if dispatch.cluster != (1, 1, 1):
-            raise UnsupportedError("workgroups in clusters cannot be probed")
         if math.prod(dispatch.workgroup_size[descriptor.workitem_id_dimensions :]) > 1:
             raise UnsupportedError("the kernel is not given all its work-item ids, so a probe cannot tell waves apart")
 
     def _choose_registers(self, used: set[str]) -> None:
-        """The *stash* holds a wave's slot and its count of visits: two idle SGPRs, or else lanes of an idle VGPR."""
         self.vgprs, self.agprs = register_counts(self.kernel)
         idle = [vgpr(number) for number in range(min(self.vgprs, BANK_SIZE)) if f"v{number}" not in used]
-        self.descriptor = self.kernel.descriptor
-        if self.vgprs < (_FEWEST_VGPRS if idle else BANK_SIZE):
-            self.descriptor = self.descriptor.with_more_vgprs()
-            self.vgprs, self.agprs = register_counts(replace(self.kernel, descriptor=self.descriptor))
+        while self.vgprs < (_FEWEST_VGPRS if idle else BANK_SIZE):
+            self.kernel = replace(self.kernel, descriptor=self.kernel.descriptor.with_more_vgprs())
+            self.vgprs, self.agprs = register_counts(self.kernel)
             idle.append(vgpr(self.vgprs - 1))
         self.spare = idle[-1] if idle else None
+        self.needed: set[str] = set()  # VGPRs that no dump may give up, where none is spare
         scalars = [sgpr(number) for number in self.sgprs[4:] if self.name(sgpr(number)) not in used]
         scalars.sort(key=lambda register: register.number < VCC)
-        self.stash = scalars[-2:] if len(scalars) >= 2 else idle[-1:]
-        if not self.stash:
-            raise UnsupportedError("the kernel uses every VGPR and all but one SGPR, which leaves none for a probe")
-        self.stash_in_lanes = self.stash[0].kind == Kind.VGPR
+        self.stash: Stash
+        if len(scalars) >= 2:
+            self.stash = InScalars((scalars[-2], scalars[-1]))
+        else:
+            self.stash = InLanes(self.spare) if self.spare else self._last_resort(used)
         # A dump needs the banks at 0 before it can touch a VGPR, so what they were must wait in an SGPR.
         self.mode_keeper = scalars[-3] if self.sets_banks and len(scalars) >= 3 else None
+
+    def _last_resort(self, used: set[str]) -> Stash:
+        """Older targets reach scratch memory only through a register, but their base for it is a plain pair."""
+        if self.target.architected_scratch:
+            offset = scratch_bytes(self.kernel)
+            if offset + SCRATCH_BYTES <= _FARTHEST_SCRATCH_OFFSET or self.target.generation >= Generation.GFX12:
+                self.kernel = with_scratch(self.kernel, offset + SCRATCH_BYTES)
+                return InScratch(offset)
+        elif used.isdisjoint(map(self.name, pair := (sgpr(FLAT_SCRATCH), sgpr(FLAT_SCRATCH + 1)))):
+            return InScalars(pair)
+        raise UnsupportedError("the kernel uses every VGPR and SGPR, and scratch too, which leaves no room for a probe")
 
     def _buffers(self) -> dict[str, Buffer]:
         """The dumps lie behind one of the kernel's own buffers, so that its arguments stay as they are."""

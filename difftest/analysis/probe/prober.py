@@ -11,9 +11,11 @@ import numpy as np
 from difftest.analysis import mnemonics
 from difftest.analysis.elements import Outputs, outputs_of, without_pointers
 from difftest.analysis.probe.assembly import sgpr
-from difftest.analysis.probe.paths import Path
-from difftest.analysis.probe.plan import START_WORDS, Plan
-from difftest.analysis.probe.rewriter import BORROWED_SGPRS, MARK, Scope, Site, probed_kernel
+from difftest.analysis.probe.dump import BORROWED_SGPRS
+from difftest.analysis.probe.paths import Path, Site
+from difftest.analysis.probe.plan import MARK, START_WORDS, Plan
+from difftest.analysis.probe.prologue import Scope
+from difftest.analysis.probe.rewriter import Arrival, probed_kernel
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
@@ -89,15 +91,23 @@ class Prober:
                 own[region.name][places[(places >= 0) & (places < len(own[region.name]))]] = True
         return own
 
-    def _fresh(self, kernel: Kernel) -> Workload:
-        return self.plan.with_dumps.copy().with_kernel(0, kernel)
+    def address_of(self, buffer: str | None) -> int:
+        """In the paths' rows. None stands for LDS."""
+        return next((region.address for region in self.header.regions if region.name == buffer), 0)
+
+    def _fresh(self, kernel: Kernel, tail: Array | None = None) -> Workload:
+        workload = self.plan.with_dumps.copy().with_kernel(0, kernel)
+        if tail is not None:
+            carrier = workload.buffers[self.plan.carrier]
+            workload.buffers[self.plan.carrier] = replace(carrier, data=np.append(carrier.data, tail.view(np.uint8)))
+        return workload
 
     def look(self, site: Site | None, fence: Site | None = None) -> Look | None:
         """None if this probe does not work even in the emulator, which then costs no run of the other side."""
         if not self._can_displace(site, at_first_visit=True) or not self._can_displace(fence, at_first_visit=False):
             return None
         kernel = probed_kernel(self.plan, self.scope, site, fence)
-        ours = self._emulate(kernel, site, ())
+        ours = self._snapshot(kernel, site, ())
         expected = {wave for wave, path in enumerate(self.paths) if path.cut_at(site) < len(path.rows)}
         if not ours or ours.registers.keys() != expected:
             return None
@@ -106,13 +116,31 @@ class Prober:
             return Look(site, unmoved, outputs, unmoved)
         theirs = self._read(outputs, site, kernel)
         try:
-            moved = ours if theirs.regions == ours.regions else self._emulate(kernel, site, theirs.regions)
+            moved = ours if theirs.regions == ours.regions else self._snapshot(kernel, site, theirs.regions)
         except BadInputError as error:
             return Look(site, unmoved, Crash(f"its dump gives impossible addresses: {error}"), unmoved)
         if not moved:
             return None
         differing = dict(self._differing(moved.outputs, theirs.outputs))
         return Look(site, _only(moved, differing), _only(theirs, differing), unmoved, differing)
+
+    def experiment(
+        self, site: Site, arrival: Arrival, tail: Array | None = None, alone: bool = False
+    ) -> tuple[Array, Array] | None:
+        """Each side's slots, and the `tail` behind them, as dwords, when the waves do something other than dump."""
+        plan = self.plan
+        kernel = probed_kernel(plan, self.scope._replace(alone=alone or self.scope.alone), site, arrival=arrival)
+        theirs = self._executor(self._fresh(kernel, tail))
+        if isinstance(theirs, Crash):
+            return None
+        try:
+            ours = self._emulate(self._fresh(kernel, tail), self._read(theirs, None, kernel).regions)
+        except BadInputError:
+            return None
+        if not ours:
+            return None
+        first, second = (side[plan.carrier][plan.dumps_start :].copy().view(np.uint32) for side in (ours, theirs))
+        return first, second
 
     def _differing(self, ours: Outputs, theirs: Outputs) -> Iterator[tuple[str, Array]]:
         for name, buffer in self.plan.workload.buffers.items():
@@ -126,18 +154,22 @@ class Prober:
             return True
         return at_first_visit and not site.visit and self.scope.alone
 
-    def _emulate(self, kernel: Kernel, site: Site | None, regions: tuple[Region, ...]) -> Snapshot | None:
-        run = self._fresh(kernel)
+    def _snapshot(self, kernel: Kernel, site: Site | None, regions: tuple[Region, ...]) -> Snapshot | None:
+        outputs = self._emulate(self._fresh(kernel), regions)
+        return self._read(outputs, site, kernel) if outputs else None
+
+    def _emulate(self, run: Workload, regions: tuple[Region, ...]) -> Outputs | None:
         try:
             outcome = execute(run, threads=1, regions=regions, max_instructions=self._limit)
         except UnsupportedError:
             return None
-        return None if outcome.findings else self._read(outputs_of(run), site, kernel)
+        return None if outcome.findings else outputs_of(run)
 
     def _read(self, outputs: Outputs, site: Site | None, kernel: Kernel) -> Snapshot:
         plan, own = self.plan, self.plan.workload.buffers[self.plan.carrier].data
         carried = outputs[plan.carrier]
-        slots = carried[plan.dumps_start :].copy().view(np.uint32).reshape(plan.waves, -1, plan.lanes)
+        slots = carried[plan.dumps_start :][: plan.waves * plan.slot_bytes].copy().view(np.uint32)
+        slots = slots.reshape(plan.waves, -1, plan.lanes)
         dumped = {wave: slot[plan.start_rows : -1] for wave, slot in enumerate(slots) if site and slot[-1, 0] == MARK}
         lds = next((rows[len(rows) - plan.lds_bytes // 4 // plan.lanes :].ravel() for rows in dumped.values()), None)
         return Snapshot(
@@ -155,7 +187,7 @@ class Prober:
         registers |= zip(names, rows[1 + len(vectors) :].reshape(-1, 1), strict=False)
         registers |= zip([*names[:BORROWED_SGPRS], "exec_lo", "exec_hi", "scc", "mode"], rows[0, :, None], strict=False)
         unsaved = [
-            *map(plan.name, (*plan.stash, site.scratch)),
+            *map(plan.name, (*plan.stash.registers, site.scratch)),
             "exec_hi" * (plan.lanes < 64),
             "mode" * (not plan.reads_mode),
         ]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from difftest.analysis.probe.gaps import Gap, GapFinder
+from difftest.analysis.probe.paths import Site
 from difftest.analysis.probe.prober import Crash, Look, Prober
-from difftest.analysis.probe.rewriter import Site
 
 FLAKY_REPEATS = 4
 
@@ -50,6 +50,10 @@ class Search:
     def narrow(self, wave: int, good: Look, bad: Look) -> Bracket:
         """Tries first visits before later ones: a probe there moves no instruction that the wave then executes."""
         path = self.prober.paths[wave]
+        seen = {path.cut_at(site): site for site, look in self._looks.items() if site and look}
+        between = range(path.cut_at(good.site) + 1, path.cut_at(bad.site))
+        known = [cut for cut in sorted(seen) if cut in between and path.site(cut) == seen[cut]]
+        good, bad = self._halve(wave, known, good, bad)
         for first_visits in (True, False):
             cuts = range(path.cut_at(good.site) + 1, path.cut_at(bad.site))
             usable = [

@@ -1,0 +1,85 @@
+"""Puts the blamed step to further tests, and says how sure the answer is."""
+
+from msgspec.structs import replace
+
+from difftest.analysis.blame import SYNCHRONISATION
+from difftest.analysis.probe.barrier_trial import lets_waves_through
+from difftest.analysis.probe.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
+from difftest.analysis.probe.gaps import Gap
+from difftest.analysis.probe.prober import Crash, Look
+from difftest.analysis.probe.search import FLAKY_REPEATS, Bracket, Search
+from difftest.analysis.probe.survey import survey
+from difftest.analysis.verdict import Difference, Divergence
+from difftest.trace.executed import Executed
+
+_MOST_SURVEYS = 4
+_MOST_BARRIER_TRIALS = 8
+_FLAKY = f"the other side is flaky, so a step counted as good after {FLAKY_REPEATS} runs that agreed"
+
+
+class Conclusion:
+    def __init__(self, search: Search, bracket: Bracket, culprit: Culprit, dispatch: int) -> None:
+        self._search, self._prober, self._bracket, self._dispatch = search, search.prober, bracket, dispatch
+        self._culprit, self._row, self._path = culprit, culprit.row, search.prober.paths[culprit.row.key.wave]
+
+    def divergence(self) -> Divergence:
+        row, unobserved = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
+        if self._search.repeats > 1:
+            unobserved.append(_FLAKY)
+        is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
+        if self._search.loosely and row.memory and is_rounded:
+            unobserved.append("memory that holds rounded results was compared loosely")
+        if is_rounding(self._bracket, row):
+            unobserved.append("its result is within its error bound, so this may be only rounding")
+        if unobserved:
+            return self._described(row, *unobserved)
+        fenced = self._fenced_after(row.step - 1)
+        if self._is_cured(fenced):
+            return self._leaking_barrier() or self._race()
+        if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
+            return self._described(row, "it could not be tried with the waves in step, so this may be a race")
+        return self._surveyed() or self._described(row)
+
+    def _described(self, row: Executed, *unobserved: str) -> Divergence:
+        return describe(self._prober, self._bracket, row, self._dispatch, unobserved)
+
+    def _fenced_after(self, step: int) -> Look | None:
+        fence = self._path.fence_after(step) if step >= 0 else None
+        return fence and self._search.look_again(self._bracket.bad.site, fence)
+
+    def _is_cured(self, fenced: Look | None) -> bool:
+        return bool(fenced and not self._search.gap(fenced))
+
+    def _barriers(self) -> list[Executed]:
+        """Those of the whole workgroup that the wave has waited at, latest first."""
+        rows = self._path.rows[self._row.step :: -1]
+        return [row for row in rows if row.instruction in ("s_barrier", "s_barrier_wait 0xffff")]
+
+    def _leaking_barrier(self) -> Divergence | None:
+        """The earliest counts: a wave that has skipped one wait passes later ones early too."""
+        recent = list(dict.fromkeys(row.pc for row in self._barriers()))[:_MOST_BARRIER_TRIALS]
+        firsts = (self._path.rows[step] for step in sorted(self._path.steps_at[pc][0] for pc in recent))
+        if not (barrier := next((row for row in firsts if lets_waves_through(self._prober, self._path, row)), None)):
+            return None
+        reason = "this barrier lets waves through early there, and the difference vanishes if they are kept in step"
+        found = describe(self._prober, self._bracket._replace(gap=Gap()), barrier, self._dispatch, (reason,))
+        difference = Difference(SYNCHRONISATION, None, ("a barrier", "none that works"))
+        return replace(found, kind="control", differences=(difference,), symptom=step_in(self._dispatch, self._row))
+
+    def _race(self) -> Divergence:
+        place = "just before this instruction"
+        for barrier in self._barriers()[:1]:
+            if self._is_cured(self._fenced_after(barrier.step)):
+                place += f", or after the barrier at pc {barrier.pc:#x}"
+        reason = f"the difference vanishes if the waves wait for their accesses and for one another {place}"
+        return self._described(self._row, f"{reason}: a wait or a barrier is missing, or does not work there")
+
+    def _surveyed(self) -> Divergence | None:
+        """The blamed wave's bytes may be wrong only because another wave's store, at the same step, hit them."""
+        steps = (path.rows[path.cut_at(self._bracket.good.site) :][:1] for path in self._prober.paths)
+        peers = [row for rows in steps for row in rows if row.key != self._row.key and row.pc == self._row.pc]
+        for row in [self._row, *peers][:_MOST_SURVEYS]:
+            if stores := survey(self._prober, self._bracket, row, [self._row, *peers]):
+                found = self._described(row, *hidden_inputs(self._prober, self._bracket, Culprit(row, 1)))
+                return with_survey(self._prober, found, stores)
+        return None

@@ -1,0 +1,64 @@
+"""Executors for tests. Each is the emulator, with something wrong in it."""
+
+import random
+import re
+
+import msgspec
+
+from difftest import UnsupportedError
+from difftest.analysis.elements import outputs_of
+from difftest.analysis.probe.prober import Crash
+from difftest.machine import execute
+from difftest.machine.address_space import AddressSpace
+
+
+def shifted_regions(workload, shift):
+    regions = AddressSpace(workload.copy(), ()).regions
+    return [msgspec.structs.replace(region, address=region.address - shift) for region in regions]
+
+
+def emulator(change=lambda workload: workload, limit=3_000_000, **options):
+    """Its buffers lie at other addresses in each run."""
+    generator = random.Random(0)
+
+    def executor(workload):
+        workload = change(workload)
+        executor.shifts.append(generator.randrange(1, 99) << 32 | generator.randrange(99) << 12)
+        moved = shifted_regions(workload, executor.shifts[-1])
+        try:
+            outcome = execute(workload, threads=1, regions=moved, max_instructions=limit, **options)
+        except UnsupportedError as error:
+            return Crash(str(error))
+        return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)
+
+    executor.shifts = []
+    return executor
+
+
+def mutating(original, mutant, pc):
+    """Runs the mutant's instruction in place of the original, whenever that is at its address."""
+    size = original.instruction_at(pc).size
+    before, after = (bytes(kernel.code_object.read(pc, size)) for kernel in (original, mutant))
+
+    def change(workload):
+        for number, dispatch in enumerate(workload.dispatches):
+            if dispatch.kernel.name == original.name and dispatch.kernel.code_object.read(pc, size) == before:
+                workload = workload.with_kernel(number, dispatch.kernel.patched({pc: after}))
+        return workload
+
+    return change
+
+
+def mutating_everywhere(original, mutant, pc):
+    """Wherever that instruction's bytes are, as a probe may move it."""
+    before, after = (
+        bytes(kernel.code_object.read(pc, original.instruction_at(pc).size)) for kernel in (original, mutant)
+    )
+
+    def change(workload):
+        kernel = workload.dispatches[0].kernel
+        text, origin = bytes(kernel.code_object.text), kernel.code_object.text_address
+        places = [origin + match.start() for match in re.finditer(re.escape(before), text)]
+        return workload.with_kernel(0, kernel.patched(dict.fromkeys(places, after)))
+
+    return change

@@ -1,0 +1,194 @@
+"""Probes of what is hard to probe: kernels that use every register, clusters, loops, barriers and stores."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+from difftest import bisect, load
+from difftest.analysis.experiments import NOP
+from difftest.analysis.probe.plan import Plan
+from difftest.codeobject.rewrite import with_scratch
+from difftest.isa.targets import Generation, target_named
+from difftest.workload.model import Pointer
+from tests.analysis.executors import emulator, mutating, mutating_everywhere
+from tests.analysis.subjects import record
+from tests.hazards.snippets import workload_of
+from tests.semantics.bench import assemble
+
+
+def kernel_of(workload):
+    return workload.dispatches[0].kernel
+
+
+def crowded(target, *, lanes=None, idle=(), limit=7, seed=1, extra="", **settings):
+    """Every register but the `idle` ones gets a value, which lives through a loop of a few lanes and is then stored."""
+    gpu = target_named(target)
+    is_gfx9 = gpu.generation == Generation.GFX9
+    add = "v_add_u32" if is_gfx9 else "v_add_nc_u32"
+    scalars = [*(f"s{number}" for number in range(3, 102 if is_gfx9 else 106)), "vcc_lo", "vcc_hi", "m0"]
+    scalars = [name for name in scalars if name not in idle]
+    vectors = [name for name in (f"v{number}" for number in range(3, 256)) if name not in idle]
+    accumulators = [f"a{number}" for number in range(256 * gpu.accumulators)]
+    wait = "s_wait_kmcnt 0" if gpu.generation >= Generation.GFX12 else "s_waitcnt lgkmcnt(0)"
+    lines = ["s_load_dwordx2 s[0:1], s[0:1], 0", extra, "v_mov_b32 v1, 0", "v_mov_b32 v2, 0", "s_mov_b32 s2, 0"]
+    lines += [f"s_mov_b32 {name}, {nth}" for nth, name in enumerate(scalars)]
+    lines += [f"{add} {name}, {nth if name != vectors[-1] else 1000 + seed}, v0" for nth, name in enumerate(vectors)]
+    lines += [f"v_accvgpr_write_b32 {name}, v0" for name in accumulators]
+    lines += ["s_mov_b32 exec_lo, 0xf0f", "again:", "s_add_u32 s2, s2, 1", "s_cmp_lt_u32 s2, 9"]
+    lines += [f"v_min_u32_e64 v2, s2, {limit}", f"{add} v1, v1, v2", "s_cbranch_scc1 again", "s_mov_b32 exec_lo, -1"]
+    for name in [*scalars, *accumulators, *vectors]:
+        is_accumulator = name in accumulators
+        lines += [f"v_accvgpr_read_b32 v2, {name}"] * is_accumulator
+        lines += [f"{add} v1, {'v2' if is_accumulator else name}, v1"]
+    lines += ["v_lshlrev_b32 v0, 2, v0", wait, "global_store_dword v0, v1, s[0:1]"]
+    directives = f"next_free_vgpr={512 if gpu.unified_registers else 256} next_free_sgpr={102 if is_gfx9 else 106}"
+    kernel = assemble(target, "\n".join(lines), lanes=lanes, vgprs=256, directives=directives, **settings)
+    return kernel.workload(workgroups=2, workgroup_size=100, args=[np.zeros(100, np.uint32)])
+
+
+def assert_found_as_by_traces(right, wrong, mutation=mutating, **options):
+    truth = bisect(right, wrong).divergence
+    verdict = bisect(right, emulator(mutation(kernel_of(right), kernel_of(wrong), truth.pc), **options))
+    found = verdict.divergence
+    assert (found.pc, found.step, found.kind, found.lanes) == (truth.pc, truth.step, truth.kind, truth.lanes), verdict
+    assert found.certainty == "proved", found.unobserved
+    assert verdict.runs <= 40
+    return found, truth
+
+
+@pytest.mark.parametrize(
+    ("target", "settings"),
+    [
+        ("gfx942", {"idle": ["v200"]}),
+        ("gfx942", {"idle": ["s50", "s71"]}),
+        ("gfx908", {}),
+        ("gfx90a", {}),
+        ("gfx950", {"scratch": 20}),
+        ("gfx1100", {"lanes": 64}),
+        ("gfx1200", {}),
+        ("gfx1250", {}),
+    ],
+)
+def test_a_late_pass_of_a_loop_in_a_kernel_that_uses_every_register(target, settings):
+    right, wrong = (crowded(target, limit=limit, **settings) for limit in (7, 5))
+    assert_found_as_by_traces(right, wrong, mutating_everywhere)
+
+
+def test_a_fault_in_the_register_that_dumps_would_give_up():
+    assert_found_as_by_traces(*(crowded("gfx942", seed=seed) for seed in (1, 2)))
+
+
+def test_a_kernel_that_leaves_no_room_at_all_is_judged_by_its_outputs():
+    extra = "s_mov_b64 flat_scratch, 0"
+    right, wrong = (crowded("gfx90a", limit=limit, extra=extra) for limit in (7, 5))
+    verdict = bisect(right, emulator(lambda each: each.with_kernel(0, kernel_of(wrong))))
+    assert (verdict.divergence.certainty, verdict.runs) == ("suspected", 2)
+    assert "no room for a probe" in verdict.notes[-1]
+
+
+def test_the_scratch_that_a_probe_takes_is_declared(llvm, kernel_sources, tmp_path):
+    assert kernel_of(workload := crowded("gfx942")).descriptor.private_segment_size == 0
+    assert Plan(workload).kernel.descriptor.private_segment_size == 8
+    kernel = load(kernel_sources.parents[1] / "traces/exchange.cl", "gfx942")["exchange"].code
+    (tmp_path / "grown.hsaco").write_bytes(with_scratch(kernel, 24).code_object.elf)
+    notes = subprocess.check_output(["llvm-readelf-22", "--notes", tmp_path / "grown.hsaco"], text=True)
+    assert ".private_segment_fixed_size: 24\n" in notes
+
+
+def clustered(shift):
+    """Workgroup 4 of 6 alone depends on `shift`. All meet at the barrier of their cluster of three."""
+    lines = f"""s_and_b32 s8, ttmp6, 15; s_mul_i32 s9, ttmp9, 3; s_add_u32 s8, s8, s9
+        s_cmp_eq_u32 s8, 4; s_cselect_b32 s9, 1, 0; s_lshl_b32 s8, s8, 7; v_add_nc_u32 v1, s8, v1
+        s_barrier_signal -3; s_barrier_wait -3
+        v_lshlrev_b32_e64 v2, {shift}, s9; global_store_b32 v1, v2, s[6:7]"""
+    return workload_of("gfx1250", lines, workgroups=6, cluster=3)
+
+
+def test_a_workgroup_in_a_cluster():
+    found, _ = assert_found_as_by_traces(clustered(1), clustered(2))
+    assert found.workgroup == (4, 0, 0)
+
+
+@pytest.mark.parametrize("passes", range(2, 8))
+def test_a_fault_that_is_tied_to_an_address_is_found_at_its_first_visit(passes):
+    """A probe at a later visit moves the instruction, and so cures the earlier ones."""
+    lines = """v_mov_b32 v2, 0; s_mov_b32 s8, 0; again:; s_add_u32 s8, s8, 1; s_cmp_lt_u32 s8, {}
+        v_min_u32_e64 v3, s8, {}; v_add_u32 v2, v2, v3; s_cbranch_scc1 again; global_store_dword v1, v2, s[6:7]"""
+    assert_found_as_by_traces(*(workload_of("gfx942", lines.format(passes, most)) for most in (64, 1)))
+
+
+def synchronisation(target):
+    """A wait for LDS, and a barrier."""
+    if target_named(target).generation >= Generation.GFX12:
+        return "s_wait_dscnt 0", "s_barrier_signal -1; s_barrier_wait -1"
+    return "s_waitcnt lgkmcnt(0)", "s_barrier"
+
+
+def handing_over(target, *betweens):
+    """For each of `betweens`, each wave stores a value, runs those lines, and takes the other wave's."""
+    wait, barrier = synchronisation(target)
+    lines = f"v_mov_b32 v2, v0; v_xor_b32 v3, {4 * target_named(target).wave_sizes[0]}, v1; {barrier}"
+    for nth, between in enumerate(betweens):
+        lines += f"""; v_lshlrev_b32 v2, 1, v2; ds_write_b32 v1, v2 offset:{512 * nth}; {wait}; {between}
+            ds_read_b32 v2, v3 offset:{512 * nth}; {wait}"""
+    return workload_of(target, f"{lines}; global_store_dword v1, v2, s[6:7]", waves=2)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1200"])
+@pytest.mark.parametrize("broken", range(3))
+def test_the_barrier_that_does_not_hold_is_blamed(target, broken):
+    workload = handing_over(target, *[synchronisation(target)[1]] * 3)
+    rows, kernel = record(workload)[0].to_arrow().to_pylist(), kernel_of(workload)
+    waits = {row["pc"] for row in rows if row["instruction"].split()[0] in ("s_barrier", "s_barrier_wait")}
+    pc = sorted(waits)[1 + broken]
+    assert bisect(workload, emulator(mutating(kernel, kernel.patched({pc: NOP}), pc))).divergence.pc == pc
+
+
+def test_a_race_does_not_blame_a_barrier_that_holds():
+    """The other side's waves happen to run in step."""
+    racy, orderly = (handing_over("gfx90a", between) for between in ("s_nop 0", "s_barrier"))
+    pc = next(row["pc"] for row in record(racy)[0].to_arrow().to_pylist() if row["instruction"] == "s_nop 0")
+    found = bisect(racy, emulator(mutating(kernel_of(racy), kernel_of(orderly), pc))).divergence
+    assert (found.instruction.split()[0], found.certainty) == ("ds_read_b32", "suspected")
+
+
+def storing(target, store, **settings):
+    """v2 is 0 in the low 16 lanes of the workgroup. LDS goes to `out` in the end."""
+    wait, barrier = synchronisation(target)
+    lines = f"""v_lshrrev_b32 v2, 4, v0; v_mul_u32_u24 v2, 0x10001, v2; v_mov_b32 v3, v0; v_lshlrev_b32 v4, 1, v0
+        v_and_b32 v6, {4 * target_named(target).wave_sizes[0] - 1}, v1; {store};
+        {wait}; {barrier}; ds_read_b32 v5, v1 offset:4; {wait}; global_store_dword v1, v5, s[6:7] offset:2048"""
+    return workload_of(target, lines, waves=2, **settings)
+
+
+@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100", "gfx1250"])
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("ds_write_b32 v1, v2", "ds_write_b32 v1, v2 offset:8"),
+        ("ds_write_b32 v1, v2", "ds_write_b64 v1, v[2:3]"),
+        ("ds_write_b32 v1, v2", "ds_write_b32 v4, v2"),
+        ("ds_write_b32 v1, v3", "ds_write_b32 v1, v2"),
+        ("global_store_short v4, v2, s[6:7]", "global_store_dword v4, v2, s[6:7]"),
+    ],
+)
+def test_a_store_has_the_lanes_that_traces_give_although_some_leave_no_mark(target, right, wrong):
+    found, truth = assert_found_as_by_traces(storing(target, right), storing(target, wrong))
+    assert found.hints == truth.hints
+
+
+def test_a_wave_whose_bytes_another_wave_overwrites_is_not_blamed():
+    found, truth = assert_found_as_by_traces(*(storing("gfx942", f"ds_write_b32 {at}, v3") for at in ("v1", "v6")))
+    assert (found.wave, found.addresses, found.differences) == (1, truth.addresses, truth.differences)
+
+
+def test_a_store_of_a_kernel_that_uses_every_register():
+    right = crowded("gfx1200")
+    kernel = kernel_of(right)
+    pc = kernel.entry + bytes(kernel.code_object.text).rindex(bytes.fromhex("008006ee"))
+    lower = kernel.patched({pc + 9: (-4).to_bytes(3, "little", signed=True)})
+    right.dispatches[0].args[0] = Pointer("arg0", 4)
+    right.buffers["arg0"].data = np.zeros(128, np.uint32)
+    found, _ = assert_found_as_by_traces(right, right.with_kernel(0, lower))
+    assert found.hints == ("A constant offset: each of B's addresses is A's -0x4.",)
