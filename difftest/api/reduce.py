@@ -86,7 +86,7 @@ def reduce(
             verdict="inconclusive", summary=f"Once saved in {folder}, it no longer fails alike: {last.summary}"
         )
     note = f"Reduced from {_size(sides[0])} to {_size(saved[0])}, in {saved[0].name}."
-    return _with_notes(last, note, *_instruction_test(saved[0], last, side, folder, limit))
+    return _with_notes(last, note, *_instruction_test(saved[0], last, saved[1] if saved[1:] else side, folder, limit))
 
 
 def _with_notes(verdict: Verdict, *notes: str) -> Verdict:
@@ -120,11 +120,12 @@ def _expecting(workload: Workload, outputs: Outputs) -> Workload:
 
 
 def _instruction_test(workload: Workload, verdict: Verdict, side: Side | None, folder: Path, limit: int) -> list[str]:
-    """There is one where both sides run the same instruction, and it is blamed for more than being a store."""
-    blamed = verdict.divergence
-    if not blamed or blamed.changed or verdict.slices or isinstance(side, Workload):
+    if not (blamed := verdict.divergence):
         return []
-    other = partial(_under_fault, side.name) if isinstance(side, FaultModel) else side if callable(side) else None
+    if verdict.slices:
+        return ["The instruction has no test of its own: it is blamed only for storing what differs."]
+    runnable = side if callable(side) or isinstance(side, Workload) else None
+    other = partial(_under_fault, side.name) if isinstance(side, FaultModel) else runnable
     return [save_instruction_test(workload, blamed, other, folder / "instruction", limit)]
 
 

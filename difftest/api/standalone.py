@@ -4,20 +4,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis.elements import OutputJudge
+from difftest.analysis.elements import OutputJudge, outputs_of
 from difftest.analysis.probe.prober import Crash, Executor
 from difftest.analysis.standalone.program import KERNEL, Program
 from difftest.analysis.standalone.situation import Situation
-from difftest.analysis.verdict import Divergence
+from difftest.analysis.verdict import Divergence, Step
 from difftest.api.side_runs import single_dispatch
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import replacing
 from difftest.machine import execute
 from difftest.machine.recorder import Collector, Recording
+from difftest.state import mode
 from difftest.trace.arrays import lane_flags
 from difftest.trace.executed import Executed, executed_rows
 from difftest.workload.arrays import save_array
@@ -31,42 +33,68 @@ SOURCE_NAME = "instruction.s"
 _COMMENT = re.compile(r" /\*.*?\*/")
 
 
+class _Test(NamedTuple):
+    workload: Workload
+    source: str
+    row: Executed  # what the instruction does in it
+
+
 def save_instruction_test(
-    workload: Workload,
-    blamed: Divergence,
-    other: Executor | None,
-    folder: Path,
-    limit: int | None,
+    workload: Workload, blamed: Divergence, other: Executor | Workload | None, folder: Path, limit: int | None
 ) -> str:
-    """`other` runs side B, if that can be done. Returns a sentence on what came of it."""
+    """`other` runs side B, or is its build. Returns a sentence on what came of it."""
     try:
-        situation = Situation(single_dispatch(workload, blamed.dispatch, limit), blamed, limit)
-        situation.refuse_what_needs_its_place()
-        test, source, row = _built(situation, blamed, workload)
-        if _effect(row) != _effect(situation.row):
+        sides = _situations(workload, blamed, other, limit)
+        tests = _tests(sides, blamed, workload)
+        if any(_effect(test.row) != _effect(side.row) for test, side in zip(tests, sides, strict=True)):
             raise UnsupportedError("it does not do the same alone, even in the emulator")
-        if _take_operands(situation, blamed):
-            test, source, _ = _built(situation, blamed, workload)
+        if _take_operands(sides[0], blamed):
+            tests = _tests(sides, blamed, workload)
     except (UnsupportedError, BadInputError) as error:
         return f"The instruction has no test of its own: {error}."
-    execute(finished := test.copy())
-    for name, buffer in test.buffers.items():
+    execute(finished := tests[0].workload.copy())
+    for name, buffer in tests[0].workload.buffers.items():  # which the tests share
         if name != "vectors":
             buffer.expect = Expectation(finished.buffers[name].data, Tolerance(exact=True))
-    manifest = save_workload(test, folder)
-    with replacing(folder / SOURCE_NAME) as temporary:
-        temporary.write_text(source, encoding="utf-8")
+    manifest, *others = (_save(test, place) for test, place in zip(tests, (folder, folder / "other"), strict=False))
     said = f"{manifest} runs the instruction alone, from {SOURCE_NAME}, and expects A's results."
     if not other:
         return said
-    observed = other(test.copy())
+    if isinstance(other, Workload):
+        execute(ended := tests[1].workload.copy())
+        said += f" {others[0]} has B's in its place."
+    observed = outputs_of(ended) if isinstance(other, Workload) else other(tests[0].workload.copy())
     if isinstance(observed, Crash):
         return f"{said} B fails on it: {observed.reason}."
-    if not OutputJudge(test, finished).wrong(observed):
+    if not OutputJudge(tests[0].workload, finished).wrong(observed):
         return f"{said} But B gets it right there, so the fault needs more than this instruction and its inputs."
     for name, data in observed.items():
         save_array(folder / "observed" / f"{name}.npy", data)
     return f"{said} B gets it wrong there too, with the results in observed/."
+
+
+def _save(test: _Test, folder: Path) -> Path:
+    manifest = save_workload(test.workload, folder)
+    with replacing(folder / SOURCE_NAME) as temporary:
+        temporary.write_text(test.source, encoding="utf-8")
+    return manifest
+
+
+def _situations(
+    workload: Workload, blamed: Divergence, other: Executor | Workload | None, limit: int | None
+) -> list[Situation]:
+    """A's, and B's if that is another build."""
+    steps: list[tuple[Workload, Step]] = [(workload, blamed)]
+    if isinstance(other, Workload):
+        if not (blamed.changed and blamed.other and blamed.certainty == "proved"):
+            raise UnsupportedError("it is not proved to be the one instruction in which the builds differ")
+        steps.append((other, blamed.other))
+    elif blamed.changed:
+        raise UnsupportedError("the capture has another instruction there")
+    sides = [Situation(single_dispatch(side, step.dispatch, limit), step, limit) for side, step in steps]
+    if sides[0].is_branch != sides[-1].is_branch:
+        raise UnsupportedError("only one of the builds has a branch there")
+    return sides
 
 
 def _take_operands(situation: Situation, blamed: Divergence) -> bool:
@@ -79,23 +107,30 @@ def _take_operands(situation: Situation, blamed: Divergence) -> bool:
     return changed
 
 
-def _built(situation: Situation, blamed: Divergence, workload: Workload) -> tuple[Workload, str, Executed]:
-    """The test, its source, and what the instruction does in it."""
-    program = Program(situation, (difference.location for difference in blamed.differences))
+def _tests(sides: list[Situation], blamed: Divergence, workload: Workload) -> list[_Test]:
+    """Each side's instruction, in the same program."""
+    watched = [difference.location for difference in blamed.differences]
+    program = Program(sides[0], [*watched, *sides[-1].row.writes], sides[-1].row.reads)
+    return [_built(side, program, blamed, workload) for side in sides]
+
+
+def _built(situation: Situation, program: Program, blamed: Divergence, workload: Workload) -> _Test:
     heading = "".join(f"// {line}".rstrip() + "\n" for line in _heading(situation, program, blamed))
     kernel, source = _assembled(situation, program, heading)
-    dispatch = Dispatch(kernel, (1, 1, 1), (situation.lanes, 1, 1), program.args)
+    dispatch = Dispatch(kernel, program.workgroups, program.workgroup_size, program.args)
     test, collector = Workload(KERNEL, program.buffers, [dispatch], arithmetic=workload.arithmetic), Collector()
     if findings := execute(test.copy(), recording=Recording(collector.open)).findings:
         raise UnsupportedError(f"alone, it fails in the emulator ({findings[0].message})")
     rows = (row for batch in collector.trace().batches() for row in executed_rows(batch))
-    return test, source, next(row for row in rows if row.pc == kernel.entry + program.offset)
+    return _Test(test, source, next(row for row in rows if row.pc == kernel.entry + program.offset))
 
 
 def _assembled(situation: Situation, program: Program, heading: str) -> tuple[Kernel, str]:
     """The instruction is given as text, unless that loses a bit of it."""
     code, text = situation.kernel.code_object, _COMMENT.sub("", situation.row.instruction)
     original = bytes(code.read(situation.row.pc, situation.instruction.size))
+    if situation.is_branch:  # over the next instruction
+        text, original = f"{situation.instruction.name} 1", (1).to_bytes(2, "little") + original[2:]
     words = ", ".join(f"{word:#010x}" for word in np.frombuffer(original, "<u4"))
     target = code.target.name + ":sramecc-" * (code.target.sram_ecc and code.sramecc is False)
     with TemporaryDirectory(prefix="difftest-") as folder:
@@ -114,11 +149,13 @@ def _assembled(situation: Situation, program: Program, heading: str) -> tuple[Ke
 
 
 def _effect(row: Executed) -> object:
-    """Without the addresses, which the test has its own of."""
+    """Without the addresses, which the test has its own of, and the fields of MODE that it does not set up."""
     writes = {
         name: (write.lanes, write.values[lane_flags(write.lanes, len(write.values))].tolist())
         for name, write in row.writes.items()
     }
+    if "mode" in writes:
+        writes["mode"] = 0, int(row.writes["mode"].values[0]) & mode.TRANSLATED_FIELDS
     return writes, [
         (each.space, each.store, each.lanes.tolist(), np.asarray(each.data).tolist()) for each in row.memory
     ]

@@ -1,15 +1,15 @@
 """Assembly for one wave that sets up an instruction's inputs, runs it, and stores what it wrote."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
 import numpy as np
 
 from difftest.analysis.probe.assembly import Assembly, sgpr, vgpr
 from difftest.analysis.standalone.situation import Situation
-from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
-from difftest.isa.instruction import EXEC, NULL, TTMP0, Kind, Operand
+from difftest.isa.encoder import encode
+from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, Instruction, Kind, Operand
 from difftest.isa.printer import format_instruction
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Generation
@@ -20,21 +20,27 @@ from difftest.workload.model import Buffer, Pointer
 KERNEL = "instruction"
 
 _FEWEST_SGPRS = 102
+_ALL_OF_MODE = 31 << 11 | 1  # as `s_getreg_b32` selects it
+_WAVE_ID_FIELD = 5 << 16 | 25  # of ttmp8, as `s_bfe_u32` selects it
 
 
 class Program:
     """`vectors` has a row of inputs for each lane. `results` has one for each vector register, then the scalars."""
 
-    def __init__(self, situation: Situation, watched: Iterable[str]) -> None:
-        """`watched` are the registers to store besides those that the instruction writes."""
+    def __init__(self, situation: Situation, watched: Collection[str], given: Iterable[str] = ()) -> None:
+        """`watched` are the registers to store besides those that the instruction writes, and `given` more to set."""
         self._situation, row = situation, situation.row
         self._target, self._lanes = situation.kernel.code_object.target, situation.lanes
         self._scalar_numbers = {self._name(sgpr(number)): number for number in range(EXEC + 2) if number != NULL}
         written = [*row.writes, *(name for name in watched if self._is_register(name))]
         self.vector_results, self.scalar_results = self._by_file(written)
-        self.vector_inputs, self._scalar_inputs = self._by_file([*row.reads, *written, *self._named()])
-        if any(TTMP0 <= self._scalar_numbers.get(name, 0) < TTMP0 + 16 for name in self._scalar_inputs):
-            raise UnsupportedError("it names a register of the trap handler, which a kernel cannot set")
+        self.vector_inputs, self._scalar_inputs = self._by_file([*row.reads, *given, *written, *self._named()])
+        self._writes_mode = "mode" in (*row.writes, *watched)
+        self.scalar_results += ["mode"] * self._writes_mode + ["taken"] * situation.is_branch
+        # Only a launch can set the ids in ttmp registers, so the grid reaches as far as the wave that had them.
+        reads_ids = any(name.startswith("ttmp") for name in self._scalar_inputs)
+        (x, y, z), self._wave = (row.key.workgroup, row.key.wave) if reads_ids else ((0, 0, 0), 0)
+        self.workgroups, self.workgroup_size = (x + 1, y + 1, z + 1), ((self._wave + 1) * self._lanes, 1, 1)
         self.buffers = self._buffers()
         self.args = [Pointer(name) for name in self.buffers]
         self._choose_temporaries()
@@ -69,6 +75,8 @@ class Program:
             buffers["vectors"] = Buffer(np.stack([situation.registers[name] for name in names], 1), pointers=pointers)
         if situation.uses_lds:
             buffers["lds"] = Buffer(situation.lds.view(np.uint32).copy())
+        if situation.uses_scratch:
+            buffers["scratch"] = Buffer(situation.scratch.view(np.uint32).T.copy())
         if situation.pointers:
             buffers["memory"] = Buffer(situation.memory.copy())
         return buffers
@@ -93,27 +101,60 @@ class Program:
             code.alu("s_mov_b32", sgpr(EXEC + half), _signed(mask >> 32 * half))
         code.settle()
 
-    def _copy_lds(self, code: Assembly, inwards: bool) -> None:
-        offsets, data, counter = self._offsets, self._data, sgpr(self._spare.number)
-        self._point_at(code, Pointer("lds"))
-        code.lane_offsets(offsets)
-        code.begin_loop("copy", counter, len(self._situation.lds) // (4 * self._lanes))
-        if inwards:
-            code("global_load_dword", vdst=data, addr=offsets, saddr=self._base)
+    def _copy_private_memory(self, code: Assembly, inwards: bool) -> None:
+        """LDS and scratch, from or to the buffers of those names."""
+        offsets, data, counter, place = self._offsets, self._data, *(sgpr(self._spare.number + nth) for nth in (0, 1))
+        for space in (space for space in ("lds", "scratch") if space in self.buffers):
+            self._point_at(code, Pointer(space))
+            code.lane_offsets(offsets)
+            code.alu("s_mov_b32", place, 0)
+            code.begin_loop(space, counter, self.buffers[space].data.size // self._lanes)
+            if inwards:
+                code("global_load_dword", vdst=data, addr=offsets, saddr=self._base)
+                code.settle()
+            if space == "scratch":
+                code.raw(self._scratch_access(code, inwards, place))
+                code.alu("s_add_u32", place, place, 4)
+            elif inwards:
+                code("ds_write_b32", addr=offsets, data0=data)
+            else:
+                code("ds_read_b32", vdst=data, addr=offsets)
             code.settle()
-            code("ds_write_b32", addr=offsets, data0=data)
-        else:
-            code("ds_read_b32", vdst=data, addr=offsets)
+            if not inwards:
+                code("global_store_dword", addr=offsets, data0=data, saddr=self._base)
+            code.end_loop(space, counter, offsets)
             code.settle()
-            code("global_store_dword", addr=offsets, data0=data, saddr=self._base)
-        code.end_loop("copy", counter, offsets)
-        code.settle()
+
+    def _scratch_access(self, code: Assembly, is_store: bool, place: Operand) -> bytes:
+        """It is laid out as a global one is."""
+        name, data = (
+            ("global_store_dword", {"data0": self._data}) if is_store else ("global_load_dword", {"vdst": self._data})
+        )
+        twin = decode(code.encoded(name, addr=self._offsets, saddr=self._base, **data), 0, self._target, self._lanes)
+        name, operands = twin.name.replace("global", "scratch"), data | {"saddr": place}
+        return encode(
+            Instruction(name, twin.family, twin.size, operands, {}, encoding="scratch"), self._target, self._lanes
+        )
+
+    def _end_other_waves(self, code: Assembly) -> None:
+        x, y, z = (size - 1 for size in self.workgroups)
+        if self._wave:
+            code.alu("s_bfe_u32", sgpr(self._spare.number), sgpr(TTMP0 + 8), _WAVE_ID_FIELD)
+        for register, value in (
+            (sgpr(TTMP0 + 9), x),
+            (sgpr(TTMP0 + 7), y | z << 16),
+            (sgpr(self._spare.number), self._wave),
+        ):
+            if value:
+                code("s_cmp_lg_u32", src0=register, src1=_signed(value))
+                code("s_cbranch_scc0", simm16=1)
+                code("s_endpgm")
 
     def _set_up(self) -> Assembly:
         situation, code = self._situation, Assembly(self._target, self._lanes)
+        self._end_other_waves(code)
         code.alu("s_mov_b64", self._kernarg, sgpr(0, 2))
-        if situation.uses_lds:
-            self._copy_lds(code, inwards=True)
+        self._copy_private_memory(code, inwards=True)
         if self.vector_inputs:
             self._point_at(code, Pointer("vectors"))
             code.lane_offsets(self._offsets)
@@ -131,17 +172,27 @@ class Program:
                 code("s_cmp_lg_u32", src0=value, src1=0)
             elif number in pointers:
                 self._point_at(code, pointers[number], number)
-            elif number - 1 not in pointers and number < EXEC:
+            elif number - 1 not in pointers and number < EXEC and not name.startswith("ttmp"):
                 code.alu("s_mov_b32", sgpr(number), value)
+        if situation.is_branch:
+            code.alu("s_mov_b32", sgpr(self._spare.number), 1)
+            if self._target.generation is Generation.GFX9:  # where a write to half of VCC leaves VCCZ stale
+                code.alu("s_mov_b64", sgpr(VCC, 2), sgpr(VCC, 2))
         self._set_exec(code, situation.row.exec)
         code.set_banks(situation.banks)
         return code
 
     def _store_results(self) -> Assembly:
-        code, scc = Assembly(self._target, self._lanes), sgpr(self._spare.number + 1)
+        code, spare, scc = Assembly(self._target, self._lanes), *(sgpr(self._spare.number + nth) for nth in (0, 1))
         code.label("start", self._situation.banks)
+        if self._situation.is_branch:
+            code.alu("s_mov_b32", spare, 0)  # the branch skips just this
         code.settle()
-        sources = {name: sgpr(number) for name, number in self._scalar_numbers.items()} | {"scc": scc}
+        if self._writes_mode:
+            code("s_getreg_b32", sdst=spare, simm16=_ALL_OF_MODE)
+            code.set_banks(0, always=self._target.generation >= Generation.GFX125)
+        sources = {name: sgpr(number) for name, number in self._scalar_numbers.items()}
+        sources |= {"scc": scc, "mode": spare, "taken": spare}
         code.alu("s_cselect_b32", scc, 1, 0)
         for half in range(self._lanes // 32):
             sources[self._name(sgpr(EXEC + half))] = saved = sgpr(self._saved_exec.number + half)
@@ -152,8 +203,7 @@ class Program:
         for register in filter(None, map(_vector, self.vector_results)):
             code.store_register(self._offsets, register, self._data, self._base)
         code.store_scalars([sources[name] for name in self.scalar_results], self._offsets, self._data, self._base)
-        if self._situation.uses_lds:
-            self._copy_lds(code, inwards=False)
+        self._copy_private_memory(code, inwards=False)
         code("s_endpgm")
         return code
 
@@ -203,6 +253,10 @@ class Program:
             **{f"float_{name}": bits >> 2 * nth & 3 for nth, name in enumerate(floats)},
             "fp16_overflow": int(bool(bits & mode.FP16_OVERFLOW)),
         }
+        if self._scratch_bytes:
+            fields |= {"enable_private_segment": 1, "private_segment_fixed_size": self._scratch_bytes}
+        if self.workgroups[1:] != (1, 1):
+            fields |= {"system_sgpr_workgroup_id_y": 1, "system_sgpr_workgroup_id_z": 1}
         if self._target.unified_registers:
             fields["accum_offset"] = vgprs
         if generation < Generation.GFX12:
@@ -215,6 +269,10 @@ class Program:
     def _lds_bytes(self) -> int:
         return len(self._situation.lds) * self._situation.uses_lds
 
+    @property
+    def _scratch_bytes(self) -> int:
+        return int(self._situation.scratch.shape[1]) * self._situation.uses_scratch
+
     def _metadata(self) -> Iterator[str]:
         """HIP finds a kernel by this."""
         fields = {
@@ -222,9 +280,9 @@ class Program:
             "kernarg_segment_size": 8 * len(self.args),
             "kernarg_segment_align": 8,
             "group_segment_fixed_size": self._lds_bytes,
-            "private_segment_fixed_size": 0,
+            "private_segment_fixed_size": self._scratch_bytes,
             "wavefront_size": self._lanes,
-            "max_flat_workgroup_size": self._lanes,
+            "max_flat_workgroup_size": self.workgroup_size[0],
             "sgpr_count": _FEWEST_SGPRS,
             "vgpr_count": self._allocation()[1],
         }

@@ -1,4 +1,4 @@
-"""All that one step of a wave can see: its registers, its workgroup's LDS and the memory around its accesses."""
+"""All that one step of a wave can see: its registers, scratch and LDS, and the memory around its accesses."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from difftest.analysis.verdict import Step
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
+from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 from difftest.machine import execute
 from difftest.machine.recorder import Collector, Recording
-from difftest.machine.start import lds_bytes
+from difftest.machine.start import lds_bytes, scratch_bytes
 from difftest.state import mode
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed, executed_rows
@@ -23,6 +24,7 @@ from difftest.trace.row import Access
 from difftest.workload.model import Pointer, Workload
 
 _POINTER_PLACES = {"addr": 0, "saddr": 0, "sbase": 0, "rsrc": 0, "group0": 2}  # the dword at which each begins
+_IDS = "ttmp6", "ttmp7", "ttmp8", "ttmp9"  # which the launch sets, since gfx12
 _ADDRESS_BITS = 48
 _MARGIN = 4096  # bytes on each side of those accessed, for a side that strays a little
 _FILLER = 0x5A  # outside the buffers, so that a stray load shows
@@ -40,6 +42,7 @@ class Situation:
         self._header = trace.header
         self.registers: dict[str, Array] = defaultdict(lambda: np.zeros(self.lanes, np.uint32))
         self.lds = np.zeros(lds_bytes(dispatch), np.uint8)
+        self.scratch = np.zeros((self.lanes, scratch_bytes(self.kernel)), np.uint8)
         stores: list[Access] = []
         self.row = self._replay(trace, step, stores)
         self.instruction = self.kernel.instruction_at(self.row.pc)
@@ -47,8 +50,7 @@ class Situation:
         self.banks = mode.vgpr_msb_immediate(self.mode)
         self.pointers: dict[tuple[str, int], Pointer] = {}  # by the register of the low half, and the lane
         self.memory = np.zeros(0, np.uint8)
-        if any(access.space == "scratch" for access in self.row.memory):
-            raise UnsupportedError("it uses scratch memory")
+        self._refuse_what_needs_its_place()
         if addresses := dict(self._addresses()):
             self._cut_out_memory(workload, addresses, stores)
 
@@ -68,6 +70,8 @@ class Situation:
                         _overlay(self.lds, 0, access)
                     elif access.space == "global":
                         stores.append(access)
+                    elif is_own:
+                        _overlay(self.scratch.reshape(-1), -access.lanes[:, None] * self.scratch.shape[1], access)
         raise UnsupportedError("the emulator gets to that step only with the other side's values")
 
     def _addresses(self) -> Iterator[tuple[tuple[str, int], int]]:
@@ -113,15 +117,34 @@ class Situation:
             text.startswith("ds_") or "lds" in text or any(access.space == "lds" for access in self.row.memory)
         )
 
-    def refuse_what_needs_its_place(self) -> None:
-        text = self.row.instruction
-        if mnemonics.is_transfer(text) or mnemonics.is_barrier(text) or mnemonics.reads_pc(text):
+    @property
+    def uses_scratch(self) -> bool:
+        return self.instruction.name.startswith("scratch_")
+
+    @property
+    def is_branch(self) -> bool:
+        return mnemonics.is_conditional_branch(self.row.instruction)
+
+    def _refuse_what_needs_its_place(self) -> None:
+        text, writes, target = self.row.instruction, self.row.writes, self.kernel.code_object.target
+        is_jump = mnemonics.is_transfer(text) and not self.is_branch
+        if is_jump or mnemonics.is_barrier(text) or mnemonics.reads_pc(text):
             raise UnsupportedError("it depends on the code or the waves around it")
-        if mnemonics.sets_mode(text) or self.mode & mode.GPR_INDEXING:
-            raise UnsupportedError("it changes how other instructions run")
+        if self.mode & mode.GPR_INDEXING or ("mode" in writes and writes["mode"].values[0] & mode.GPR_INDEXING):
+            raise UnsupportedError("it runs with indexed registers, or turns them on")
+        if mnemonics.sets_mode(text) and "mode" not in writes:
+            raise UnsupportedError("what it changes cannot be read back")
+        reaches_scratch = self.uses_scratch or any(access.space == "scratch" for access in self.row.memory)
+        if reaches_scratch and not (self.uses_scratch and target.architected_scratch):
+            raise UnsupportedError("it reaches scratch through a descriptor or an address that the runtime gives")
+        traps = [name for name in (*self.row.reads, *writes) if name.startswith("ttmp")]
+        if traps and (
+            target.generation < Generation.GFX12 or any(name in writes or name not in _IDS for name in traps)
+        ):
+            raise UnsupportedError("it names a register of the trap handler, which a kernel cannot set")
 
 
-def _overlay(memory: Array, base: int, access: Access) -> None:
+def _overlay(memory: Array, base: int | Array, access: Access) -> None:
     assert access.data is not None
     places = access.addresses[:, None].astype(np.int64) - base + np.arange(access.size)
     inside = (places >= 0) & (places < len(memory))
