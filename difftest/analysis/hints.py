@@ -22,7 +22,7 @@ def with_hints(verdict: Verdict) -> Verdict:
     found = verdict.divergence
     if not found or found.unlisted_differences or not found.operands:
         return verdict
-    return replace(verdict, divergence=replace(found, hints=tuple(hints_for(found))))
+    return replace(verdict, divergence=replace(found, hints=tuple(dict.fromkeys([*found.hints, *hints_for(found)]))))
 
 
 def hints_for(found: Divergence) -> Iterator[str]:
@@ -52,7 +52,11 @@ def _address_hints(differences: list[Difference]) -> Iterator[str]:
     if distances == {2**32} or distances == {-(2**32)}:
         yield "The addresses are 4 GiB apart: an offset is sign-extended on one side only, or a carry is lost."
     elif len(distances) == 1:
-        yield f"A constant offset: each of B's addresses is A's {distances.pop():+#x}."
+        yield offset_hint(distances.pop())
+
+
+def offset_hint(distance: int) -> str:
+    return f"A constant offset: each of B's addresses is A's {distance:+#x}."
 
 
 def _permutation(differences: list[Difference]) -> Iterator[str]:

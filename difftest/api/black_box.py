@@ -85,6 +85,7 @@ def _bisect(
         note = f"Probes could not be used: {error}."
         if observed is None:
             reason = next(each.reason for each in failures if isinstance(each, Crash))
+            note = note.replace(reason, "it fails in the same way")
             return replace(verdict, verdict="inconclusive", summary=f"{name} fails: {reason}.", notes=(note,))
         verdict = from_outputs(observed, name)
         return replace(verdict, notes=(*verdict.notes, note))

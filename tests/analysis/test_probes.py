@@ -44,7 +44,7 @@ def crowded(target, *, lanes=None, idle=(), limit=7, seed=1, extra="", **setting
     lines += ["v_lshlrev_b32 v0, 2, v0", wait, "global_store_dword v0, v1, s[0:1]"]
     directives = f"next_free_vgpr={512 if gpu.unified_registers else 256} next_free_sgpr={102 if is_gfx9 else 106}"
     kernel = assemble(target, "\n".join(lines), lanes=lanes, vgprs=256, directives=directives, **settings)
-    return kernel.workload(workgroups=2, workgroup_size=100, args=[np.zeros(100, np.uint32)])
+    return kernel.workload(workgroups=2, workgroup_size=96, args=[np.zeros(96, np.uint32)])
 
 
 def assert_found_as_by_traces(right, wrong, mutation=mutating, **options):
@@ -192,3 +192,20 @@ def test_a_store_of_a_kernel_that_uses_every_register():
     right.buffers["arg0"].data = np.zeros(128, np.uint32)
     found, _ = assert_found_as_by_traces(right, right.with_kernel(0, lower))
     assert found.hints == ("A constant offset: each of B's addresses is A's -0x4.",)
+
+
+@pytest.mark.parametrize(
+    ("load", "wrong", "hints"),
+    [
+        ("global_load_dwordx2 v[2:3], v1, s[4:5]", "{} offset:12", ["each of B's addresses is A's +0xc."]),
+        ("ds_read_b32 v2, v1 offset:8", "ds_read_b32 v2, v1 offset:4", ["each of B's addresses is A's -0x4."]),
+        ("ds_read_b32 v2, v1", "ds_read_b32 v2, v4", []),
+    ],
+)
+def test_a_load_gets_the_hint_of_an_offset_only_if_one_explains_it(load, wrong, hints):
+    wait = "s_waitcnt vmcnt(0) lgkmcnt(0)"
+    lines = f"v_lshlrev_b32 v4, 3, v0; ds_write_b32 v1, v4; {wait}; {{}}; {wait}; global_store_dword v1, v2, s[6:7]"
+    sides = [workload_of("gfx942", lines.format(each)) for each in (load, wrong.format(load))]
+    pc = bisect(*sides).divergence.pc
+    found = bisect(sides[0], emulator(mutating(*map(kernel_of, sides), pc))).divergence
+    assert [hint.partition(": ")[2] for hint in found.hints if "offset" in hint] == hints

@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from difftest.analysis.blame import SYNCHRONISATION
+from difftest.analysis.hints import offset_hint
 from difftest.analysis.probe.barrier_trial import lets_waves_through
 from difftest.analysis.probe.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
 from difftest.analysis.probe.gaps import Gap
 from difftest.analysis.probe.prober import Crash, Look
 from difftest.analysis.probe.search import FLAKY_REPEATS, Bracket, Search
+from difftest.analysis.probe.shifted_load import load_offset
 from difftest.analysis.probe.survey import survey
 from difftest.analysis.verdict import Difference, Divergence
 from difftest.trace.executed import Executed
@@ -38,6 +40,8 @@ class Conclusion:
             return self._leaking_barrier() or self._race()
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
             return self._described(row, "it could not be tried with the waves in step, so this may be a race")
+        if offset := load_offset(self._prober, self._bracket, row):
+            return replace(self._described(row), hints=(offset_hint(offset),))
         return self._surveyed() or self._described(row)
 
     def _described(self, row: Executed, *unobserved: str) -> Divergence:

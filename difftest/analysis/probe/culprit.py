@@ -23,6 +23,7 @@ from difftest.analysis.rounding import within_bound
 from difftest.analysis.verdict import Difference, Divergence, DivergenceKind, Operand, Step
 from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
+from difftest.wording import count
 
 
 class Culprit(NamedTuple):
@@ -85,7 +86,7 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     elif gap.strayed and not mnemonics.is_transfer(row.instruction):
         yield "the other side's wave gets to this step, but not to the next"
     if culprit.steps > 1:
-        yield f"no probe could part this step from {culprit.steps - 1} others around it"
+        yield f"no probe could part this step from {count(culprit.steps - 1, 'other')} around it"
     assert isinstance(good.theirs, Snapshot)
     ours, theirs = (side.registers.get(row.key.wave, {}) for side in (good.ours, good.theirs))
     unsaved = {"mode", *(() if prober.plan.lanes == 64 else ["exec_hi"])}
