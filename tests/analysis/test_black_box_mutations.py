@@ -87,8 +87,8 @@ def trial_result(trial, request):
     print(f"\ntrial {trial}: {subject.name} | {row['instruction']} at {row['pc']:#x} | {verdict.runs} runs")
     if not found or (found.dispatch, found.pc) != (row["dispatch"], row["pc"]):
         return verdict, False
-    if row["instruction"].startswith("s_barrier"):
-        return verdict, not found.lanes
+    if row["instruction"].startswith("s_barrier") and not found.lanes:  # its fault may show only in other waves
+        return verdict, True
     # A pointer's bits can decide the lanes, and each of the executor's runs has other pointers.
     return verdict, any(true_lanes(subject, mutant, found, shift) == found.lanes for shift in executor.shifts)
 

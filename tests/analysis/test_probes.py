@@ -110,6 +110,13 @@ def test_a_workgroup_in_a_cluster():
     assert found.workgroup == (4, 0, 0)
 
 
+def test_a_crash_in_the_middle_of_the_grid():
+    lines = """s_cmp_eq_u32 s2, 11; s_cselect_b32 s8, 1, 0; v_lshlrev_b32_e64 v2, {}, s8
+        global_load_dword v3, v2, s[6:7]; s_waitcnt vmcnt(0); global_store_dword v1, v0, s[4:5]"""
+    found, _ = assert_found_as_by_traces(*(workload_of("gfx942", lines.format(n), workgroups=40) for n in (2, 30)))
+    assert found.workgroup == (11, 0, 0)
+
+
 @pytest.mark.parametrize("passes", range(2, 8))
 def test_a_fault_that_is_tied_to_an_address_is_found_at_its_first_visit(passes):
     """A probe at a later visit moves the instruction, and so cures the earlier ones."""
