@@ -91,7 +91,7 @@ class Locator:
         grid = list(dispatch.workgroups)
 
         def fails_with(axis: int, size: int) -> bool:
-            x, y, z = [*grid[:axis], size, *grid[axis + 1 :]]
+            x, y, z = (size if each == axis else grid[each] for each in range(3))
             return bool(self._failure(replace(workload, dispatches=[replace(dispatch, workgroups=(x, y, z))])))
 
         for axis in 2, 1, 0:
