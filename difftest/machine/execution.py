@@ -75,25 +75,17 @@ def execute(
     to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is
     from a checkpoint of the same run. `only` gives the workgroups to run, by dispatch.
     """
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
-    if max_instructions is not None and max_instructions < 1:
-        raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
     arithmetic = arithmetic or workload.arithmetic
-    if arithmetic not in get_args(Arithmetic):
-        raise BadInputError(f"the arithmetic must be exact or fast, not {arithmetic!r}")
+    _check_request(workload, threads, max_instructions, arithmetic)
     if interventions and not recording:
         raise BadInputError("an intervention needs a recording")
-    for dispatch in workload.dispatches:
-        check_launch(dispatch)
     configurations = [configuration_of(dispatch.kernel, faults, arithmetic) for dispatch in workload.dispatches]
     if on_checkpoint:
         configurations = [configuration._replace(hooks=(DigestHook(),)) for configuration in configurations]
     space = AddressSpace(workload, regions)
     selection = recording.filter if recording else Filter()
     stores_only = bool(recording and recording.stores_only)
-    records_all = recording and selection == Filter() and not stores_only
-    budget = max_instructions or (MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS)
+    budget = max_instructions or _default_budget(recording)
     threads = 1 if recording or monitor or on_checkpoint else threads or usable_cores()
     instrument = monitor.instrument if monitor else None
     checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
@@ -135,6 +127,22 @@ def execute(
         seconds = time.perf_counter() - started
     relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
     return Outcome(instructions, seconds, tuple(findings), relied_on)
+
+
+def _check_request(workload: Workload, threads: int | None, max_instructions: int | None, arithmetic: str) -> None:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+    if max_instructions is not None and max_instructions < 1:
+        raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
+    if arithmetic not in get_args(Arithmetic):
+        raise BadInputError(f"the arithmetic must be exact or fast, not {arithmetic!r}")
+    for dispatch in workload.dispatches:
+        check_launch(dispatch)
+
+
+def _default_budget(recording: "Recording | None") -> int:
+    records_all = recording and recording.filter == Filter() and not recording.stores_only
+    return MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS
 
 
 def _start_up(configurations: Sequence[Configuration]) -> None:
