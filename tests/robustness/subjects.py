@@ -28,6 +28,7 @@ from difftest.isa.decoder import UndecodableError, decode
 from difftest.isa.listing import Listing
 from difftest.isa.targets import TARGETS
 from difftest.trace.header import Filter
+from difftest.triton import load_cached
 from difftest.workload.build import build
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
 from difftest.workload.tensile.problem import Size
@@ -278,6 +279,34 @@ def use_kerncap(path):
     return reported(difftest.bisect("capture", output_map=False, **BUDGET))
 
 
+def write_triton_cache():
+    """As Triton lays a kernel out, which takes it seconds."""
+    Path("scale.cl").write_text(
+        "kernel void scale(global float *x, global char *out, int n, float factor, global int *a, global int *b) {"
+        "  if (get_local_id(0) < n) out[get_local_id(0)] = x[get_local_id(0)] * factor; }"
+    )
+    metadata = {"name": "scale", "num_warps": 2, "num_ctas": 1, "shared": 256}
+    files = {
+        "scale.hsaco": build("scale.cl", "gfx1250"),
+        "scale.json": json.dumps(metadata | {"global_scratch_size": 64, "profile_scratch_size": 0}).encode(),
+        "scale.ttgir": b'module {\n  tt.func public @scale(%x: !tt.ptr<f32> {tt.divisibility = 4 : i32} loc("x"(#loc)),'
+        b' %out: !tt.ptr<i8, 1> loc("out"(#loc)), %n: i32 {tt.divisibility = 16 : i32}, %factor: f32) {\n',
+    }
+    Path("cache/HASH").mkdir(parents=True)
+    for name, data in files.items():
+        Path("cache/HASH", name).write_bytes(data)
+    return [f"cache/HASH/{name}" for name in (*files, *list(files)[1:] * 3)]
+
+
+def use_triton_cache(path):
+    if draft := attempt(init, "cache"):
+        Path("draft.toml").write_text(draft)
+        msgspec.toml.decode(draft)
+        attempt(run, "draft.toml", **BUDGET)
+    workload = load_cached("cache").workload((2,), np.ones(64, np.float32), np.zeros(64, np.int8), 48, 2.0)
+    return run(workload, **BUDGET).verdict
+
+
 SUBJECTS = {
     "code": Subject(write_code, use_code),
     "decoder": Subject(write_instructions, use_instructions),
@@ -288,5 +317,6 @@ SUBJECTS = {
     "rocprofv3": Subject(write_rocprof, use_pcs),
     "gem5": Subject(write_gem5_log, use_pcs),
     "kerncap": Subject(write_kerncap_folder, use_kerncap),
+    "triton_cache": Subject(write_triton_cache, use_triton_cache),
     "trace": Subject(write_traces, use_trace),
 }

@@ -21,7 +21,15 @@ from difftest.workload.arguments import pack_arguments
 from difftest.workload.build import build
 from difftest.workload.model import Dispatch, Structure
 from tests.analysis.test_captures import write_gem5, write_kerncap, write_thread_trace
-from tests.robustness.subjects import EXCHANGE, ROOT, exchange, exchange_rows, plain_bundle
+from tests.robustness.subjects import (
+    EXCHANGE,
+    ROOT,
+    exchange,
+    exchange_rows,
+    plain_bundle,
+    use_triton_cache,
+    write_triton_cache,
+)
 from tests.semantics.bench import assemble
 
 REFERENCE = ROOT / "traces/format-1.arrow"
@@ -231,3 +239,21 @@ def test_a_line_table_with_countless_empty_entries_is_refused():
     elf[folders : folders + 9] = bytes([0, *[0xFF] * 7, 0x7F])
     with pytest.raises(BadInputError, match="no bytes"):
         SourceLines(load_code_object(bytes(elf)))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "old", "new", "problem"),
+    [
+        ("json", ": 64", ": -64", "not Triton's metadata"),
+        ("json", ": 64", f": {2**62}", "too large"),
+        ("ttgir", "= 16", "= " + "9" * 5000, "n to be a multiple"),
+    ],
+    ids=["negative scratch", "huge scratch", "huge divisibility"],
+)
+def test_a_triton_cache_with_an_absurd_number_is_bad_input(suffix, old, new, problem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_triton_cache()
+    path = tmp_path / f"cache/HASH/scale.{suffix}"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(difftest.BadInputError, match=problem):
+        use_triton_cache(path)

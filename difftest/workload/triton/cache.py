@@ -90,7 +90,7 @@ def _declared(path: Path) -> tuple[Declared, ...]:
         element = kind.removeprefix("!tt.ptr<")
         if not element.isalnum():
             raise UnsupportedError(f"{path}: {name} is a {kind.partition('<')[0]}; launch this kernel with `emulate`")
-        promise = re.search(r"tt\.divisibility = (\d+)", attributes)
+        promise = re.search(r"tt\.divisibility = (\d{1,20})", attributes)
         declared.append(
             Declared(name, _ELEMENTS.get(element, element), element != kind, int(promise[1]) if promise else 1)
         )

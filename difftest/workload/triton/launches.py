@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,10 +13,12 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.arguments import NULL
 from difftest.workload.dtypes import DTYPES, scalar_bytes
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload, check_total_size
 from difftest.workload.triton.tensors import Tensor, as_buffers, is_tensor
 
 _SCALAR_NAMES = {"i1": "u8", "u1": "u8", "fp16": "f16", "fp32": "f32", "fp64": "f64"}
+
+_Size = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -26,8 +28,8 @@ class Metadata(msgspec.Struct, frozen=True):
     num_warps: int
     shared: int
     num_ctas: int = 1
-    global_scratch_size: int | None = None
-    profile_scratch_size: int | None = None
+    global_scratch_size: _Size | None = None
+    profile_scratch_size: _Size | None = None
 
 
 class Embedded(NamedTuple):
@@ -70,12 +72,20 @@ class Compiled:
         scratches = {"global": self.metadata.global_scratch_size, "profile": self.metadata.profile_scratch_size}
         for kind, size in list(scratches.items())[: len(self.kernel.explicit_arguments) - len(args)]:
             if size:
-                buffers[f"{kind}-scratch"] = Buffer(np.zeros(x * y * z * size, np.uint8))
+                buffers[f"{kind}-scratch"] = _scratch(x * y * z * size)
             args.append(Pointer(f"{kind}-scratch") if size else NULL)
         cluster = self.metadata.num_ctas
         shapes = (x * cluster, y, z), (self.workgroup_size, 1, 1)
         dispatch = Dispatch(self.kernel, *shapes, args, self.metadata.shared, (cluster, 1, 1))
         return Workload(self.kernel.name, buffers, [dispatch] if math.prod(grid) else [])
+
+
+def _scratch(size: int) -> Buffer:
+    check_total_size(size)
+    try:
+        return Buffer(np.zeros(size, np.uint8))
+    except MemoryError as error:
+        raise BadInputError(f"there is not enough memory for {size:,} bytes of Triton's scratch") from error
 
 
 def _tensor(parameter: Parameter) -> Tensor:
