@@ -12,7 +12,7 @@ from difftest.codeobject.rewrite import with_scratch
 from difftest.isa.targets import Generation, target_named
 from difftest.workload.model import Pointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere
-from tests.analysis.subjects import record
+from tests.analysis.subjects import record, triton_workload
 from tests.hazards.snippets import workload_of
 from tests.semantics.bench import assemble
 
@@ -150,6 +150,26 @@ def test_the_barrier_that_does_not_hold_is_blamed(target, broken):
     waits = {row["pc"] for row in rows if row["instruction"].split()[0] in ("s_barrier", "s_barrier_wait")}
     pc = sorted(waits)[1 + broken]
     assert bisect(workload, emulator(mutating(kernel, kernel.patched({pc: NOP}), pc))).divergence.pc == pc
+
+
+def test_a_store_is_not_blamed_for_what_a_skipped_wait_does_to_the_dumps(triton_kernel):
+    """The waves are then a barrier apart, and so they are in the probe's own barriers."""
+    workload = triton_workload(triton_kernel("gemm_desc", "gfx1250"))
+    rows, kernel = record(workload)[0].to_arrow().to_pylist(), kernel_of(workload)
+    waits = {row["pc"] for row in rows if row["instruction"].startswith("s_barrier_wait")}
+    found = {pc: bisect(workload, emulator(mutating(kernel, kernel.patched({pc: NOP}), pc))).divergence for pc in waits}
+    assert {each.pc == pc for pc, each in found.items() if each} == {True}
+
+
+def test_waves_that_store_to_the_same_bytes_in_another_order_prove_nothing():
+    wait, barrier = synchronisation("gfx90a")
+    lines = f"""v_and_b32 v2, 255, v1; {barrier}; {{}}; s_nop 1; ds_write_b32 v2, v0; {wait}; {barrier}
+        ds_read_b32 v3, v2; {wait}; global_store_dword v1, v3, s[6:7]"""
+    ours, theirs = (workload_of("gfx90a", lines.format(each), waves=2) for each in ("s_nop 0", barrier))
+    pc = next(row["pc"] for row in record(ours)[0].to_arrow().to_pylist() if row["instruction"] == "s_nop 0")
+    found = bisect(ours, emulator(mutating(kernel_of(ours), kernel_of(theirs), pc))).divergence
+    assert (found.instruction.split()[0], found.certainty) == ("ds_write_b32", "suspected")
+    assert "may race" in found.unobserved[0]
 
 
 def test_a_race_does_not_blame_a_barrier_that_holds():

@@ -5,6 +5,8 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+
 
 class Hang(BaseException):
     pass
@@ -35,5 +37,6 @@ def lowered(kind, limit):
 
 
 def memory_cap(spare=2 << 30):
+    pa.allocate_buffer(1)  # Arrow's allocator reserves a GiB of addresses when it is first used
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     return lowered(resource.RLIMIT_AS, mapped + spare)

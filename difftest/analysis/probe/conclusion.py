@@ -17,6 +17,8 @@ from difftest.trace.executed import Executed
 _MOST_SURVEYS = 4
 _MOST_BARRIER_TRIALS = 8
 _FLAKY = f"the other side is flaky, so a step counted as good after {FLAKY_REPEATS} runs that agreed"
+_TORN = "the other side's waves see LDS differently even after the probe's barrier, so barriers do not hold there"
+_ALONE = "each lane stores rightly when it runs alone, so lanes or waves may race for the same bytes"
 
 
 class Conclusion:
@@ -26,6 +28,8 @@ class Conclusion:
 
     def divergence(self) -> Divergence:
         row, unobserved = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
+        if self._bracket.gap.is_torn:
+            return self._leaking_barrier() or self._described(row, *unobserved, _TORN)
         if self._search.repeats > 1:
             unobserved.append(_FLAKY)
         is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
@@ -42,7 +46,7 @@ class Conclusion:
             return self._described(row, "it could not be tried with the waves in step, so this may be a race")
         if offset := load_offset(self._prober, self._bracket, row):
             return replace(self._described(row), hints=(offset_hint(offset),))
-        return self._surveyed() or self._described(row)
+        return self._surveyed()
 
     def _described(self, row: Executed, *unobserved: str) -> Divergence:
         return describe(self._prober, self._bracket, row, self._dispatch, unobserved)
@@ -65,7 +69,7 @@ class Conclusion:
         firsts = (self._path.rows[step] for step in sorted(self._path.steps_at[pc][0] for pc in recent))
         if not (barrier := next((row for row in firsts if lets_waves_through(self._prober, self._path, row)), None)):
             return None
-        reason = "this barrier lets waves through early there, and the difference vanishes if they are kept in step"
+        reason = "this barrier lets waves through early there, and what differs depends on their order"
         found = describe(self._prober, self._bracket._replace(gap=Gap()), barrier, self._dispatch, (reason,))
         difference = Difference(SYNCHRONISATION, None, ("a barrier", "none that works"))
         return replace(found, kind="control", differences=(difference,), symptom=step_in(self._dispatch, self._row))
@@ -78,12 +82,14 @@ class Conclusion:
         reason = f"the difference vanishes if the waves wait for their accesses and for one another {place}"
         return self._described(self._row, f"{reason}: a wait or a barrier is missing, or does not work there")
 
-    def _surveyed(self) -> Divergence | None:
+    def _surveyed(self) -> Divergence:
         """The blamed wave's bytes may be wrong only because another wave's store, at the same step, hit them."""
         steps = (path.rows[path.cut_at(self._bracket.good.site) :][:1] for path in self._prober.paths)
-        peers = [row for rows in steps for row in rows if row.key != self._row.key and row.pc == self._row.pc]
-        for row in [self._row, *peers][:_MOST_SURVEYS]:
-            if stores := survey(self._prober, self._bracket, row, [self._row, *peers]):
+        peers = [row for rows in steps for row in rows if row.pc == self._row.pc]
+        for row in sorted(peers, key=lambda peer: peer.key != self._row.key)[:_MOST_SURVEYS]:
+            if not (sides := survey(self._prober, self._bracket, row, peers)):
+                return self._described(self._row, *[_ALONE] * (row.key != self._row.key))
+            if stores := sides.difference:
                 found = self._described(row, *hidden_inputs(self._prober, self._bracket, Culprit(row, 1)))
                 return with_survey(self._prober, found, stores)
-        return None
+        return self._described(self._row, _ALONE)

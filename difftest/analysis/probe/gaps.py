@@ -16,9 +16,10 @@ class Gap:
     memory: dict[str | None, Array] = field(default_factory=dict)  # offsets of bytes, by buffer; None is LDS
     strayed: list[int] = field(default_factory=list)  # waves that got to the cut on one side only
     crash: str = ""
+    is_torn: bool = False  # the dump's own barrier did not hold there
 
     def __bool__(self) -> bool:
-        return bool(self.registers or self.memory or self.strayed or self.crash)
+        return bool(self.registers or self.memory or self.strayed or self.crash or self.is_torn)
 
 
 def bytes_of_side(look: Look, side: int, buffer: str | None) -> Array:
@@ -39,6 +40,7 @@ class GapFinder:
         if isinstance(theirs, Crash):
             return Gap(crash=theirs.reason)
         gap, rounded = Gap(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
+        gap.is_torn = theirs.is_torn and not ours.is_torn
         for wave, path in enumerate(self._prober.paths):
             cut = min(path.cut_at(site), len(path.rows) - 1)
             loose = path.taints[cut].rounded if loosely else frozenset()

@@ -45,7 +45,8 @@ class Inquiry:
                 bad = self._ends()[1]
             elif search.repeats == 1 and not self._repeats_itself(bracket):
                 search.distrust()
-                good, bad = self._ends()
+                good, end = self._ends()
+                bad = end if search.gap(end) or bracket.gap.crash else bad  # a difference seen once is still one
             else:
                 break
         return Conclusion(search, bracket, culprit, self._dispatch).divergence()

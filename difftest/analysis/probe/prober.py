@@ -47,6 +47,7 @@ class Snapshot:
     lds: Array | None
     outputs: Outputs  # in a `Look`, zeros away from what differs: a search holds dozens of these
     regions: tuple[Region, ...]  # where the kernel found its arguments and buffers
+    is_torn: bool  # all the waves copied LDS after a barrier, and yet their copies differ
 
 
 class Look(NamedTuple):
@@ -171,12 +172,13 @@ class Prober:
         slots = carried[plan.dumps_start :][: plan.waves * plan.slot_bytes].copy().view(np.uint32)
         slots = slots.reshape(plan.waves, -1, plan.lanes)
         dumped = {wave: slot[plan.start_rows : -1] for wave, slot in enumerate(slots) if site and slot[-1, 0] == MARK}
-        lds = next((rows[len(rows) - plan.lds_bytes // 4 // plan.lanes :].ravel() for rows in dumped.values()), None)
+        copies = [rows[len(rows) - plan.lds_bytes // 4 // plan.lanes :].ravel() for rows in dumped.values()]
         return Snapshot(
             {wave: self._registers(rows, site) for wave, rows in dumped.items() if site},
-            lds,
+            copies[0] if copies else None,
             {**outputs, plan.carrier: carried[: own.nbytes].view(own.dtype).reshape(own.shape)},
             self._regions(slots[0].ravel(), outputs, kernel),
+            is_torn=len(copies) == plan.waves and not all(np.array_equal(copy, copies[0]) for copy in copies),
         )
 
     def _registers(self, rows: Array, site: Site) -> dict[str, Array]:

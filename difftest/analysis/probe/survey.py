@@ -4,6 +4,8 @@ Dumps cannot tell that: a store leaves no mark where its bytes were there alread
 Here each lane has two *turns*, and before each the watched memory is painted with another background.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from difftest.analysis import mnemonics
@@ -28,11 +30,12 @@ _UNDER_WAY = 1  # in the stash, in place of a slot's address
 _SCALARS, _VECTORS = 8, 4
 
 
-def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed]) -> MemoryDifference | None:
-    """None if no lane differs when it runs alone, or if that cannot be tried.
+class Survey(NamedTuple):
+    difference: MemoryDifference | None  # None if no lane differs when it runs alone
 
-    The row is one of `peers`, the steps that the waves take between the cuts.
-    """
+
+def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed]) -> Survey | None:
+    """None if it cannot be made. The row is one of `peers`, the steps that the waves take between the cuts."""
     plan, site = prober.plan, bracket.bad.site
     if not site or site.pc != row.pc + plan.kernel.instruction_at(row.pc).size:
         return None
@@ -54,7 +57,7 @@ def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed
     ours, theirs = [turns.stores(side[plan.waves * plan.slot_bytes // 4 :], base) for side in sides] or (None, None)
     if not ours or not theirs:
         return None
-    return memory_difference(space, True, (ours, theirs), Relocation(prober.header, prober.header))
+    return Survey(memory_difference(space, True, (ours, theirs), Relocation(prober.header, prober.header)))
 
 
 def _destination(prober: Prober, bracket: Bracket, row: Executed) -> str | None:
