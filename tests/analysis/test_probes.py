@@ -152,9 +152,10 @@ def test_the_barrier_that_does_not_hold_is_blamed(target, broken):
     assert bisect(workload, emulator(mutating(kernel, kernel.patched({pc: NOP}), pc))).divergence.pc == pc
 
 
-def test_a_store_is_not_blamed_for_what_a_skipped_wait_does_to_the_dumps(triton_kernel):
-    """The waves are then a barrier apart, and so they are in the probe's own barriers."""
-    workload = triton_workload(triton_kernel("gemm_desc", "gfx1250"))
+@pytest.mark.parametrize("variant", [("gemm_desc", "gfx1250"), ("gemm", "gfx1200")])
+def test_a_store_is_not_blamed_for_a_skipped_wait_at_a_barrier(triton_kernel, variant):
+    """It can overtake another wave's load. And the waves stay a barrier apart, in the probe's own barriers too."""
+    workload = triton_workload(triton_kernel(*variant))
     rows, kernel = record(workload)[0].to_arrow().to_pylist(), kernel_of(workload)
     waits = {row["pc"] for row in rows if row["instruction"].startswith("s_barrier_wait")}
     found = {pc: bisect(workload, emulator(mutating(kernel, kernel.patched({pc: NOP}), pc))).divergence for pc in waits}

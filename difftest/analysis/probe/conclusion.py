@@ -18,6 +18,8 @@ _MOST_SURVEYS = 4
 _MOST_BARRIER_TRIALS = 8
 _FLAKY = f"the other side is flaky, so a step counted as good after {FLAKY_REPEATS} runs that agreed"
 _TORN = "the other side's waves see LDS differently even after the probe's barrier, so barriers do not hold there"
+_OVERTAKEN = "registers that it does not write differ, so a store may have overtaken an earlier load"
+_UNSTEADY = "other things differ if the waves are kept in step just before it, so this may be a race"
 _ALONE = "each lane stores rightly when it runs alone, so lanes or waves may race for the same bytes"
 
 
@@ -28,8 +30,8 @@ class Conclusion:
 
     def divergence(self) -> Divergence:
         row, unobserved = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
-        if self._bracket.gap.is_torn:
-            return self._leaking_barrier() or self._described(row, *unobserved, _TORN)
+        if sign := _TORN if self._bracket.gap.is_torn else _OVERTAKEN if self._may_overtake_a_load() else None:
+            return self._leaking_barrier() or self._described(row, *unobserved, sign)
         if self._search.repeats > 1:
             unobserved.append(_FLAKY)
         is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
@@ -42,6 +44,8 @@ class Conclusion:
         fenced = self._fenced_after(row.step - 1)
         if self._is_cured(fenced):
             return self._leaking_barrier() or self._race()
+        if fenced and not isinstance(fenced.theirs, Crash) and not self._search.gap(fenced).is_like(self._bracket.gap):
+            return self._leaking_barrier() or self._described(row, _UNSTEADY)
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
             return self._described(row, "it could not be tried with the waves in step, so this may be a race")
         if offset := load_offset(self._prober, self._bracket, row):
@@ -50,6 +54,15 @@ class Conclusion:
 
     def _described(self, row: Executed, *unobserved: str) -> Divergence:
         return describe(self._prober, self._bracket, row, self._dispatch, unobserved)
+
+    def _may_overtake_a_load(self) -> bool:
+        """The good dump ends a wave before its store, which then cannot spoil what a slower one has yet to load."""
+        between = self._bracket.steps(self._prober.paths)
+        stores = any(access.store for rows in between for row in rows for access in row.memory)
+        return stores and any(
+            registers.keys() - {name for row in between[wave] for name in row.writes}
+            for wave, registers in self._bracket.gap.registers.items()
+        )
 
     def _fenced_after(self, step: int) -> Look | None:
         fence = self._path.fence_after(step) if step >= 0 else None
@@ -84,8 +97,7 @@ class Conclusion:
 
     def _surveyed(self) -> Divergence:
         """The blamed wave's bytes may be wrong only because another wave's store, at the same step, hit them."""
-        steps = (path.rows[path.cut_at(self._bracket.good.site) :][:1] for path in self._prober.paths)
-        peers = [row for rows in steps for row in rows if row.pc == self._row.pc]
+        peers = [row for rows in self._bracket.steps(self._prober.paths) for row in rows if row.pc == self._row.pc]
         for row in sorted(peers, key=lambda peer: peer.key != self._row.key)[:_MOST_SURVEYS]:
             if not (sides := survey(self._prober, self._bracket, row, peers)):
                 return self._described(self._row, *[_ALONE] * (row.key != self._row.key))

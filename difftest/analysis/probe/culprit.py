@@ -33,10 +33,7 @@ class Culprit(NamedTuple):
 
 def find_culprit(prober: Prober, bracket: Bracket, lead: int) -> Culprit:
     """The first step between the cuts that wrote something which differs; failing that, the first step."""
-    good, bad, gap = bracket
-    between = {
-        wave: path.rows[path.cut_at(good.site) : path.cut_at(bad.site)] for wave, path in enumerate(prober.paths)
-    }
+    gap, between = bracket.gap, dict(enumerate(bracket.steps(prober.paths)))
     for wave, rows in between.items():
         for row in rows:
             if row.writes.keys() & gap.registers.get(wave, {}).keys() or _spoiled_lanes(prober, row, bracket):
@@ -190,8 +187,7 @@ def _register_lanes(bracket: Bracket, row: Executed) -> Iterator[int]:
 
 def _memory_differences(prober: Prober, bracket: Bracket, row: Executed) -> Iterator[Difference]:
     """By aligned dwords, leaving out other waves'. One that the emulator does not store here has no lane."""
-    cuts = ((path, path.cut_at(bracket.good.site)) for path in prober.paths)
-    peers = [each for path, cut in cuts for each in path.rows[cut : cut + 1] if each.key != row.key]
+    peers = [each for rows in bracket.steps(prober.paths) for each in rows[:1] if each.key != row.key]
     for place, offsets in bracket.gap.memory.items():
         sides = [bytes_of_side(bracket.bad, side, place) for side in (0, 1)]
         lanes = dict(_lanes_by_offset(prober, row, place))

@@ -21,6 +21,13 @@ class Gap:
     def __bool__(self) -> bool:
         return bool(self.registers or self.memory or self.strayed or self.crash or self.is_torn)
 
+    def is_like(self, other: "Gap") -> bool:
+        """Not in its lanes or bytes, which may depend on a run's addresses."""
+        return self._outline() == other._outline()
+
+    def _outline(self) -> tuple[object, ...]:
+        return bool(self.crash), self.is_torn, self.strayed, self.memory.keys(), self.registers.keys()
+
 
 def bytes_of_side(look: Look, side: int, buffer: str | None) -> Array:
     snapshot = look[1 + side]

@@ -87,10 +87,4 @@ class Inquiry:
 
     def _repeats_itself(self, bracket: Bracket) -> bool:
         good, bad = (self._search.look_again(look.site) for look in bracket[:2])
-        if not good or not bad or self._search.gap(good):
-            return False
-        again, first = self._search.gap(bad), bracket.gap
-        return bool(again) and (bool(again.crash), again.registers.keys()) == (
-            bool(first.crash),
-            first.registers.keys(),
-        )
+        return bool(good and bad and not self._search.gap(good) and self._search.gap(bad).is_like(bracket.gap))

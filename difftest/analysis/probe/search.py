@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from difftest.analysis.probe.gaps import Gap, GapFinder
-from difftest.analysis.probe.paths import Site
+from difftest.analysis.probe.paths import Path, Site
 from difftest.analysis.probe.prober import Crash, Look, Prober
+from difftest.trace.executed import Executed
 
 FLAKY_REPEATS = 4
 
@@ -14,6 +15,10 @@ class Bracket(NamedTuple):
     good: Look
     bad: Look
     gap: Gap  # at the bad cut
+
+    def steps(self, paths: Sequence[Path]) -> list[list[Executed]]:
+        """Those that each wave takes between the cuts."""
+        return [path.rows[path.cut_at(self.good.site) : path.cut_at(self.bad.site)] for path in paths]
 
 
 class Search:
