@@ -5,6 +5,7 @@ import msgspec
 from difftest.analysis.captures.instants import judge_dump
 from difftest.analysis.captures.paths import judge_paths
 from difftest.analysis.captures.reads import judge_reads
+from difftest.analysis.captures.variation import varying_source
 from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.follower import Follower
@@ -30,18 +31,31 @@ def against_trace(emulator: Emulator, ours: SideRun, capture: Trace, limit: int 
 
 
 def against_unnamed_waves(emulator: Emulator, ours: SideRun, capture: PathCapture | Dump, limit: int | None) -> Verdict:
-    first = emulator.record(ours, limit)
+    waves = Waves(emulator.record(ours, limit))
+    verdict = _matched(emulator, ours, waves, capture, limit)
+    if (blamed := verdict.divergence) and (source := varying_source(waves, blamed)):
+        summary = (
+            f"The sides differ at {blamed.instruction} ({blamed.place}), but that depends on {source},"
+            " which may rightly give another result."
+        )
+        return msgspec.structs.replace(verdict, verdict="inconclusive", summary=summary, divergence=None)
+    return verdict
+
+
+def _matched(
+    emulator: Emulator, ours: SideRun, waves: Waves, capture: PathCapture | Dump, limit: int | None
+) -> Verdict:
     if isinstance(capture, PathCapture) and not capture.reads:
-        return judge_paths(Waves(first), capture)
-    regions = [msgspec.structs.replace(each, address=each.address - _ELSEWHERE) for each in first.header.regions]
+        return judge_paths(waves, capture)
+    regions = [msgspec.structs.replace(each, address=each.address - _ELSEWHERE) for each in waves.header.regions]
     moved = emulator.record(SideRun(ours.workload, regions=[each for each in regions if each.address > 0]), limit)
     emulator.outcomes.pop()
     if isinstance(capture, Dump):
-        return judge_dump(Waves(first), Waves(moved), capture)
-    found = judge_reads(waves := Waves(first), Waves(moved), capture)
+        return judge_dump(waves, Waves(moved), capture)
+    found = judge_reads(waves, Waves(moved), capture)
     if isinstance(found, int):
         return judge_paths(waves, capture, found)
-    return Verdict(verdict="diverge", summary=sentence(found), sides=(first.name, capture.name), divergence=found)
+    return Verdict(verdict="diverge", summary=sentence(found), sides=(waves.trace.name, capture.name), divergence=found)
 
 
 def _held_by(index: TraceIndex) -> Filter:

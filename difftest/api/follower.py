@@ -50,9 +50,14 @@ class Follower:
         return True
 
     def _doubting_addresses(self, verdict: Verdict) -> Verdict:
+        known = {name for name, _ in self._placings[-1]}
+        if buffers := len(known & self._ours.workload.buffers.keys()):
+            note = (
+                f"The addresses of {count(buffers, 'buffer')} were learnt from the capture's pointers, taken as right."
+            )
+            verdict = replace(verdict, notes=(note, *verdict.notes))
         if not (blamed := verdict.divergence):
             return verdict
-        known = {name for name, _ in self._placings[-1]}
         known |= {name for name, buffer in self._ours.workload.buffers.items() if buffer.address is not None}
         unknown = regions_behind(blamed, [each for each in self._ours.regions if each.name not in known])
         if unknown and blamed.unobserved:
@@ -116,7 +121,7 @@ class Follower:
                 relays, unsettled = relays | self._relays(whole), unsettled.union(contention.unsettled_loads())
             if len(relays) + len(unsettled) == known:
                 break
-        if not verdict.divergence and contention.misfits:
+        if verdict.verdict == "agree" and contention.misfits:
             waves = Waves(whole)
             found = min(
                 (_blame(waves, each) for each in contention.misfits), key=lambda each: (each.dispatch, each.step)
@@ -167,10 +172,11 @@ def _blames_memory(verdict: Verdict) -> bool:
 
 def _blame(ours: Waves, misfit: Misfit) -> Divergence:
     first, *others = misfit.updates
-    wave = next(ours[number] for number in range(len(ours.keys)) if ours.key(number) == first.key)
     place, digits = name_address(ours.header, first.space, first.address), 2 * first.size + 2
     values = f"{misfit.due:#0{digits}x}", f"{first.seen:#0{digits}x}"
     reason = f"no order of the atomics at {place} gives what each found there in the capture"
     if others:
         reason += f"; the wrong one may instead be step {others[0].step} of {others[0].key}"
-    return suspect_at(wave, first.step, "value", [Difference(place, max(first.lane, 0), values)], reason)
+    return suspect_at(
+        ours.named(first.key), first.step, "value", [Difference(place, max(first.lane, 0), values)], reason
+    )

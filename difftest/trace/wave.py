@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from difftest.trace.arrays import Array, numbers, within
+from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Filter
-from difftest.trace.index import TraceIndex
+from difftest.trace.index import TraceIndex, WaveKey
 from difftest.trace.reader import Trace
 from difftest.trace.row import Row
 
 CHUNK_ROWS = 4096
+
+_ROWS_AT_ONCE = 128  # a reader often stops within a few steps
 
 
 class Chunk(NamedTuple):
@@ -32,6 +35,9 @@ class Waves(TraceIndex):
 
     def __getitem__(self, number: int) -> "Wave":
         return Wave(self, int(number))
+
+    def named(self, key: WaveKey) -> "Wave":
+        return next(self[number] for number in self.waves_of(key.dispatch) if self.key(number) == key)
 
     def locate(self, row: int) -> tuple["Wave", int]:
         """The wave and position of a row of the file."""
@@ -75,6 +81,15 @@ class Wave:
 
     def rows(self, start: int, stop: int) -> Iterator[Row]:
         return map(self.row, range(max(start, 0), min(stop, self.length)))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return (self.chunk(start).batch for start in self.chunk_starts(self.length))
+
+    def executed(self) -> Iterator[Executed]:
+        """For a trace of difftest's own."""
+        for batch in self.batches():
+            for offset in range(0, len(batch), _ROWS_AT_ONCE):
+                yield from executed_rows(batch.slice(offset, _ROWS_AT_ONCE))
 
     def successor(self, row: Row) -> Row | None:
         """The next step, if it was recorded."""

@@ -105,3 +105,14 @@ def test_a_fault_at_an_address_that_was_learnt_is_not_proved(tmp_path):
 
 def test_an_array_of_pointers_needs_no_fill_to_count_as_written(tmp_path):
     assert run(batched(tmp_path, "vector"), hazards=True).findings == ()
+
+
+def test_of_two_waves_that_disagree_on_an_address_the_aligned_one_wins(tmp_path):
+    workload = batched(tmp_path, "scalar")
+    rows = record(workload)[0].to_arrow().to_pylist()
+    row = [row for row in rows if row["instruction"].startswith("s_load") and place_of(row)[1:3] == ((0, 0, 0), 0)][-1]
+    register = row["writes"][0]["register"]
+    error = Intervention(*place_of(row), lambda view: view.set_register(register, view.written()[register] + 4))
+    trace, _ = record(workload, regions=scattered(workload), interventions=[error])
+    verdict = bisect(workload, captured(trace, "debugger", tmp_path, (0, 1)))
+    assert (blame_of(verdict)[0], "learnt" in verdict.notes[0]) == (place_of(row), True)

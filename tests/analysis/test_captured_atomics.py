@@ -19,7 +19,15 @@ from difftest.machine.start import StartState
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from tests.analysis.subjects import record
-from tests.analysis.test_captures import as_a_debugger_sees_it, elsewhere, place_of
+from tests.analysis.test_captures import (
+    as_a_debugger_sees_it,
+    elsewhere,
+    place_of,
+    write_dump,
+    write_gem5,
+    write_gem5_registers,
+)
+from tests.hazards import snippets
 
 SOURCE = Path(__file__).resolve().parents[1] / "kernels/atomics.cl"
 FORMS = ["trace", "debugger"]
@@ -174,3 +182,48 @@ def test_an_order_is_found_or_ruled_out_only_if_trying_them_all_does_the_same(te
         assert answer is False or (answer is True) == (seen in possible)
         answers.add(answer if isinstance(answer, bool) else None)
     assert answers == {True, False, None}
+
+
+def test_captures_of_unnamed_waves_blame_nothing_that_follows_from_an_atomic(tmp_path):
+    workload, path = workload_of("queue", tmp_path), tmp_path / "gem5.log"
+    table = backwards(workload).to_arrow()
+    assert bisect(workload, write_gem5_registers(path, backwards(workload))).verdict == "inconclusive"
+    rows = table.filter((pc.field("wave") == 1) & (pc.field("workgroup_x") == 1)).to_pylist()
+    draws = [row["step"] for row in rows if mnemonics.is_atomic(row["instruction"])]
+    write_gem5(path, rows, lambda same: same[: draws[1]] + same[draws[2] :])  # another wave took those items
+    assert bisect(workload, path).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("kernel", ["compact", "swapped_sum"])
+def test_a_dump_or_a_log_is_not_matched_with_another_wave_for_what_its_atomics_found(kernel, tmp_path):
+    workload = workload_of(kernel, tmp_path)
+    trace = backwards(workload)
+    assert bisect(workload, write_gem5_registers(tmp_path / "gem5.log", trace)).verdict == "inconclusive"
+    rows = trace.to_arrow().filter((pc.field("wave") == 1) & (pc.field("workgroup_x") == 1)).to_pylist()
+    for stop in rows[len(rows) // 2 :][::3][:7]:
+        assert bisect(workload, write_dump(tmp_path / "dump.txt", rows, stop)).verdict == "inconclusive"
+
+
+def test_an_error_before_an_atomic_is_still_found_in_a_log(tmp_path):
+    workload = workload_of("compact", tmp_path)
+    row = next(row for row in backwards(workload).to_arrow().to_pylist() if row["instruction"].startswith("v_mbcnt_hi"))
+    error = Intervention(*place_of(row), lambda view: view.set_register(*view.written(), [0] * 64))
+    assert (
+        bisect(workload, write_gem5_registers(tmp_path / "log", backwards(workload, error))).divergence.pc == row["pc"]
+    )
+
+
+def test_a_path_may_poll_more_often_than_the_emulators(tmp_path):
+    poll = "global_load_dword v2, v1, s[4:5] glc; s_waitcnt vmcnt(0); v_cmp_eq_u32 vcc, 0, v2"
+    workload = snippets.workload_of("gfx90a", f"again: {poll}; s_cbranch_vccnz again")
+    rows = record(workload)[0].to_arrow().to_pylist()
+    first = next(row["step"] for row in rows if row["instruction"].startswith("global_load"))
+    write_gem5(tmp_path / "gem5.log", rows, lambda same: same[: first + 4] + same[first:])
+    assert bisect(workload, tmp_path / "gem5.log").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_atomics_that_return_nothing_hide_no_wrong_load_in_a_capture_of_some_waves(form, tmp_path):
+    workload = workload_of("tally", tmp_path)
+    error, blame = spoiling(backwards(workload), lambda text: text.startswith("ds_read"))
+    assert blame_of(bisect(workload, captured(backwards(workload, error), form, tmp_path, waves=(0,)))) == blame

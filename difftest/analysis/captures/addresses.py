@@ -39,7 +39,7 @@ def learn_regions(workload: Workload, ours: Waves, theirs: Waves, *, every_wave:
                 votes[region][address] += 1
     found: list[Region] = []
     for region, own in sorted(votes.items(), key=lambda entry: -entry[1].total()):
-        start = own.most_common(1)[0][0]
+        start = max(own, key=lambda address: (own[address], address & -address))  # in a tie, the better aligned
         if not any(start < each.address + each.size and each.address < start + region.size for each in found):
             found.append(replace(region, address=start))
     return tuple(found)

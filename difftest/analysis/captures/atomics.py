@@ -56,7 +56,7 @@ def adopt_updates(view: View, text: str, row: Row, results: Mapping[str, Array])
     captured = {(each.space, each.store, *place): word for each in row.memory or () for place, word in _words(each)}
     spaces: list[str] = []
     for nth, (load, store) in enumerate(pairwise(accesses)):
-        if load.store or not store.store:
+        if load.store or not store.store or load.space == "scratch":
             continue
         dwords = load.size // 4
         names = list(ours)[spaces.count(load.space) * dwords :][:dwords]  # an exchange may have two addresses

@@ -26,6 +26,7 @@ class _Writes:
     waves: set[WaveKey] = field(default_factory=set)
     atomics: set[str] = field(default_factory=set)
     has_store: bool = False
+    has_gap: bool = False  # the capture does not tell of one of the atomics
     is_contended: bool = False
     runs: list[list[Update]] = field(default_factory=lambda: [[]])  # the captured atomics; a plain store ends a run
 
@@ -43,7 +44,8 @@ class Contention:
         self._is_whole = cache(self._holds_every_wave)
         self._writes: dict[tuple[_Scope, int], dict[int, _Writes]] = defaultdict(dict)  # by dword, then by phase
         self._synchronised: set[tuple[_Scope, int]] = set()  # phases in which a return may order two waves
-        self._astray: set[object] = set()  # buffers and LDS where waves outside the capture may have done otherwise
+        # Buffers and LDS where waves outside the capture may have done otherwise, each with the first such dispatch.
+        self._astray: dict[object, int] = {}
         self._unsettled: dict[tuple[_Scope, int], int] = {}  # dwords, each with the phase from which it is so
         self.misfits: list[Misfit] = []
         self.explained: set[tuple[WaveKey, int, int]] = set()  # the wave, step and lane of updates that fit an order
@@ -58,7 +60,7 @@ class Contention:
         for row in self._rows():
             loads = [] if mnemonics.updates_memory(row.instruction) else _shared(row, store=False)
             if any(self._is_unsettled(row, access) for access in loads):
-                self._astray.update(self._area(row, access) for access in _shared(row, store=True))
+                self._astray |= {self._area(row, access): row.key.dispatch for access in _shared(row, store=True)}
                 yield row.key.dispatch, row.pc
 
     def _rows(self) -> Iterator[Executed]:
@@ -80,11 +82,13 @@ class Contention:
         is_atomic = mnemonics.updates_memory(row.instruction)
         if is_atomic and row.writes:
             self._synchronised |= {((), row.key.dispatch), (row.key[:2], row.epoch)}
+        is_steered = ((), row.key.dispatch) in self._synchronised
+        is_steered |= next(iter(self._astray.values()), row.key.dispatch) < row.key.dispatch
         for access in _shared(row, store=True):
             scope, phase = _phase(row, access)
-            is_steered = bool(self._astray) or ((), row.key.dispatch) in self._synchronised
-            if row.key not in self._captured if scope else not self._sees_every_write(scope, row.key):
-                self._astray.update([self._area(row, access)] if is_steered or (is_atomic and not scope) else [])
+            is_unseen = row.key not in self._captured if scope else not self._sees_every_write(scope, row.key)
+            if is_unseen and (is_steered or (is_atomic and not scope)):
+                self._astray.setdefault(self._area(row, access), row.key.dispatch)
             dwords = _dwords(access)
             is_contended = is_atomic and len(set(dwords)) < len(dwords)
             for dword in set(dwords):
@@ -92,21 +96,23 @@ class Contention:
                 writes.waves.add(row.key)
                 writes.is_contended |= is_contended or len(writes.waves) > 1
                 if is_atomic:
+                    writes.has_gap |= (row.key, row.step) not in self._updates
                     writes.atomics.add(row.instruction.split()[0].replace("_rtn", "").replace("_sub", "_add"))
                 else:
                     writes.has_store = True
                     writes.runs.append([])
         for update in self._updates.get((row.key, row.step), ()):
-            if update.space != "scratch":
-                scope, phase = _phase(row, update)
-                self._writes[scope, update.address // 4][phase].runs[-1].append(update)
+            scope, phase = _phase(row, update)
+            self._writes[scope, update.address // 4][phase].runs[-1].append(update)
 
     def _settle(self, place: tuple[_Scope, int], phase: int, writes: _Writes) -> None:
         scope, dword = place
         is_known = (
             place not in self._unsettled and (scope or region_at(self._trace.header, 4 * dword)) not in self._astray
         )
-        is_known &= not writes.is_mixed and all(self._sees_every_write(scope, key) for key in writes.waves)
+        is_known &= not (writes.is_mixed or writes.has_gap) and all(
+            self._sees_every_write(scope, key) for key in writes.waves
+        )
         for run in writes.runs if is_known else ():
             order = any(each.is_adopted for each in run) and find_order(run)
             if isinstance(order, Misfit):

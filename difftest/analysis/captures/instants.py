@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.analysis import mnemonics
+from difftest.analysis.captures.variation import returning_atomic
 from difftest.analysis.describe import sentence, suspect_at
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
 from difftest.analysis.verdict import Difference, Verdict
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags
-from difftest.trace.executed import executed_rows
 from difftest.trace.importers.debug_agent import Dump, StoppedWave
 from difftest.trace.wave import Wave, Waves
 from difftest.wording import count
@@ -52,6 +52,11 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
                     f"{wave.name} is like none of the first {_MOST_VISITS} visits to pc {pc:#x}, and there are more."
                 )
                 return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+            # Its returns may make it more like another wave, or another visit, than its own.
+            if differing and (atomic := returning_atomic(ours, ours.workgroup_of(moment.wave.number))):
+                summary = f"{wave.name} is like no emulated wave, but that may be down to the order of {atomic}."
+                strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides))
+                continue
             for name, lane in differing:
                 lanes = ALL_LANES if lane is None else 1 << lane
                 producer = moment.history.before(moment.position, name, lanes).producer or 0
@@ -103,8 +108,7 @@ def _without_what_may_differ(moment: _Moment) -> _Moment:
     """Clocks and ids, rounding, and loads that may not have arrived because nothing has read them yet."""
     wave, unread = moment.wave, set[str]()
     taints = Taints.at_start(wave)
-    rows = (row for start in wave.chunk_starts(moment.position) for row in executed_rows(wave.chunk(start).batch))
-    for row in islice(rows, moment.position):
+    for row in islice(wave.executed(), moment.position):
         taints = taints.after(row)
         unread.difference_update(row.reads, row.writes)
         unread.update(row.writes if mnemonics.is_load(row.instruction) else ())

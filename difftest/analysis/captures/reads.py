@@ -13,13 +13,12 @@ from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
 from difftest.analysis.verdict import Difference, Divergence
 from difftest.trace.arrays import Array, lane_flags, mask_of
-from difftest.trace.executed import Executed, executed_rows
+from difftest.trace.executed import Executed
 from difftest.trace.importers.paths import PathCapture, Reads
 from difftest.trace.row import Write
 from difftest.trace.wave import Wave, Waves
 
 _MOST_WRONG_WAVES = 16
-_ROWS_AT_ONCE = 128  # most waves part from a captured one within a few steps
 _VOTING_STEPS = 256
 
 
@@ -67,16 +66,10 @@ def _producer(match: _Match, name: str) -> Divergence | None:
     return suspect_at(match.wave, producer, "value", differences, reason)
 
 
-def _rows(wave: Wave) -> Iterator[Executed]:
-    for batch in (wave.chunk(start).batch for start in wave.chunk_starts(wave.length)):
-        for offset in range(0, len(batch), _ROWS_AT_ONCE):
-            yield from executed_rows(batch.slice(offset, _ROWS_AT_ONCE))
-
-
 def _aligned(wave: Wave, offsets: list[int]) -> Iterator[tuple[Executed, int | None]]:
     """Each row with its place in the log, which may leave out waits, for as long as both take the same path."""
     place = 0
-    for row in _rows(wave):
+    for row in wave.executed():
         if place < len(offsets) and row.pc - wave.dispatch.entry == offsets[place]:
             yield row, place
             place += 1
@@ -115,7 +108,7 @@ class _Registers:
 def _follow(wave: Wave, twin: Wave, offsets: list[int], reads: list[Reads]) -> _Match:
     match, bases, ours, moved = _Match(wave), _bases(wave, offsets, reads), _Registers(wave), _Registers(twin)
     taints, unidentifying = Taints.at_start(wave), _same_in_every_wave(wave)
-    for (row, place), other in zip(_aligned(wave, offsets), _rows(twin), strict=False):
+    for (row, place), other in zip(_aligned(wave, offsets), twin.executed(), strict=False):
         for (file, number), by_lane in reads[place].items() if place is not None else ():
             name = f"{file}{number - bases[file]}" if file in bases else ""
             if name not in row.reads or name not in ours.held or name in taints.opaque:
