@@ -1,4 +1,4 @@
-"""When another machine goes wrong where the emulator goes right, the kernel itself may be at fault."""
+"""When another machine differs from the emulator, the kernel itself may be at fault."""
 
 from msgspec.structs import replace
 
@@ -7,20 +7,18 @@ from difftest.api.run import executor
 from difftest.errors import UnsupportedError
 from difftest.machine.outcome import Finding
 from difftest.wording import count
-from difftest.workload.expect import check_outputs
 from difftest.workload.model import Workload
 
 
 def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instructions: int | None) -> Verdict:
-    """Adds the hazards to a divergence, first those that feed it, unless `expect` shows the emulator to be wrong."""
+    """Adds the hazards to a divergence, first those that feed it."""
     if verdict.verdict != "diverge" or verdict.findings:
         return verdict
-    checked = workload.copy()
     try:
-        outcome = executor(hazards=True)(checked, max_instructions=max_instructions)
+        outcome = executor(hazards=True)(workload.copy(), max_instructions=max_instructions)
     except UnsupportedError as error:
         return replace(verdict, notes=(*verdict.notes, f"Hazards could not be checked: {error}."))
-    if outcome.findings or outcome.hazards is None or any(check.wrong for check in check_outputs(checked)):
+    if outcome.findings or outcome.hazards is None:
         return verdict
     history = _history(verdict)
 

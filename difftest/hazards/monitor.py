@@ -81,6 +81,7 @@ class WatchedLaunch:
             waves=self._waves,
             lds_size=descriptor.group_segment_size + launch.dispatch.lds,
             largest_lds=target.lds_bytes,
+            releases_issued=target.cdna >= 2,  # LLVM waits for no store before a barrier there
             scratch_size=start.scratch_bytes(kernel)
             if descriptor.uses_dynamic_stack
             else descriptor.private_segment_size,

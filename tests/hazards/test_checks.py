@@ -1,7 +1,10 @@
 """Each rule, on a snippet that breaks it and on the nearest one that does not."""
 
+import numpy as np
 import pytest
 
+import difftest
+from difftest.hazards.checked import execute_checked
 from tests.hazards.snippets import findings_of, only_finding
 
 LOAD, LOAD_3 = "global_load_dword v2, v1, s[4:5]", "global_load_dword v3, v1, s[4:5]"
@@ -161,6 +164,31 @@ def test_global_race(lines, cure):
     finding = only_finding("gfx942", lines, workgroups=2)
     assert (finding.kind, finding.workgroup, finding.other_workgroup) == ("race", (1, 0, 0), (0, 0, 0))
     assert cure in finding.cure
+
+
+LAST_ONE_SUMS = """
+#define SYNC __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"); __builtin_amdgcn_s_barrier(); \\
+             __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+kernel void last(global unsigned *count, global unsigned *out) {
+  local unsigned ticket;
+  unsigned item = __builtin_amdgcn_workitem_id_x();
+  out[128 * __builtin_amdgcn_workgroup_id_x() + item] = item;
+  FIRST
+  if (!item) ticket = __scoped_atomic_fetch_add(count, 1, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE);
+  SYNC
+  if (ticket == 1) out[256 + item] = out[item] + out[128 + item];
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1250"])
+def test_one_lane_releases_the_stores_of_its_workgroup_after_a_barrier(target, tmp_path):
+    (tmp_path / "last.cl").write_text(LAST_ONE_SUMS)
+    for first, kinds in ("SYNC", set()), ("", {"race"}):
+        kernel = difftest.load(tmp_path / "last.cl", target, options=[f"-DFIRST={first}"])["last"]
+        args = [np.zeros(1, np.uint32), np.zeros(384, np.uint32)]
+        outcome = execute_checked(kernel.workload(workgroups=2, workgroup_size=128, args=args))
+        assert {finding.kind for finding in outcome.hazards.findings} == kinds
 
 
 def test_a_cluster_barrier_orders_global_memory():

@@ -13,7 +13,7 @@ from difftest.hazards.native.accesses import BATCH, Access, Stretch, covering, p
 from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
 from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
-from difftest.jit.control import Variable, block, set_bits, when
+from difftest.jit.control import Variable, block, count, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, pair, select
 from difftest.state.memory import region_of
@@ -76,10 +76,17 @@ class _Check:
         self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
         if access.stores:
             with when(self.is_coherent):
-                shadow.launch.time += 1
-                clocks.merge_rows(_released(shadow, self.cluster), shadow.clock, shadow.launch.waves)
+                self.release()
         token = Token.latest(shadow, queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
         self.own = _Seen(Token(token), pair(shadow.launch.time, self.cluster))
+
+    def release(self) -> None:
+        shadow, released = self.shadow, _released(self.shadow, self.cluster)
+        shadow.launch.time += 1
+        clocks.merge_rows(released, shadow.clock, shadow.launch.waves)
+        for wave in count(shadow.launch.waves * shadow.launch.releases_issued):
+            with when(wave != shadow.index):
+                clocks.merge_rows(released + wave * ROW_BYTES, self.issued + wave * ROW_BYTES, U32.of(1))
 
     def follows(self, other: _Seen) -> Bool:
         token, result = other.token, Variable(other.token.bits == 0)

@@ -117,6 +117,7 @@ class Run(Layout):
     allocated = Array(U64, WORDS)
     waves = Field(U32)  # in a cluster
     time = Field(U32)  # releases so far
+    releases_issued = Field(U32)  # a release covers what other waves had only issued before a barrier
     lds_size = Field(U32)  # before rounding up
     largest_lds = Field(U32)
     scratch_size = Field(U32)
