@@ -10,6 +10,7 @@ from difftest.analysis.elements import outputs_of
 from difftest.analysis.probe.prober import Crash
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
+from tests.hazards.schedules import run_delayed
 
 
 def shifted_regions(workload, shift):
@@ -32,6 +33,20 @@ def emulator(change=lambda workload: workload, limit=3_000_000, **options):
         return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)
 
     executor.shifts = []
+    return executor
+
+
+def unkind(change=lambda workload: workload, last_wave_first=True):
+    """Like hardware, it delays each result until a wait asks for it. Its matrix arithmetic is the fast one."""
+
+    def executor(workload):
+        workload = change(workload)
+        try:
+            has_ended, _ = run_delayed(workload, last_wave_first, max_instructions=3_000_000)
+        except UnsupportedError as error:
+            return Crash(str(error))
+        return outputs_of(workload) if has_ended else Crash("it faults")
+
     return executor
 
 

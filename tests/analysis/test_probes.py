@@ -1,6 +1,7 @@
 """Probes of what is hard to probe: kernels that use every register, clusters, loops, barriers and stores."""
 
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from difftest import bisect, load
 from difftest.analysis.experiments import NOP
 from difftest.analysis.probe.plan import Plan
 from difftest.codeobject.rewrite import with_scratch
+from difftest.hazards.checked import execute_checked
 from difftest.isa.targets import Generation, target_named
 from difftest.workload.model import Pointer
-from tests.analysis.executors import emulator, mutating, mutating_everywhere
+from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind
 from tests.analysis.subjects import record, triton_workload
 from tests.hazards.snippets import workload_of
 from tests.semantics.bench import assemble
@@ -237,3 +239,36 @@ def test_a_load_gets_the_hint_of_an_offset_only_if_one_explains_it(load, wrong, 
     pc = bisect(*sides).divergence.pc
     found = bisect(sides[0], emulator(mutating(*map(kernel_of, sides), pc))).divergence
     assert [hint.partition(": ")[2] for hint in found.hints if "offset" in hint] == hints
+
+
+def hardest_cases(target):
+    """Pairs of builds that between them use every kind of probe."""
+    barrier = synchronisation(target)[1]
+    yield crowded(target, limit=7), crowded(target, limit=5)
+    yield crowded(target, limit=7, idle=["v200"]), crowded(target, limit=5, idle=["v200"])
+    yield storing(target, "ds_write_b32 v1, v2"), storing(target, "ds_write_b32 v1, v2 offset:8")
+    yield tuple(storing(target, f"global_store_dword v1, v3, s[6:7] offset:{at}") for at in (0, 8))
+    yield handing_over(target, barrier), handing_over(target, barrier.rpartition("s_barrier")[0] + "s_nop 0")
+
+
+@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100", "gfx1250"])
+def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target):
+    def checking(workload):
+        findings.extend(execute_checked(workload.copy()).hazards.findings)
+        return executor(workload)
+
+    for right, wrong in hardest_cases(target):
+        findings, pc = [], bisect(right, wrong).divergence.pc
+        executor = unkind(mutating(kernel_of(right), kernel_of(wrong), pc))
+        assert bisect(right, checking).divergence.pc == pc
+        own = range(kernel_of(right).entry, kernel_of(right).end)
+        assert {each.message for each in findings if each.pc not in own} == set()
+
+
+@pytest.mark.parametrize("last_wave_first", [False, True])
+def test_nothing_is_proved_in_a_kernel_that_lacks_a_wait_at_a_barrier(triton_kernel, last_wave_first):
+    workload = replace(triton_workload(triton_kernel("gemm", "gfx1250")), arithmetic="fast")
+    rows, kernel = record(workload)[0].to_arrow().to_pylist(), kernel_of(workload)
+    last = max(row["pc"] for row in rows[: len(rows) // 4] if row["instruction"].startswith("s_barrier_wait"))
+    verdict = bisect(workload.with_kernel(0, kernel.patched({last: NOP})), unkind(last_wave_first=last_wave_first))
+    assert (verdict.divergence.certainty, bool(verdict.findings)) == ("suspected", True)

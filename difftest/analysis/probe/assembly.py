@@ -30,6 +30,7 @@ _LATER_NAMES = {
     "ds_write_b32": "ds_store_b32",
     "v_add_u32": "v_add_nc_u32",
 }
+_WHOLE_MODE = 31 << 11 | 1  # the operand of s_getreg
 _COUNTERS = "loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt"
 
 
@@ -42,6 +43,8 @@ def vgpr(number: int) -> Operand:
 
 
 def _constant(value: int) -> Operand:
+    """Of its low 32 bits."""
+    value = (value + 2**31) % 2**32 - 2**31
     if -16 <= value <= _LARGEST_INLINE:
         return Operand(Kind.INLINE, _ZERO_CODE + (value if value >= 0 else _LARGEST_INLINE - value))
     return Operand(Kind.LITERAL, value % 2**32)
@@ -94,7 +97,9 @@ class Assembly:
                 fields[role] = vgpr(number)
         if not name.startswith("s_"):
             self.set_banks(banks)
-        self.raw(self.encoded(name, **fields))
+        # CDNA needs wait states on both sides of a move from a lane to an SGPR.
+        pause = self.encoded("s_nop", simm16=4) if self.target.cdna and name.startswith("v_read") else b""
+        self.raw(pause + self.encoded(name, **fields) + pause)
 
     def encoded(self, name: str, **fields: Operand | int) -> bytes:
         return _encoded(self.target, self.wave_size, name, tuple(fields.items()))
@@ -165,12 +170,15 @@ class Assembly:
             self(name, **fields)
             self.invert_exec()
 
+    def read_mode(self, result: Operand) -> None:
+        self("s_getreg_b32", sdst=result, simm16=_WHOLE_MODE)
+
     def set_scc(self, value: bool) -> None:
         self("s_cmp_eq_u32", src0=0, src1=int(not value))
 
     def add_to_address(self, pair: Operand, distance: Operand | int) -> None:
         low, high = sgpr(pair.number), sgpr(pair.number + 1)
-        self.alu("s_add_u32", low, low, distance % 2**32 if isinstance(distance, int) else distance)
+        self.alu("s_add_u32", low, low, distance)
         self.alu("s_addc_u32", high, high, distance >> 32 if isinstance(distance, int) else 0)
 
     def write_lanes(self, vector: Operand, lanes: Iterable[int], sources: Iterable[Operand | int]) -> None:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from difftest.analysis import mnemonics
 from difftest.analysis.blame import SYNCHRONISATION
 from difftest.analysis.hints import offset_hint
 from difftest.analysis.probe.barrier_trial import lets_waves_through
@@ -17,8 +18,6 @@ from difftest.trace.executed import Executed
 _MOST_SURVEYS = 4
 _MOST_BARRIER_TRIALS = 8
 _FLAKY = f"the other side is flaky, so a step counted as good after {FLAKY_REPEATS} runs that agreed"
-_TORN = "the other side's waves see LDS differently even after the probe's barrier, so barriers do not hold there"
-_OVERTAKEN = "registers that it does not write differ, so a store may have overtaken an earlier load"
 _UNSTEADY = "other things differ if the waves are kept in step just before it, so this may be a race"
 _ALONE = "each lane stores rightly when it runs alone, so lanes or waves may race for the same bytes"
 
@@ -30,7 +29,7 @@ class Conclusion:
 
     def divergence(self) -> Divergence:
         row, unobserved = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
-        if sign := _TORN if self._bracket.gap.is_torn else _OVERTAKEN if self._may_overtake_a_load() else None:
+        if sign := self._sign_of_a_race():
             return self._leaking_barrier() or self._described(row, *unobserved, sign)
         if self._search.repeats > 1:
             unobserved.append(_FLAKY)
@@ -55,14 +54,19 @@ class Conclusion:
     def _described(self, row: Executed, *unobserved: str) -> Divergence:
         return describe(self._prober, self._bracket, row, self._dispatch, unobserved)
 
-    def _may_overtake_a_load(self) -> bool:
-        """The good dump ends a wave before its store, which then cannot spoil what a slower one has yet to load."""
-        between = self._bracket.steps(self._prober.paths)
-        stores = any(access.store for rows in between for row in rows for access in row.memory)
-        return stores and any(
-            registers.keys() - {name for row in between[wave] for name in row.writes}
-            for wave, registers in self._bracket.gap.registers.items()
-        )
+    def _sign_of_a_race(self) -> str | None:
+        """A step can change the order of earlier ones: the good dump ends a wave before it can overtake another."""
+        gap, row, between = self._bracket.gap, self._row, self._bracket.steps(self._prober.paths)
+        if gap.is_torn:
+            return "the other side's waves see LDS differently even after the probe's barrier"
+        stores = any(access.store for rows in between for each in rows for access in each.memory)
+        written = [{name for each in rows for name in each.writes} for rows in between]
+        is_foreign = any(registers.keys() - written[wave] for wave, registers in gap.registers.items())
+        if is_foreign and (stores or mnemonics.is_barrier(row.instruction)):
+            return "registers that it does not write differ, so a store may have overtaken an earlier load"
+        if gap.memory and not stores and not mnemonics.may_store(row.instruction):
+            return "memory differs although it stores nothing, so earlier stores may race"
+        return None
 
     def _fenced_after(self, step: int) -> Look | None:
         fence = self._path.fence_after(step) if step >= 0 else None

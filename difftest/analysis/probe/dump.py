@@ -9,7 +9,6 @@ from difftest.isa.instruction import Kind, Operand
 BORROWED_SGPRS = 4  # the first row of registers holds s0 to s3, then EXEC, SCC and MODE
 
 _EXEC_LANE, _SCC_LANE, _MODE_LANE = BORROWED_SGPRS, BORROWED_SGPRS + 2, BORROWED_SGPRS + 3
-_WHOLE_MODE = 31 << 11 | 1  # the operand of s_getreg
 
 
 def emit_dump(code: Assembly, plan: Plan, site: Site) -> None:
@@ -17,7 +16,7 @@ def emit_dump(code: Assembly, plan: Plan, site: Site) -> None:
         code.label(f"arrived {scc}")
         code.settle()
         if plan.mode_keeper:
-            code("s_getreg_b32", sdst=plan.mode_keeper, simm16=_WHOLE_MODE)
+            code.read_mode(plan.mode_keeper)
             code.set_banks(0, always=True)
         code.alu("v_writelane_b32", site.scratch, scc, _SCC_LANE)
         code.branch("dump")
@@ -35,7 +34,7 @@ def emit_dump(code: Assembly, plan: Plan, site: Site) -> None:
         code.alu("v_writelane_b32", scratch, plan.mode_keeper, _MODE_LANE)
     elif plan.reads_mode:
         code.set_banks(site.banks)
-        code("s_getreg_b32", sdst=first, simm16=_WHOLE_MODE)
+        code.read_mode(first)
         code.alu("v_writelane_b32", scratch, first, _MODE_LANE)
     take_slot(code, plan, slot, first)
     code.add_to_address(slot, 4 * plan.lanes * plan.start_rows)

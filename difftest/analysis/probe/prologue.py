@@ -31,6 +31,8 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
     offsets, data = vgpr(plan.start.id_vgprs), vgpr(plan.start.id_vgprs + 1)
     if plan.reads_pc:
         code.alu("s_getpc_b64", here)
+    else:
+        code.alu("s_mov_b64", here, sgpr(plan.kernarg_register, 2))  # any value that is defined
     _leave_unless_chosen(code, plan, scope, first)
     _wave_number(code, plan, first, second)
     code.alu("s_mul_i32", first, first, plan.slot_bytes)

@@ -8,8 +8,7 @@ import numpy as np
 from difftest.analysis.probe.assembly import Assembly, sgpr, vgpr
 from difftest.analysis.standalone.situation import Situation
 from difftest.isa.decoder import decode
-from difftest.isa.encoder import encode
-from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, Instruction, Kind, Operand
+from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, Kind, Operand
 from difftest.isa.printer import format_instruction
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Generation
@@ -20,7 +19,7 @@ from difftest.workload.model import Buffer, Pointer
 KERNEL = "instruction"
 
 _FEWEST_SGPRS = 102
-_ALL_OF_MODE = 31 << 11 | 1  # as `s_getreg_b32` selects it
+_ACCESSES = {"lds": ("ds_read_b32", "ds_write_b32"), "scratch": ("scratch_load_dword", "scratch_store_dword")}
 _WAVE_ID_FIELD = 5 << 16 | 25  # of ttmp8, as `s_bfe_u32` selects it
 
 
@@ -96,15 +95,12 @@ class Program:
             code("s_load_dword", sdst=register, sbase=self._kernarg, offset=8 * self.args.index(pointer) + 4 * half)
         code.settle()
 
-    def _set_exec(self, code: Assembly, mask: int) -> None:
-        for half in range(self._lanes // 32):
-            code.alu("s_mov_b32", sgpr(EXEC + half), _signed(mask >> 32 * half))
-        code.settle()
-
     def _copy_private_memory(self, code: Assembly, inwards: bool) -> None:
         """LDS and scratch, from or to the buffers of those names."""
         offsets, data, counter, place = self._offsets, self._data, *(sgpr(self._spare.number + nth) for nth in (0, 1))
-        for space in (space for space in ("lds", "scratch") if space in self.buffers):
+        for space in filter(self.buffers.__contains__, _ACCESSES):
+            load, store = _ACCESSES[space]
+            address = {"addr": offsets} if space == "lds" else {"saddr": place}
             self._point_at(code, Pointer(space))
             code.lane_offsets(offsets)
             code.alu("s_mov_b32", place, 0)
@@ -112,29 +108,15 @@ class Program:
             if inwards:
                 code("global_load_dword", vdst=data, addr=offsets, saddr=self._base)
                 code.settle()
-            if space == "scratch":
-                code.raw(self._scratch_access(code, inwards, place))
-                code.alu("s_add_u32", place, place, 4)
-            elif inwards:
-                code("ds_write_b32", addr=offsets, data0=data)
+                code(store, data0=data, **address)
             else:
-                code("ds_read_b32", vdst=data, addr=offsets)
+                code(load, vdst=data, **address)
+            code.alu("s_add_u32", place, place, 4)
             code.settle()
             if not inwards:
                 code("global_store_dword", addr=offsets, data0=data, saddr=self._base)
             code.end_loop(space, counter, offsets)
             code.settle()
-
-    def _scratch_access(self, code: Assembly, is_store: bool, place: Operand) -> bytes:
-        """It is laid out as a global one is."""
-        name, data = (
-            ("global_store_dword", {"data0": self._data}) if is_store else ("global_load_dword", {"vdst": self._data})
-        )
-        twin = decode(code.encoded(name, addr=self._offsets, saddr=self._base, **data), 0, self._target, self._lanes)
-        name, operands = twin.name.replace("global", "scratch"), data | {"saddr": place}
-        return encode(
-            Instruction(name, twin.family, twin.size, operands, {}, encoding="scratch"), self._target, self._lanes
-        )
 
     def _end_other_waves(self, code: Assembly) -> None:
         x, y, z = (size - 1 for size in self.workgroups)
@@ -146,7 +128,7 @@ class Program:
             (sgpr(self._spare.number), self._wave),
         ):
             if value:
-                code("s_cmp_lg_u32", src0=register, src1=_signed(value))
+                code("s_cmp_lg_u32", src0=register, src1=value)
                 code("s_cbranch_scc0", simm16=1)
                 code("s_endpgm")
 
@@ -167,7 +149,7 @@ class Program:
                 code.alu("v_accvgpr_write_b32", register, landing)
         pointers = {self._scalar_numbers.get(name): each for (name, _), each in situation.pointers.items()}
         for name in self._scalar_inputs:
-            number, value = self._scalar_numbers.get(name), _signed(int(situation.registers[name][0]))
+            number, value = self._scalar_numbers.get(name), int(situation.registers[name][0])
             if number is None:
                 code("s_cmp_lg_u32", src0=value, src1=0)
             elif number in pointers:
@@ -178,7 +160,7 @@ class Program:
             code.alu("s_mov_b32", sgpr(self._spare.number), 1)
             if self._target.generation is Generation.GFX9:  # where a write to half of VCC leaves VCCZ stale
                 code.alu("s_mov_b64", sgpr(VCC, 2), sgpr(VCC, 2))
-        self._set_exec(code, situation.row.exec)
+        code.activate(situation.row.exec)
         code.set_banks(situation.banks)
         return code
 
@@ -189,7 +171,7 @@ class Program:
             code.alu("s_mov_b32", spare, 0)  # the branch skips just this
         code.settle()
         if self._writes_mode:
-            code("s_getreg_b32", sdst=spare, simm16=_ALL_OF_MODE)
+            code.read_mode(spare)
             code.set_banks(0, always=self._target.generation >= Generation.GFX125)
         sources = {name: sgpr(number) for name, number in self._scalar_numbers.items()}
         sources |= {"scc": scc, "mode": spare, "taken": spare}
@@ -197,7 +179,7 @@ class Program:
         for half in range(self._lanes // 32):
             sources[self._name(sgpr(EXEC + half))] = saved = sgpr(self._saved_exec.number + half)
             code.alu("s_mov_b32", saved, sgpr(EXEC + half))
-        self._set_exec(code, -1)
+        code.activate(-1)
         self._point_at(code, Pointer("results"))
         code.lane_offsets(self._offsets)
         for register in filter(None, map(_vector, self.vector_results)):
@@ -297,8 +279,3 @@ class Program:
 def _vector(name: str) -> Operand | None:
     is_vector = name[0] in "va" and name[1:].isdigit()
     return Operand(Kind.VGPR if name[0] == "v" else Kind.AGPR, int(name[1:])) if is_vector else None
-
-
-def _signed(word: int) -> int:
-    """Small negative numbers are inline constants."""
-    return (word + 2**31) % 2**32 - 2**31
