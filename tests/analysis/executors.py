@@ -13,26 +13,22 @@ from difftest.machine.address_space import AddressSpace
 from tests.hazards.schedules import run_delayed
 
 
-def shifted_regions(workload, shift):
-    regions = AddressSpace(workload.copy(), ()).regions
-    return [msgspec.structs.replace(region, address=region.address - shift) for region in regions]
-
-
-def emulator(change=lambda workload: workload, limit=3_000_000, **options):
+def emulator(change=lambda workload: workload, limit=3_000_000, on_run=lambda workload, regions: None, **options):
     """Its buffers lie at other addresses in each run."""
     generator = random.Random(0)
 
     def executor(workload):
+        shift = generator.randrange(1, 99) << 32 | generator.randrange(99) << 12
+        regions = AddressSpace(workload.copy(), ()).regions
+        moved = [msgspec.structs.replace(region, address=region.address - shift) for region in regions]
+        on_run(workload, moved)
         workload = change(workload)
-        executor.shifts.append(generator.randrange(1, 99) << 32 | generator.randrange(99) << 12)
-        moved = shifted_regions(workload, executor.shifts[-1])
         try:
             outcome = execute(workload, threads=1, regions=moved, max_instructions=limit, **options)
         except UnsupportedError as error:
             return Crash(str(error))
         return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)
 
-    executor.shifts = []
     return executor
 
 

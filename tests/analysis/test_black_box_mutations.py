@@ -3,16 +3,18 @@
 import os
 import random
 from collections import defaultdict
+from contextlib import suppress
 from functools import reduce
+from itertools import product
 from operator import and_
 
 import numpy as np
 import pyarrow.compute as pc
 
-from difftest import bisect
+from difftest import UnsupportedError, bisect
 from difftest.trace.arrays import lanes_of
 from difftest.trace.schema import SCHEMA
-from tests.analysis.executors import emulator, mutating, shifted_regions
+from tests.analysis.executors import emulator, mutating
 from tests.analysis.subjects import SEED, harmful_mutation, record, subject_of_trial
 
 TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
@@ -26,10 +28,15 @@ def stored_bytes(row):
 
 
 def rows_of_wave(workload, found, **options):
-    place = found.dispatch, *found.workgroup, found.wave
+    """A probed workload has only the dispatch in question."""
+    place = min(found.dispatch, len(workload.dispatches) - 1), *found.workgroup, found.wave
     own = reduce(and_, (pc.field(name) == value for name, value in zip(SCHEMA.names, place, strict=False)))
-    trace, outcome = record(workload, **options)
-    return trace.to_arrow().filter(own).select(["pc", "state", "writes", "memory", "end"]).to_pylist(), outcome
+    return record(workload, **options)[0].to_arrow().filter(own).select(["pc", "state", "writes", "memory", "end"])
+
+
+def rows_through(table, found, visit):
+    steps = np.flatnonzero(table["pc"].to_numpy() == found.pc)[visit:]
+    return table.slice(0, steps[0] + 1).to_pylist() if len(steps) else None
 
 
 def registers_after(rows):
@@ -48,20 +55,8 @@ def differing_bits(ours, theirs):
     return {key: bits for key in {*first, *second} if (bits := first[key] ^ second[key])}
 
 
-def true_lanes(subject, mutant, found, shift):
-    """Those in which the step writes or stores otherwise. None if the wave's registers differ before it."""
-    options = {"regions": shifted_regions(subject.workload, shift), "max_instructions": 3 * len(subject.table)}
-    ours = rows_of_wave(subject.workload, found, **options)[0][: found.step + 1]
-    visit = sum(row["pc"] == found.pc for row in ours[:-1])
-    # Another wave may fault before this one gets so far. An irrelevant fault model lets wild accesses pass.
-    for faults in [], ["ds-transpose-lanes"]:
-        rows, outcome = rows_of_wave(mutant, found, faults=faults, **options)
-        if steps := [step for step, row in enumerate(rows) if row["pc"] == found.pc][visit:]:
-            break
-    else:  # an instruction that stops the run leaves no lanes to tell apart, and a branch has none
-        stops = [finding.pc for finding in outcome.findings]
-        return () if stops == [found.pc] or (stops and "branch" in found.instruction) else None
-    theirs = rows[: steps[0] + 1]
+def differing_lanes(ours, theirs, found):
+    """Those in which the last row writes or stores otherwise. None if the wave's registers differ before it."""
     if differing_bits(ours[:-1], theirs[:-1]):
         return None
     if theirs[-1]["end"] == "faulted":
@@ -76,33 +71,50 @@ def true_lanes(subject, mutant, found, shift):
     return tuple(sorted(lanes))
 
 
+def true_lanes(subject, change, runs, found, limit):
+    """In each of the executor's runs that gets to the step. They can vary with its pointers and its order of waves."""
+    visit = rows_of_wave(subject.workload, found)["pc"].to_pylist()[: found.step].count(found.pc)
+    mutated = [
+        (workload, mutant, regions) for workload, regions in runs if (mutant := change(workload)) is not workload
+    ]
+    # Another wave may fault before this one gets so far. A fault model, on both sides, lets wild accesses pass.
+    for faults, (*workloads, regions) in product([[], ["ds-transpose-lanes"]], mutated):
+        options = {"regions": regions, "faults": faults, "max_instructions": limit}
+        with suppress(UnsupportedError):
+            sides = [rows_through(rows_of_wave(each, found, **options), found, visit) for each in workloads]
+            if all(sides):
+                yield differing_lanes(*sides, found)
+
+
 def trial_result(trial, request):
     """The verdict, and whether it names the mutated instruction and its lanes."""
     subject = subject_of_trial(trial, request)
     mutant, _, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"), may_fault=True)
-    kernels = (side.dispatches[row["dispatch"]].kernel for side in (subject.workload, mutant))
-    executor = emulator(mutating(*kernels, row["pc"]), 20 * len(subject.table) + 10**6)
-    verdict = bisect(subject.workload, executor)
+    change = mutating(*(side.dispatches[row["dispatch"]].kernel for side in (subject.workload, mutant)), row["pc"])
+    limit, runs = 20 * len(subject.table) + 10**6, []
+    verdict = bisect(subject.workload, emulator(change, limit, lambda each, at: runs.append((each.copy(), at))))
     found = verdict.divergence
     print(f"\ntrial {trial}: {subject.name} | {row['instruction']} at {row['pc']:#x} | {verdict.runs} runs")
     if not found or (found.dispatch, found.pc) != (row["dispatch"], row["pc"]):
         return verdict, False
     if row["instruction"].startswith("s_barrier") and not found.lanes:  # its fault may show only in other waves
         return verdict, True
-    # A pointer's bits can decide the lanes, and each of the executor's runs has other pointers.
-    return verdict, any(true_lanes(subject, mutant, found, shift) == found.lanes for shift in executor.shifts)
+    truths = true_lanes(subject, change, runs, found, limit)
+    first = next(truths, ())  # an instruction that always stops the run has no lanes
+    return verdict, found.lanes == first or found.lanes in truths
 
 
 def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
-    exact, proved, wrong, runs = 0, 0, 0, []
+    exact, proved, wrong, crashes, runs = 0, 0, 0, 0, []
     for trial in range(TRIALS):
         verdict, is_right = trial_result(trial, request)
         print("right:" if is_right else "MISSED:", verdict.summary)
         is_proved = bool(verdict.divergence) and verdict.divergence.certainty == "proved"
         exact += is_right and verdict.runs <= 40
         proved, wrong = proved + is_proved, wrong + (verdict.verdict == "agree" or (is_proved and not is_right))
+        crashes += is_right and "leaves no dump" in "".join(verdict.divergence.unobserved)
         runs.append(verdict.runs)
-    print(f"exact: {exact} of {TRIALS}; proved: {proved}; wrong: {wrong}")
+    print(f"exact: {exact} of {TRIALS}; crashes: {crashes}; proved: {proved}; wrong: {wrong}")
     print(f"runs: median {np.median(runs):g}, at most {max(runs)}")
     assert not wrong
     assert exact >= 0.95 * TRIALS

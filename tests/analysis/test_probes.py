@@ -208,6 +208,15 @@ def test_a_store_has_the_lanes_that_traces_give_although_some_leave_no_mark(targ
     assert found.hints == truth.hints
 
 
+def test_a_store_that_reads_what_it_overwrites_differs_only_where_it_really_does():
+    """The minimum of 20 and the work-item's id."""
+    lines = "v_mov_b32 v5, 20; ds_write_b32 v1, v5; {} v1, v3"
+    right, wrong = (storing("gfx942", lines.format(name)) for name in ("ds_write_b32", "ds_min_u32"))
+    change = mutating(kernel_of(right), kernel_of(wrong), bisect(right, wrong).divergence.pc)
+    found = bisect(right, emulator(change)).divergence
+    assert (found.wave, found.kind, found.lanes, found.certainty) == (0, "value", tuple(range(21, 64)), "proved")
+
+
 def test_a_wave_whose_bytes_another_wave_overwrites_is_not_blamed():
     found, truth = assert_found_as_by_traces(*(storing("gfx942", f"ds_write_b32 {at}, v3") for at in ("v1", "v6")))
     assert (found.wave, found.addresses, found.differences) == (1, truth.addresses, truth.differences)

@@ -32,9 +32,7 @@ class Gap:
 def bytes_of_side(look: Look, side: int, buffer: str | None) -> Array:
     snapshot = look[1 + side]
     assert isinstance(snapshot, Snapshot)
-    data = snapshot.lds if buffer is None else snapshot.outputs[buffer]
-    assert data is not None
-    return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    return snapshot.bytes_of(buffer)
 
 
 class GapFinder:

@@ -49,6 +49,12 @@ class Snapshot:
     regions: tuple[Region, ...]  # where the kernel found its arguments and buffers
     is_torn: bool  # all the waves copied LDS after a barrier, and yet their copies differ
 
+    def bytes_of(self, buffer: str | None) -> Array:
+        """None stands for LDS."""
+        data = self.lds if buffer is None else self.outputs[buffer]
+        assert data is not None
+        return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+
 
 class Look(NamedTuple):
     site: Site | None
@@ -124,6 +130,12 @@ class Prober:
             return None
         differing = dict(self._differing(moved.outputs, theirs.outputs))
         return Look(site, _only(moved, differing), _only(theirs, differing), unmoved, differing)
+
+    def memory_at(self, site: Site | None, buffer: str | None) -> Array:
+        """The emulator's bytes of a buffer, or of LDS, under a probe that has worked before."""
+        snapshot = self._snapshot(probed_kernel(self.plan, self.scope, site), site, ())
+        assert snapshot
+        return snapshot.bytes_of(buffer)
 
     def experiment(
         self, site: Site, arrival: Arrival, tail: Array | None = None, alone: bool = False

@@ -1,7 +1,8 @@
 """Finds what each lane of a store does, by running it again in place for one lane at a time.
 
 Dumps cannot tell that: a store leaves no mark where its bytes were there already, and lanes overwrite one another.
-Here each lane has two *turns*, and before each the watched memory is painted with another background.
+Here each lane has two *turns*, and before each the watched memory is painted: with what it really held, and then
+with the complement of that.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,6 @@ from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
 from difftest.trace.regions import region_at
 
-_BACKGROUNDS = 0, 0x3C3C3C3C  # neither is a NaN of any type, which an atomic might change as it likes
 _MARGIN = np.arange(-16, 17, 4)  # around each stored byte, for a store that is wider or a little astray
 _MOST_WATCHED = 2048  # dwords
 _UNDER_WAY = 1  # in the stash, in place of a slot's address
@@ -52,12 +52,32 @@ def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed
     dwords, ranks = np.unique((likeliest_first & ~3).clip(0, size - 4), return_index=True)
     passed = (path.rows[: path.cut_at(site)] for path in prober.paths)
     barriers = max(sum(mnemonics.is_barrier(each.instruction) for each in rows) for rows in passed)
-    turns = _Turns(plan, row, place, dwords[np.argsort(ranks)[:_MOST_WATCHED]], barriers)
-    sides = prober.experiment(site, turns.emit, turns.tail()) or ()
-    ours, theirs = [turns.stores(side[plan.waves * plan.slot_bytes // 4 :], base) for side in sides] or (None, None)
-    if not ours or not theirs:
+    watched = dwords[np.argsort(ranks)[:_MOST_WATCHED]]
+    before = prober.memory_at(bracket.good.site, place)[watched[:, None] + np.arange(4)]
+    turns = _Turns(plan, row, place, watched, barriers)
+    if not (sides := prober.experiment(site, turns.emit, turns.tail(before.view(np.uint32).ravel()))):
         return None
-    return Survey(memory_difference(space, True, (ours, theirs), Relocation(prober.header, prober.header)))
+    ours, theirs = (turns.seen(side[plan.waves * plan.slot_bytes // 4 :]) for side in sides)
+    offsets, columns = np.unique(watched[:, None] + np.arange(4), return_index=True)
+    if ours is None or theirs is None:
+        return None
+    stores = _stores(np.stack([ours, theirs])[..., columns], before.ravel()[columns], turns.lanes, base + offsets)
+    return stores and Survey(memory_difference(space, True, stores, Relocation(prober.header, prober.header)))
+
+
+def _stores(seen: Array, before: Array, lanes: list[int], addresses: Array) -> tuple[Bytes, Bytes] | None:
+    """`seen` is by side, lane, background and byte, and starts with no lane active. None if a side stores even then."""
+    real, other = seen[:, :, 0], seen[:, :, 1]
+    written = (real != before) | (other != ~before)
+    if written[:, 0].any():
+        return None
+    if (written & (real != other)).any():  # a side reads what it overwrites, so only the real background counts
+        written[:] = written.any(axis=0)
+    ours, theirs = (
+        Bytes(np.array(lanes, int)[turn - 1], addresses[column].astype(np.uint64), values[turn, column])
+        for (turn, column), values in zip(map(np.nonzero, written), real, strict=True)
+    )
+    return ours, theirs
 
 
 def _destination(prober: Prober, bracket: Bracket, row: Executed) -> str | None:
@@ -77,33 +97,27 @@ class _Turns:
         """No wave passes more than so many `barriers`, so after two more the others have ended."""
         self._plan, self._row, self._place, self._watched, self._barriers = plan, row, place, watched, barriers
         self._rows = -(-len(watched) // plan.lanes)
-        self._lanes = lanes_of(row.exec & (2**plan.lanes - 1))
+        self.lanes = lanes_of(row.exec & (2**plan.lanes - 1))
 
-    def tail(self) -> Array:
-        """The first turns have no lane active."""
-        masks = [0, *(1 << lane for lane in self._lanes)]
-        orders = [(1, background, mask % 2**32, mask >> 32) for mask in masks for background in _BACKGROUNDS]
-        turns = np.zeros((len(orders) + 1, 1 + self._rows, self._plan.lanes), np.uint32)
-        turns[:-1, 0, :4] = orders
-        return np.concatenate([np.resize(self._watched.astype(np.uint32), turns[0, 1:].shape), turns], axis=None)
+    def tail(self, background: Array) -> Array:
+        """A turn's rows hold its paint until they get what is seen. The first two turns have no lane active."""
+        masks, shape = [0, *(1 << lane for lane in self.lanes)], (self._rows, self._plan.lanes)
+        turns = np.zeros((2 * len(masks) + 1, 1 + self._rows, self._plan.lanes), np.uint32)
+        turns[:-1, 0, :3] = np.repeat([(1, mask % 2**32, mask >> 32) for mask in masks], 2, axis=0)
+        turns[0:-1:2, 1:], turns[1::2, 1:] = np.resize(background, shape), np.resize(~background, shape)
+        return np.concatenate([np.resize(self._watched.astype(np.uint32), shape), turns], axis=None)
 
-    def stores(self, tail: Array, base: int) -> Bytes | None:
-        """None if the side did not get through the turns, or stores when no lane is active."""
+    def seen(self, tail: Array) -> Array | None:
+        """Bytes, by lane and background. None if the side did not get through the turns."""
         turns = tail[self._rows * self._plan.lanes :].reshape(-1, (1 + self._rows) * self._plan.lanes)
-        offsets, columns = np.unique(self._watched[:, None] + np.arange(4), return_index=True)
-        seen = turns[:-1, self._plan.lanes :].copy().view(np.uint8)[:, columns]
-        first, second = seen[0::2], seen[1::2]
-        written = (first != _BACKGROUNDS[0] & 0xFF) | (second != _BACKGROUNDS[1] & 0xFF)
-        if turns[-1, self._plan.lanes] != MARK or written[0].any():
-            return None
-        turn, column = np.nonzero(written)
-        return Bytes(np.array(self._lanes, int)[turn - 1], (base + offsets[column]).astype(np.uint64), first[written])
+        dwords = turns[:-1, self._plan.lanes :].reshape(1 + len(self.lanes), 2, -1)
+        return dwords.copy().view(np.uint8) if turns[-1, self._plan.lanes] == MARK else None
 
     def emit(self, code: Assembly, plan: Plan, site: Site) -> None:
         """The hook after the store leads here at the end of each turn, as the count is left at 0."""
         first = self._free_scalars()
         tail, base, slot = sgpr(first, 2), sgpr(first + 2, 2), sgpr(first + 6, 2)  # the masks replace the slot
-        counter, background, *mask = (sgpr(first + nth) for nth in range(4, _SCALARS))
+        counter, *mask = (sgpr(first + nth) for nth in range(5, _SCALARS))
         cursor, results, addresses, data = self._free_vectors(site)
         flag, count = plan.stash.words
 
@@ -147,16 +161,19 @@ class _Turns:
         code("global_load_dword", vdst=data, addr=results, saddr=tail)
         code.alu("v_add_u32", results, 4 * plan.lanes, results)
         code.settle()
-        code.read_lanes(data, range(4), (counter, background, *mask))
+        code.read_lanes(data, range(3), (counter, *mask))
         code("s_cmp_eq_u32", src0=counter, src1=0)
         code.branch("done", "s_cbranch_scc1")
-        code.alu("v_mov_b32", data, background)
         begin_rows("paint")
+        code("global_load_dword", vdst=data, addr=results, saddr=tail)
+        code.alu("v_add_u32", results, 4 * plan.lanes, results)
+        code.settle()
         if self._place is None:
             code("ds_write_b32", addr=addresses, data0=data)
         else:
             code("global_store_dword", addr=addresses, data0=data, saddr=base)
         code.end_loop("paint", counter, cursor)
+        code.alu("v_add_u32", results, -4 * plan.lanes * self._rows, results)
         code.alu("s_mov_b32", flag, _UNDER_WAY)
         code.alu("s_mov_b32", count, 0)
         for half in range(plan.lanes // 32):
