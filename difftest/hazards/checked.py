@@ -18,10 +18,13 @@ def execute_checked(workload: Workload, *, faults: Sequence[str] = (), **options
     if faults:
         raise BadInputError("hazards are faults of the kernel, so they cannot be checked under a fault model")
     found: dict[object, Finding] = {}
+    flags: list[str] = []
 
     def collect(watched: WatchedLaunch) -> None:
         kernel = watched.launch.dispatch.kernel
-        for finding in Narrator(watched).findings():
+        narrator = Narrator(watched)
+        flags.extend(narrator.taken_for_flags())
+        for finding in narrator.findings():
             found.setdefault((kernel.code_object, finding.kind, finding.pc, finding.other_pc), finding)
 
     monitor = HazardMonitor(workload, collect)
@@ -29,4 +32,4 @@ def execute_checked(workload: Workload, *, faults: Sequence[str] = (), **options
     monitor.finish()
     targets = dict.fromkeys(dispatch.kernel.code_object.target for dispatch in workload.dispatches)
     omitted = (f"Wait states are checked only on CDNA 1 to 4, not on {each.name}." for each in targets if not each.cdna)
-    return replace(outcome, hazards=Hazards(tuple(found.values()), tuple(omitted)))
+    return replace(outcome, hazards=Hazards(tuple(found.values()), (*omitted, *dict.fromkeys(flags))))

@@ -4,7 +4,6 @@ from typing import Any
 
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import SCALAR_FAMILIES, footprint_of, registers
-from difftest.hazards.instrument import HazardInstrument
 from difftest.hazards.monitor import WatchedLaunch
 from difftest.hazards.native.hits import Problem
 from difftest.hazards.native.uninitialized import CAUSE_BITS, REGISTER_BITS, Cause
@@ -31,16 +30,24 @@ class Narrator:
     def __init__(self, watched: WatchedLaunch) -> None:
         self._watched, self._launch = watched, watched.launch
         self._target = self._launch.dispatch.kernel.code_object.target
-        instrument = self._launch.translation.instrument
-        assert isinstance(instrument, HazardInstrument)
-        self._sites, self._wait_states = instrument.sites, instrument.wait_states
+        self._sites, self._wait_states = watched.instrument.sites, watched.instrument.wait_states
+
+    def taken_for_flags(self) -> list[str]:
+        """A note on the accesses that would race if they were not atomic."""
+        hits = (hit for hit in self._watched.hits if hit.problem == Problem.TAKEN_FOR_FLAG)
+        pairs = {tuple(sorted((self._sites[hit.site].pc, self._sites[hit.other_site].pc))) for hit in hits}
+        listed = ", ".join(f"{first:#x} with {second:#x}" for first, second in sorted(pairs))
+        name = self._launch.dispatch.kernel.name
+        return [f"In {name}, these pcs were taken to share a flag, and race unless they are atomic: {listed}."] * bool(
+            pairs
+        )
 
     def findings(self) -> list[Finding]:
         """One for each pair of instructions."""
         hits = self._watched.hits
         found: dict[object, Finding] = {}
         for hit in hits:
-            if hit.problem != Problem.EDGE:
+            if hit.problem not in (Problem.EDGE, Problem.TAKEN_FOR_FLAG):
                 # A copy that is never waited for also races with loads that happened to run before it.
                 finding = self._describe(hit)
                 key = finding.kind.replace("missing-wait", "race"), frozenset((finding.pc, finding.other_pc))

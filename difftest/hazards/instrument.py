@@ -12,14 +12,16 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from operator import or_
 
+from difftest.codeobject.elf import CodeObject
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
 from difftest.hazards.queues import Queue, left_pending, queue_of
+from difftest.hazards.uses import Uses
 from difftest.hazards.wait_states import WaitStates
-from difftest.isa.instruction import Family
+from difftest.isa.instruction import Family, Instruction
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context, lower
@@ -30,6 +32,9 @@ _SYNCHRONISES = re.compile("s_barrier|s_endpgm")
 # Their results are not a function of registers and memory, or they change more than those.
 _NOT_FOR_THE_TWIN = re.compile(r"s_(get_?(reg|barrier|shader|pc)|mem(real)?time|sendmsg|\w*sleep|trap|sethalt)|\w*inv")
 _LDS_TRANSFER = re.compile(r"ds_(read|write|load|store)(?!xchg)")
+_WORD_TRANSFER = re.compile(
+    r"[a-z]+_(read|write|load|store)_([us]?(byte|short)|dword(x2)?|[biu](8|16|32|64))(_d16.*)?$"
+)
 _WORD = (1 << 64) - 1
 _SITE, _TRAITS = Mark.offset_of("site"), Mark.offset_of("traits")
 
@@ -39,6 +44,11 @@ class HazardInstrument:
         self.sites: dict[int, Placed] = {}
         self._blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
         self.wait_states = WaitStates(self._blocks)
+        self._uses: Uses | None = None
+
+    def look_ahead_in(self, code: CodeObject) -> None:
+        """Before the first block is translated."""
+        self._uses = self._uses or Uses(code)
 
     def records(self, block: Sequence[Placed]) -> list[bytes]:
         first = len(self.sites) + 1
@@ -47,12 +57,32 @@ class HazardInstrument:
         self._blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)
-        records = [_around(placed, site, placed is poll) for site, placed in enumerate(block, first)]
+        records = [
+            _around(placed, site, self._use_of(placed) | Trait.POLLS * (placed is poll))
+            for site, placed in enumerate(block, first)
+        ]
         entrance = Entrance.new(handler=handlers(block[0].context.configuration.lanes).enter, site=first)
         return [bytes(entrance) + records[0], *records[1:]]
 
+    def _use_of(self, placed: Placed) -> int:
+        assert self._uses
+        return self._uses.of(placed) if _may_watch(placed.code, placed.context) else 0
 
-def _around(placed: Placed, site: int, polls: bool) -> bytes:
+
+def _moves_word(instruction: Instruction) -> bool:
+    """As an atomic load or store does."""
+    return bool(_WORD_TRANSFER.match(instruction.name)) and not instruction.modifiers.get("lds")
+
+
+@lru_cache(maxsize=1 << 16)
+def _may_watch(code: bytes, context: Context) -> bool:
+    instruction, _, _, writes, _, _ = footprint_of(code, context)
+    if not writes or instruction.family not in MEMORY_FAMILIES or instruction.name.startswith("scratch_"):
+        return False
+    return _moves_word(instruction) or Trait.ATOMIC in _description(code, context)[1]
+
+
+def _around(placed: Placed, site: int, traits: int) -> bytes:
     records, wants_pc = _template(placed.code, placed.context)
     if wants_pc:
         records = _laid_out(placed)
@@ -60,8 +90,8 @@ def _around(placed: Placed, site: int, polls: bool) -> bytes:
         return records
     marked = bytearray(records)
     struct.pack_into("<I", marked, _SITE, site)
-    if polls:
-        struct.pack_into("<I", marked, _TRAITS, struct.unpack_from("<I", marked, _TRAITS)[0] | Trait.POLLS)
+    if traits:
+        struct.pack_into("<I", marked, _TRAITS, struct.unpack_from("<I", marked, _TRAITS)[0] | traits)
     return bytes(marked)
 
 
@@ -117,6 +147,7 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
     has_twin = not (definition.ends_block or _SYNCHRONISES.match(name) or _NOT_FOR_THE_TWIN.match(name))
     is_atomic = "_atomic_" in name or (instruction.family is Family.DS and not _LDS_TRANSFER.match(name))
     is_coherent = is_memory and (is_atomic or ("coherent", 1) in lower(instruction, context).form.modifiers)
+    is_marked = is_coherent or any(map(instruction.modifiers.get, ("sc0", "scope")))
     holds = {
         Trait.HAS_TWIN: has_twin,
         Trait.IS_PURE: has_twin and not is_memory,
@@ -127,6 +158,8 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.COHERENT: is_coherent,
         Trait.ACQUIRES: is_coherent and bool(footprint.writes),
         Trait.ARRIVES: "_barrier_arrive" in name,
+        Trait.SCOPED: is_marked and _moves_word(instruction),
+        Trait.STORES_WORD: _moves_word(instruction) and not footprint.writes,
         Trait.TESTS_VCC: name.startswith("s_cbranch_vcc"),
         Trait.TESTS_EXEC: name.startswith("s_cbranch_exec"),
     }

@@ -16,9 +16,10 @@ from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.handlers import handlers
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.read_log import ENTRIES_A_WAVE, Entry, ReadLog
-from difftest.hazards.native.shadow import SYNC_WORDS, WORDS, Cells, Findings, Group, Run, Shadow
+from difftest.hazards.native.shadow import SITE_BITS, SYNC_WORDS, WORDS, Cells, Findings, Group, Run, Shadow
 from difftest.hazards.queues import Queue, capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
+from difftest.isa.targets import Generation
 from difftest.machine import start
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.host_memory import address_of, round_up, sparse_zeros
@@ -65,6 +66,9 @@ class WatchedLaunch:
         self.launch, self._arena = launch, _Arena()
         arena, kernel = self._arena, launch.dispatch.kernel
         target, descriptor = kernel.code_object.target, kernel.descriptor
+        assert isinstance(launch.translation.instrument, HazardInstrument)
+        self.instrument = launch.translation.instrument
+        self.instrument.look_ahead_in(kernel.code_object)
         self._waves = len(launch.places) * launch.waves_in_workgroup
         self._findings = Findings.new(hits=arena.take(MOST_HITS * Hit.record_size), keys=arena.take(8 << KEY_BITS))
         self._twin = records.Launch.structure.from_buffer_copy(launch.shared)
@@ -78,10 +82,12 @@ class WatchedLaunch:
             twin_launch=ctypes.addressof(self._twin),
             region_cells=arena.take(len(twin_regions) * Cells.record_size),
             released=arena.take(launch.clusters * self._waves * ROW_BYTES),
+            roles=arena.take(4 << SITE_BITS),
             waves=self._waves,
             lds_size=descriptor.group_segment_size + launch.dispatch.lds,
             largest_lds=target.lds_bytes,
             releases_issued=target.cdna >= 2,  # LLVM waits for no store before a barrier there
+            releases_plainly=target.cdna < 3 and target.generation < Generation.GFX12,
             scratch_size=start.scratch_bytes(kernel)
             if descriptor.uses_dynamic_stack
             else descriptor.private_segment_size,
@@ -116,7 +122,7 @@ class WatchedLaunch:
         scratch, wild_addresses = take(waves * scratch_size), take(8 * launch.lanes)
         for index, wave in enumerate(cluster.waves):
             if wave.index == 0:
-                lds, lds_cells, sync_words = take(lds_size), take(Cells.record_size), take(SYNC_WORDS * clock)
+                lds, lds_cells, sync_words = take(lds_size), take(Cells.record_size), take((SYNC_WORDS + 1) * clock)
                 self._arena.cells(lds_cells, lds_size, lds_planes(launch.waves_in_workgroup), 1)
                 read_log = self._read_log()
             wave.shadow = group.shadows + index * Shadow.record_size

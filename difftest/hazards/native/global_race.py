@@ -1,16 +1,17 @@
 """Conflicting accesses to global memory by waves that have not synchronised.
 
-Within a cluster a barrier is enough. Between clusters, the first must have waited for its access and then made an
-atomic or coherent store, a *release*, and the second must have read what that or a later release wrote.
+Within a cluster a barrier is enough, or one of the `flags`. Between clusters, the first must have waited for its access
+and then made an atomic or coherent store, a *release*, and the second must have read what that or a later one wrote.
 """
 
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from difftest.hazards.native import clocks
+from difftest.hazards.native import clocks, flags
 from difftest.hazards.native.accesses import BATCH, Access, Stretch, covering, plane, same_bytes
 from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
+from difftest.hazards.native.flags import Role
 from difftest.hazards.native.hits import Problem, report
 from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
 from difftest.jit.control import Variable, block, count, set_bits, when
@@ -74,11 +75,16 @@ class _Check:
         self.shadow, self.access, self.group = shadow, access, Group(shadow.group)
         self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
         self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
+        self.role = flags.take_role(shadow, access)
         if access.stores:
-            with when(self.is_coherent):
+            with when(self.is_coherent | self.may_be_coherent(self.role)):
                 self.release()
+            flags.release(shadow, access, self.role, Token.latest(shadow, queue))
         token = Token.latest(shadow, queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
         self.own = _Seen(Token(token), pair(shadow.launch.time, self.cluster))
+
+    def may_be_coherent(self, role: U32) -> Bool:
+        return (self.shadow.launch.releases_plainly != 0) & flags.has(role, Role.SIGNALS)
 
     def release(self) -> None:
         shadow, released = self.shadow, _released(self.shadow, self.cluster)
@@ -103,10 +109,27 @@ class _Check:
         result = Variable(~(self.is_coherent & other.token.has(_COHERENT)))
         with when(result.value):
             result.value = ~self.follows(other)
+        with when(result.value, likely=False):
+            result.value = ~self.pairs(other)
         return result.value
 
+    def pairs(self, other: _Seen) -> Bool:
+        theirs, is_near = flags.role_of(self.shadow, other.token), self.is_near(other)
+        result = Variable(flags.are_atomic(self.role, theirs, is_near))
+        is_wide = (self.is_coherent & self.may_be_coherent(theirs)) | (
+            other.token.has(_COHERENT) & self.may_be_coherent(self.role)
+        )
+        with when(~result.value & (is_near | is_wide)):
+            result.value = flags.are_taken_for_atomic(self.shadow, self.role, other.token)
+        return result.value
+
+    def is_near(self, other: _Seen) -> Bool:
+        """Whether it is of the same workgroup."""
+        theirs = clocks.shadow_of(self.shadow, other.token.wave)
+        return (other.cluster == self.cluster) & (theirs.sync_words - self.shadow.sync_words == 0)
+
     def conflict(self, piece: Piece, cell: U64, other: _Seen, other_stores: bool) -> None:
-        address = piece.address - piece.offset + (cell << piece.cells.shift)
+        address = _address(piece, cell)
         report(
             self.shadow,
             Problem.GLOBAL_CONFLICT,
@@ -122,23 +145,36 @@ class _Check:
             is_announced=other.time < self.group.horizon,
         )
 
-    def acquire(self, write: _Seen) -> None:
-        with when(self.shadow.has(Trait.ACQUIRES) & write.token.has(_COHERENT)):
-            self.group.horizon = self.group.horizon.max(write.time)
+    def acquire(self, piece: Piece, cell: U64, write: _Seen) -> None:
+        with when(self.shadow.has(Trait.ACQUIRES) | (self.role != 0)), when(write.token.bits != 0):
+            address, theirs = _address(piece, cell), flags.role_of(self.shadow, write.token)
+            is_release = write.token.has(_COHERENT) | self.may_be_coherent(theirs)
+            with when(self.shadow.has(Trait.ACQUIRES) & is_release):
+                self.group.horizon = self.group.horizon.max(write.time)
+            with when(self.is_near(write) | flags.has(theirs, Role.UPDATES)):
+                flags.acquire_if_watching(
+                    self.shadow, self.role, address, write.token, write.token.is_within(self.issued)
+                )
 
     def load(self, piece: Piece, cell: U64) -> None:
         write = _get(piece, _WRITE, cell)
         with when(write.token.bits != 0):
-            self.acquire(write)
-            with when(self.conflicts(write) & ~write.token.has(_DUPLICATE), likely=False):
+            self.acquire(piece, cell, write)
+            with when(~write.token.has(_DUPLICATE)), when(self.conflicts(write), likely=False):
                 self.conflict(piece, cell, write, True)
+            with (
+                when(self.shadow.has(Trait.ACQUIRES)),
+                when(self.may_be_coherent(flags.role_of(self.shadow, write.token))),
+            ):
+                plane(piece.cells, _WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
         # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
         with when(self.follows(_get(piece, _READ, cell))):
             _put(piece, _READ, cell, self.own)
 
     def store(self, piece: Piece, cell: U64) -> None:
         write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
-        self.acquire(write)
+        with when(self.shadow.has(Trait.ACQUIRES)):
+            self.acquire(piece, cell, write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
                 offset, size = cell << piece.cells.shift, U64.of(1) << piece.cells.shift
@@ -153,7 +189,7 @@ class _Check:
 
     def batch(self, piece: Piece, cell: U64) -> Bool:
         """Cells with one history take one judgement, unless that is a conflict."""
-        is_fine = Variable(~self.is_coherent)
+        is_fine = Variable(~self.is_coherent & ~flags.has(self.role, Role.WATCHES | Role.POLLS))
         for number in set_bits(piece.cells.used):
             items = plane(piece.cells, number) + cell * 8
             is_fine.value &= (items.load(U64, BATCH) == items.load(U64)).all()
@@ -164,6 +200,10 @@ class _Check:
             with when(is_fine.value & follows_read):
                 _put(piece, _WRITE if self.access.stores else _READ, cell, self.own, BATCH)
         return is_fine.value
+
+
+def _address(piece: Piece, cell: U64) -> U64:
+    return piece.address - piece.offset + (cell << piece.cells.shift)
 
 
 def _get(piece: Piece, first: int, cell: U64) -> _Seen:

@@ -26,6 +26,7 @@ class Problem(IntEnum):
     LDS_OVERRUN = 8
     SCRATCH_OVERRUN = 9
     TOO_LONG = 10  # a count of ours has wrapped
+    TAKEN_FOR_FLAG = 11  # no problem, if both accesses are atomic
 
 
 class Hit(Layout):

@@ -6,11 +6,12 @@ Reads that cannot conflict with anything so far wait in `read_log`, and most nev
 
 from collections.abc import Callable, Iterator
 
-from difftest.hazards.native import clocks, read_log
+from difftest.hazards.native import clocks, flags, read_log
 from difftest.hazards.native.accesses import BATCH, Access, covering, plane, read_plane, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
+from difftest.hazards.native.flags import Role
 from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import SYNC_WORDS, Cells, Group, Shadow, Trait
+from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.jit.control import Variable, block, set_bits, when
 from difftest.jit.pointers import Pointer
@@ -28,6 +29,8 @@ class _Check:
         self.own_plane = read_plane(shadow, queue != Queue.LDS)
         self.reads = plane(self.cells, self.own_plane)
         self.ordered_stream = select(queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
+        self.first = access.address(access.mask.trailing_zeros())
+        self.role = flags.take_role(shadow, access, self.writes.item(U64, self.first >> self.cells.shift) != 0)
 
     def each_cell(self, batched: Callable[[U64], Bool]) -> Iterator[tuple[U64, Token]]:
         for address, size in self.access.stretches():
@@ -36,6 +39,12 @@ class _Check:
 
     def follows(self, other: Token) -> Bool:
         return other.is_within(self.clock) | (other.stream == self.ordered_stream) | (other.bits == self.token.bits)
+
+    def conflicts(self, other: Token) -> Bool:
+        result = Variable(~self.follows(other))
+        with when(result.value, likely=False):
+            result.value = ~flags.pair(self.shadow, self.role, other)
+        return result.value
 
     def follows_batch(self, place: Pointer) -> Bool:
         """It may say no wrongly: it only knows plain accesses from one queue."""
@@ -66,8 +75,8 @@ class _Check:
         for number in set_bits(self.cells.used & ~1):
             yield plane(self.cells, number) + cell * 8
 
-    def note_read(self, cell: U64, flags: U64 | int = 0) -> None:
-        self.reads.set_item(cell, self.token.bits | flags)
+    def note_read(self, cell: U64, marks: U64 | int = 0) -> None:
+        self.reads.set_item(cell, self.token.bits | marks)
 
     def conflict(self, cell: U64, other: Token, other_stores: Bool | bool) -> None:
         shadow, address = self.shadow, cell << self.cells.shift
@@ -88,15 +97,14 @@ class _Check:
             is_announced=other.is_within(clocks.known_issued(shadow)),
         )
 
-    def word_clock(self, address: U64) -> Pointer:
-        return clocks.nth_clock(self.shadow, self.shadow.sync_words, (address >> 3) % SYNC_WORDS)
-
     def load(self) -> None:
         self.cells.used |= U64.of(1) << self.own_plane
         polls = self.shadow.has(Trait.POLLS)
         for cell, write in self.each_cell(self.load_batch):
             with when(write.bits == 0, likely=False):
                 self.shadow.meets_garbage = 1
+            with when(self.role != 0, likely=False):
+                self._watch(cell, write)
             with block() as judged:
                 with when(write.is_within(self.clock) & ~polls & ~write.has(_BARRIER_WORD), likely=True):
                     self.note_read(cell)
@@ -108,27 +116,31 @@ class _Check:
                 for place in self.readers(cell):
                     other = Token(place.load(U64))
                     is_covered.value |= other.has(_DUPLICATE) & self.follows(other)
-                with when(~is_covered.value & ~self.follows(write)):
+                with when(~is_covered.value), when(self.conflicts(write)):
                     self.conflict(cell, write, True)
                 self.note_read(cell, select(is_covered.value, U64.of(_DUPLICATE), 0))
 
+    def _watch(self, cell: U64, write: Token) -> None:
+        flags.acquire_if_watching(self.shadow, self.role, cell << self.cells.shift, write, self.follows(write))
+
     def _acquire(self, cell: U64, write: Token) -> None:
-        """A plain store leaves no clock, so a flag that one sets brings what its wave knows by now."""
-        writer = clocks.shadow_of(self.shadow, write.wave).clock
         with when(write.has(_BY_ATOMIC) | ~self.follows(write)):
-            source = select(write.has(_BY_ATOMIC), self.word_clock(cell << self.cells.shift), writer)
-            clocks.merge(self.shadow, self.clock, source)
+            flags.acquire(self.shadow, cell << self.cells.shift, write)
             clocks.include(self.clock, write)
 
     def store(self) -> None:
         is_atomic, arrives = self.shadow.has(Trait.ATOMIC), self.shadow.has(Trait.ARRIVES)
-        flags = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
+        marks = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
         with when(is_atomic):
             Group(self.shadow.group).lds_has_garbage = 1  # it may update bytes that were never written
-            self._synchronise()
+            with when(self.shadow.has(Trait.ACQUIRES)):
+                flags.acquire(self.shadow, self.first, self.token)
+        flags.release(self.shadow, self.access, self.role, self.token)
         for cell, write in self.each_cell(self.store_batch):
+            with when(flags.has(self.role, Role.POLLS), likely=False):
+                self._watch(cell, write)
             with block() as judged:
-                with when(~self.follows(write) & ~(is_atomic & write.has(_BY_ATOMIC)), likely=False):
+                with when(~(is_atomic & write.has(_BY_ATOMIC))), when(self.conflicts(write), likely=False):
                     with when(~is_atomic & self._is_unchanged(cell)):
                         self.cells.used |= U64.of(1) << self.own_plane
                         self.cells.has_duplicates = 1
@@ -137,22 +149,17 @@ class _Check:
                     self.conflict(cell, write, True)
                 for place in self.readers(cell):
                     read = Token(place.load(U64))
-                    with when(~self.follows(read), likely=False), when(~arrives):
+                    with when(~arrives), when(self.conflicts(read), likely=False):
                         self.conflict(cell, read, read.has(_DUPLICATE))
                     place.store(U64.of(0))
-                self.writes.set_item(cell, self.token.bits | flags)
+                # Of two atomics the other wave's is kept, as it is the likelier to conflict with a load to come.
+                keeps = is_atomic & write.has(_BY_ATOMIC) & ~arrives & ~self.follows(write)
+                self.writes.set_item(cell, select(keeps, write.bits, self.token.bits | marks))
 
     def _is_unchanged(self, cell: U64) -> Bool:
         """The twin has not made this store yet, so it still has the old bytes."""
         now, before = (Wave(wave).lds + (cell << self.cells.shift) for wave in (self.shadow.real, self.shadow.twin))
         return same_bytes(now, before, U64.of(1) << self.cells.shift)
-
-    def _synchronise(self) -> None:
-        word = self.word_clock(self.access.address(self.access.mask.trailing_zeros()))
-        with when(self.shadow.has(Trait.ACQUIRES)):
-            clocks.merge(self.shadow, self.clock, word)
-        clocks.merge(self.shadow, word, self.clock)
-        clocks.include(word, self.token)
 
 
 def forget_writes(shadow: Shadow) -> None:

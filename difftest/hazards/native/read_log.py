@@ -17,6 +17,7 @@ from difftest.state.hooks import Space
 from difftest.state.records import Wave
 
 ENTRIES_A_WAVE = 64
+_MAY_SYNCHRONISE = Trait.POLLS | Trait.ATOMIC | Trait.SCOPED | Trait.IS_TESTED | Trait.IS_GUESS
 
 
 class Entry(Layout):
@@ -53,7 +54,7 @@ def defer(shadow: Shadow, access: Access, queue: U32) -> Bool:
     """Says whether it has taken the read."""
     log, is_taken = ReadLog(shadow.read_log), Variable(Bool.of(0))
     with block() as attempt:
-        attempt.leave_if((queue != Queue.LDS) | shadow.has(Trait.POLLS | Trait.ATOMIC) | (log.has_barrier_words != 0))
+        attempt.leave_if((queue != Queue.LDS) | shadow.has(_MAY_SYNCHRONISE) | (log.has_barrier_words != 0))
         with when(shadow.stores_followed != log.store_count):
             attempt.leave_if(~clocks.covers(shadow, shadow.clock, log.stores))
             shadow.stores_followed = log.store_count

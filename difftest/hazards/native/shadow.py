@@ -15,7 +15,7 @@ QUEUES = len(Queue)
 WORDS = REGISTERS // 64  # in a set of registers
 SITE_BITS = 18  # a site is the number of a translated instruction, from 1
 KNOWN_EDGES = 1024
-SYNC_WORDS = 64  # clocks that the LDS words used for synchronisation share
+SYNC_WORDS = 64  # clocks that a workgroup's flags share
 ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
 
 
@@ -30,6 +30,11 @@ class Trait(IntFlag):
     ACQUIRES = auto()
     ARRIVES = auto()  # at a barrier word in LDS
     POLLS = auto()  # an LDS load that a loop repeats until its value changes
+    SCOPED = auto()  # a load or store that is marked for its workgroup, or more widely
+    STORES_WORD = auto()  # as an atomic store may
+    IS_TESTED = auto()  # its result is compared as an integer
+    IS_AWAITED = auto()  # and then the wave may sleep, or load it again
+    IS_GUESS = auto()  # its result is what a compare-and-swap expects
     TESTS_VCC = auto()  # only for being zero
     TESTS_EXEC = auto()
 
@@ -112,12 +117,14 @@ class Run(Layout):
     twin_launch = Field(Pointer)
     region_cells = Field(Pointer)  # Cells for each region
     released = Field(Pointer)  # for each cluster, what it knew to be complete when it last released
+    roles = Field(Pointer)  # a dword for each site
     capacities = Array(U32, QUEUES)
     unset = Array(U64, WORDS)  # the registers that a launch leaves unwritten
     allocated = Array(U64, WORDS)
     waves = Field(U32)  # in a cluster
     time = Field(U32)  # releases so far
     releases_issued = Field(U32)  # a release covers what other waves had only issued before a barrier
+    releases_plainly = Field(U32)  # an atomic store to the device has no mark
     lds_size = Field(U32)  # before rounding up
     largest_lds = Field(U32)
     scratch_size = Field(U32)

@@ -1,0 +1,61 @@
+"""Idioms that are free of races by the C++ memory model, from clang. DIFFTEST_HAZARD_SOLUTIONS adds targets."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import difftest
+from tests.hazards.snippets import findings_of
+from tests.hazards.subjects import C_TARGETS
+from tests.hazards.test_real_kernels import SOLUTIONS
+
+# Which atomic loads and stores have a mark differs between these.
+BUILDS = [("gfx90a", "-O2"), ("gfx942", "-O2"), ("gfx1201", "-O0")]
+if SOLUTIONS:
+    BUILDS = list(product(C_TARGETS, ["-O2", "-O0"]))
+
+
+def verdicts(kernel_sources, target, *options):
+    idioms = difftest.load(kernel_sources / "synchronisation.cl", target, options=["-cl-std=CL2.0", *options])
+    for name in idioms:
+        args = [np.zeros(512, np.uint32) for _ in range(3)]
+        yield name, difftest.run(idioms[name].workload(workgroups=4, workgroup_size=128, args=args), hazards=True)
+
+
+@pytest.mark.parametrize(("target", "level"), BUILDS)
+def test_no_idiom_has_a_finding(kernel_sources, target, level):
+    assert {name: each.summary for name, each in verdicts(kernel_sources, target, level) if each.verdict != "ran"} == {}
+
+
+@pytest.mark.parametrize("target", [target for target, level in BUILDS if level == "-O2"])
+def test_each_idiom_races_without_its_synchronisation(kernel_sources, target):
+    broken = verdicts(kernel_sources, target, "-O2", "-DBROKEN")
+    assert [name for name, each in broken if not any(found.kind == "race" for found in each.findings)] == []
+
+
+def test_the_verdict_owns_up_to_what_it_took_for_a_flag(kernel_sources):
+    notes = {name: each.notes for name, each in verdicts(kernel_sources, "gfx942", "-O2")}
+    assert "race unless they are atomic" in notes["try_once"][0]
+    assert notes["grid_barrier"] == notes["double_buffer"] == ()
+
+
+ZERO = "v_mov_b32 v4, 0; v_mov_b32 v5, 1"
+SET = "v_cmp_eq_u32 vcc, 64, v0; s_and_saveexec_b64 s[10:11], vcc; ds_write_b32 v4, v5; s_mov_b64 exec, s[10:11]"
+SETTLE = "s_waitcnt lgkmcnt(0); s_barrier"
+CLEAR = f"ds_write_b32 v1, v4; {SETTLE}"
+TEST = "s_waitcnt lgkmcnt(0); v_cmp_eq_u32 vcc, 0, v2"
+
+
+@pytest.mark.parametrize(
+    ("lines", "races"),
+    [
+        (f"{CLEAR}; {SET}; ds_read_b32 v2, v4; {TEST}", False),
+        (f"{SETTLE}; {SET}; ds_read_b32 v2, v4; {TEST}", True),  # it has no earlier value
+        (f"{CLEAR}; {SET}; ds_read_b32 v2, v4; s_waitcnt lgkmcnt(0); v_cmp_eq_f32 vcc, 0, v2", True),
+        (f"{CLEAR}; {SET}; ds_read_b32 v2, v1; {TEST}", True),  # it is one of many that are read
+        (f"{CLEAR}; ds_write_b32 v1, v5; ds_read_b32 v2, v4; {TEST}", True),  # or written
+    ],
+)
+def test_what_passes_for_a_flag(lines, races):
+    assert [each.kind for each in findings_of("gfx942", f"{ZERO}; {lines}", waves=2)] == ["race"] * races
