@@ -4,7 +4,7 @@ A read of written bytes, by a wave that knows every store so far to be complete,
 By the next store, every wave usually knows such reads to be complete, and then they are just forgotten.
 """
 
-from difftest.hazards.native import clocks
+from difftest.hazards.native import clocks, flags
 from difftest.hazards.native.accesses import Access, covering, plane, read_plane
 from difftest.hazards.native.clocks import Token
 from difftest.hazards.native.shadow import Cells, Shadow, Trait
@@ -17,7 +17,6 @@ from difftest.state.hooks import Space
 from difftest.state.records import Wave
 
 ENTRIES_A_WAVE = 64
-_MAY_SYNCHRONISE = Trait.POLLS | Trait.ATOMIC | Trait.SCOPED | Trait.IS_TESTED | Trait.IS_GUESS
 
 
 class Entry(Layout):
@@ -54,7 +53,7 @@ def defer(shadow: Shadow, access: Access, queue: U32) -> Bool:
     """Says whether it has taken the read."""
     log, is_taken = ReadLog(shadow.read_log), Variable(Bool.of(0))
     with block() as attempt:
-        attempt.leave_if((queue != Queue.LDS) | shadow.has(_MAY_SYNCHRONISE) | (log.has_barrier_words != 0))
+        attempt.leave_if((queue != Queue.LDS) | shadow.has(Trait.POLLS | Trait.ATOMIC) | (log.has_barrier_words != 0))
         with when(shadow.stores_followed != log.store_count):
             attempt.leave_if(~clocks.covers(shadow, shadow.clock, log.stores))
             shadow.stores_followed = log.store_count
@@ -63,6 +62,7 @@ def defer(shadow: Shadow, access: Access, queue: U32) -> Bool:
         with when(log.length == log.waves * ENTRIES_A_WAVE, likely=False):
             empty(shadow)
         entry, token = Entry.nth(log.entries, log.length), Token.latest(shadow, U32.of(Queue.LDS))
+        flags.take_role(shadow, access)
         entry.token = token.bits
         entry.access.copy_from(access.pointer, access.used_bytes)
         clocks.include(log.reads, token)
