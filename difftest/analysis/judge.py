@@ -8,7 +8,7 @@ from difftest.analysis import mnemonics
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Effects, Pair, RegisterDifference, compare_effects, union
 from difftest.analysis.inputs import ExcusedInput, Inputs, examine_inputs, exec_excuse, hidden_inputs
-from difftest.analysis.loads import LoadTracer, pointer_bytes
+from difftest.analysis.loads import LoadTracer, late_results, pointer_bytes
 from difftest.analysis.verdict import Difference, DivergenceKind
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 from difftest.trace.row import Row
@@ -117,6 +117,8 @@ class Judge:
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
         if blind and blame.kind == "value" and mnemonics.is_load(pair.text) and not self._twins.changed(pair):
             unobserved.append("the bytes that it loaded were not recorded")
+        if mnemonics.is_load(pair.text) and not self._twins.changed(pair):
+            unobserved += late_results(self._twins, pair)
         if unobserved and self._twins.relocation.unknown:
             unobserved.append("the headers name no region in common, so pointers were compared as plain numbers")
         effects = blame.effects.outside(inputs.lanes(pointers=False))

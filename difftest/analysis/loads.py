@@ -12,9 +12,11 @@ from difftest.analysis.effects import MemoryDifference, Pair
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.verdict import Difference
 from difftest.analysis.writers import Provenance, StoreHistory, Writer
-from difftest.trace.arrays import Array
+from difftest.trace.arrays import Array, mask_of
 from difftest.trace.regions import name_address
 from difftest.trace.row import Row
+
+_LATEST_LANDING = 1024  # steps
 
 
 class Fate(NamedTuple):
@@ -99,6 +101,21 @@ def _barrier_behind(twins: Twins, load: Pair, stores: list[tuple[int, Writer, Fa
     later = blame_barrier((twins, side, wave.row(wave.length - 1)) for side, wave in enumerate(twins.waves))
     reason = "a trace does not give the order of its rows, so the store that overtook the load is not known"
     return replace(later, unobserved=(reason,)) if later else None
+
+
+def late_results(twins: Twins, load: Pair) -> list[str]:
+    """A tool that logs registers as they change puts a load's result in the row at which it lands."""
+    for side, row in load.present:
+        results = load.rows[1 - side].writes or {}
+        if not (name := next((name for name in results if name not in (row.writes or {})), None)):
+            continue
+        for later in twins.waves[side].rows(row.position + 1, row.position + _LATEST_LANDING):
+            if write := (later.writes or {}).get(name):
+                due = results[name]
+                if not mask_of(np.flatnonzero(due.values != write.values)) & due.lanes & write.lanes:
+                    return [f"{name} arrives at step {later.step}, but a result belongs to the row that issued it"]
+                break
+    return []
 
 
 def pointer_bytes(difference: MemoryDifference, relocation: Relocation) -> Array:

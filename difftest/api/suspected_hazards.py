@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.run import executor
 from difftest.errors import UnsupportedError
@@ -9,16 +10,19 @@ from difftest.machine.outcome import Finding
 from difftest.wording import count
 from difftest.workload.model import Workload
 
+_OF_TIMING = ("missing-wait", "race", "wait-states")
+
 
 def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instructions: int | None) -> Verdict:
     """Adds the hazards to a divergence, first those that feed it."""
-    if verdict.verdict != "diverge" or verdict.findings:
+    is_proved = verdict.divergence is not None and verdict.divergence.certainty == "proved"
+    if verdict.verdict != "diverge" or (verdict.findings and not verdict.divergence):
         return verdict
     try:
         outcome = executor(hazards=True)(workload.copy(), max_instructions=max_instructions)
     except UnsupportedError as error:
         return replace(verdict, notes=(*verdict.notes, f"Hazards could not be checked: {error}."))
-    if outcome.findings or outcome.hazards is None:
+    if outcome.hazards is None or (outcome.findings and not outcome.hazards.findings):
         return verdict
     history = _history(verdict)
 
@@ -26,13 +30,26 @@ def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instruction
         return sum((finding.dispatch, pc) in history for pc in (finding.pc, finding.other_pc))
 
     findings = sorted(outcome.hazards.findings, key=relevance, reverse=True)
+    verdict = _doubted(verdict, findings) if is_proved else verdict
     summary = verdict.summary
     if findings:
         place = "which feeds what differs" if relevance(findings[0]) else "not seen to feed what differs"
         first = f"{findings[0].kind} at pc {findings[0].pc:#x}, {place}"
         summary += f" The kernel has {count(len(findings), 'hazard')}; the first is {first}."
     notes = (*verdict.notes, *outcome.hazards.omitted)
-    return replace(verdict, summary=summary, findings=tuple(findings), hazards_checked=True, notes=notes)
+    return replace(verdict, summary=summary, findings=(*verdict.findings, *findings), hazards_checked=True, notes=notes)
+
+
+def _doubted(verdict: Verdict, findings: list[Finding]) -> Verdict:
+    """A row does not show when its result landed, so a hazard anywhere can change an input that looks equal."""
+    blamed = verdict.divergence
+    assert blamed
+    hazard = next((each for each in findings if each.kind in _OF_TIMING and each.dispatch <= blamed.dispatch), None)
+    if not hazard:
+        return verdict
+    reason = f"through the hazard at pc {hazard.pc:#x}, it may have met other inputs than the recorded ones"
+    suspect = replace(blamed, certainty="suspected", unobserved=(reason,))
+    return replace(verdict, summary=verdict.summary.replace(sentence(blamed), sentence(suspect)), divergence=suspect)
 
 
 def _history(verdict: Verdict) -> set[tuple[int, int | None]]:

@@ -1,0 +1,59 @@
+"""A kernel that lacks a wait or a barrier goes wrong in a capture, and no instruction is at fault."""
+
+import random
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from difftest import bisect
+from difftest.analysis.experiments import NOP
+from tests.analysis.late_captures import late_capture
+from tests.analysis.subjects import SEED, subject_named
+from tests.analysis.test_captures import TRIALS
+from tests.hazards.schedules import run_delayed
+from tests.hazards.snippets import workload_of
+
+LOAD, STORE = "global_load_dword v2, v1, s[4:5]", "global_store_dword v1, v3, s[6:7]"
+USE, WAIT = "v_add_u32 v3, 1, v2", "s_waitcnt vmcnt(0) lgkmcnt(0)"
+CLEAR = f"v_mov_b32 v2, 0; v_xor_b32 v4, 256, v1; ds_write_b32 v1, v2; {WAIT}; s_barrier"
+RACY = {
+    "an early read": f"{LOAD}; {USE}; {WAIT}; {STORE}",
+    "an early write": f"{LOAD}; v_mov_b32 v2, 7; {WAIT}; {USE}; {STORE}",
+    "an early barrier": f"ds_write_b32 v1, v0; s_barrier; ds_read_b32 v3, v4; {WAIT}; {STORE}",
+    "an early read, and then a fault": f"{LOAD}; {USE}; {WAIT}; v_lshlrev_b32 v1, 20, v2; {STORE}",
+}
+
+
+@pytest.mark.parametrize("memory", [False, True])
+@pytest.mark.parametrize("name", RACY)
+def test_a_hazard_leaves_nothing_proved(name, memory, tmp_path):
+    workload = workload_of("gfx942", f"{CLEAR}; {RACY[name]}", waves=2)
+    verdict = bisect(workload, late_capture(workload, tmp_path / "late.jsonl", memory=memory))
+    assert verdict.divergence.certainty == "suspected"
+    assert verdict.summary.startswith("Suspected")
+    assert {each.kind for each in verdict.findings} & {"missing-wait", "race"}
+
+
+def test_a_load_is_not_proved_wrong_for_a_result_that_a_later_row_gives(tmp_path):
+    workload = workload_of("gfx942", f"{LOAD}; {WAIT}; {USE}; {STORE}")
+    found = bisect(workload, late_capture(workload, tmp_path / "late.jsonl", as_they_land=True, memory=True)).divergence
+    assert found.certainty == "suspected"
+    assert "belongs to the row that issued it" in found.unobserved[0]
+
+
+@pytest.mark.parametrize(
+    "name", ["gemm on gfx942", "hh", "gemm_desc", "gluon_gemm_tdm", "softmax on gfx1100", "bb"][:TRIALS]
+)
+def test_a_real_kernel_without_a_wait_or_a_barrier(name, request, tmp_path):
+    whole, generator = subject_named(name, request).workload, random.Random(SEED)
+    workload, path = replace(whole, dispatches=whole.dispatches[-1:]), tmp_path / "late.jsonl"
+    assert bisect(workload, late_capture(workload, path, memory=True)).verdict == "agree"
+    sites, certainties = sorted(run_delayed(workload.copy(), False)[1]), []
+    for _, memory, waves in product(range(TRIALS), [False, True], [(), (1,)]):
+        mutant = workload.with_kernel(0, workload.dispatches[0].kernel.patched({generator.choice(sites): NOP}))
+        late_capture(mutant, path, last_wave_first=generator.random() < 0.5, memory=memory, waves=waves)
+        if found := bisect(mutant, path).divergence:
+            certainties.append(found.certainty)
+    print(f"{name}: {len(certainties)} of {4 * TRIALS} captures differ")
+    assert set(certainties) == {"suspected"}
