@@ -7,6 +7,7 @@ from difftest.analysis.captures.addresses import learn_regions, regions_behind
 from difftest.analysis.captures.adoption import Adoption, Step
 from difftest.analysis.captures.contention import Contention
 from difftest.analysis.captures.orders import Misfit
+from difftest.analysis.captures.padding import Padding, fetches_arguments
 from difftest.analysis.captures.relays import rounded_loads
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.describe import sentence, suspect_at
@@ -26,6 +27,7 @@ class Follower:
         self._emulator, self._ours, self._theirs = emulator, ours, theirs
         self._selection, self._limit = selection, limit
         self._placings: list[set[tuple[str, int]]] = []  # the addresses learnt, if the header has none; the best last
+        self._adopts_padding = False  # until it may help, as it stops every wave at each scalar load
         self._captured = set(map(theirs.key, range(len(theirs.keys))))
         self._is_partial = len(theirs.keys) < sum(promised_waves(each, Filter()) for each in theirs.header.dispatches)
 
@@ -88,17 +90,23 @@ class Follower:
         """If memory is blamed, or it `surveys`, the trace has every wave of the captured workgroups."""
         emulator, ours, capture = self._emulator, self._ours, self._theirs.trace
         emulator.outcomes.clear()
-        ours.interventions = list(adoption.interventions())
+        padding = Padding(ours.workload, ours.regions) if self._adopts_padding else None
+        ours.interventions = list(adoption.interventions(padding))
         trace = emulator.record(ours, self._limit, self._selection)
         # What still differs is past its bound, so the sides' arithmetic now counts as the same.
         header = replace(capture.header, arithmetic=trace.header.arithmetic, regions=tuple(ours.regions))
         verdict = compare_traces(trace, capture.with_header(header))
+        if not padding and verdict.divergence and fetches_arguments(verdict.divergence.instruction):
+            self._adopts_padding = True
+            return self._compare(adoption, surveys=surveys)
         if self._placings and _blames_memory(verdict) and self._learn(trace, every_wave=True):
             return self._compare(adoption, surveys=surveys)
         if (self._is_partial or self._selection.pcs) and (surveys or _blames_memory(verdict)):
             trace = emulator.record(ours, self._limit, Filter(tuple({key.workgroup for key in self._captured})))
             emulator.outcomes.pop()
         notes = list(verdict.notes)
+        if padding and padding.differed:
+            notes.append("The capture has other bytes between or after the arguments, which were adopted.")
         if adoption.relayed:
             notes.append(f"{count(len(adoption.relayed), 'load')} of what other waves rounded agreed only roughly.")
         if adoption.rounded:

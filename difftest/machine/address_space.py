@@ -72,14 +72,15 @@ class AddressSpace:
         for number, dispatch in enumerate(workload.dispatches):
             load_address = self._map_code(dispatch.kernel.code_object)
             self.kernargs.append(pack_arguments(dispatch, buffers))
-            padded = self.kernargs[-1] + bytes(_KERNARG_SLACK)
-            kernarg = self._map_bytes(f"arguments {number}", padded)
+            kernarg = self._map_bytes(f"arguments {number}", self.kernargs[-1], bytes(_KERNARG_SLACK))
             queue = bytearray(_QUEUE_BYTES)
             queue[_QUEUE_APERTURES : _QUEUE_APERTURES + 8] = (SHARED_APERTURE >> 32 | PRIVATE_APERTURE).to_bytes(
                 8, "little"
             )
-            packet = self._map_bytes(f"packet {number}", dispatch_packet(dispatch, load_address, kernarg) + queue)
-            self.addresses.append(Addresses(kernarg, packet, packet + _PACKET_BYTES))
+            packet = self._map_bytes(f"packet {number}", dispatch_packet(dispatch, load_address, kernarg), bytes(queue))
+            has_room = self.regions[-1].size == _PACKET_BYTES + _QUEUE_BYTES
+            queue_address = packet + _PACKET_BYTES if has_room else self._map_bytes(f"queue {number}", bytes(queue))
+            self.addresses.append(Addresses(kernarg, packet, queue_address))
         self._check_overlaps()
         self._mappings.sort(key=lambda mapping: (mapping.address, len(mapping.data)))
         self.count = len(self._mappings)
@@ -89,7 +90,10 @@ class AddressSpace:
         self.guesses = [address_of(self.table)] * records.REGION_GUESSES
         for index in np.argsort(self.table[:, 2]):  # where several compete, the largest wins
             place = (rows[index][0] >> records.REGION_SPACING_BITS) % records.REGION_GUESSES
-            self.guesses[place] = address_of(self.table[index])
+            if (
+                index + 1 == len(rows) or rows[index][0] + rows[index][2] <= rows[index + 1][0]
+            ):  # no tail hides the next
+                self.guesses[place] = address_of(self.table[index])
 
     def _map_buffers(self, workload: Workload) -> dict[str, int]:
         addresses = {}
@@ -112,9 +116,12 @@ class AddressSpace:
             ]
         return self.load_addresses[code_object]
 
-    def _map_bytes(self, name: str, data: bytes) -> int:
-        address = self._place(name, len(data))
-        self._mappings.append(Mapping(address, np.frombuffer(data, np.uint8), False))
+    def _map_bytes(self, name: str, data: bytes, tail: bytes = b"") -> int:
+        """Runtimes pack these, so the tail yields to a pinned region. A load may still end in it."""
+        start = self._pinned.get(name)
+        rooms = [other - start for other in self._pinned.values() if start is not None and other > start]
+        address = self._place(name, max(len(data), min([len(data) + len(tail), *rooms])))
+        self._mappings.append(Mapping(address, np.frombuffer(data + tail, np.uint8), False))
         return address
 
     def _place(self, name: str, size: int, dtype: str | None = None, shape: tuple[int, ...] = ()) -> int:

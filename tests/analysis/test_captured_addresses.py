@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from difftest import bisect, load_workload, run
+from difftest.machine import execute
 from difftest.machine.intervention import Intervention
 from difftest.trace.reader import Trace
 from tests.analysis.subjects import record
@@ -116,3 +117,78 @@ def test_of_two_waves_that_disagree_on_an_address_the_aligned_one_wins(tmp_path)
     trace, _ = record(workload, regions=scattered(workload), interventions=[error])
     verdict = bisect(workload, captured(trace, "debugger", tmp_path, (0, 1)))
     assert (blame_of(verdict)[0], "learnt" in verdict.notes[0]) == (place_of(row), True)
+
+
+def three_launches(folder):
+    """There is padding after `shift`, and the last three arguments are fetched as four dwords."""
+    (folder / "scale.cl").write_text(
+        """kernel void scale(global uint *data, uchar shift, global const uint *in, uint a, uint b, uint c) {
+          uint item = __builtin_amdgcn_workitem_id_x(), size = ((constant ushort *)__builtin_amdgcn_dispatch_ptr())[2];
+          data[item] = (data[item] * a + in[item] * b + c * size) >> shift;
+        }"""
+    )
+    launches = "".join(
+        '[[dispatch]]\ncode = "scale.cl"\ntarget = "gfx942"\nworkgroups = 1\nworkgroup_size = 64\n'
+        f'args = ["data", {{ u8 = {n} }}, "in", {{ u32 = {n + 3} }}, {{ u32 = 5 }}, {{ u32 = {n + 7} }}]\n'
+        for n in range(3)
+    )
+    buffers = "".join(f'{name} = {{ dtype = "u32", shape = 64, fill = "random" }}\n' for name in ("data", "in"))
+    (folder / "scale.toml").write_text(f"[buffers]\n{buffers}{launches}")
+    return load_workload(folder / "scale.toml")
+
+
+def pooled(workload):
+    """Arguments follow one another, as do packets."""
+    size = workload.dispatches[0].kernel.kernarg_size
+    pools = {"arguments": (0x7E00_0000_1000, size + -size % 16), "packet": (0x7E00_0000_8000, 64)}
+    regions = []
+    for each in elsewhere(workload):
+        kind, _, number = each.name.partition(" ")
+        start, stride = pools.get(kind, (each.address, 0))
+        regions.append(
+            msgspec.structs.replace(each, address=start + stride * int(number or 0), size=stride or each.size)
+        )
+    return regions
+
+
+@pytest.mark.parametrize("form", ["trace", "debugger"])
+def test_arguments_and_packets_may_adjoin(form, tmp_path):
+    workload = three_launches(tmp_path)
+    expected, finished = workload.buffers["data"].data, workload.copy()
+    for n in range(3):
+        expected = (expected * (n + 3) + workload.buffers["in"].data * 5 + (n + 7) * 64) >> n
+    execute(finished, regions=pooled(workload))
+    assert (finished.buffers["data"].data == expected).all()
+
+    def verdict_with(*errors):
+        trace, _ = record(workload, regions=pooled(workload), interventions=errors)
+        return bisect(workload, captured(trace, form, tmp_path, (0,)))
+
+    verdict = verdict_with()
+    assert verdict.verdict == "agree", verdict.summary
+    error, blame = spoiling(record(workload)[0], lambda text: text.startswith("v_mul_lo"))
+    assert blame_of(verdict_with(error)) == blame
+
+
+@pytest.mark.parametrize("form", ["trace", "debugger"])
+@pytest.mark.parametrize(("offset", "verdict"), [(9, "agree"), (36, "agree"), (8, "diverge"), (35, "diverge")])
+def test_only_the_bytes_between_and_after_arguments_may_hold_anything(offset, verdict, form, tmp_path):
+    workload = three_launches(tmp_path)
+    trace, _ = record(workload)
+    address = next(each.address for each in trace.header.regions if each.name == "arguments 1") + offset
+    (row,) = [
+        row
+        for row in trace.to_arrow().to_pylist()
+        if any(0 <= address - each["addresses"][0] < each["size"] for each in row["memory"])
+    ]
+
+    def litter(view):
+        (access,) = view.accesses()
+        data = access.data.copy()
+        data[0, address - int(access.addresses[0])] ^= 1
+        view.note_moved(0, access.lanes, data)
+        for name, word in zip(view.written(), data[0].view("u4"), strict=True):
+            view.set_register(name, [word])
+
+    littered, _ = record(workload, interventions=[Intervention(*place_of(row), litter)])
+    assert bisect(workload, captured(littered, form, tmp_path, (0,))).verdict == verdict

@@ -40,9 +40,14 @@ def learn_regions(workload: Workload, ours: Waves, theirs: Waves, *, every_wave:
     found: list[Region] = []
     for region, own in sorted(votes.items(), key=lambda entry: -entry[1].total()):
         start = max(own, key=lambda address: (own[address], address & -address))  # in a tie, the better aligned
-        if not any(start < each.address + each.size and each.address < start + region.size for each in found):
+        if not any(start < each.address + _least(each) and each.address < start + _least(region) for each in found):
             found.append(replace(region, address=start))
     return tuple(found)
+
+
+def _least(region: Region) -> int:
+    """Ours for arguments and packets are longer than they need be, and give way to a neighbour."""
+    return 1 if region.name.startswith(("arguments ", "packet ")) else region.size
 
 
 def regions_behind(blamed: Divergence, regions: Sequence[Region]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Has the emulator take over a capture's results where both are right: rounding, clocks, ids and atomics."""
+"""Has the emulator take over a capture's results where both are right: rounding, clocks, ids, padding and atomics."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, partial
@@ -7,6 +7,7 @@ import numpy as np
 
 from difftest.analysis import mnemonics
 from difftest.analysis.captures.atomics import Update, adopt_updates
+from difftest.analysis.captures.padding import Padding, fetches_arguments
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.rounding import within_bound, words_apart
 from difftest.isa.decoder import UndecodableError
@@ -36,14 +37,17 @@ class Adoption:
         Atomics are adopted if `unsettled` is given: the dispatch and pc of each load that depends on their order.
         """
         self._workload, self._capture, self._relays, self._unsettled = workload, capture, relays, unsettled
+        self._padding: Padding | None = None
         self._adoptable = cache(self._text_if_adoptable)
         self.rounded: set[Step] = set()  # whose result was another, but within the bound
         self.relayed: set[Step] = set()
         self.unverified: dict[Step, str] = {}  # the unsettled loads that gave other data
         self.updates: dict[Step, list[Update]] = {}
 
-    def interventions(self) -> Iterator[Intervention]:
+    def interventions(self, padding: Padding | None) -> Iterator[Intervention]:
         """Forgets what earlier ones adopted."""
+        self._padding = padding
+        self._adoptable.cache_clear()
         for adopted in self.rounded, self.relayed, self.unverified, self.updates:
             adopted.clear()
         for wave in map(self._capture.__getitem__, range(len(self._capture.keys))):
@@ -70,7 +74,8 @@ class Adoption:
             return None
         if self._unsettled is not None and (mnemonics.updates_memory(text) or (dispatch, pc) in self._unsettled):
             return text
-        return text if mnemonics.is_approximate(text) or mnemonics.reads_clock_or_id(text) else None
+        may_vary = mnemonics.is_approximate(text) or mnemonics.reads_clock_or_id(text)
+        return text if may_vary or (self._padding and fetches_arguments(text)) else None
 
     def _adopt(self, wave: Wave, history: RegisterHistory, position: int, pc: int, view: View) -> None:
         ours, text, row = view.written(), self._adoptable(wave.key.dispatch, pc) or "", wave.row(position)
@@ -78,6 +83,12 @@ class Adoption:
         if mnemonics.updates_memory(text):
             self.updates[step] = list(adopt_updates(view, text, row, theirs))
             return
+        if self._padding and fetches_arguments(text):
+            ours = self._padding.adopt(view, row, theirs)
+            if (wave.key.dispatch, pc) not in (self._unsettled or ()):
+                if step not in self._relays:
+                    return
+                text = ""
         accepted: Mapping[str, Array | bool] = dict.fromkeys(theirs, True)
         if not text:
             accepted = {name: ~words_apart(ours[name], values, loosely=True) for name, values in theirs.items()}
