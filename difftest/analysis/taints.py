@@ -26,7 +26,7 @@ class Taints(NamedTuple):
         text = row.instruction
         varies = mnemonics.reads_clock_or_id(text) or mnemonics.is_atomic(text)
         varies |= not self.written.issuperset(_REGISTERS.intersection(row.reads))
-        opaque = _passed_on(self.opaque, row, varies or (not row.memory and not self.opaque.isdisjoint(row.reads)))
+        opaque = _passed_on(self.opaque, row, varies or not self.opaque.isdisjoint(_data_read(row)))
         sources = [*row.reads, *(access.space for access in row.memory if not access.store)]
         is_rounded = mnemonics.is_approximate(text) or not self.rounded.isdisjoint(sources)
         rounded = _passed_on(self.rounded, row, is_rounded)
@@ -34,6 +34,14 @@ class Taints(NamedTuple):
             rounded |= {access.space for access in row.memory if access.store}
         written = self.written if self.written.issuperset(row.writes) else self.written.union(row.writes)
         return Taints(opaque, rounded, written)
+
+
+def _data_read(row: Executed) -> list[str]:
+    """An address passes nothing on, and values are followed through no memory but a spill's."""
+    if not row.memory:
+        return row.reads
+    is_spill = row.memory[0].space == "scratch"
+    return [name for name in row.reads if is_spill and name.startswith(("v", "a", "scratch+"))]
 
 
 def _passed_on(tainted: frozenset[str], row: Executed, taints: bool) -> frozenset[str]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from difftest.analysis.probe import scratch
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.prober import Crash, Executor, Prober, Snapshot
 from difftest.analysis.probe.prologue import Scope
@@ -112,7 +113,8 @@ def _rows(prober: Prober, wave: int, first: int, steps: int) -> Iterator[dict[st
             return
         changed = (name for name in after if name in before and (after[name] != before[name]).any())
         writes = [_entry(name, after[name], before[name]) for name in changed]
-        yield known | {"writes": writes if row.writes.keys() <= after.keys() & before.keys() else None}
+        is_whole = all(name.startswith(scratch.PREFIX) or (name in after and name in before) for name in row.writes)
+        yield known | {"writes": writes if is_whole else None}
         before = after
 
 
@@ -123,7 +125,7 @@ def _as_if_unmoved(
     return {
         name: np.where(values == ours.registers[wave][name], unmoved.registers[wave][name], values)
         for name, values in theirs.registers[wave].items()
-        if name not in left_out
+        if name not in left_out and not name.startswith(scratch.PREFIX)
     }
 
 

@@ -132,8 +132,9 @@ class StartState:
         self.id_places = self.id_places or list(_ID_REGISTERS)
         self._common |= {register: 0 for register, _ in self.id_places if register != SINK}
         self._info_register = next(free) if descriptor.enable_workgroup_info else None
+        self.scratch_offset_register = next(free)  # of the wave, where a descriptor leads to scratch
         if descriptor.enable_private_segment and not target.architected_scratch:
-            self._common[next(free)] = 0  # the wave's offset in scratch
+            self._common[self.scratch_offset_register] = 0
         self.id_vgprs = 1 if target.packed_workitem_ids else descriptor.workitem_id_dimensions
 
     def _user_sgprs(self, addresses: Addresses, kernarg: bytes) -> list[int]:

@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from difftest import bisect, load
+from difftest import bisect, capture, load
 from difftest.analysis.experiments import NOP
 from difftest.analysis.probe.plan import Plan
 from difftest.codeobject.rewrite import with_scratch
 from difftest.hazards.checked import execute_checked
 from difftest.isa.targets import Generation, target_named
+from difftest.machine import execute
 from difftest.workload.model import Pointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind
 from tests.analysis.subjects import record, triton_workload
+from tests.analysis.test_black_box import exchange
 from tests.hazards.snippets import workload_of
 from tests.semantics.bench import assemble
 
@@ -250,9 +252,40 @@ def test_a_load_gets_the_hint_of_an_offset_only_if_one_explains_it(load, wrong, 
     assert [hint.partition(": ")[2] for hint in found.hints if "offset" in hint] == hints
 
 
-def hardest_cases(target):
+def outputs(workload):
+    execute(finished := workload.copy())
+    return finished.buffers["out"].data.tolist()
+
+
+def spilling(folder, target):
+    """A kernel that keeps its variables in scratch, and the same without one of its last stores there."""
+    right = exchange(folder, target, "-O0")
+    rows, kernel = record(right)[0].to_arrow().to_pylist(), kernel_of(right)
+    stores = [
+        row for row in rows for access in row["memory"] if (access["space"], access["store"]) == ("scratch", True)
+    ]
+    for pc in dict.fromkeys(row["pc"] for row in reversed(stores)):
+        wrong = right.with_kernel(0, kernel.patched({pc: NOP * (kernel.instruction_at(pc).size // 4)}))
+        if outputs(wrong) != outputs(right):
+            return right, wrong
+    raise AssertionError("no store to scratch matters")
+
+
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1250"])
+def test_a_lost_spill_is_blamed_and_not_its_reload(target, tmp_path):
+    right, wrong = spilling(tmp_path, target)
+    pc = bisect(right, wrong).divergence.pc
+    found = bisect(right, emulator(mutating(kernel_of(right), kernel_of(wrong), pc))).divergence
+    assert (found.pc, found.certainty) == (pc, "proved")
+    assert found.differences[0].location.startswith("scratch+")
+    window = {"workgroup": found.workgroup, "wave": found.wave, "step": found.step, "steps": 2}
+    assert capture(right, emulator(), tmp_path / "window.arrow", **window).to_arrow()["writes"][0].as_py() == []
+
+
+def hardest_cases(folder, target):
     """Pairs of builds that between them use every kind of probe."""
     barrier = synchronisation(target)[1]
+    yield spilling(folder, target)
     yield crowded(target, limit=7), crowded(target, limit=5)
     yield crowded(target, limit=7, idle=["v200"]), crowded(target, limit=5, idle=["v200"])
     yield storing(target, "ds_write_b32 v1, v2"), storing(target, "ds_write_b32 v1, v2 offset:8")
@@ -261,12 +294,12 @@ def hardest_cases(target):
 
 
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100", "gfx1250"])
-def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target):
+def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target, tmp_path):
     def checking(workload):
         findings.extend(execute_checked(workload.copy()).hazards.findings)
         return executor(workload)
 
-    for right, wrong in hardest_cases(target):
+    for right, wrong in hardest_cases(tmp_path, target):
         findings, pc = [], bisect(right, wrong).divergence.pc
         executor = unkind(mutating(kernel_of(right), kernel_of(wrong), pc))
         assert bisect(right, checking).divergence.pc == pc

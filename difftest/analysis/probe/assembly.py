@@ -13,7 +13,7 @@ from difftest.isa.vgpr_banks import BANK_SIZE
 
 BRANCH_BYTES = 4
 
-_ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch")
+_ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch|mubuf")
 _ZERO_CODE, _LARGEST_INLINE = 128, 64
 # Each instruction goes by its gfx9 name here.
 _LATER_NAMES = {

@@ -59,12 +59,14 @@ class Conclusion:
         gap, row, between = self._bracket.gap, self._row, self._bracket.steps(self._prober.paths)
         if gap.is_torn:
             return "the other side's waves see LDS differently even after the probe's barrier"
-        stores = any(access.store for rows in between for each in rows for access in each.memory)
+        accesses = (access for rows in between for each in rows for access in each.memory)
+        stores = any(access.store and access.space != "scratch" for access in accesses)
         written = [{name for each in rows for name in each.writes} for rows in between]
         is_foreign = any(registers.keys() - written[wave] for wave, registers in gap.registers.items())
         if is_foreign and (stores or mnemonics.is_barrier(row.instruction)):
             return "registers that it does not write differ, so a store may have overtaken an earlier load"
-        if gap.memory and not stores and not mnemonics.may_store(row.instruction):
+        may_reach_memory = stores or mnemonics.may_store(row.instruction) or mnemonics.is_transfer(row.instruction)
+        if gap.memory and not may_reach_memory:
             return "memory differs although it stores nothing, so earlier stores may race"
         return None
 

@@ -77,7 +77,7 @@ def step_in(dispatch: int, row: Executed) -> Step:
 def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterator[str]:
     """Why equal dumps before the instruction do not prove that its inputs were equal."""
     (good, bad, gap), row = bracket, culprit.row
-    path, spaces = prober.paths[row.key.wave], {access.space for access in row.memory if not access.store}
+    path, spaces = prober.paths[row.key.wave], {access.space for access in row.memory if not access.store} - {"scratch"}
     if gap.crash:
         yield f"the other side gets to this step but leaves no dump after it ({gap.crash}), so its effect is unknown"
     elif gap.strayed and not mnemonics.is_transfer(row.instruction):
@@ -95,7 +95,7 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     others = [other.cut_at(bad.site) - other.cut_at(good.site) for other in prober.paths if other is not path]
     if (spaces or gap.memory) and any(steps not in (0, 1) for steps in others):
         yield "other waves took several steps between the two probes"
-    if "scratch" in spaces or ("global" in spaces and not prober.scope.alone):
+    if "global" in spaces and not prober.scope.alone:
         yield "the memory that it loads was not dumped at that moment"
     if mnemonics.is_atomic(row.instruction):
         yield "atomics may rightly land in another order"

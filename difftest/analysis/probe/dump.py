@@ -1,8 +1,9 @@
-"""The code with which a wave saves its registers and LDS in its slot, and ends."""
+"""The code with which a wave saves its registers, scratch and LDS in its slot, and ends."""
 
 from difftest.analysis.probe.assembly import Assembly, sgpr, vgpr
 from difftest.analysis.probe.paths import Site
 from difftest.analysis.probe.plan import MARK, Plan
+from difftest.analysis.probe.scratch import emit_copy
 from difftest.analysis.probe.slots import take_slot
 from difftest.isa.instruction import Kind, Operand
 
@@ -61,6 +62,8 @@ def emit_dump(code: Assembly, plan: Plan, site: Site) -> None:
         code.store_register(scratch, Operand(Kind.AGPR, number), data, slot)
     for row in range(plan.scalar_rows):
         code.store_scalars(list(map(sgpr, plan.sgprs[row * plan.lanes :][: plan.lanes])), scratch, data, slot)
+    if plan.scratch_dwords:
+        emit_copy(code, plan, BORROWED_SGPRS, scratch, [data, addresses], slot)
     if plan.lds_bytes:
         code.barrier(site.signalled)
         code.lane_offsets(addresses)

@@ -9,6 +9,7 @@ from difftest.analysis import mnemonics
 from difftest.analysis.probe.assembly import sgpr, vgpr
 from difftest.analysis.probe.plan import Plan
 from difftest.analysis.probe.prologue import MOST_VISITS
+from difftest.analysis.probe.scratch import with_scratch_as_registers
 from difftest.analysis.taints import Taints
 from difftest.isa.instruction import Operand
 from difftest.isa.vgpr_banks import BANK_SIZE
@@ -30,7 +31,7 @@ class Path:
 
     def __init__(self, plan: Plan, rows: Iterable[Executed]) -> None:
         self._plan = plan
-        self.rows = [row._replace(step=step) for step, row in enumerate(rows)]
+        self.rows = [with_scratch_as_registers(row._replace(step=step), plan.lanes) for step, row in enumerate(rows)]
         self.steps_at: dict[int, list[int]] = defaultdict(list)
         self._contexts: list[tuple[int, int, bool] | None] = []
         self._follow_context()

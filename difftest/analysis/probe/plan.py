@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from difftest.analysis import mnemonics
 from difftest.analysis.probe.assembly import sgpr, vgpr
 from difftest.analysis.probe.stash import SCRATCH_BYTES, InLanes, InScalars, InScratch, Stash
+from difftest.analysis.writers import accesses_in
 from difftest.codeobject.kernel import Argument
 from difftest.codeobject.rewrite import with_room, with_scratch
 from difftest.errors import UnsupportedError
@@ -23,7 +24,14 @@ from difftest.machine import execute
 from difftest.machine.execution import MAX_INSTRUCTIONS
 from difftest.machine.host_memory import round_up
 from difftest.machine.recorder import Recording
-from difftest.machine.start import Addresses, StartState, register_counts, scratch_bytes, waves_in_workgroup
+from difftest.machine.start import (
+    Addresses,
+    StartState,
+    may_reach_scratch,
+    register_counts,
+    scratch_bytes,
+    waves_in_workgroup,
+)
 from difftest.workload.arguments import argument_size, explicit_slots
 from difftest.workload.copies import Original
 from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
@@ -34,13 +42,15 @@ START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologu
 _ROOM = 64 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about two thirds of it
 _GUARD = 4096  # between a buffer's end and the dumps, for stores that stray a little
 _FEWEST_VGPRS = 16
+_MOST_DUMPED_SCRATCH = 16 << 10  # bytes of each lane
 _FARTHEST_SCRATCH_OFFSET = 4095  # that an instruction can hold before gfx12
 
 
 class _Usage:
-    """A sink that notes which instructions and registers a run uses."""
+    """A sink that notes which instructions, registers and scratch a run uses."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_scratch: bool) -> None:
+        self._has_scratch, self.scratch_bytes = has_scratch, 0
         self.pcs: set[int] = set()
         self.registers: set[str] = set()
         self.texts: set[str] = set()
@@ -50,10 +60,12 @@ class _Usage:
         for names in (batch["reads"].flatten(), *(batch[name].flatten().field(0) for name in ("writes", "state"))):
             self.registers.update(pc.unique(names).to_pylist())
         self.texts.update(pc.unique(batch["instruction"]).to_pylist())
+        if self._has_scratch:
+            self.scratch_bytes = int(accesses_in(batch, "scratch", store=True)[2].max(initial=self.scratch_bytes))
 
 
 class Plan:
-    """A wave's *slot* is rows of one dword a lane: what it saw at its start, then its registers, then LDS."""
+    """A wave's *slot* is rows of one dword a lane: what it saw at its start, its registers, scratch, and LDS."""
 
     def __init__(self, workload: Workload, spared: Container[str] = ()) -> None:
         """The workload has one dispatch. The dumps go behind a `spared` buffer only if there is no other."""
@@ -64,7 +76,8 @@ class Plan:
         self.waves = waves_in_workgroup(self.dispatch)
         self.pointers = dict(_pointers(self.dispatch.args, explicit_slots(original, self.dispatch.args)))
         self._refuse_what_cannot_be_probed()
-        usage = _Usage()
+        can_reach_scratch = self.target.architected_scratch or may_reach_scratch(original)
+        usage = _Usage(can_reach_scratch and scratch_bytes(original) > 0)
         execute(workload.copy(), max_instructions=MAX_INSTRUCTIONS, recording=Recording(lambda _: nullcontext(usage)))
         self.reads_mode = any(map(mnemonics.sets_mode, usage.texts))
         self.sets_banks = any(text.startswith("s_set_vgpr_msb") for text in usage.texts)
@@ -88,7 +101,8 @@ class Plan:
         self.lds_bytes = round_up(descriptor.group_segment_size + self.dispatch.lds, 4 * self.lanes)
         self.start_rows = math.ceil((START_WORDS + 2 * len(self.pointers)) / self.lanes)
         self.scalar_rows = math.ceil(len(self.sgprs) / self.lanes)
-        register_rows = 1 + self.vgprs + self.agprs + self.scalar_rows
+        self.scratch_dwords = math.ceil(usage.scratch_bytes / 4) * (usage.scratch_bytes <= _MOST_DUMPED_SCRATCH)
+        register_rows = 1 + self.vgprs + self.agprs + self.scalar_rows + self.scratch_dwords
         self.slot_bytes = 4 * self.lanes * (self.start_rows + register_rows + 1) + self.lds_bytes
         self.carrier_offset, carrier = min(
             self.pointers.items(), key=lambda item: (item[1].buffer in spared, self._size_of(item[1]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from difftest.analysis import mnemonics
 from difftest.analysis.elements import Outputs, outputs_of, without_pointers
+from difftest.analysis.probe import scratch
 from difftest.analysis.probe.assembly import sgpr
 from difftest.analysis.probe.dump import BORROWED_SGPRS
 from difftest.analysis.probe.paths import Path, Site
@@ -199,6 +200,8 @@ class Prober:
         registers = dict(zip(vectors, rows[1:], strict=False))
         names = [plan.name(sgpr(number)) for number in plan.sgprs]
         registers |= zip(names, rows[1 + len(vectors) :].reshape(-1, 1), strict=False)
+        spilled = rows[1 + len(vectors) + plan.scalar_rows :]
+        registers |= zip(map(scratch.name_of, range(plan.scratch_dwords)), spilled, strict=False)
         registers |= zip([*names[:BORROWED_SGPRS], "exec_lo", "exec_hi", "scc", "mode"], rows[0, :, None], strict=False)
         unsaved = [
             *map(plan.name, (*plan.stash.registers, site.scratch)),

@@ -1,11 +1,12 @@
 """What a probed kernel does before its own first instruction.
 
-It zeroes all registers and LDS, so that both sides have the same in those never written. It notes the addresses that
-it was given in its slot, and fills the stash.
+It zeroes all registers, scratch and LDS, so that both sides have the same in those never written. It notes the
+addresses that it was given in its slot, and fills the stash.
 """
 
 from typing import NamedTuple
 
+from difftest.analysis.probe import scratch
 from difftest.analysis.probe.assembly import Assembly, sgpr, vgpr
 from difftest.analysis.probe.plan import MARK, Plan
 from difftest.analysis.probe.stash import VISIT
@@ -47,6 +48,8 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
         code.alu("v_mov_b32", vgpr(number), 0)
     code.activate(-1)
     _note_addresses(code, plan, slot, here, first, (offsets, data))
+    if plan.scratch_dwords:
+        scratch.emit_zeroing(code, plan, _FIRST_TEMPORARY + 8, offsets, data, slot)
     if plan.lds_bytes:
         code.lane_offsets(offsets)
         code.alu("v_mov_b32", data, 0)
