@@ -22,7 +22,7 @@ from difftest.errors import UnsupportedError
 from difftest.machine import execute
 from difftest.workload.model import Dim3, Workload
 
-_GONE = "the failure goes away once a probe has zeroed registers, scratch and LDS: look for a race or an unset value"
+_GONE = "the failure goes away once a probe has filled registers, scratch and LDS: look for a race or an unset value"
 
 
 def differs(judge: OutputJudge, result: Outputs | Crash, exactly: bool = True) -> bool:

@@ -274,9 +274,9 @@ def spilling(folder, target):
 @pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1250"])
 def test_a_lost_spill_is_blamed_and_not_its_reload(target, tmp_path):
     right, wrong = spilling(tmp_path, target)
-    pc = bisect(right, wrong).divergence.pc
-    found = bisect(right, emulator(mutating(kernel_of(right), kernel_of(wrong), pc))).divergence
-    assert (found.pc, found.certainty) == (pc, "proved")
+    truth = bisect(right, wrong).divergence
+    found = bisect(right, emulator(mutating(kernel_of(right), kernel_of(wrong), truth.pc))).divergence
+    assert (found.pc, found.lanes, found.certainty) == (truth.pc, truth.lanes, "proved")
     assert found.differences[0].location.startswith("scratch+")
     window = {"workgroup": found.workgroup, "wave": found.wave, "step": found.step, "steps": 2}
     assert capture(right, emulator(), tmp_path / "window.arrow", **window).to_arrow()["writes"][0].as_py() == []

@@ -1,6 +1,6 @@
 """What a probed kernel does before its own first instruction.
 
-It zeroes all registers, scratch and LDS, so that both sides have the same in those never written. It notes the
+It fills all registers, scratch and LDS, so that both sides have the same in those never written. It notes the
 addresses that it was given in its slot, and fills the stash.
 """
 
@@ -49,7 +49,7 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
     code.activate(-1)
     _note_addresses(code, plan, slot, here, first, (offsets, data))
     if plan.scratch_dwords:
-        scratch.emit_zeroing(code, plan, _FIRST_TEMPORARY + 8, offsets, data, slot)
+        scratch.emit_fill(code, plan, _FIRST_TEMPORARY + 8, offsets, data, slot)
     if plan.lds_bytes:
         code.lane_offsets(offsets)
         code.alu("v_mov_b32", data, 0)

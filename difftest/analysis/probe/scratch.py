@@ -11,6 +11,7 @@ from difftest.trace.row import Write
 
 PREFIX = "scratch+"
 
+_FILLING = 0x3C5A3C5A  # not zeros, on which a store of zeros would leave no mark
 _DESCRIPTOR_LANES = range(8, 12)  # of the first row of registers
 
 
@@ -31,7 +32,7 @@ def with_scratch_as_registers(row: Executed, lanes: int) -> Executed:
     return row._replace(reads=reads, writes=writes) if row.memory else row
 
 
-def emit_zeroing(code: Assembly, plan: Plan, scalars: int, offsets: Operand, data: Operand, slot: Operand) -> None:
+def emit_fill(code: Assembly, plan: Plan, scalars: int, offsets: Operand, data: Operand, slot: Operand) -> None:
     """Takes six SGPRs from `scalars` on. Where a descriptor leads to scratch, it goes in the row at `offsets`."""
     if not plan.target.architected_scratch:
         descriptor = [sgpr(scalars + nth) for nth in range(4)]
@@ -39,10 +40,10 @@ def emit_zeroing(code: Assembly, plan: Plan, scalars: int, offsets: Operand, dat
             code.alu("s_mov_b32", register, sgpr(nth))
         code.add_to_address(sgpr(scalars, 2), sgpr(plan.start.scratch_offset_register))
         code.store_scalars([*[0] * _DESCRIPTOR_LANES.start, *descriptor], offsets, data, slot)
-    code.alu("v_mov_b32", data, 0)
-    _begin(code, plan, scalars, "zero scratch")
+    code.alu("v_mov_b32", data, _FILLING)
+    _begin(code, plan, scalars, "fill scratch")
     _access(code, plan, scalars, "store", data0=data)
-    code.end_loop("zero scratch", sgpr(scalars + 5), offsets)
+    code.end_loop("fill scratch", sgpr(scalars + 5), offsets)
     code.settle()
 
 
