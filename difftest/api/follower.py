@@ -149,7 +149,9 @@ class Follower:
             if stops and verdict.verdict != "fault" and (not blamed or _blames_memory(verdict)):
                 doubt = f"the emulator could not follow the capture's order of atomics: {stops[0].message}"
                 self._emulator.outcomes[-1] = replace(self._emulator.outcomes[-1], findings=())
-        loads = [f"step {step} of {key}, {text}" for (key, step), text in adoption.unverified.items() if not blamed]
+        # A wave that was given another's flag may have run ahead of the data behind it.
+        is_open = not blamed or (_blames_memory(verdict) and not mnemonics.updates_memory(blamed.instruction))
+        loads = [f"step {step} of {key}, {text}" for (key, step), text in adoption.unverified.items() if is_open]
         if blamed and _blames_memory(verdict) and (blamed.dispatch, blamed.pc) in unsettled:
             loads.append(f"{blamed.place}, {blamed.instruction}")  # a load to LDS, which is not adopted
         if loads and verdict.verdict != "fault":

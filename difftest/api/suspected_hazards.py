@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from difftest.analysis import mnemonics
 from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.run import executor
 from difftest.errors import UnsupportedError
-from difftest.machine.outcome import Finding
+from difftest.machine.outcome import Finding, Hazards
 from difftest.wording import count
 from difftest.workload.model import Workload
 
@@ -24,6 +25,13 @@ def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instruction
         return replace(verdict, notes=(*verdict.notes, f"Hazards could not be checked: {error}."))
     if outcome.hazards is None or (outcome.findings and not outcome.hazards.findings):
         return verdict
+    is_sound = not (verdict.findings or outcome.hazards.findings)
+    if is_sound and (blamed := verdict.divergence) and _reads_flag(verdict, outcome.hazards):
+        summary = (
+            f"The sides differ at {blamed.instruction} ({blamed.place}), but it reads a flag that another wave sets,"
+            " so it may rightly give another result."
+        )
+        verdict = replace(verdict, verdict="inconclusive", summary=summary, divergence=None, next_command=None)
     history = _history(verdict)
 
     def relevance(finding: Finding) -> int:
@@ -38,6 +46,16 @@ def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instruction
         summary += f" The kernel has {count(len(findings), 'hazard')}; the first is {first}."
     notes = (*verdict.notes, *outcome.hazards.omitted)
     return replace(verdict, summary=summary, findings=(*verdict.findings, *findings), hazards_checked=True, notes=notes)
+
+
+def _reads_flag(verdict: Verdict, hazards: Hazards) -> bool:
+    from difftest.hazards.checked import FlaggedHazards  # a run without checks does not load them
+
+    blamed = verdict.divergence
+    assert blamed and isinstance(hazards, FlaggedHazards)
+    is_load = mnemonics.is_load(blamed.instruction) and not mnemonics.updates_memory(blamed.instruction)
+    is_suspected_load = is_load and blamed.kind == "value" and blamed.unobserved
+    return bool(is_suspected_load) and (blamed.dispatch, blamed.pc) in hazards.flag_accesses
 
 
 def _doubted(verdict: Verdict, findings: list[Finding]) -> Verdict:

@@ -19,6 +19,7 @@ from difftest.wording import count, ranges, wave_name
 from difftest.workload.model import Dim3
 
 _LONGEST_NOP = 8  # wait states; every CDNA allows this many
+_OF_FLAGS = (Problem.TAKEN_FOR_FLAG, Problem.SHARED_WORD)
 _SINKS = {
     Problem.UNSET_ADDRESS: "the address, or which lanes take part,",
     Problem.UNSET_DATA: "the stored data",
@@ -31,6 +32,11 @@ class Narrator:
         self._watched, self._launch = watched, watched.launch
         self._target = self._launch.dispatch.kernel.code_object.target
         self._sites, self._wait_states = watched.instrument.sites, watched.instrument.wait_states
+
+    def flag_accesses(self) -> set[tuple[int, int]]:
+        hits = (hit for hit in self._watched.hits if hit.problem in _OF_FLAGS)
+        sites = [*self._watched.polling_sites, *(site for hit in hits for site in (hit.site, hit.other_site))]
+        return {(self._launch.number, self._sites[site].pc) for site in sites}
 
     def taken_for_flags(self) -> list[str]:
         """A note on the accesses that would race if they were not atomic."""
@@ -47,7 +53,7 @@ class Narrator:
         hits = self._watched.hits
         found: dict[object, Finding] = {}
         for hit in hits:
-            if hit.problem not in (Problem.EDGE, Problem.TAKEN_FOR_FLAG):
+            if hit.problem not in (Problem.EDGE, *_OF_FLAGS):
                 # A copy that is never waited for also races with loads that happened to run before it.
                 finding = self._describe(hit)
                 key = finding.kind.replace("missing-wait", "race"), frozenset((finding.pc, finding.other_pc))

@@ -13,6 +13,7 @@ from difftest.hazards.instrument import HazardInstrument
 from difftest.hazards.native import global_race
 from difftest.hazards.native.accesses import lds_planes
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
+from difftest.hazards.native.flags import Role
 from difftest.hazards.native.handlers import handlers
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.read_log import ENTRIES_A_WAVE, Entry, ReadLog
@@ -144,6 +145,11 @@ class WatchedLaunch:
         log.entries, log.waves = take(waves * ENTRIES_A_WAVE * Entry.record_size), waves
         log.reads, log.stores = take(self._waves * ROW_BYTES), take(self._waves * ROW_BYTES)
         return ctypes.addressof(log)
+
+    @property
+    def polling_sites(self) -> list[int]:
+        roles = (ctypes.c_uint32 * (len(self.instrument.sites) + 1)).from_address(self.run.roles)
+        return [site for site, role in enumerate(roles) if role & Role.POLLS.value]
 
     @property
     def hits(self) -> list[Any]:

@@ -4,14 +4,15 @@ import random
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
 import pytest
 
-from difftest import bisect
+from difftest import bisect, load
 from difftest.analysis.experiments import NOP
 from tests.analysis.late_captures import late_capture
-from tests.analysis.subjects import SEED, subject_named
+from tests.analysis.subjects import SEED, record, subject_named
 from tests.analysis.test_captures import TRIALS
-from tests.hazards.schedules import run_delayed
+from tests.hazards.schedules import Shuffle, run_delayed
 from tests.hazards.snippets import workload_of
 
 LOAD, STORE = "global_load_dword v2, v1, s[4:5]", "global_store_dword v1, v3, s[6:7]"
@@ -57,3 +58,11 @@ def test_a_real_kernel_without_a_wait_or_a_barrier(name, request, tmp_path):
             certainties.append(found.certainty)
     print(f"{name}: {len(certainties)} of {4 * TRIALS} captures differ")
     assert set(certainties) == {"suspected"}
+
+
+@pytest.mark.parametrize("name", ["flags_in_lds", "flags_in_global", "counters_in_lds_for_global"])
+def test_a_flag_that_is_seen_at_another_time_is_not_blamed(name, kernel_sources):
+    kernel = load(kernel_sources / "synchronisation.cl", "gfx942", options=["-cl-std=CL2.0"])[name]
+    workload = kernel.workload(workgroups=4, workgroup_size=128, args=[np.zeros(512, np.uint32) for _ in range(3)])
+    verdicts = {bisect(workload, record(workload, monitor=Shuffle(seed))[0]).verdict for seed in range(3)}
+    assert verdicts - {"agree"} == {"inconclusive"}

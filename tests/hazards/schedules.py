@@ -5,6 +5,7 @@ priority. An instruction is put off by keeping a copy of its wave, on which it r
 """
 
 import ctypes
+import random
 import re
 import struct
 from collections import defaultdict
@@ -172,6 +173,25 @@ class Schedule:
 
     def drain(self, wave, record):
         self.wait(wave, record, dict.fromkeys(self.pending[wave], 0))
+
+
+class Shuffler:
+    def records(self, block):
+        return [calling("give_way") + placed.record() for placed in block]
+
+
+class Shuffle(Schedule):
+    """Only the order of the waves changes, between blocks, so a run can be traced."""
+
+    instrument = Shuffler
+
+    def __init__(self, seed):
+        super().__init__(False)
+        self.generator = random.Random(seed)
+
+    def give_way(self, wave, _):
+        if self.generator.random() < (0.02 if Wave.at(wave).index % 2 else 0.4):
+            Wave.at(wave).deadline = 0
 
 
 def run_delayed(workload, last_wave_first, max_instructions=None):

@@ -70,12 +70,16 @@ def _watches(reader: U32, writer: U32) -> Bool:
     return has(writer, Role.SIGNALS) & (has(reader, Role.POLLS) | (has(reader, Role.WATCHES) & is_alone) | peeks)
 
 
-def are_atomic(first: U32, second: U32, scoped: Bool | bool = True) -> Bool:
+def are_atomic(shadow: Shadow, first: U32, other: Token, scoped: Bool | bool = True) -> Bool:
     """For certain. `scoped` is whether a mark of scope is enough."""
+    second = role_of(shadow, other)
     guesses = (has(first, Role.GUESSES) & has(second, Role.UPDATES)) | (
         has(second, Role.GUESSES) & has(first, Role.UPDATES)
     )
-    return guesses | (has(first & second, Role.SCOPED) & Bool.of(scoped))
+    is_pair = guesses | (has(first & second, Role.SCOPED) & Bool.of(scoped))
+    with when(is_pair):
+        report(shadow, Problem.SHARED_WORD, other_site=other.site)
+    return is_pair
 
 
 def are_taken_for_atomic(shadow: Shadow, role: U32, other: Token) -> Bool:
@@ -89,7 +93,7 @@ def are_taken_for_atomic(shadow: Shadow, role: U32, other: Token) -> Bool:
 
 def pair(shadow: Shadow, role: U32, other: Token) -> Bool:
     """For two accesses by one workgroup."""
-    result = Variable(are_atomic(role, role_of(shadow, other)))
+    result = Variable(are_atomic(shadow, role, other))
     with when(~result.value):
         result.value = are_taken_for_atomic(shadow, role, other)
     return result.value

@@ -115,7 +115,7 @@ class _Check:
 
     def pairs(self, other: _Seen) -> Bool:
         theirs, is_near = flags.role_of(self.shadow, other.token), self.is_near(other)
-        result = Variable(flags.are_atomic(self.role, theirs, is_near))
+        result = Variable(flags.are_atomic(self.shadow, self.role, other.token, is_near))
         is_wide = (self.is_coherent & self.may_be_coherent(theirs)) | (
             other.token.has(_COHERENT) & self.may_be_coherent(self.role)
         )

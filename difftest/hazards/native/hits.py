@@ -27,6 +27,7 @@ class Problem(IntEnum):
     SCRATCH_OVERRUN = 9
     TOO_LONG = 10  # a count of ours has wrapped
     TAKEN_FOR_FLAG = 11  # no problem, if both accesses are atomic
+    SHARED_WORD = 12  # no problem, as both are
 
 
 class Hit(Layout):
