@@ -105,10 +105,13 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, uno
     gap, path = bracket.gap, prober.paths[row.key.wave]
     differences, lanes = list(_register_differences(bracket, row)), set(_register_lanes(bracket, row))
     kind: DivergenceKind = "value"
-    if gap.crash or gap.strayed or (mnemonics.is_transfer(row.instruction) and not row.writes):
+    differing = gap.registers.get(row.key.wave, {})
+    # What a transfer does not write itself comes from the other code that it led to.
+    is_detour = mnemonics.is_transfer(row.instruction) and not (differing and differing.keys() <= row.writes.keys())
+    if gap.crash or gap.strayed or is_detour:
         kind = "address" if row.memory else "control"
         differences, lanes = [Difference("outcome", None, ("goes on", gap.crash or "goes another way"))], set()
-    elif any(name.startswith("exec") for name in gap.registers.get(row.key.wave, ())):
+    elif any(name.startswith("exec") for name in differing):
         kind = "exec"
     words = list(_memory_differences(prober, bracket, row)) if kind == "value" else []
     if row.memory and any(difference.lane is None for difference in words) and not mnemonics.is_scalar(row.instruction):
