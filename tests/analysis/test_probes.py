@@ -129,6 +129,24 @@ def test_a_fault_that_is_tied_to_an_address_is_found_at_its_first_visit(passes):
     assert_found_as_by_traces(*(workload_of("gfx942", lines.format(passes, most)) for most in (64, 1)))
 
 
+@pytest.mark.parametrize(
+    ("condition", "wrong", "values", "lanes", "certainty"),
+    [
+        ("scc1", "s_cbranch_scc0 1f", ("branches", "falls through"), (), "proved"),
+        ("scc1", "s_cbranch_scc1 2f", ("goes on", "goes another way"), (), "proved"),
+        ("scc1", "v_mov_b32 v2, 1", ("0x00000000", "0x00000001"), (0, *range(2, 64)), "suspected"),
+        ("scc0", "v_mov_b32 v2, 1", ("0x00000000", "0x00000001"), (0, *range(2, 64)), "suspected"),
+    ],
+)
+def test_what_the_other_side_does_at_a_branch(condition, wrong, values, lanes, certainty):
+    lines = """v_mov_b32 v2, v0; s_cmp_eq_u32 0, 0; {}; v_add_u32 v2, 5, v2; v_mov_b32 v3, 1
+        1: v_add_u32 v2, 7, v2; 2: global_store_dword v1, v2, s[6:7]"""
+    sides = [workload_of("gfx942", lines.format(each)) for each in (f"s_cbranch_{condition} 1f", wrong)]
+    pc = next(row["pc"] for row in record(sides[0])[0].to_arrow().to_pylist() if "branch" in row["instruction"])
+    found = bisect(sides[0], emulator(mutating(*map(kernel_of, sides), pc))).divergence
+    assert (found.pc, found.differences[0].values, found.lanes, found.certainty) == (pc, values, lanes, certainty)
+
+
 def synchronisation(target):
     """A wait for LDS, and a barrier."""
     if target_named(target).generation >= Generation.GFX12:

@@ -7,6 +7,7 @@ from difftest.analysis.blame import SYNCHRONISATION
 from difftest.analysis.hints import offset_hint
 from difftest.analysis.probe.barrier_trial import lets_waves_through
 from difftest.analysis.probe.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
+from difftest.analysis.probe.fall_through import after_falling_through
 from difftest.analysis.probe.gaps import Gap
 from difftest.analysis.probe.prober import Crash, Look
 from difftest.analysis.probe.search import FLAKY_REPEATS, Bracket, Search
@@ -14,6 +15,7 @@ from difftest.analysis.probe.shifted_load import load_offset
 from difftest.analysis.probe.survey import survey
 from difftest.analysis.verdict import Difference, Divergence
 from difftest.trace.executed import Executed
+from difftest.trace.row import Write
 
 _MOST_SURVEYS = 4
 _MOST_BARRIER_TRIALS = 8
@@ -47,6 +49,8 @@ class Conclusion:
             return self._leaking_barrier() or self._described(row, _UNSTEADY)
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
             return self._described(row, "it could not be tried with the waves in step, so this may be a race")
+        if mnemonics.is_transfer(row.instruction) and not row.writes:
+            return self._branch()
         if offset := load_offset(self._prober, self._bracket, row):
             return replace(self._described(row), hints=(offset_hint(offset),))
         return self._surveyed()
@@ -100,6 +104,19 @@ class Conclusion:
                 place += f", or after the barrier at pc {barrier.pc:#x}"
         reason = f"the difference vanishes if the waves wait for their accesses and for one another {place}"
         return self._described(self._row, f"{reason}: a wait or a barrier is missing, or does not work there")
+
+    def _branch(self) -> Divergence:
+        row, found = self._row, self._described(self._row)
+        if not (after := after_falling_through(self._search, self._bracket, row)):
+            return found
+        changed = after.gap.registers.get(row.key.wave, {})
+        if not changed and after.bad is not self._bracket.bad:
+            return replace(found, differences=(Difference("outcome", None, ("branches", "falls through")),))
+        if len(changed) != 1 or not all(len(lanes) > 1 for lanes in changed.values()):
+            return found
+        writing = row._replace(writes={name: Write(0, lanes) for name, lanes in changed.items()})
+        reason = f"it may not write {min(changed)} itself, but lead through other code that does"
+        return describe(self._prober, after, writing, self._dispatch, (reason,))
 
     def _surveyed(self) -> Divergence:
         """The blamed wave's bytes may be wrong only because another wave's store, at the same step, hit them."""

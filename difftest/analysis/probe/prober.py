@@ -110,7 +110,7 @@ class Prober:
             workload.buffers[self.plan.carrier] = replace(carrier, data=np.append(carrier.data, tail.view(np.uint8)))
         return workload
 
-    def look(self, site: Site | None, fence: Site | None = None) -> Look | None:
+    def look(self, site: Site | None, fence: Site | None = None, their_site: Site | None = None) -> Look | None:
         """None if this probe does not work even in the emulator, which then costs no run of the other side."""
         if not self._can_displace(site, at_first_visit=True) or not self._can_displace(fence, at_first_visit=False):
             return None
@@ -119,10 +119,11 @@ class Prober:
         expected = {wave for wave, path in enumerate(self.paths) if path.cut_at(site) < len(path.rows)}
         if not ours or ours.registers.keys() != expected:
             return None
-        outputs, unmoved = self._executor(self._fresh(kernel)), replace(ours, outputs={})
+        their_kernel = probed_kernel(self.plan, self.scope, their_site, fence) if their_site else kernel
+        outputs, unmoved = self._executor(self._fresh(their_kernel)), replace(ours, outputs={})
         if isinstance(outputs, Crash):
             return Look(site, unmoved, outputs, unmoved)
-        theirs = self._read(outputs, site, kernel)
+        theirs = self._read(outputs, site, their_kernel)
         try:
             moved = ours if theirs.regions == ours.regions else self._snapshot(kernel, site, theirs.regions)
         except BadInputError as error:

@@ -34,7 +34,7 @@ def probed_kernel(
         arrival(code, plan, site)
     if fence:
         _fence(code, kernel, fence)
-    space = Space(kernel, plan.free, code.jump)
+    space = Space(kernel, plan.free, code.hooks, code.jump)
     address = space.allocate(code.size, site.pc if site else kernel.entry)
     changes = {address: code.link(address, space.first_hop)}
     changes |= {pc: code.jump(pc, space.first_hop(pc, address + offset)) for pc, offset in code.hooks.items()}

@@ -1,6 +1,6 @@
 """Finds places for a probe's code among the bytes that the run never executes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -12,10 +12,11 @@ _REACH = 4 * (2**15 - 2)  # of a branch, in bytes
 
 
 class Space:
-    def __init__(self, kernel: Kernel, free: Array, jump: Callable[[int, int], bytes]) -> None:
-        """`free` has a flag for each dword of the code object's text."""
+    def __init__(self, kernel: Kernel, free: Array, hooks: Iterable[int], jump: Callable[[int, int], bytes]) -> None:
+        """`free` has a flag for each dword of the code object's text. The addresses of `hooks` are taken too."""
         self._kernel, self._free, self._jump = kernel, free.copy(), jump
         self._origin = kernel.code_object.text_address
+        self._free[[(pc - self._origin) // 4 for pc in hooks]] = False
         self.changes: dict[int, bytes] = {}
 
     def allocate(self, size: int, near: int) -> int:
