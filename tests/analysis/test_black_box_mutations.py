@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from difftest import UnsupportedError, bisect
+from difftest.machine import execute
 from difftest.trace.arrays import lanes_of
 from difftest.trace.schema import SCHEMA
 from tests.analysis.executors import emulator, mutating
@@ -86,6 +87,12 @@ def true_lanes(subject, change, runs, found, limit):
                 yield differing_lanes(*sides, found)
 
 
+def outputs(workload, regions):
+    finished = workload.copy()
+    assert not execute(finished, regions=regions, threads=1).findings
+    return [buffer.data.tobytes() for buffer in finished.buffers.values()]
+
+
 def trial_result(trial, request):
     """The verdict, and whether it names the mutated instruction and its lanes."""
     subject = subject_of_trial(trial, request)
@@ -95,6 +102,9 @@ def trial_result(trial, request):
     verdict = bisect(subject.workload, emulator(change, limit, lambda each, at: runs.append((each.copy(), at))))
     found = verdict.divergence
     print(f"\ntrial {trial}: {subject.name} | {row['instruction']} at {row['pc']:#x} | {verdict.runs} runs")
+    if verdict.verdict == "agree":  # a mutant that keeps part of a pointer can be harmless at other addresses
+        for workload, regions in runs:
+            assert outputs(workload, regions) == outputs(change(workload), regions)
     if not found or (found.dispatch, found.pc) != (row["dispatch"], row["pc"]):
         return verdict, False
     if row["instruction"].startswith("s_barrier") and not found.lanes:  # its fault may show only in other waves
@@ -111,7 +121,7 @@ def test_mutations_are_bisected_to_their_instruction_and_lanes(request):
         print("right:" if is_right else "MISSED:", verdict.summary)
         is_proved = bool(verdict.divergence) and verdict.divergence.certainty == "proved"
         exact += is_right and verdict.runs <= 40
-        proved, wrong = proved + is_proved, wrong + (verdict.verdict == "agree" or (is_proved and not is_right))
+        proved, wrong = proved + is_proved, wrong + (is_proved and not is_right)
         crashes += is_right and "leaves no dump" in "".join(verdict.divergence.unobserved)
         runs.append(verdict.runs)
     print(f"exact: {exact} of {TRIALS}; crashes: {crashes}; proved: {proved}; wrong: {wrong}")

@@ -21,6 +21,15 @@ from difftest.trace.regions import region_at
 
 _MARGIN = np.arange(-16, 17, 4)  # around each stored byte, for a store that is wider or a little astray
 _MOST_WATCHED = 2048  # dwords
+_EXTREME = 0x7F  # with its complement, bytes that make nearly the largest and the smallest signed numbers
+
+
+class _Seen(NamedTuple):
+    """By side, lane and byte, after a first lane that stands for none being active."""
+
+    values: Array  # on the background itself
+    written: Array  # on it or on its complement
+    reads_memory: bool
 
 
 class Survey(NamedTuple):
@@ -48,29 +57,28 @@ def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed
     watched = dwords[np.argsort(ranks)[:_MOST_WATCHED]]
     before = prober.memory_at(bracket.good.site, place)[watched[:, None] + np.arange(4)]
     turns = Turns(plan, row, place, watched, barriers)
-    if not (sides := prober.experiment(site, turns.emit, turns.tail(before.view(np.uint32).ravel()))):
-        return None
-    ours, theirs = (turns.seen(side[plan.waves * plan.slot_bytes // 4 :]) for side in sides)
     offsets, columns = np.unique(watched[:, None] + np.arange(4), return_index=True)
-    if ours is None or theirs is None:
-        return None
-    stores = _stores(np.stack([ours, theirs])[..., columns], before.ravel()[columns], turns.lanes, base + offsets)
-    return stores and Survey(memory_difference(space, True, stores, Relocation(prober.header, prober.header)))
 
+    def seen_on(background: Array) -> _Seen | None:
+        sides = prober.experiment(site, turns.emit, turns.tail(background.view(np.uint32).ravel())) or ()
+        seen = [turns.seen(side[plan.waves * plan.slot_bytes // 4 :]) for side in sides]
+        if len(whole := [each[..., columns] for each in seen if each is not None]) < 2:
+            return None
+        (plain, inverted), paint = np.moveaxis(np.stack(whole), 2, 0), background.ravel()[columns]
+        written = (plain != paint) | (inverted != ~paint)
+        return None if written[:, 0].any() else _Seen(plain, written, bool((written & (plain != inverted)).any()))
 
-def _stores(seen: Array, before: Array, lanes: list[int], addresses: Array) -> tuple[Bytes, Bytes] | None:
-    """`seen` is by side, lane, background and byte, and starts with no lane active. None if a side stores even then."""
-    real, other = seen[:, :, 0], seen[:, :, 1]
-    written = (real != before) | (other != ~before)
-    if written[:, 0].any():
+    if not (real := seen_on(before)):
         return None
-    if (written & (real != other)).any():  # a side reads what it overwrites, so only the real background counts
-        written[:] = written.any(axis=0)
+    written = real.written
+    if real.reads_memory:  # as an atomic does, which may leave a byte as it was on both those backgrounds
+        written = written | (extreme.written if (extreme := seen_on(np.full_like(before, _EXTREME))) else False)
+        written[1] |= written[0]
     ours, theirs = (
-        Bytes(np.array(lanes, int)[turn - 1], addresses[column].astype(np.uint64), values[turn, column])
-        for (turn, column), values in zip(map(np.nonzero, written), real, strict=True)
+        Bytes(np.array(turns.lanes, int)[turn - 1], (base + offsets[column]).astype(np.uint64), values[turn, column])
+        for (turn, column), values in zip(map(np.nonzero, written), real.values, strict=True)
     )
-    return ours, theirs
+    return Survey(memory_difference(space, True, (ours, theirs), Relocation(prober.header, prober.header)))
 
 
 def _destination(prober: Prober, bracket: Bracket, row: Executed) -> str | None:
