@@ -115,6 +115,7 @@ class Cluster(Layout):
     polls = Field(U32)
     takes_turns = Field(U32)  # it, or an earlier one in this memory, has made an ordered access
     announces_start = Field(U32)  # for once
+    is_mid_turn = Field(U32)  # the current wave left only for its code to be translated or fused
     runs_left = Array(U32, COUNTERS)  # until a block is hot; each thread counts alone, so that none waits for another
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import difftest
 from difftest.api import side_runs
-from difftest.machine import checkpoints
+from difftest.machine import checkpoints, execute
 from tests.semantics.bench import assemble
 
 PASSES = 400_000
@@ -69,6 +69,17 @@ def test_recording_resumes_with_the_memory_that_earlier_workgroups_left(monkeypa
     found = difftest.bisect(counting, "fault:global-offset-unsigned", output_map=False).divergence
     assert (found.dispatch, found.workgroup[0], found.certainty) == (*divmod(unlucky, 4), "proved")
     assert min(resumed[-2:]) > 0
+
+
+def test_checkpoints_do_not_depend_on_when_a_loop_is_fused(monkeypatch):
+    """The loop has three instructions, so asking about it after 2ⁿ passes comes just past a checkpoint."""
+    seen = []
+    for passes_before_fusing in 1, 10**9:
+        monkeypatch.setattr("difftest.machine.translator._RUNS_THAT_REPAY_FUSING", passes_before_fusing)
+        monkeypatch.setattr("difftest.machine.native.fusion.is_compiled", lambda *_: False)
+        seen.append([])
+        execute(workload(4), on_checkpoint=seen[-1].append)
+    assert seen[0] == seen[1]
 
 
 def test_a_fault_that_changes_nothing_agrees():

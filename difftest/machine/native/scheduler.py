@@ -114,7 +114,8 @@ def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) 
             with when(cluster.announces_start != 0, likely=False):
                 cluster.announces_start = 0
                 stop(Exit.STARTED)
-        with when(cluster.executed >= cluster.slice_end, likely=False):
+        # Where a slice ends must not depend on what an earlier run, or another thread, has translated.
+        with when(cluster.executed >= cluster.slice_end, likely=False), when(cluster.is_mid_turn == 0):
             stop(Exit.SLICE)
         with when(cluster.polls >= POLLS_BEFORE_PARKING, likely=False):
             stop(Exit.PARK)
@@ -124,6 +125,7 @@ def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) 
             before = wave.steps
             reason = call(wave.resume.load(Pointer), wave.pointer, wave.resume)
             cluster.executed += wave.steps - before
+            cluster.is_mid_turn = select((reason == Exit.HOT) | (reason == Exit.TRANSLATE), U32.of(1), 0)
             with when(reason != Exit.YIELD, likely=False):
                 stop(reason)
             wave.deadline = wave.steps + QUANTUM
