@@ -44,9 +44,8 @@ class Narrator:
         pairs = {tuple(sorted((self._sites[hit.site].pc, self._sites[hit.other_site].pc))) for hit in hits}
         listed = ", ".join(f"{first:#x} with {second:#x}" for first, second in sorted(pairs))
         name = self._launch.dispatch.kernel.name
-        return [f"In {name}, these pcs were taken to share a flag, and race unless they are atomic: {listed}."] * bool(
-            pairs
-        )
+        note = f"In {name}, these pcs were taken to share a flag, and race unless they are atomic: {listed}."
+        return [note] if pairs else []
 
     def findings(self) -> list[Finding]:
         """One for each pair of instructions."""

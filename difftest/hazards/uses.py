@@ -11,7 +11,7 @@ from difftest.codeobject.elf import CodeObject
 from difftest.hazards.footprint import MEMORY_FAMILIES, REGISTERS, Footprint, footprint_of, registers
 from difftest.hazards.native.shadow import Trait
 from difftest.isa.decoder import UndecodableError, decode
-from difftest.isa.syntax.immediates import signed16
+from difftest.isa.printer import branch_target
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
 from difftest.state.records import FIRST_VECTOR_ID
@@ -111,8 +111,8 @@ class Uses:
             instruction = decode(text, offset, self._code.target, context.configuration.lanes)
             name, following = instruction.name, pc + instruction.size
             successors = [] if re.match("s_(endpgm|branch|set_?pc)", name) else [following]
-            if re.match("s_c?branch", name):
-                successors.append(following + 4 * signed16(instruction.modifiers.get("simm16", 0)))
+            if re.match("s_c?branch", name) and (to := branch_target(instruction, self._code.target, pc)) is not None:
+                successors.append(to)
             return _Step(footprint_of(bytes(text[offset:][: instruction.size]), context), tuple(successors))
         return None
 

@@ -90,9 +90,8 @@ class AddressSpace:
         self.guesses = [address_of(self.table)] * records.REGION_GUESSES
         for index in np.argsort(self.table[:, 2]):  # where several compete, the largest wins
             place = (rows[index][0] >> records.REGION_SPACING_BITS) % records.REGION_GUESSES
-            if (
-                index + 1 == len(rows) or rows[index][0] + rows[index][2] <= rows[index + 1][0]
-            ):  # no tail hides the next
+            hides_next = index + 1 < len(rows) and rows[index][0] + rows[index][2] > rows[index + 1][0]  # with its tail
+            if not hides_next:
                 self.guesses[place] = address_of(self.table[index])
 
     def _map_buffers(self, workload: Workload) -> dict[str, int]:

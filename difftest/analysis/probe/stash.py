@@ -33,7 +33,8 @@ class InScalars(NamedTuple):
         """May change SCC. `vector` is the VGPR that the dump gives up."""
 
     def close(self, code: Assembly, vector: Operand, banks: int) -> None:
-        """May change SCC."""
+        """May change SCC. Leaves the VGPR banks at `banks`."""
+        code.set_banks(banks)
 
 
 class InLanes:

@@ -105,7 +105,6 @@ class Turns:
             code.alu("s_mov_b32", sgpr(EXEC + half), mask[half])
         code.settle()
         plan.stash.close(code, site.scratch, site.banks)
-        code.set_banks(site.banks)
         code.branch(self._row.pc)
 
         code.label("done")
