@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 
 DESCRIPTOR_BYTES = 64
 
@@ -49,7 +49,7 @@ class KernelDescriptor:
 
     _accum_offset = _number(_RSRC3, 6)
     _named_barrier_blocks = _number(_RSRC3 + 14, 3)
-    _gfx125_dynamic_vgprs = _flag(_RSRC3 + 17)
+    _dynamic_vgprs_in_rsrc3 = _flag(_RSRC3 + 17)
 
     _vgpr_blocks = _number(_RSRC1, 6)
     _sgpr_blocks = _number(_RSRC1 + 6, 4)
@@ -62,7 +62,7 @@ class KernelDescriptor:
     enable_private_segment = _flag(_RSRC2)
     _user_sgpr_count = _number(_RSRC2 + 1, 5)
     _wide_user_sgpr_count = _number(_RSRC2 + 1, 6)
-    _gfx12_dynamic_vgprs = _flag(_RSRC2 + 6)
+    _dynamic_vgprs_in_rsrc2 = _flag(_RSRC2 + 6)
     enable_workgroup_id_x = _flag(_RSRC2 + 7)
     enable_workgroup_id_y = _flag(_RSRC2 + 8)
     enable_workgroup_id_z = _flag(_RSRC2 + 9)
@@ -96,17 +96,13 @@ class KernelDescriptor:
     @property
     def vgpr_count(self) -> int:
         """Registers allocated to each lane, accumulators included where they share the file."""
-        if self.target.generation >= Generation.GFX125:
-            granule = 16
-        else:
-            granule = 8 if self.wave_size == 32 or self.target.unified_registers else 4
+        granule = 16 if self.target.vgpr_banks else 8 if self.wave_size == 32 or self.target.unified_registers else 4
         return (self._vgpr_blocks + 1) * granule
 
     @property
     def dynamic_vgprs(self) -> bool:
-        if self.target.generation >= Generation.GFX125:
-            return self._gfx125_dynamic_vgprs
-        return self._gfx12_dynamic_vgprs and self.target.generation is Generation.GFX12
+        flags = {"rsrc2": self._dynamic_vgprs_in_rsrc2, "rsrc3": self._dynamic_vgprs_in_rsrc3, None: False}
+        return flags[self.target.dynamic_vgprs]
 
     @property
     def accum_offset(self) -> int:
@@ -115,19 +111,19 @@ class KernelDescriptor:
 
     @property
     def named_barrier_count(self) -> int:
-        return self._named_barrier_blocks * 4 if self.target.generation >= Generation.GFX125 else 0
+        return self._named_barrier_blocks * 4 if self.target.named_barriers else 0
 
     @property
     def dx10_clamp(self) -> bool:
-        return self._dx10_clamp and self.target.generation < Generation.GFX12
+        return self._dx10_clamp and self.target.ieee_mode
 
     @property
     def ieee_mode(self) -> bool:
-        return self._ieee_mode and self.target.generation < Generation.GFX12
+        return self._ieee_mode and self.target.ieee_mode
 
     @property
     def user_sgpr_count(self) -> int:
-        return self._wide_user_sgpr_count if self.target.generation >= Generation.GFX125 else self._user_sgpr_count
+        return self._wide_user_sgpr_count if self.target.wide_user_sgpr_count else self._user_sgpr_count
 
     @property
     def workitem_id_dimensions(self) -> int:
@@ -138,8 +134,7 @@ class KernelDescriptor:
         return self._with("_entry_offset", offset)
 
     def with_every_sgpr(self) -> "KernelDescriptor":
-        """Later targets always give a wave all of them."""
-        return self._with("_sgpr_blocks", 13) if self.target.generation == Generation.GFX9 else self
+        return self._with("_sgpr_blocks", 13) if self.target.allocates_sgprs else self
 
     def with_more_vgprs(self) -> "KernelDescriptor":
         """A block more, below any accumulators."""

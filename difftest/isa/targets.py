@@ -1,13 +1,14 @@
-"""One record for each GPU. Code asks a record for a property and never tests its name."""
+"""One record for each GPU. Code asks a record for a feature, and never tests its name or its generation."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any, Literal
 
 from difftest.errors import UnsupportedError
 
 
 class Generation(IntEnum):
-    """Targets of one generation share their instruction encodings."""
+    """Targets of one generation share their instruction encodings. It selects those tables, and nothing else."""
 
     GFX9 = 90
     GFX11 = 110
@@ -21,66 +22,165 @@ class Target:
     elf_machine: int  # EF_AMDGPU_MACH, the low byte of e_flags
     generation: Generation
     wave_sizes: tuple[int, ...]  # the default comes first
-    lds_bytes: int = 64 * 1024
-    lds_granule: int = 512
-    cdna: int = 0  # the version, which decides wait states and matrix rounding; 0 if we know of none
+    cdna: int = 0  # for the wait states only, until their rules ask for features
+
+    # Registers.
+    sgprs: int = 106  # if there are fewer, FLAT_SCRATCH and XNACK_MASK follow them
+    allocates_sgprs: bool = False  # or else every wave has all of them
+    null_register: bool = False
     accumulators: bool = False  # has AGPRs
     unified_registers: bool = False  # AGPRs and VGPRs share one allocation
-    packed_workitem_ids: bool = True  # all three in v0
-    architected_scratch: bool = True  # the hardware, not an SGPR, holds each wave's scratch base
-    preload_prologue: int = 0  # bytes at the entry that a launch with preloaded arguments skips
+    vgpr_banks: bool = False  # MODE extends the numbers of VGPRs to 1,024
+    gpr_indexing: bool = False  # MODE can make M0 index VGPRs
+    vector_skipping: bool = False  # MODE has VSKIP
+    ieee_mode: bool = False  # MODE has IEEE and DX10_CLAMP; without them, NaNs are treated as IEEE 754-2019 says
+    scc_in_status: bool = False
+    high_half_apertures: bool = False  # a 32-bit read of an aperture gives its high half
     sram_ecc: bool = False  # unless a code object turns it off; it makes d16 loads zero the other half
+
+    # Launches.
+    packed_workitem_ids: bool = False  # all three in v0
+    architected_scratch: bool = False  # the hardware, not an SGPR, holds each wave's scratch base
+    architected_sgprs: bool = False  # ttmp7 to ttmp9 hold the ids of the workgroup (16 bits for y and z) and the wave
+    wave_id_in_workgroup_info: bool = False
+    wide_user_sgpr_count: bool = False
+    dynamic_vgprs: Literal["rsrc2", "rsrc3"] | None = None  # the word of the kernel descriptor that turns them on
+    clusters: bool = False
+    preload_prologue: int = 0  # bytes at the entry that a launch with preloaded arguments skips
+
+    # Memory.
+    lds_bytes: int = 64 * 1024
+    lds_granule: int = 512
+    lds_bits_in_m0: int = 16
+    largest_scratch_offset: int = 4095
+    global_scratch: bool = False  # a flat address of scratch names its lane
+    signed_global_offset: bool = False  # the VGPR that is added to a base in SGPRs
+    aligns_scalar_terms: bool = False  # a scalar access aligns each term of its address, and not their sum
+    unified_formats: bool = False  # a buffer descriptor has one code for its format, and chooses its range check
+    wide_descriptors: bool = False  # a buffer descriptor has a base of 57 bits
+    direct_lds_loads: bool = False
+    lds_transposes: bool = False
+    async_copies: bool = False  # tensor transfers too
     atomics_keep_denormals: bool = True  # in f32 sums in global memory
+
+    # Waiting and ordering.
+    store_counter: bool = False  # or else stores count as loads
+    split_counters: bool = False  # each counter has its own wait instruction
+    most_pending_lds: int = 63
+    split_barriers: bool = False  # into a signal and a wait
+    named_barriers: bool = False
+    barrier_releases_stores: bool = False  # even those in flight, so LLVM waits for none before it
+    write_back_fences: bool = False  # a release to the device needs an instruction of its own
+    software_wait_states: bool = False  # some dependencies are not interlocked
+    forwarding_hazards: bool = False  # nor are some results that go from one VALU instruction to the next
+    stale_vccz: bool = False  # after a write to half of VCC
+
+    # Arithmetic.
+    literal64: bool = False
+    true16: bool = False  # each half of a VGPR is a register
+    wave_dpp: bool = False  # DPP can cross rows
+    half_wave_permutes: bool = False  # each half of a wave64 permutes alone
+    gcn_min_max: bool = False  # of two NaNs the second wins, and a median is found by dropping the largest
+    repeats_inline_floats: bool = False  # in both halves of a packed source that has no op_sel
+    f32_inline_for_bf16: bool = False  # a bf16 source takes half of an inline f32
+    repeats_packed_sgprs: bool = False  # one SGPR feeds both halves of a packed f32 source
     fnuz_fp8: bool = False  # AMD's fp8 formats, not OCP's
+    e5m3: bool = False
+    byte_sel: bool = False  # a field of fp8 conversions, in place of op_sel and the output modifiers
+    rdna_fp8: bool = False  # fp8 conversions are those that were measured on gfx1201
+    block_scales: bool = False  # WMMA and conversions take MX scales, which lanes share
+
+    # Matrix and dot products.
+    summation: Literal["rounded once", "pairwise", "cdna3", "rdna3", "rdna4"] | None = None  # where it was measured
+    float_dots: Literal["flushing", "fused", "as matrices"] | None = None
+    wmma_layout: Literal["copied", "halved", "dealt"] | None = None  # how the lanes share A and B
+    fast_mfma: bool = False  # narrow factors take half the passes, in a pipe apart from f32's
+    late_mfma_results: bool = False
 
     def __hash__(self) -> int:
         return self.elf_machine  # caches hash a target for each instruction
 
+    def __repr__(self) -> str:
+        return self.name  # and the key of each compiled handler spells it out
 
-GFX908 = Target(
+    def like(self, name: str, elf_machine: int, gains: str = "", loses: str = "", **values: Any) -> "Target":
+        """Another target. `gains` and `loses` list the features that it turns on and off."""
+        values |= dict.fromkeys(gains.split(), True) | dict.fromkeys(loses.split(), False)
+        return replace(self, name=name, elf_machine=elf_machine, **values)
+
+
+_GCN = Target("", 0, Generation.GFX9, (64,), sgprs=102, most_pending_lds=15, float_dots="flushing")
+_RDNA = Target("", 0, Generation.GFX11, (32, 64), float_dots="as matrices")
+
+GFX908 = _GCN.like(
     "gfx908",
     0x30,
-    Generation.GFX9,
-    (64,),
+    "allocates_sgprs accumulators gpr_indexing vector_skipping ieee_mode scc_in_status high_half_apertures sram_ecc "
+    "direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max",
+    loses="atomics_keep_denormals",
+    summation="rounded once",
     cdna=1,
-    accumulators=True,
-    packed_workitem_ids=False,
-    architected_scratch=False,
-    sram_ecc=True,
-    atomics_keep_denormals=False,
 )
-GFX90A = replace(
-    GFX908,
-    name="gfx90a",
-    elf_machine=0x3F,
-    cdna=2,
-    unified_registers=True,
-    packed_workitem_ids=True,
+GFX90A = GFX908.like(
+    "gfx90a",
+    0x3F,
+    "unified_registers packed_workitem_ids barrier_releases_stores",
     preload_prologue=256,
+    summation="pairwise",
+    cdna=2,
 )
-GFX942 = replace(
-    GFX90A,
-    name="gfx942",
-    elf_machine=0x4C,
+GFX942 = GFX90A.like(
+    "gfx942",
+    0x4C,
+    "architected_scratch atomics_keep_denormals write_back_fences forwarding_hazards fnuz_fp8 fast_mfma",
+    summation="cdna3",
+    float_dots="fused",
     cdna=3,
-    architected_scratch=True,
-    atomics_keep_denormals=True,
-    fnuz_fp8=True,
 )
-GFX950 = replace(
-    GFX942, name="gfx950", elf_machine=0x4F, cdna=4, lds_bytes=160 * 1024, lds_granule=1280, fnuz_fp8=False
+GFX950 = GFX942.like(
+    "gfx950",
+    0x4F,
+    "lds_transposes late_mfma_results",
+    "fnuz_fp8",
+    lds_bytes=160 << 10,
+    lds_granule=1280,
+    summation=None,
+    cdna=4,
 )
-GFX1100 = Target("gfx1100", 0x41, Generation.GFX11, (32, 64))
-GFX1200 = replace(GFX1100, name="gfx1200", elf_machine=0x48, generation=Generation.GFX12)
-GFX1250 = replace(
-    GFX1200,
-    name="gfx1250",
-    elf_machine=0x49,
+GFX1100 = _RDNA.like(
+    "gfx1100",
+    0x41,
+    "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
+    "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats",
+    summation="rdna3",
+    wmma_layout="copied",
+)
+GFX1200 = GFX1100.like(
+    "gfx1200",
+    0x48,
+    "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8",
+    loses="ieee_mode scc_in_status half_wave_permutes",
+    generation=Generation.GFX12,
+    dynamic_vgprs="rsrc2",
+    largest_scratch_offset=2**23 - 1,
+    summation="rdna4",
+    wmma_layout="halved",
+)
+GFX1250 = GFX1200.like(
+    "gfx1250",
+    0x49,
+    "vgpr_banks sram_ecc wide_user_sgpr_count clusters global_scratch signed_global_offset wide_descriptors literal64 "
+    "lds_transposes async_copies named_barriers f32_inline_for_bf16 repeats_packed_sgprs e5m3 block_scales",
+    loses="rdna_fp8",
     generation=Generation.GFX125,
     wave_sizes=(32,),
-    lds_bytes=320 * 1024,
+    dynamic_vgprs="rsrc3",
+    lds_bytes=320 << 10,
     lds_granule=2048,
-    sram_ecc=True,
+    lds_bits_in_m0=20,
+    summation=None,
+    float_dots=None,
+    wmma_layout="dealt",
 )
 
 TARGETS = {
@@ -90,17 +190,17 @@ TARGETS = {
         GFX90A,
         GFX942,
         GFX950,
-        replace(GFX942, name="gfx9-4-generic", elf_machine=0x5F),
+        GFX942.like("gfx9-4-generic", 0x5F),
         GFX1100,
-        replace(GFX1100, name="gfx1101", elf_machine=0x46),
-        replace(GFX1100, name="gfx1102", elf_machine=0x47),
-        replace(GFX1100, name="gfx1103", elf_machine=0x44),
-        replace(GFX1100, name="gfx1150", elf_machine=0x43),
-        replace(GFX1100, name="gfx1151", elf_machine=0x4A),
-        replace(GFX1100, name="gfx11-generic", elf_machine=0x54),
+        GFX1100.like("gfx1101", 0x46),
+        GFX1100.like("gfx1102", 0x47),
+        GFX1100.like("gfx1103", 0x44),
+        GFX1100.like("gfx1150", 0x43),
+        GFX1100.like("gfx1151", 0x4A),
+        GFX1100.like("gfx11-generic", 0x54),
         GFX1200,
-        replace(GFX1200, name="gfx1201", elf_machine=0x4E),
-        replace(GFX1200, name="gfx12-generic", elf_machine=0x59),
+        GFX1200.like("gfx1201", 0x4E),
+        GFX1200.like("gfx12-generic", 0x59),
         GFX1250,
     )
 }
