@@ -7,9 +7,9 @@ from functools import partial
 
 from benchmarks import kernels, variety
 from benchmarks.timing import Measurement, measure
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
 from difftest.machine import execute
-from difftest.machine.outcome import Outcome
+from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 
 _WORKGROUPS = 4096
@@ -20,13 +20,13 @@ def checking(make: Callable[[], kernels.Race]) -> Measurement:
 
 
 def _cost(workload: Workload) -> Measurement:
-    def seconds(run: Callable[..., Outcome]) -> float:
+    def seconds(checks: tuple) -> float:
         started = time.process_time()
-        outcome = run(workload, threads=1, arithmetic="fast")
+        outcome = execute(workload, Settings(threads=1, arithmetic="fast", checks=checks))
         assert not outcome.findings and not (outcome.hazards and outcome.hazards.findings), outcome
         return time.process_time() - started
 
-    return measure(partial(seconds, execute_checked), partial(seconds, execute))
+    return measure(partial(seconds, CHECKS), partial(seconds, ()))
 
 
 def main(targets: list[str]) -> None:

@@ -16,6 +16,7 @@ import difftest
 from benchmarks.timing import timed
 from difftest.machine import execute
 from difftest.machine.outcome import Outcome
+from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.workload.expect import check_outputs
 from difftest.workload.model import Workload
@@ -50,7 +51,7 @@ class Race(NamedTuple):
     arithmetic: Arithmetic = "exact"
 
     def launch(self, threads: int) -> Outcome:
-        return execute(self.workload, threads=threads, arithmetic=self.arithmetic)
+        return execute(self.workload, Settings(threads=threads, arithmetic=self.arithmetic))
 
 
 def speed_kernel(name: str) -> Any:

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from difftest.analysis.probe.prober import Crash as Crash
     from difftest.analysis.verdict import Verdict as Verdict
     from difftest.api.bisect import bisect as bisect
     from difftest.api.capture import capture as capture
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from difftest.api.testing import assert_agrees as assert_agrees
     from difftest.api.testing import expect as expect
     from difftest.api.why import why as why
+    from difftest.bisection.executor.prober import Crash as Crash
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "BadInputError": "errors",
-    "Crash": "analysis.probe.prober",
+    "Crash": "bisection.executor.prober",
     "DifftestError": "errors",
     "FAULTS": "semantics.faults",
     "Filter": "trace.header",

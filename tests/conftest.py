@@ -20,6 +20,9 @@ import pytest
 
 import difftest
 from difftest.cli.main import main
+from difftest.hazards.checked import CHECKS
+from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.build import build
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -87,12 +90,10 @@ def triton_kernel():
 def hazard_free_launches(monkeypatch):
     """Under DIFFTEST_HAZARD_SOLUTIONS, every `launch` must first pass the hazard checks."""
     if os.environ.get("DIFFTEST_HAZARD_SOLUTIONS"):
-        from difftest.hazards.checked import execute_checked
-        from difftest.machine import execute
 
-        def checked_first(workload, **options):
-            assert execute_checked(workload.copy(), arithmetic="fast").hazards.findings == ()
-            return execute(workload, **options)
+        def checked_first(workload, settings, **options):
+            assert execute(workload.copy(), Settings(arithmetic="fast", checks=CHECKS)).hazards.findings == ()
+            return execute(workload, settings, **options)
 
         monkeypatch.setattr(sys.modules[difftest.Kernel.__module__], "execute", checked_first)
 

@@ -7,14 +7,15 @@ from msgspec.structs import replace
 
 from difftest.analysis.describe import sentence
 from difftest.analysis.elements import OutputJudge, Outputs
-from difftest.analysis.probe.prober import Crash, Executor
-from difftest.analysis.probe.search import FLAKY_REPEATS
 from difftest.analysis.verdict import Verdict
 from difftest.api.executor import Command
 from difftest.api.locator import Locator, differs
 from difftest.api.run import judge_outcome
+from difftest.bisection.executor.prober import Crash, Executor
+from difftest.bisection.executor.search import FLAKY_REPEATS
 from difftest.errors import UnsupportedError
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 
 _RUNS_TO_AGREE = 3
@@ -54,7 +55,7 @@ def _bisect(
     from_outputs: Callable[[Outputs, str], Verdict],
 ) -> Verdict:
     finished = workload.copy()
-    verdict = judge_outcome(workload.name, execute(finished, max_instructions=limit), ())
+    verdict = judge_outcome(workload.name, execute(finished, Settings(max_instructions=limit)), ())
     if verdict.findings:
         return verdict
     judge = OutputJudge(workload, finished)

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from difftest.analysis.elements import OutputJudge, outputs_of
-from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.verdict import Verdict
 from difftest.api.outputs import store_divergence
+from difftest.bisection.outputs.slicer import Slicer
 from difftest.workload.model import Workload
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from difftest.analysis.probe import scratch
-from difftest.analysis.probe.plan import Plan
-from difftest.analysis.probe.prober import Crash, Executor, Prober, Snapshot
-from difftest.analysis.probe.prologue import Scope
 from difftest.api.executor import TIMEOUT, Command
 from difftest.api.run import as_workload
 from difftest.api.side_runs import single_dispatch
+from difftest.bisection.executor import scratch
+from difftest.bisection.executor.plan import Plan
+from difftest.bisection.executor.prober import Crash, Executor, Prober, Snapshot
+from difftest.bisection.executor.prologue import Scope
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import protect_inputs
 from difftest.machine import execute

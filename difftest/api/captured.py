@@ -2,14 +2,14 @@
 
 import msgspec
 
-from difftest.analysis.captures.instants import judge_dump
-from difftest.analysis.captures.paths import judge_paths
-from difftest.analysis.captures.reads import judge_reads
-from difftest.analysis.captures.variation import varying_source
 from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.follower import Follower
 from difftest.api.side_runs import Emulator, SideRun
+from difftest.bisection.captured.instants import judge_dump
+from difftest.bisection.captured.paths import judge_paths
+from difftest.bisection.captured.reads import judge_reads
+from difftest.bisection.captured.variation import varying_source
 from difftest.trace.header import Filter, promised_waves
 from difftest.trace.importers.debug_agent import Dump
 from difftest.trace.importers.paths import PathCapture

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from difftest.analysis.verdict import Launch, Source, Verdict
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
+from difftest.machine.settings import Settings
 from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import wrong_elements
 from difftest.workload.model import Workload
 
 if TYPE_CHECKING:
-    from difftest.analysis.slicing.owners import Owners
+    from difftest.bisection.outputs.owners import Owners
 
 _MOST_INSTRUCTIONS_RETRACED = 50_000_000  # some seconds
 
@@ -56,9 +57,9 @@ def _mentioned(verdict: Verdict) -> Iterator[tuple[int, int, int | None]]:
         yield from ((0, each.dispatch, pc) for each in verdict.findings for pc in (each.pc, each.other_pc))
 
 
-def with_map_of_expectation(verdict: Verdict, start: Workload, finished: Workload, **settings: Any) -> Verdict:
+def with_map_of_expectation(verdict: Verdict, start: Workload, finished: Workload, settings: Settings) -> Verdict:
     """`settings` are those of the run, which is repeated from `start` to learn who stored what."""
-    from difftest.analysis.output_map import map_output  # only a failure pays for pyarrow
+    from difftest.bisection.outputs.output_map import map_output  # only a failure pays for pyarrow
 
     name = next(check.buffer for check in verdict.outputs if check.wrong)
     buffer = finished.buffers[name]
@@ -82,12 +83,12 @@ def with_map_of_difference(
     `outputs` is given a limit of instructions.
     """
     from difftest.analysis.elements import OutputJudge
-    from difftest.analysis.output_map import map_output
+    from difftest.bisection.outputs.output_map import map_output
 
     if verdict.stats.instructions > _MOST_INSTRUCTIONS_RETRACED:
         return verdict
     finished = start.copy()
-    if not (theirs := outputs(_MOST_INSTRUCTIONS_RETRACED)) or not (owners := _retrace(finished, {})):
+    if not (theirs := outputs(_MOST_INSTRUCTIONS_RETRACED)) or not (owners := _retrace(finished, Settings())):
         return verdict
     for name, wrong in OutputJudge(start, finished).wrong(theirs).items():
         return replace(
@@ -96,12 +97,12 @@ def with_map_of_difference(
     return verdict
 
 
-def _retrace(workload: Workload, settings: Mapping[str, Any]) -> "Owners | None":
+def _retrace(workload: Workload, settings: Settings) -> "Owners | None":
     """None if the run does not reach its end."""
-    from difftest.analysis.slicing.owners import run_for_owners
+    from difftest.bisection.outputs.owners import run_for_owners
 
     with suppress(DifftestError):  # the verdict stands without a map
-        owners, outcome = run_for_owners(workload, max_instructions=_MOST_INSTRUCTIONS_RETRACED, **settings)
+        owners, outcome = run_for_owners(workload, settings.limited_to(_MOST_INSTRUCTIONS_RETRACED))
         if not outcome.findings:
             return owners
     return None

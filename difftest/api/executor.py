@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from difftest.analysis.elements import Outputs
-from difftest.analysis.probe.prober import Crash
+from difftest.bisection.executor.prober import Crash
 from difftest.errors import BadInputError
 from difftest.workload.arrays import load_array
 from difftest.workload.export import save_workload

@@ -3,16 +3,16 @@
 from msgspec.structs import replace
 
 from difftest.analysis import mnemonics
-from difftest.analysis.captures.addresses import learn_regions, regions_behind
-from difftest.analysis.captures.adoption import Adoption, Step
-from difftest.analysis.captures.contention import Contention
-from difftest.analysis.captures.orders import Misfit
-from difftest.analysis.captures.padding import Padding, fetches_arguments
-from difftest.analysis.captures.relays import rounded_loads
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.describe import sentence, suspect_at
 from difftest.analysis.verdict import Difference, Divergence, Verdict
 from difftest.api.side_runs import Emulator, SideRun
+from difftest.bisection.captured.addresses import learn_regions, regions_behind
+from difftest.bisection.captured.adoption import Adoption, Step
+from difftest.bisection.captured.contention import Contention
+from difftest.bisection.captured.orders import Misfit
+from difftest.bisection.captured.padding import Padding, fetches_arguments
+from difftest.bisection.captured.relays import rounded_loads
 from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace
 from difftest.trace.header import Filter, promised_waves

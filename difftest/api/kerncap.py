@@ -15,6 +15,7 @@ from difftest.api.outputs import load_outputs
 from difftest.machine import execute
 from difftest.machine.execution import MAX_INSTRUCTIONS
 from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
 from difftest.trace.arrays import Array, spread_ranges
 from difftest.wording import count
 from difftest.workload.arguments import pack_arguments
@@ -60,7 +61,7 @@ def against_kerncap(
             return verdict
     touched = _Touched(workload)
     recording = Recording(lambda _: nullcontext(touched))
-    execute(workload.copy(), max_instructions=limit or MAX_INSTRUCTIONS, recording=recording)
+    execute(workload.copy(), Settings(max_instructions=limit or MAX_INSTRUCTIONS), recording=recording)
     if not replayed.is_dir():
         if in_place := [name for name in workload.buffers if (touched.loaded[name] & touched.stored[name]).any()]:
             summary = (

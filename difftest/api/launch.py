@@ -14,6 +14,7 @@ from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.outcome import Finding, Outcome
+from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
 from difftest.wording import wave_name
@@ -114,9 +115,8 @@ def launch(
     max_instructions: int | None = None,
 ) -> Run:
     """`trace` is True to keep the trace in memory, or the file to write it to."""
-    emulate = partial(
-        execute, workload, faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions
-    )
+    settings = Settings(faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions)
+    emulate = partial(execute, workload, settings)
     outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
     run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
     for finding in run.findings:

@@ -9,17 +9,18 @@ from itertools import tee
 import numpy as np
 
 from difftest.analysis.elements import Element, OutputJudge, Outputs
-from difftest.analysis.probe.gaps import GapFinder
-from difftest.analysis.probe.inquiry import Inquiry
-from difftest.analysis.probe.plan import Plan
-from difftest.analysis.probe.prober import Crash, Executor, Prober
-from difftest.analysis.probe.prologue import Scope
-from difftest.analysis.probe.search import Search
-from difftest.analysis.slicing.slicer import Slicer
 from difftest.analysis.verdict import Divergence
 from difftest.api.side_runs import single_dispatch
+from difftest.bisection.executor.gaps import GapFinder
+from difftest.bisection.executor.inquiry import Inquiry
+from difftest.bisection.executor.plan import Plan
+from difftest.bisection.executor.prober import Crash, Executor, Prober
+from difftest.bisection.executor.prologue import Scope
+from difftest.bisection.executor.search import Search
+from difftest.bisection.outputs.slicer import Slicer
 from difftest.errors import UnsupportedError
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.model import Dim3, Workload
 
 _GONE = "the failure goes away once a probe has filled registers, scratch and LDS: look for a race or an unset value"
@@ -56,7 +57,7 @@ class Locator:
 
     def _failure(self, workload: Workload) -> Outputs | Crash | None:
         """What the executor gives, if that is wrong. A part that fails in the emulator too shows nothing."""
-        if execute(finished := workload.copy(), max_instructions=self._limit).findings:
+        if execute(finished := workload.copy(), Settings(max_instructions=self._limit)).findings:
             return None
         judge, results = (
             OutputJudge(workload, finished),

@@ -8,13 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from difftest.analysis.elements import OutputJudge, Outputs, outputs_of
-from difftest.analysis.slicing.slicer import Slicer, store_sentence
-from difftest.analysis.suspects import rank_suspects
 from difftest.analysis.verdict import Difference, Divergence, Slice, Verdict
 from difftest.api.run import judge_outcome
+from difftest.bisection.outputs.slicer import Slicer, store_sentence
+from difftest.bisection.outputs.suspects import rank_suspects
 from difftest.errors import BadInputError, DifftestError
 from difftest.files import read_input
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.semantics.faults import FAULTS
 from difftest.wording import count
 from difftest.workload.arrays import load_array
@@ -134,7 +135,9 @@ def _reproducing_models(slicer: Slicer, observed: Outputs, judge: OutputJudge) -
     for name in (name for name, model in FAULTS.items() if model.generation in generations):
         faulty = slicer.original.copy()
         try:
-            if execute(faulty, faults=[name], max_instructions=4 * slicer.outcome.instructions + 1000).findings:
+            if execute(
+                faulty, Settings(faults=[name], max_instructions=4 * slicer.outcome.instructions + 1000)
+            ).findings:
                 continue
         except DifftestError:
             continue

@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 
 from difftest.analysis.elements import OutputJudge, Outputs, outputs_of
-from difftest.analysis.probe.prober import Crash, Executor
 from difftest.analysis.verdict import Verdict
 from difftest.api.bisect import bisect
 from difftest.api.builds import same_buffers
@@ -19,9 +18,11 @@ from difftest.api.outputs import load_outputs
 from difftest.api.run import as_workload, run
 from difftest.api.sides import FaultModel, OutputFolder, Side, open_side
 from difftest.api.standalone import save_instruction_test
+from difftest.bisection.executor.prober import Crash, Executor
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
 from difftest.machine.recorder import Collector, Recording
+from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.importers.debug_agent import Dump
 from difftest.trace.importers.paths import PathCapture
@@ -130,7 +131,7 @@ def _instruction_test(workload: Workload, verdict: Verdict, side: Side | None, f
 
 
 def _under_fault(name: str, workload: Workload) -> Outputs | Crash:
-    findings = execute(workload, faults=[name]).findings
+    findings = execute(workload, Settings(faults=[name])).findings
     return Crash(findings[0].message) if findings else outputs_of(workload)
 
 
@@ -169,7 +170,7 @@ def _keeping_the_blame_on_an_executor(
         (start,), collector = candidate, Collector()
         try:
             recording = Recording(collector.open, selection)
-            outcome = execute(finished := start.copy(), max_instructions=limit, recording=recording)
+            outcome = execute(finished := start.copy(), Settings(max_instructions=limit), recording=recording)
         except DifftestError:
             return False
         if outcome.findings or not any(map(len, collector.trace().batches())):

@@ -12,11 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from difftest.analysis.verdict import Case, Verdict
-from difftest.api.run import executor, judge_outcome
+from difftest.api.run import checks_for, judge_outcome
 from difftest.api.sweep import IN_THIS_PROCESS, Sweep
 from difftest.api.sweep_results import Result, with_hazards_checked
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp
+from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.wording import count
 from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload
@@ -97,11 +99,12 @@ class _Task:
         try:
             workload = self._workload(name)
             exported = self._export(workload) if self.settings.export_all else ""
-            outcome = executor(self.settings.hazards)(
-                workload,
+            settings = Settings(
+                checks=checks_for(self.settings.hazards),
                 threads=self.settings.threads,
                 max_instructions=self.settings.max_instructions,
             )
+            outcome = execute(workload, settings)
         except (tensile.RejectedError, UnsupportedError) as error:
             skipped = isinstance(error, tensile.RejectedError)
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)

@@ -1,5 +1,6 @@
 """Emulates a workload and checks its outputs."""
 
+import dataclasses
 import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +14,9 @@ from difftest.errors import BadInputError
 from difftest.files import protect_inputs
 from difftest.machine import execute
 from difftest.machine.address_space import straddling_regions
+from difftest.machine.instrumentation import Monitor
 from difftest.machine.outcome import Outcome
+from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
 from difftest.wording import count, wave_name, wave_options
@@ -58,10 +61,11 @@ def run(
     regions = straddling_regions(workload) if straddle else []
     is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
     untouched = workload.copy() if hazards or straddle or is_mapped else None
-    settings = {"regions": regions, "faults": faults, "arithmetic": arithmetic}
-    outcome = executor(hazards)(
-        workload, threads=threads, max_instructions=max_instructions, recording=recording, **settings
+    settings = Settings(faults=faults, arithmetic=arithmetic, straddle=straddle)
+    asked = dataclasses.replace(
+        settings, checks=checks_for(hazards), threads=threads, max_instructions=max_instructions
     )
+    outcome = execute(workload, asked, recording=recording)
     if untouched and (hazards or straddle) and outcome.findings and not faults:
         from difftest.hazards.carry import with_lost_carry
 
@@ -71,7 +75,7 @@ def run(
         save_array(path, workload.buffers[name].data)
     verdict = judge_outcome(workload.name, outcome, () if outcome.findings else check_outputs(workload))
     if untouched and is_mapped and any(check.wrong for check in verdict.outputs):
-        verdict = with_map_of_expectation(verdict, untouched, workload, **settings)
+        verdict = with_map_of_expectation(verdict, untouched, workload, settings)
     name = shlex.quote(workload.name)
     following = _next_command(verdict, name, straddle, faults, trace)
     return with_sources(replace(verdict, next_command=following), [workload])
@@ -94,12 +98,12 @@ def _next_command(
     return None if straddle else f"difftest bisect {name}"
 
 
-def executor(hazards: bool) -> Callable[..., Outcome]:
+def checks_for(hazards: bool) -> Sequence[Callable[[Workload], Monitor]]:
     if not hazards:
-        return execute
-    from difftest.hazards.checked import execute_checked  # an unchecked run does not even import the checks
+        return ()
+    from difftest.hazards.checked import CHECKS  # an unchecked run does not even import the checks
 
-    return execute_checked
+    return CHECKS
 
 
 def as_workload(workload: Workload | Path | str) -> Workload:

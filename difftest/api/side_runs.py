@@ -9,9 +9,11 @@ from typing import Any
 from difftest.api.run import EVERYTHING
 from difftest.machine import execute
 from difftest.machine.checkpoints import BEGINNING, Savepoint
+from difftest.machine.execution import Part
 from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Outcome
 from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
 from difftest.trace.header import Filter, Region
 from difftest.trace.reader import Trace
 from difftest.trace.writer import TraceWriter
@@ -28,9 +30,14 @@ class SideRun:
     interventions: Sequence[Intervention] = ()
     finished: Workload | None = None  # the latest copy, if that run reached its end
 
-    def __call__(self, **options: Any) -> Outcome:
+    def __call__(self, threads: int | None = None, max_instructions: int | None = None, **options: Any) -> Outcome:
         self.finished, copy = None, self.workload.copy()
-        outcome = execute(copy, faults=self.faults, regions=self.regions, interventions=self.interventions, **options)
+        outcome = execute(
+            copy,
+            Settings(faults=self.faults, threads=threads, max_instructions=max_instructions),
+            regions=self.regions,
+            **options,
+        )
         self.finished = None if outcome.findings else copy
         return outcome
 
@@ -50,8 +57,8 @@ class Emulator:
         resume: Savepoint = BEGINNING,
     ) -> Trace:
         path = self._folder / f"{len(list(self._folder.iterdir()))}.arrow"
-        recording = Recording(partial(TraceWriter, path), selection, start)
-        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording, resume=resume))
+        recording = Recording(partial(TraceWriter, path), selection, start, interventions=run.interventions)
+        self.outcomes.append(run(threads=self._threads, max_instructions=limit, recording=recording, part=Part(resume)))
         trace = Trace.open(path)
         trace.name = run.workload.name
         return trace
@@ -60,5 +67,5 @@ class Emulator:
 def single_dispatch(workload: Workload, number: int, limit: int | None) -> Workload:
     """That dispatch alone, on the buffers as the emulator leaves them after those before it."""
     start = replace(workload, dispatches=workload.dispatches[:number]).copy()
-    execute(start, max_instructions=limit)
+    execute(start, Settings(max_instructions=limit))
     return replace(start, dispatches=[workload.dispatches[number]])

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from difftest.analysis.probe.prober import Executor
 from difftest.api.executor import TIMEOUT, Command
+from difftest.bisection.executor.prober import Executor
 from difftest.errors import BadInputError
 from difftest.machine.execution import describe_dispatches
 from difftest.trace.importers.formats import Capture, open_capture

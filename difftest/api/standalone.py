@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.analysis.elements import OutputJudge, outputs_of
-from difftest.analysis.probe.prober import Crash, Executor
-from difftest.analysis.standalone.program import KERNEL, Program
-from difftest.analysis.standalone.situation import Situation
 from difftest.analysis.verdict import Divergence, Step
 from difftest.api.side_runs import single_dispatch
+from difftest.bisection.executor.prober import Crash, Executor
+from difftest.bisection.reduce.program import KERNEL, Program
+from difftest.bisection.reduce.situation import Situation
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import replacing

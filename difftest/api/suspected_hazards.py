@@ -5,9 +5,11 @@ from msgspec.structs import replace
 from difftest.analysis import mnemonics
 from difftest.analysis.describe import sentence
 from difftest.analysis.verdict import Verdict
-from difftest.api.run import executor
+from difftest.api.run import checks_for
 from difftest.errors import UnsupportedError
+from difftest.machine import execute
 from difftest.machine.outcome import Finding, Hazards
+from difftest.machine.settings import Settings
 from difftest.wording import count
 from difftest.workload.model import Workload
 
@@ -20,7 +22,7 @@ def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instruction
     if verdict.verdict != "diverge" or (verdict.findings and not verdict.divergence):
         return verdict
     try:
-        outcome = executor(hazards=True)(workload.copy(), max_instructions=max_instructions)
+        outcome = execute(workload.copy(), Settings(checks=checks_for(True), max_instructions=max_instructions))
     except UnsupportedError as error:
         return replace(verdict, notes=(*verdict.notes, f"Hazards could not be checked: {error}."))
     if outcome.hazards is None or (outcome.findings and not outcome.hazards.findings):
@@ -49,10 +51,8 @@ def with_suspected_hazards(verdict: Verdict, workload: Workload, max_instruction
 
 
 def _reads_flag(verdict: Verdict, hazards: Hazards) -> bool:
-    from difftest.hazards.checked import FlaggedHazards  # a run without checks does not load them
-
     blamed = verdict.divergence
-    assert blamed and isinstance(hazards, FlaggedHazards)
+    assert blamed
     is_load = mnemonics.is_load(blamed.instruction) and not mnemonics.updates_memory(blamed.instruction)
     is_suspected_load = is_load and blamed.kind == "value" and blamed.unobserved
     return bool(is_suspected_load) and (blamed.dispatch, blamed.pc) in hazards.flag_accesses

@@ -5,10 +5,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from difftest.analysis.elements import parse_element
-from difftest.analysis.slicing.slicer import Slicer, store_sentence
 from difftest.analysis.verdict import Verdict
 from difftest.api.evidence import with_sources
 from difftest.api.run import as_workload, judge_outcome
+from difftest.bisection.outputs.slicer import Slicer, store_sentence
 from difftest.workload.model import Workload
 
 

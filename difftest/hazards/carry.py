@@ -12,6 +12,7 @@ from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.outcome import Finding
 from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
 from difftest.trace.header import Filter, Region
 from difftest.trace.reader import Trace
 from difftest.trace.row import Row
@@ -44,7 +45,7 @@ def with_lost_carry(fault: Finding, untouched: Workload, pinned: Sequence[Region
     with TemporaryDirectory(prefix="difftest-") as folder:
         path, own = Path(folder, "wave.arrow"), Filter(workgroups=(fault.workgroup,), waves=(fault.wave,))
         recording = Recording(partial(TraceWriter, path), own)
-        execute(untouched, regions=pinned, recording=recording, max_instructions=2 * instructions + 1)
+        execute(untouched, Settings(max_instructions=2 * instructions + 1), regions=pinned, recording=recording)
         rows = Waves(Trace.open(path)).select(own, fault.dispatch)
         if not (add := _wrapping_add(rows, next(iter(fault.lanes), 0), region)):
             return fault

@@ -183,11 +183,11 @@ class HazardMonitor:
         if self._twin_regions is None:
             self._twin_regions = self._copy_regions(cluster.launch.space)
         if self._current is None or self._current.launch is not cluster.launch:
-            self.finish()
+            self.end_launch()
             self._current = WatchedLaunch(cluster.launch, self._twin_regions, self._unwritten)
         self._current.attach(cluster)
 
-    def finish(self) -> None:
+    def end_launch(self) -> None:
         if self._current:
             self._on_finished(self._current)
         self._current = None

@@ -4,20 +4,18 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple
 
 from difftest.codeobject.kernel import Kernel
-from difftest.errors import BadInputError
 from difftest.isa.encodings import encodings_of
 from difftest.isa.opcodes import load_table
-from difftest.machine.address_space import AddressSpace
+from difftest.machine.address_space import AddressSpace, straddling_regions
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
-from difftest.machine.instrumentation import Monitor
-from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch
 from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Outcome
+from difftest.machine.settings import DEFAULTS, Settings
 from difftest.machine.start import check_launch, entry_pc
 from difftest.machine.threads import LaunchRun, Observer
 from difftest.machine.translator import forced_tier, translation_of
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
 
 MAX_INSTRUCTIONS = 10**11
 MAX_FULLY_RECORDED_INSTRUCTIONS = 10**8  # some tens of GB
-MAX_THREADS = 1024
 _ARITHMETIC_VERSION = "difftest 2"  # changes whenever a matrix or approximate instruction changes its bits
 
 
@@ -43,6 +40,17 @@ class Substitute(NamedTuple):
     dispatch: int
     pc: int
     code: bytes
+
+
+class Part(NamedTuple):
+    """Less than the whole workload, or not quite it."""
+
+    resume: Savepoint = BEGINNING  # from a checkpoint of the same run
+    only: Mapping[int, Collection[Dim3]] | None = None  # the workgroups to run, by dispatch
+    substitute: Substitute | None = None
+
+
+WHOLE = Part()
 
 
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
@@ -55,38 +63,31 @@ def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Ari
 
 def execute(
     workload: Workload,
+    settings: Settings = DEFAULTS,
     *,
-    threads: int | None = None,
-    faults: Sequence[str] = (),
-    arithmetic: Arithmetic | None = None,
-    max_instructions: int | None = None,
     regions: Sequence[Region] = (),
     recording: "Recording | None" = None,
-    interventions: Sequence[Intervention] = (),
-    monitor: Monitor | None = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
-    resume: Savepoint = BEGINNING,
-    only: Mapping[int, Collection[Dim3]] | None = None,
-    substitute: Substitute | None = None,
+    part: Part = WHOLE,
 ) -> Outcome:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
-    A recorded run takes one thread, so that its rows are in the order in which they took effect. Interventions apply
-    to recorded instructions only. `on_checkpoint`, for a run that is not recorded, may raise to end it. `resume` is
-    from a checkpoint of the same run. `only` gives the workgroups to run, by dispatch.
+    A recorded run takes one thread, so that its rows are in the order in which they took effect. `on_checkpoint`, for
+    a run that is not recorded, may raise to end it.
     """
-    arithmetic = arithmetic or workload.arithmetic
-    _check_request(workload, threads, max_instructions, arithmetic)
-    if interventions and not recording:
-        raise BadInputError("an intervention needs a recording")
+    (resume, only, substitute), faults = part, settings.faults
+    arithmetic = settings.arithmetic or workload.arithmetic
+    for dispatch in workload.dispatches:
+        check_launch(dispatch)
+    monitor = settings.checks[0](workload) if settings.checks else None
     configurations = [configuration_of(dispatch.kernel, faults, arithmetic) for dispatch in workload.dispatches]
     if on_checkpoint:
         configurations = [configuration._replace(hooks=(DigestHook(),)) for configuration in configurations]
-    space = AddressSpace(workload, regions)
+    space = AddressSpace(workload, straddling_regions(workload) if settings.straddle and not regions else regions)
     selection = recording.filter if recording else Filter()
     stores_only = bool(recording and recording.stores_only)
-    budget = max_instructions or _default_budget(recording)
-    threads = 1 if recording or monitor or on_checkpoint else threads or usable_cores()
+    budget = settings.max_instructions or _default_budget(recording)
+    threads = 1 if recording or monitor or on_checkpoint else settings.threads or usable_cores()
     instrument = monitor.instrument if monitor else None
     checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
     instructions, assumptions, findings = resume.instructions, resume.assumptions, []
@@ -111,7 +112,7 @@ def execute(
             launch.shared.next_cluster = resume.cluster if number == resume.dispatch else 0
             if only is not None:
                 launch.restrict_to(only.get(number, ()))
-            recorder = Recorder(launch, sink, recording, instructions, interventions) if recording else None
+            recorder = Recorder(launch, sink, recording, instructions) if recording else None
             observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
             run = LaunchRun(launch, budget - instructions, observer)
             run.run()
@@ -126,18 +127,7 @@ def execute(
                 break
         seconds = time.perf_counter() - started
     relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-    return Outcome(instructions, seconds, tuple(findings), relied_on)
-
-
-def _check_request(workload: Workload, threads: int | None, max_instructions: int | None, arithmetic: str) -> None:
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
-    if max_instructions is not None and max_instructions < 1:
-        raise BadInputError(f"the limit of instructions must be positive, not {max_instructions}")
-    if arithmetic not in get_args(Arithmetic):
-        raise BadInputError(f"the arithmetic must be exact or fast, not {arithmetic!r}")
-    for dispatch in workload.dispatches:
-        check_launch(dispatch)
+    return Outcome(instructions, seconds, tuple(findings), relied_on, monitor.finish() if monitor else None)
 
 
 def _default_budget(recording: "Recording | None") -> int:

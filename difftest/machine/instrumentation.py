@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from difftest.machine.dialect import dialect_of
 from difftest.machine.lowering import Context
+from difftest.machine.outcome import Hazards
 from difftest.state.hooks import Hook
 
 if TYPE_CHECKING:
@@ -42,3 +43,5 @@ class Monitor(Protocol):
 
     def attach(self, cluster: "ResidentCluster") -> None:
         """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""
+
+    def finish(self) -> Hazards | None: ...

@@ -33,6 +33,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 class Hazards(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...]  # they do not stop the run
     omitted: tuple[str, ...]  # checks that do not apply
+    flag_accesses: frozenset[tuple[int, int]] = frozenset()  # by dispatch and pc; what they find may depend on timing
 
 
 class Outcome(msgspec.Struct, frozen=True):

@@ -40,6 +40,7 @@ class Recording:
     filter: Filter = Filter()  # noqa: RUF009 (frozen)
     start: int = 0  # instructions to run first, give or take START_SLACK; not for a filter by workgroup
     stores_only: bool = False  # rows only for instructions that may store to global memory, and none with `state`
+    interventions: Sequence[Intervention] = ()  # at recorded instructions only
 
 
 class Collector:
@@ -57,11 +58,9 @@ class Collector:
 
 
 class Recorder(Observer):
-    def __init__(
-        self, launch: Launch, sink: Sink, recording: Recording, earlier: int, interventions: Sequence[Intervention]
-    ) -> None:
+    def __init__(self, launch: Launch, sink: Sink, recording: Recording, earlier: int) -> None:
         """`earlier` counts the instructions of the dispatches before this one."""
-        selection = recording.filter
+        selection, interventions = recording.filter, recording.interventions
         self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, recording.start - earlier
         self._interventions: dict[tuple[Dim3, int], list[Intervention]] = {}  # by wave, the latest step first
         for each in sorted((each for each in interventions if each.dispatch == launch.number), key=attrgetter("step")):

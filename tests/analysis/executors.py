@@ -7,9 +7,10 @@ import msgspec
 
 from difftest import UnsupportedError
 from difftest.analysis.elements import outputs_of
-from difftest.analysis.probe.prober import Crash
+from difftest.bisection.executor.prober import Crash
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.settings import Settings
 from tests.hazards.schedules import run_delayed
 
 
@@ -24,7 +25,7 @@ def emulator(change=lambda workload: workload, limit=3_000_000, on_run=lambda wo
         on_run(workload, moved)
         workload = change(workload)
         try:
-            outcome = execute(workload, threads=1, regions=moved, max_instructions=limit, **options)
+            outcome = execute(workload, Settings(threads=1, max_instructions=limit, **options), regions=moved)
         except UnsupportedError as error:
             return Crash(str(error))
         return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)

@@ -10,6 +10,7 @@ from difftest.isa.instruction import EXEC, Kind
 from difftest.isa.registers import register_name
 from difftest.machine import execute
 from difftest.machine.launch import workgroup_of
+from difftest.machine.settings import Settings
 from difftest.state.records import FIRST_AGPR, MODE_REGISTER, SCC_REGISTER, VECTOR_FILE, Wave
 from difftest.trace.wave import Waves
 from tests.analysis.subjects import record
@@ -102,7 +103,7 @@ def late_capture(workload, path, *, last_wave_first=False, as_they_land=False, m
     """Of the first workgroup, with rows in the order of issue."""
     trace, outcome = record(workload)
     observer = Observer(Waves(trace), last_wave_first, as_they_land)
-    execute(workload.copy(), monitor=observer, max_instructions=3 * outcome.instructions)
+    execute(workload.copy(), Settings(max_instructions=3 * outcome.instructions, checks=[lambda _: observer]))
     assert not observer.errors, observer.errors[0]
     header = msgspec.to_builtins(trace.header)
     lines = [

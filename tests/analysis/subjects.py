@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from difftest import UnsupportedError
 from difftest.analysis.elements import OutputJudge, outputs_of
-from difftest.analysis.experiments import NOP
+from difftest.bisection.outputs.experiments import NOP
 from difftest.codeobject.elf import load_code_object
 from difftest.isa.decoder import decode
 from difftest.machine import execute
 from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
 from difftest.trace.reader import Trace
 from difftest.workload.arguments import NULL
 from difftest.workload.dtypes import DTYPES
@@ -70,14 +71,19 @@ def triton_workload(compiled):
     return Workload(compiled.name, buffers, [Dispatch(kernel, (2, 1, 1), (compiled.threads, 1, 1), args, compiled.lds)])
 
 
-def record(workload, **options):
+def record(workload, interventions=(), regions=(), **settings):
     headers, batches = [], []
 
     def open_sink(header):
         headers.append(header)
         return nullcontext(SimpleNamespace(write=batches.append))
 
-    outcome = execute(workload.copy(), recording=Recording(open_sink), **options)
+    outcome = execute(
+        workload.copy(),
+        Settings(**settings),
+        regions=regions,
+        recording=Recording(open_sink, interventions=interventions),
+    )
     return Trace.from_batches(headers[0], batches), outcome
 
 
@@ -113,7 +119,7 @@ def harmful_mutation(subject, generator, may_fault):
         try:
             if mutation := changed_instruction(subject, generator):
                 mutant, _, row, _ = mutation
-                outcome = execute(run := mutant.copy(), threads=1, max_instructions=3 * len(subject.table))
+                outcome = execute(run := mutant.copy(), Settings(threads=1, max_instructions=3 * len(subject.table)))
                 if may_fault if outcome.findings else judge.wrong(outputs_of(run)):
                     return mutant, run, row
         except UnsupportedError:

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from difftest import BadInputError, bisect, capture, load_workload
-from difftest.analysis.experiments import NOP
 from difftest.api.executor import Command
+from difftest.bisection.outputs.experiments import NOP
 from difftest.isa.encoder import encode
 from difftest.workload.build import load_code
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload

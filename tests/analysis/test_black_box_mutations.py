@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from difftest import UnsupportedError, bisect
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.trace.arrays import lanes_of
 from difftest.trace.schema import SCHEMA
 from tests.analysis.executors import emulator, mutating
@@ -89,7 +90,7 @@ def true_lanes(subject, change, runs, found, limit):
 
 def outputs(workload, regions):
     finished = workload.copy()
-    assert not execute(finished, regions=regions, threads=1).findings
+    assert not execute(finished, Settings(threads=1), regions=regions).findings
     return [buffer.data.tobytes() for buffer in finished.buffers.values()]
 
 

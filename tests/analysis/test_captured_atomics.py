@@ -11,8 +11,8 @@ import pytest
 
 from difftest import bisect, load_workload
 from difftest.analysis import mnemonics
-from difftest.analysis.captures.atomics import Update
-from difftest.analysis.captures.orders import find_order
+from difftest.bisection.captured.atomics import Update
+from difftest.bisection.captured.orders import find_order
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import Launch, ResidentCluster
 from difftest.machine.start import StartState

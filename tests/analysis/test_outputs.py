@@ -15,7 +15,7 @@ from difftest.analysis.elements import describe_places, outputs_of
 from difftest.cli.main import main
 from difftest.isa.encoder import encode
 from difftest.machine import execute
-from difftest.machine.execution import Substitute
+from difftest.machine.execution import Part, Substitute
 from difftest.semantics.faults import FAULTS
 from difftest.workload.arrays import save_array
 from difftest.workload.model import Pointer
@@ -208,6 +208,6 @@ def test_a_substitute_runs_as_the_patched_kernel_does_and_leaves_no_trace(tmp_pa
     pc, kernel = bisect(right, wrong).divergence.pc, wrong.dispatches[0].kernel
     substitute = Substitute(0, pc, bytes(kernel.code_object.read(pc, kernel.instruction_at(pc).size)))
     for own, shift in (None, 3), (substitute, 4), (None, 3):
-        execute(finished := right.copy(), substitute=own, only={0: [(1, 0, 0)]})
+        execute(finished := right.copy(), part=Part(substitute=own, only={0: [(1, 0, 0)]}))
         out = finished.buffers["out"].data
         assert (out[0], out[64]) == (right.buffers["out"].data[0], 127 << shift)

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from difftest import bisect, capture, load
-from difftest.analysis.experiments import NOP
-from difftest.analysis.probe.plan import Plan
+from difftest.bisection.executor.plan import Plan
+from difftest.bisection.outputs.experiments import NOP
 from difftest.codeobject.rewrite import with_scratch
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.model import Pointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind
 from tests.analysis.subjects import record, triton_workload
@@ -314,7 +315,7 @@ def hardest_cases(folder, target):
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100", "gfx1250"])
 def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target, tmp_path):
     def checking(workload):
-        findings.extend(execute_checked(workload.copy()).hazards.findings)
+        findings.extend(execute(workload.copy(), Settings(checks=CHECKS)).hazards.findings)
         return executor(workload)
 
     for right, wrong in hardest_cases(tmp_path, target):

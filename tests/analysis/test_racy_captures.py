@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from difftest import bisect, load
-from difftest.analysis.experiments import NOP
+from difftest.bisection.outputs.experiments import NOP
 from tests.analysis.late_captures import late_capture
 from tests.analysis.subjects import SEED, record, subject_named
 from tests.analysis.test_captures import TRIALS
@@ -64,5 +64,5 @@ def test_a_real_kernel_without_a_wait_or_a_barrier(name, request, tmp_path):
 def test_a_flag_that_is_seen_at_another_time_is_not_blamed(name, kernel_sources):
     kernel = load(kernel_sources / "synchronisation.cl", "gfx942", options=["-cl-std=CL2.0"])[name]
     workload = kernel.workload(workgroups=4, workgroup_size=128, args=[np.zeros(512, np.uint32) for _ in range(3)])
-    verdicts = {bisect(workload, record(workload, monitor=Shuffle(seed))[0]).verdict for seed in range(3)}
+    verdicts = {bisect(workload, record(workload, checks=[lambda _: Shuffle(seed)])[0]).verdict for seed in range(3)}
     assert verdicts - {"agree"} == {"inconclusive"}

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
+from difftest.machine import execute
+from difftest.machine.settings import Settings
 from tests.semantics.bench import assemble
 
 
@@ -20,7 +22,7 @@ def workload_of(target, lines, *, waves=1, workgroups=1, cluster=1, lds=2048, **
 
 
 def findings_of(target, lines, **settings):
-    outcome = execute_checked(workload_of(target, lines, **settings), max_instructions=10**6)
+    outcome = execute(workload_of(target, lines, **settings), Settings(max_instructions=10**6, checks=CHECKS))
     return [*outcome.findings, *outcome.hazards.findings]
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
+from difftest.machine import execute
+from difftest.machine.settings import Settings
 from tests.hazards.snippets import findings_of, only_finding
 
 LOAD, LOAD_3 = "global_load_dword v2, v1, s[4:5]", "global_load_dword v3, v1, s[4:5]"
@@ -187,7 +189,7 @@ def test_one_lane_releases_the_stores_of_its_workgroup_after_a_barrier(target, t
     for first, kinds in ("SYNC", set()), ("", {"race"}):
         kernel = difftest.load(tmp_path / "last.cl", target, options=[f"-DFIRST={first}"])["last"]
         args = [np.zeros(1, np.uint32), np.zeros(384, np.uint32)]
-        outcome = execute_checked(kernel.workload(workgroups=2, workgroup_size=128, args=args))
+        outcome = execute(kernel.workload(workgroups=2, workgroup_size=128, args=args), Settings(checks=CHECKS))
         assert {finding.kind for finding in outcome.hazards.findings} == kinds
 
 

@@ -8,8 +8,9 @@ import random
 import re
 from contextlib import contextmanager
 
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.machine.translator import translation_of
 from tests.hazards import subjects
 from tests.hazards.schedules import run_delayed
@@ -71,7 +72,7 @@ def goes_wrong(workload, right, limit):
 
 
 def reported(workload, limit):
-    outcome = execute_checked(workload.copy(), arithmetic="fast", max_instructions=limit)
+    outcome = execute(workload.copy(), Settings(arithmetic="fast", max_instructions=limit, checks=CHECKS))
     return [each for each in outcome.hazards.findings if each.kind in ("missing-wait", "race")]
 
 
@@ -81,7 +82,7 @@ def test_every_mutant_that_goes_wrong_is_reported(shared, triton_kernel, kernel_
     for number, (name, workload) in enumerate(chosen):
         workload.dispatches[:] = [max(workload.dispatches, key=lambda each: each.kernel.descriptor.group_segment_size)]
         finished = workload.copy()
-        limit = 10 * execute(finished, arithmetic="fast").instructions
+        limit = 10 * execute(finished, Settings(arithmetic="fast")).instructions
         assert not goes_wrong(workload, contents(finished), limit), name
         assert not reported(workload, limit), name
         sites = sorted(run_delayed(workload.copy(), False)[1].items())

@@ -5,8 +5,9 @@ import os
 import pytest
 
 import difftest
-from difftest.hazards.checked import execute_checked
+from difftest.hazards.checked import CHECKS
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
@@ -24,9 +25,9 @@ def sample(items, count=1):
 def findings_in(workload):
     """Checking must not change what the kernel computes."""
     checked, unchecked = workload.copy(), workload.copy()
-    outcome = execute_checked(checked, arithmetic="fast")
+    outcome = execute(checked, Settings(arithmetic="fast", checks=CHECKS))
     assert outcome.findings == ()
-    assert outcome.instructions == execute(unchecked, arithmetic="fast", threads=1).instructions
+    assert outcome.instructions == execute(unchecked, Settings(arithmetic="fast", threads=1)).instructions
     for name, buffer in checked.buffers.items():
         assert buffer.data.tobytes() == unchecked.buffers[name].data.tobytes(), name
     return outcome.hazards.findings

@@ -20,6 +20,7 @@ from difftest.machine.dialect import dialect_of
 from difftest.machine.execution import configuration_of
 from difftest.machine.lowering import Context
 from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
 from difftest.machine.start import start_mode
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
@@ -108,7 +109,7 @@ def endings_from(slot, count, kernel, items, buffers, recording):
     args = [Pointer("registers"), (12 + SLOT * slot).to_bytes(4, "little")]
     workload = Workload("random", buffers, [Dispatch(kernel, (count, 1, 1), (items, 1, 1), args)])
     try:
-        findings = execute(workload, threads=1, max_instructions=2000, recording=recording).findings
+        findings = execute(workload, Settings(threads=1, max_instructions=2000), recording=recording).findings
     except difftest.UnsupportedError:
         return ["refused"] if count == 1 else endings_from(slot, 1, kernel, items, buffers, recording)
     return ["finished"] * findings[0].workgroup[0] + [findings[0].kind] if findings else ["finished"] * count

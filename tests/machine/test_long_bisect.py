@@ -6,6 +6,7 @@ import pytest
 import difftest
 from difftest.api import side_runs
 from difftest.machine import checkpoints, execute
+from difftest.machine.execution import WHOLE
 from tests.semantics.bench import assemble
 
 PASSES = 400_000
@@ -58,9 +59,9 @@ def test_recording_resumes_with_the_memory_that_earlier_workgroups_left(monkeypa
     monkeypatch.setattr(checkpoints, "SAVING_INTERVAL", 1 << 19)
     resumed, execute = [], side_runs.execute
 
-    def spy(workload, **options):
-        resumed.append(options.get("resume", checkpoints.BEGINNING).cluster)
-        return execute(workload, **options)
+    def spy(workload, settings, **options):
+        resumed.append(options.get("part", WHOLE).resume.cluster)
+        return execute(workload, settings, **options)
 
     monkeypatch.setattr(side_runs, "execute", spy)
     kernel = assemble("gfx1250", COUNTING.format(passes=PASSES // 2, unlucky=unlucky))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 import difftest
-from difftest.analysis.output_map import map_output
 from difftest.analysis.verdict import Case, Link, Slice, Step, Verdict
+from difftest.bisection.outputs.output_map import map_output
 from difftest.workload.model import Buffer
 from tests.report.conftest import CORPUS
 

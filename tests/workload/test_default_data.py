@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 import difftest
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.dtypes import is_float
 from difftest.workload.tensile.case import RejectedError
 from difftest.workload.tensile.sources.plan import Selection, plan
@@ -55,7 +56,7 @@ def with_other_inputs(workload, seed):
 
 
 def d_after(workload):
-    execute(workload, threads=1, max_instructions=LIMIT)
+    execute(workload, Settings(threads=1, max_instructions=LIMIT))
     return workload.buffers["D"].data.tobytes()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from difftest.machine import execute
+from difftest.machine.settings import Settings
 from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload
 from difftest.workload.manifest import load_workload
@@ -33,7 +34,7 @@ def build_workload(shared):
 
 
 def wrong_after_running(workload):
-    assert execute(workload, threads=1).findings == ()
+    assert execute(workload, Settings(threads=1)).findings == ()
     return {check.buffer: check.wrong for check in check_outputs(workload) if check.wrong}
 
 

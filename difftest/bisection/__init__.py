@@ -1,0 +1,1 @@
+"""Finds where a workload first diverges from another side."""

@@ -1,0 +1,127 @@
+"""Judges a dump of stopped waves, by finding the emulated wave and step that each is most like."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from difftest.analysis import mnemonics
+from difftest.analysis.describe import sentence, suspect_at
+from difftest.analysis.history import RegisterHistory
+from difftest.analysis.rounding import words_apart
+from difftest.analysis.taints import Taints
+from difftest.analysis.verdict import Difference, Verdict
+from difftest.bisection.captured.variation import returning_atomic
+from difftest.trace.arrays import ALL_LANES, Array, lane_flags
+from difftest.trace.importers.debug_agent import Dump, StoppedWave
+from difftest.trace.wave import Wave, Waves
+from difftest.wording import count
+
+_MOST_VISITS = 256
+
+
+class _Moment(NamedTuple):
+    """One emulated wave just before a step. Only lanes that it wrote, and that hold no part of a pointer, count."""
+
+    wave: Wave
+    position: int
+    history: RegisterHistory
+    values: dict[str, tuple[Array, Array]]  # with flags for the lanes that count
+    rounded: frozenset[str] = frozenset()
+
+
+def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
+    """`moved` is the same run at other addresses, which shows the values that depend on those."""
+    sides, suspects, compared = (ours.trace.name, dump.name), [], 0
+    strays = []
+    for pc in dict.fromkeys(pc for pc, _ in dump.waves):
+        stopped = [wave for own, wave in dump.waves if own == pc]
+        moments, is_all = _moments(ours, moved, pc, list(stopped[0].registers))
+        if not moments:
+            summary = f"{stopped[0].name} stopped at pc {pc:#x}, where no emulated wave ever goes."
+            note = "It went another way, unless it runs another kernel or other inputs; a dump does not say which."
+            strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides, notes=(note,)))
+            continue
+        for wave in stopped:
+            moment = min(moments, key=lambda each: len(_differing(each, wave)))
+            moment = _without_what_may_differ(moment) if _differing(moment, wave) else moment
+            differing = _differing(moment, wave)
+            compared += sum(int(counting.sum()) for _, counting in moment.values.values())
+            if differing and not is_all:
+                summary = (
+                    f"{wave.name} is like none of the first {_MOST_VISITS} visits to pc {pc:#x}, and there are more."
+                )
+                return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+            # Its returns may make it more like another wave, or another visit, than its own.
+            if differing and (atomic := returning_atomic(ours, ours.workgroup_of(moment.wave.number))):
+                summary = f"{wave.name} is like no emulated wave, but that may be down to the order of {atomic}."
+                strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides))
+                continue
+            for name, lane in differing:
+                lanes = ALL_LANES if lane is None else 1 << lane
+                producer = moment.history.before(moment.position, name, lanes).producer or 0
+                suspects.append((producer, wave.name, moment, name, lane, wave))
+    if not suspects and strays:
+        return strays[0]
+    if not suspects:
+        summary = f"All {count(compared, 'value')} that could be compared agree, but a dump shows only one instant."
+        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+    first = min(suspects, key=lambda suspect: suspect[:2])
+    differences = [
+        Difference(
+            name, lane, (f"{moment.values[name][0][lane or 0]:#010x}", f"{wave.registers[name][lane or 0]:#010x}")
+        )
+        for *key, moment, name, lane, wave in suspects
+        if tuple(key) == first[:2]
+    ]
+    producer, name, moment = first[:3]
+    reason = (
+        f"of the registers that differ when {name} stops, this wrote the oldest; a dump does not name its wave or step"
+    )
+    divergence = suspect_at(moment.wave, producer, "value", differences, reason)
+    return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
+
+
+def _moments(ours: Waves, moved: Waves, pc: int, names: list[str]) -> tuple[list[_Moment], bool]:
+    """Also says whether they are all the visits."""
+    moments: list[_Moment] = []
+    for number, twin in enumerate(ours.matches_in(moved).tolist()):
+        wave = ours[number]
+        history, other = RegisterHistory(wave), RegisterHistory(moved[twin])
+        for position in (
+            first + int(at) for first, pcs in wave.pcs(0, wave.length) for at in np.flatnonzero(pcs == pc)
+        ):
+            if len(moments) == _MOST_VISITS:
+                return moments, False
+            values = {}
+            for name in names:
+                value = history.before(position, name)
+                counting = lane_flags(value.written, len(value.values)) & (
+                    value.values == other.before(position, name).values
+                )
+                values[name] = (value.values[:1], counting[:1]) if value.scalar else (value.values, counting)
+            moments.append(_Moment(wave, position, history, values))
+    return moments, True
+
+
+def _without_what_may_differ(moment: _Moment) -> _Moment:
+    """Clocks and ids, rounding, and loads that may not have arrived because nothing has read them yet."""
+    wave, unread = moment.wave, set[str]()
+    taints = Taints.at_start(wave)
+    for row in islice(wave.executed(), moment.position):
+        taints = taints.after(row)
+        unread.difference_update(row.reads, row.writes)
+        unread.update(row.writes if mnemonics.is_load(row.instruction) else ())
+    values = {name: own for name, own in moment.values.items() if name not in taints.opaque | unread}
+    return moment._replace(values=values, rounded=taints.rounded)
+
+
+def _differing(moment: _Moment, wave: StoppedWave) -> list[tuple[str, int | None]]:
+    return [
+        (name, lane if len(values) > 1 else None)
+        for name, (values, counting) in moment.values.items()
+        if len(wave.registers.get(name, ())) == len(values)
+        for lane in np.flatnonzero(
+            counting & words_apart(values, wave.registers[name], name in moment.rounded)
+        ).tolist()
+    ]

@@ -1,0 +1,1 @@
+"""Works back from wrong outputs to the instructions behind them."""

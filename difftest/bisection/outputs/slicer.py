@@ -1,0 +1,157 @@
+"""Runs a workload, and follows elements back through the workgroups that made them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from difftest.analysis.elements import Element, describe_places, value_text
+from difftest.analysis.slicing.operands import VALUE_BITS
+from difftest.analysis.slicing.sweep import Sweep, Visit
+from difftest.analysis.verdict import Link, Slice
+from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
+from difftest.codeobject.lines import SourceLines
+from difftest.machine import execute
+from difftest.machine.execution import MAX_INSTRUCTIONS
+from difftest.machine.recorder import Recording
+from difftest.machine.settings import Settings
+from difftest.trace.executed import executed_rows
+from difftest.trace.header import Filter
+from difftest.trace.reader import Trace
+from difftest.trace.regions import name_address
+from difftest.trace.writer import TraceWriter
+from difftest.wording import count, wave_name
+from difftest.workload.copies import Original
+from difftest.workload.model import Dim3, Workload
+
+MOST_WORKGROUPS = 16
+
+
+class Slicer:
+    def __init__(self, workload: Workload, max_instructions: int | None = None) -> None:
+        self.workload, self.original = workload, Original(workload)
+        self.finished = self.original.copy()
+        self._limit = max_instructions or MAX_INSTRUCTIONS
+        self._lines = cache(SourceLines)
+        self._owners_before = lru_cache(maxsize=2)(self._run_until)
+        self.owners, self.outcome = run_for_owners(self.finished, Settings(max_instructions=self._limit))
+
+    def _run_until(self, dispatch: int) -> Owners:
+        start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
+        return run_for_owners(start, Settings(max_instructions=self._limit))[0]
+
+    def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[Sweep, bool]:
+        """Also says whether every workgroup that matters was followed. Naming `likely` ones saves runs."""
+        followed = list(likely)
+        sweep = self._sweep(elements, followed)
+        while True:
+            owners = dict.fromkeys(owner[1] for owner in self._possible_writers(sweep) if owner)
+            missing = [workgroup for workgroup in owners if workgroup not in followed]
+            if not missing or len(followed) == MOST_WORKGROUPS:
+                return sweep, not missing
+            followed = [*followed, *missing][:MOST_WORKGROUPS]
+            sweep = self._sweep(elements, followed)
+
+    def _possible_writers(self, sweep: Sweep) -> Iterator[Owner | None]:
+        """Of the bytes that the sweep still needs. The last store of one may have come after the load that needs it."""
+        needed = {(sweep.dispatch_needing(address), self.owners.element_at(address)): 0 for address in sweep.open_bytes}
+        for dispatch, element in sorted(needed, key=lambda each: each[0]):
+            if element and (owner := self.owners.of(element)):
+                if owner[0] <= dispatch:
+                    yield owner
+                if owner[0] >= dispatch > 0:
+                    yield self._owners_before(dispatch).of(element)
+
+    def _sweep(self, elements: Sequence[Element], workgroups: Sequence[Dim3]) -> Sweep:
+        sweep = Sweep([each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements)))
+        if not workgroups:
+            return sweep
+        with TemporaryDirectory(prefix="difftest-") as folder:
+            path = Path(folder, "slice.arrow")
+            recording = Recording(lambda header: TraceWriter(path, header), Filter(workgroups=tuple(workgroups)))
+            execute(self.original.copy(), Settings(max_instructions=self._limit), recording=recording)
+            trace = Trace.open(path)
+            for number in reversed(range(trace.batch_count)):
+                sweep.feed(reversed(executed_rows(trace.batch(number))))
+        return sweep
+
+    def slice(self, element: Element, followed: tuple[Sweep, bool], other: Sweep | None = None) -> Slice:
+        """`other` is the history of the same element in another build."""
+        (sweep, complete), buffer = followed, self.finished.buffers[element.buffer]
+        theirs = {value for visit in other.visits.values() for value in visit.values} if other else None
+        links = tuple(self._link(visit, theirs) for visit in sweep.visits.values())
+        return Slice(
+            side=self.workload.name,
+            element=element.name(buffer.data.shape),
+            value=value_text(buffer, buffer.data, element.place),
+            links=links,
+            inputs=self._inputs(sweep) if links else (),
+            complete=complete,
+        )
+
+    def _link(self, visit: Visit, theirs: set[int] | None) -> Link:
+        row, (dispatch, workgroup, wave) = visit.row, visit.row.key
+        giving = visit.need.astype(np.uint32)
+        lanes = np.flatnonzero(giving if giving.any() else visit.need).tolist()
+        whole = row.instruction.startswith(("s_", "tensor_"))
+        return Link(
+            dispatch=dispatch,
+            workgroup=workgroup,
+            wave=wave,
+            step=row.step,
+            pc=row.pc,
+            instruction=row.instruction,
+            executions=visit.executions,
+            lanes=() if whole else tuple(lanes),
+            result=self._result(visit, lanes[0]),
+            steers=not visit.bits & VALUE_BITS,
+            crossing=_crossing(visit),
+            source=self._lines(self.workload.dispatches[dispatch].kernel.code_object).at(row.pc),
+            unmatched=theirs is not None and not visit.values <= theirs,
+        )
+
+    def _result(self, visit: Visit, lane: int) -> str:
+        def place(store: bool) -> str:
+            for access in visit.row.memory:
+                if access.store == store and len(own := access.addresses[(access.lanes == lane) | (access.lanes < 0)]):
+                    return f" {'to' if store else 'from'} {name_address(self.owners.header, access.space, int(own[0]))}"
+            return ""
+
+        value = ""
+        if visit.register:
+            write = visit.row.writes[visit.register]
+            value = f"{visit.register} = {write.values[0 if write.scalar else lane]:#010x}"
+        return f"{value}{place(store=False)}{place(store=True)}".strip()
+
+    def _inputs(self, sweep: Sweep) -> tuple[str, ...]:
+        giving = (address for address, bits in sweep.open_bytes.items() if bits & VALUE_BITS)
+        places: dict[str, list[int]] = {}
+        for element in filter(None, dict.fromkeys(map(self.owners.element_at, giving))):
+            places.setdefault(element.buffer, []).append(element.place)
+        described = []
+        for name, own in sorted(places.items()):
+            flagged = np.zeros(self.workload.buffers[name].data.shape, bool)
+            flagged.reshape(-1)[own] = True
+            described.append(f"{count(len(own), 'element')} of {name} {describe_places(flagged)}")
+        return tuple(described)
+
+
+def _crossing(visit: Visit) -> str:
+    store, load = visit.row, visit.reader
+    if not load or load.key == store.key:
+        return ""
+    if load.key[:2] != store.key[:2]:
+        return f"read by {wave_name(*load.key)}"
+    return f"read by wave {load.key.wave} after {count(load.epoch - store.epoch, 'barrier')}"
+
+
+def store_sentence(found: Slice) -> str:
+    if not found.links:
+        return f"Nothing stores {found.element}, which keeps its first value, {found.value}."
+    store = found.links[0]
+    lane = f"lane {store.lanes[0]} of " if store.lanes else ""
+    name = (store.instruction or "").split()[0]
+    return f"{found.element} is {found.value}, stored by {lane}{name} at pc {store.pc:#x} ({store.place})."

@@ -1,0 +1,38 @@
+"""How to emulate. The command or function that the user called makes one value, and all below it pass that on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, get_args
+
+from difftest.errors import BadInputError
+from difftest.machine.instrumentation import Monitor
+from difftest.state.form import Arithmetic
+from difftest.workload.model import Workload
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    threads: int | None = None  # by default, every core
+    arithmetic: Arithmetic | None = None  # by default, the workload's
+    checks: Sequence[Callable[[Workload], Monitor]] = ()
+    faults: Sequence[str] = ()  # names of fault models
+    max_instructions: int | None = None
+    straddle: bool = False  # each buffer lies across a multiple of 4 GiB
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
+            raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {self.threads}")
+        if self.max_instructions is not None and self.max_instructions < 1:
+            raise BadInputError(f"the limit of instructions must be positive, not {self.max_instructions}")
+        if self.arithmetic not in (None, *get_args(Arithmetic)):
+            raise BadInputError(f"the arithmetic must be exact or fast, not {self.arithmetic!r}")
+        if self.checks and self.faults:
+            raise BadInputError("hazards are faults of the kernel, so they cannot be checked under a fault model")
+
+    def limited_to(self, instructions: int) -> Self:
+        return replace(self, max_instructions=instructions)
+
+
+DEFAULTS = Settings()
