@@ -15,7 +15,7 @@ import numpy as np
 import difftest
 from benchmarks.timing import timed
 from difftest.machine import execute
-from difftest.machine.outcome import Outcome
+from difftest.machine.outcome import Run
 from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.workload.expect import check_outputs
@@ -50,7 +50,7 @@ class Race(NamedTuple):
     is_right: Callable[[], bool]
     arithmetic: Arithmetic = "exact"
 
-    def launch(self, threads: int) -> Outcome:
+    def launch(self, threads: int) -> Run:
         return execute(self.workload, Settings(threads=threads, arithmetic=self.arithmetic))
 
 

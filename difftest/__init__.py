@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from difftest.api.known_failures import KnownFailures as KnownFailures
     from difftest.api.launch import Kernel as Kernel
     from difftest.api.launch import KernelFaultError as KernelFaultError
-    from difftest.api.launch import Run as Run
     from difftest.api.launch import launch as launch
     from difftest.api.launch import load as load
     from difftest.api.reduce import reduce as reduce
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
+    from difftest.machine.outcome import Run as Run
     from difftest.report.formats import render as render
     from difftest.semantics.faults import FAULTS as FAULTS
     from difftest.semantics.faults import add_fault as add_fault
@@ -51,7 +51,7 @@ _HOMES = {
     "Kernel": "api.launch",
     "KernelFaultError": "api.launch",
     "KnownFailures": "api.known_failures",
-    "Run": "api.launch",
+    "Run": "machine.outcome",
     "Selection": "workload.tensile.sources.plan",
     "Size": "workload.tensile.problem",
     "Sweep": "api.sweep",

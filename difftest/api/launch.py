@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from difftest.codeobject import CodeObject, kernel, load_code_object
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine import execute
-from difftest.machine.outcome import Finding, Outcome
+from difftest.machine.outcome import Run
 from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
@@ -38,15 +39,6 @@ class LaunchOptions(TypedDict, total=False):
     arithmetic: Arithmetic
     threads: int | None
     max_instructions: int | None
-
-
-@dataclass(frozen=True)
-class Run:
-    instructions: int
-    seconds: float
-    findings: tuple[Finding, ...]
-    assumptions: tuple[str, ...]
-    trace: "Trace | None"
 
 
 class KernelFaultError(DifftestError):
@@ -118,16 +110,14 @@ def launch(
     settings = Settings(faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions)
     emulate = partial(execute, workload, settings)
     outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
-    run = Run(outcome.instructions, outcome.seconds, outcome.findings, outcome.assumptions, recorded)
+    run = replace(outcome, trace=recorded)
     for finding in run.findings:
         lines = SourceLines(workload.dispatches[finding.dispatch].kernel.code_object)
         raise KernelFaultError(run, lines.at(finding.pc))
     return run
 
 
-def _recorded(
-    emulate: "partial[Outcome]", trace: bool | str | os.PathLike[str], selection: Filter
-) -> "tuple[Outcome, Trace]":
+def _recorded(emulate: "partial[Run]", trace: bool | str | os.PathLike[str], selection: Filter) -> "tuple[Run, Trace]":
     from difftest.machine.recorder import Collector, Recording
     from difftest.trace.reader import Trace
     from difftest.trace.writer import TraceWriter

@@ -15,7 +15,7 @@ from difftest.files import protect_inputs
 from difftest.machine import execute
 from difftest.machine.address_space import straddling_regions
 from difftest.machine.instrumentation import Monitor
-from difftest.machine.outcome import Outcome
+from difftest.machine.outcome import Run
 from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
@@ -116,7 +116,7 @@ def saved_files(workload: Workload, folder: Path) -> dict[str, Path]:
     return {name: folder / f"{name}.npy" for name in workload.buffers}
 
 
-def judge_outcome(name: str, outcome: Outcome, outputs: Sequence[OutputCheck]) -> Verdict:
+def judge_outcome(name: str, outcome: Run, outputs: Sequence[OutputCheck]) -> Verdict:
     judgement: Judgement
     findings = (*outcome.findings, *(outcome.hazards.findings if outcome.hazards else ()))
     if findings:

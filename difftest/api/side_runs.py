@@ -11,7 +11,7 @@ from difftest.machine import execute
 from difftest.machine.checkpoints import BEGINNING, Savepoint
 from difftest.machine.execution import Part
 from difftest.machine.intervention import Intervention
-from difftest.machine.outcome import Outcome
+from difftest.machine.outcome import Run
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import Filter, Region
@@ -30,7 +30,7 @@ class SideRun:
     interventions: Sequence[Intervention] = ()
     finished: Workload | None = None  # the latest copy, if that run reached its end
 
-    def __call__(self, threads: int | None = None, max_instructions: int | None = None, **options: Any) -> Outcome:
+    def __call__(self, threads: int | None = None, max_instructions: int | None = None, **options: Any) -> Run:
         self.finished, copy = None, self.workload.copy()
         outcome = execute(
             copy,
@@ -46,7 +46,7 @@ class Emulator:
     def __init__(self, folder: Path, threads: int | None) -> None:
         self._folder = folder
         self._threads = threads
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[Run] = []
 
     def record(
         self,

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from difftest.machine.checkpoints import BEGINNING, INTERVAL, SAVING_INTERVAL, Checkpoint, Savepoint
-from difftest.machine.outcome import Outcome
+from difftest.machine.outcome import Run
 
-Emulate = Callable[..., Outcome]  # `execute`, on fresh buffers, with all but `on_checkpoint` given
+Emulate = Callable[..., Run]  # `execute`, on fresh buffers, with all but `on_checkpoint` given
 
 _LEAD = SAVING_INTERVAL // INTERVAL  # checkpoints that a side may be ahead by; they keep savepoints alive
 
@@ -26,12 +26,12 @@ class _AbandonedError(Exception):
     pass
 
 
-def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Outcome, ...]:
+def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Run, ...]:
     """If the runs never differ, their outcomes. They run side by side, and no further than they agree."""
     abandoned = threading.Event()
     reports: list[queue.Queue[Checkpoint | None]] = [queue.Queue(_LEAD) for _ in sides]
 
-    def run(side: int) -> Outcome:
+    def run(side: int) -> Run:
         def report(checkpoint: Checkpoint) -> None:
             if abandoned.is_set():
                 raise _AbandonedError

@@ -20,11 +20,10 @@ from difftest.hazards.native.read_log import ENTRIES_A_WAVE, Entry, ReadLog
 from difftest.hazards.native.shadow import SITE_BITS, SYNC_WORDS, WORDS, Cells, Findings, Group, Run, Shadow
 from difftest.hazards.queues import Queue, capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
-from difftest.isa.targets import Generation
 from difftest.machine import start
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.host_memory import address_of, round_up, sparse_zeros
-from difftest.machine.launch import Launch, ResidentCluster
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.state import records
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, Region, Wave
 from difftest.workload.model import Workload
@@ -62,7 +61,7 @@ def _words(members: int) -> list[int]:
 
 
 class WatchedLaunch:
-    def __init__(self, launch: Launch, twin_regions: NDArray[np.uint64], unwritten: set[int]) -> None:
+    def __init__(self, launch: ResidentLaunch, twin_regions: NDArray[np.uint64], unwritten: set[int]) -> None:
         """`unwritten` holds the host addresses of the buffers that began as poison."""
         self.launch, self._arena = launch, _Arena()
         arena, kernel = self._arena, launch.dispatch.kernel
@@ -87,8 +86,8 @@ class WatchedLaunch:
             waves=self._waves,
             lds_size=descriptor.group_segment_size + launch.dispatch.lds,
             largest_lds=target.lds_bytes,
-            releases_issued=target.cdna >= 2,  # LLVM waits for no store before a barrier there
-            releases_plainly=target.cdna < 3 and target.generation < Generation.GFX12,
+            releases_issued=target.barrier_releases_stores,
+            releases_plainly=not target.write_back_fences,
             scratch_size=start.scratch_bytes(kernel)
             if descriptor.uses_dynamic_stack
             else descriptor.private_segment_size,

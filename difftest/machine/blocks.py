@@ -16,7 +16,7 @@ _SHORTEST_RUN = 2
 _LONGEST_RUN = 96  # LLVM's time grows faster than the length
 
 
-class Site(NamedTuple):
+class BlockSite(NamedTuple):
     """An instruction in a block."""
 
     pc: int
@@ -37,7 +37,7 @@ class Entries:
         self.records[index], self.forms[index] = records, None
 
 
-class Block:
+class CodeBlock:
     def __init__(self, key: int, entries: Entries, counter: int, fused: Mapping[int, int]) -> None:
         """`fused` gives the handlers of runs, by their first entries."""
         self.key, self.entries = key, entries
@@ -55,17 +55,17 @@ class Block:
     def _starts(self) -> list[int]:
         return list(itertools.accumulate(map(len, self._parts)))
 
-    def site_of(self, record: int) -> Site | None:
+    def site_of(self, record: int) -> BlockSite | None:
         """There is none for the header."""
         index, entries = bisect.bisect_right(self._starts, record - self.address) - 1, self.entries
         if not 0 <= index < len(entries.pcs):
             return None
-        return Site(entries.pcs[index], entries.modes[index], len(entries.pcs) - index)
+        return BlockSite(entries.pcs[index], entries.modes[index], len(entries.pcs) - index)
 
-    def fusible_runs(self) -> Iterator[tuple[int, list[fusion.Member]]]:
+    def fusible_runs(self) -> Iterator[tuple[int, list[fusion.Fusible]]]:
         """Each with the index of its first entry."""
         members = {
-            index: fusion.Member(form, struct.unpack_from(f"<{form.slots}I", records, HANDLER_BYTES))
+            index: fusion.Fusible(form, struct.unpack_from(f"<{form.slots}I", records, HANDLER_BYTES))
             for index, (form, records) in enumerate(zip(self.entries.forms, self.entries.records, strict=True))
             if form and fusion.is_worth_fusing(form)
         }

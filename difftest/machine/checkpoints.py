@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.machine.launch import Launch, ResidentCluster
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.threads import Observer
 
 INTERVAL = 1 << 18  # instructions
@@ -43,7 +43,7 @@ class Checkpointer(Observer):
         self._report, self._savepoint = report, BEGINNING
         self._fingerprints: dict[ResidentCluster, tuple[int, int]] = {}
 
-    def watching(self, launch: Launch, earlier: int) -> "Checkpointer":
+    def watching(self, launch: ResidentLaunch, earlier: int) -> "Checkpointer":
         """`earlier` counts the instructions of the dispatches before this one."""
         self._launch, self._earlier = launch, earlier
         self._memory = launch.space.writable_data()

@@ -11,10 +11,10 @@ from difftest.isa.encodings import encodings_of
 from difftest.isa.opcodes import load_table
 from difftest.machine.address_space import AddressSpace, straddling_regions
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
-from difftest.machine.launch import Launch
+from difftest.machine.launch import ResidentLaunch
 from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
-from difftest.machine.outcome import Finding, Outcome
+from difftest.machine.outcome import Finding, Run
 from difftest.machine.settings import DEFAULTS, Settings
 from difftest.machine.start import check_launch, entry_pc
 from difftest.machine.threads import LaunchRun, Observer
@@ -69,7 +69,7 @@ def execute(
     recording: "Recording | None" = None,
     on_checkpoint: Callable[[Checkpoint], None] | None = None,
     part: Part = WHOLE,
-) -> Outcome:
+) -> Run:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it.
 
     A recorded run takes one thread, so that its rows are in the order in which they took effect. `on_checkpoint`, for
@@ -107,7 +107,7 @@ def execute(
             )
             if substitute and substitute.dispatch == number:
                 translation = translation.substituting(substitute.pc, substitute.code)
-            launch = Launch(dispatch, number, space, translation, threads, monitor)
+            launch = ResidentLaunch(dispatch, number, space, translation, threads, monitor)
             launch.assumptions = assumptions
             launch.shared.next_cluster = resume.cluster if number == resume.dispatch else 0
             if only is not None:
@@ -127,7 +127,7 @@ def execute(
                 break
         seconds = time.perf_counter() - started
     relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-    return Outcome(instructions, seconds, tuple(findings), relied_on, monitor.finish() if monitor else None)
+    return Run(instructions, seconds, tuple(findings), relied_on, monitor.finish() if monitor else None)
 
 
 def _default_budget(recording: "Recording | None") -> int:

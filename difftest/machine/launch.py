@@ -37,7 +37,7 @@ _GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride o
 _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
-class Launch:
+class ResidentLaunch:
     def __init__(
         self,
         dispatch: Dispatch,
@@ -111,7 +111,7 @@ class Launch:
 class ResidentCluster:
     """Memory for one cluster at a time."""
 
-    def __init__(self, launch: Launch, thread: int) -> None:
+    def __init__(self, launch: ResidentLaunch, thread: int) -> None:
         self.launch = launch
         shared, translation = launch.shared, launch.translation
         workgroups, waves = len(launch.places), len(launch.places) * launch.waves_in_workgroup

@@ -4,7 +4,6 @@ import re
 from typing import NamedTuple
 
 from difftest.isa.instruction import FLOAT_TYPES, NULL, Family, Instruction, Kind, Operand
-from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 from difftest.semantics.catalog import definition_of
 from difftest.state import mode
@@ -64,7 +63,7 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
 
 def banked_operands(instruction: Instruction, context: Context) -> dict[str, Operand]:
     """With the high bits that MODE gives to VGPR numbers."""
-    if context.configuration.target.generation < Generation.GFX125:
+    if not context.configuration.target.vgpr_banks:
         return instruction.operands
     banks = mode.vgpr_msb_immediate(context.mode)
     return {
@@ -110,5 +109,5 @@ def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:
 
 
 def _relevant_mode(instruction: Instruction, context: Context) -> int:
-    is_indexable = instruction.family is Family.VALU and context.configuration.target.generation is Generation.GFX9
+    is_indexable = instruction.family is Family.VALU and context.configuration.target.gpr_indexing
     return mode.FLOAT_FIELDS * bool(_USES_FLOAT_MODE.search(instruction.name)) | mode.GPR_INDEXING * is_indexable

@@ -1,8 +1,11 @@
 """What a run of the machine comes to."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
+
+if TYPE_CHECKING:
+    from difftest.trace.reader import Trace
 
 FindingKind = Literal[
     "missing-wait", "race", "uninitialized", "out-of-bounds", "wait-states", "descriptor", "deadlock", "trap", "endless"
@@ -36,9 +39,10 @@ class Hazards(msgspec.Struct, frozen=True):
     flag_accesses: frozenset[tuple[int, int]] = frozenset()  # by dispatch and pc; what they find may depend on timing
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class Run(msgspec.Struct, frozen=True):
     instructions: int  # one for each instruction that each wave executed
     seconds: float  # the dispatches, translation included
     findings: tuple[Finding, ...] = ()  # a fault stops the run
     assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open
     hazards: Hazards | None = None  # if they were checked
+    trace: "Trace | None" = None  # if a launch was asked for one

@@ -15,7 +15,7 @@ from difftest.errors import BadInputError
 from difftest.machine.columns import ColumnBuffers, register_names
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.intervention import Intervention
-from difftest.machine.launch import Launch, ResidentCluster, workgroup_of
+from difftest.machine.launch import ResidentCluster, ResidentLaunch, workgroup_of
 from difftest.machine.native.recording import FAULTED, RowStart
 from difftest.machine.outcome import Finding
 from difftest.machine.threads import Observer
@@ -58,7 +58,7 @@ class Collector:
 
 
 class Recorder(Observer):
-    def __init__(self, launch: Launch, sink: Sink, recording: Recording, earlier: int) -> None:
+    def __init__(self, launch: ResidentLaunch, sink: Sink, recording: Recording, earlier: int) -> None:
         """`earlier` counts the instructions of the dispatches before this one."""
         selection, interventions = recording.filter, recording.interventions
         self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, recording.start - earlier

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from difftest.codeobject.kernel import ENTRY_ALIGNMENT, Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.isa.instruction import EXEC, TTMP0
-from difftest.isa.targets import Generation
 from difftest.machine.host_memory import round_up
 from difftest.state import mode
 from difftest.state.apertures import SCRATCH_WINDOW
@@ -63,7 +62,7 @@ def check_launch(dispatch: Dispatch) -> None:
     size, grid, cluster = dispatch.workgroup_size, dispatch.workgroups, dispatch.cluster
     required = kernel.required_workgroup_size or size
     largest = min(kernel.largest_workgroup or MAX_WORKGROUP_SIZE, MAX_WORKGROUP_SIZE)
-    most_in_cluster = MAX_CLUSTER_SIZE if target.generation >= Generation.GFX125 else 1
+    most_in_cluster = MAX_CLUSTER_SIZE if target.clusters else 1
     problem = None
     if min(*size, *grid, *cluster) < 1 or dispatch.lds < 0:
         problem = "workgroups, workgroup_size and cluster must be positive, and lds must not be negative"
@@ -73,7 +72,7 @@ def check_launch(dispatch: Dispatch) -> None:
         problem = f"it was compiled for workgroups of {list(required)}, not {list(size)}"
     elif math.prod(grid) > MAX_WORKGROUPS or max(count * each for count, each in zip(grid, size, strict=True)) >> 32:
         problem = f"the grid is past the limit of {MAX_WORKGROUPS} workgroups, or of as many work-items on an axis"
-    elif target.generation >= Generation.GFX12 and max(grid[1] // cluster[1], grid[2] // cluster[2]) > 1 << 16:
+    elif target.architected_sgprs and max(grid[1] // cluster[1], grid[2] // cluster[2]) > 1 << 16:
         problem = f"{target.name} allows at most 65536 workgroups along y and z"
     elif math.prod(cluster) > most_in_cluster or any(count % each for count, each in zip(grid, cluster, strict=True)):
         problem = f"a cluster on {target.name} has at most {most_in_cluster} workgroups, and must divide the grid"
@@ -126,9 +125,7 @@ class StartState:
         free = iter(range(descriptor.user_sgpr_count, EXEC))
         enabled = descriptor.enable_workgroup_id_x, descriptor.enable_workgroup_id_y, descriptor.enable_workgroup_id_z
         # The register and shift of each workgroup id, which the scheduler fills in.
-        self.id_places = [
-            (next(free) if is_on else SINK, 0) for is_on in enabled if target.generation < Generation.GFX12
-        ]
+        self.id_places = [(next(free) if is_on else SINK, 0) for is_on in enabled if not target.architected_sgprs]
         self.id_places = self.id_places or list(_ID_REGISTERS)
         self._common |= {register: 0 for register, _ in self.id_places if register != SINK}
         self._info_register = next(free) if descriptor.enable_workgroup_info else None
@@ -160,11 +157,11 @@ class StartState:
         active = (1 << min(math.prod(dispatch.workgroup_size) - wave * lanes, lanes)) - 1
         registers = self._common | {EXEC + half: active >> 32 * half & 0xFFFF_FFFF for half in range(lanes // 32)}
         if self._info_register is not None:
-            wave_id = wave << 20 if self._target.generation > Generation.GFX9 else 0
+            wave_id = wave << 20 if self._target.wave_id_in_workgroup_info else 0
             registers[self._info_register] = (wave == 0) << 31 | wave_id | waves_in_workgroup(dispatch)
-        if self._target.generation >= Generation.GFX12:
+        if self._target.architected_sgprs:
             registers[TTMP0 + 8] = 1 << 30 | wave << 25
-        if self._target.generation >= Generation.GFX125:
+        if self._target.clusters:
             nibbles = *place, *(size - 1 for size in dispatch.cluster), math.prod(dispatch.cluster) - 1
             registers[TTMP0 + 6] = sum(nibble << 4 * index for index, nibble in enumerate(nibbles))
         return registers

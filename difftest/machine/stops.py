@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import TTMP0
-from difftest.machine.blocks import Site
+from difftest.machine.blocks import BlockSite
 from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding, FindingKind
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
@@ -16,12 +16,12 @@ from difftest.wording import ranges
 Stop = Finding | UnsupportedError
 
 
-def _next_site(cluster: ResidentCluster, wave: Any) -> Site:
+def _next_site(cluster: ResidentCluster, wave: Any) -> BlockSite:
     """A wave between blocks has only its pc to go by."""
-    return cluster.launch.translation.site_of(wave.resume) or Site(wave.pc, wave.scalars[MODE_REGISTER], 0)
+    return cluster.launch.translation.site_of(wave.resume) or BlockSite(wave.pc, wave.scalars[MODE_REGISTER], 0)
 
 
-def _last_site(cluster: ResidentCluster, wave: Any) -> Site:
+def _last_site(cluster: ResidentCluster, wave: Any) -> BlockSite:
     return cluster.launch.translation.site_of(wave.stopped_at) or _next_site(cluster, wave)
 
 
@@ -40,7 +40,7 @@ def _is_in_block(cluster: ResidentCluster, wave: Any) -> bool:
 
 
 def _finding(
-    cluster: ResidentCluster, wave: Any, site: Site, kind: FindingKind, message: str, **details: Any
+    cluster: ResidentCluster, wave: Any, site: BlockSite, kind: FindingKind, message: str, **details: Any
 ) -> Finding:
     return Finding(
         kind=kind,
@@ -55,7 +55,7 @@ def _finding(
     )
 
 
-def _refusal(cluster: ResidentCluster, site: Site, reason: str) -> UnsupportedError:
+def _refusal(cluster: ResidentCluster, site: BlockSite, reason: str) -> UnsupportedError:
     text = cluster.launch.translation.text_at(site.pc, site.mode)
     return UnsupportedError(f"pc {site.pc:#x}, `{text}`: {reason}", site.pc)
 
@@ -86,7 +86,7 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     return _finding(cluster, wave, site, cast(FindingKind, kind), text, **details)
 
 
-def _descriptor(cluster: ResidentCluster, wave: Any, site: Site) -> tuple[tuple[str, int], ...]:
+def _descriptor(cluster: ResidentCluster, wave: Any, site: BlockSite) -> tuple[tuple[str, int], ...]:
     groups = registers_of(cluster.launch.translation.text_at(site.pc, site.mode))
     values = {f"s{n}" if n < TTMP0 else f"ttmp{n - TTMP0}": word for n, word in enumerate(wave.scalars)}
     return tuple(describe_registers(groups, values).items()) if groups else ()

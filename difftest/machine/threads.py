@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 
 from difftest.machine import stops
-from difftest.machine.launch import Launch, ResidentCluster
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.native.scheduler import scheduler
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
@@ -49,7 +49,7 @@ class Observer:
 class _StallDetector:
     """The machine is deterministic, so if its whole state comes round again, it always will."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: ResidentLaunch) -> None:
         self._launch = launch
         self._seen: dict[tuple[object, ...], int | None] = {}
 
@@ -66,7 +66,7 @@ class _StallDetector:
 
 
 class LaunchRun:
-    def __init__(self, launch: Launch, budget: int, observer: Observer) -> None:
+    def __init__(self, launch: ResidentLaunch, budget: int, observer: Observer) -> None:
         self._launch, self._budget, self._observer = launch, budget, observer
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()

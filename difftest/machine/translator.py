@@ -14,8 +14,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
 from difftest.isa.printer import format_instruction
-from difftest.isa.targets import Generation
-from difftest.machine.blocks import Block, Entries, Site
+from difftest.machine.blocks import BlockSite, Entries, CodeBlock
 from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
@@ -70,7 +69,7 @@ class Translation:
         self._vgprs, self._agprs = register_counts(kernel)
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
-        self._blocks: dict[int, Block] = {}  # by address. None is ever freed, as another thread may be running it
+        self._blocks: dict[int, CodeBlock] = {}  # by address; none is freed, as another thread may be running it
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
         self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
@@ -101,11 +100,11 @@ class Translation:
             if (pc, key) in self._translated:
                 return
             may_fuse = not key & RECORDED and self._tier != "handlers"
-            block = Block(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
+            block = CodeBlock(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
             self._link(self._fused(block, exec_is_full) if may_fuse and self._tier == "fused" else block)
             self._translated.add((pc, key))
 
-    def _link(self, block: Block) -> None:
+    def _link(self, block: CodeBlock) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
         slot = (block.entries.pcs[0] - self.text_address) // 4
         self._blocks[block.address], block.header.other = block, int(self._table[slot])
@@ -125,9 +124,9 @@ class Translation:
                 block.header.counter = 0
             return block.runs
 
-    def _fused(self, block: Block, exec_is_full: bool) -> Block:
+    def _fused(self, block: CodeBlock, exec_is_full: bool) -> CodeBlock:
         fused = {first: fusion.fused_handler(self._alu, run, exec_is_full) for first, run in block.fusible_runs()}
-        return Block(block.key, block.entries, 0, fused)
+        return CodeBlock(block.key, block.entries, 0, fused)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:
@@ -227,7 +226,7 @@ class Translation:
                 entries.rewrite(index, bytes(start) + entries.records[index])
                 self.listing.append((pc, entries.modes[index]))
 
-    def site_of(self, record: int) -> Site | None:
+    def site_of(self, record: int) -> BlockSite | None:
         """The instruction that a record belongs to."""
         with self._lock:
             index = bisect.bisect_right(self._addresses, record) - 1
@@ -247,7 +246,7 @@ class Translation:
             instruction = decode(self._text, offset, target, lanes)
         except UnsupportedError:
             return f".long {int.from_bytes(self._text[offset : offset + 4], 'little'):#010x}"
-        banks = mode.vgpr_msb_immediate(bits) if target.generation >= Generation.GFX125 else 0
+        banks = mode.vgpr_msb_immediate(bits) if target.vgpr_banks else 0
         return format_instruction(instruction, target, lanes, vgpr_msb=banks)
 
 

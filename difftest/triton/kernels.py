@@ -9,9 +9,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from difftest.api.launch import LaunchOptions, Run, launch
+from difftest.api.launch import LaunchOptions, launch
 from difftest.errors import BadInputError
 from difftest.isa.targets import Target, target_named
+from difftest.machine.outcome import Run
 from difftest.workload.model import Workload
 from difftest.workload.triton.cache import read_cache
 from difftest.workload.triton.tensors import Tensor, is_tensor

@@ -14,7 +14,7 @@ from difftest.analysis import mnemonics
 from difftest.bisection.captured.atomics import Update
 from difftest.bisection.captured.orders import find_order
 from difftest.machine.intervention import Intervention
-from difftest.machine.launch import Launch, ResidentCluster
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.start import StartState
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
@@ -49,7 +49,7 @@ def backwards(workload, *errors):
     last = 128 // workload.dispatches[0].kernel.wave_size - 1
     scalars, ids, create = StartState.scalars, StartState.workitem_ids, ResidentCluster.__init__
 
-    def create_reversed(cluster, launch: Launch, thread):
+    def create_reversed(cluster, launch: ResidentLaunch, thread):
         launch.restrict_to([(0, 0, 0), (1, 0, 0)])
         launch._chosen[:] = [1, 0]
         create(cluster, launch, thread)

@@ -11,7 +11,7 @@ from difftest.analysis.elements import Element
 from difftest.analysis.verdict import Step
 from difftest.analysis.writers import accesses_in
 from difftest.machine import execute
-from difftest.machine.outcome import Outcome
+from difftest.machine.outcome import Run
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.trace.arrays import Array, numbers, spread_ranges
@@ -104,7 +104,7 @@ class Owners:
         return None
 
 
-def run_for_owners(workload: Workload, settings: Settings) -> tuple[Owners, Outcome]:
+def run_for_owners(workload: Workload, settings: Settings) -> tuple[Owners, Run]:
     """Runs the workload in place."""
     sinks = []
 

@@ -24,7 +24,7 @@ from difftest.state.step import Step
 _HEAVY = re.compile("mfma|wmma|mmac|smfmac|barrier|endpgm")
 
 
-class Member(NamedTuple):
+class Fusible(NamedTuple):
     form: Form
     slots: tuple[int, ...]
 
@@ -34,7 +34,7 @@ def is_worth_fusing(form: Form) -> bool:
     return form.family in ALU_FAMILIES and not _HEAVY.search(form.name)
 
 
-def _function(configuration: Configuration, members: Sequence[Member], exec_is_full: bool) -> tuple[str, Body]:
+def _function(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> tuple[str, Body]:
     def body(pointer: Pointer, record: Pointer) -> None:
         wave, known, offset = Wave(pointer), KnownRegisters(exec_is_full), record_size(0)
         if exec_is_full:
@@ -48,10 +48,10 @@ def _function(configuration: Configuration, members: Sequence[Member], exec_is_f
     return f"{configuration!r} {list(members)!r} {exec_is_full}", body
 
 
-def fused_handler(configuration: Configuration, members: Sequence[Member], exec_is_full: bool) -> int:
+def fused_handler(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> int:
     persistent = configuration.replacements.persistent
     return native_function(*_function(configuration, members, exec_is_full), persistent=persistent)
 
 
-def is_compiled(configuration: Configuration, members: Sequence[Member], exec_is_full: bool) -> bool:
+def is_compiled(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> bool:
     return is_stored(_function(configuration, members, exec_is_full)[0])

@@ -30,7 +30,7 @@ from difftest.state.step import Step
 FINISHED, FAULTED = 1, 2  # in the column `end`
 
 
-class Group(NamedTuple):
+class ColumnGroup(NamedTuple):
     """Columns of one length. A batch ends once a group has reached its `batch`; no row adds more than `headroom`."""
 
     columns: dict[str, type[Int]]
@@ -44,21 +44,21 @@ _ROW = dict.fromkeys(("workgroup_x", "workgroup_y", "workgroup_z", "wave", "list
 _ROW_STARTS = ("state", "reads", "writes", "memory")  # a column with one of these names holds offsets into that group
 _REGISTER: dict[str, type[Int]] = {"register": U16, "lanes": U64, "values": U32}
 GROUPS = {
-    "rows": Group(
+    "rows": ColumnGroup(
         {**_ROW, **dict.fromkeys(("step", "pc", "exec", "order"), U64), **dict.fromkeys(_ROW_STARTS, U32), "end": U8},
         1 << 15,
         1,
     ),
-    "reads": Group({"values": U16}, 1 << 19, _MOST_REGISTERS),
-    "state": Group(_REGISTER, 1 << 17, _MOST_REGISTERS),
-    "state_values": Group({"values": U32}, 1 << 21, 64 * _MOST_REGISTERS),
-    "writes": Group(_REGISTER, 1 << 17, _MOST_REGISTERS),
-    "writes_values": Group({"values": U32}, 1 << 21, 64 * _MOST_REGISTERS),
-    "memory": Group(
+    "reads": ColumnGroup({"values": U16}, 1 << 19, _MOST_REGISTERS),
+    "state": ColumnGroup(_REGISTER, 1 << 17, _MOST_REGISTERS),
+    "state_values": ColumnGroup({"values": U32}, 1 << 21, 64 * _MOST_REGISTERS),
+    "writes": ColumnGroup(_REGISTER, 1 << 17, _MOST_REGISTERS),
+    "writes_values": ColumnGroup({"values": U32}, 1 << 21, 64 * _MOST_REGISTERS),
+    "memory": ColumnGroup(
         {"space": U8, "store": U8, "size": U32, "lanes": U64, "addresses": U32, "data": U32}, 1 << 17, _MOST_ACCESSES
     ),
-    "addresses": Group({"values": U64}, 1 << 20, _MOST_ACCESSES),
-    "data": Group({"values": U8}, 1 << 23, _MOST_ACCESSES + (1 << 16)),
+    "addresses": ColumnGroup({"values": U64}, 1 << 20, _MOST_ACCESSES),
+    "data": ColumnGroup({"values": U8}, 1 << 23, _MOST_ACCESSES + (1 << 16)),
 }
 COLUMNS = [(name, column) for name, group in GROUPS.items() for column in group.columns]
 
