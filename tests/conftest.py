@@ -1,21 +1,12 @@
 """Fixtures for what a machine may lack. Under DIFFTEST_NO_SKIPS=1, as in CI, a skip is a failure."""
 
-import hashlib
-import importlib.metadata
-import importlib.util
-import itertools
-import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import platformdirs
 import pytest
 
 import difftest
@@ -24,29 +15,15 @@ from difftest.hazards.checked import CHECKS
 from difftest.machine import execute
 from difftest.machine.settings import Settings
 from difftest.workload.build import build
+from tests.sources import KERNELS, compiled_by_triton, require_triton, shared_folder
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-KERNELS = Path(__file__).resolve().parent / "kernels"
 TRACES = Path(__file__).resolve().parents[1] / "traces"
 S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
 
 
-class TritonKernel(NamedTuple):
-    """Triton appends two scratch pointers to a kernel's arguments. Pass null for both."""
-
-    path: Path
-    name: str  # of the kernel in the code object
-    threads: int  # in a workgroup
-    lds: int  # dynamic LDS bytes
-    cluster: int  # workgroups in a cluster, along x
-
-
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of third-party kernels that lies beside the checkout."""
-    if not (SHARED / "data").is_dir():
-        pytest.skip("needs the hipBLASLt libraries in ../shared/data")
-    return SHARED
+    return shared_folder()
 
 
 @pytest.fixture(scope="session")
@@ -63,27 +40,8 @@ def kernel_sources():
 
 @pytest.fixture(scope="session")
 def triton_kernel():
-    """`triton_kernel(name, target)` compiles a variant from kernels/triton_build.py, once for all runs.
-
-    The variants in `along_with` are compiled by the same process, which saves starting Triton for each.
-    """
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("needs triton")
-    sources = b"".join(path.read_bytes() for path in sorted(KERNELS.glob("triton_*.py")))
-    key = hashlib.sha256(sources + importlib.metadata.version("triton").encode()).hexdigest()[:16]
-    folder = platformdirs.user_cache_path("difftest-tests") / f"triton-{key}"
-
-    def compiled(name, target, along_with=()):
-        stems = {each: folder / f"{each}.{target}" for each in (name, *along_with)}
-        missing = [(each, target, stem) for each, stem in stems.items() if not Path(f"{stem}.json").exists()]
-        if missing:
-            with tempfile.TemporaryDirectory() as scratch:
-                environment = os.environ | {"TRITON_CACHE_DIR": scratch, "TRITON_DISABLE_LINE_INFO": "1"}
-                command = [sys.executable, "-B", KERNELS / "triton_build.py", *itertools.chain(*missing)]
-                subprocess.run(command, env=environment, check=True)
-        return TritonKernel(Path(f"{stems[name]}.hsaco"), **json.loads(Path(f"{stems[name]}.json").read_text()))
-
-    return compiled
+    require_triton()
+    return compiled_by_triton
 
 
 @pytest.fixture

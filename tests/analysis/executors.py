@@ -5,9 +5,8 @@ import re
 
 import msgspec
 
-from difftest import UnsupportedError
+from difftest import Crash, UnsupportedError
 from difftest.analysis.elements import outputs_of
-from difftest.bisection.executor.prober import Crash
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.settings import Settings

@@ -1,19 +1,13 @@
-"""Real kernels to plant faults in, and a way to change one of their instructions."""
+"""Real kernels to plant faults in."""
 
-import os
 import random
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow.compute as pc
 
-from difftest import UnsupportedError
-from difftest.analysis.elements import OutputJudge, outputs_of
-from difftest.bisection.outputs.experiments import NOP
 from difftest.codeobject.elf import load_code_object
-from difftest.isa.decoder import decode
 from difftest.machine import execute
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
@@ -26,8 +20,8 @@ from difftest.workload.tensile.launch import solve
 from difftest.workload.tensile.library import LibraryFiles
 from difftest.workload.tensile.predicates import rejection
 from difftest.workload.tensile.problem import Problem, Size, tensors_of
+from tests.sources import compiled_by_triton, shared_folder
 
-SEED = int(os.environ.get("DIFFTEST_SEED", "0"))
 LIBRARIES = {
     "hh": "*HH_HH_HA_Bias_SAV*Alik_Bljk*.dat",
     "bb": "*BB_BB_HA_Bias_SAV*.dat",
@@ -39,8 +33,6 @@ ROUND = [
     *("hh", "gluon_gemm_tdm", "bb", "gemm on gfx942", "ss", "gemm_desc"),
     *("hh", "attention on gfx950", "bb", "softmax on gfx1100", "ss", "gemm"),
 ]
-# Patterns of instruction text. Choosing among them first gives the rare kinds their share.
-KINDS = ["", "", "", "^s_c?branch", "^s_barrier", "^(ds|buffer|global|tensor)_"]
 
 
 def tensile_workload(path, generator, is_small):
@@ -87,58 +79,39 @@ def record(workload, interventions=(), regions=(), **settings):
     return Trace.from_batches(headers[0], batches), outcome
 
 
-@lru_cache(maxsize=len(ROUND))
-def _subject(name, source, variant):
-    if name in LIBRARIES:
-        (path,) = (source / "data/hipblaslt/gfx90a").glob(LIBRARIES[name])
-        workload = tensile_workload(path, random.Random(f"{SEED} {name}" + f" {variant}" * bool(variant)), not variant)
-    else:
-        kernel, _, target = name.partition(" on ")
-        workload = triton_workload(source(kernel, target or "gfx1250"))
+def finished(workload, regions=(), **settings):
+    """A copy that has run on one thread, and the outcome."""
+    copy = workload.copy()
+    return copy, execute(copy, Settings(threads=1, **settings), regions=regions)
+
+
+def contents(workload):
+    return [buffer.data.tobytes() for buffer in workload.buffers.values()]
+
+
+def _traced(name, workload):
     trace, outcome = record(workload)
     assert not outcome.findings
     return SimpleNamespace(name=name, workload=workload, trace=trace, table=trace.to_arrow())
 
 
-def subject_named(name, request, variant=0):
-    if name in LIBRARIES:
-        return _subject(name, request.getfixturevalue("shared"), variant)
-    return _subject(name, request.getfixturevalue("triton_kernel"), 0)
+@lru_cache(maxsize=len(ROUND) // 2)
+def _from_library(name, seed, variant):
+    (path,) = (shared_folder() / "data/hipblaslt/gfx90a").glob(LIBRARIES[name])
+    generator = random.Random(f"{seed} {name}" + f" {variant}" * bool(variant))
+    return _traced(name, tensile_workload(path, generator, is_small=not variant))
 
 
-def subject_of_trial(trial, request):
-    return subject_named(ROUND[trial % len(ROUND)], request, 2 * trial // len(ROUND))
+@cache
+def _from_triton(name):
+    kernel, _, target = name.partition(" on ")
+    return _traced(name, triton_workload(compiled_by_triton(kernel, target or "gfx1250")))
 
 
-def harmful_mutation(subject, generator, may_fault):
-    """A mutant with wrong outputs, as it starts and as it ends, and the changed instruction's row."""
-    finished = subject.workload.copy()
-    execute(finished)
-    judge = OutputJudge(subject.workload, finished)
-    while True:
-        try:
-            if mutation := changed_instruction(subject, generator):
-                mutant, _, row, _ = mutation
-                outcome = execute(run := mutant.copy(), Settings(threads=1, max_instructions=3 * len(subject.table)))
-                if may_fault if outcome.findings else judge.wrong(outputs_of(run)):
-                    return mutant, run, row
-        except UnsupportedError:
-            continue
+def subject_named(name, seed=0, variant=0):
+    """The seed and the variant choose a library's solution. Variant 0 is a small one with several waves."""
+    return _from_library(name, seed, variant) if name in LIBRARIES else _from_triton(name)
 
 
-def changed_instruction(subject, generator):
-    """Replaces an executed instruction by nops, or flips one bit of it."""
-    table = subject.table.select(["dispatch", "pc", "instruction"])
-    rows = table.filter(pc.match_substring_regex(table["instruction"], generator.choice(KINDS)))
-    row = (rows or table).slice(generator.randrange(len(rows or table)), 1).to_pylist()[0]
-    kernel = subject.workload.dispatches[row["dispatch"]].kernel
-    code, offset = kernel.code_object, row["pc"] - kernel.code_object.text_address
-    original = decode(code.text, offset, code.target, kernel.wave_size)
-    patch, padding = NOP * (original.size // 4), range(row["pc"] + 4, row["pc"] + original.size, 4)
-    if generator.random() < 0.75:
-        word = int.from_bytes(code.text[offset : offset + original.size], "little")
-        patch, padding = (word ^ 1 << generator.randrange(8 * original.size)).to_bytes(original.size, "little"), ()
-    mutant = decode(patch + bytes(16), 0, code.target, kernel.wave_size)
-    if mutant == original or (mutant.size != original.size and not padding):
-        return None
-    return subject.workload.with_kernel(row["dispatch"], kernel.patched({row["pc"]: patch})), [], row, list(padding)
+def subject_of_trial(seed, number):
+    return subject_named(ROUND[number % len(ROUND)], seed, 2 * number // len(ROUND))

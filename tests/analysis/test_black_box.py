@@ -1,6 +1,5 @@
 """Bisects against executors that give only outputs. Each is the emulator with something wrong in it."""
 
-import os
 import random
 import shlex
 import sys
@@ -18,10 +17,10 @@ from difftest.isa.encoder import encode
 from difftest.workload.build import load_code
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
 from tests.analysis.executors import emulator, mutating
-from tests.analysis.subjects import SEED, record, triton_workload
+from tests.analysis.subjects import record, triton_workload
+from tests.trials import SEED
 
 ROOT = Path(__file__).resolve().parents[2]
-TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "2"))
 TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250"]
 
 
@@ -39,7 +38,7 @@ def wrong_shift(folder, target):
     return right, mutating(right.dispatches[0].kernel, wrong.dispatches[0].kernel, truth.pc), truth
 
 
-@pytest.mark.parametrize("target", random.Random(SEED).sample(TARGETS, min(TRIALS, len(TARGETS))))
+@pytest.mark.parametrize("target", random.Random(SEED).sample(TARGETS, 2))
 def test_probes_work_on_every_target(target, tmp_path):
     workload, change, truth = wrong_shift(tmp_path, target)
     assert bisect(workload, emulator()).verdict == "agree"

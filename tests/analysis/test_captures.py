@@ -1,7 +1,6 @@
 """Captures in each format. The emulator makes them, with the differences that another machine would add."""
 
 import json
-import os
 import random
 from pathlib import Path
 
@@ -21,11 +20,12 @@ from difftest.machine.intervention import Intervention
 from difftest.trace.header import Filter
 from difftest.trace.importers.debug_agent import read_dump
 from difftest.trace.reader import Trace
-from tests.analysis.subjects import SEED, record, subject_named
+from tests.analysis.subjects import record, subject_named
 from tests.analysis.test_black_box import exchange
+from tests.trials import SEED
 
 ROOT = Path(__file__).resolve().parents[2]
-TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "1"))
+SUBJECTS = ["hh", "gemm_desc", "attention on gfx950", "gemm on gfx942", "bb"]
 
 
 def elsewhere(workload):
@@ -95,11 +95,9 @@ def softmax_like(folder):
     return load_workload(folder / "soft.toml")
 
 
-@pytest.mark.parametrize(
-    "name", ["soft", "hh", "gemm_desc", "attention on gfx950", "gemm on gfx942", "bb"][: 1 + TRIALS]
-)
-def test_an_untidy_capture_agrees_until_an_error_is_added(name, request, tmp_path):
-    workload = softmax_like(tmp_path) if name == "soft" else subject_named(name, request).workload
+@pytest.mark.parametrize("name", ["soft", SUBJECTS[SEED % len(SUBJECTS)]])
+def test_an_untidy_capture_agrees_until_an_error_is_added(name, tmp_path):
+    workload = softmax_like(tmp_path) if name == "soft" else subject_named(name, SEED).workload
     table, generator, waves = record(workload)[0].to_arrow(), np.random.default_rng(SEED), [1, 3]
 
     def verdict_with(errors):

@@ -1,8 +1,6 @@
 """`why`, and bisecting from outputs alone or between builds that do not align."""
 
 import json
-import os
-import random
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +9,19 @@ import numpy as np
 import pytest
 
 from difftest import BadInputError, bisect, compare, load_workload, render, run, why
-from difftest.analysis.elements import describe_places, outputs_of
+from difftest.analysis.elements import describe_places
 from difftest.cli.main import main
 from difftest.isa.encoder import encode
 from difftest.machine import execute
 from difftest.machine.execution import Part, Substitute
 from difftest.semantics.faults import FAULTS
-from difftest.workload.arrays import save_array
 from difftest.workload.model import Pointer
-from tests.analysis.subjects import SEED, harmful_mutation, record, subject_named, subject_of_trial
+from tests.analysis.subjects import ROUND, record, subject_named
+from tests.trials import SEED, Grade, outputs
+from tests.trials.mutations import chosen_mutation
 
 ROOT = Path(__file__).resolve().parents[2]
 GEMM = ROOT / "corpus/gemm"
-TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "1"))
 MODELS = [name for name, model in FAULTS.items() if not model.serial]
 
 
@@ -71,14 +69,14 @@ def test_why_refuses_what_is_no_element(tmp_path, element):
 
 
 @pytest.mark.parametrize("name", ["gemm", "gemm_desc", "gluon_gemm_tdm"])
-def test_an_element_of_a_product_comes_from_its_row_and_column(name, request):
-    (found,) = why(subject_named(name, request).workload, "c[70,17]").slices
+def test_an_element_of_a_product_comes_from_its_row_and_column(name):
+    (found,) = why(subject_named(name).workload, "c[70,17]").slices
     assert found.inputs[0] == "144 elements of a [70, all]"
     assert 144 <= int(found.inputs[1].split()[0]) < 200  # equal values in a transposed tile count too
 
 
-def test_an_element_of_a_tensilelite_product_comes_from_its_row_and_column(request):
-    workload = subject_named("ss", request).workload
+def test_an_element_of_a_tensilelite_product_comes_from_its_row_and_column():
+    workload = subject_named("ss").workload
     shape = workload.buffers["D"].data.shape
     (found,) = why(workload, f"D[{','.join(str(size // 2) for size in shape)}]").slices
     depth = workload.buffers["A"].data.shape[1]
@@ -183,24 +181,26 @@ def test_another_register_allocation_is_not_a_fault(tmp_path):
     assert bisect(workload, other).verdict == "agree"
 
 
-def test_the_mutated_instruction_is_usually_among_the_suspects(tmp_path, request):
-    ranks = {True: [], False: []}  # by whether an experiment gives the very same outputs
-    for trial in range(1, 1 + TRIALS):
-        subject = subject_of_trial(trial, request)
-        _, spoiled, row = harmful_mutation(subject, random.Random(f"{SEED} {trial}"), may_fault=False)
-        for name, data in outputs_of(spoiled).items():
-            save_array(tmp_path / f"{name}.npy", data)
-        verdict = bisect(subject.workload, tmp_path, output_map=False)
-        assert verdict.verdict == "diverge"
-        assert not verdict.divergence or verdict.divergence.certainty == "suspected"
-        places = [(suspect.dispatch, suspect.pc) for suspect in verdict.suspects]
-        rank = places.index((row["dispatch"], row["pc"])) + 1 if (row["dispatch"], row["pc"]) in places else 99
-        ranks[any("exactly" in suspect.reason for suspect in verdict.suspects)].append(rank)
-        print(f"\ntrial {trial}: {subject.name} | rank {rank} | {row['instruction']} | {verdict.suspects[:1]}")
-    every = ranks[True] + ranks[False]
-    for name, own in ("all", every), ("not reproduced", ranks[False]):
-        print(f"{name}: {own.count(1)} first and {sum(rank <= 5 for rank in own)} in the top five, of {len(own)}")
-    assert sum(rank <= 5 for rank in every) > 0.7 * len(every)
+@pytest.mark.parametrize(
+    ("pattern", "bit", "is_reproduced"),
+    [
+        ("^v_exp_f32", None, True),
+        ("^v_cmp_gt_i32_e32", None, True),
+        ("^s_barrier", None, True),
+        ("^buffer_load", 4, False),
+    ],
+)
+def test_the_mutated_instruction_is_the_first_suspect(pattern, bit, is_reproduced):
+    subject = subject_named("softmax on gfx1100")
+    mutation = chosen_mutation(subject, pattern, bit)
+    verdict, result = outputs.judged(subject, mutation)
+    assert result.grade == Grade.RIGHT, result
+    assert (verdict.suspects[0].pc, "exactly" in verdict.suspects[0].reason) == (mutation.pc, is_reproduced)
+
+
+def test_the_outputs_of_a_drawn_mutant_diverge_and_prove_nothing():
+    result = outputs.trial(SEED, SEED % len(ROUND))
+    assert result.answer.startswith("diverge") and not result.grade.is_wrong, result
 
 
 def test_a_substitute_runs_as_the_patched_kernel_does_and_leaves_no_trace(tmp_path):

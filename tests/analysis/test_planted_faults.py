@@ -1,76 +1,36 @@
-"""Plants one fault in a real kernel, and expects `compare` to blame exactly that.
+"""Plants one fault in a real kernel, and expects `compare` to blame exactly that."""
 
-DIFFTEST_TRIALS sets the number of trials and DIFFTEST_SEED chooses others. `pytest -s` prints how each one ended.
-"""
-
-import os
-import random
-
-import numpy as np
 import pyarrow.compute as pc
 import pytest
 from msgspec import structs
 
-from difftest.api.bisect import bisect
-from difftest.api.compare import compare
-from difftest.errors import UnsupportedError
-from difftest.machine.intervention import Intervention
-from difftest.trace.reader import Trace
-from tests.analysis.oracle import first_differences
-from tests.analysis.subjects import SEED, SUBJECTS, changed_instruction, record, subject_named, triton_workload
+from difftest import bisect, compare
+from tests.analysis.subjects import SUBJECTS, record, subject_named, triton_workload
+from tests.trials import SEED, Grade, traces
+from tests.trials.mutations import chosen_mutation
 
-TRIALS = int(os.environ.get("DIFFTEST_TRIALS", "24"))
+EVERY_LANE = tuple(range(64))
+# The subject, the instruction, the bit that is flipped (None for nops), and the answer.
+MUTATIONS = {
+    "a matrix product": ("hh", "^v_mfma", None, ("proved", "value", EVERY_LANE)),
+    "a scalar result": ("hh", "^s_mul_i32", None, ("proved", "value", ())),
+    "EXEC": ("hh", "^v_cmpx_eq", None, ("proved", "exec", EVERY_LANE)),
+    "a load's offset": ("hh", "^buffer_load_dword", 2, ("proved", "address", EVERY_LANE)),
+    "a store's offset": ("hh", "^ds_write_b32", 2, ("proved", "address", EVERY_LANE)),
+    "a barrier": ("hh", "^s_barrier", None, ("proved", "control", ())),
+    "a transfer": ("gluon_gemm_tdm", "^tensor_load", None, ("proved", "address", ())),
+    "a branch": ("gluon_gemm_tdm", "^s_cbranch", None, ("proved", "control", ())),
+    "a deadlock": ("gluon_gemm_tdm", "^s_barrier_signal", None, ("suspected", "control", ())),
+}
 
 
-@pytest.fixture(scope="module", params=SUBJECTS)
+@pytest.fixture(params=SUBJECTS)
 def subject(request):
-    return subject_named(request.param, request)
+    return subject_named(request.param, SEED)
 
 
-def corrupted_result(subject, generator):
-    """Flips one bit of one result. A third of them are stores to LDS by a wave other than the first."""
-    table, in_lds = subject.table, generator.random() < 1 / 3
-    if in_lds:
-        accesses = table["memory"].combine_chunks()
-        spaces, stores, *_ = accesses.flatten().flatten()
-        storing = accesses.value_parent_indices().filter(pc.and_(pc.equal(spaces, "lds"), stores))
-        table = table.take(pc.unique(storing))
-        table = table.filter(pc.field("wave") > 0) or table
-    row = table.slice(generator.randrange(len(table)), 1).to_pylist()[0]
-    stores = [(index, access) for index, access in enumerate(row["memory"]) if access["store"]]
-    if not (stores or row["writes"]):
-        return None
-    index, entry = generator.choice(stores or list(enumerate(row["writes"])))
-    count = len(entry["addresses" if stores else "values"])
-    lanes = [lane for lane in range(count) if count == 1 or entry["lanes"] >> lane & 1]
-    if not lanes:
-        return None
-    row["lane"] = generator.choice(lanes) if count > 1 else None
-    if stores:
-        data = bytearray(entry["data"])
-        data[(row["lane"] or 0) * entry["size"] + generator.randrange(entry["size"])] ^= 1 << generator.randrange(8)
-    else:
-        values = np.array(entry["values"], np.uint32)
-        values[row["lane"] or 0] ^= 1 << generator.randrange(1 if entry["register"] == "scc" else 32)
-
-    def act(view):
-        return view.set_stored(index, bytes(data)) if stores else view.set_register(entry["register"], values)
-
-    row["workgroup"] = row["workgroup_x"], row["workgroup_y"], row["workgroup_z"]
-    return subject.workload, [Intervention(row["dispatch"], row["workgroup"], row["wave"], row["step"], act)], row, []
-
-
-def planted(subject, plant, generator):
-    """Draws again when a mutant does not decode, or needs what the emulator refuses to guess at."""
-    for _ in range(100):
-        try:
-            if fault := plant(subject, generator):
-                workload, interventions, row, padding = fault
-                options = {"regions": subject.trace.header.regions, "max_instructions": 3 * len(subject.table)}
-                return *record(workload, interventions=interventions, **options), row, padding
-        except UnsupportedError as error:
-            print(f"\nredrawn: {error}")
-    raise AssertionError("no fault could be planted")
+def judged(subject, fault):
+    return traces.judged(subject, fault, traces.faulty_trace(subject, fault))
 
 
 def test_clean_runs_agree(subject):
@@ -97,32 +57,30 @@ def test_a_fault_model_is_blamed_on_the_transfer_and_not_its_reader(triton_kerne
     assert found.addresses
 
 
-@pytest.mark.parametrize("plant", [changed_instruction, corrupted_result])
-@pytest.mark.parametrize("trial", range(-(-TRIALS // (2 * len(SUBJECTS)))))
-def test_the_planted_fault_is_blamed(subject, plant, trial):
-    generator = random.Random(f"{SEED} {subject.name} {plant.__name__} {trial}")
-    trace, outcome, row, padding = planted(subject, plant, generator)
-    differences = first_differences(subject.table, trace.to_arrow(), padding)
-    verdict = compare(subject.trace, trace)
-    found = verdict.divergence
-    ending = outcome.findings[0].kind if outcome.findings else "finished"
-    answer = f"{found.certainty} {found.kind}" if found else verdict.verdict
-    mutant = found.other.instruction if found and found.changed else ""
-    print(f"\ntrial: {plant.__name__} | {ending} | {answer} | {row['instruction']} | {mutant}")
-    if not differences:
-        assert plant is changed_instruction
-        assert verdict.verdict == "agree", verdict.summary
-        return
-    assert found, verdict.summary
-    assert (found.dispatch, found.pc) == (row["dispatch"], row["pc"]), verdict.summary
-    unordered = Trace.from_batches(structs.replace(trace.header, sequential=False), [*trace.batches()][::-1])
-    mirrored = compare(unordered, subject.trace).divergence
-    assert (mirrored.dispatch, mirrored.pc) == (found.dispatch, found.pc)
-    if plant is corrupted_result:
-        assert (found.workgroup, found.wave, found.step) == (row["workgroup"], row["wave"], row["step"])
-        assert found.certainty == "proved", found.unobserved
-        assert row["lane"] is None or found.lanes == (row["lane"],)
-    elif "s_barrier" not in f"{found.instruction} {found.other.instruction}":
-        assert found.certainty == "proved", found.unobserved
-        # A branch that goes elsewhere shows in the next row's pc.
-        assert differences[found.dispatch, *found.workgroup, found.wave] - found.step in (0, found.kind == "control")
+@pytest.mark.parametrize(("name", "pattern", "bit", "answer"), MUTATIONS.values(), ids=MUTATIONS)
+def test_a_changed_instruction_is_blamed(name, pattern, bit, answer):
+    subject = subject_named(name)
+    verdict, result = judged(subject, chosen_mutation(subject, pattern, bit))
+    assert result.grade == Grade.RIGHT, result
+    assert (verdict.divergence.certainty, verdict.divergence.kind, verdict.divergence.lanes) == answer
+
+
+def test_a_change_with_no_effect_agrees():
+    subject = subject_named("hh")
+    assert judged(subject, chosen_mutation(subject, "^s_setprio"))[1].grade == Grade.HARMLESS
+
+
+@pytest.mark.parametrize(("mnemonic", "lane"), [("ds_write_b32", 52), ("v_mfma", 3), ("s_mul_i32", None)])
+def test_a_corrupted_result_is_blamed_in_its_wave_and_lane(mnemonic, lane):
+    subject = subject_named("hh")
+    rows = subject.table.filter(pc.starts_with(pc.field("instruction"), mnemonic) & (pc.field("wave") == 3))
+    (row,) = rows.slice(0, 1).to_pylist()
+    found = judged(subject, traces.Corruption(row, 0, lane, 9))[0].divergence
+    assert (found.wave, found.step, found.certainty, found.kind) == (3, row["step"], "proved", "value")
+    assert found.lanes == (() if lane is None else (lane,))
+
+
+@pytest.mark.parametrize("number", range(2 * len(SUBJECTS)))
+def test_full_traces_show_any_drawn_fault(number):
+    result = traces.trial(SEED, number)
+    assert result.grade in (Grade.RIGHT, Grade.HARMLESS), result

@@ -1,19 +1,14 @@
 """A kernel that lacks a wait or a barrier goes wrong in a capture, and no instruction is at fault."""
 
-import random
-from dataclasses import replace
-from itertools import product
-
 import numpy as np
 import pytest
 
 from difftest import bisect, load
-from difftest.bisection.outputs.experiments import NOP
 from tests.analysis.late_captures import late_capture
-from tests.analysis.subjects import SEED, record, subject_named
-from tests.analysis.test_captures import TRIALS
-from tests.hazards.schedules import Shuffle, run_delayed
+from tests.analysis.subjects import record
+from tests.hazards.schedules import Shuffle
 from tests.hazards.snippets import workload_of
+from tests.trials import SEED, Grade, races
 
 LOAD, STORE = "global_load_dword v2, v1, s[4:5]", "global_store_dword v1, v3, s[6:7]"
 USE, WAIT = "v_add_u32 v3, 1, v2", "s_waitcnt vmcnt(0) lgkmcnt(0)"
@@ -43,26 +38,38 @@ def test_a_load_is_not_proved_wrong_for_a_result_that_a_later_row_gives(tmp_path
     assert "belongs to the row that issued it" in found.unobserved[0]
 
 
+def test_a_late_capture_of_a_right_kernel_agrees(tmp_path):
+    workload = races.last_dispatch("gemm on gfx942")
+    assert bisect(workload, late_capture(workload, tmp_path / "late.jsonl", memory=True)).verdict == "agree"
+
+
 @pytest.mark.parametrize(
-    "name", ["gemm on gfx942", "hh", "gemm_desc", "gluon_gemm_tdm", "softmax on gfx1100", "bb"][:TRIALS]
+    ("text", "capturing"),
+    [
+        ("s_waitcnt lgkmcnt(0)", {}),
+        ("s_waitcnt vmcnt(1)", {"memory": True}),
+        ("s_barrier", {"memory": True, "last_wave_first": True}),
+        ("s_barrier", {"waves": (1,), "last_wave_first": True}),
+    ],
 )
-def test_a_real_kernel_without_a_wait_or_a_barrier(name, request, tmp_path):
-    whole, generator = subject_named(name, request).workload, random.Random(SEED)
-    workload, path = replace(whole, dispatches=whole.dispatches[-1:]), tmp_path / "late.jsonl"
-    assert bisect(workload, late_capture(workload, path, memory=True)).verdict == "agree"
-    sites, certainties = sorted(run_delayed(workload.copy(), False)[1]), []
-    for _, memory, waves in product(range(TRIALS), [False, True], [(), (1,)]):
-        mutant = workload.with_kernel(0, workload.dispatches[0].kernel.patched({generator.choice(sites): NOP}))
-        late_capture(mutant, path, last_wave_first=generator.random() < 0.5, memory=memory, waves=waves)
-        if found := bisect(mutant, path).divergence:
-            certainties.append(found.certainty)
-    print(f"{name}: {len(certainties)} of {4 * TRIALS} captures differ")
-    assert set(certainties) == {"suspected"}
+def test_a_real_kernel_without_a_wait_or_a_barrier_is_only_suspected(text, capturing):
+    name = "softmax on gfx1100"
+    workload = races.last_dispatch(name)
+    pc = next(pc for pc, own in races.synchronisers(workload) if own == text)
+    result = races.judged(name, workload, pc, **capturing)
+    assert result.grade == Grade.RIGHT, result
+
+
+def test_a_drawn_race_gets_no_wrong_answer():
+    result = races.trial(SEED, SEED)
+    assert not result.grade.is_wrong, result
 
 
 @pytest.mark.parametrize("name", ["flags_in_lds", "flags_in_global", "counters_in_lds_for_global"])
 def test_a_flag_that_is_seen_at_another_time_is_not_blamed(name, kernel_sources):
     kernel = load(kernel_sources / "synchronisation.cl", "gfx942", options=["-cl-std=CL2.0"])[name]
     workload = kernel.workload(workgroups=4, workgroup_size=128, args=[np.zeros(512, np.uint32) for _ in range(3)])
-    verdicts = {bisect(workload, record(workload, checks=[lambda _: Shuffle(seed)])[0]).verdict for seed in range(3)}
+    verdicts = {
+        bisect(workload, record(workload, checks=[lambda _, seed=seed: Shuffle(seed)])[0]).verdict for seed in range(3)
+    }
     assert verdicts - {"agree"} == {"inconclusive"}

@@ -1,6 +1,5 @@
 """However unlike the two producers are, no innocent instruction is proved guilty and no wrong output agrees."""
 
-import os
 import random
 import re
 
@@ -10,10 +9,11 @@ from msgspec.structs import replace
 from difftest.analysis.compare import compare_traces
 from difftest.trace.header import Filter
 from tests.analysis.toy import ENTRY, EXCHANGE, Toy, as_trace
+from tests.trials import SEED
 
 LINES = [line.strip() for line in EXCHANGE.strip().splitlines()]
 HARD_SEEDS = [757, 2883]  # shifted builds in which a branch came or went
-TRIALS = 5 * int(os.environ.get("DIFFTEST_TRIALS", "24"))
+TRIALS = 120  # for each DIFFTEST_SEED
 
 
 def mutated(line, generator):
@@ -28,7 +28,7 @@ def output_of(toy):
     return [toy.memory[toy.regions[2].address + offset] for offset in range(0, 1024, 4)]
 
 
-@pytest.mark.parametrize("seed", [*range(TRIALS), *HARD_SEEDS])
+@pytest.mark.parametrize("seed", [*range(SEED * TRIALS, (SEED + 1) * TRIALS), *HARD_SEEDS])
 def test_an_unlike_producer_with_one_fault(seed):
     generator = random.Random(seed)
 

@@ -229,7 +229,7 @@ def decodes_and_comes_back(code, target, wave_size):
     return True
 
 
-@settings(deadline=None, max_examples=300)
+@settings(deadline=None, max_examples=300, derandomize=True)
 @given(st.binary(max_size=20), st.sampled_from(list(TARGETS.values())))
 def test_any_bytes_are_decoded_or_refused(code, target):
     for wave_size in target.wave_sizes:

@@ -25,10 +25,10 @@ from difftest.machine.start import start_mode
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
 from tests.semantics.bench import assemble
+from tests.trials import SEED
 
 SEQUENCES = int(os.environ.get("DIFFTEST_SEQUENCES", "100"))  # for each machine, with handlers
 SHARES = {"handlers": 1, "recorded": 1 / 8, "fused": 1 / 100}  # the others take longer over a new sequence
-SEED = int(os.environ.get("DIFFTEST_SEED", "0"))
 ADDRESS, SIZE, CANARY = 0x5_0000_0000, 4 * mmap.PAGESIZE - 64, 0xC5
 SLOT, SLOTS = 128, 250  # bytes for a sequence; sequences in a kernel
 BATCH = 8  # workgroups in a launch, each with a sequence of its own

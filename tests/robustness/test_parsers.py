@@ -13,9 +13,9 @@ from difftest.errors import DifftestError
 from tests.robustness import mutation
 from tests.robustness.caps import Hang, memory_cap, time_cap
 from tests.robustness.subjects import SUBJECTS
+from tests.trials import SEED
 
 SECONDS = float(os.environ.get("DIFFTEST_FUZZ_SECONDS", "0"))  # of CPU time, for each parser
-SEED = int(os.environ.get("DIFFTEST_SEED", "0"))
 LEAST_CASES = 60
 
 

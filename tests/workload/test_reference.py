@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from difftest.workload.tensile.operands import operands
@@ -76,6 +76,7 @@ def test_inexact_data_gets_a_tolerance_that_hides_no_term():
     assert expect.tolerance.atol < 0.01 * np.median(np.abs(terms)) * 0.3
 
 
+@settings(deadline=None, derandomize=True)
 @given(st.integers(1, 2**32 - 1), st.integers(0, 2**32 - 1))
 def test_magic_pairs_divide(divisor, dividend):
     multiplier, shift = magic_pair(divisor)

@@ -1,0 +1,95 @@
+"""Changes one executed instruction of a subject."""
+
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+
+from difftest import UnsupportedError, Workload
+from difftest.analysis.elements import OutputJudge, outputs_of
+from difftest.isa.decoder import decode
+from tests.analysis.subjects import finished
+
+NOP = bytes.fromhex("000080bf")
+# Patterns of instruction text. Choosing among them first gives the rare kinds their share.
+KINDS = ["", "", "", "^s_c?branch", "^s_barrier", "^(ds|buffer|global|tensor)_"]
+
+
+class Mutation(NamedTuple):
+    workload: Workload
+    dispatch: int
+    pc: int
+    instruction: str  # as it was
+    bit: int | None  # that is flipped; with None, nops stand in for the instruction
+    padding: list[int]  # the pcs of the nops after the first
+
+    @property
+    def kernel(self):
+        return self.workload.dispatches[self.dispatch].kernel
+
+    def is_at(self, place):
+        return place is not None and (place.dispatch, place.pc) == (self.dispatch, self.pc)
+
+    def __str__(self):
+        change = "as nops" if self.bit is None else f"with bit {self.bit} flipped"
+        return f"`{self.instruction}` at {self.pc:#x} {change}"
+
+
+def _rows_like(subject, pattern):
+    table = subject.table.select(["dispatch", "pc", "instruction"])
+    return table.filter(pc.match_substring_regex(table["instruction"], pattern))
+
+
+def _mutation(subject, row, bit):
+    """None if the flip changes nothing, or the instruction's length."""
+    kernel, place = subject.workload.dispatches[row["dispatch"]].kernel, row["pc"]
+    original = kernel.instruction_at(place)
+    patch, padding = NOP * (original.size // 4), range(place + 4, place + original.size, 4)
+    if bit is not None:
+        word = int.from_bytes(kernel.code_object.read(place, original.size), "little")
+        patch, padding = (word ^ 1 << bit).to_bytes(original.size, "little"), ()
+    mutant = decode(patch + bytes(16), 0, kernel.code_object.target, kernel.wave_size)
+    if mutant == original or (mutant.size != original.size and not padding):
+        return None
+    workload = subject.workload.with_kernel(row["dispatch"], kernel.patched({place: patch}))
+    return Mutation(workload, row["dispatch"], place, row["instruction"], bit, list(padding))
+
+
+def chosen_mutation(subject, pattern, bit=None):
+    """Of the first executed instruction whose text matches."""
+    return _mutation(subject, _rows_like(subject, pattern).slice(0, 1).to_pylist()[0], bit)
+
+
+def drawn_mutations(subject, generator):
+    """A quarter are nops, and the rest flip one bit. Those that do not decode are left out."""
+    for _ in range(1000):
+        rows = _rows_like(subject, generator.choice(KINDS)) or _rows_like(subject, "")
+        row = rows.slice(generator.randrange(len(rows)), 1).to_pylist()[0]
+        size = subject.workload.dispatches[row["dispatch"]].kernel.instruction_at(row["pc"]).size
+        try:
+            mutation = _mutation(subject, row, generator.randrange(8 * size) if generator.random() < 0.75 else None)
+        except UnsupportedError:
+            continue
+        if mutation:
+            yield mutation
+
+
+def first_supported(faults, attempt):
+    """The first result other than None. A fault may need what the emulator refuses to guess at."""
+    for fault in faults:
+        try:
+            if (result := attempt(fault)) is not None:
+                return result
+        except UnsupportedError:
+            continue
+    raise AssertionError("no fault could be planted")
+
+
+def harmful_mutation(subject, generator, may_fault):
+    """One that spoils an output."""
+    judge = OutputJudge(subject.workload, finished(subject.workload)[0])
+
+    def if_harmful(mutation):
+        spoiled, outcome = finished(mutation.workload, max_instructions=3 * len(subject.table))
+        return mutation if (may_fault if outcome.findings else judge.wrong(outputs_of(spoiled))) else None
+
+    return first_supported(drawn_mutations(subject, generator), if_harmful)
