@@ -107,7 +107,7 @@ class Comparison:
 
 
 def _true16_feature(target: Target) -> str:
-    return "+real-true16" if target.generation > Generation.GFX9 else ""
+    return "+real-true16" if target.true16 else ""
 
 
 def assemble(target: Target, wave_size: int, lines: Iterable[str]) -> Iterator[tuple[str, bytes]]:

@@ -3,6 +3,7 @@
 An opcode counts as executing if one of its forms, with plain operands, really lowers to IR.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,13 +15,14 @@ from difftest.errors import UnsupportedError
 from difftest.isa.encodings.layout import LITERAL64_CODE, LITERAL_CODE, VGPR_CODE, role_of
 from difftest.isa.instruction import VCC, Family, Instruction, Kind, Operand, Variant
 from difftest.isa.opcodes import Form, all_forms, load_table
-from difftest.isa.targets import TARGETS, Generation, Target
+from difftest.isa.targets import TARGETS, Target
 from difftest.jit.builder import building
 from difftest.jit.pointers import Pointer
 from difftest.machine.lowering import Context, lower
 from difftest.machine.native.handlers import emit_instruction
-from difftest.semantics.catalog import definition_of, definitions
-from difftest.semantics.registry import EXACT, REASONS, Accuracy
+from difftest.semantics.catalog import definition_of, facts_of
+from difftest.semantics.facts import EXACT, Accuracy
+from difftest.semantics.registry import REASONS
 from difftest.state.form import Configuration
 from difftest.state.records import Wave
 from difftest.state.step import Step
@@ -41,7 +43,7 @@ _ABSENT = "LLVM 22 still assembles it for gfx1250, which lacks it; not counted"
 def _plain_modifiers(name: str, target: Target) -> dict[str, int]:
     """Those for which zero is not a usable value."""
     if name.startswith("tbuffer_"):
-        return {"format": 0x74 if target.generation is Generation.GFX9 else 22}  # one f32
+        return {"format": 22 if target.unified_formats else 0x74}  # one f32
     for pattern, selector in ("s_[gs]etreg.*", 1), ("s_sendmsg", 1), ("s_sendmsg_rtn.*", 131):
         if re.fullmatch(pattern, name):
             return {"simm16": selector}  # MODE, an interrupt, the time
@@ -153,16 +155,29 @@ def _omissions() -> Iterator[Sequence[object]]:
     return ((_names(names), reason) for reason, names in sorted(by_reason.items()))
 
 
+def _bound(accuracy: Accuracy) -> str:
+    def number(value: float) -> str:
+        return f"{value:g}" if 1 <= value < 16 else f"2^{math.log2(value):g}"
+
+    if not accuracy.ulps:
+        return "exact"
+    text = f"{number(accuracy.ulps)} ulp"
+    text += f" or {number(accuracy.absolute)} absolute" if accuracy.absolute else ""
+    return text + (
+        f" + K * {number(accuracy.per_term)} of the largest result, addend or product" if accuracy.per_term else ""
+    )
+
+
 def _accuracies() -> Iterator[Sequence[object]]:
     classes: dict[Accuracy, set[str]] = defaultdict(set)
     for target, *_ in families():
         for name, reason in refusals(target).items():
             if reason is None:
-                classes[definitions()[name].accuracy].add(name)
-    for accuracy, names in sorted(classes.items(), key=lambda item: (item[0] != EXACT, item[0].bound, min(item[1]))):
+                classes[facts_of(name).accuracy].add(name)
+    for accuracy, names in sorted(classes.items(), key=lambda item: (item[0] != EXACT, item[0][1:], min(item[1]))):
         yield (
             f"the {len(names)} not listed below" if accuracy == EXACT else _names(names),
-            accuracy.bound,
+            _bound(accuracy),
             accuracy.evidence,
         )
 

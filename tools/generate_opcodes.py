@@ -13,7 +13,7 @@ from difftest.isa.encodings.layout import Bits, Encoding, role_of
 from difftest.isa.instruction import Family, Variant
 from difftest.isa.opcodes import REMOVED, TABLES, Form, Table, load_table, names_section, single_encodings
 from difftest.isa.syntax.immediates import message_mask
-from difftest.isa.targets import TARGETS, Generation, Target
+from difftest.isa.targets import TARGETS, Target
 from difftest.wording import ranges
 from tools.llvm_disassembler import Disassembler
 from tools.shape_probe import Printer, ShapeProbe
@@ -69,7 +69,7 @@ def _seeds(encoding: Encoding, opcode: int) -> Iterator[int]:
 class _TargetProbe:
     def __init__(self, target: Target) -> None:
         self._target = target
-        true16 = "+real-true16" if target.generation > Generation.GFX9 else ""
+        true16 = "+real-true16" if target.true16 else ""
         self._disassemblers = [Disassembler(target.name, size, true16) for size in target.wave_sizes]
         self._plain = Disassembler(target.name, target.wave_sizes[0])
         self._encodings = encodings_of(target.generation)
@@ -134,7 +134,7 @@ class _TargetProbe:
 
     def _add_symbols(self, seeds: dict[str, tuple[Encoding, int]]) -> None:
         """The names of hardware registers, messages, versions and buffer formats."""
-        messages = range(message_mask(self._target.generation) + 1)
+        messages = range(message_mask(self._target) + 1)
         for title, mnemonic, key, values, pattern in (
             ("hwreg", "s_getreg_b32", "simm16", range(64), r"hwreg\(([A-Z]\w+)"),
             ("sendmsg", "s_sendmsg", "simm16", [m for m in messages if m & messages[-1] == m], r"sendmsg\((M.+)\)"),

@@ -181,7 +181,7 @@ class ShapeProbe:
     def _predict(self, slot: Slot, dwords: int, word: int) -> str | None:
         if slot.dwords(word, dwords) is None:
             return "reserved"
-        operand = read_operand(slot, dwords, self._target.generation, word)
+        operand = read_operand(slot, dwords, self._target, word)
         return operand and range_name(operand, self._target)
 
     def _style(self, slot: Slot, position: int) -> str:
@@ -222,7 +222,7 @@ class ShapeProbe:
         seen = {value: "".join(text[position : position + 1]) for value, text in shown.items()}
         for style in ["branch"] if re.search(_BRANCHES, self._name) else IMMEDIATE_STYLES:
             syntax = IMMEDIATE_STYLES[style]
-            if all(syntax(value, self._target.generation, self._table) == text for value, text in seen.items()):
+            if all(syntax(value, self._target, self._table) == text for value, text in seen.items()):
                 return {position: OperandShape("simm16", style=style)}
         raise LookupError(f"no style fits the immediate of {self._name}: {seen}")
 
@@ -261,7 +261,7 @@ class ShapeProbe:
         if key == "offset" and self._encoding.family == Family.SMEM:
             return False  # it shares the place of soffset
         bits = self._encoding.modifier_bits(key)
-        context = Context({}, self._target.generation, self._table)
+        context = Context({}, self._target, self._table)
         for word, text in [(self._seed, self._seed_text), *((word, text) for _, word, text in self._toggled(key))]:
             expected = SYNTAXES[key](bits.read(word), context)
             is_new = word == self._seed or f" {expected} " not in f" {self._seed_text} "

@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.semantics.catalog import definitions
+from difftest.semantics.catalog import definitions, facts_of
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import DTYPES, DType, float_limits
 
 _SUFFIX = re.compile(r"_(e32|e64|sdwa|dpp|e64_dpp)$")
-_ULPS = re.compile(r"(2\^)?(\d+) ulp")
-_ABSOLUTE = re.compile(r"2\^(-\d+) absolute")
 _DEPTH = re.compile(r"\d+x\d+x(\d+)|dot(\d)")
 _ERROR_OF_A_TERM = 2.0**-23
 _FLOAT_TYPE = re.compile(r"bf16|f16|f32|f64|fp8|bf8")
@@ -44,10 +42,8 @@ def within_bound(
             if (np.abs(left - right) > 2 * allowed).any():
                 allowed = np.maximum(allowed, error * _largest_term(text, dtype, before, len(left))[:, None] + ulp)
         else:
-            bound = definitions()[name].accuracy.bound
-            ulps, absolute = _ULPS.search(bound), _ABSOLUTE.search(bound)
-            allowed = ulp * (0 if not ulps else 2 ** int(ulps[2]) if ulps[1] else int(ulps[2]))
-            allowed = np.maximum(allowed, 2.0 ** int(absolute[1]) if absolute else 0)
+            accuracy = facts_of(name).accuracy
+            allowed = np.maximum(ulp * accuracy.ulps, accuracy.absolute)
         close = (left == right) | (np.isnan(left) & np.isnan(right)) | (np.abs(left - right) <= 2 * allowed)
     by_dword = np.repeat(close, 2, axis=1) if dtype.itemsize == 8 else close.reshape(len(close), len(ours), -1).all(2)
     return dict(zip(ours, by_dword.T, strict=True))

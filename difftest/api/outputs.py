@@ -131,8 +131,8 @@ def _agreement(verdict: Verdict, judge: OutputJudge, observed: Outputs) -> Verdi
 
 def _reproducing_models(slicer: Slicer, observed: Outputs, judge: OutputJudge) -> Iterator[tuple[str, bool]]:
     """Each with whether it gives the very same bytes."""
-    generations = {None, *(each.kernel.code_object.target.generation for each in slicer.workload.dispatches)}
-    for name in (name for name, model in FAULTS.items() if model.generation in generations):
+    targets = {each.kernel.code_object.target for each in slicer.workload.dispatches}
+    for name in (name for name, model in FAULTS.items() if any(map(model.concerns, targets))):
         faulty = slicer.original.copy()
         try:
             if execute(

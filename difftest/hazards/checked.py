@@ -24,7 +24,7 @@ class _AllChecks(HazardMonitor):
 
     def finish(self) -> Hazards:
         self.end_launch()
-        unchecked = (each.name for each in self._targets if not each.cdna)
+        unchecked = (each.name for each in self._targets if not each.software_wait_states)
         omitted = (f"Wait states are checked only on CDNA 1 to 4, not on {name}." for name in unchecked)
         return Hazards(tuple(self._found.values()), (*omitted, *dict.fromkeys(self._flags)), frozenset(self._accesses))
 

@@ -60,7 +60,7 @@ class Narrator:
                 if key not in found or (is_better and found[key].kind != "missing-wait"):
                     found[key] = finding
         edges = {(hit.other_site, hit.site): hit for hit in hits if hit.problem == Problem.EDGE}
-        for edge, shortfall in self._wait_states.shortfalls(edges) if self._target.cdna else ():
+        for edge, shortfall in self._wait_states.shortfalls(edges) if self._target.software_wait_states else ():
             found.setdefault((shortfall.first.pc, shortfall.second.pc), self._too_close(edges[edge], shortfall))
         # A load that races may have run before the store here, and then what it read says nothing more.
         racing = {pc for each in found.values() if each.other_wave is not None for pc in (each.pc, each.other_pc)}
@@ -109,7 +109,7 @@ class Narrator:
         return () if is_scalar else tuple(lane for lane in range(self._launch.lanes) if hit.lanes >> lane & 1)
 
     def _wait(self, hit: Any, pending: int) -> str:
-        return f"`{wait_text(Queue(hit.queue), self._target.generation, pending)}`"
+        return f"`{wait_text(Queue(hit.queue), self._target, pending)}`"
 
     def _finding(
         self,

@@ -105,7 +105,7 @@ def _template(code: bytes, context: Context) -> tuple[bytes, bool]:
 def _laid_out(placed: Placed) -> bytes:
     footprint, configuration = footprint_of(placed.code, placed.context), placed.context.configuration
     instruction, own = footprint.instruction, handlers(configuration.lanes)
-    if waits := left_pending(instruction, configuration.target.generation):
+    if waits := left_pending(instruction, configuration.target):
         wait = Wait.new(handler=own.wait)
         wait.left_pending[:] = [waits.get(queue, 0xFFFF_FFFF) for queue in Queue]
         return bytes(wait)
@@ -137,7 +137,7 @@ def _laid_out(placed: Placed) -> bytes:
 @lru_cache(maxsize=1 << 16)
 def _description(code: bytes, context: Context) -> tuple[Queue, Trait, bytes]:
     footprint = footprint_of(code, context)
-    queue = queue_of(footprint.instruction, context.configuration.target.generation, bool(footprint.writes))
+    queue = queue_of(footprint.instruction, context.configuration.target, bool(footprint.writes))
     return queue, _traits(footprint, context), _probes(footprint)
 
 

@@ -92,7 +92,7 @@ class WatchedLaunch:
             if descriptor.uses_dynamic_stack
             else descriptor.private_segment_size,
         )
-        self.run.capacities[:] = [capacity(queue, target.generation) for queue in Queue]
+        self.run.capacities[:] = [capacity(queue, target) for queue in Queue]
         self._describe_registers()
         for index, row in enumerate(launch.space.table):
             region, cells = Region.at(address_of(row)), self.run.region_cells + index * Cells.record_size

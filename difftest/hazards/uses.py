@@ -1,6 +1,5 @@
 """What becomes of a loaded value, which is all that tells many an atomic load from a plain one in machine code."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -14,14 +13,11 @@ from difftest.isa.decoder import UndecodableError, decode
 from difftest.isa.printer import branch_target
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
+from difftest.semantics.facts import Action, Flow, Implicit, Lanes, Pipe
 from difftest.state.records import FIRST_VECTOR_ID
 
 _MOST_STEPS = 400
 _PATIENCE_IN_REGISTERS, _PATIENCE_IN_SPILLS = 24, 120  # instructions that may pass without a use
-_COMPARES = re.compile(r"v_cmpx?_\w+_[iu]\d|s_(bit)?cmp")
-_FLOATS = re.compile(r".*_b?(f16|f32|f64|fp8)")
-_ASIDE = re.compile(r".*inv|s_load")  # a fence, or the fetch of an argument
-_WITH_LANES = {"s_cbranch_execz": slice(1), "s_cbranch_execnz": slice(1, 2)}  # the way that an active lane goes
 _RETURNED = registers(FIRST_VECTOR_ID, 2)
 
 
@@ -40,8 +36,8 @@ class Uses:
     def of(self, load: Placed) -> Trait:
         found, context = Trait(0), load.context._replace(mode=0)  # so banks of registers are not told apart
         for footprint, holders in self._readers(load, context):
-            name = footprint.instruction.name
-            if _COMPARES.match(name) or _returns(footprint, holders):
+            is_compared = footprint.facts.action is Action.COMPARE and not footprint.facts.obeys_float_mode
+            if is_compared or _returns(footprint, holders):
                 found |= Trait.IS_TESTED
             if holders & _expected(footprint):
                 found |= Trait.IS_GUESS
@@ -57,14 +53,18 @@ class Uses:
         for pc, has_address in paths:
             if len(paths) > _MOST_STEPS or not (step := self._step(pc, context)):
                 continue
-            footprint, name = step.footprint, step.footprint.instruction.name
-            if name.startswith("s_sleep") or (pc == start and has_address):
+            footprint, facts = step.footprint, step.footprint.facts
+            if facts.action is Action.SLEEP or (pc == start and has_address):
                 return True
-            if may_be_peeled and name == own.instruction.name and self._waits(pc, context, may_be_peeled=False):
+            is_alike = footprint.instruction.name == own.instruction.name
+            if may_be_peeled and is_alike and self._waits(pc, context, may_be_peeled=False):
                 return True
             is_access = footprint.instruction.family in MEMORY_FAMILIES and not self._spill(footprint)
-            if not name.startswith("s_barrier") and (not is_access or _ASIDE.match(name)):
-                successors = step.successors[_WITH_LANES.get(name, slice(None))]
+            is_argument = facts.pipe is Pipe.SMEM and facts.action is Action.LOAD and facts.space == "global"
+            if not facts.is_barrier and (not is_access or is_argument or facts.action is Action.INVALIDATE):
+                # Of a branch on EXEC, only the way that an active lane goes.
+                is_on_exec = facts.flow is Flow.CONDITIONAL and Implicit.EXEC in facts.reads
+                successors = step.successors[facts.branches_if :][:1] if is_on_exec else step.successors
                 following = ((each, has_address and not footprint.writes & own.reads) for each in successors)
                 paths += [each for each in following if each not in paths]
         return False
@@ -86,22 +86,22 @@ class Uses:
                 paths += [(successor, after, 0 if is_read else idle + 1) for successor in step.successors]
 
     def _moved(self, footprint: Footprint, holders: int) -> int:
-        instruction, sources, results = footprint.instruction, footprint.reads, footprint.writes
-        if instruction.family in MEMORY_FAMILIES:
+        facts, sources, results = footprint.facts, footprint.reads, footprint.writes
+        if not facts.is_alu:
             spill = self._spill(footprint)
             sources, results = (spill, results) if results else (footprint.roles.get("data0", 0), spill)
-        elif _FLOATS.match(instruction.name):
+        elif facts.obeys_float_mode:
             sources = 0
-        keeps = instruction.name.startswith(("v_writelane", "flat_store"))
+        keeps = facts.lanes is Lanes.WRITE_ONE or (facts.space, facts.action) == ("flat", Action.STORE)
         return holders | results if sources & holders else holders if keeps else holders & ~results
 
     def _spill(self, footprint: Footprint) -> int:
         """Unoptimised HIP reaches its variables through flat pointers, which all count as one."""
-        instruction, place = footprint.instruction, None
-        if instruction.name.startswith(("scratch_", "buffer_")):
+        instruction, facts, place = footprint.instruction, footprint.facts, None
+        if facts.space in ("scratch", "buffer") and not facts.is_scalar:
             bases = (named for role, named in footprint.roles.items() if role not in ("vdst", "data0"))
             place = reduce(or_, bases, 0), instruction.modifiers.get("offset", 0)
-        elif not instruction.name.startswith("flat_"):
+        elif facts.space != "flat":
             return 0
         return self._spills.setdefault(place, 1 << REGISTERS + len(self._spills))
 
@@ -109,22 +109,21 @@ class Uses:
         text, offset = self._code.text, pc - self._code.text_address
         with suppress(UndecodableError):
             instruction = decode(text, offset, self._code.target, context.configuration.lanes)
-            name, following = instruction.name, pc + instruction.size
-            successors = [] if re.match("s_(endpgm|branch|set_?pc)", name) else [following]
-            if re.match("s_c?branch", name) and (to := branch_target(instruction, self._code.target, pc)) is not None:
-                successors.append(to)
-            return _Step(footprint_of(bytes(text[offset:][: instruction.size]), context), tuple(successors))
+            footprint = footprint_of(bytes(text[offset:][: instruction.size]), context)
+            flow, to = footprint.facts.flow, branch_target(instruction, self._code.target, pc)
+            successors = [pc + instruction.size] * (flow not in (Flow.END, Flow.BRANCH, Flow.LONG_BRANCH, Flow.JUMP))
+            return _Step(footprint, tuple(successors if to is None or flow is Flow.CALL else [*successors, to]))
         return None
 
 
 def _returns(footprint: Footprint, holders: int) -> bool:
     """To a caller, which may test it."""
-    return bool(holders & _RETURNED) and footprint.instruction.name.startswith(("s_setpc", "s_set_pc"))
+    return bool(holders & _RETURNED) and footprint.facts.flow is Flow.JUMP
 
 
 def _expected(footprint: Footprint) -> int:
     """The registers that a compare-and-swap compares memory with."""
-    name, roles = footprint.instruction.name, footprint.roles
-    if "_cmpswap" in name:
-        return roles["data0"] & roles["data0"] << roles["data0"].bit_count() // 2
-    return roles["data1" if "_cmpstore" in name else "data0"] if name.startswith("ds_cmpst") else 0
+    update, roles = footprint.facts.update.removeprefix("float "), footprint.roles
+    if update == "cmpswap":
+        return roles.get("data1") or roles["data0"] & roles["data0"] << roles["data0"].bit_count() // 2
+    return roles["data0"] if update == "cmpst" else 0

@@ -8,7 +8,8 @@ from operator import or_
 from typing import NamedTuple
 
 from difftest.hazards.footprint import footprint_of
-from difftest.hazards.wait_state_rules import LONGEST, RULES, Operation, Rule, operation_of
+from difftest.hazards.wait_state_rules import LONGEST, Operation, Rule, operation_of, rules_of
+from difftest.isa.targets import Target
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
 
@@ -26,7 +27,7 @@ class Shortfall(NamedTuple):
 @dataclass(frozen=True, eq=False, slots=True)
 class _Timed:
     operation: Operation
-    cdna: int
+    target: Target
     passes: int
     states: int  # that it counts as
     reach: int  # the most wait states that it can ask for
@@ -35,24 +36,22 @@ class _Timed:
 
 
 @cache
-def _rules(cdna: int, first: frozenset[str] | None, second: frozenset[str] | None) -> list[Rule]:
+def _rules(target: Target, first: frozenset[str] | None, second: frozenset[str] | None) -> list[Rule]:
     return [
         rule
-        for rule in RULES
-        if cdna in rule.versions
-        and (first is None or rule.first[0] in first)
-        and (second is None or rule.second[0] in second)
+        for rule in rules_of(target)
+        if (first is None or rule.first[0] in first) and (second is None or rule.second[0] in second)
     ]
 
 
 @lru_cache(maxsize=1 << 16)
 def _timed(code: bytes, context: Context) -> _Timed:
-    cdna, footprint = context.configuration.target.cdna, footprint_of(code, context)
-    operation = operation_of(footprint, cdna)
-    leading, following = _rules(cdna, operation.classes, None), _rules(cdna, None, operation.classes)
+    target, footprint = context.configuration.target, footprint_of(code, context)
+    operation = operation_of(footprint, target)
+    leading, following = _rules(target, operation.classes, None), _rules(target, None, operation.classes)
     return _Timed(
         operation,
-        cdna,
+        target,
         operation.passes,
         1 + (footprint.instruction.modifiers.get("simm16", 0) & 15) * (operation.name == "s_nop"),
         LONGEST if operation.passes else 5 * bool(leading),
@@ -64,10 +63,10 @@ def _timed(code: bytes, context: Context) -> _Timed:
 @lru_cache(maxsize=1 << 16)
 def _needed(earlier: _Timed, later: _Timed) -> tuple[int, int]:
     """The wait states, and the registers that ask for them."""
-    cdna, first, second = earlier.cdna, earlier.operation, later.operation
+    target, first, second = earlier.target, earlier.operation, later.operation
     needs = (
-        (rule.states if isinstance(rule.states, int) else rule.states(cdna, first, second), shared)
-        for rule in _rules(cdna, first.classes, second.classes)
+        (rule.states if isinstance(rule.states, int) else rule.states(target, first, second), shared)
+        for rule in _rules(target, first.classes, second.classes)
         if (shared := first.operands[rule.first[1]] & second.operands[rule.second[1]])
     )
     return max(needs, default=(0, 0))

@@ -42,7 +42,7 @@ from difftest.isa.instruction import (
 )
 from difftest.isa.opcodes import Form, find_form
 from difftest.isa.registers import is_scalar_range, swap_m0_and_null
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 
 _LONGEST = 16  # bytes
 _PREFIX_SHIFT = 23
@@ -77,7 +77,7 @@ def instruction_size(code: bytes | memoryview, offset: int, target: Target) -> i
     return decode(code, offset, target, min(target.wave_sizes)).size
 
 
-def read_operand(slot: Slot, usual_dwords: int, generation: Generation, word: int) -> Operand | None:
+def read_operand(slot: Slot, usual_dwords: int, target: Target, word: int) -> Operand | None:
     """A literal comes back without its value."""
     code, dwords = slot.read(word), slot.dwords(word, usual_dwords)
     if dwords is None:
@@ -85,36 +85,35 @@ def read_operand(slot: Slot, usual_dwords: int, generation: Generation, word: in
     if code is None or not dwords:
         return None
     if code < SCALAR_REGISTER_CODES:
-        number = swap_m0_and_null(code, generation)
-        if not is_scalar_range(number, dwords, generation):
+        number = swap_m0_and_null(code, target)
+        if not is_scalar_range(number, dwords, target):
             raise _RefusedError(f"no range of {dwords} scalar registers starts at code {code}")
         return Operand(Kind.SGPR, number, dwords)
     if slot.registers_only:
         raise _RefusedError(f"operand code {code} is not a scalar register")
     if code < VGPR_CODE:
-        return _constant(code, dwords, generation)
+        return _constant(code, dwords, target)
     number = code % VGPR_CODE & ~(HIGH_HALF * slot.has_halves)
-    if number + dwords > VGPR_CODE and generation < Generation.GFX125:
+    if number + dwords > VGPR_CODE and not target.vgpr_banks:
         raise _RefusedError(f"no range of {dwords} vector registers starts at {number}")
     return Operand(Kind.AGPR if code >= AGPR_CODE else Kind.VGPR, number, dwords)
 
 
-def _constant(code: int, dwords: int, generation: Generation) -> Operand:
-    newest = generation >= Generation.GFX125
+def _constant(code: int, dwords: int, target: Target) -> Operand:
     if code <= 208 or 240 <= code <= 248:
         return Operand(Kind.INLINE, code, dwords)
-    if code in _SPECIALS or (newest and code in (FLAT_SCRATCH_BASE_LO, FLAT_SCRATCH_BASE_HI)):
+    if code in _SPECIALS or (target.global_scratch and code in (FLAT_SCRATCH_BASE_LO, FLAT_SCRATCH_BASE_HI)):
         return Operand(Kind.SPECIAL, code, dwords)
     if code == LITERAL_CODE:
         return Operand(Kind.LITERAL, 0, dwords)
-    if code == LITERAL64_CODE and newest:
+    if code == LITERAL64_CODE and target.literal64:
         return Operand(Kind.LITERAL64, 0, dwords)
     raise _RefusedError(f"operand code {code} is reserved")
 
 
 @cache
-def _operand_reader(slot: Slot, dwords: int, generation: Generation) -> Callable[[int], Operand | None]:
-    return cache(partial(read_operand, slot, dwords, generation))
+def _operand_reader(slot: Slot, dwords: int, target: Target) -> Callable[[int], Operand | None]:
+    return cache(partial(read_operand, slot, dwords, target))
 
 
 def _union(masks: Iterable[int]) -> int:
@@ -177,9 +176,7 @@ def _plan(form: Form, target: Target, wave_size: int) -> _Plan:
         if operand.dwords:
             slot, role = encoding.slots[operand.key], role_of(operand.key)
             (dwords,) = operand.at_wave_size(target.wave_sizes.index(wave_size)).dwords
-            operands.append(
-                (role, slot.own_mask | slot.sized_by.mask, _operand_reader(slot, dwords, target.generation))
-            )
+            operands.append((role, slot.own_mask | slot.sized_by.mask, _operand_reader(slot, dwords, target)))
             if slot.has_halves:
                 modifiers.append(("op_sel", slot.own_mask, _half_reader(slot, role)))
     modifier_mask = _union(mask for _, mask, _ in modifiers)

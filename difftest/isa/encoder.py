@@ -48,5 +48,5 @@ def _word(instruction: Instruction, target: Target) -> int:
 
 def _code(operand: Operand, target: Target) -> int:
     if operand.kind == Kind.SGPR:
-        return swap_m0_and_null(operand.number, target.generation)
+        return swap_m0_and_null(operand.number, target)
     return _LITERAL_CODES.get(operand.kind) or _FIRST_CODES.get(operand.kind, 0) + operand.number

@@ -11,7 +11,7 @@ from difftest.isa.shape import OperandShape
 from difftest.isa.syntax.constants import constant_text
 from difftest.isa.syntax.immediates import IMMEDIATE_STYLES, signed16
 from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, Context
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 
 
@@ -69,7 +69,7 @@ class _Printer(NamedTuple):
     def _modifier(self, key: str, places: str) -> str:
         value = self._value(key)
         if key not in LISTS:
-            context = Context(self.instruction.modifiers, self.target.generation, load_table(self.target.name))
+            context = Context(self.instruction.modifiers, self.target, load_table(self.target.name))
             return SYNTAXES[key](value, context)
         usual = int(places.endswith("!"))
         entries = [0 if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]
@@ -78,7 +78,7 @@ class _Printer(NamedTuple):
     def _operand(self, shape: OperandShape) -> str:
         if not shape.dwords:
             syntax = IMMEDIATE_STYLES[shape.style]
-            return self.label or syntax(self._value(shape.key), self.target.generation, load_table(self.target.name))
+            return self.label or syntax(self._value(shape.key), self.target, load_table(self.target.name))
         role, slot = role_of(shape.key), self.form.encoding.slots[shape.key]
         operand = self.instruction.operands.get(role)
         if self.instruction.family == Family.SMEM and role == "soffset" and "prefetch" not in self.form.name:
@@ -122,7 +122,7 @@ class _Printer(NamedTuple):
     def _scalar_offset(self, register: Operand | None) -> str:
         """A scalar load's register and immediate offsets share one place."""
         offset = self._value("offset")
-        omits_zero = self.target.generation == Generation.GFX11 or "offset" not in self.form.encoding.modifiers
+        omits_zero = self.target.omits_zero_offset or "offset" not in self.form.encoding.modifiers
         if register is None:
             return "null" if omits_zero and not offset else hex(offset)
         name = range_name(register, self.target)

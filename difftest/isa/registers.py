@@ -1,24 +1,23 @@
 """Register numbers: their operand codes, the ranges that exist, and their names."""
 
 from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, Kind, Operand
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 
 NULL_CODE = M0  # since gfx11
 
 _XNACK_MASK = 104
-_PAIRS = {VCC: "vcc", EXEC: "exec"}
-_GFX9_PAIRS = _PAIRS | {FLAT_SCRATCH: "flat_scratch", _XNACK_MASK: "xnack_mask"}
+_PAIRS = {VCC: "vcc", EXEC: "exec", FLAT_SCRATCH: "flat_scratch", _XNACK_MASK: "xnack_mask"}
 _PREFIXES = {Kind.VGPR: "v", Kind.AGPR: "a", Kind.SGPR: "s"}
 
 
-def swap_m0_and_null(number: int, generation: Generation) -> int:
+def swap_m0_and_null(number: int, target: Target) -> int:
     """Turns a scalar operand code into a register number, and back."""
-    return number ^ 1 if generation > Generation.GFX9 and number in (M0, NULL) else number
+    return number ^ 1 if target.null_register and number in (M0, NULL) else number
 
 
-def is_scalar_range(number: int, dwords: int, generation: Generation) -> bool:
+def is_scalar_range(number: int, dwords: int, target: Target) -> bool:
     if number == NULL:
-        return generation > Generation.GFX9
+        return target.null_register
     if number % (4 if dwords > 2 else dwords):
         return False
     return number + dwords <= next(end for end in (VCC, TTMP0, M0, NULL, EXEC + 2) if number < end)
@@ -33,7 +32,7 @@ def range_name(operand: Operand, target: Target) -> str:
     kind, number, dwords = operand
     prefix = _PREFIXES[kind]
     if kind == Kind.SGPR:
-        pair = (_GFX9_PAIRS if target.generation == Generation.GFX9 else _PAIRS).get(number & ~1)
+        pair = _PAIRS.get(number & ~1) if number >= target.sgprs else None
         if pair and dwords <= 2:
             return pair if dwords == 2 else pair + ("_hi" if number & 1 else "_lo")
         if number >= M0:

@@ -22,7 +22,6 @@ class Target:
     elf_machine: int  # EF_AMDGPU_MACH, the low byte of e_flags
     generation: Generation
     wave_sizes: tuple[int, ...]  # the default comes first
-    cdna: int = 0  # for the wait states only, until their rules ask for features
 
     # Registers.
     sgprs: int = 106  # if there are fewer, FLAT_SCRATCH and XNACK_MASK follow them
@@ -90,6 +89,10 @@ class Target:
     rdna_fp8: bool = False  # fp8 conversions are those that were measured on gfx1201
     block_scales: bool = False  # WMMA and conversions take MX scales, which lanes share
 
+    # Assembly, as LLVM prints it.
+    message_operations: bool = False  # a message has an operation and a stream
+    omits_zero_offset: bool = False  # of a scalar load
+
     # Matrix and dot products.
     summation: Literal["rounded once", "pairwise", "cdna3", "rdna3", "rdna4"] | None = None  # where it was measured
     float_dots: Literal["flushing", "fused", "as matrices"] | None = None
@@ -116,10 +119,9 @@ GFX908 = _GCN.like(
     "gfx908",
     0x30,
     "allocates_sgprs accumulators gpr_indexing vector_skipping ieee_mode scc_in_status high_half_apertures sram_ecc "
-    "direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max",
+    "direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max message_operations",
     loses="atomics_keep_denormals",
     summation="rounded once",
-    cdna=1,
 )
 GFX90A = GFX908.like(
     "gfx90a",
@@ -127,7 +129,6 @@ GFX90A = GFX908.like(
     "unified_registers packed_workitem_ids barrier_releases_stores",
     preload_prologue=256,
     summation="pairwise",
-    cdna=2,
 )
 GFX942 = GFX90A.like(
     "gfx942",
@@ -135,7 +136,6 @@ GFX942 = GFX90A.like(
     "architected_scratch atomics_keep_denormals write_back_fences forwarding_hazards fnuz_fp8 fast_mfma",
     summation="cdna3",
     float_dots="fused",
-    cdna=3,
 )
 GFX950 = GFX942.like(
     "gfx950",
@@ -145,13 +145,12 @@ GFX950 = GFX942.like(
     lds_bytes=160 << 10,
     lds_granule=1280,
     summation=None,
-    cdna=4,
 )
 GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
-    "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats",
+    "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset",
     summation="rdna3",
     wmma_layout="copied",
 )
@@ -159,7 +158,7 @@ GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
     "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8",
-    loses="ieee_mode scc_in_status half_wave_permutes",
+    loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,

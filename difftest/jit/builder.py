@@ -12,6 +12,7 @@ class Builder:
 
     def __init__(self, has_mask_registers: bool) -> None:
         self.has_mask_registers = has_mask_registers  # without them, LLVM unpacks a mask one bit at a time
+        self.vector_register_bytes = 32 * 64 if has_mask_registers else 16 * 32  # the whole file, as AVX-512 has both
         self.globals: dict[str, None] = {}
         self.allocations: list[str] = []
         self.lines: list[str] = []

@@ -33,12 +33,6 @@ def host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), features.flatten()
 
 
-def vector_register_bytes() -> int:
-    """The size of the host's whole vector register file."""
-    cpu, features = host()
-    return 32 * 64 if cpu == "x86-64-v4" or "+avx512f" in features else 16 * 32
-
-
 @cache
 def host_identity() -> str:
     return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()}"

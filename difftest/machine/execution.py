@@ -7,8 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 
 from difftest.codeobject.kernel import Kernel
-from difftest.isa.encodings import encodings_of
-from difftest.isa.opcodes import load_table
+from difftest.isa.opcodes import load_table, single_encodings
 from difftest.machine.address_space import AddressSpace, straddling_regions
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
 from difftest.machine.launch import ResidentLaunch
@@ -140,7 +139,7 @@ def _start_up(configurations: Sequence[Configuration]) -> None:
     definitions()
     for configuration in configurations:
         load_table(configuration.target.name)
-        encodings_of(configuration.target.generation)
+        single_encodings(configuration.target)
         scheduler(configuration.lanes)
 
 

@@ -14,7 +14,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
 from difftest.isa.printer import format_instruction
-from difftest.machine.blocks import BlockSite, Entries, CodeBlock
+from difftest.machine.blocks import BlockSite, CodeBlock, Entries
 from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed

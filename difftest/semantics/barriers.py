@@ -3,6 +3,7 @@
 from difftest.isa.instruction import M0
 from difftest.jit.control import block, finish, when
 from difftest.jit.values import I16, I32, U32, U64, Bool, select
+from difftest.semantics.facts import Action, Flow, Implicit, Queue
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state.form import Source
 from difftest.state.records import NAMED_BARRIERS, NEVER, Barrier, Exit
@@ -53,7 +54,7 @@ def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
         step.pause()
 
 
-@instruction("s_barrier")
+@instruction("s_barrier", action=Action.BARRIER)
 def barrier(step: Step) -> None:
     _signal(step, _of_workgroup(step))
     _wait(step, _of_workgroup(step), "epoch")
@@ -79,7 +80,8 @@ def _does_nothing(step: Step, number: I32) -> Bool:
     return (number == 0) | ((number == _CLUSTER) & (step.launch.workgroups_in_cluster == 1))
 
 
-@instruction("s_barrier_signal{,_isfirst}")
+@instruction("s_barrier_signal", action=Action.SIGNAL)
+@instruction("s_barrier_signal_isfirst", action=Action.SIGNAL, reads=Implicit.CLOCK, writes=Implicit.SCC)
 def signal(step: Step) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
@@ -93,7 +95,7 @@ def signal(step: Step) -> None:
         _signal(step, chosen)
 
 
-@instruction("s_barrier_wait", "simm16")
+@instruction("s_barrier_wait", "simm16", action=Action.AWAIT)
 def wait(step: Step) -> None:
     number = step.immediate("simm16").to(I16).to(I32)
     number = select(number >= 0, step.wave.joined.view(I32), number)
@@ -107,7 +109,7 @@ def wait(step: Step) -> None:
         _wait(step, chosen, "named_epoch")
 
 
-@instruction("s_barrier_init")
+@instruction("s_barrier_init", action=Action.BARRIER, reads=Implicit.M0)
 def initialize(step: Step) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
@@ -116,14 +118,14 @@ def initialize(step: Step) -> None:
         chosen.signals = 0
 
 
-@instruction("s_barrier_join")
+@instruction("s_barrier_join", action=Action.BARRIER)
 def join(step: Step) -> None:
     number = _named_by(step).max(0)
     step.wave.named_epoch = _barrier_with(step, number).completions
     step.wave.joined = number.view(U32)
 
 
-@instruction("s_barrier_leave", "simm16")
+@instruction("s_barrier_leave", "simm16", action=Action.BARRIER, writes=Implicit.SCC)
 def leave(step: Step) -> None:
     joined = _of_workgroup(step, step.wave.joined)
     with when(step.wave.joined != 0):
@@ -132,13 +134,13 @@ def leave(step: Step) -> None:
     step.wave.joined = 0
 
 
-@instruction("s_get_barrier_state")
+@instruction("s_get_barrier_state", action=Action.SYSTEM, queue=Queue.SCALAR)
 def get_state(step: Step) -> None:
     chosen = _barrier_with(step, _named_by(step))
     step.write("sdst", 1 | chosen.members << 4 | chosen.signals << 16 | step.launch.named_barriers // 4 << 24)
 
 
-@instruction("s_endpgm", "simm16", ends_block=True)
+@instruction("s_endpgm", "simm16", flow=Flow.END)
 def end(step: Step) -> None:
     own = _of_workgroup(step)
     _leave(step, own)

@@ -1,12 +1,14 @@
 """The compute opcodes that do not execute, and why. Error messages and the coverage table quote the reasons."""
 
+from difftest.semantics.facts import Flow
 from difftest.semantics.registry import unsupported
 
-unsupported("s_rfe_{b64,i64,restore_b64} s_endpgm_saved", "it belongs in a trap handler, and none is run")
+unsupported("s_rfe_{b64,i64,restore_b64}", "it belongs in a trap handler, and none is run", flow=Flow.JUMP)
+unsupported("s_endpgm_saved", "it belongs in a trap handler, and none is run", flow=Flow.END)
 unsupported("tensor_{save,stop}", "it belongs in a context switch, and no source describes it")
 unsupported("s_sendmsghalt s_setkill", "it hands the wave to the host or a debugger")
-unsupported("s_cbranch_{g_fork,i_fork,join}", "its branch stack is not modelled; LLVM never emits it")
-unsupported("s_subvector_loop_{begin,end}", "LLVM lists it for gfx11, but the manual does not")
+unsupported("s_cbranch_{g_fork,i_fork,join}", "its branch stack is not modelled; LLVM never emits it", flow=Flow.JUMP)
+unsupported("s_subvector_loop_{begin,end}", "LLVM lists it for gfx11, but the manual does not", flow=Flow.CONDITIONAL)
 unsupported("s_alloc_vgpr", "it needs a launch with dynamic VGPRs, which is not modelled")
 unsupported("v_{exp,log}_legacy_f32", "no source says how it differs from the ordinary form")
 unsupported(

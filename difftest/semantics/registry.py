@@ -3,34 +3,23 @@
 import itertools
 import re
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from difftest.semantics.facts import Action
 from difftest.state.step import Step
 
 Emitter = Callable[[Step], None]
 E = TypeVar("E", bound=Emitter)
 
 
-class Accuracy(NamedTuple):
-    """How close a result is to the hardware's, and how we know."""
-
-    bound: str
-    evidence: str
-
-
-EXACT = Accuracy("exact", "the ISA manuals define the result")
-MEASURED = Accuracy("exact", "the manuals are wrong or silent; rules that rocJITsu measured on gfx1100 and gfx1201")
-SECOND_HAND = Accuracy("exact", "as rocJITsu reads the gfx1250 manual; no measurement is published")
-
-
 class Definition(NamedTuple):
     emit: Emitter | None  # None if the instruction changes nothing that we model
     immediates: tuple[str, ...] = ()  # modifiers that come from the record, so that one handler serves every value
     ends_block: bool = False  # it may jump or change MODE
-    accuracy: Accuracy = EXACT
 
 
 DEFINITIONS: dict[str, Definition] = {}
+DECLARED: dict[str, dict[str, Any]] = {}  # the fields of `Facts` that each opcode sets
 REASONS: dict[str, str] = {}  # why an opcode has no definition
 
 
@@ -43,28 +32,28 @@ def expand(patterns: str) -> list[str]:
     return names
 
 
-def define(patterns: str, definition: Definition) -> None:
+def define(patterns: str, definition: Definition, **facts: Any) -> None:
     for name in expand(patterns):
         assert name not in DEFINITIONS, f"{name} is defined twice"
-        DEFINITIONS[name] = definition
+        DEFINITIONS[name], DECLARED[name] = definition, facts
 
 
-def instruction(
-    patterns: str, *immediates: str, ends_block: bool = False, accuracy: Accuracy = EXACT
-) -> Callable[[E], E]:
+def instruction(patterns: str, *immediates: str, ends_block: bool = False, **facts: Any) -> Callable[[E], E]:
     """For an instruction that works on the step itself. One that maps values to a value uses `alu.operands`."""
+    ends_block |= "flow" in facts
 
     def register(emit: E) -> E:
-        needed = (*immediates, "next_pc") if ends_block else immediates
-        define(patterns, Definition(emit, needed, ends_block, accuracy))
+        define(patterns, Definition(emit, (*immediates, "next_pc") if ends_block else immediates, ends_block), **facts)
         return emit
 
     return register
 
 
-def without_effect(patterns: str) -> None:
-    define(patterns, Definition(None))
+def without_effect(patterns: str, action: Action = Action.HINT, **facts: Any) -> None:
+    define(patterns, Definition(None), action=action, **facts)
 
 
-def unsupported(patterns: str, reason: str) -> None:
-    REASONS.update(dict.fromkeys(expand(patterns), reason))
+def unsupported(patterns: str, reason: str, **facts: Any) -> None:
+    """A capture may still hold it, so `facts` are those that the answers for an unknown instruction get wrong."""
+    for name in expand(patterns):
+        REASONS[name], DECLARED[name] = reason, facts

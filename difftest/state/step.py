@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from difftest.errors import UnsupportedError
 from difftest.isa import instruction as isa
-from difftest.isa.targets import Generation
 from difftest.jit.control import block, when
 from difftest.jit.pointers import Pointer, table
 from difftest.jit.values import I32, U8, U32, U64, UNSIGNED, Bool, Int, V, Value, bits_of, from_bits, pair, select
@@ -84,10 +83,6 @@ class Step:
                     self.displace(role, select(m0.bit(enable), m0 & 0xFF, 0))
 
     # The surroundings.
-
-    @property
-    def generation(self) -> Generation:
-        return self.target.generation
 
     @property
     def launch(self) -> Launch:
@@ -232,8 +227,7 @@ class Step:
         if code in INLINE_FLOATS:
             return inline_float(code, kind)
         if code in _APERTURES:
-            # Before gfx11, a 32-bit read of an aperture gives its high half.
-            is_high = kind.bits < 64 and code >= isa.SHARED_BASE and self.generation is Generation.GFX9
+            is_high = kind.bits < 64 and code >= isa.SHARED_BASE and self.target.high_half_apertures
             return U64.of(_APERTURES[code] >> 32 * is_high)
         if code == isa.SCC:
             return self.scc.to(U64)

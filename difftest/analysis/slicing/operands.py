@@ -12,7 +12,7 @@ import numpy as np
 
 from difftest.analysis import mnemonics
 from difftest.isa.instruction import Instruction, Kind
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.semantics.matrix.layouts import mfma_layout, wmma_layout
 from difftest.trace.arrays import Array
@@ -46,11 +46,11 @@ def place_in(instruction: Instruction, role: str, register: str) -> int | None:
 
 
 def alu_inputs(
-    row: Executed, instruction: Instruction, generation: Generation, needs: dict[str, Array]
+    row: Executed, instruction: Instruction, target: Target, needs: dict[str, Array]
 ) -> Iterator[tuple[str, Array]]:
     """`needs` are those of the registers that the row writes."""
     total = np.bitwise_or.reduce(list(needs.values()))
-    if mnemonics.is_matrix(row.instruction) and (rows := _matrix_rows(instruction, generation, len(total))):
+    if mnemonics.is_matrix(row.instruction) and (rows := _matrix_rows(instruction, target, len(total))):
         yield from _matrix_inputs(row, instruction, needs, *rows)
     elif instruction.halves:
         yield from _dual_inputs(row, instruction, needs, total)
@@ -93,21 +93,21 @@ def _dual_inputs(
             yield from ((register, need) for name, need in needs.items() if place_in(half, "vdst", name) is not None)
 
 
-def _matrix_rows(instruction: Instruction, generation: Generation, lanes: int) -> tuple[int, Array] | None:
+def _matrix_rows(instruction: Instruction, target: Target, lanes: int) -> tuple[int, Array] | None:
     name = _SQUARE_PRODUCT.match(instruction.name)
     if not name or instruction.operands["vdst"].dwords * lanes * 32 != int(name["size"]) ** 2 * int(name["bits"]):
         return None  # several blocks, which are followed as a whole
     size, bits = int(name["size"]), int(name["bits"])
-    return size, _rows_by_dword(name[1], generation, lanes, size, int(name["depth"]), bits)
+    return size, _rows_by_dword(name[1], target, lanes, size, int(name["depth"]), bits)
 
 
 @cache
-def _rows_by_dword(family: str, generation: Generation, lanes: int, size: int, depth: int, bits: int) -> Array:
+def _rows_by_dword(family: str, target: Target, lanes: int, size: int, depth: int, bits: int) -> Array:
     """The row of the result that each lane of each dword holds."""
     if family == "mfma":
         layout = mfma_layout(size, depth, 1, (bits, bits), is_sparse=False)
     else:
-        layout = wmma_layout(generation, lanes, size, depth, (16, 16), is_sparse=False)
+        layout = wmma_layout(target, lanes, size, depth, (16, 16), is_sparse=False)
     rows = np.zeros(size * size, np.int64)
     for block in range(layout.blocks):
         for row in range(layout.rows):

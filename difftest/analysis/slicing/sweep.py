@@ -65,8 +65,8 @@ class Sweep:
                 self._access(row, needs)
             elif needs:
                 self._visit(row, np.bitwise_or.reduce(list(needs.values())), needs)
-                generation = self._kernels[row.key.dispatch].code_object.target.generation
-                for register, need in alu_inputs(row, self._decoded(row), generation, needs):
+                target = self._kernels[row.key.dispatch].code_object.target
+                for register, need in alu_inputs(row, self._decoded(row), target, needs):
                     self._need(row, register, steering(need) if mnemonics.is_load(row.instruction) else need)
             elif self._involved.get(row.key) and _governs(row.instruction):
                 need = steering(np.full(self._lanes(row), self._involved[row.key], np.uint64))

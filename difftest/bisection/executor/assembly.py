@@ -8,8 +8,10 @@ from typing import NamedTuple
 from difftest.isa.encoder import encode
 from difftest.isa.instruction import EXEC, NULL, Instruction, Kind, Operand
 from difftest.isa.opcodes import Form, all_forms
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Lanes
 
 BRANCH_BYTES = 4
 
@@ -89,16 +91,17 @@ class Assembly:
 
     def __call__(self, name: str, **fields: Operand | int) -> None:
         """VGPRs have their full numbers: on targets with more than 256, the banks are switched as needed."""
-        banks = 0
+        banks, facts = 0, facts_of(name)
         for role, operand in fields.items():
             if isinstance(operand, Operand) and operand.kind == Kind.VGPR:
                 bank, number = divmod(operand.number, BANK_SIZE)
                 banks |= bank << {"vdst": 6, "data0": 2, "src1": 2}.get(role, 0)
                 fields[role] = vgpr(number)
-        if not name.startswith("s_"):
+        if not facts.is_scalar:
             self.set_banks(banks)
         # CDNA needs wait states on both sides of a move from a lane to an SGPR.
-        pause = self.encoded("s_nop", simm16=4) if self.target.cdna and name.startswith("v_read") else b""
+        needs_pause = self.target.software_wait_states and facts.lanes in (Lanes.FIRST, Lanes.READ_ONE)
+        pause = self.encoded("s_nop", simm16=4) if needs_pause else b""
         self.raw(pause + self.encoded(name, **fields) + pause)
 
     def encoded(self, name: str, **fields: Operand | int) -> bytes:
@@ -133,20 +136,20 @@ class Assembly:
 
     def settle(self) -> None:
         """Waits for every memory access, and leaves the wait states that CDNA needs between any two instructions."""
-        if self.target.generation >= Generation.GFX12:
+        if self.target.split_counters:
             for name in (f"s_wait_{counter}" for counter in _COUNTERS):
                 if name in _forms(self.target):
                     self(name)
         else:
             self("s_waitcnt")
-        if self.target.generation == Generation.GFX11:
-            self("s_waitcnt_vscnt", src0=sgpr(NULL))
-        for _ in range(3 if self.target.cdna else 0):
+            if self.target.store_counter:
+                self("s_waitcnt_vscnt", src0=sgpr(NULL))
+        for _ in range(3 if self.target.software_wait_states else 0):
             self("s_nop", simm16=7)
 
     def barrier(self, signalled: bool = False) -> None:
         """`signalled` says that the wave is between the halves of a barrier of the kernel's own."""
-        if self.target.generation < Generation.GFX12:
+        if not self.target.split_barriers:
             self("s_barrier")
             return
         if signalled:

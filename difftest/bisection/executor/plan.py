@@ -18,7 +18,6 @@ from difftest.codeobject.rewrite import with_room, with_scratch
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, Operand
 from difftest.isa.registers import register_name
-from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.machine import execute
 from difftest.machine.execution import MAX_INSTRUCTIONS
@@ -44,7 +43,6 @@ _ROOM = 64 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about two 
 _GUARD = 4096  # between a buffer's end and the dumps, for stores that stray a little
 _FEWEST_VGPRS = 16
 _MOST_DUMPED_SCRATCH = 16 << 10  # bytes of each lane
-_FARTHEST_SCRATCH_OFFSET = 4095  # that an instruction can hold before gfx12
 
 
 class _Usage:
@@ -99,7 +97,7 @@ class Plan:
             descriptor.enable_dispatch_ptr + descriptor.enable_queue_ptr
         )
         self.launched = set(self.start.scalars(0, (0, 0, 0)))
-        self.sgprs = [*range(102 if self.target.generation == Generation.GFX9 else VCC), VCC, VCC + 1, M0]
+        self.sgprs = [*range(self.target.sgprs), VCC, VCC + 1, M0]
         self.exec_registers = [EXEC + half for half in range(self.lanes // 32)]
         self._choose_registers(usage.registers)
 
@@ -153,7 +151,7 @@ class Plan:
         """Older targets reach scratch memory only through a register, but their base for it is a plain pair."""
         if self.target.architected_scratch:
             offset = scratch_bytes(self.kernel)
-            if offset + SCRATCH_BYTES <= _FARTHEST_SCRATCH_OFFSET or self.target.generation >= Generation.GFX12:
+            if offset + SCRATCH_BYTES <= self.target.largest_scratch_offset:
                 self.kernel = with_scratch(self.kernel, offset + SCRATCH_BYTES)
                 return InScratch(offset)
         elif used.isdisjoint(map(self.name, pair := (sgpr(FLAT_SCRATCH), sgpr(FLAT_SCRATCH + 1)))):

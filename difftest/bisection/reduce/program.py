@@ -11,7 +11,6 @@ from difftest.isa.decoder import decode
 from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, Kind, Operand
 from difftest.isa.printer import format_instruction
 from difftest.isa.registers import register_name
-from difftest.isa.targets import Generation
 from difftest.machine.host_memory import round_up
 from difftest.state import mode
 from difftest.workload.model import Buffer, Pointer
@@ -158,7 +157,7 @@ class Program:
                 code.alu("s_mov_b32", sgpr(number), value)
         if situation.is_branch:
             code.alu("s_mov_b32", sgpr(self._spare.number), 1)
-            if self._target.generation is Generation.GFX9:  # where a write to half of VCC leaves VCCZ stale
+            if self._target.stale_vccz:
                 code.alu("s_mov_b64", sgpr(VCC, 2), sgpr(VCC, 2))
         code.activate(situation.row.exec)
         code.set_banks(situation.banks)
@@ -172,7 +171,7 @@ class Program:
         code.settle()
         if self._writes_mode:
             code.read_mode(spare)
-            code.set_banks(0, always=self._target.generation >= Generation.GFX125)
+            code.set_banks(0, always=self._target.vgpr_banks)
         sources = {name: sgpr(number) for name, number in self._scalar_numbers.items()}
         sources |= {"scc": scc, "mode": spare, "taken": spare}
         code.alu("s_cselect_b32", scc, 1, 0)
@@ -224,7 +223,7 @@ class Program:
         return vgprs, vgprs + agprs if self._target.unified_registers else max(vgprs, agprs)
 
     def _descriptor(self) -> dict[str, int]:
-        bits, (vgprs, total), generation = self._situation.mode, self._allocation(), self._target.generation
+        bits, (vgprs, total) = self._situation.mode, self._allocation()
         floats = "round_mode_32", "round_mode_16_64", "denorm_mode_32", "denorm_mode_16_64"
         fields = {
             "user_sgpr_kernarg_segment_ptr": 1,
@@ -241,7 +240,7 @@ class Program:
             fields |= {"system_sgpr_workgroup_id_y": 1, "system_sgpr_workgroup_id_z": 1}
         if self._target.unified_registers:
             fields["accum_offset"] = vgprs
-        if generation < Generation.GFX12:
+        if self._target.ieee_mode:
             fields |= {"ieee_mode": int(bool(bits & mode.IEEE)), "dx10_clamp": int(bool(bits & mode.DX10_CLAMP))}
         if len(self._target.wave_sizes) > 1:
             fields["wavefront_size32"] = int(self._lanes == 32)

@@ -10,7 +10,6 @@ from difftest.analysis.verdict import Step
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
-from difftest.isa.targets import Generation
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 from difftest.machine import execute
 from difftest.machine.recorder import Collector, Recording
@@ -139,9 +138,7 @@ class Situation:
         if reaches_scratch and not (self.uses_scratch and target.architected_scratch):
             raise UnsupportedError("it reaches scratch through a descriptor or an address that the runtime gives")
         traps = [name for name in (*self.row.reads, *writes) if name.startswith("ttmp")]
-        if traps and (
-            target.generation < Generation.GFX12 or any(name in writes or name not in _IDS for name in traps)
-        ):
+        if traps and (not target.architected_sgprs or any(name in writes or name not in _IDS for name in traps)):
             raise UnsupportedError("it names a register of the trap handler, which a kernel cannot set")
 
 

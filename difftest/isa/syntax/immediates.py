@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from difftest.isa.encodings.layout import Bits
 from difftest.isa.opcodes import Table
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Generation, Target
 
-_GFX9_COUNTERS = {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("11:8")}
-_GFX11_COUNTERS = {"vmcnt": Bits("15:10"), "expcnt": Bits("2:0"), "lgkmcnt": Bits("9:4")}
+_OLDER_COUNTERS = {Generation.GFX9: {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("11:8")}}
+_COUNTERS = {"vmcnt": Bits("15:10"), "expcnt": Bits("2:0"), "lgkmcnt": Bits("9:4")}
 _DEPENDENCY_COUNTERS = {
     "depctr_hold_cnt": Bits("7"),
     "depctr_sa_sdst": Bits("0"),
@@ -37,12 +37,12 @@ def _counters(value: int, counters: dict[str, Bits]) -> str:
     return " ".join(f"{name}({bits.read(value)})" for name, bits in waited.items())
 
 
-def waitcnt_fields(generation: Generation) -> dict[str, Bits]:
-    return _GFX9_COUNTERS if generation == Generation.GFX9 else _GFX11_COUNTERS
+def waitcnt_fields(target: Target) -> dict[str, Bits]:
+    return _OLDER_COUNTERS.get(target.generation, _COUNTERS)
 
 
-def _waitcnt(value: int, generation: Generation, _: Table) -> str:
-    return _counters(value, waitcnt_fields(generation))
+def _waitcnt(value: int, target: Target, _: Table) -> str:
+    return _counters(value, waitcnt_fields(target))
 
 
 def _depctr(value: int, *_: object) -> str:
@@ -59,22 +59,22 @@ def _delay(value: int, *_: object) -> str:
     return " | ".join(texts) or "0"
 
 
-def _hwreg(value: int, _: Generation, table: Table) -> str:
+def _hwreg(value: int, _: Target, table: Table) -> str:
     register, offset, width = value & 63, value >> 6 & 31, (value >> 11) + 1
     name = table["hwreg"].get(register, register)
     return f"hwreg({name})" if (offset, width) == (0, 32) else f"hwreg({name}, {offset}, {width})"
 
 
-def message_mask(generation: Generation) -> int:
-    return 0x37F if generation == Generation.GFX9 else 0xFF
+def message_mask(target: Target) -> int:
+    return 0x37F if target.message_operations else 0xFF
 
 
-def _message(value: int, generation: Generation, table: Table) -> str:
-    if name := table["sendmsg"].get(value & message_mask(generation)):
+def _message(value: int, target: Target, table: Table) -> str:
+    if name := table["sendmsg"].get(value & message_mask(target)):
         return f"sendmsg({name})"
-    if value & ~message_mask(generation):
+    if value & ~message_mask(target):
         return str(value)
-    parts = (value & 15, value >> 4 & 7, value >> 8) if generation == Generation.GFX9 else (value, 0, 0)
+    parts = (value & 15, value >> 4 & 7, value >> 8) if target.message_operations else (value, 0, 0)
     return f"sendmsg({', '.join(map(str, parts))})"
 
 
@@ -83,7 +83,7 @@ def _index_mode(value: int, *_: object) -> str:
     return hex(value) if value > 15 else f"gpr_idx({','.join(modes)})"
 
 
-def _version(value: int, _: Generation, table: Table) -> str:
+def _version(value: int, _: Target, table: Table) -> str:
     if value & 0x1F00:
         return hex(value)
     flags = (name for bit, name in _VERSION_FLAGS.items() if value & bit)
@@ -93,7 +93,7 @@ def _version(value: int, _: Generation, table: Table) -> str:
     return text
 
 
-IMMEDIATE_STYLES: dict[str, Callable[[int, Generation, Table], str]] = {
+IMMEDIATE_STYLES: dict[str, Callable[[int, Target, Table], str]] = {
     "decimal": lambda value, *_: str(value),
     "optional": lambda value, *_: str(value or ""),
     "signed": lambda value, *_: str(signed16(value)),

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from difftest.isa.opcodes import Table
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Target
 
 
 class Context(NamedTuple):
     modifiers: dict[str, int]
-    generation: Generation
+    target: Target
     table: Table
 
 
@@ -62,7 +62,7 @@ def _dpp_control(value: int, context: Context) -> str:
     if group in _ROW_CONTROLS and amount:
         return f"{_ROW_CONTROLS[group]}:{amount}"
     if group == 0x150:
-        return f"{'row_newbcast' if context.generation == Generation.GFX9 else 'row_share'}:{amount}"
+        return f"{'row_newbcast' if context.target.wave_dpp else 'row_share'}:{amount}"
     if group == 0x160:
         return f"row_xmask:{amount}"
     return _FIXED_CONTROLS.get(value, f"dpp_ctrl:{value:#x}")

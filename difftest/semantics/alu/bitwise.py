@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from difftest.isa.instruction import EXEC
-from difftest.isa.targets import Generation
 from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, select
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.semantics.registry import SECOND_HAND, instruction
+from difftest.semantics.facts import SECOND_HAND, Implicit, Lanes
+from difftest.semantics.registry import instruction
 from difftest.state.step import Step
 
+_ON_EXEC: dict[str, Any] = {"reads": Implicit.EXEC, "writes": Implicit.EXEC | Implicit.SCC}
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
     "and": lambda a, b: a & b,
     "or": lambda a, b: a | b,
@@ -26,11 +27,11 @@ _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
 
 def _define_logic(name: str, combine: Callable[[Any, Any], Any]) -> None:
     @vector(f"v_{name}_{{b16,b32}}")
-    @scalar(f"s_{name}_{{b32,b64}}", scc_if_nonzero=True)
+    @scalar(f"s_{name}_{{b32,b64}}", scc_if_nonzero=True, lanes=Lanes.BITS)
     def logic(a: N, b: N) -> N:
         return a.of(combine(a, b))
 
-    @instruction(f"s_{name}_{{saveexec,wrexec}}_{{b32,b64}}")
+    @instruction(f"s_{name}_{{saveexec,wrexec}}_{{b32,b64}}", lanes=Lanes.BITS, **_ON_EXEC)
     def change_exec(step: Step) -> None:
         kind = UNSIGNED[32 * step.dwords("sdst")]
         old = step.scalar_as(EXEC, kind)
@@ -45,7 +46,7 @@ for _name, _combine in _LOGIC.items():
 
 
 @vector("v_not_{b16,b32}")
-@scalar("s_not_{b32,b64}", scc_if_nonzero=True)
+@scalar("s_not_{b32,b64}", scc_if_nonzero=True, lanes=Lanes.BITS)
 def invert(value: N) -> N:
     return ~value
 
@@ -122,7 +123,7 @@ def _funnel(high: U32, low: U32, count: U32) -> U32:
 
 @vector("v_align{bit,byte}_b32")
 def align(high: U32, low: U32, count: U32, *, step: Step) -> U32:
-    if step.generation > Generation.GFX9 and step.flag("op_sel", 2):
+    if step.target.true16 and step.flag("op_sel", 2):
         count >>= 16
     return _funnel(high, low, count << 3 * ("byte" in step.form.name))
 

@@ -7,7 +7,8 @@ from typing import Any
 from difftest.jit.floats import F
 from difftest.jit.values import I16, I32, U16, U32, Bool, Int, N, V, bits_of, select
 from difftest.semantics.alu.integer import add_overflowing
-from difftest.semantics.alu.operands import scalar, vector
+from difftest.semantics.alu.operands import Fn, scalar, vector
+from difftest.semantics.facts import Action, Implicit
 from difftest.semantics.registry import instruction
 from difftest.state.step import Step
 
@@ -27,16 +28,21 @@ _NAN_TESTS: dict[str, Predicate] = {
 }
 
 
+def _vector_comparison(pattern: str, **options: Any) -> Callable[[Fn], Fn]:
+    plain, to_exec = vector(f"v_cmp_{pattern}", **options), vector(f"v_cmpx_{pattern}", writes=Implicit.EXEC, **options)
+    return lambda function: plain(to_exec(function))
+
+
 def _define_comparison(name: str, types: str, holds: Predicate) -> None:
     # `clamp` makes a comparison signal on NaN, and exceptions are not modelled.
-    @vector(f"v_{{cmp,cmpx}}_{name}_{types}")
+    @_vector_comparison(f"{name}_{types}")
     @scalar(f"s_cmp_{name}_{types}")
     def compare(a: V, b: V, *, clamp: bool) -> Bool:
         return Bool.of(holds(a, b))
 
 
 def _define_immediate_comparison(name: str, holds: Predicate) -> None:
-    @instruction(f"s_cmpk_{name}_{{i32,u32}}", "simm16")
+    @instruction(f"s_cmpk_{name}_{{i32,u32}}", "simm16", action=Action.COMPARE, writes=Implicit.SCC)
     def compare(step: Step) -> None:
         short, kind = (I16, I32) if step.form.name.endswith("i32") else (U16, U32)
         value: Int = step.read("src0", kind)
@@ -56,12 +62,12 @@ def _class_of(value: F) -> U32:
     return select(value.is_nan(), (~value.is_signalling()).to(U32), select(value.is_negative(), 5 - size, size + 6))
 
 
-@vector("v_{cmp,cmpx}_class_{f32,f64}", denormals="keep")
+@_vector_comparison("class_{f32,f64}", denormals="keep")
 def in_class(value: F, classes: U32) -> Bool:
     return classes.bit(_class_of(value))
 
 
-@vector("v_{cmp,cmpx}_class_f16", denormals="keep")
+@_vector_comparison("class_f16", denormals="keep")
 def in_class_half(value: F, classes: U16) -> Bool:
     return in_class(value, bits_of(classes).to(U32))
 
@@ -85,18 +91,18 @@ def move_immediate(step: Step) -> None:
     step.write("sdst", signed_immediate(step))
 
 
-@instruction("s_cmovk_i32", "simm16")
+@instruction("s_cmovk_i32", "simm16", reads=Implicit.SCC | Implicit.DESTINATION)
 def move_immediate_if(step: Step) -> None:
     step.write("sdst", select(step.scc, signed_immediate(step), step.read("sdst", I32)))
 
 
-@instruction("s_addk_i32 s_addk_co_i32", "simm16")
+@instruction("s_addk_i32 s_addk_co_i32", "simm16", action=Action.ADD, reads=Implicit.DESTINATION, writes=Implicit.SCC)
 def add_immediate(step: Step) -> None:
     total, overflowed = add_overflowing(step.read("sdst", I32), signed_immediate(step))
     step.write("sdst", total)
     step.scc = overflowed
 
 
-@instruction("s_mulk_i32", "simm16")
+@instruction("s_mulk_i32", "simm16", reads=Implicit.DESTINATION)
 def multiply_immediate(step: Step) -> None:
     step.write("sdst", step.read("sdst", I32) * signed_immediate(step))

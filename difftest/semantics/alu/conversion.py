@@ -6,12 +6,12 @@ from difftest.jit.floats import F16, F32, F64, F, Float, Rounding, ShortFloat, c
 from difftest.jit.values import I8, I16, I32, U8, U16, U32, Int, V, Value, bits_of, from_bits, select
 from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector
-from difftest.semantics.registry import MEASURED, SECOND_HAND, Accuracy
+from difftest.semantics.facts import MEASURED, SECOND_HAND, Accuracy
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
 _STOCHASTIC: dict[str, Any] = {
-    "accuracy": Accuracy("1 ulp", "the manuals leave open which bits of the seed count; we follow rocJITsu"),
+    "accuracy": Accuracy("the manuals leave open which bits of the seed count; we follow rocJITsu", ulps=1),
     "denormals": "keep",
     "rounding": Rounding.NEAREST,
 }
@@ -109,24 +109,24 @@ def insert_byte(value: F32, place: U32, word: U32, *, clamp: bool) -> U32:
     return word & ~(0xFF << (place << 3)) | whole.to(U8).to(U32) << (place << 3)
 
 
-@vector("v_cvt_pkaccum_u8_f32", accuracy=Accuracy("1, assumed", "taken to round as v_cvt_pk_u8_f32 does"))
+@vector("v_cvt_pkaccum_u8_f32", accuracy=Accuracy("assumed to round as v_cvt_pk_u8_f32 does", ulps=1))
 def accumulate_byte(value: F32, place: U32, old: U32, *, clamp: bool) -> U32:
     return insert_byte(value, place, old, clamp=clamp)
 
 
-@vector("v_sat_pk_u8_i16")
+@vector("v_sat_pk_u8_i16", merges=True)
 def saturate_to_bytes(halves: U32) -> list[U8]:
     return [(halves >> shift).to(I16).saturated(U8) for shift in (0, 16)]
 
 
-@vector("v_sat_pk4_{i4_i8,u4_u8}", accuracy=SECOND_HAND)
+@vector("v_sat_pk4_{i4_i8,u4_u8}", merges=True, accuracy=SECOND_HAND)
 def saturate_to_nibbles(word: U32, *, step: Step) -> U16:
     kind, low, high = (I8, -8, 7) if step.form.name.endswith("i8") else (U8, 0, 15)
     nibbles = (((word >> 8 * index).to(kind).max(low).min(high).to(U16) & 15) << 4 * index for index in range(4))
     return sum(nibbles, U16.of(0))
 
 
-@vector("v_ashr_pk_{i8,u8}_i32")
+@vector("v_ashr_pk_{i8,u8}_i32", merges=True)
 def shift_to_bytes(low: I32, high: I32, count: U32, *, result: type[Int]) -> list[Int]:
     return [(value >> count).saturated(result) for value in (low, high)]
 

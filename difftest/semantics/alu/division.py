@@ -13,7 +13,7 @@ from difftest.jit.pointers import spilled, table
 from difftest.jit.values import I32, U32, U64, Bool, bits_of, select
 from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import vector
-from difftest.semantics.registry import MEASURED
+from difftest.semantics.facts import MEASURED, Implicit
 from difftest.state.step import Step
 
 _TWO_OVER_PI_BITS = 1201
@@ -67,7 +67,7 @@ def _fma_scaled_down(a: F, b: F, c: F) -> F:
     return select(is_huge & a.is_finite() & b.is_finite(), (a * (1 / up)).fma(b, c), scaled)
 
 
-@vector("v_div_fmas_{f32,f64}", denormals="keep sources", accuracy=MEASURED)
+@vector("v_div_fmas_{f32,f64}", denormals="keep sources", reads=Implicit.VCC, accuracy=MEASURED)
 def fma_and_rescale(a: F, b: F, c: F, *, step: Step) -> F:
     """Where VCC is set, a large quotient is scaled up and a small one down."""
     result = Variable(a.fma(b, c).spread(step.lanes))

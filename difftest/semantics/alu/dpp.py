@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from difftest.isa.instruction import Variant
-from difftest.isa.targets import Generation
 from difftest.jit.values import U64, Bool, V, select
 from difftest.state.step import Step
 
@@ -42,7 +41,7 @@ def permutation(step: Step) -> Permutation:
 
 def _source_lane(step: Step, control: int, lane: int) -> int | None:
     row, place, amount = lane & -_ROW, lane % _ROW, control & 15
-    whole_wave = step.generation is Generation.GFX9
+    whole_wave = step.target.wave_dpp
     if control < 0x100:  # quad_perm
         return lane & ~3 | control >> 2 * (lane & 3) & 3
     match control >> 4:

@@ -6,7 +6,7 @@ from difftest.jit.control import Variable, when
 from difftest.jit.floats import F16, F32, F, Rounding, frexp, ldexp
 from difftest.jit.values import I16, I32, Int, bits_of, select
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.semantics.registry import MEASURED, SECOND_HAND
+from difftest.semantics.facts import MEASURED, SECOND_HAND, Action
 from difftest.state import mode
 from difftest.state.step import Step
 
@@ -58,7 +58,7 @@ def multiply(a: F, b: F, *, step: Step) -> F:
     return _product(a, b, mode.flushes_output(step.form.mode, type(a)))
 
 
-@vector("v_{fma,fmamk,fmaak}_{f16,f32,f64}")
+@vector("v_{fma,fmamk,fmaak}_{f16,f32,f64}", action=Action.FMA)
 @vector("v_fma_legacy_f16", zeroes_high_half=True)
 @packed("v_pk_fma_{f16,f32}")
 @packed("v_pk_fma_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
@@ -67,7 +67,7 @@ def fused_multiply_add(a: F, b: F, c: F, *, step: Step) -> F:
     return _fused(a, b, c, mode.flushes_output(step.form.mode, type(a)))
 
 
-@vector("v_fmac_{f16,f32,f64}")
+@vector("v_fmac_{f16,f32,f64}", action=Action.FMA)
 @packed("v_pk_fmac_f16")
 @scalar("s_fmac_{f16,f32}")
 def fused_multiply_accumulate(a: F, b: F, old: F, *, step: Step) -> F:

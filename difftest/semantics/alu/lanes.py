@@ -5,8 +5,10 @@ from contextlib import ExitStack
 from difftest.jit.control import count, when
 from difftest.jit.pointers import spilled
 from difftest.jit.values import U32, U64, Bool, select
+from difftest.semantics.alu.moves import SWAPS
 from difftest.semantics.alu.operands import vector
-from difftest.semantics.registry import DEFINITIONS, SECOND_HAND, Definition, instruction
+from difftest.semantics.facts import SECOND_HAND, Lanes
+from difftest.semantics.registry import DEFINITIONS, Definition, instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
@@ -19,17 +21,17 @@ def gathered(step: Step, value: U32, sources: U32) -> U32:
     return lanes.load(U32, step.lanes)
 
 
-@instruction("v_readfirstlane_b32")
+@instruction("v_readfirstlane_b32", lanes=Lanes.FIRST)
 def read_first_lane(step: Step) -> None:
     step.write("sdst", step.read("src0", U32).lane(step.exec.trailing_zeros()))
 
 
-@instruction("v_readlane_b32")
+@instruction("v_readlane_b32", lanes=Lanes.READ_ONE)
 def read_lane(step: Step) -> None:
     step.write("sdst", step.read("src0", U32).lane(step.read("src1", U32).lane(0)))
 
 
-@instruction("v_writelane_b32")
+@instruction("v_writelane_b32", lanes=Lanes.WRITE_ONE, merges=True)
 def write_lane(step: Step) -> None:
     lane = step.read("src1", U32).lane(0) & step.lanes - 1
     step.write("vdst", step.read("src0", U32), U64.of(1) << lane)
@@ -41,7 +43,7 @@ def count_below(mask: U32, addend: U32, *, step: Step) -> U32:
     return (mask & U32.each((1 << lane) - 1 >> shift for lane in range(step.lanes))).count_ones() + addend
 
 
-@instruction("v_permlane{,x}16{,_var}_b32")
+@instruction("v_permlane{,x}16{,_var}_b32", lanes=Lanes.PERMUTED, merges=True)
 def permute_rows(step: Step) -> None:
     """Each place in a row has a four-bit source, in src1 and src2 or in its own lane. The x form reads the next row."""
     place, selectors = step.lane_ids & 15, step.read("src1", U32)
@@ -54,13 +56,13 @@ def permute_rows(step: Step) -> None:
     step.write("vdst", value, step.exec if zero_fills else step.mask_of(valid))
 
 
-@instruction("v_permlane64_b32")
+@instruction("v_permlane64_b32", lanes=Lanes.PERMUTED, merges=True)
 def exchange_halves(step: Step) -> None:
     if step.lanes == 64:
         step.write("vdst", step.read("src0", U32).shuffle(lane ^ 32 for lane in range(64)))
 
 
-@instruction("v_permlane{16,32}_swap_b32")
+@instruction("v_permlane{16,32}_swap_b32", lanes=Lanes.PERMUTED, **SWAPS)
 def swap_rows(step: Step) -> None:
     """The odd rows of vdst change places with the even rows of src0."""
     row = 16 if "16" in step.form.name else 32
@@ -81,7 +83,7 @@ def _group_width(step: Step, role: str) -> U32:
     return width
 
 
-@instruction("v_permlane_{bcast,up,down,xor}_b32", accuracy=SECOND_HAND)
+@instruction("v_permlane_{bcast,up,down,xor}_b32", lanes=Lanes.PERMUTED, accuracy=SECOND_HAND)
 def permute_groups(step: Step) -> None:
     """A lane whose source would lie past its group keeps its own value."""
     lane, amount, width = step.lane_ids, step.read("src1", U32).lane(0), _group_width(step, "src2")

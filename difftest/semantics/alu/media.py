@@ -4,7 +4,8 @@ from difftest.jit.floats import F32
 from difftest.jit.values import U16, U32, U64, Bool, select
 from difftest.semantics.alu.integer import add
 from difftest.semantics.alu.operands import joined, vector
-from difftest.semantics.registry import MEASURED, instruction
+from difftest.semantics.facts import MEASURED
+from difftest.semantics.registry import instruction
 from difftest.state.step import Step
 
 

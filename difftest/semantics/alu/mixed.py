@@ -5,11 +5,12 @@ from difftest.jit.values import U32
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.conversion import widen
 from difftest.semantics.alu.operands import with_half
-from difftest.semantics.registry import Accuracy, instruction
+from difftest.semantics.facts import Accuracy
+from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.step import Step
 
-_ROUNDS_ONCE = Accuracy("1 ulp", "rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first")
+_ROUNDS_ONCE = Accuracy("rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first", ulps=1)
 
 
 def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
@@ -25,7 +26,8 @@ def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.P
 
 
 @instruction("v_fma_mix_f32{,_bf16}")
-@instruction("v_fma_mix{lo,hi}_{f16,bf16}", accuracy=_ROUNDS_ONCE)
+@instruction("v_fma_mixlo_{f16,bf16}", half=0, accuracy=_ROUNDS_ONCE)
+@instruction("v_fma_mixhi_{f16,bf16}", half=1, accuracy=_ROUNDS_ONCE)
 def mixed_multiply_add(step: Step) -> None:
     name, permutation = step.form.name, dpp.permutation(step)
     short: type[ShortFloat] = BF16 if name.endswith("bf16") else F16

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal, cast
 
-from difftest.isa.targets import Generation
 from difftest.jit.floats import BF16, F32, F, Float, ShortFloat
 from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
@@ -20,13 +19,13 @@ _OMOD_FACTORS = {1: 2.0, 2: 4.0, 3: 0.5}
 
 
 def quiets_nans(step: Step) -> bool:
-    return step.generation >= Generation.GFX12 or bool(step.form.mode & mode.IEEE)
+    return not step.target.ieee_mode or bool(step.form.mode & mode.IEEE)
 
 
 def source(step: Step, number: int, kind: type[V], high: bool = False) -> V:
     """`high` takes a 16-bit source from the upper half."""
     role = f"src{number}"
-    if kind is BF16 and step.source(role) is Source.FIXED and step.generation >= Generation.GFX125:
+    if kind is BF16 and step.source(role) is Source.FIXED and step.target.f32_inline_for_bf16:
         if not high:
             step.assume(Assumption.BF16_CONSTANT)
         return from_bits(kind, bits_of(step.read(role, F32)) >> 16 * high)
@@ -57,14 +56,14 @@ def finished(step: Step, value: F, sources: Sequence[Value], denormals: Denormal
     flushes = denormals == "flush" or mode.flushes_output(step.form.mode, type(value))
     if flushes and denormals not in ("keep", "keep result"):
         value = value.flushed()
-    # Before gfx12, omod is ignored where denormals or signed zeros have to be honoured.
-    if (omod := step.modifier("omod")) and (step.generation >= Generation.GFX12 or (flushes and not quiets_nans(step))):
+    # With an IEEE bit, omod is ignored where denormals or signed zeros have to be honoured.
+    if (omod := step.modifier("omod")) and (not step.target.ieee_mode or (flushes and not quiets_nans(step))):
         value = _scaled(value, _OMOD_FACTORS[omod])
     if isinstance(value, ShortFloat) and step.form.mode & mode.FP16_OVERFLOW:
         value = saturated(value, sources)
     if step.modifier("clamp"):
         clamped = select(value > 0, select(value > 1, 1, value), 0)
-        nan_to_zero = step.form.mode & mode.DX10_CLAMP or step.generation >= Generation.GFX12
+        nan_to_zero = step.form.mode & mode.DX10_CLAMP or not step.target.ieee_mode
         value = clamped if nan_to_zero else select(value.is_nan(), value, clamped)
     return value
 

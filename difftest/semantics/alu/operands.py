@@ -13,14 +13,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from difftest.isa.instruction import EXEC, Family, Variant
-from difftest.isa.targets import Generation
 from difftest.jit.floats import BF16, F16, F32, F64, Float, Rounding, quieting, rounding
 from difftest.jit.values import SIGNED, U16, U32, UNSIGNED, Bool, Int, Value, bits_of, pair
 from difftest.semantics.alu import dpp, modifiers
-from difftest.semantics.registry import EXACT, Accuracy, Definition, define
+from difftest.semantics.facts import Action, Implicit
+from difftest.semantics.registry import Definition, define
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Source
@@ -165,7 +165,7 @@ def _write_condition(step: Step, mask: Any) -> None:
 def _placed_half(step: Step, operation: Operation, value: Value) -> U32:
     high = step.flag("op_sel", _DESTINATION_BIT)
     zeroes = not step.has("src2") if operation.zeroes_high_half is None else operation.zeroes_high_half
-    if step.generation is Generation.GFX9 and zeroes and not high:
+    if not step.target.true16 and zeroes and not high:
         return bits_of(value).to(U32)
     return with_half(step.read("vdst", U32), value, high)
 
@@ -178,7 +178,7 @@ def with_half(old: U32, value: Value, high: bool) -> U32:
 def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
     """A constant is one dword, which feeds both halves. On gfx1250, so is an SGPR."""
     is_constant = step.source(role) > Source.UNIFORM
-    if step.generation >= Generation.GFX125:
+    if step.target.repeats_packed_sgprs:
         return step.read(role, kind, high and step.is_vector(role))
     value = step.read(role, kind, high and not is_constant)
     if high and is_constant:
@@ -189,7 +189,7 @@ def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
 def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> Value:
     """The half of a source that feeds one half of a packed result."""
     if step.form.family is not Family.PACKED:  # v_pk_fmac_f16, which has no op_sel
-        is_repeated = step.generation > Generation.GFX9 and step.source(f"src{number}") is Source.FIXED
+        is_repeated = step.target.repeats_inline_floats and step.source(f"src{number}") is Source.FIXED
         return modifiers.signed(step, number, modifiers.source(step, number, kind, upper and not is_repeated))
     high = step.flag("op_sel_hi" if upper else "op_sel", number)
     if kind.bits == 16:
@@ -219,18 +219,32 @@ def _emit_packed(operation: Operation, step: Step) -> None:
     step.write_dwords("vdst", [word.view(U32) for word in words], permutation.enabled)
 
 
-def _decorator(
-    emit: Callable[[Operation, Step], None], patterns: str, *, accuracy: Accuracy = EXACT, **options: Any
-) -> Callable[[Fn], Fn]:
+def _implied(operation: Operation, is_scalar: bool) -> dict[str, Any]:
+    """The facts that follow from the function's signature."""
+    parameters = dict(operation.function.__annotations__)
+    returned = parameters.pop("return")
+    gives_flag = Bool in (returned, *get_args(returned)) or operation.scc_if_nonzero
+    reads = Implicit.DESTINATION if "old" in parameters else Implicit.NOTHING
+    reads |= Implicit.SCC if is_scalar and Bool in parameters.values() else Implicit.NOTHING
+    facts: dict[str, Any] = {"reads": reads | Implicit.M0, "indexes": True} if operation.prepare else {"reads": reads}
+    if gives_flag:
+        facts |= {"writes": Implicit.SCC} if is_scalar else {"writes_lane_mask": True}
+    return facts | {"action": Action.COMPARE} if returned is Bool else facts
+
+
+def _decorator(emit: Callable[[Operation, Step], None], patterns: str, **options: Any) -> Callable[[Fn], Fn]:
+    facts = {name: options.pop(name) for name in options.keys() - Operation._fields}
+
     def register(function: Fn) -> Fn:
-        define(patterns, Definition(partial(emit, Operation(function, **options)), accuracy=accuracy))
+        operation = Operation(function, **options)
+        define(patterns, Definition(partial(emit, operation)), **_implied(operation, emit is _emit_scalar) | facts)
         return function
 
     return register
 
 
 def scalar(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
-    """The options are `accuracy` and the fields of `Operation`."""
+    """The options are the fields of `Operation` and of `Facts`."""
     return _decorator(_emit_scalar, patterns, **options)
 
 
@@ -240,4 +254,4 @@ def vector(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
 
 def packed(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
     """The function is applied to each half."""
-    return _decorator(_emit_packed, patterns, **options)
+    return _decorator(_emit_packed, patterns, is_packed=True, **options)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from difftest.isa.targets import Generation
 from difftest.jit.control import Variable, when
 from difftest.jit.floats import F
 from difftest.jit.values import select
@@ -31,8 +30,8 @@ def _unless_nan(a: F, b: F, chosen: F, for_nans: Callable[[], F]) -> F:
 
 def _number(step: Step, a: F, b: F) -> F:
     """Of two values with a NaN among them. Before gfx12, a signalling NaN wins in IEEE mode."""
-    is_modern = step.generation >= Generation.GFX12
-    of_two_nans = a.quieted() if is_modern else b if step.generation is Generation.GFX9 else a
+    is_modern = not step.target.ieee_mode
+    of_two_nans = a.quieted() if is_modern else b if step.target.gcn_min_max else a
     result = select(a.is_nan(), select(b.is_nan(), of_two_nans, b), a)
     if is_modern or not step.form.mode & mode.IEEE:
         return result
@@ -95,7 +94,7 @@ _define_chain("maximumminimum", maximum, minimum)
 @vector("v_med3_{,num_}{f16,f32}", **_SELECTS)
 def median(a: F, b: F, c: F, *, step: Step) -> F:
     least = minimum_number(minimum_number(a, b, step=step), c, step=step)
-    if step.generation is Generation.GFX9:  # which drops the first source that equals the largest, as -0 does +0
+    if step.target.gcn_min_max:  # which drops the first source that equals the largest, as -0 does +0
         largest = _greater(_greater(a, b), c)
         middle = select(largest == a, _greater(b, c), _greater(a, select(largest == b, c, b)))
     else:

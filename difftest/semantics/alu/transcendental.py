@@ -10,17 +10,17 @@ from typing import Any
 from difftest.jit.floats import F64, F, Rounding, frexp, power_of_two
 from difftest.jit.values import I32, select
 from difftest.semantics.alu.operands import Fn, vector
-from difftest.semantics.registry import Accuracy
+from difftest.semantics.facts import Accuracy, Pipe
 
 _ROUNDED = "we round the true value"
-_ONE_ULP = Accuracy("1 ulp", f"the bound in the ISA manuals; {_ROUNDED}")
-_SEED = Accuracy("2^29 ulp", f"the bound in the ISA manuals, as these only start an iteration; {_ROUNDED}")
-_ASSUMED = Accuracy("2 ulp, assumed", f"no source gives a bound; {_ROUNDED}")
-_ABSOLUTE = Accuracy("2^-20 absolute or 1 ulp, assumed", f"no source gives a bound; {_ROUNDED}")
+_ONE_ULP = Accuracy(f"the bound in the ISA manuals; {_ROUNDED}", ulps=1)
+_SEED = Accuracy(f"the bound in the ISA manuals, as these only start an iteration; {_ROUNDED}", ulps=2**29)
+_ASSUMED = Accuracy(f"assumed, as no source gives a bound; {_ROUNDED}", ulps=2)
+_ABSOLUTE = _ASSUMED._replace(ulps=1, absolute=2**-20)
 
 
 def _approximate(patterns: str, accuracy: Accuracy = _ONE_ULP, **options: Any) -> Callable[[Fn], Fn]:
-    return vector(patterns, accuracy=accuracy, rounding=Rounding.NEAREST, **options)
+    return vector(patterns, pipe=Pipe.TRANSCENDENTAL, accuracy=accuracy, rounding=Rounding.NEAREST, **options)
 
 
 def _polynomial(x: F64, coefficients: Sequence[float]) -> F64:

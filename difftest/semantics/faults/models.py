@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from difftest.errors import BadInputError
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Target
 from difftest.state import memory
 from difftest.state.replaceable import REPLACEABLE, Function, Replacements
 
@@ -15,7 +15,7 @@ from difftest.state.replaceable import REPLACEABLE, Function, Replacements
 class FaultModel:
     summary: str
     replacements: Mapping[Function, Function]  # each original with its stand-in
-    generation: Generation | None = None  # the only one on which it changes anything
+    concerns: Callable[[Target], bool] = lambda _: True  # whether it can change anything there
     serial: int = 0  # tells apart the models that users add; 0 for our own
 
 

@@ -1,25 +1,36 @@
 """Dot products within a lane. Those of floats ignore MODE's rounding and denormal fields."""
 
+from collections.abc import Callable
 from typing import Any
 
 from difftest.isa.instruction import Family
-from difftest.isa.targets import Generation
 from difftest.jit.floats import BF16, F16, F32, F, Rounding
 from difftest.jit.values import I32, I64, U16, U32, Int
-from difftest.semantics.alu.operands import vector
+from difftest.semantics.alu.operands import Fn, vector
+from difftest.semantics.facts import Pipe, Terms
 from difftest.semantics.matrix.arithmetic import FUSED, float_summation, fused
 from difftest.semantics.matrix.elements import Element, element_named
 from difftest.semantics.matrix.summation import Fused, Summation
 from difftest.semantics.minifloat.packing import fields_of
-from difftest.semantics.registry import Accuracy
+from difftest.semantics.registry import expand
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Source
 from difftest.state.step import Step
 
-_MODELLED = Accuracy(
-    f"exact on RDNA; on CDNA, {FUSED.bound}", "models that rocJITsu validated on hardware; assumed on CDNA"
+_MODELLED = FUSED._replace(
+    evidence="assumed, for other emulators and CDNA; on RDNA, ours are the exact models that rocJITsu validated"
 )
-_AS_WRITTEN: dict[str, Any] = {"denormals": "keep", "rounding": Rounding.NEAREST}
+
+
+def _dot(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
+    def register(function: Fn) -> Fn:
+        for name in expand(patterns):
+            _, kind, _, *factors = name.split("_")
+            terms = Terms(int(kind[3]), (factors[0], factors[-1]))
+            vector(name, pipe=Pipe.DOT, terms=terms, denormals="keep", rounding=Rounding.NEAREST, **options)(function)
+        return function
+
+    return register
 
 
 def _elements(step: Step) -> tuple[Element, Element]:
@@ -34,7 +45,7 @@ def _fields(step: Step, number: int, word: U32, element: Element) -> list[U32]:
     if step.source(role) is Source.FIXED and not element.is_integer:
         word = step.read(role, F16 if element.name == "f16" else BF16).view(U16).to(U32)
         step.assume(Assumption.INLINE_DOT_FACTOR)
-        word |= 0 if step.generation is Generation.GFX9 else word << 16
+        word |= word << 16 if step.target.repeats_inline_floats else 0
     halves = fields_of([word], 16)
     if not is_packed:
         return halves
@@ -50,7 +61,7 @@ def _factors(step: Step, number: int, word: U32) -> list[Any]:
     return [element.decoded(field) for field in _fields(step, number, word, element)]
 
 
-@vector("v_dot2_{i32_i16,u32_u16} v_dot4_{i32_i8,u32_u8,i32_iu8} v_dot8_{i32_i4,u32_u4,i32_iu4}")
+@_dot("v_dot2_{i32_i16,u32_u16} v_dot4_{i32_i8,u32_u8,i32_iu8} v_dot8_{i32_i4,u32_u4,i32_iu4}")
 def integer_dot(a: U32, b: U32, addend: U32, *, step: Step, clamp: bool) -> Int:
     kind = I32 if "_i32_" in step.form.name else U32
     total = addend.view(kind).to(I64 if clamp else I32)
@@ -59,7 +70,7 @@ def integer_dot(a: U32, b: U32, addend: U32, *, step: Step, clamp: bool) -> Int:
     return total.saturated(kind) if clamp else total
 
 
-@vector("v_dot2c_i32_i16 v_dot4c_i32_i8 v_dot8c_i32_i4")
+@_dot("v_dot2c_i32_i16 v_dot4c_i32_i8 v_dot8c_i32_i4")
 def accumulate_integer_dot(a: U32, b: U32, old: U32, *, step: Step, clamp: bool) -> Int:
     return integer_dot(a, b, old, step=step, clamp=clamp)
 
@@ -73,33 +84,33 @@ def _summed(step: Step, summation: Summation, a: U32, b: U32, addend: F32) -> F3
     return total
 
 
-@vector("v_dot2_f32_{f16,bf16}", accuracy=_MODELLED, **_AS_WRITTEN)
+@_dot("v_dot2_f32_{f16,bf16}", accuracy=_MODELLED)
 def float_dot(a: U32, b: U32, addend: F32, *, step: Step) -> F32:
     element = _elements(step)[0]
-    if step.generation >= Generation.GFX125:
+    if step.target.float_dots is None:
         step.unsupported(f"{step.form.name}, which this target decodes but does not have,")
     if step.modifier("clamp"):
         step.assume(Assumption.CLAMPED_DOT)
-    if step.generation is not Generation.GFX9:
+    if step.target.float_dots == "as matrices":
         return _summed(step, float_summation(step, element, 32 // element.bits), a, b, addend)
-    if step.target.cdna <= 2:  # as LLVM documents for these targets
+    if step.target.float_dots == "flushing":  # as LLVM documents for these targets
         return _summed(step, fused(step, element), a, b, addend.flushed()).flushed()
     return _summed(step, fused(step, element), a, b, addend)
 
 
-@vector("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED, **_AS_WRITTEN)
+@_dot("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED)
 def accumulate_float_dot(a: U32, b: U32, old: F32, *, step: Step) -> F32:
     return float_dot(a, b, old, step=step)
 
 
-@vector("v_dot4_f32_{fp8,bf8}_{fp8,bf8}", accuracy=_MODELLED, **_AS_WRITTEN)
+@_dot("v_dot4_f32_{fp8,bf8}_{fp8,bf8}", accuracy=_MODELLED)
 def minifloat_dot(a: U32, b: U32, addend: U32, *, step: Step) -> F32:
     """neg_hi takes the addend's absolute value."""
     value = abs(addend.view(F32)) if step.flag("neg_hi", 2) else addend.view(F32)
     return float_dot(a, b, -value if step.flag("neg", 2) else value, step=step)
 
 
-@vector("v_dot2_f16_f16 v_dot2_bf16_bf16", accuracy=FUSED, **_AS_WRITTEN)
+@_dot("v_dot2_f16_f16 v_dot2_bf16_bf16", accuracy=FUSED)
 def short_dot(a: U32, b: U32, addend: F, *, step: Step) -> F:
     """The manuals have bf16 flush its denormals."""
     if isinstance(addend, BF16):

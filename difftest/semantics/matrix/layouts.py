@@ -7,7 +7,7 @@ columns of B, C and D lie in consecutive lanes. In a sparse product, k counts th
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Target
 
 Position = Callable[[int, int], int]
 
@@ -56,11 +56,9 @@ def mfma_layout(size: int, depth: int, blocks: int, bits: tuple[int, int], is_sp
     return Layout(blocks, size, size, kept, a, b, output, a if is_sparse else None)
 
 
-def wmma_layout(
-    generation: Generation, lanes: int, rows: int, depth: int, bits: tuple[int, int], is_sparse: bool
-) -> Layout:
+def wmma_layout(target: Target, lanes: int, rows: int, depth: int, bits: tuple[int, int], is_sparse: bool) -> Layout:
     groups, kept = lanes // 16, depth >> is_sparse
-    if generation is Generation.GFX11:  # each group of 16 lanes makes its rows from its own copy of A and B
+    if target.wmma_layout == "copied":  # each group of 16 lanes makes its rows from its own copy of A and B
         a, b = _dealt(lanes, 1, [0], 17), _dealt(lanes, 1, [0], 16)
         return Layout(groups, 16 // groups, 16, depth, a, b, lambda block, row: row * lanes + block * 16, None, groups)
     per_lane = 16 // groups
@@ -68,7 +66,7 @@ def wmma_layout(
     def output(block: int, row: int) -> int:
         return (block * per_lane + row % per_lane) * lanes + (row // 8 + row % 8 // per_lane * 2) * 16
 
-    if generation is Generation.GFX12:
+    if target.wmma_layout == "halved":
         a, b = _rdna4_input(lanes, kept, bits[0], 64), _rdna4_input(lanes, depth, bits[1], 64 << is_sparse)
         return Layout(1, 16, 16, kept, a, b, output, a if is_sparse else None)
     a, b = _cdna_input(lanes, kept, bits[0], 16), _cdna_input(lanes, depth, bits[1] >> is_sparse, 16)

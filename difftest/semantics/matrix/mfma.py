@@ -5,18 +5,18 @@ from collections.abc import Callable
 from difftest.jit.floats import F32, F64
 from difftest.jit.values import U32
 from difftest.semantics.alu import modifiers
+from difftest.semantics.facts import Accuracy
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation
 from difftest.semantics.matrix.elements import Element, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, mfma_layout
-from difftest.semantics.matrix.mnemonic import FP8_PAIRS, parse, unpacked_scales
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, matrix, parse, unpacked_scales
 from difftest.semantics.matrix.operands import Accumulator, Array
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused
 from difftest.semantics.minifloat.formats import e8m0_scale
-from difftest.semantics.registry import Accuracy, instruction
 from difftest.state.step import Step
 
-_IN_ORDER = Accuracy("exact", "MMA-Sim measured one FMA a product, in order of k; extrapolated to gfx950")
+_IN_ORDER = Accuracy("MMA-Sim measured one FMA a product, in order of k; extrapolated to gfx950")
 # By blgp, the quarter of the wave that each quarter reads B from.
 _B_QUARTERS = ((0, 1, 2, 3), (0, 1, 0, 1), (2, 3, 2, 3), (1, 2, 3, 0), *((quarter,) * 4 for quarter in range(4)))
 
@@ -38,12 +38,12 @@ def _honouring_mode(step: Step, element: Element) -> Element:
     return element._replace(decoded=lambda bits: modifiers.admitted(step, bits.view(F32)))
 
 
-@instruction("v_mfma_f32_{32x32x1,32x32x2,16x16x1,16x16x4,4x4x1}f32", accuracy=_IN_ORDER)
-@instruction("v_mfma_f32_{32x32x1_2b,32x32x2,16x16x1_4b,16x16x4,4x4x1_16b}_f32", accuracy=_IN_ORDER)
-@instruction("v_mfma_i32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}i8")
-@instruction("v_mfma_i32_{32x32x4_2b,32x32x16,32x32x32,16x16x4_4b,16x16x32,16x16x64,4x4x4_16b}_i8")
-@instruction("v_mfma_f32_{32x32x16,16x16x32}_{f16,bf16}", accuracy=FUSED)
-@instruction(
+@matrix("v_mfma_f32_{32x32x1,32x32x2,16x16x1,16x16x4,4x4x1}f32", accuracy=_IN_ORDER)
+@matrix("v_mfma_f32_{32x32x1_2b,32x32x2,16x16x1_4b,16x16x4,4x4x1_16b}_f32", accuracy=_IN_ORDER)
+@matrix("v_mfma_i32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}i8")
+@matrix("v_mfma_i32_{32x32x4_2b,32x32x16,32x32x32,16x16x4_4b,16x16x32,16x16x64,4x4x4_16b}_i8")
+@matrix("v_mfma_f32_{32x32x16,16x16x32}_{f16,bf16}", accuracy=FUSED)
+@matrix(
     "v_mfma_f32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}{f16,bf16_1k} "
     "v_mfma_f32_{32x32x2,32x32x4,16x16x2,16x16x8,4x4x2}bf16 v_mfma_f32_{32x32x4,16x16x8}_xf32 "
     "v_mfma_f32_{32x32x4_2b,32x32x8,16x16x4_4b,16x16x16,4x4x4_16b}_{f16,bf16} v_mfma_f32_{32x32x16,16x16x32}_"
@@ -51,7 +51,7 @@ def _honouring_mode(step: Step, element: Element) -> Element:
     accuracy=MODELLED,
 )
 def mfma(step: Step) -> None:
-    name = parse(step)
+    name = parse(step.form.name)
     a, b = (element_named(step, word, number) for number, word in enumerate(name.factors))
     if a.name == "f32":
         a = b = _honouring_mode(step, a)
@@ -65,10 +65,10 @@ def mfma(step: Step) -> None:
     multiply(step, product, Factors(a, _broadcast_a(step, name.rows, blocks)), Factors(b, permuted_b))
 
 
-@instruction("v_mfma_f64_{16x16x4,4x4x4}f64 v_mfma_f64_{16x16x4,4x4x4_4b}_f64", accuracy=_IN_ORDER)
+@matrix("v_mfma_f64_{16x16x4,4x4x4}f64 v_mfma_f64_{16x16x4,4x4x4_4b}_f64", accuracy=_IN_ORDER)
 def mfma_double(step: Step) -> None:
     """From CDNA3 on, where the mnemonic is spelled with an underscore, blgp negates A, B and C."""
-    name = parse(step)
+    name = parse(step.form.name)
     negated = [step.form.name.endswith("_f64") and step.flag("blgp", number) for number in range(3)]
     plain = element_named(step, "f64", 0)
     a, b = (plain._replace(decoded=lambda bits: -bits.view(F64)) if flag else plain for flag in negated[:2])
@@ -81,9 +81,9 @@ def _scales(step: Step, number: int, size: int) -> tuple[Array, Position]:
     return unpacked_scales(step, f"scale{number}", e8m0_scale, byte), lambda _, run: byte * step.lanes + run * size
 
 
-@instruction("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=FUSED)
+@matrix("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=FUSED)
 def mfma_mixed(step: Step) -> None:
-    name, a, b = parse(step), element_numbered(step, "cbsz"), element_numbered(step, "blgp")
+    name, a, b = parse(step.form.name), element_numbered(step, "cbsz"), element_numbered(step, "blgp")
     scales = None
     if step.has("scale0"):
         (a_scales, a_position), (b_scales, b_position) = (_scales(step, number, name.rows) for number in range(2))
@@ -92,15 +92,15 @@ def mfma_mixed(step: Step) -> None:
     multiply(step, Product(layout, Fused(), Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
 
 
-@instruction("v_smfmac_i32_{16x16x64,16x16x128,32x32x32,32x32x64}_i8")
-@instruction(
+@matrix("v_smfmac_i32_{16x16x64,16x16x128,32x32x32,32x32x64}_i8")
+@matrix(
     "v_smfmac_f32_{16x16x32,16x16x64,32x32x16,32x32x32}_{f16,bf16} v_smfmac_f32_{16x16x64,16x16x128,32x32x32,32x32x64}_"
     + FP8_PAIRS,
     accuracy=FUSED,
 )
 def smfmac(step: Step) -> None:
     """abid chooses among the sets of indices in src2, unless cbsz is set."""
-    name, chosen = parse(step), step.modifier("abid")
+    name, chosen = parse(step.form.name), step.modifier("abid")
     a, b = (element_named(step, word, number) for number, word in enumerate(name.factors))
     is_fixed = step.flag("cbsz", 0) | step.flag("cbsz", 1)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=True)

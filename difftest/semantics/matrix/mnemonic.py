@@ -8,7 +8,9 @@ from difftest.jit.control import when
 from difftest.jit.floats import F32
 from difftest.jit.values import U32, UNSIGNED, Value
 from difftest.semantics.alu.operands import TYPES
+from difftest.semantics.facts import EXACT, Accuracy, Implicit, Pipe, Terms
 from difftest.semantics.matrix.operands import Array, unpacked
+from difftest.semantics.registry import E, expand, instruction
 from difftest.state.step import Step
 
 FP8_PAIRS = "{fp8,bf8}_{fp8,bf8}"
@@ -27,8 +29,8 @@ class Mnemonic(NamedTuple):
     is_sparse: bool
 
 
-def parse(step: Step) -> Mnemonic:
-    name = _NAME.fullmatch(step.form.name)
+def parse(mnemonic: str) -> Mnemonic:
+    name = _NAME.fullmatch(mnemonic)
     assert name
     return Mnemonic(
         TYPES[name["result"]],
@@ -38,6 +40,20 @@ def parse(step: Step) -> Mnemonic:
         (name["a"], name["b"] or name["a"]),
         name["family"].endswith("mac"),
     )
+
+
+def matrix(patterns: str, accuracy: Accuracy = EXACT) -> Callable[[E], E]:
+    def register(emit: E) -> E:
+        for each in expand(patterns):
+            _, _, rows, depth, factors, is_sparse = parse(each)
+            terms, reads = (
+                Terms(depth, factors, rows, is_sparse),
+                Implicit.DESTINATION if is_sparse else Implicit.NOTHING,
+            )
+            instruction(each, pipe=Pipe.MATRIX, accuracy=accuracy, terms=terms, reads=reads)(emit)
+        return emit
+
+    return register
 
 
 def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None) -> Array:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from difftest.isa.targets import Generation
 from difftest.jit.control import count, when
 from difftest.jit.floats import BF16, F32, F64, Float
 from difftest.jit.pointers import Pointer, stack
@@ -91,7 +90,7 @@ def _addends(step: Step, accumulator: Accumulator) -> Pointer:
     kind, role, half = accumulator.addend, accumulator.role, accumulator.half
     constant: Any = None
     if not step.is_vector(role):
-        if kind is BF16 and step.source(role) is Source.FIXED and step.generation >= Generation.GFX125:
+        if kind is BF16 and step.source(role) is Source.FIXED and step.target.f32_inline_for_bf16:
             step.unsupported("an inline float as a bf16 matrix, whose bits sources differ on,")
         constant = bits_of(step.read(role, kind))
         constant = pair(constant, constant) if kind.bits == 16 else constant

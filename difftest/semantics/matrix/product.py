@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from difftest.jit.compiler import vector_register_bytes
+from difftest.jit.builder import builder
 from difftest.jit.control import Variable, count
 from difftest.jit.floats import F32, F64
 from difftest.jit.pointers import Pointer, table
@@ -66,7 +66,7 @@ class _Loops:
         self.a, self.b, self.indices = a, b, indices
         self.kind: type[Value] = F32 if product.accumulator.result.bits == 16 else product.accumulator.result
         self.width = self.kind.bits // 8
-        fitting = vector_register_bytes() // 2 // (self.layout.columns * self.width)
+        fitting = builder().vector_register_bytes // 2 // (self.layout.columns * self.width)
         if not isinstance(self.summation, Fused):  # just enough rows to hide a step's latency, as each is much code
             fitting = min(fitting // 2, _PRODUCTS_IN_FLIGHT // (self.summation.products * self.layout.columns))
         self.tile = min(self.layout.rows, max(1, fitting))

@@ -2,18 +2,16 @@
 
 from functools import reduce
 
-from difftest.isa.targets import Generation
 from difftest.jit.floats import Float
 from difftest.jit.values import I32
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation, saturating_summation
 from difftest.semantics.matrix.elements import Element, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, wmma_layout
-from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, parse, unpacked_scales
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, matrix, parse, unpacked_scales
 from difftest.semantics.matrix.operands import Accumulator, Array
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused, Summation
 from difftest.semantics.minifloat.formats import E4M3, E5M3, e8m0_scale
-from difftest.semantics.registry import instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
@@ -33,20 +31,20 @@ def _negated_halves(step: Step, element: Element) -> int:
 
     gfx1250 is left out: no source says which of its factors these bits negate.
     """
-    if element.bits != 16 or step.generation >= Generation.GFX125:
+    if element.bits != 16 or step.target.wmma_layout == "dealt":
         return 0
     low, high = (step.flag(modifier, 0) ^ step.flag(modifier, 1) for modifier in ("neg", "neg_hi"))
     return low << 15 | high << 31
 
 
 def _accumulator(step: Step, name: Mnemonic, element: Element) -> Accumulator:
-    role, is_rdna3 = "vdst" if name.is_sparse else "src2", step.generation is Generation.GFX11
+    role, is_rdna3 = "vdst" if name.is_sparse else "src2", step.target.wmma_layout == "copied"
     if element.is_integer:
         if is_rdna3:
             step.flag("neg", 2)  # TensileLite sets it, and its kernels' results show that it has no effect
         return Accumulator(name.addend, name.result, role)
     absolute, negated = step.flag("neg_hi", 2), step.flag("neg", 2)
-    if element.bits == 8 and step.generation is Generation.GFX12:  # rocJITsu measured that both are ignored
+    if element.bits == 8 and step.target.rdna_fp8:  # rocJITsu measured that both are ignored
         absolute = negated = False
     half = int(step.flag("op_sel", 2)) if is_rdna3 and name.result.bits == 16 else None
     return Accumulator(name.addend, name.result, role, half, absolute, negated)
@@ -59,7 +57,7 @@ def _summation(step: Step, name: Mnemonic, element: Element) -> Summation:
     if not step.modifier("clamp"):
         return Fused()
     role = "vdst" if name.is_sparse else "src2"
-    if step.generation >= Generation.GFX125 and step.is_vector(role):
+    if step.target.wmma_layout == "dealt" and step.is_vector(role):
         largest = reduce(I32.max, (abs(word.view(I32).max(-I32.limits()[1])) for word in step.read_dwords(role)))
         step.assume(Assumption.SATURATED_ONCE, (largest > I32.limits()[1] - _LARGEST_INTEGER_SUM).any())
     return saturating_summation(step, element, depth)
@@ -84,19 +82,19 @@ def _scales(step: Step, name: Mnemonic) -> Scales:
 def _index_set(step: Step, name: Mnemonic) -> int:
     if not name.is_sparse:
         return 0
-    if step.generation is Generation.GFX12:
+    if step.target.wmma_layout == "halved":
         return step.modifier("index_key")
     step.assume(Assumption.SPARSE_LAYOUT)  # and index_key is refused, as no source settles it
     return 0
 
 
 def _emit(step: Step) -> None:
-    name = parse(step)
+    name = parse(step.form.name)
     for hint in "matrix_a_reuse", "matrix_b_reuse", "op_sel_hi":
         step.modifier(hint)
     a, b = _elements(step, name)
     product = Product(
-        wmma_layout(step.generation, step.lanes, name.rows, name.depth, (a.bits, b.bits), name.is_sparse),
+        wmma_layout(step.target, step.lanes, name.rows, name.depth, (a.bits, b.bits), name.is_sparse),
         _summation(step, name, a),
         _accumulator(step, name, a),
         _index_set(step, name),
@@ -106,21 +104,21 @@ def _emit(step: Step) -> None:
     multiply(step, product, Factors(a, lambda word: word ^ signs), Factors(b))
 
 
-@instruction("v_wmma_i32_16x16x{16_iu8,16_iu4,32_iu4} v_swmmac_i32_16x16x{32_iu8,32_iu4,64_iu4}")
-@instruction(
+@matrix("v_wmma_i32_16x16x{16_iu8,16_iu4,32_iu4} v_swmmac_i32_16x16x{32_iu8,32_iu4,64_iu4}")
+@matrix(
     "v_wmma_{f32_16x16x16_f16,f32_16x16x16_bf16,f16_16x16x16_f16,bf16_16x16x16_bf16} "
     "v_swmmac_{f32_16x16x32_f16,f32_16x16x32_bf16,f16_16x16x32_f16,bf16_16x16x32_bf16} "
     "v_{wmma_f32_16x16x16,swmmac_f32_16x16x32}_" + FP8_PAIRS,
     accuracy=MODELLED,
 )
 def rdna_product(step: Step) -> None:
-    if step.generation >= Generation.GFX125:
+    if step.target.wmma_layout == "dealt":
         step.unsupported(f"{step.form.name}, which this target decodes but does not have,")
     _emit(step)
 
 
-@instruction("v_wmma_i32_16x16x64_iu8 v_swmmac_i32_16x16x128_iu8")
-@instruction(
+@matrix("v_wmma_i32_16x16x64_iu8 v_swmmac_i32_16x16x128_iu8")
+@matrix(
     "v_wmma_{f32,f16}_16x16x32_f16 v_wmma_{f32,bf16,bf16f32}_16x16x32_bf16 v_wmma_f32_16x16x4_f32 "
     "v_wmma_{,scale_,scale16_}f32_{16x16x128_f8f6f4,32x16x128_f4} "
     "v_swmmac_{f32,f16}_16x16x64_f16 v_swmmac_{f32,bf16}_16x16x64_bf16 "

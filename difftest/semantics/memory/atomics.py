@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from difftest.jit.floats import BF16, F16, F32, F64, F, Float
 from difftest.jit.values import I32, I64, U32, U64, V, Value, select
 from difftest.semantics.alu.selection import maximum_number, minimum_number
+from difftest.semantics.facts import Action
 from difftest.semantics.registry import expand
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
@@ -18,6 +19,11 @@ from difftest.state.step import Step
 class Atomic(NamedTuple):
     function: Callable[..., Any]  # of the unit, the old value and the operands
     operands: int = 1
+    name: str = ""  # its first spelling; a subtraction that wraps is an `add`, and those of floats begin with `float`
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"action": Action.ATOMIC, "update": self.name}
 
     def apply(self, step: Step, space: Space, old: V, *operands: V) -> V:
         return old.of(self.function(Unit(step, space), old, *operands))
@@ -72,7 +78,7 @@ def _packed_sum(kind: type[Float]) -> Atomic:
 
 _MIN = _plain(lambda old, data: old.min(data))
 _MAX = _plain(lambda old, data: old.max(data))
-SWAP = _plain(lambda old, data: data)
+SWAP = Atomic(lambda unit, old, data: data, name="swap")
 
 _UNSIGNED = {
     "{swap,wrxchg,storexchg}": SWAP,
@@ -106,7 +112,7 @@ def named_atomics() -> Iterator[tuple[str, str, Atomic, type[Value]]]:
     """Each operation's name and type suffix, in the spellings of every generation."""
     groups: list[tuple[dict[str, Atomic], dict[str, type[Value]]]] = [
         (_UNSIGNED, {"{,_u32,_b32}": U32, "{_x2,_u64,_b64}": U64}),
-        ({"min": _MIN, "max": _MAX}, {"_i32": I32, "_i64": I64}),
+        ({"{smin,min}": _MIN, "{smax,max}": _MAX}, {"_i32": I32, "_i64": I64}),
         ({"smin": _MIN, "smax": _MAX}, {"{,}": I32, "_x2": I64}),
         (_FLOAT, {"_f32": F32, "_f64": F64}),
         ({"pk_add": _packed_sum(F16)}, {"_f16": U32}),
@@ -114,6 +120,8 @@ def named_atomics() -> Iterator[tuple[str, str, Atomic, type[Value]]]:
     ]
     for operations, suffixes in groups:
         for names, atomic in operations.items():
+            first = expand(names)[0]
+            named = atomic._replace(name=f"float {first}" if operations is _FLOAT else {"sub": "add"}.get(first, first))
             for pattern, kind in suffixes.items():
                 for name in expand(names):
-                    yield from ((name, suffix, atomic, kind) for suffix in dict.fromkeys(expand(pattern)))
+                    yield from ((name, suffix, named, kind) for suffix in dict.fromkeys(expand(pattern)))

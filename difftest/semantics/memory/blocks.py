@@ -6,6 +6,7 @@ from difftest.isa.instruction import M0
 from difftest.jit.control import set_bits, when
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64
+from difftest.semantics.facts import Action, Implicit
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.flat import reach_global, reach_scratch
 from difftest.semantics.memory.transfers import IMMEDIATES, Perform, Reach
@@ -51,5 +52,6 @@ def _store(reach: Reach, step: Step) -> None:
 
 
 for _family, _reach in ("global", reach_global), ("scratch", reach_scratch):
-    instruction(f"{_family}_load_block", *IMMEDIATES)(partial(_load, _reach))
-    instruction(f"{_family}_store_block", *IMMEDIATES)(partial(_store, _reach))
+    for _verb, _emit, _action in ("load", _load, Action.LOAD), ("store", _store, Action.STORE):
+        _define = instruction(f"{_family}_{_verb}_block", *IMMEDIATES, action=_action, reads=Implicit.M0, merges=True)
+        _define(partial(_emit, _reach))

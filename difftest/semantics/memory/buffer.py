@@ -1,11 +1,11 @@
 """BUFFER instructions: accesses through a descriptor, which masks those that are out of its range."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from difftest.isa.targets import Generation
 from difftest.jit.control import block, count, when
 from difftest.jit.values import U32, U64, Bool, Int, Value, select
+from difftest.semantics.facts import Action
 from difftest.semantics.memory import copies, transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
 from difftest.semantics.memory.resource import UNLIMITED, Resource, is_buffer, is_scratch, limits, read_resource
@@ -34,7 +34,7 @@ class _Request(NamedTuple):
     def swizzled_addresses(self, step: Step, extra: U32) -> U64:
         resource, offset = self.resource, self.offset + extra
         base = resource.base + self.scalar_offset
-        if step.generation >= Generation.GFX125:
+        if step.target.wide_descriptors:
             base, offset = resource.base, offset + self.scalar_offset.to(U32)
         element, rows = resource.element_size, resource.index_stride
         outer = (self.row // rows * resource.stride + offset // element * element).to(U64) * rows.to(U64)
@@ -43,7 +43,7 @@ class _Request(NamedTuple):
     def room(self, step: Step) -> Int:
         """For each lane, the bytes that are in range from its address on."""
         resource = self.resource
-        if step.generation < Generation.GFX125:
+        if not step.target.wide_descriptors:
             limit = limits(step, resource, self.scalar_offset, self.indexed)
             in_range = resource.is_bound & (self.row.to(U64) < limit.rows)
             return select(in_range, limit.offset.saturated(U32), 0).saturating_sub(self.offset)
@@ -57,9 +57,8 @@ def _request(step: Step) -> _Request:
     indexed = bool(step.modifier("idxen"))
     index = step.read("addr", U32) if indexed else U32.of(0)
     offset = step.immediate("offset")
-    if step.generation >= Generation.GFX12:
-        with when(offset.bit(31), likely=False):
-            step.refuse("a negative offset in a buffer instruction")
+    with when(offset.bit(31), likely=False):
+        step.refuse("a negative offset in a buffer instruction")
     if step.modifier("offen"):
         offset += step.read("addr", U32, indexed)
     scalar_offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
@@ -105,7 +104,7 @@ def _reach_piecemeal(
     resource = request.resource
     request = request._replace(row=request.row + select(resource.adds_lane_id, step.lane_ids, 0))
     room = request.room(step).saturated(U32)
-    if step.generation >= Generation.GFX125 and step.has("vdst") and not request.indexed and not whole:
+    if step.target.wide_descriptors and step.has("vdst") and not request.indexed and not whole:
         step.assume(Assumption.STRADDLING_LOAD, ~resource.swizzled)
         room = select(room < size, room.saturating_sub(4), room)
     for start in count(size, piece):
@@ -118,15 +117,16 @@ def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
     transfers.global_atomic(atomic, kind, partial(_reach, whole=True), step, "vdst" if step.has("vdst") else "data0")
 
 
-def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str) -> None:
-    @instruction(patterns, *IMMEDIATES, *immediates)
+def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str, **facts: Any) -> None:
+    @instruction(patterns, *IMMEDIATES, *immediates, **facts)
     def unless_ignored(step: Step) -> None:
         with when(is_buffer(step, "rsrc"), likely=True):
             emit(step)
 
 
 for _suffix, _element in ELEMENTS.items():
-    define_buffer_instruction(f"buffer_load_{_suffix}", partial(copies.load_to_registers_or_lds, _element, _reach))
-    define_buffer_instruction(f"buffer_store_{_suffix}", partial(transfers.store, _element, _reach))
+    for _action, _emit in (Action.LOAD, copies.load_to_registers_or_lds), (Action.STORE, transfers.store):
+        _name = f"buffer_{_action.name.lower()}_{_suffix}"
+        define_buffer_instruction(_name, partial(_emit, _element, _reach), **_element.moved_by(_action))
 for _name, _suffix, _atomic, _kind in named_atomics():
-    define_buffer_instruction(f"buffer_atomic_{_name}{_suffix}", partial(_update, _atomic, _kind))
+    define_buffer_instruction(f"buffer_atomic_{_name}{_suffix}", partial(_update, _atomic, _kind), **_atomic.facts)

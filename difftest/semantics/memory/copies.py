@@ -4,6 +4,7 @@ from functools import partial
 
 from difftest.isa.instruction import M0
 from difftest.jit.values import U32, U64, Int
+from difftest.semantics.facts import Action, Implicit, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.flat import define_transfers, global_addresses, reach_global, reach_scratch
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Reach
@@ -77,10 +78,16 @@ def _store_async(size: int, step: Step) -> None:
     memory.store(step, staging.access(Space.GLOBAL, global_addresses(step, size), mask))
 
 
+_direct = partial(instruction, action=Action.COPY_TO_LDS, reads=Implicit.M0, samples_m0=True)
+_async_load = partial(instruction, action=Action.COPY_TO_LDS, queue=Queue.ASYNC_LOAD)
+_async_store = partial(instruction, action=Action.COPY_FROM_LDS, queue=Queue.ASYNC_STORE)
 for _family, _reach in ("global", reach_global), ("scratch", reach_scratch):
     define_transfers(_family, _reach, load_to_registers_or_lds)  # before gfx942, a modifier sends a load to LDS
     for _suffix in "ubyte", "sbyte", "ushort", "sshort", "dword", "dwordx3", "dwordx4":
-        instruction(f"{_family}_load_lds_{_suffix}", *IMMEDIATES)(partial(load_to_lds, ELEMENTS[_suffix], _reach))
+        _direct(f"{_family}_load_lds_{_suffix}", *IMMEDIATES)(partial(load_to_lds, ELEMENTS[_suffix], _reach))
 for _bits in 8, 32, 64, 128:
-    instruction(f"{{global,cluster}}_load_async_to_lds_b{_bits}", *IMMEDIATES)(partial(_load_async, _bits // 8))
-    instruction(f"global_store_async_from_lds_b{_bits}", *IMMEDIATES)(partial(_store_async, _bits // 8))
+    for _family, _reads in ("global", Implicit.DESTINATION), ("cluster", Implicit.DESTINATION | Implicit.M0):
+        _async_load(f"{_family}_load_async_to_lds_b{_bits}", *IMMEDIATES, reads=_reads)(
+            partial(_load_async, _bits // 8)
+        )
+    _async_store(f"global_store_async_from_lds_b{_bits}", *IMMEDIATES)(partial(_store_async, _bits // 8))

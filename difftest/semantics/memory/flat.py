@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from difftest.isa.targets import Generation
 from difftest.jit.control import when
 from difftest.jit.values import I32, U32, U64, Int
+from difftest.semantics.facts import Action, Implicit, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform, Reach
@@ -17,12 +18,17 @@ from difftest.state.ordering import note_poll
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
+Move = Callable[[Element, Reach, Step], None]
+
 _FLAT_SCRATCH_LANE_SHIFT = 52  # gfx1250
 
-without_effect("{global,flat}_prefetch_b8 global_wb buffer_wbl2")
+without_effect("{global,flat}_prefetch_b8")
+without_effect("global_wb buffer_wbl2", Action.WRITE_BACK)
 
 
-@instruction("global_{inv,wbinv} buffer_{inv,invl2,wbinvl1,wbinvl1_vol,gl0_inv,gl1_inv}", "next_pc")
+@instruction("global_inv buffer_{inv,invl2,wbinvl1,wbinvl1_vol}", "next_pc", action=Action.INVALIDATE)
+@instruction("global_wbinv", "next_pc", action=Action.INVALIDATE, queue=Queue.STORE)
+@instruction("buffer_gl{0,1}_inv", "next_pc", action=Action.INVALIDATE, queue=Queue.NONE)
 def invalidate(step: Step) -> None:
     """There are no caches, but a loop that invalidates them is probably waiting for another workgroup."""
     step.modifier("coherent")
@@ -36,7 +42,7 @@ def signed_offset(step: Step) -> U64:
 @replaceable
 def widen_offset(step: Step, offset: U32) -> U64:
     """The VGPR that is added to a base in SGPRs."""
-    return offset.view(I32).to(U64) if step.generation >= Generation.GFX125 else offset.to(U64)
+    return offset.view(I32).to(U64) if step.target.signed_global_offset else offset.to(U64)
 
 
 def _scale(step: Step, size: int) -> int:
@@ -66,9 +72,9 @@ def reach_scratch(step: Step, staging: Staging, perform: Perform) -> None:
 def _reach_flat(step: Step, staging: Staging, perform: Perform) -> None:
     addresses = global_addresses(step, staging.size).spread(step.lanes)
     shared = step.mask_of(addresses >> 32 == SHARED_APERTURE >> 32)
-    private_bits = 32 if step.generation < Generation.GFX125 else _FLAT_SCRATCH_LANE_SHIFT + 6
+    private_bits = _FLAT_SCRATCH_LANE_SHIFT + 6 if step.target.global_scratch else 32
     private = step.mask_of(addresses >> private_bits == PRIVATE_APERTURE >> private_bits)
-    if step.generation >= Generation.GFX125:
+    if step.target.global_scratch:
         owners = addresses.field(_FLAT_SCRATCH_LANE_SHIFT, 6).to(U32)
         with when(private & step.mask_of(owners != step.lane_ids) != 0, likely=False):
             step.refuse("a flat access to another lane's scratch")
@@ -87,24 +93,27 @@ def _reach_by_lane_id(step: Step, staging: Staging, perform: Perform) -> None:
     perform(staging.access(Space.GLOBAL, addresses, step.exec))
 
 
-def define_transfers(family: str, reach: Reach, load: Callable[[Element, Reach, Step], None]) -> None:
+def _define(name: str, action: Action, emit: Move, element: Element, reach: Reach, **facts: Any) -> None:
+    instruction(name, *IMMEDIATES, **element.moved_by(action), **facts)(partial(emit, element, reach))
+
+
+def define_transfers(family: str, reach: Reach, load: Move) -> None:
     for suffix, element in ELEMENTS.items():
-        instruction(f"{family}_load_{suffix}", *IMMEDIATES)(partial(load, element, reach))
-        instruction(f"{family}_store_{suffix}", *IMMEDIATES)(partial(transfers.store, element, reach))
+        _define(f"{family}_load_{suffix}", Action.LOAD, load, element, reach)
+        _define(f"{family}_store_{suffix}", Action.STORE, transfers.store, element, reach)
 
 
 for _family, _reach in ("global", reach_global), ("flat", _reach_flat):
     for _name, _suffix, _atomic, _kind in named_atomics():
         _emit = partial(transfers.global_atomic, _atomic, _kind, _reach)
-        instruction(f"{_family}_atomic_{_name}{_suffix}", *IMMEDIATES)(_emit)
+        instruction(f"{_family}_atomic_{_name}{_suffix}", *IMMEDIATES, **_atomic.facts)(_emit)
     for _suffix in "b32", "b64", "b128":
-        _emit = partial(transfers.load, ELEMENTS[_suffix], _reach)
-        instruction(f"{_family}_load_monitor_{_suffix}", *IMMEDIATES)(_emit)
+        _define(f"{_family}_load_monitor_{_suffix}", Action.LOAD, transfers.load, ELEMENTS[_suffix], _reach)
 define_transfers("flat", _reach_flat, transfers.load)
 
-# Each workgroup of a multicast asks for the data itself, so each can be served alone.
+# M0 names the workgroups of a multicast. Each asks for the data itself, so each can be served alone.
 for _suffix in "b32", "b64", "b128":
-    instruction(f"cluster_load_{_suffix}", *IMMEDIATES)(partial(transfers.load, ELEMENTS[_suffix], reach_global))
+    _define(f"cluster_load_{_suffix}", Action.LOAD, transfers.load, ELEMENTS[_suffix], reach_global, reads=Implicit.M0)
 
-instruction("global_load_addtid_b32", *IMMEDIATES)(partial(transfers.load, ELEMENTS["b32"], _reach_by_lane_id))
-instruction("global_store_addtid_b32", *IMMEDIATES)(partial(transfers.store, ELEMENTS["b32"], _reach_by_lane_id))
+_define("global_load_addtid_b32", Action.LOAD, transfers.load, Element(4), _reach_by_lane_id)
+_define("global_store_addtid_b32", Action.STORE, transfers.store, Element(4), _reach_by_lane_id)

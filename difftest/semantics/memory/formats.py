@@ -8,11 +8,12 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
-from difftest.isa.targets import Generation
+from difftest.isa.targets import Target
 from difftest.jit.control import count, when
 from difftest.jit.floats import F16, F32, F64, Rounding, rounding
 from difftest.jit.pointers import Pointer, stack, table
 from difftest.jit.values import I16, I32, U16, U32, U64, Bool, pair, select
+from difftest.semantics.facts import Action
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.buffer import define_buffer_instruction, reach_texel
 from difftest.semantics.memory.resource import read_resource
@@ -70,7 +71,7 @@ class _Format:
     def __init__(self, step: Step) -> None:
         resource, is_typed = read_resource(step, "rsrc"), step.form.name.startswith("t")
         code = step.immediate("format") if is_typed else resource.format
-        entry = table(U64, _entries(step.generation)).item(U64, code & 0x7F)
+        entry = table(U64, _entries(step.target)).item(U64, code & 0x7F)
         self.is_bound = resource.format_is_valid
         self.selectors = U32.of(_IDENTITY) if is_typed else resource.selectors
         self.widths, self.number = select(self.is_bound, entry.to(U32), 0), (entry >> 32).to(U32)
@@ -94,12 +95,12 @@ class _Format:
         return self.holds(Number.UINT, Number.SINT)
 
 
-def _entries(generation: Generation) -> list[int]:
+def _entries(target: Target) -> list[int]:
     """For each format code, a byte for each channel's width, and then the number."""
     entries = [0] * 128
     formats = ((layout, widths, number) for layout, (widths, numbers) in enumerate(_LAYOUTS, 1) for number in numbers)
     for unified, (layout, widths, number) in enumerate(formats, 1):
-        code = number << 4 | layout if generation is Generation.GFX9 else unified
+        code = unified if target.unified_formats else number << 4 | layout
         entries[code] = int.from_bytes(bytes(widths), "little") | number << 32
     return entries
 
@@ -139,7 +140,7 @@ def _encoded(step: Step, form: _Format, channel: _Channel, value: U32) -> U32:
     largest, real = channel.ones >> form.is_signed.to(U32), value.view(F32)
     signed = value.view(I32).min(largest.view(I32)).max(~largest.view(I32)).view(U32)
     integer = select(form.is_signed, signed, value.min(largest))
-    if step.generation is Generation.GFX9:  # saturation is measured only on later targets
+    if not step.target.unified_formats:  # saturation is measured only on later targets
         with when(form.is_integer & (step.mask_of(integer != value) != 0), likely=False):
             step.refuse("a formatted store of an integer that does not fit its channel")
     lowest = select(form.is_signed, F32.of(-1), 0)
@@ -211,8 +212,8 @@ def _without_lds(components: int, half: int | None, step: Step) -> None:
 
 for _components, _suffix in enumerate(("x", "xy", "xyz", "xyzw"), 1):
     for _names, _half in {"format": None, "{format_d16,d16_format}": 0, "{format_d16_hi,d16_hi_format}": 1}.items():
-        for _verb, _emit in ("load", _without_lds), ("store", _store):
+        for _verb, _emit, _action in ("load", _without_lds, Action.LOAD), ("store", _store, Action.STORE):
             if _half != 1 or _components == 1:
-                _emitter = partial(_emit, _components, _half)
-                define_buffer_instruction(f"buffer_{_verb}_{_names}_{_suffix}", _emitter)
-                define_buffer_instruction(f"tbuffer_{_verb}_{_names}_{_suffix}", _emitter, "format")
+                _emitter, _facts = partial(_emit, _components, _half), {"action": _action, "merges": _half is not None}
+                define_buffer_instruction(f"buffer_{_verb}_{_names}_{_suffix}", _emitter, **_facts)
+                define_buffer_instruction(f"tbuffer_{_verb}_{_names}_{_suffix}", _emitter, "format", **_facts)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from difftest.isa.instruction import M0
-from difftest.isa.targets import Generation
 from difftest.jit.control import block, set_bits, when
 from difftest.jit.pointers import spilled, stack
 from difftest.jit.values import I32, U32, U64, UNSIGNED, Value, select
 from difftest.semantics.alu.lanes import gathered
+from difftest.semantics.facts import Action, Implicit, Lanes, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, Element, Perform, Reach
@@ -33,7 +33,7 @@ def lds_addresses(step: Step) -> U32:
 
 
 def _address_in_m0(step: Step) -> U32:
-    return step.scalar(M0).field(0, 20 if step.generation >= Generation.GFX125 else 16) + step.immediate("offset")
+    return step.scalar(M0).field(0, step.target.lds_bits_in_m0) + step.immediate("offset")
 
 
 _reach = _reaching(lds_addresses)
@@ -96,7 +96,7 @@ def _update_from_memory(atomic: Atomic, kind: type[Value], step: Step) -> None:
     transfers.update(step, atomic, kind, [operand], _reaching(lambda _: addresses))
 
 
-@instruction("ds_condxchg32_rtn_b64", "offset")
+@instruction("ds_condxchg32_rtn_b64", "offset", action=Action.ATOMIC, update="condxchg")
 def exchange_marked_dwords(step: Step) -> None:
     def exchange(_: Unit, old: U64, data: U64) -> U64:
         return select(data.view(U32).bit(31), data.view(U32) & 0x7FFF_FFFF, old.view(U32)).view(U64)
@@ -116,7 +116,7 @@ def _arrived(word: U64, arrivals: U64) -> U64:
     return word & ~0xFFFF_FFFF | select(low & count_mask < taken, reloaded, low - taken).to(U64)
 
 
-ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals))
+ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals), name="arrive")
 
 
 def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
@@ -130,12 +130,12 @@ def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Calla
     return old
 
 
-@instruction("ds_atomic_async_barrier_arrive_b64", "offset")
+@instruction("ds_atomic_async_barrier_arrive_b64", "offset", queue=Queue.ASYNC_LOAD, **ARRIVE.facts)
 def arrive_after_async_loads(step: Step) -> None:
     transfers.update(step, ARRIVE, U64, [U64.of(1)], _reach)
 
 
-@instruction("ds_{append,consume}", "offset")
+@instruction("ds_{append,consume}", "offset", action=Action.ATOMIC, update="add", reads=Implicit.M0, lanes=Lanes.ANY)
 def count_active_lanes(step: Step) -> None:
     active = step.exec.count_ones().to(U32)
     change = active if step.form.name == "ds_append" else -active
@@ -144,19 +144,18 @@ def count_active_lanes(step: Step) -> None:
 
 
 def _permuted_lanes(step: Step) -> U32:
-    """Before gfx12, each half of a wave64 on RDNA permutes alone."""
     lanes = lds_addresses(step) >> 2
-    return lanes & 31 | step.lane_ids & 32 if step.generation is Generation.GFX11 else lanes & step.lanes - 1
+    return lanes & 31 | step.lane_ids & 32 if step.target.half_wave_permutes else lanes & step.lanes - 1
 
 
-@instruction("ds_bpermute_{b32,fi_b32}", "offset")
+@instruction("ds_bpermute_{b32,fi_b32}", "offset", lanes=Lanes.ANY, space=None)
 def pull_lanes(step: Step) -> None:
     data = step.read("data0", U32)
     visible = data if "_fi_" in step.form.name else select(step.active, data, 0)
     step.write("vdst", gathered(step, visible, _permuted_lanes(step)))
 
 
-@instruction("ds_permute_b32", "offset")
+@instruction("ds_permute_b32", "offset", lanes=Lanes.ANY, space=None)
 def push_lanes(step: Step) -> None:
     data, destinations = spilled(step.read("data0", U32)), spilled(_permuted_lanes(step))
     received = spilled(U32.of(0).spread(step.lanes))
@@ -178,27 +177,31 @@ def _swizzle_source(pattern: int, lane: int) -> int:
     return lane & 32 | (lane & mask | pattern >> 5 & 31) ^ pattern >> 10 & 31
 
 
-@instruction("ds_swizzle_b32")
+@instruction("ds_swizzle_b32", lanes=Lanes.ANY, space=None)
 def swizzle(step: Step) -> None:
     sources = [_swizzle_source(step.modifier("offset"), lane) for lane in range(step.lanes)]
     step.write("vdst", select(step.active, step.read("addr", U32), 0).shuffle(sources))
 
 
-for _suffix, _element in ELEMENTS.items():
-    instruction(f"ds_{{read,load}}_{_suffix}", "offset")(partial(transfers.load, _element, _reach))
-    instruction(f"ds_{{write,store}}_{_suffix}", "offset")(partial(transfers.store, _element, _reach))
-instruction("ds_{read,load}_addtid_b32", "offset")(partial(transfers.load, Element(4), _reach_by_lane_id))
-instruction("ds_{write,store}_addtid_b32", "offset")(partial(transfers.store, Element(4), _reach_by_lane_id))
+for _verbs, _move, _action in (
+    ("{read,load}", transfers.load, Action.LOAD),
+    ("{write,store}", transfers.store, Action.STORE),
+):
+    for _suffix, _element in ELEMENTS.items():
+        instruction(f"ds_{_verbs}_{_suffix}", "offset", **_element.moved_by(_action))(partial(_move, _element, _reach))
+    _define = instruction(f"ds_{_verbs}_addtid_b32", "offset", action=_action, reads=Implicit.M0, samples_m0=True)
+    _define(partial(_move, Element(4), _reach_by_lane_id))
 for _size in 4, 8:
-    for _names, _emit in (
-        ("{read2,read2st64,load_2addr,load_2addr_stride64}", _load_two),
-        ("{write2,write2st64,store_2addr,store_2addr_stride64}", _store_two),
-        ("{wrxchg2,wrxchg2st64,storexchg_2addr,storexchg_2addr_stride64}_rtn", _exchange_two),
+    for _names, _emit, _facts in (
+        ("{read2,read2st64,load_2addr,load_2addr_stride64}", _load_two, {"action": Action.LOAD}),
+        ("{write2,write2st64,store_2addr,store_2addr_stride64}", _store_two, {"action": Action.STORE}),
+        ("{wrxchg2,wrxchg2st64,storexchg_2addr,storexchg_2addr_stride64}_rtn", _exchange_two, SWAP.facts),
     ):
-        instruction(f"ds_{_names}_b{8 * _size}", "offset0", "offset1")(partial(_emit, _size))
+        _define = instruction(f"ds_{_names}_b{8 * _size}", "offset0", "offset1", has_two_addresses=True, **_facts)
+        _define(partial(_emit, _size))
+    _define = instruction(f"ds_write_src2_b{8 * _size}", "offset", **SWAP.facts)
+    _define(partial(_update_from_memory, SWAP, UNSIGNED[8 * _size]))
 for _name, _suffix, _atomic, _kind in named_atomics():
-    instruction(f"ds_{_name}{{,_rtn}}{_suffix}", "offset")(partial(_update, _atomic, _kind))
-    instruction(f"ds_{_name}_src2{_suffix}", "offset")(partial(_update_from_memory, _atomic, _kind))
-for _bits in 32, 64:
-    instruction(f"ds_write_src2_b{_bits}", "offset")(partial(_update_from_memory, SWAP, UNSIGNED[_bits]))
-instruction("ds_atomic_barrier_arrive_rtn_b64", "offset")(partial(_update, ARRIVE, U64))
+    instruction(f"ds_{_name}{{,_rtn}}{_suffix}", "offset", **_atomic.facts)(partial(_update, _atomic, _kind))
+    instruction(f"ds_{_name}_src2{_suffix}", "offset", **_atomic.facts)(partial(_update_from_memory, _atomic, _kind))
+instruction("ds_atomic_barrier_arrive_rtn_b64", "offset", **ARRIVE.facts)(partial(_update, ARRIVE, U64))

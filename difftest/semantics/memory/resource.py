@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from difftest.isa.instruction import Family
-from difftest.isa.targets import Generation
 from difftest.jit.values import U32, U64, Bool, pair, select
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.step import Step
@@ -49,7 +48,7 @@ def is_scratch(base: U64) -> Bool:
 
 def read_resource(step: Step, role: str) -> Resource:
     words = step.read_dwords(role)
-    return _wide_resource(step, words) if step.generation >= Generation.GFX125 else _narrow_resource(step, words)
+    return _wide_resource(step, words) if step.target.wide_descriptors else _narrow_resource(step, words)
 
 
 def _wide_resource(step: Step, words: list[U32]) -> Resource:
@@ -62,7 +61,7 @@ def _wide_resource(step: Step, words: list[U32]) -> Resource:
 
 def _narrow_resource(step: Step, words: list[U32]) -> Resource:
     stride, adds_lane_id = words[1].field(16, 14), words[3].bit(23)
-    if step.generation is Generation.GFX9:
+    if not step.target.unified_formats:
         swizzled, element_size, layout = words[1].bit(31), U32.of(4), words[3].field(15, 4)
         code = words[3].field(12, 3) << 4 | layout
         if step.form.family is Family.BUFFER and "_format_" not in step.form.name:
@@ -89,7 +88,7 @@ def limits(step: Step, resource: Resource, scalar_offset: U64, indexed: bool) ->
     """For targets before gfx1250. The offset is the VGPR's plus the immediate."""
     records, stride = resource.records, resource.stride.to(U64)
     raw = records.saturating_sub(scalar_offset)
-    if step.generation is Generation.GFX9:
+    if not step.target.unified_formats:
         by_index = (stride != 0) & indexed
         unchecked = by_index | (resource.adds_lane_id & (not indexed))
         return Limits(select(by_index, records, UNLIMITED), select(unchecked, UNLIMITED, raw))

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from difftest.isa.targets import Generation
 from difftest.jit.control import when
 from difftest.jit.pointers import stack
 from difftest.jit.values import U32, U64, Value, select
+from difftest.semantics.facts import Action, Pipe, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
 from difftest.semantics.memory.flat import signed_offset
@@ -19,11 +19,12 @@ from difftest.state.step import Step
 
 _LINE = 64  # bytes
 
-without_effect("s_dcache_{wb,wb_vol,discard,discard_x2} s_atc_probe{,_buffer}")
-without_effect("s_prefetch_{inst,data}{,_pc_rel} s_buffer_prefetch_data")
+without_effect("s_dcache_{wb,wb_vol,discard,discard_x2}", Action.WRITE_BACK)
+without_effect("s_atc_probe{,_buffer}", pipe=Pipe.SMEM, queue=Queue.SCALAR)
+without_effect("s_prefetch_{inst,data}{,_pc_rel} s_buffer_prefetch_data", pipe=Pipe.SMEM)
 
 
-@instruction("s_dcache_inv{,_vol} s_gl1_inv", "next_pc")
+@instruction("s_dcache_inv{,_vol} s_gl1_inv", "next_pc", action=Action.INVALIDATE)
 def invalidate(step: Step) -> None:
     note_poll(step)
 
@@ -40,7 +41,7 @@ def _locate(step: Step, size: int) -> tuple[U64, U32]:
             step.refuse("a scalar access to the wave's own scratch")
     if not is_buffer:
         terms = step.read("sbase", U64), offset, signed_offset(step)
-        if step.generation >= Generation.GFX12:
+        if step.target.aligns_scalar_terms:
             return sum((term & -unit for term in terms), U64.of(0)), U32.of(size)
         return sum(terms, U64.of(0)) & -unit, U32.of(size)
     resource = read_resource(step, "sbase")
@@ -97,8 +98,10 @@ def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
         step.write("data0", old)
 
 
-for _suffix, _element in ELEMENTS.items():
-    instruction(f"s_{{,buffer_,scratch_}}load_{_suffix}", *IMMEDIATES)(partial(_load, _element))
-    instruction(f"s_{{,buffer_,scratch_}}store_{_suffix}", *IMMEDIATES)(partial(_store, _element))
-for _name, _suffix, _atomic, _kind in named_atomics():
-    instruction(f"s_{{,buffer_}}atomic_{_name}{_suffix}", *IMMEDIATES)(partial(_update, _atomic, _kind))
+for _prefix, _space in ("s_{,scratch_}", "global"), ("s_buffer_", "buffer"):
+    _define = partial(instruction, space=_space)
+    for _suffix, _element in ELEMENTS.items():
+        _define(f"{_prefix}load_{_suffix}", *IMMEDIATES, **_element.moved_by(Action.LOAD))(partial(_load, _element))
+        _define(f"{_prefix}store_{_suffix}", *IMMEDIATES, **_element.moved_by(Action.STORE))(partial(_store, _element))
+    for _name, _suffix, _atomic, _kind in named_atomics():
+        _define(f"{_prefix}atomic_{_name}{_suffix}", *IMMEDIATES, **_atomic.facts)(partial(_update, _atomic, _kind))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from difftest.jit.pointers import spilled
 from difftest.jit.values import I32, U16, U32, V, Value, bits_of
 from difftest.semantics.alu.operands import with_half
+from difftest.semantics.facts import Action
 from difftest.semantics.memory.atomics import Atomic
 from difftest.state import memory
 from difftest.state.hooks import LaneAccess
@@ -24,6 +25,10 @@ class Element(NamedTuple):
     size: int
     signed: bool = False
     half: int | None = None  # the half of the register that a d16 form uses
+
+    def moved_by(self, action: Action) -> dict[str, Any]:
+        """The facts of its load or store."""
+        return {"action": action, "size": self.size, "half": self.half, "merges": self.half is not None}
 
 
 def _elements(sizes: dict[str, Element], d16: str) -> dict[str, Element]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from difftest.jit.control import count, when
 from difftest.jit.pointers import table
 from difftest.jit.values import U16, U32, U64, UNSIGNED
+from difftest.semantics.facts import Action, Lanes
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.flat import global_addresses
 from difftest.semantics.memory.lds import lds_addresses
@@ -95,4 +96,5 @@ def _load(transpose: Transpose, step: Step) -> None:
 
 
 for _names, _transpose in _TRANSPOSES.items():
-    instruction(_names, *IMMEDIATES)(partial(_load, _transpose))
+    _define = instruction(_names, *IMMEDIATES, action=Action.LOAD, lanes=Lanes.ANY, transposes=_transpose.bits)
+    _define(partial(_load, _transpose))

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from difftest.isa.instruction import Variant
-from difftest.isa.targets import Generation
 from difftest.jit.control import Variable, count
 from difftest.jit.floats import BF16, F16, F32, Float
 from difftest.jit.pointers import stack
 from difftest.jit.values import U32, Bool, V, bits_of
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.bitwise import next_random
+from difftest.semantics.facts import Accuracy, Lanes
 from difftest.semantics.minifloat.formats import E5M3, Minifloat, e8m0_scale, minifloat_named
 from difftest.semantics.minifloat.packing import fields_of, words_of
-from difftest.semantics.registry import Accuracy, instruction
+from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Source
@@ -22,8 +22,8 @@ from difftest.state.step import Step
 
 _NAME = re.compile(r"v_cvt_(?P<scale>scale\w*?_)?(?P<sr>sr_)?(?P<pk>(?:2x)?pk(?P<count>\d*)_)?(?P<to>\w+)_(?P<of>\w+)")
 _FLOATS: dict[str, type[Float]] = {"f16": F16, "bf16": BF16, "f32": F32}
-_WIDENING = Accuracy("exact", "the formats define each value; the bits of a NaN were measured on gfx1201 only")
-_NARROWING = Accuracy("exact", "the ISA manuals, and rocJITsu's measurements on gfx1201 and of gfx950's scaled forms")
+_WIDENING = Accuracy("the formats define each value; the bits of a NaN were measured on gfx1201 only")
+_NARROWING = Accuracy("the ISA manuals, and rocJITsu's measurements on gfx1201 and of gfx950's scaled forms")
 
 
 class _Mnemonic(NamedTuple):
@@ -43,7 +43,7 @@ def _parse(step: Step) -> _Mnemonic:
 
 def _format(step: Step, name: str) -> Minifloat:
     """gfx1250 reuses the clamp bit of its unscaled f32 conversions to choose an unsigned format."""
-    has_choice = step.generation >= Generation.GFX125 and step.form.name.endswith(("_fp8_f32", "_f32_fp8"))
+    has_choice = step.target.e5m3 and step.form.name.endswith(("_fp8_f32", "_f32_fp8"))
     return E5M3 if has_choice and step.modifier("clamp") else minifloat_named(name, step.target)
 
 
@@ -68,7 +68,7 @@ def _mapped(step: Step, values: Sequence[V], convert: Callable[[V], U32]) -> lis
 def _write(step: Step, permutation: dpp.Permutation, fields: Sequence[U32], bits: int) -> None:
     """A result narrower than its register leaves the rest of it alone."""
     words, width = words_of(fields, bits), len(fields) * bits
-    if width == 8 and step.generation is not Generation.GFX9:
+    if width == 8 and step.target.byte_sel:
         shift = 8 * step.modifier("byte_sel")
     else:
         shift = 16 * (width < 32 and step.flag("op_sel", 3)) + 8 * (width == 8 and step.flag("op_sel", 2))
@@ -85,7 +85,7 @@ def _source_shift(step: Step, width: int) -> int:
         return shifts[selector] if selector in shifts else step.unsupported(f"src0_sel {selector} in this conversion")
     if width != 8:
         return 16 * (width == 16 and step.flag("op_sel", 0))
-    if step.generation is Generation.GFX9:
+    if not step.target.byte_sel:
         return 8 * step.flag("op_sel", 0) + 16 * step.flag("op_sel", 1)
     return 8 * step.modifier("byte_sel")
 
@@ -113,9 +113,11 @@ def _shared_scale(step: Step, code_bits: int) -> U32:
 
 @instruction(
     "v_cvt_{,pk_}{f32,f16}_{fp8,bf8} v_cvt_scalef32_{f32,f16}_{fp8,bf8} v_cvt_scalef32_pk_{f32,f16,bf16}_{fp8,bf8,fp4} "
-    "v_cvt_{scalef32_pk32,scale_pk16}_{f32,f16,bf16}_{fp6,bf6} v_cvt_scale_pk8_{f32,f16,bf16}_{fp8,bf8,fp4}",
+    "v_cvt_scalef32_pk32_{f32,f16,bf16}_{fp6,bf6}",
     accuracy=_WIDENING,
 )
+@instruction("v_cvt_scale_pk16_{f32,f16,bf16}_{fp6,bf6}", accuracy=_WIDENING, lanes=Lanes.ANY)
+@instruction("v_cvt_scale_pk8_{f32,f16,bf16}_{fp8,bf8,fp4}", accuracy=_WIDENING, lanes=Lanes.ANY)
 def widen(step: Step) -> None:
     name, permutation = _parse(step), dpp.permutation(step)
     source, kind = _format(step, name.source), _FLOATS[name.result]
@@ -124,14 +126,14 @@ def widen(step: Step) -> None:
     words[0] >>= _source_shift(step, name.elements * source.bits)
     scale = None
     if name.is_scaled:
-        is_shared = step.generation >= Generation.GFX125
+        is_shared = step.target.block_scales
         scale = e8m0_scale(_shared_scale(step, source.bits) if is_shared else _own_scale(step, "src1"))
 
     def convert(code: U32) -> U32:
         value = source.decoded(code)
         if scale is not None:
             value *= scale
-        elif step.generation is Generation.GFX9:
+        elif not step.target.byte_sel:
             value = modifiers.finished(step, value, [], "keep")
         result = value.to(kind)
         if kind is F16 and scale is not None and step.form.mode & mode.FP16_OVERFLOW:
@@ -168,6 +170,7 @@ def _wide_sources(step: Step, name: _Mnemonic, permutation: dpp.Permutation) -> 
     "v_cvt_scalef32_{pk32_fp6,pk32_bf6}_{f16,bf16} v_cvt_scalef32_2xpk16_{fp6,bf6}_f32 "
     "v_cvt_scalef32_sr_pk32_{fp6,bf6}_{f32,f16,bf16}",
     accuracy=_NARROWING,
+    merges=True,
 )
 def narrow(step: Step) -> None:
     name, permutation = _parse(step), dpp.permutation(step)
@@ -175,7 +178,7 @@ def narrow(step: Step) -> None:
     values, number = _wide_sources(step, name, permutation)
     seed = Variable(step.read(f"src{number}", U32).spread(step.lanes)) if name.is_stochastic else None
     scale = e8m0_scale(_own_scale(step, f"src{number + name.is_stochastic}"), inverted=True) if name.is_scaled else None
-    if seed and step.generation is not (Generation.GFX9 if name.is_scaled else Generation.GFX12):
+    if seed and (step.target.block_scales if name.is_scaled else not step.target.rdna_fp8):
         step.assume(Assumption.STOCHASTIC_ROUNDING)
     if not result.is_signed:
         for value in values:
@@ -184,7 +187,7 @@ def narrow(step: Step) -> None:
     def convert(value: F32) -> U32:
         # RDNA4 lets a true infinity through, as rocJITsu measured; CDNA's manuals have it saturate.
         saturates = Bool.of(bool(step.form.mode & mode.FP16_OVERFLOW))
-        saturates &= value.is_finite() | (step.generation is not Generation.GFX12)
+        saturates &= value.is_finite() | (not step.target.rdna_fp8)
         if scale is not None:
             value = value.unchecked("fmul", scale).with_sign(value.is_negative())
         if seed is None:

@@ -3,6 +3,7 @@
 from difftest.jit.control import Variable, loop, when
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, Bool, select
+from difftest.semantics.facts import Action
 from difftest.semantics.memory.lds import ARRIVE, update_by_wave
 from difftest.semantics.memory.transfers import order_if_coherent
 from difftest.semantics.registry import instruction
@@ -57,7 +58,8 @@ def _move_row(step: Step, tile: Tile, row: Row) -> None:
         done.value += size.to(U64)
 
 
-@instruction("tensor_load_to_lds tensor_store_from_lds")
+@instruction("tensor_load_to_lds", action=Action.COPY_TO_LDS)
+@instruction("tensor_store_from_lds", action=Action.COPY_FROM_LDS)
 def transfer(step: Step) -> None:
     order_if_coherent(step, polls=False)
     tile = Tile(step)

@@ -8,7 +8,6 @@ import numpy as np
 
 from difftest.codeobject.kernel import Argument, Kernel
 from difftest.errors import UnsupportedError
-from difftest.isa.targets import Generation
 from difftest.workload.arguments import argument_size
 from difftest.workload.model import Dim3, Dispatch
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call, Field, word
@@ -155,7 +154,7 @@ def _rereads_workgroup_ids(kernel: Kernel) -> bool:
 
     They need a 3-D grid and their successors a flat one. Only the code tells them apart.
     """
-    if kernel.code_object.target.generation < Generation.GFX12:
+    if not kernel.code_object.target.architected_sgprs:
         return False
     size = min(kernel.end - kernel.entry, _PROLOGUE_BYTES)
     words = np.frombuffer(kernel.code_object.read(kernel.entry, size), "<u4", size // 4)

@@ -3,7 +3,7 @@
 import re
 
 from difftest.errors import UnsupportedError
-from difftest.isa.targets import Generation, Target
+from difftest.isa.targets import Target
 from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, PLAIN_SCALES, ProblemType, Solution, element_type
 
 _GEMM = re.compile(r"Contraction_l_A(ilk|lik)_B(ljk|jlk)_Cijk_Dijk")
@@ -66,7 +66,7 @@ def _storage_refusals(operand: str, kind: ProblemType, target: Target) -> dict[s
         f"a sparse {operand} with metadataLayout {kind.metadata_layout}": is_sparse and kind.metadata_layout,
         f"a swizzled {operand} on {target.name}": kind.swizzles(operand) and target.name not in _SWIZZLING_TARGETS,
         f"a swizzled {operand} whose first index is not K": kind.swizzles(operand) and not kind.is_k_major(operand),
-        f"MX scaling of {operand} on {target.name}": block and target.generation < Generation.GFX125,
+        f"MX scaling of {operand} on {target.name}": block and not target.block_scales,
         f"MX scaling of {operand} in blocks of {block}": block not in (0, 16, 32),
         f"MX scaling of {operand} with mxScaleFormat {kind.mx_scale_format}": block
         and kind.mx_scale_format not in (PLAIN_SCALES, K_SWIZZLED_SCALES),
