@@ -5,6 +5,7 @@ A comment on the line before a block changes that:
     <!-- needs: a GPU -->    it is not run; see NEEDS for the reasons
     <!-- file: NAME -->      it is saved for later blocks
     <!-- exits: 1 -->        its commands end with that status; `# exits 1` says so of one command
+    <!-- printed -->         it is what the Python block before it prints
     <!-- excerpt -->         it must be a quotation from the package, or from the tests of its semantics
 
 The output in a console block must appear, with `...` for any text, and its verdict gives the status.
@@ -29,17 +30,22 @@ from difftest.cli.main import COMMANDS, main
 from difftest.semantics.faults import FAULTS
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "corpus/README.md", ROOT / "reports/README.md"]
+FOR_DEVELOPERS = {"architecture.md", "extending.md", "python.md"}  # these open with a map of what follows
+MANUAL = [page for page in PAGES if page.name not in FOR_DEVELOPERS]
+# Those of the glossary's words that have no everyday sense in these pages.
+OUR_WORDS = ("workload", "manifest", "executor", "probe", "fault model", "poison", "sweep", "shard", "epoch")
 NEEDS = {"a GPU", "outside files", "the network"}
 BLOCK = re.compile(r"^(?: *<!-- *(\w+):? *([^\n]*?) *-->\n)? *```(\w*)\n(.*?)^ *```", re.M | re.S)
-SET_UP = re.compile(r"python3? -m venv |pip install |(\w+=\S+ )*pytest( -\w( auto)?)*( tests\S*)*$")
+SET_UP = re.compile(
+    r"python3? -m venv |\. \.venv/bin/activate$|pip install |(\w+=\S+ )*pytest( -\w( auto)?)*( tests\S*)*$"
+)
 
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    for name in ("corpus", "traces", "examples", "adapters"):
-        if (ROOT / name).exists():
-            shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("corpus", "traces", "examples", "adapters", "reports"):
+        shutil.copytree(ROOT / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -54,6 +60,25 @@ def checkout(tmp_path, monkeypatch):
         del FAULTS[name]
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT)).removeprefix("docs/")
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page).lower(), re.M)
+    return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def links_of(page):
+    """Each as the file that it leads to, and the anchor there."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose_of(page)):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
 def commands_of(language, text):
     """Each with the lines that it is shown to print."""
     text = re.sub(r"\\\n|(?<=&&)\n", " ", text)
@@ -63,7 +88,7 @@ def commands_of(language, text):
         entries = [[line] for line in text.splitlines() if line.strip() and not line.startswith("#")]
     for line, *shown in entries:
         for command in line.split("&&"):
-            yield command.strip().removeprefix(".venv/bin/"), shown
+            yield command.strip(), shown
 
 
 def execute(command, capfd):
@@ -87,7 +112,7 @@ def check_command(command, shown, status, capfd):
         assert re.search(".*".join(pieces), " ".join(printed.split())), f"{command} does not print {line!r}:\n{printed}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_snippet_runs(page, checkout, capfd):
     namespace = {}
     for mark, argument, language, indented in BLOCK.findall(page.read_text()):
@@ -96,10 +121,13 @@ def test_every_snippet_runs(page, checkout, capfd):
             assert argument in NEEDS
         elif mark == "file":
             Path(argument).write_text(text)
+        elif mark == "printed":
+            assert capfd.readouterr().out == text
         elif mark == "excerpt":
             sources = [*ROOT.glob("difftest/**/*.py"), *ROOT.glob("tests/semantics/**/*.py")]
             assert any(text in path.read_text() for path in sources), text
         elif language == "python":
+            capfd.readouterr()
             exec(compile(text, f"a snippet of {page.name}", "exec"), namespace)
         elif language in ("sh", "console"):
             for command, shown in commands_of(language, text):
@@ -110,14 +138,37 @@ def test_every_snippet_runs(page, checkout, capfd):
             assert language in ("", "text", "json", "sql", "c", "asm"), "sql runs in tests/trace/test_queries.py"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
-            assert anchor in (re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings), target
+    for path, anchor in links_of(page):
+        assert path.exists(), path
+        assert not anchor or anchors_of(path).count(anchor) == 1, f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *others = PAGES
+    assert set(others) <= {path for path, _ in links_of(readme)}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=name_of)
+def test_every_page_opens_with_an_example_that_is_run(page):
+    opening, *_ = page.read_text().split("\n## ")
+    assert any(
+        mark == "printed" or (language == "console" and mark != "needs" and re.search(r"^\w", text, re.M))
+        for mark, _, language, text in BLOCK.findall(opening)
+    ), "show a command and its output before the second heading"
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=name_of)
+def test_a_page_that_uses_one_of_our_words_links_to_its_meaning(page):
+    title, _, body = prose_of(page).lower().partition("\n")
+    sentences = re.sub(r"^[#|].*|`[^`]*`|(?<=\])\([^)]*\)", "", body, flags=re.M)
+    linked = " ".join(re.findall(r"\[[^]]*\]", body))
+    defined = anchors_of(ROOT / "docs/glossary.md")
+    for word in OUR_WORDS:
+        assert word.replace(" ", "-") in defined
+        if re.search(rf"\b{word}s?\b", sentences) and word not in title and title != "# glossary":
+            assert word in linked, f"link the first {word!r} to the glossary"
 
 
 def test_the_examples_in_the_help_run(checkout, capfd):

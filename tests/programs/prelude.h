@@ -33,7 +33,7 @@ CASTS(f16, u16) CASTS(f32, u32) CASTS(f64, u64)
 #define WITH(T, a, b, result) ({ T x_[2] = {a, b}; T x = x_[0], y = x_[1]; (T)(result); })
 #define DIVIDE(T, op, a, b) WITH(T, a, b, y == 0 || y == (T)-1 ? x : x op y)
 #define TRUNCATE(T, F, a, low, high) ({ F x_ = a; x_ > (F)(low) && x_ < (F)(high) ? (T)x_ : (T)7; })
-// These step round miscompiles of clang 22.1, which docs/memory.md shows.
+// These step round miscompiles of clang 22.1, which docs/accuracy.md shows.
 #define NARROW(a) (f16)((a) + 0.0f)
 #define BSWAP64(a) WITH(u64, a, 0, (u64)__builtin_bswap32(x) << 32 | __builtin_bswap32(x >> 32))
 #define ATOMIC(name, place, value) __atomic_##name(place, value, __ATOMIC_RELAXED)
