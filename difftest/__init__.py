@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from difftest.analysis.verdict import Verdict as Verdict
     from difftest.api.bisect import bisect as bisect
     from difftest.api.capture import capture as capture
     from difftest.api.check import check as check
@@ -12,7 +11,6 @@ if TYPE_CHECKING:
     from difftest.api.disasm import disasm as disasm
     from difftest.api.info import info as info
     from difftest.api.init import init as init
-    from difftest.api.known_failures import KnownFailures as KnownFailures
     from difftest.api.launch import Kernel as Kernel
     from difftest.api.launch import KernelFaultError as KernelFaultError
     from difftest.api.launch import launch as launch
@@ -21,18 +19,20 @@ if TYPE_CHECKING:
     from difftest.api.replay import replay as replay
     from difftest.api.run import run as run
     from difftest.api.show import show as show
-    from difftest.api.sweep import Sweep as Sweep
     from difftest.api.testing import assert_agrees as assert_agrees
     from difftest.api.testing import expect as expect
     from difftest.api.why import why as why
-    from difftest.bisection.executor.prober import Crash as Crash
+    from difftest.bisection.side import Crash as Crash
     from difftest.errors import BadInputError as BadInputError
     from difftest.errors import DifftestError as DifftestError
     from difftest.errors import UnsupportedError as UnsupportedError
     from difftest.machine.outcome import Run as Run
     from difftest.report.formats import render as render
+    from difftest.report.verdict import Verdict as Verdict
     from difftest.semantics.faults import FAULTS as FAULTS
     from difftest.semantics.faults import add_fault as add_fault
+    from difftest.sweep.known_failures import KnownFailures as KnownFailures
+    from difftest.sweep.workers import Sweep as Sweep
     from difftest.trace.header import Filter as Filter
     from difftest.trace.reader import Trace as Trace
     from difftest.workload.export import save_workload as save_workload
@@ -44,20 +44,20 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "BadInputError": "errors",
-    "Crash": "bisection.executor.prober",
+    "Crash": "bisection.side",
     "DifftestError": "errors",
     "FAULTS": "semantics.faults",
     "Filter": "trace.header",
     "Kernel": "api.launch",
     "KernelFaultError": "api.launch",
-    "KnownFailures": "api.known_failures",
+    "KnownFailures": "sweep.known_failures",
     "Run": "machine.outcome",
     "Selection": "workload.tensile.sources.plan",
     "Size": "workload.tensile.problem",
-    "Sweep": "api.sweep",
+    "Sweep": "sweep.workers",
     "Trace": "trace.reader",
     "UnsupportedError": "errors",
-    "Verdict": "analysis.verdict",
+    "Verdict": "report.verdict",
     "Workload": "workload.model",
     "add_fault": "semantics.faults",
     "assert_agrees": "api.testing",

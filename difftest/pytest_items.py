@@ -12,7 +12,7 @@ from difftest.files import replacing
 from difftest.wording import printable_lines
 
 if TYPE_CHECKING:
-    from difftest.analysis.verdict import Verdict
+    from difftest.report.verdict import Verdict
 
 
 class Manifest(pytest.File):

@@ -24,9 +24,9 @@ from textwrap import dedent
 
 import pytest
 
-from difftest.analysis.verdict import EXIT_STATUS
 from difftest.cli.examples import EXAMPLES
 from difftest.cli.main import COMMANDS, main
+from difftest.report.record import EXIT_STATUS
 from difftest.semantics.faults import FAULTS
 
 ROOT = Path(__file__).resolve().parents[1]

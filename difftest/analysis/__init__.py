@@ -1,1 +1,1 @@
-"""Turns traces and outputs into a verdict."""
+"""From traces and outputs to evidence. It runs nothing."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from difftest.analysis.code import CodeMap
 from difftest.analysis.effects import Effects, Pair
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.observations import Difference, DivergenceKind
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference, DivergenceKind
+from difftest.analysis.remarks import Dependence, Remark
 from difftest.trace.row import Row
 from difftest.trace.wave import Wave
 
@@ -31,7 +32,7 @@ class Blame:
     pair: Pair
     kind: DivergenceKind
     effects: Effects = field(default_factory=Effects)
-    unobserved: tuple[str, ...] = ()  # empty only if it is proved
+    doubts: tuple[Remark, ...] = ()  # empty only if it is proved
     differences: tuple[Difference, ...] = ()  # those that are not among the effects
     symptom: Row | None = None
 
@@ -39,17 +40,19 @@ class Blame:
     def rank(self) -> tuple[object, ...]:
         """Proved before suspected, and then earliest first. The order of neither file plays a part."""
         row = self.pair.left
-        return bool(self.unobserved), row.key.dispatch, row.epoch, row.step, row.key, self.symptom is None
+        return bool(self.doubts), row.key.dispatch, row.epoch, row.step, row.key, self.symptom is None
 
 
 @dataclass(frozen=True)
 class Excuse:
     """Why a value may differ without anything being wrong. It passes to whatever is computed from that value."""
 
-    source: str  # completes "it depends on ..."
-    pointer: bool = False
+    source: Remark
     suspect: Blame | None = None  # who answers for it, should it reach global memory or steer a branch
 
+    @property
+    def pointer(self) -> bool:
+        return self.source.topic is Dependence.POINTER
 
-POINTER = Excuse("a pointer, and the two sides' buffers or code lie at different addresses", pointer=True)
-SYNCHRONISATION = "synchronisation"  # what differs when a barrier is blamed
+
+POINTER = Excuse(Dependence.POINTER())

@@ -1,8 +1,7 @@
-"""Compares two traces, a workgroup at a time, and reaches a verdict."""
+"""Compares two traces, a workgroup at a time, and finds where they first diverge."""
 
 import sys
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -12,27 +11,33 @@ from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame, Twins
 from difftest.analysis.code import CodeMap
 from difftest.analysis.completeness import omissions, shortfalls
-from difftest.analysis.describe import describe, sentence
+from difftest.analysis.describe import describe, step_of
+from difftest.analysis.evidence import Evidence
 from difftest.analysis.loads import Fate, LoadTracer, blame_barrier
+from difftest.analysis.observations import Coverage, Stats
 from difftest.analysis.relocation import Relocation
+from difftest.analysis.remarks import (
+    Agreement,
+    Note,
+    Obstacle,
+    Race,
+    Remark,
+    Shortfall,
+)
 from difftest.analysis.screen import suspect_waves
 from difftest.analysis.transfers import open_choices
-from difftest.analysis.verdict import Coverage, Divergence, Judgement, Stats, Verdict
 from difftest.analysis.walk import Walk
 from difftest.analysis.writers import StoreHistory, Writer
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
-from difftest.wording import count
-
-SEVERAL_CHANGES = "The two sides' code differs in several instructions."
 
 _WORKGROUPS_AFTER_SUSPECT = 16  # how much further to look for a cause that can be proved
 _FRAMES_FOR_EACH_WAVE = 16
 
 
-def compare_traces(left: Trace, right: Trace, *, same_initial_memory: bool = False) -> Verdict:
+def compare_traces(left: Trace, right: Trace, *, same_initial_memory: bool = False) -> Evidence:
     """`same_initial_memory` promises what a trace cannot show: that both runs began with equal buffers."""
-    return _Comparison(left, right, same_initial_memory).verdict()
+    return _Comparison(left, right, same_initial_memory).evidence()
 
 
 class _Comparison:
@@ -46,34 +51,53 @@ class _Comparison:
         self._walks: dict[int, Walk] = {}
         self._depth = 0
         self._compared = np.where(self._matches[0] >= 0, traces[0].lengths, 0)
-        self._doubts: list[str] = []
+        self._shortfalls: list[Remark] = []
 
-    def verdict(self) -> Verdict:
+    def evidence(self) -> Evidence:
+        evidence, (left, right) = self._conclusion(), self._traces
+        evidence.sides = left.trace.name, right.trace.name
+        evidence.notes += omissions(self._traces)
+        digests = [[dispatch.code_digest for dispatch in trace.header.dispatches] for trace in self._traces]
+        if evidence.agreement and digests[0] != digests[1] and None not in digests[0] + digests[1]:
+            evidence.notes.append(Note.HARMLESS_CHANGES())
+        if evidence.site and self._code(evidence.site.dispatch).several_changes:
+            evidence.notes.append(Note.SEVERAL_CHANGES())
+        if self._relocation:
+            evidence.notes.append(Note.RELOCATED())
+        common, compared = int((self._matches[0] >= 0).sum()), int(self._compared.sum())
+        evidence.compared = Coverage(
+            instructions=compared,
+            waves=common,
+            rows=(left.rows, right.rows),
+            unmatched_waves=(len(left.keys) - common, len(right.keys) - common),
+        )
+        evidence.stats = Stats(compared, time.perf_counter() - self._began)
+        return evidence
+
+    def _conclusion(self) -> Evidence:
         if refusal := self._refusal():
             self._compared[:] = 0
-            return self._conclude("inconclusive", f"Nothing was compared: {refusal}.")
+            return Evidence(obstacle=Obstacle.NOTHING_COMPARED(why=refusal))
         if blames := self._search():
-            return self._divergence(blames)
-        compared = count(int(self._compared.sum()), "instruction")
-        for row in self._traces[0].faulted_rows[:1] if not self._doubts else ():
+            return _first_of(blames)
+        compared = int(self._compared.sum())
+        for row in self._traces[0].faulted_rows[:1] if not self._shortfalls else ():
             wave, position = self._traces[0].locate(row)
             twin = self._matches[0][wave.number]
             if any(self._traces[1].locate(other)[0].number == twin for other in self._traces[1].faulted_rows):
-                fault = wave.row(position)
-                summary = f"Both sides fault alike, at step {fault.step} of {fault.key}: {fault.instruction}."
-                return self._conclude("fault", summary)
-        if doubts := [*self._doubts, *shortfalls(self._traces, self._matches[0])]:
-            others = [f"Also, {doubt}." for doubt in doubts[1:4]]
-            return self._conclude("inconclusive", f"No divergence in {compared}, but {doubts[0]}.", others)
-        if not self._compared.any():
-            return self._conclude("inconclusive", "Nothing was compared: the traces have no step in common.")
-        return self._conclude("agree", f"The two sides agree on all {compared} that both recorded.")
+                return Evidence(shared_fault=step_of(wave.row(position)))
+        if lacking := [*self._shortfalls, *shortfalls(self._traces, self._matches[0])]:
+            others = [Note.ALSO(why=each) for each in lacking[1:4]]
+            return Evidence(obstacle=Obstacle.PARTLY_COMPARED(compared=compared, why=lacking[0]), notes=others)
+        if not compared:
+            return Evidence(obstacle=Obstacle.NOTHING_COMPARED(why=Shortfall.NO_COMMON_STEP()))
+        return Evidence(agreement=Agreement.ROWS(compared=compared))
 
-    def _refusal(self) -> str | None:
+    def _refusal(self) -> Remark | None:
         for ours, theirs in zip(*(trace.header.dispatches for trace in self._traces), strict=False):
             if ours.wave_size != theirs.wave_size:
-                return f"one side has waves of {ours.wave_size} lanes and the other of {theirs.wave_size}"
-        return None if (self._matches[0] >= 0).any() else "the traces have no wave in common"
+                return Shortfall.WAVE_SIZES(ours=ours.wave_size, theirs=theirs.wave_size)
+        return None if (self._matches[0] >= 0).any() else Shortfall.NO_COMMON_WAVE()
 
     def _search(self) -> list[Blame]:
         left, blames = self._traces[0], list[Blame]()
@@ -85,13 +109,13 @@ class _Comparison:
             if blames and (not patience or dispatch > blames[0].pair.left.key.dispatch):
                 break
             if not self._code(dispatch).alignable:
-                self._doubts.append(f"the code of dispatch {dispatch} differs too much to be aligned")
+                self._shortfalls.append(Shortfall.UNALIGNED(dispatch=dispatch))
                 self._compared[wave:] = 0
                 break
             workgroup = left.workgroup_of(wave)
             done, patience = workgroup.stop, patience - bool(blames)
             blames += self._search_workgroup([number for number in workgroup if self._matches[0][number] >= 0])
-            if any(not blame.unobserved for blame in blames):
+            if any(not blame.doubts for blame in blames):
                 break
         if blames:
             self._compared[done:] = 0
@@ -103,10 +127,10 @@ class _Comparison:
             walk.finish()
             self._compared[number] = walk.compared
             blames += [blame for blame in (walk.judge.suspect, walk.stop) if isinstance(blame, Blame)]
-            if walk.judge.doubt and not self._doubts:
-                self._doubts.append(walk.judge.doubt)
-            if walk.uneven and walk.twins.code.filtered and not self._doubts:
-                self._doubts.append(f"one side has more rows than the other for {walk.twins.waves[0].key}")
+            if walk.judge.shortfall and not self._shortfalls:
+                self._shortfalls.append(walk.judge.shortfall)
+            if walk.uneven and walk.twins.code.filtered and not self._shortfalls:
+                self._shortfalls.append(Shortfall.UNEVEN(wave=walk.twins.waves[0].key))
         for number in numbers:  # a later load can have it walked again
             del self._walks[number]
         return blames or _deadlock(walks)
@@ -126,46 +150,14 @@ class _Comparison:
         self._depth -= 1
         return fate
 
-    def _divergence(self, blames: list[Blame]) -> Verdict:
-        blame = min(blames, key=lambda each: each.rank)
-        earliest = min(blames, key=lambda each: each.rank[1:])
-        notes = []
-        if earliest.rank[1:4] < blame.rank[1:4]:
-            row = earliest.pair.left
-            notes.append(f"Step {row.step} of {row.key} differs too, but {earliest.unobserved[0]}.")
-        divergence = describe(blame)
-        return self._conclude("diverge", sentence(divergence), notes, divergence)
 
-    def _conclude(
-        self, judgement: Judgement, summary: str, notes: Sequence[str] = (), divergence: Divergence | None = None
-    ) -> Verdict:
-        left, right = self._traces
-        common, compared = int((self._matches[0] >= 0).sum()), int(self._compared.sum())
-        notes = [*notes, *omissions(self._traces)]
-        digests = [[dispatch.code_digest for dispatch in trace.header.dispatches] for trace in self._traces]
-        if judgement == "agree" and digests[0] != digests[1] and None not in digests[0] + digests[1]:
-            notes.append("The two sides' code differs, but not in what it did in this run.")
-        if divergence and self._code(divergence.dispatch).several_changes:
-            notes.append(SEVERAL_CHANGES)
-        if self._relocation:
-            notes.append(
-                "Addresses were compared as region plus offset; values derived from pointers were not compared."
-            )
-        return Verdict(
-            verdict=judgement,
-            summary=summary,
-            sides=(left.trace.name, right.trace.name),
-            divergence=divergence,
-            assumptions=open_choices(divergence.transfer) if divergence else (),
-            compared=Coverage(
-                instructions=compared,
-                waves=common,
-                rows=(left.rows, right.rows),
-                unmatched_waves=(len(left.keys) - common, len(right.keys) - common),
-            ),
-            notes=tuple(notes),
-            stats=Stats(compared, time.perf_counter() - self._began),
-        )
+def _first_of(blames: list[Blame]) -> Evidence:
+    blame, earliest = min(blames, key=lambda each: each.rank), min(blames, key=lambda each: each.rank[1:])
+    site, row = describe(blame), earliest.pair.left
+    evidence = Evidence(site=site, doubts=list(blame.doubts), assumptions=open_choices(site.transfer))
+    if earliest.rank[1:4] < blame.rank[1:4]:
+        evidence.notes.append(Note.EARLIER_SUSPECT(step=row.step, wave=row.key, doubt=earliest.doubts[0]))
+    return evidence
 
 
 def _deadlock(walks: list[Walk]) -> list[Blame]:
@@ -177,5 +169,4 @@ def _deadlock(walks: list[Walk]) -> list[Blame]:
         if not any(mnemonics.is_barrier(row.instruction) for rows in ends for row in rows):
             return []
         involved += [(twins, side, rows[-1]) for side, rows in enumerate(ends)]
-    reason = "one side's waves stop at a barrier, and a trace cannot tell a deadlock from being cut off"
-    return [replace(blame, unobserved=(reason,))] if (blame := blame_barrier(involved)) else []
+    return [replace(blame, doubts=(Race.DEADLOCK(),))] if (blame := blame_barrier(involved)) else []

@@ -7,28 +7,23 @@ import numpy as np
 from msgspec.structs import asdict
 
 from difftest.analysis import mnemonics, transfers
-from difftest.analysis.blame import SYNCHRONISATION, Blame
+from difftest.analysis.blame import Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
+from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import Value
 from difftest.analysis.inputs import registers_read
+from difftest.analysis.observations import Difference, DivergenceKind, Operand, Origin, Site, Step, Transfer
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference, Divergence, DivergenceKind, Operand, Origin, Step, Transfer
+from difftest.analysis.remarks import Remark
 from difftest.trace.arrays import Array, lanes_of, mask_of
 from difftest.trace.header import Header
 from difftest.trace.regions import name_address, region_at
 from difftest.trace.row import Row, Write
 from difftest.trace.wave import Wave
-from difftest.wording import ranges
 
 MOST_DIFFERENCES = 512
 MOST_ADDRESSES = 64
 STEPS_BEFORE, STEPS_AFTER = 12, 4
-_DEEDS = {
-    "value": "gives a different value",
-    "address": "touches different memory",
-    "exec": "leaves a different EXEC",
-    "control": "sends the wave a different way",
-}
 
 
 def step_of(row: Row) -> Step:
@@ -38,7 +33,7 @@ def step_of(row: Row) -> Step:
     )
 
 
-def describe(blame: Blame) -> Divergence:
+def describe(blame: Blame) -> Site:
     twins, pair, effects = blame.twins, blame.pair, blame.effects
     side, row = pair.present[0]
     memory = [each for each in effects.memory if len(each.misplaced) or blame.kind != "address"]
@@ -62,7 +57,7 @@ def describe(blame: Blame) -> Divergence:
         tuple(map(step_of, wave.rows(at.position - STEPS_BEFORE, at.position + STEPS_AFTER + 1)))
         for wave, at in zip(twins.waves, pair.rows, strict=True)
     )
-    return Divergence(
+    return Site(
         dispatch=row.key.dispatch,
         workgroup=row.key.workgroup,
         wave=row.key.wave,
@@ -70,7 +65,6 @@ def describe(blame: Blame) -> Divergence:
         pc=row.pc if row.pc is not None else pair.right.pc,
         instruction=pair.text,
         kind=blame.kind,
-        certainty="suspected" if blame.unobserved else "proved",
         lanes=tuple(lanes_of(union(*masks))),
         addresses=tuple(islice(addresses, MOST_ADDRESSES)),
         kernel=twins.waves[side].dispatch.kernel,
@@ -83,7 +77,6 @@ def describe(blame: Blame) -> Divergence:
         differences=tuple(differences[:MOST_DIFFERENCES]),
         unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         operands=tuple(_operands(blame)),
-        unobserved=blame.unobserved,
         symptom=step_of(blame.symptom) if blame.symptom else None,
         context=(ours, theirs),
         transfer=_transfer(blame),
@@ -96,14 +89,13 @@ def _transfer(blame: Blame) -> Transfer | None:
 
 
 def suspect_at(
-    wave: Wave, position: int, kind: DivergenceKind, differences: Sequence[Difference], reason: str
-) -> Divergence:
+    wave: Wave, position: int, kind: DivergenceKind, differences: Sequence[Difference], doubt: Remark
+) -> Evidence:
     """For evidence that has no row to set beside this one."""
     row = wave.row(position)
-    return Divergence(
+    site = Site(
         **asdict(step_of(row)),
         kind=kind,
-        certainty="suspected",
         lanes=tuple(sorted({each.lane for each in differences if each.lane is not None})),
         kernel=wave.dispatch.kernel,
         wave_size=row.wave_size,
@@ -111,43 +103,9 @@ def suspect_at(
         dtype=mnemonics.result_type(row.instruction),
         differences=tuple(differences[:MOST_DIFFERENCES]),
         unlisted_differences=len(differences[MOST_DIFFERENCES:]),
-        unobserved=(reason,),
         context=(tuple(map(step_of, wave.rows(position - STEPS_BEFORE, position + STEPS_AFTER + 1))), ()),
     )
-
-
-def sentence(divergence: Divergence) -> str:
-    barrier = any(difference.location == SYNCHRONISATION for difference in divergence.differences)
-    deed = "orders the waves differently" if barrier else _DEEDS[divergence.kind]
-    where = ""
-    if divergence.lanes:
-        listed = ranges(divergence.lanes)
-        lanes = (
-            f"lane{'s' * (len(divergence.lanes) > 1)} {listed}"
-            if len(listed) < 30
-            else f"{len(divergence.lanes)} lanes"
-        )
-        where = f" in {lanes}"
-    elif divergence.transfer and divergence.transfer.element and not divergence.feeds_transfer:
-        element = divergence.transfer.element
-        where = f" at {element.name}, {next(side.address for side in element.sides if side)}"
-    elif divergence.addresses:
-        where = f" at {divergence.addresses[0]}"
-    hedge = "" if divergence.certainty == "proved" else "Suspected: "
-    return f"{hedge}{_mention(divergence)} {deed}{where} ({divergence.place}).{_consequence(divergence)}"
-
-
-def _consequence(divergence: Divergence) -> str:
-    if not (divergence.transfer and divergence.feeds_transfer):
-        return ""
-    step, field = divergence.transfer.steps[0], next(each for each in divergence.transfer.fields if each.differs)
-    values = f"{field.texts[0]} in A and {field.texts[1]} in B"
-    return f" It feeds {field.name} of {_mention(step)}, which is {values}."
-
-
-def _mention(step: Step) -> str:
-    name = mnemonics.canonical(step.instruction).partition(" ")[0] or "the instruction"
-    return name if step.pc is None else f"{name} at pc {step.pc:#x}"
+    return Evidence(site=site, doubts=[doubt])
 
 
 def _register_differences(difference: RegisterDifference, before: Value) -> Iterator[Difference]:

@@ -2,14 +2,14 @@
 
 import copy
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from difftest.analysis.verdict import Pattern
+from difftest.analysis.observations import Pattern
 from difftest.errors import BadInputError
 from difftest.trace.arrays import Array
 from difftest.wording import ranges
@@ -121,7 +121,13 @@ class OutputJudge:
     def value_of(self, element: Element, outputs: Outputs) -> str:
         return value_text(self.buffers[element.buffer], outputs[element.buffer], element.place)
 
-    def pattern(self, name: str, wrong: Array, theirs: Array) -> Pattern:
+    def patterns(self, outputs: Outputs, exactly: bool = False) -> tuple[Pattern, ...]:
+        return tuple(self._pattern(name, flags, outputs[name]) for name, flags in self.wrong(outputs, exactly).items())
+
+    def with_tolerances(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(f"{name} ({self.tolerance(name)})" for name in names)
+
+    def _pattern(self, name: str, wrong: Array, theirs: Array) -> Pattern:
         buffer, first = self.buffers[name], int(wrong.argmax())
         return Pattern(
             buffer=name,

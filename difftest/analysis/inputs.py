@@ -11,6 +11,14 @@ from difftest.analysis import mnemonics
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Pair, union
 from difftest.analysis.history import Value
+from difftest.analysis.remarks import (
+    Alignment,
+    Dependence,
+    OtherMode,
+    Race,
+    Remark,
+    Unseen,
+)
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 
 
@@ -24,7 +32,7 @@ class ExcusedInput(NamedTuple):
 @dataclass
 class Inputs:
     excused: list[ExcusedInput] = field(default_factory=list)
-    unobserved: list[str] = field(default_factory=list)
+    doubts: list[Remark] = field(default_factory=list)
 
     def lanes(self, pointers: bool) -> int:
         return union(*(entry.lanes for entry in self.excused if pointers or not entry.excuse.pointer))
@@ -43,13 +51,13 @@ def registers_read(pair: Pair) -> dict[str, tuple[int, ...]]:
 
 
 def examine_inputs(
-    twins: Twins, pair: Pair, lanes: int, taints: dict[str, Excuse], suspect: Callable[[str], Blame]
+    twins: Twins, pair: Pair, lanes: int, taints: dict[str, Excuse], suspect: Callable[[Remark], Blame]
 ) -> Inputs:
     """Looks at the inputs that feed these lanes of the result. `suspect` blames this row, for the reason given."""
     inputs, crossing = Inputs(), mnemonics.crosses_lanes(pair.text)
     readers = registers_read(pair)
     if all(row.reads is None for _, row in pair.present):
-        inputs.unobserved.append("neither trace says which registers the instruction read")
+        inputs.doubts.append(Unseen.READS())
         readers = dict.fromkeys(taints, (0, 1))
     wanted = _source_lanes(pair) if crossing or lanes == ALL_LANES else lanes
     for register, sides in readers.items():
@@ -64,10 +72,10 @@ def examine_inputs(
             excused = []  # the changed instruction chose to read it, so it answers for what it found
         inputs.excused += [entry._replace(lanes=ALL_LANES) if crossing else entry for entry in excused]
         if (unknown | differing) & ~union(*(entry.lanes for entry in excused)):
-            inputs.unobserved.append(f"{register} is not known to be the same on both sides")
+            inputs.doubts.append(Unseen.REGISTER(register=register))
     masks = [row.exec for row in pair.rows]
     if not mnemonics.is_scalar(pair.text) and masks[0] is not None and masks[1] is not None and masks[0] != masks[1]:
-        excuse = exec_excuse(taints) or Excuse("EXEC", suspect=suspect("EXEC already differed"))
+        excuse = exec_excuse(taints) or Excuse(Dependence.REGISTER(register="EXEC"), suspect(Unseen.EXEC_DIFFERED()))
         inputs.excused.append(ExcusedInput(ALL_LANES if crossing else masks[0] ^ masks[1], excuse))
     return inputs
 
@@ -93,7 +101,7 @@ def _excuses(
     unknown: int,
     differing: int,
     taint: Excuse | None,
-    suspect: Callable[[str], Blame],
+    suspect: Callable[[Remark], Blame],
 ) -> Iterator[ExcusedInput]:
     left, right = values
     zeroed = [header.zeroed for header in twins.headers]
@@ -101,7 +109,7 @@ def _excuses(
     launched = union(*(value.launched for value, exact in zip(values, zeroed, strict=True) if exact))
     written, resumed = left.written | right.written, left.resumed | right.resumed
     if garbage := (unknown | differing) & (left.untouched | right.untouched) & ~launched & ~written:
-        yield ExcusedInput(garbage, Excuse(f"{register}, which was never written"), left)
+        yield ExcusedInput(garbage, Excuse(Dependence.UNWRITTEN_REGISTER(register=register)), left)
     if taint and (inherited := (differing | unknown & (left.untouched | right.untouched)) & written & ~resumed):
         yield ExcusedInput(inherited, taint, left)
         differing &= ~inherited
@@ -112,35 +120,36 @@ def _excuses(
         yield ExcusedInput(lanes, POINTER, left)
         return
     if lanes & (resumed | written):
-        reason, telling = f"{register} already differed, through steps that were not recorded", all(zeroed)
+        reason, telling = Unseen.DIFFERED_IN_GAP, all(zeroed)
     else:
-        reason, telling = f"{register} already differed when the wave started", bool(lanes & launched)
-    yield ExcusedInput(lanes, Excuse(register, suspect=suspect(reason)), left, telling and not twins.relocation)
+        reason, telling = Unseen.DIFFERED_AT_START, bool(lanes & launched)
+    excuse = Excuse(Dependence.REGISTER(register=register), suspect(reason(register=register)))
+    yield ExcusedInput(lanes, excuse, left, telling and not twins.relocation)
 
 
-def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[str]:
+def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[Remark]:
     """Ways in which a change in other code, or in MODE, could have reached this row without showing in the trace."""
     code = twins.code
     if mnemonics.obeys_float_mode(pair.text):
         modes = [history.before(row.position, "mode") for history, row in zip(twins.histories, pair.rows, strict=True)]
         is_recorded = all(history.records("mode") for history in twins.histories)
         if not is_recorded and any(mode.written | mode.resumed for mode in modes):
-            yield "the wave may have set MODE, which one side does not record"
+            yield OtherMode.UNRECORDED()
     if any(row.pc in code.guessed[side] for side, row in pair.present):
-        yield "the two builds differ by more than one instruction here, so their alignment is a guess"
+        yield Alignment.SEVERAL_HERE()
     elif twins.changed(pair) and code.several_changes:
-        yield "the builds differ in other instructions too, which may make up for this one"
+        yield Alignment.OTHER_CHANGES()
     if twins.changed(pair) or not any(code.texts):
         return
     for side, (wave, row) in enumerate(zip(twins.waves, pair.rows, strict=True)):
         setters = {pc for pc in code.changed[side] if mnemonics.sets_mode(code.texts[side][pc])}
         if setter := wave.first_visit(setters, 0, row.position):
-            yield f"the builds differ at pc {setter.pc:#x}, {setter.instruction}, whose effect may not be recorded"
+            yield OtherMode.CHANGED_SETTER(pc=setter.pc, instruction=setter.instruction)
             return
     for register in registers_read(pair):
         ours, theirs = (_waits_since_load(twins, side, register, row.position) for side, row in enumerate(pair.rows))
         if ours is not None and theirs is not None and ours != theirs:
-            yield f"the builds wait differently for the load of {register}, so it may not have arrived on one side"
+            yield Race.WAITS(register=register)
             return
 
 

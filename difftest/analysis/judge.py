@@ -9,7 +9,14 @@ from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Effects, Pair, RegisterDifference, compare_effects, union
 from difftest.analysis.inputs import ExcusedInput, Inputs, examine_inputs, exec_excuse, hidden_inputs
 from difftest.analysis.loads import LoadTracer, late_results, pointer_bytes
-from difftest.analysis.verdict import Difference, DivergenceKind
+from difftest.analysis.observations import Difference, DivergenceKind
+from difftest.analysis.remarks import (
+    Dependence,
+    Remark,
+    Rounding,
+    Shortfall,
+    Unseen,
+)
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 from difftest.trace.row import Row
 
@@ -23,7 +30,7 @@ class Judge:
         self._taints: dict[str, Excuse] = {}  # why each register last differed
         self.excused_stores: dict[tuple[int, int], Excuse] = {}  # by side and position
         self.suspect: Blame | None = None  # the first that the wave went on from
-        self.doubt: str | None = None  # the first excused difference that mattered
+        self.shortfall: Remark | None = None  # the first excused difference that mattered
 
     def effects(self, pair: Pair) -> Effects:
         return compare_effects(pair, self._twins.histories, self._twins.relocation)
@@ -40,19 +47,14 @@ class Judge:
                 if len(lanes := np.flatnonzero(write.values != theirs[name].values))
             ]
             if differing:
-                reason = (
-                    "these registers already differed when recording resumed here: the cause lies in the gap before"
-                )
-                self._note(Blame(twins, pair, "value", Effects(differing), (reason,)))
+                self._note(Blame(twins, pair, "value", Effects(differing), (Unseen.DIFFERED_ON_RESUMING(),)))
         if left.exec is None or right.exec is None or left.exec == right.exec or exec_excuse(self._taints):
             return None
         adjacent = previous and previous.left.step + 1 == left.step
         difference = Difference("exec", None, (f"{left.exec:#x}", f"{right.exec:#x}"))
         mask = RegisterDifference("exec", left.exec ^ right.exec, (None, None), scalar=True)
-        reason = "the write that made EXEC differ was not recorded"
-        return Blame(
-            twins, previous if previous and adjacent else pair, "exec", Effects([mask]), (reason,), (difference,)
-        )
+        blamed = previous if previous and adjacent else pair
+        return Blame(twins, blamed, "exec", Effects([mask]), (Unseen.EXEC_WRITE(),), (difference,))
 
     def judge_effects(self, pair: Pair, effects: Effects) -> Blame | None:
         twins = self._twins
@@ -63,7 +65,7 @@ class Judge:
         if misplaced := effects.address_lanes & ~inputs.lanes(pointers=False) & self._active(pair, effects):
             if misplaced & ~inputs.lanes(pointers=True):
                 return self._accuse(blame, inputs)
-            inputs.unobserved.append("its address comes from a pointer, whose arithmetic could not be compared")
+            inputs.doubts.append(Unseen.POINTER_ARITHMETIC())
             return inputs.excuse.suspect or self._accuse(blame, inputs)
 
         if effects.memory or any(row.memory for _, row in pair.present):  # where a pointer excuses only its own copy
@@ -75,8 +77,8 @@ class Judge:
                     return upstream
                 case Excuse() as excuse:
                     inputs.excused.append(ExcusedInput(ALL_LANES if crossing else load.unequal_lanes, excuse))
-                case unobserved:
-                    inputs.unobserved += unobserved
+                case doubts:
+                    inputs.doubts += doubts
                     return self._accuse(blame, inputs)
         if effects.value_lanes & ~inputs.lanes(pointers=True) & self._active(pair, effects):
             if not (licence := self._licence(blame)):
@@ -91,12 +93,12 @@ class Judge:
         inputs = self._examine(blame, ALL_LANES)
         if not inputs.excused:
             return self._accuse(blame, inputs)
-        self._escape(inputs.excuse, blame.pair.left, "branches")
+        self._escape(inputs.excuse, blame.pair.left, Shortfall.EXCUSED_BRANCH)
         return inputs.excuse
 
     def _examine(self, blame: Blame, lanes: int) -> Inputs:
-        def suspect(reason: str) -> Blame:
-            return replace(blame, unobserved=(reason,))
+        def suspect(reason: Remark) -> Blame:
+            return replace(blame, doubts=(reason,))
 
         inputs = examine_inputs(self._twins, blame.pair, lanes, self._taints, suspect)
         for entry in inputs.excused:
@@ -113,16 +115,16 @@ class Judge:
 
     def _accuse(self, blame: Blame, inputs: Inputs) -> Blame:
         pair = blame.pair
-        unobserved = [*blame.unobserved, *inputs.unobserved, *hidden_inputs(self._twins, pair)]
+        doubts = [*blame.doubts, *inputs.doubts, *hidden_inputs(self._twins, pair)]
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
         if blind and blame.kind == "value" and mnemonics.is_load(pair.text) and not self._twins.changed(pair):
-            unobserved.append("the bytes that it loaded were not recorded")
+            doubts.append(Unseen.LOADED_BYTES())
         if mnemonics.is_load(pair.text) and not self._twins.changed(pair):
-            unobserved += late_results(self._twins, pair)
-        if unobserved and self._twins.relocation.unknown:
-            unobserved.append("the headers name no region in common, so pointers were compared as plain numbers")
+            doubts += late_results(self._twins, pair)
+        if doubts and self._twins.relocation.unknown:
+            doubts.append(Unseen.REGIONS())
         effects = blame.effects.outside(inputs.lanes(pointers=False))
-        return replace(blame, effects=effects, unobserved=tuple(dict.fromkeys(unobserved)))
+        return replace(blame, effects=effects, doubts=tuple(doubts))
 
     def _licence(self, blame: Blame) -> Excuse | None:
         """Some instructions may give different results from the same inputs."""
@@ -130,41 +132,37 @@ class Judge:
         if twins.changed(pair):
             return None
         if mnemonics.reads_clock_or_id(pair.text):
-            return Excuse("a clock or a hardware id")
+            return Excuse(Dependence.CLOCK())
         bases = [wave.dispatch.load_address for wave in twins.waves]
         if mnemonics.reads_pc(pair.text) and (bases[0] != bases[1] or None in bases or pair.left.pc != pair.right.pc):
             return POINTER
         ours, theirs = (header.arithmetic for header in twins.headers)
         if not mnemonics.is_approximate(pair.text) or (ours and ours == theirs):
             return None
-        reason = (
-            f"the sides' arithmetic is {ours or 'unknown'} and {theirs or 'unknown'},"
-            " so this instruction may round differently, and the difference was not bounded"
-        )
-        self._note(replace(blame, unobserved=(reason,)))
-        return Excuse("rounding", suspect=self.suspect)
+        self._note(replace(blame, doubts=(Rounding.UNBOUNDED(ours=ours or "unknown", theirs=theirs or "unknown"),)))
+        return Excuse(Dependence.ROUNDING(), self.suspect)
 
     def _pass_on(self, blame: Blame, excuse: Excuse) -> None:
         pair, effects = blame.pair, blame.effects
         if self._twins.changed(pair) and not excuse.suspect:
-            reason = f"the instruction differs, but so does its input, which depends on {excuse.source}"
-            excuse = replace(excuse, suspect=replace(blame, unobserved=(reason,)))
+            reason = Unseen.CHANGED_WITH_INPUT(source=excuse.source)
+            excuse = replace(excuse, suspect=replace(blame, doubts=(reason,)))
         self._taints.update({difference.register: excuse for difference in effects.registers})
         stores = [difference for difference in effects.memory if difference.store]
         if stores:
             self.excused_stores.update({(side, row.position): excuse for side, row in pair.present})
         if effects.one_faulted:
-            self._escape(excuse, pair.left, "faults on one side")
+            self._escape(excuse, pair.left, Shortfall.EXCUSED_FAULT)
         for store in stores:
             unequal = store.unequal & ~pointer_bytes(store, self._twins.relocation)
             if store.space == "global" and (len(store.misplaced) or unequal.any()):
-                self._escape(excuse, pair.left, "stores to global memory")
+                self._escape(excuse, pair.left, Shortfall.EXCUSED_STORE)
 
-    def _escape(self, excuse: Excuse, row: Row, deed: str) -> None:
+    def _escape(self, excuse: Excuse, row: Row, deed: Shortfall) -> None:
         if excuse.suspect:
             self._note(excuse.suspect)
-        elif not self.doubt:
-            self.doubt = f"step {row.step} of {row.key} {deed} differently, in a way that depends on {excuse.source}"
+        elif not self.shortfall:
+            self.shortfall = deed(step=row.step, wave=row.key, source=excuse.source)
 
     def _note(self, suspect: Blame) -> None:
         self.suspect = self.suspect or suspect

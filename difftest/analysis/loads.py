@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis.blame import POINTER, SYNCHRONISATION, Blame, Excuse, Twins
+from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.completeness import sees_every_store
 from difftest.analysis.effects import MemoryDifference, Pair
+from difftest.analysis.observations import SYNCHRONISATION, Difference
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Difference
+from difftest.analysis.remarks import (
+    Alignment,
+    Dependence,
+    Race,
+    Remark,
+    Unseen,
+)
 from difftest.analysis.writers import Provenance, StoreHistory, Writer
 from difftest.trace.arrays import Array, mask_of
 from difftest.trace.regions import name_address
@@ -35,8 +42,8 @@ class LoadTracer:
         self._fate_of = fate_of
         self._same_initial_memory = same_initial_memory
 
-    def explain(self, twins: Twins, pair: Pair, load: MemoryDifference) -> Blame | Excuse | list[str]:
-        """Someone else's blame, an excuse, or what is unobserved if the load itself is to be blamed."""
+    def explain(self, twins: Twins, pair: Pair, load: MemoryDifference) -> Blame | Excuse | list[Remark]:
+        """Someone else's blame, an excuse, or the doubts if the load itself is to be blamed."""
         unequal = load.unequal & ~pointer_bytes(load, twins.relocation)
         if not unequal.any():
             return POINTER
@@ -49,7 +56,7 @@ class LoadTracer:
         unwritten = origins[0].unwritten & origins[1].unwritten
         undefined = complete and load.space != "global" and not all(header.zeroed for header in twins.headers)
         excused = unwritten & undefined
-        excuse = Excuse(f"{load.space} bytes that were never written")
+        excuse = Excuse(Dependence.UNWRITTEN_MEMORY(space=load.space))
         stores: list[tuple[int, Writer, Fate]] = []
         for side, origin in enumerate(origins):
             for writer in origin.writers:
@@ -73,24 +80,19 @@ class LoadTracer:
         reordered |= skewed
         if reordered and (barrier := _barrier_behind(twins, pair, stores, skewed)):
             return replace(barrier, symptom=pair.left)
-        unobserved = []
+        doubts = []
         if not complete:
-            unobserved.append(f"a store to {place} may be among the waves or steps that were not recorded")
+            doubts.append(Unseen.STORES(place=place))
         if stores and (reordered or not all(fate.compared for *_, fate in stores)):
             store = stores[0][1].row
-            unobserved.append(
-                f"{place} is stored by {store.key} at step {store.step}, and that store is not known to come"
-                " before this load, with the same data, on both sides; it may be a race"
-            )
+            doubts.append(Race.STORE(place=place, wave=store.key, step=store.step))
         elif reordered:
-            unobserved.append(f"the order of this load and the stores to {place} is not known")
+            doubts.append(Race.STORE_ORDER(place=place))
         elif (unwritten & ~excused).any() and load.space == "global" and not self._same_initial_memory:
-            unobserved.append(
-                f"no recorded row stores {place}, so either the initial memory differs or the load is wrong"
-            )
+            doubts.append(Unseen.INITIAL_MEMORY(place=place))
         elif ((ours < 0) & ~unwritten & ~excused).any():
-            unobserved.append(f"the data last stored to {place} was not recorded")
-        return unobserved
+            doubts.append(Unseen.STORED_DATA(place=place))
+        return doubts
 
 
 def _barrier_behind(twins: Twins, load: Pair, stores: list[tuple[int, Writer, Fate]], skewed: bool) -> Blame | None:
@@ -99,11 +101,10 @@ def _barrier_behind(twins: Twins, load: Pair, stores: list[tuple[int, Writer, Fa
     if (barrier := blame_barrier(involved)) or not skewed:
         return barrier
     later = blame_barrier((twins, side, wave.row(wave.length - 1)) for side, wave in enumerate(twins.waves))
-    reason = "a trace does not give the order of its rows, so the store that overtook the load is not known"
-    return replace(later, unobserved=(reason,)) if later else None
+    return replace(later, doubts=(Race.ROW_ORDER(),)) if later else None
 
 
-def late_results(twins: Twins, load: Pair) -> list[str]:
+def late_results(twins: Twins, load: Pair) -> list[Remark]:
     """A tool that logs registers as they change puts a load's result in the row at which it lands."""
     for side, row in load.present:
         results = load.rows[1 - side].writes or {}
@@ -113,7 +114,7 @@ def late_results(twins: Twins, load: Pair) -> list[str]:
             if write := (later.writes or {}).get(name):
                 due = results[name]
                 if not mask_of(np.flatnonzero(due.values != write.values)) & due.lanes & write.lanes:
-                    return [f"{name} arrives at step {later.step}, but a result belongs to the row that issued it"]
+                    return [Unseen.LATE_RESULT(register=name, step=later.step)]
                 break
     return []
 
@@ -143,8 +144,8 @@ def blame_barrier(involved: Iterable[tuple[Twins, int, Row]]) -> Blame | None:
             first, second = ("a barrier" if pc in code.changed_barriers(nth) else "none" for nth, pc in enumerate(pcs))
             difference = Difference(SYNCHRONISATION, None, (first, "another" if first == second else second))
             alone = max(map(len, code.changed)) == 1
-            unobserved = () if alone else ("the builds differ in other instructions too, which may reorder the waves",)
-            blames.append(Blame(twins, pair, "control", unobserved=unobserved, differences=(difference,)))
+            doubts = () if alone else (Alignment.OTHER_CHANGES_REORDER(),)
+            blames.append(Blame(twins, pair, "control", doubts=doubts, differences=(difference,)))
     return min(blames, key=lambda blame: blame.rank, default=None)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis.verdict import ElementFate
+from difftest.analysis.observations import ElementFate
 from difftest.semantics.tensor.descriptor import MAX_RANK, MAX_TRANSFER_BYTES
 from difftest.trace.row import Access, Row
 from difftest.wording import ranges

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame, Twins
+from difftest.analysis.observations import DescriptorField, ElementSide, Step, TileElement, Transfer
 from difftest.analysis.tiles import Element, Key, elements_of, masked_text
-from difftest.analysis.verdict import DescriptorField, ElementSide, Step, TileElement, Transfer
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.assumptions import Assumption
 from difftest.trace.arrays import flags

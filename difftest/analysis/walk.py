@@ -11,9 +11,12 @@ from difftest.analysis.code import SIDES
 from difftest.analysis.effects import Effects, Pair
 from difftest.analysis.judge import Judge
 from difftest.analysis.loads import Fate, LoadTracer
+from difftest.analysis.observations import Difference
+from difftest.analysis.remarks import (
+    Alignment,
+)
 from difftest.analysis.screen import differing_rows
 from difftest.analysis.spin import last_poll
-from difftest.analysis.verdict import Difference
 from difftest.trace.arrays import Array
 from difftest.trace.row import Row
 from difftest.trace.wave import Chunk
@@ -156,9 +159,8 @@ class Walk:
                 self._fork(last, upcoming)
             return False
         if not last:
-            reason = "the recordings begin at different instructions"
             pair = Pair(ours, theirs)
-            self.stop = Blame(self.twins, pair, "control", unobserved=(reason,), differences=_next_pcs(upcoming))
+            self.stop = Blame(self.twins, pair, "control", doubts=(Alignment.START(),), differences=_next_pcs(upcoming))
             return False
         transfer = any(mnemonics.is_transfer(row.instruction) for row in last.rows)
         straight = not transfer or self._fell_through(last) == [True, True]
@@ -176,16 +178,16 @@ class Walk:
         return False
 
     def _fork(self, pair: Pair, upcoming: list[Row | None]) -> None:
-        code, unobserved = self.twins.code, []
+        code, doubts = self.twins.code, []
         unmatched = code.filtered or any(row and row.pc in code.lone[side] for side, row in enumerate(upcoming))
         steps = ((row, self.twins.waves[side].successor(row)) for side, row in pair.present)
         if not code.has_pcs:
-            unobserved.append("pcs were not recorded, so the sides may have parted earlier")
+            doubts.append(Alignment.NO_PCS())
         elif any(not after and row.end != "finished" for row, after in steps):
-            unobserved.append("the sides parted at this instruction or in the unrecorded steps after it")
+            doubts.append(Alignment.UNRECORDED_FORK())
         elif code.shifted and unmatched and not self._branched_apart():
-            unobserved.append("the code that follows differs between the builds, so their alignment is a guess")
-        blame = Blame(self.twins, pair, "control", unobserved=tuple(unobserved), differences=_next_pcs(upcoming))
+            doubts.append(Alignment.FOLLOWING_CODE())
+        blame = Blame(self.twins, pair, "control", doubts=tuple(doubts), differences=_next_pcs(upcoming))
         self.stop = self.judge.judge_fork(blame)
 
 

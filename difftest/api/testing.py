@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from difftest.analysis.verdict import Verdict
 from difftest.errors import BadInputError
 from difftest.report.formats import render
+from difftest.report.verdict import Verdict
 from difftest.workload.arrays import converted
 from difftest.workload.fill import poisoned
 from difftest.workload.model import Expectation, Workload

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from difftest.analysis.elements import parse_element
-from difftest.analysis.verdict import Verdict
-from difftest.api.evidence import with_sources
-from difftest.api.run import as_workload, judge_outcome
-from difftest.bisection.outputs.slicer import Slicer, store_sentence
+from difftest.analysis.evidence import Evidence
+from difftest.api.options import as_workload
+from difftest.bisection.context import add_sources
+from difftest.bisection.outputs.slicer import Slicer
+from difftest.machine.settings import Settings
+from difftest.report.verdict import Verdict
 from difftest.workload.model import Workload
 
 
@@ -16,9 +16,8 @@ def why(workload: Workload | Path | str, element: str, *, max_instructions: int 
     """`element` is such as `c[3,17]`. The workload's buffers are not changed, and its `expect` is not checked."""
     workload = as_workload(workload)
     wanted = parse_element(element, workload)
-    slicer = Slicer(workload, max_instructions)
-    found = slicer.slice(wanted, slicer.follow([wanted]))
-    verdict = with_sources(replace(judge_outcome(workload.name, slicer.outcome, ()), slices=(found,)), [workload])
-    if verdict.findings:
-        return replace(verdict, notes=(f"Up to that point: {store_sentence(found)}",))
-    return replace(verdict, summary=store_sentence(found))
+    slicer = Slicer(workload, Settings(max_instructions=max_instructions))
+    evidence = Evidence.of_run(workload.name, slicer.outcome)
+    evidence.slices = (slicer.slice(wanted, slicer.follow([wanted])),)
+    add_sources(evidence, workload)
+    return Verdict.of(evidence)

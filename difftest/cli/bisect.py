@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from difftest.analysis.verdict import Verdict
 from difftest.api import bisect as api
-from difftest.api.executor import TIMEOUT
-from difftest.api.sides import open_side
+from difftest.bisection.side import TIMEOUT, Against
+from difftest.bisection.sides import open_side
 from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
+from difftest.report.verdict import Verdict
 
 _EVIDENCE_IN_A_FOLDER = ("*.npy", "*.bin", "*.raw", "code.json", "se*_wv*.json")
 
@@ -40,7 +40,7 @@ def bisect(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else open_side(str(against), loaded, reports.load_workload, timeout)
+        side = open_side(Against(against, loaded, timeout, reports.load_workload))
         return api.bisect(
             loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from difftest.api import capture as api
-from difftest.api.executor import TIMEOUT
+from difftest.bisection.side import TIMEOUT
 from difftest.cli.judging import Timeout
 from difftest.cli.selection import Selection
 from difftest.cli.waiting import spinning

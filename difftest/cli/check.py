@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from difftest.analysis.verdict import Verdict
 from difftest.api import check as api
-from difftest.api.sweep import Sweep
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
+from difftest.report.verdict import Verdict
+from difftest.sweep.workers import Sweep
 
 
 def check(

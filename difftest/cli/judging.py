@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
-from msgspec.structs import replace
 
-from difftest.analysis.verdict import Verdict
 from difftest.cli.waiting import spinning
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import protect_inputs, replacing
 from difftest.report import github
 from difftest.report.formats import Format, render
 from difftest.report.terminal import print_verdict
+from difftest.report.verdict import Verdict
 from difftest.workload.model import Workload
 
 Threads = Annotated[
@@ -86,7 +85,7 @@ def judge(
             with spinning() if spinner else nullcontext():
                 verdict = decide()
         except UnsupportedError as error:
-            verdict = replace(Verdict.of_unsupported(error), sides=tuple(map(str, inputs[:1])))
+            verdict = Verdict.of_unsupported(error, *map(str, inputs[:1]))
         for format, path in reports.files.items():
             if path:
                 with replacing(path) as temporary:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from difftest.analysis.verdict import Verdict
 from difftest.api import reduce as api
-from difftest.api.executor import TIMEOUT
-from difftest.api.sides import open_side
+from difftest.bisection.side import TIMEOUT, Against
+from difftest.bisection.sides import open_side
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Timeout, judge
+from difftest.report.verdict import Verdict
 
 
 def reduce(
@@ -35,7 +35,7 @@ def reduce(
 
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
-        side = None if against is None else open_side(against, loaded, reports.load_workload, timeout)
+        side = None if against is None else open_side(Against(against, loaded, timeout, reports.load_workload))
         return api.reduce(loaded, output, side, hazards=hazards, max_instructions=max_instructions)
 
     return judge(decide, reports, [workload, Path(against or workload)])

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from difftest.analysis.verdict import Verdict
 from difftest.api import replay as api
-from difftest.api.sweep import Sweep
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Threads
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
+from difftest.report.verdict import Verdict
+from difftest.sweep.workers import Sweep
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection
 

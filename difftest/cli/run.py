@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from difftest.analysis.verdict import Verdict
 from difftest.api import run as api
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads, judge
 from difftest.cli.selection import NO_SELECTION, Selection
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
+from difftest.report.verdict import Verdict
 from difftest.state.form import Arithmetic
 
 

@@ -11,12 +11,12 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 from rich.console import Console
 
-from difftest.analysis.verdict import Verdict
-from difftest.api.known_failures import KnownFailures
-from difftest.api.sweep import Sweep
 from difftest.cli.judging import Reports, judge
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
+from difftest.report.verdict import Verdict
+from difftest.sweep.known_failures import KnownFailures
+from difftest.sweep.workers import Sweep
 
 OnInputs = Callable[[list[Path]], None]
 

@@ -31,6 +31,14 @@ class Settings:
         if self.checks and self.faults:
             raise BadInputError("hazards are faults of the kernel, so they cannot be checked under a fault model")
 
+    @property
+    def options(self) -> list[str]:
+        """Those of `difftest run` that can change its verdict."""
+        valued = [("--fault", name) for name in self.faults]
+        valued += [("--arithmetic", self.arithmetic or ""), ("--max-instructions", str(self.max_instructions or ""))]
+        switches = ["--hazards"] * bool(self.checks) + ["--straddle"] * self.straddle
+        return [*(word for pair in valued if pair[1] for word in pair), *switches]
+
     def limited_to(self, instructions: int) -> Self:
         return replace(self, max_instructions=instructions)
 

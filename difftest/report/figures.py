@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from itertools import islice, product
 from typing import NamedTuple
 
-from difftest.analysis.verdict import Transfer, Verdict
+from difftest.analysis.observations import Transfer
+from difftest.report.record import Report
 
 _MOST_WORKGROUPS = 256
 _WINDOW = 16  # workgroups along each axis of a grid that has several
@@ -41,7 +42,7 @@ class TilePicture(NamedTuple):
     caption: str
 
 
-def workgroup_map(verdict: Verdict) -> WorkgroupMap | None:
+def workgroup_map(verdict: Report) -> WorkgroupMap | None:
     """The part of the grid around the wave that the verdict names."""
     named = [verdict.divergence] if verdict.divergence else list(verdict.findings)
     blamed = [(each.dispatch, each.workgroup, each.wave) for each in named]

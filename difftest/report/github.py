@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from difftest.analysis.verdict import Verdict
 from difftest.report import layout
+from difftest.report.record import Report
 from difftest.report.terminal import render_text
 from difftest.wording import printable
 
 _MOST_ANNOTATIONS = 10  # GitHub drops a step's further errors
 
 
-def render_markdown(verdict: Verdict) -> str:
+def render_markdown(verdict: Report) -> str:
     """Users' text goes only inside a fence, where it can be neither a link, a mention nor markup."""
     report = render_text(verdict)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", report))])
@@ -25,7 +25,7 @@ def render_markdown(verdict: Verdict) -> str:
     return "\n".join([*lines, f"{fence}text", report + fence, ""])
 
 
-def annotations(verdict: Verdict) -> Iterator[str]:
+def annotations(verdict: Report) -> Iterator[str]:
     """Workflow commands: one for each cause of a sweep's failure, or one with the whole report."""
     if not verdict.exit_status:
         return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from difftest.analysis.verdict import Link, Slice
+from difftest.analysis.observations import Link, Slice
 from difftest.report.layout import SIDE_LABELS, pc_text
 from difftest.report.screen import Line, listed, remark, with_place
 from difftest.wording import count, ranges

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from difftest.analysis.verdict import OutputMap, Verdict
+from difftest.analysis.observations import OutputMap
 from difftest.report import figures, histories, layout
+from difftest.report.record import Report
 from difftest.wording import count, printable, ranges, shorten, wave_name
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _LONGEST_TEXT = 4000  # characters; it bounds the page, whatever a name holds
 
 
-def render_html(verdict: Verdict) -> str:
+def render_html(verdict: Report) -> str:
     return _template().render(verdict=verdict, sources=layout.Sources(verdict)) + "\n"
 
 

@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
-from difftest.analysis.verdict import Case, Verdict
 from difftest.report.layout import case_reason
+from difftest.report.record import Case, Report
 from difftest.report.terminal import render_text
 from difftest.wording import printable
 
@@ -17,7 +17,7 @@ _ELEMENTS = {
 }
 
 
-def render_junit(verdict: Verdict) -> str:
+def render_junit(verdict: Report) -> str:
     name = " against ".join(verdict.sides) or "difftest"
     tests = [_test(case, printable(case.command)) for case in verdict.results]
     if not tests or verdict.verdict == "inconclusive":

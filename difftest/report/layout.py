@@ -8,19 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from difftest.analysis.verdict import (
-    EXIT_STATUS,
-    Case,
-    DescriptorField,
-    Difference,
-    Divergence,
-    Operand,
-    Source,
-    Step,
-    Transfer,
-    Verdict,
-)
+from difftest.analysis.observations import DescriptorField, Difference, Operand, Source, Step, Transfer
 from difftest.machine.outcome import Finding
+from difftest.report.record import EXIT_STATUS, Case, Divergence, Report
 from difftest.wording import count, ranges, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 from difftest.workload.expect import OutputCheck
@@ -62,7 +52,7 @@ class KernelName(NamedTuple):
 
 
 class Sources:
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Report) -> None:
         self._lines = {(each.side, each.dispatch, each.pc): each for each in verdict.sources}
 
     def at(self, dispatch: int, pc: int | None, side: int = 0) -> Source | None:
@@ -77,7 +67,7 @@ class Cause(NamedTuple):
     cases: list[Case]
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: Report) -> str:
     """The verdict, unless known failures decide the exit status."""
     standings = {case.standing for case in verdict.results}
     if "failed" in standings or not standings & {"known", "unexpected pass"}:
@@ -87,7 +77,7 @@ def headline(verdict: Verdict) -> str:
     return "unsupported" if "unsupported" in standings else "known failures"
 
 
-def tone(verdict: Verdict) -> Literal["good", "bad", "unsure"]:
+def tone(verdict: Report) -> Literal["good", "bad", "unsure"]:
     if verdict.exit_status == 1:
         return "bad"
     return "unsure" if EXIT_STATUS[verdict.verdict] else "good"
@@ -140,7 +130,7 @@ def difference_columns(divergence: Divergence, most_rows: int | None = None) -> 
     return ["what", *["lane"] * has_lanes, *SIDE_LABELS, *["bits"] * has_bits]
 
 
-def names_only_a_store(verdict: Verdict) -> bool:
+def names_only_a_store(verdict: Report) -> bool:
     """Whether the divergence is just where a wrong element was stored, and blames nothing."""
     found = verdict.divergence
     if not found or found.certainty == "proved" or found.operands:
@@ -184,7 +174,7 @@ def step_text(step: Step) -> str:
     return f"{step.instruction or 'the instruction'} (pc {pc_text(step.pc)}, {step.place})"
 
 
-def kernel_of(verdict: Verdict) -> KernelName | None:
+def kernel_of(verdict: Report) -> KernelName | None:
     """The one that the verdict points into."""
     named = verdict.divergence or next(iter(verdict.findings), None)
     if not named:
@@ -194,7 +184,7 @@ def kernel_of(verdict: Verdict) -> KernelName | None:
     return KernelName(name, launch.target if launch else "") if name else None
 
 
-def conclusions(verdict: Verdict) -> Iterator[tuple[str, str]]:
+def conclusions(verdict: Report) -> Iterator[tuple[str, str]]:
     """How sure the blame is, and what it suggests. Each has a label."""
     if divergence := verdict.divergence:
         yield from (("hint", hint) for hint in divergence.hints)
@@ -207,7 +197,7 @@ def conclusions(verdict: Verdict) -> Iterator[tuple[str, str]]:
         yield "reproduced by", ", ".join(verdict.reproduced_by)
 
 
-def output_lines(verdict: Verdict, right_ones: bool = True, patterns: bool = True) -> Iterator[tuple[str, str]]:
+def output_lines(verdict: Report, right_ones: bool = True, patterns: bool = True) -> Iterator[tuple[str, str]]:
     for check in verdict.outputs:
         if check.wrong or right_ones:
             share = f"{check.wrong:,} of {check.elements:,} wrong" if check.wrong else f"{check.elements:,} right"
@@ -268,7 +258,7 @@ def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "cure", f"{finding.cure}."
 
 
-def extent_text(verdict: Verdict) -> str:
+def extent_text(verdict: Report) -> str:
     """How much was done, in one line."""
     parts = []
     if compared := verdict.compared:

@@ -2,13 +2,13 @@
 
 from html import escape
 
-from difftest.analysis.verdict import Verdict
 from difftest.report.formats import render
+from difftest.report.record import Report
 
 _SHORT, _TALL = 260, 640  # pixels
 
 
-def mime_bundle(verdict: Verdict) -> dict[str, str]:
+def mime_bundle(verdict: Report) -> dict[str, str]:
     """A frame keeps the page's style and script apart from the notebook's."""
     height = _TALL if verdict.exit_status or verdict.slices or verdict.results else _SHORT
     style = f"width: 100%; height: {height}px; border: 0; resize: vertical"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from difftest.analysis.verdict import Source
+from difftest.analysis.observations import Source
 from difftest.report.layout import pc_text, says_more
 from difftest.wording import printable
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from difftest.analysis.verdict import Difference, Divergence, Transfer, Verdict
+from difftest.analysis.observations import Difference, Transfer
 from difftest.machine.outcome import Finding
 from difftest.report import histories, layout
 from difftest.report.layout import SIDE_LABELS
+from difftest.report.record import Divergence, Report
 from difftest.report.screen import (
     Line,
     Prose,
@@ -33,7 +34,7 @@ _MOST_FINDINGS = 3
 _MOST_CAUSES = 4
 
 
-def print_verdict(verdict: Verdict, console: Console | None = None) -> None:
+def print_verdict(verdict: Report, console: Console | None = None) -> None:
     """In a pipe a sentence stays on one line, where grep can find it."""
     console = console or _standard_output()
     for line in _report(verdict, console.width):
@@ -45,7 +46,7 @@ def print_verdict(verdict: Verdict, console: Console | None = None) -> None:
             console.print(line.text if isinstance(line, Prose) else line, soft_wrap=True)
 
 
-def render_text(verdict: Verdict, width: int = _PIPED_WIDTH) -> str:
+def render_text(verdict: Report, width: int = _PIPED_WIDTH) -> str:
     text = io.StringIO()
     print_verdict(
         verdict, Console(file=text, width=width, color_system=None, force_terminal=False, force_jupyter=False)
@@ -66,7 +67,7 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def _report(verdict: Verdict, width: int) -> Iterator[Line]:
+def _report(verdict: Report, width: int) -> Iterator[Line]:
     label = (f"{layout.headline(verdict)}: ", f"bold {_COLOURS[layout.tone(verdict)]}")
     yield Prose(Text.assemble(label, plain(verdict.summary, "bold")))
     yield from _subject(verdict, width)
@@ -84,7 +85,7 @@ def _report(verdict: Verdict, width: int) -> Iterator[Line]:
     yield from _remarks(verdict, sources, width)
 
 
-def _subject(verdict: Verdict, width: int) -> Iterator[Text]:
+def _subject(verdict: Report, width: int) -> Iterator[Text]:
     parts = []
     if len(verdict.sides) == 2:
         names = (shorten(name, max(width // 2 - 6, 12)) for name in verdict.sides)
@@ -97,7 +98,7 @@ def _subject(verdict: Verdict, width: int) -> Iterator[Text]:
     yield from (plain(f"  {part}", "dim") for part in ([joined] if 0 < len(joined) <= width - 2 else parts))
 
 
-def _remarks(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+def _remarks(verdict: Report, sources: layout.Sources, width: int) -> Iterator[Line]:
     if verdict.divergence and verdict.divergence.transfer:
         yield from _transfer_remarks(verdict.divergence.transfer, verdict.divergence.feeds_transfer)
     yield from (remark(*each) for each in layout.conclusions(verdict))
@@ -180,7 +181,7 @@ def _transfer_remarks(transfer: Transfer, is_fed: bool) -> Iterator[Prose]:
     yield from (remark(*each) for each in layout.tile_lines(transfer))
 
 
-def _finding(finding: Finding, verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+def _finding(finding: Finding, verdict: Report, sources: layout.Sources, width: int) -> Iterator[Line]:
     yield Text()
     if finding.message not in verdict.summary:
         yield remark(finding.kind, finding.message)
@@ -196,7 +197,7 @@ def _finding(finding: Finding, verdict: Verdict, sources: layout.Sources, width:
     yield from (remark(*each) for each in layout.finding_remarks(finding))
 
 
-def _wrong_output(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+def _wrong_output(verdict: Report, sources: layout.Sources, width: int) -> Iterator[Line]:
     for check in [check for check in verdict.outputs if check.wrong][:1]:
         rows = [list(map(plain, row)) for row in layout.wrong_rows(check)]
         yield from table(["element", "got", "expected"], rows, len(rows), width, check.wrong - len(rows))
@@ -207,7 +208,7 @@ def _wrong_output(verdict: Verdict, sources: layout.Sources, width: int) -> Iter
             yield instruction_line(">", store.step, store.pc, placed(store.instruction, source), width)
 
 
-def _suspects(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator[Line]:
+def _suspects(verdict: Report, sources: layout.Sources, width: int) -> Iterator[Line]:
     if verdict.suspects:
         yield remark("suspects", "the likeliest first")
     for each in verdict.suspects[:5]:
@@ -218,7 +219,7 @@ def _suspects(verdict: Verdict, sources: layout.Sources, width: int) -> Iterator
             yield listed("", f"  {each.reason}", "dim", width)
 
 
-def _sweep(verdict: Verdict, width: int) -> Iterator[Line]:
+def _sweep(verdict: Report, width: int) -> Iterator[Line]:
     causes = [cause for cause in layout.causes(verdict.results) if cause.status != "passed"]
     if causes:
         yield Text()

@@ -45,12 +45,15 @@ class Filter(msgspec.Struct, frozen=True):
     pcs: tuple[tuple[int, int], ...] = ()  # ranges, both ends included
 
 
+EVERYTHING = Filter()
+
+
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
     producer: str
     dispatches: tuple[DispatchInfo, ...]
     regions: tuple[Region, ...] = ()
-    filter: Filter = Filter()
+    filter: Filter = EVERYTHING
     faults: tuple[str, ...] = ()  # fault models in force
     arithmetic: str | None = None  # how matrix and approximate results were computed; None if unknown
     zeroed: bool = False  # registers, LDS and scratch held zero until written

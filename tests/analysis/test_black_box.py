@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from difftest import BadInputError, bisect, capture, load_workload
-from difftest.api.executor import Command
 from difftest.bisection.outputs.experiments import NOP
+from difftest.bisection.sides.executor import Command
 from difftest.isa.encoder import encode
 from difftest.workload.build import load_code
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
@@ -161,7 +161,7 @@ def python(script):
 )
 def test_a_command_that_fails(tmp_path, script, reason):
     timeout = 0.5 if "sleep" in script else 60
-    assert reason in Command(python(script), timeout)(exchange(tmp_path, "gfx1250")).reason
+    assert reason in Command(python(script), timeout).run(exchange(tmp_path, "gfx1250")).reason
 
 
 def test_a_command_that_always_fails_blames_nothing(tmp_path):
@@ -177,5 +177,5 @@ def test_a_command_that_cannot_run(tmp_path, text):
 
 def test_a_command_gets_a_manifest_and_leaves_arrays(tmp_path):
     script = "import sys, difftest; difftest.run(sys.argv[1], save=sys.argv[2])"
-    outputs = Command(python(script))(exchange(tmp_path, "gfx1250"))
+    outputs = Command(python(script)).run(exchange(tmp_path, "gfx1250"))
     assert outputs["out"][:2].tolist() == [63 << 3, 62 << 3]

@@ -11,12 +11,13 @@ import pytest
 
 from difftest import BadInputError, bisect, compare, load_workload
 from difftest.analysis import mnemonics
-from difftest.analysis.hints import hints_for
+from difftest.analysis.observations import Difference
 from difftest.analysis.rounding import within_bound
-from difftest.analysis.verdict import Difference, Divergence
 from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.intervention import Intervention
+from difftest.report.hints import hints_for
+from difftest.report.record import Divergence
 from difftest.trace.header import Filter
 from difftest.trace.importers.debug_agent import read_dump
 from difftest.trace.reader import Trace

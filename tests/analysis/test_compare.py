@@ -3,6 +3,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from difftest import Verdict
 from difftest.analysis.compare import compare_traces
 from difftest.trace import wave
 from difftest.trace.header import Filter
@@ -20,7 +21,7 @@ def chunk_rows(request, monkeypatch):
 
 
 def compare(left, right):
-    return compare_traces(*(side.trace() if isinstance(side, Toy) else side for side in (left, right)))
+    return Verdict.of(compare_traces(*(side.trace() if isinstance(side, Toy) else side for side in (left, right))))
 
 
 def blamed(left, right, certainty="proved"):
@@ -174,7 +175,7 @@ class TestCorruptedResult:
 
     def test_unless_memory_is_known_to_start_the_same(self):
         traces = Toy().trace(), Toy(corrupt=(0, 0, LOAD, 5), misread=True).trace()
-        assert compare_traces(*traces, same_initial_memory=True).divergence.certainty == "proved"
+        assert compare_traces(*traces, same_initial_memory=True).is_proved
 
     def test_in_a_shifted_build(self):
         assert blamed(Toy(), Toy(PADDED, corrupt=(1, 1, pc_of("v_rcp", PADDED), 2))).pc == RCP

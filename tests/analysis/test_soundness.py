@@ -6,7 +6,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from difftest.analysis.compare import compare_traces
+from difftest import compare
 from difftest.trace.header import Filter
 from tests.analysis.toy import ENTRY, EXCHANGE, Toy, as_trace
 from tests.trials import SEED
@@ -59,7 +59,7 @@ def test_an_unlike_producer_with_one_fault(seed):
         other = as_trace(replace(faulty.header, sequential=False), generator.sample(faulty.rows, len(faulty.rows)))
 
     for side, traces in enumerate([(clean.trace(), other), (other, clean.trace())]):
-        verdict = compare_traces(*traces)
+        verdict = compare(*traces)
         if verdict.verdict == "agree" and "filter" not in options:
             assert output_of(clean) == output_of(faulty)
         if (found := verdict.divergence) and found.certainty == "proved":

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.analysis.verdict import CRASHED, Case, Verdict
-from difftest.report.json import render_schema
+from difftest.report.record import CRASHED, Case
+from difftest.report.verdict import Verdict
+from tools.verdict_schema import render_schema
 
 pytestmark = pytest.mark.usefixtures("workloads")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.api import side_runs
+from difftest.bisection import runs
 from difftest.machine import checkpoints, execute
 from difftest.machine.execution import WHOLE
 from tests.semantics.bench import assemble
@@ -57,13 +57,13 @@ def test_a_late_divergence_is_found_in_a_short_window():
 @pytest.mark.parametrize("unlucky", [3, 6])
 def test_recording_resumes_with_the_memory_that_earlier_workgroups_left(monkeypatch, unlucky):
     monkeypatch.setattr(checkpoints, "SAVING_INTERVAL", 1 << 19)
-    resumed, execute = [], side_runs.execute
+    resumed, execute = [], runs.execute
 
     def spy(workload, settings, **options):
         resumed.append(options.get("part", WHOLE).resume.cluster)
         return execute(workload, settings, **options)
 
-    monkeypatch.setattr(side_runs, "execute", spy)
+    monkeypatch.setattr(runs, "execute", spy)
     kernel = assemble("gfx1250", COUNTING.format(passes=PASSES // 2, unlucky=unlucky))
     counting = kernel.workload(workgroups=4, workgroup_size=1, args=[np.zeros(2, np.int32)])
     counting.dispatches.append(counting.dispatches[0])

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 import difftest
-from difftest.analysis.verdict import Case, Link, Slice, Step, Verdict
+from difftest.analysis.observations import Link, Slice, Step
 from difftest.bisection.outputs.output_map import map_output
+from difftest.report.record import Case
+from difftest.report.verdict import Verdict
 from difftest.workload.model import Buffer
 from tests.report.conftest import CORPUS
 

@@ -7,13 +7,14 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from difftest.analysis.verdict import Case, Verdict
 from difftest.api.compare import compare
 from difftest.report import layout
 from difftest.report.html import render_html
 from difftest.report.json import render_json
 from difftest.report.junit import render_junit
+from difftest.report.record import Case
 from difftest.report.terminal import print_verdict
+from difftest.report.verdict import Verdict
 from tests.analysis.toy import Toy, edit
 
 HOSTILE = "[/bold]<script>alert(1)</script>\x1b[2J:smile:"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import difftest
-from difftest.analysis.verdict import Difference, Link, Slice
+from difftest.analysis.observations import Difference, Link, Slice
 from difftest.report import layout
 from difftest.report.terminal import print_verdict
 from tests.report.conftest import CORPUS

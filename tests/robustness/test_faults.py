@@ -148,7 +148,7 @@ def test_a_lack_of_memory_and_a_fault_of_ours_are_not_divergences(workloads, com
         def fail(*_, error=error):
             raise error
 
-        monkeypatch.setattr("difftest.api.run.check_outputs", fail)
+        monkeypatch.setattr("difftest.bisection.single_run.check_outputs", fail)
         assert words in command("run good.toml", status)
 
 

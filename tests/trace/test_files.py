@@ -5,7 +5,7 @@ import msgspec
 import pyarrow as pa
 import pytest
 
-from difftest.analysis.compare import compare_traces
+from difftest import compare
 from difftest.errors import BadInputError, DifftestError, UnsupportedError
 from difftest.files import protect_inputs, replacing
 from difftest.trace.reader import Trace
@@ -27,7 +27,7 @@ def test_a_trace_is_read_back_whatever_its_name(tmp_path, name, magic):
     trace = Trace.open((tmp_path / name).rename(tmp_path / "renamed"))
     assert trace.header == toy.header
     assert trace.to_arrow().equals(toy.trace().to_arrow())
-    assert compare_traces(trace, toy.trace()).verdict == "agree"
+    assert compare(trace, toy.trace()).verdict == "agree"
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):
@@ -86,7 +86,7 @@ def test_malformed_rows_are_named(change, cause):
     toy = Toy()
     rows = [*toy.rows[:5], toy.rows[5] | change, *toy.rows[6:]]
     with pytest.raises(BadInputError, match=cause):
-        compare_traces(toy.trace(), as_trace(toy.header, rows))
+        compare(toy.trace(), as_trace(toy.header, rows))
 
 
 @pytest.mark.parametrize("name", ["t.arrow", "t.parquet"])
@@ -99,7 +99,7 @@ def test_random_damage_ends_in_a_verdict_or_a_clear_error(tmp_path, name):
             damaged[generator.randrange(len(damaged))] = generator.randrange(256)
         path.write_bytes(damaged)
         try:
-            verdict = compare_traces(*generator.sample([toy.trace(), Trace.open(path)], 2))
+            verdict = compare(*generator.sample([toy.trace(), Trace.open(path)], 2))
             endings.add(msgspec.json.decode(msgspec.json.encode(verdict))["verdict"])
         except DifftestError:
             endings.add("refused")

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from pyarrow import parquet
 
-from difftest.analysis.verdict import Case
-from difftest.api.sweep import Sweep
-from difftest.api.sweep_results import Result
 from difftest.errors import BadInputError
+from difftest.report.record import Case
+from difftest.sweep.results import Result
+from difftest.sweep.workers import Sweep
 
 
 @dataclass(frozen=True)

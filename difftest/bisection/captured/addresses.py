@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from difftest.analysis import mnemonics
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.observations import Site
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.verdict import Divergence
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Region
@@ -50,7 +50,7 @@ def _least(region: Region) -> int:
     return 1 if region.name.startswith(("arguments ", "packet ")) else region.size
 
 
-def regions_behind(blamed: Divergence, regions: Sequence[Region]) -> list[str]:
+def regions_behind(blamed: Site, regions: Sequence[Region]) -> list[str]:
     """Of these, the ones whose address may be all that differs in a suspect's inputs or effect."""
     inputs = [value for each in blamed.operands if each.other_values for value in each.values]
     results = [int(each.values[0], 16) for each in blamed.differences if each.values[0].startswith("0x")]

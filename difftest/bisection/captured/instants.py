@@ -6,16 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.analysis.describe import sentence, suspect_at
+from difftest.analysis.describe import suspect_at
+from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.observations import Difference
+from difftest.analysis.remarks import (
+    Alignment,
+    Note,
+    Obstacle,
+)
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
-from difftest.analysis.verdict import Difference, Verdict
 from difftest.bisection.captured.variation import returning_atomic
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags
 from difftest.trace.importers.debug_agent import Dump, StoppedWave
 from difftest.trace.wave import Wave, Waves
-from difftest.wording import count
 
 _MOST_VISITS = 256
 
@@ -30,17 +35,16 @@ class _Moment(NamedTuple):
     rounded: frozenset[str] = frozenset()
 
 
-def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
+def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Evidence:
     """`moved` is the same run at other addresses, which shows the values that depend on those."""
-    sides, suspects, compared = (ours.trace.name, dump.name), [], 0
-    strays = []
+    suspects, strays, compared = [], [], 0
     for pc in dict.fromkeys(pc for pc, _ in dump.waves):
         stopped = [wave for own, wave in dump.waves if own == pc]
         moments, is_all = _moments(ours, moved, pc, list(stopped[0].registers))
         if not moments:
-            summary = f"{stopped[0].name} stopped at pc {pc:#x}, where no emulated wave ever goes."
-            note = "It went another way, unless it runs another kernel or other inputs; a dump does not say which."
-            strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides, notes=(note,)))
+            strays.append(
+                Evidence(obstacle=Obstacle.STRAY_WAVE(wave=stopped[0].name, pc=pc), notes=[Note.STRAY_WAVE()])
+            )
             continue
         for wave in stopped:
             moment = min(moments, key=lambda each: len(_differing(each, wave)))
@@ -48,24 +52,17 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
             differing = _differing(moment, wave)
             compared += sum(int(counting.sum()) for _, counting in moment.values.values())
             if differing and not is_all:
-                summary = (
-                    f"{wave.name} is like none of the first {_MOST_VISITS} visits to pc {pc:#x}, and there are more."
-                )
-                return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+                return Evidence(obstacle=Obstacle.MANY_VISITS(wave=wave.name, visits=_MOST_VISITS, pc=pc))
             # Its returns may make it more like another wave, or another visit, than its own.
             if differing and (atomic := returning_atomic(ours, ours.workgroup_of(moment.wave.number))):
-                summary = f"{wave.name} is like no emulated wave, but that may be down to the order of {atomic}."
-                strays.append(Verdict(verdict="inconclusive", summary=summary, sides=sides))
+                strays.append(Evidence(obstacle=Obstacle.UNLIKE_AFTER_ATOMIC(wave=wave.name, atomic=atomic)))
                 continue
             for name, lane in differing:
                 lanes = ALL_LANES if lane is None else 1 << lane
                 producer = moment.history.before(moment.position, name, lanes).producer or 0
                 suspects.append((producer, wave.name, moment, name, lane, wave))
-    if not suspects and strays:
-        return strays[0]
     if not suspects:
-        summary = f"All {count(compared, 'value')} that could be compared agree, but a dump shows only one instant."
-        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+        return strays[0] if strays else Evidence(obstacle=Obstacle.ONE_INSTANT(values=compared))
     first = min(suspects, key=lambda suspect: suspect[:2])
     differences = [
         Difference(
@@ -75,11 +72,7 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Verdict:
         if tuple(key) == first[:2]
     ]
     producer, name, moment = first[:3]
-    reason = (
-        f"of the registers that differ when {name} stops, this wrote the oldest; a dump does not name its wave or step"
-    )
-    divergence = suspect_at(moment.wave, producer, "value", differences, reason)
-    return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
+    return suspect_at(moment.wave, producer, "value", differences, Alignment.WAVE_OF_DUMP(wave=name))
 
 
 def _moments(ours: Waves, moved: Waves, pc: int, names: list[str]) -> tuple[list[_Moment], bool]:

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.analysis.describe import sentence, suspect_at
-from difftest.analysis.verdict import Difference, Verdict
+from difftest.analysis.describe import suspect_at
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.observations import Difference
+from difftest.analysis.remarks import (
+    Alignment,
+    Obstacle,
+)
 from difftest.trace.arrays import Array
 from difftest.trace.importers.paths import PathCapture
 from difftest.trace.wave import Wave, Waves
-from difftest.wording import count
 
 
 @dataclass
@@ -23,7 +27,7 @@ class _Path:
         return steps > 0 and mnemonics.is_transfer(self.wave.row(int(self.positions[steps - 1])).instruction)
 
 
-def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Verdict:
+def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Evidence:
     """`values` counts the operands that were seen to agree."""
     paths, silent = _emulated_paths(ours)
     partings, steps = [], 0
@@ -38,32 +42,18 @@ def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Verdict:
         steps += common
         if not is_whole:
             partings.append((common, name, path, int(theirs[common])))
-    sides = ours.trace.name, capture.name
     if not partings:
-        summary = (
-            f"Each of the capture's {count(len(capture.waves), 'wave')} follows the path of an emulated one, over"
-            f" {count(steps, 'instruction')}, "
-            + (
-                f"and {count(values, 'value')} read agree, but it has no stores."
-                if values
-                else "but it has no values to compare."
-            )
-        )
-        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+        topic = Obstacle.NO_STORES if values else Obstacle.NO_VALUES
+        return Evidence(obstacle=topic(waves=len(capture.waves), steps=steps, values=values))
     # A log also holds the runtime's own kernels, and may start in mid-wave. Such waves part where no wave can.
     common, name, path, offset = min(partings, key=lambda each: (not each[2].may_part_after(each[0]), each[0]))
     if not path.may_part_after(common):
-        summary = (
-            f"{name} leaves every emulated path after {count(common, 'instruction')}, where there is no branch:"
-            " is it a capture of the same code, from the wave's start?"
-        )
-        return Verdict(verdict="inconclusive", summary=summary, sides=sides)
+        return Evidence(obstacle=Obstacle.STRAY_PATH(wave=name, steps=common))
     entry = path.wave.dispatch.entry
     upcoming = f"{entry + int(path.offsets[common]):#x}" if common < len(path.offsets) else "finished"
-    reason = f"the capture does not say which wave {name} is; this one follows it furthest"
     difference = Difference("next pc", None, (upcoming, f"{entry + offset:#x}"))
-    divergence = suspect_at(path.wave, int(path.positions[common - 1]), "control", [difference], reason)
-    return Verdict(verdict="diverge", summary=sentence(divergence), sides=sides, divergence=divergence)
+    doubt = Alignment.WAVE_OF_PATH(wave=name)
+    return suspect_at(path.wave, int(path.positions[common - 1]), "control", [difference], doubt)
 
 
 def _emulated_paths(ours: Waves) -> tuple[list[_Path], dict[int, set[int]]]:

@@ -8,10 +8,15 @@ import numpy as np
 
 from difftest.analysis import mnemonics
 from difftest.analysis.describe import suspect_at
+from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import RegisterHistory
+from difftest.analysis.observations import Difference
+from difftest.analysis.remarks import (
+    Alignment,
+)
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
-from difftest.analysis.verdict import Difference, Divergence
+from difftest.bisection.captured.paths import judge_paths
 from difftest.trace.arrays import Array, lane_flags, mask_of
 from difftest.trace.executed import Executed
 from difftest.trace.importers.paths import PathCapture, Reads
@@ -33,8 +38,8 @@ class _Match:
     differences: list[Difference] = field(default_factory=list)
 
 
-def judge_reads(ours: Waves, moved: Waves, capture: PathCapture) -> Divergence | int:
-    """The suspect, or how many values agree. `moved` is the same run at other addresses."""
+def judge_reads(ours: Waves, moved: Waves, capture: PathCapture) -> Evidence:
+    """`moved` is the same run at other addresses."""
     twins, suspects, values = ours.matches_in(moved).tolist(), [], 0
     numbers = list(range(len(twins)))
     for name, reads in capture.reads.items():
@@ -49,11 +54,16 @@ def judge_reads(ours: Waves, moved: Waves, capture: PathCapture) -> Divergence |
         suspects += [suspect] if (suspect := _producer(best, name)) else []
         if len(suspects) == _MOST_WRONG_WAVES:
             break
-    # A load may only bring in what another wave got wrong.
-    return min(suspects, key=lambda each: (mnemonics.is_load(each.instruction), each.step), default=values)
+    return min(suspects, key=_likeliest_first) if suspects else judge_paths(ours, capture, values)
 
 
-def _producer(match: _Match, name: str) -> Divergence | None:
+def _likeliest_first(suspect: Evidence) -> tuple[bool, int]:
+    """A load may only bring in what another wave got wrong."""
+    assert suspect.site
+    return mnemonics.is_load(suspect.site.instruction), suspect.site.step
+
+
+def _producer(match: _Match, name: str) -> Evidence | None:
     """None also if the launch set the register, as the emulated wave is then just another."""
     if not match.differences:
         return None
@@ -62,8 +72,8 @@ def _producer(match: _Match, name: str) -> Divergence | None:
     lanes = mask_of(np.array([each.lane or 0 for each in differences]))
     if (producer := history.before(match.row, register, lanes).producer) is None:
         return None
-    reason = f"its result differs when step {match.row} reads it; the log does not say which wave {name} is"
-    return suspect_at(match.wave, producer, "value", differences, reason)
+    doubt = Alignment.WAVE_OF_LOG(step=match.row, wave=name)
+    return suspect_at(match.wave, producer, "value", differences, doubt)
 
 
 def _aligned(wave: Wave, offsets: list[int]) -> Iterator[tuple[Executed, int | None]]:

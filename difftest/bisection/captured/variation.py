@@ -6,7 +6,7 @@ from itertools import islice
 import pyarrow as pa
 
 from difftest.analysis import mnemonics
-from difftest.analysis.verdict import Divergence
+from difftest.analysis.observations import Site
 from difftest.trace.arrays import flags, lengths
 from difftest.trace.index import WaveKey
 from difftest.trace.wave import Waves
@@ -14,7 +14,7 @@ from difftest.trace.wave import Waves
 _PATH = "the path"  # stands among the registers: all that follows a branch depends on it
 
 
-def varying_source(ours: Waves, blamed: Divergence) -> str | None:
+def varying_source(ours: Waves, blamed: Site) -> str | None:
     """The instruction that the suspect depends on, if any. Memory counts as a whole, by its space."""
     wave, is_branch = ours.named(WaveKey(blamed.dispatch, blamed.workgroup, blamed.wave)), blamed.kind == "control"
     others = {

@@ -3,25 +3,28 @@
 from msgspec.structs import replace
 
 from difftest.analysis import mnemonics
-from difftest.analysis.blame import SYNCHRONISATION
-from difftest.analysis.hints import offset_hint
-from difftest.analysis.verdict import Difference, Divergence
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.observations import SYNCHRONISATION, Difference
+from difftest.analysis.remarks import (
+    Race,
+    Remark,
+    Rounding,
+    Unseen,
+)
 from difftest.bisection.executor.barrier_trial import lets_waves_through
 from difftest.bisection.executor.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
 from difftest.bisection.executor.fall_through import after_falling_through
 from difftest.bisection.executor.gaps import Gap
-from difftest.bisection.executor.prober import Crash, Look
+from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import FLAKY_REPEATS, Bracket, Search
 from difftest.bisection.executor.shifted_load import load_offset
 from difftest.bisection.executor.survey import survey
+from difftest.bisection.side import Crash
 from difftest.trace.executed import Executed
 from difftest.trace.row import Write
 
 _MOST_SURVEYS = 4
 _MOST_BARRIER_TRIALS = 8
-_FLAKY = f"the other side is flaky, so a step counted as good after {FLAKY_REPEATS} runs that agreed"
-_UNSTEADY = "other things differ if the waves are kept in step just before it, so this may be a race"
-_ALONE = "each lane stores rightly when it runs alone, so lanes or waves may race for the same bytes"
 
 
 class Conclusion:
@@ -29,49 +32,49 @@ class Conclusion:
         self._search, self._prober, self._bracket, self._dispatch = search, search.prober, bracket, dispatch
         self._culprit, self._row, self._path = culprit, culprit.row, search.prober.paths[culprit.row.key.wave]
 
-    def divergence(self) -> Divergence:
-        row, unobserved = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
+    def evidence(self) -> Evidence:
+        row, doubts = self._row, list(hidden_inputs(self._prober, self._bracket, self._culprit))
         if sign := self._sign_of_a_race():
-            return self._leaking_barrier() or self._described(row, *unobserved, sign)
+            return self._leaking_barrier() or self._described(row, *doubts, sign)
         if self._search.repeats > 1:
-            unobserved.append(_FLAKY)
+            doubts.append(Race.FLAKY(runs=FLAKY_REPEATS))
         is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
         if self._search.loosely and row.memory and is_rounded:
-            unobserved.append("memory that holds rounded results was compared loosely")
+            doubts.append(Rounding.LOOSE_MEMORY())
         if is_rounding(self._bracket, row):
-            unobserved.append("its result is within its error bound, so this may be only rounding")
-        if unobserved:
-            return self._described(row, *unobserved)
+            doubts.append(Rounding.WITHIN_BOUND())
+        if doubts:
+            return self._described(row, *doubts)
         fenced = self._fenced_after(row.step - 1)
         if self._is_cured(fenced):
             return self._leaking_barrier() or self._race()
         if fenced and not isinstance(fenced.theirs, Crash) and not self._search.gap(fenced).is_like(self._bracket.gap):
-            return self._leaking_barrier() or self._described(row, _UNSTEADY)
+            return self._leaking_barrier() or self._described(row, Race.UNSTEADY())
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
-            return self._described(row, "it could not be tried with the waves in step, so this may be a race")
+            return self._described(row, Race.UNFENCED())
         if mnemonics.is_transfer(row.instruction) and not row.writes:
             return self._branch()
         if offset := load_offset(self._prober, self._bracket, row):
-            return replace(self._described(row), hints=(offset_hint(offset),))
+            return replace(self._described(row), load_offset=offset)
         return self._surveyed()
 
-    def _described(self, row: Executed, *unobserved: str) -> Divergence:
-        return describe(self._prober, self._bracket, row, self._dispatch, unobserved)
+    def _described(self, row: Executed, *doubts: Remark) -> Evidence:
+        return Evidence(site=describe(self._prober, self._bracket, row, self._dispatch), doubts=list(doubts))
 
-    def _sign_of_a_race(self) -> str | None:
+    def _sign_of_a_race(self) -> Remark | None:
         """A step can change the order of earlier ones: the good dump ends a wave before it can overtake another."""
         gap, row, between = self._bracket.gap, self._row, self._bracket.steps(self._prober.paths)
         if gap.is_torn:
-            return "the other side's waves see LDS differently even after the probe's barrier"
+            return Race.TORN()
         accesses = (access for rows in between for each in rows for access in each.memory)
         stores = any(access.store and access.space != "scratch" for access in accesses)
         written = [{name for each in rows for name in each.writes} for rows in between]
         is_foreign = any(registers.keys() - written[wave] for wave, registers in gap.registers.items())
         if is_foreign and (stores or mnemonics.is_barrier(row.instruction)):
-            return "registers that it does not write differ, so a store may have overtaken an earlier load"
+            return Race.OVERTAKEN_LOAD()
         may_reach_memory = stores or mnemonics.may_store(row.instruction) or mnemonics.is_transfer(row.instruction)
         if gap.memory and not may_reach_memory:
-            return "memory differs although it stores nothing, so earlier stores may race"
+            return Race.EARLIER_STORES()
         return None
 
     def _fenced_after(self, step: int) -> Look | None:
@@ -86,45 +89,47 @@ class Conclusion:
         rows = self._path.rows[self._row.step :: -1]
         return [row for row in rows if row.instruction in ("s_barrier", "s_barrier_wait 0xffff")]
 
-    def _leaking_barrier(self) -> Divergence | None:
+    def _leaking_barrier(self) -> Evidence | None:
         """The earliest counts: a wave that has skipped one wait passes later ones early too."""
         recent = list(dict.fromkeys(row.pc for row in self._barriers()))[:_MOST_BARRIER_TRIALS]
         firsts = (self._path.rows[step] for step in sorted(self._path.steps_at[pc][0] for pc in recent))
         if not (barrier := next((row for row in firsts if lets_waves_through(self._prober, self._path, row)), None)):
             return None
-        reason = "this barrier lets waves through early there, and what differs depends on their order"
-        found = describe(self._prober, self._bracket._replace(gap=Gap()), barrier, self._dispatch, (reason,))
-        difference = Difference(SYNCHRONISATION, None, ("a barrier", "none that works"))
-        return replace(found, kind="control", differences=(difference,), symptom=step_in(self._dispatch, self._row))
+        site = replace(
+            describe(self._prober, self._bracket._replace(gap=Gap()), barrier, self._dispatch),
+            kind="control",
+            differences=(Difference(SYNCHRONISATION, None, ("a barrier", "none that works")),),
+            symptom=step_in(self._dispatch, self._row),
+        )
+        return Evidence(site=site, doubts=[Race.LEAKING_BARRIER()])
 
-    def _race(self) -> Divergence:
-        place = "just before this instruction"
+    def _race(self) -> Evidence:
         for barrier in self._barriers()[:1]:
             if self._is_cured(self._fenced_after(barrier.step)):
-                place += f", or after the barrier at pc {barrier.pc:#x}"
-        reason = f"the difference vanishes if the waves wait for their accesses and for one another {place}"
-        return self._described(self._row, f"{reason}: a wait or a barrier is missing, or does not work there")
+                return self._described(self._row, Race.CURED_AFTER_BARRIER(pc=barrier.pc))
+        return self._described(self._row, Race.CURED_BY_FENCE())
 
-    def _branch(self) -> Divergence:
-        row, found = self._row, self._described(self._row)
+    def _branch(self) -> Evidence:
+        row, site = self._row, describe(self._prober, self._bracket, self._row, self._dispatch)
         if not (after := after_falling_through(self._search, self._bracket, row)):
-            return found
+            return Evidence(site=site)
         changed = after.gap.registers.get(row.key.wave, {})
         if not changed and after.bad is not self._bracket.bad:
-            return replace(found, differences=(Difference("outcome", None, ("branches", "falls through")),))
+            outcome = Difference("outcome", None, ("branches", "falls through"))
+            return Evidence(site=replace(site, differences=(outcome,)))
         if len(changed) != 1 or not all(len(lanes) > 1 for lanes in changed.values()):
-            return found
+            return Evidence(site=site)
         writing = row._replace(writes={name: Write(0, lanes) for name, lanes in changed.items()})
-        reason = f"it may not write {min(changed)} itself, but lead through other code that does"
-        return describe(self._prober, after, writing, self._dispatch, (reason,))
+        doubt = Unseen.DETOUR(register=min(changed))
+        return Evidence(site=describe(self._prober, after, writing, self._dispatch), doubts=[doubt])
 
-    def _surveyed(self) -> Divergence:
+    def _surveyed(self) -> Evidence:
         """The blamed wave's bytes may be wrong only because another wave's store, at the same step, hit them."""
         peers = [row for rows in self._bracket.steps(self._prober.paths) for row in rows if row.pc == self._row.pc]
         for row in sorted(peers, key=lambda peer: peer.key != self._row.key)[:_MOST_SURVEYS]:
             if not (sides := survey(self._prober, self._bracket, row, peers)):
-                return self._described(self._row, *[_ALONE] * (row.key != self._row.key))
+                return self._described(self._row, *[Race.RIGHT_ALONE()] * (row.key != self._row.key))
             if stores := sides.difference:
-                found = self._described(row, *hidden_inputs(self._prober, self._bracket, Culprit(row, 1)))
-                return with_survey(self._prober, found, stores)
-        return self._described(self._row, _ALONE)
+                site = with_survey(self._prober, describe(self._prober, self._bracket, row, self._dispatch), stores)
+                return Evidence(site=site, doubts=list(hidden_inputs(self._prober, self._bracket, Culprit(row, 1))))
+        return self._described(self._row, Race.RIGHT_ALONE())

@@ -16,14 +16,20 @@ from difftest.analysis.describe import (
     memory_differences,
 )
 from difftest.analysis.effects import MemoryDifference, first_lane_of_mask
+from difftest.analysis.observations import Difference, DivergenceKind, Operand, Site, Step
+from difftest.analysis.remarks import (
+    Alignment,
+    OtherMode,
+    Race,
+    Remark,
+    Unseen,
+)
 from difftest.analysis.rounding import within_bound
-from difftest.analysis.verdict import Difference, Divergence, DivergenceKind, Operand, Step
 from difftest.bisection.executor.gaps import bytes_of_side
 from difftest.bisection.executor.prober import Prober, Snapshot
 from difftest.bisection.executor.search import Bracket
 from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
-from difftest.wording import count
 
 
 class Culprit(NamedTuple):
@@ -74,34 +80,34 @@ def step_in(dispatch: int, row: Executed) -> Step:
     )
 
 
-def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterator[str]:
+def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterator[Remark]:
     """Why equal dumps before the instruction do not prove that its inputs were equal."""
     (good, bad, gap), row = bracket, culprit.row
     path, spaces = prober.paths[row.key.wave], {access.space for access in row.memory if not access.store} - {"scratch"}
     if gap.crash:
-        yield f"the other side gets to this step but leaves no dump after it ({gap.crash}), so its effect is unknown"
+        yield Unseen.NO_DUMP(crash=gap.crash)
     elif gap.strayed and not mnemonics.is_transfer(row.instruction):
-        yield "the other side's wave gets to this step, but not to the next"
+        yield Unseen.NO_NEXT_STEP()
     if culprit.steps > 1:
-        yield f"no probe could part this step from {count(culprit.steps - 1, 'other')} around it"
+        yield Alignment.INSEPARABLE(others=culprit.steps - 1)
     assert isinstance(good.theirs, Snapshot)
     ours, theirs = (side.registers.get(row.key.wave, {}) for side in (good.ours, good.theirs))
     unsaved = {"mode", *(() if prober.plan.lanes == 64 else ["exec_hi"])}
     for name in dict.fromkeys([*row.reads, *gap.registers.get(row.key.wave, ())]):
         if name not in unsaved and not (name in ours and np.array_equal(ours[name], theirs[name])):
-            yield f"{name} is not known to be the same on both sides before it"
+            yield Unseen.REGISTER(register=name)
     if prober.plan.sets_banks and not prober.plan.mode_keeper and not mnemonics.is_scalar(row.instruction):
-        yield "no SGPR is idle, so what s_set_vgpr_msb had set could not be dumped"
+        yield OtherMode.BANKS()
     others = [other.cut_at(bad.site) - other.cut_at(good.site) for other in prober.paths if other is not path]
     if (spaces or gap.memory) and any(steps not in (0, 1) for steps in others):
-        yield "other waves took several steps between the two probes"
+        yield Race.OTHER_WAVES()
     if "global" in spaces and not prober.scope.alone:
-        yield "the memory that it loads was not dumped at that moment"
+        yield Unseen.UNDUMPED_MEMORY()
     if mnemonics.is_atomic(row.instruction):
-        yield "atomics may rightly land in another order"
+        yield Race.ATOMIC()
 
 
-def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, unobserved: tuple[str, ...]) -> Divergence:
+def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int) -> Site:
     gap, path = bracket.gap, prober.paths[row.key.wave]
     differences, lanes = list(_register_differences(bracket, row)), set(_register_lanes(bracket, row))
     kind: DivergenceKind = "value"
@@ -123,10 +129,9 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, uno
         step_in(dispatch, each) for each in path.rows[max(row.step - STEPS_BEFORE, 0) : row.step + STEPS_AFTER + 1]
     )
     step = step_in(dispatch, row)
-    return Divergence(
+    return Site(
         **asdict(step),
         kind=kind,
-        certainty="suspected" if unobserved else "proved",
         lanes=tuple(sorted(lanes)),
         addresses=tuple(difference.location for difference in words[:MOST_ADDRESSES]),
         kernel=prober.plan.kernel.name,
@@ -137,12 +142,11 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int, uno
         differences=tuple(differences[:MOST_DIFFERENCES]),
         unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         operands=tuple(_operand(name, before.get(name), path.rows[: row.step], dispatch) for name in row.reads),
-        unobserved=unobserved,
         context=(context, context[: min(row.step, STEPS_BEFORE) + 1]),
     )
 
 
-def with_survey(prober: Prober, found: Divergence, stores: MemoryDifference) -> Divergence:
+def with_survey(prober: Prober, found: Site, stores: MemoryDifference) -> Site:
     """Puts what each lane stores in place of what the dump shows. A store far astray may have gone unseen."""
     headers = [prober.header] * 2
     differences = list(memory_differences(headers, stores, absent="nothing seen"))

@@ -6,7 +6,8 @@ import numpy as np
 
 from difftest.analysis.elements import OutputJudge
 from difftest.analysis.rounding import words_apart
-from difftest.bisection.executor.prober import Crash, Look, Prober, Snapshot
+from difftest.bisection.executor.prober import Look, Prober, Snapshot
+from difftest.bisection.side import Crash
 from difftest.trace.arrays import Array
 
 

@@ -1,7 +1,7 @@
 """Searches one workgroup for its first bad step, and goes on while there is cause to doubt the step found."""
 
 from difftest.analysis import mnemonics
-from difftest.analysis.verdict import Divergence
+from difftest.analysis.evidence import Evidence
 from difftest.bisection.executor.conclusion import Conclusion
 from difftest.bisection.executor.culprit import Culprit, find_culprit, is_rounding
 from difftest.bisection.executor.prober import Look
@@ -17,7 +17,7 @@ class Inquiry:
         self._search, self._prober, self._dispatch = search, search.prober, dispatch
         self._lead = 0
 
-    def run(self) -> Divergence | None:
+    def run(self) -> Evidence | None:
         """None if the sides differ only by rounding."""
         search, led = self._search, {0}
         good, bad = self._ends()
@@ -49,7 +49,7 @@ class Inquiry:
                 bad = end if search.gap(end) or bracket.gap.crash else bad  # a difference seen once is still one
             else:
                 break
-        return Conclusion(search, bracket, culprit, self._dispatch).divergence()
+        return Conclusion(search, bracket, culprit, self._dispatch).evidence()
 
     def _ends(self) -> tuple[Look, Look]:
         search = self._search

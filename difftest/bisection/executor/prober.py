@@ -1,7 +1,7 @@
 """Runs a probed kernel on both sides, and reads the dumps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from difftest.bisection.executor.paths import Path, Site
 from difftest.bisection.executor.plan import MARK, START_WORDS, Plan
 from difftest.bisection.executor.prologue import Scope
 from difftest.bisection.executor.rewriter import Arrival, probed_kernel
+from difftest.bisection.side import Crash, Executor
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine import execute
@@ -30,15 +31,6 @@ from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Workload
 
 _LONGEST_WORKGROUP = 2_000_000  # instructions
-
-
-class Crash(NamedTuple):
-    """A run that left no outputs."""
-
-    reason: str
-
-
-Executor = Callable[[Workload], Outputs | Crash]
 
 
 @dataclass

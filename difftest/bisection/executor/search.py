@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from difftest.bisection.executor.gaps import Gap, GapFinder
 from difftest.bisection.executor.paths import Path, Site
-from difftest.bisection.executor.prober import Crash, Look, Prober
+from difftest.bisection.executor.prober import Look, Prober
+from difftest.bisection.side import Crash
 from difftest.trace.executed import Executed
 
 FLAKY_REPEATS = 4

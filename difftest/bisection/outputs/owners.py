@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from difftest.analysis.elements import Element
-from difftest.analysis.verdict import Step
+from difftest.analysis.observations import Step
 from difftest.analysis.writers import accesses_in
 from difftest.machine import execute
 from difftest.machine.outcome import Run

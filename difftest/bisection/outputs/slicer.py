@@ -9,13 +9,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from difftest.analysis.elements import Element, describe_places, value_text
+from difftest.analysis.observations import Link, Slice
 from difftest.analysis.slicing.operands import VALUE_BITS
 from difftest.analysis.slicing.sweep import Sweep, Visit
-from difftest.analysis.verdict import Link, Slice
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
 from difftest.machine import execute
-from difftest.machine.execution import MAX_INSTRUCTIONS
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.trace.executed import executed_rows
@@ -31,17 +30,16 @@ MOST_WORKGROUPS = 16
 
 
 class Slicer:
-    def __init__(self, workload: Workload, max_instructions: int | None = None) -> None:
-        self.workload, self.original = workload, Original(workload)
+    def __init__(self, workload: Workload, settings: Settings) -> None:
+        self.workload, self.original, self.settings = workload, Original(workload), settings
         self.finished = self.original.copy()
-        self._limit = max_instructions or MAX_INSTRUCTIONS
         self._lines = cache(SourceLines)
         self._owners_before = lru_cache(maxsize=2)(self._run_until)
-        self.owners, self.outcome = run_for_owners(self.finished, Settings(max_instructions=self._limit))
+        self.owners, self.outcome = run_for_owners(self.finished, self.settings)
 
     def _run_until(self, dispatch: int) -> Owners:
         start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
-        return run_for_owners(start, Settings(max_instructions=self._limit))[0]
+        return run_for_owners(start, self.settings)[0]
 
     def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[Sweep, bool]:
         """Also says whether every workgroup that matters was followed. Naming `likely` ones saves runs."""
@@ -72,7 +70,7 @@ class Slicer:
         with TemporaryDirectory(prefix="difftest-") as folder:
             path = Path(folder, "slice.arrow")
             recording = Recording(lambda header: TraceWriter(path, header), Filter(workgroups=tuple(workgroups)))
-            execute(self.original.copy(), Settings(max_instructions=self._limit), recording=recording)
+            execute(self.original.copy(), self.settings, recording=recording)
             trace = Trace.open(path)
             for number in reversed(range(trace.batch_count)):
                 sweep.feed(reversed(executed_rows(trace.batch(number))))
@@ -146,12 +144,3 @@ def _crossing(visit: Visit) -> str:
     if load.key[:2] != store.key[:2]:
         return f"read by {wave_name(*load.key)}"
     return f"read by wave {load.key.wave} after {count(load.epoch - store.epoch, 'barrier')}"
-
-
-def store_sentence(found: Slice) -> str:
-    if not found.links:
-        return f"Nothing stores {found.element}, which keeps its first value, {found.value}."
-    store = found.links[0]
-    lane = f"lane {store.lanes[0]} of " if store.lanes else ""
-    name = (store.instruction or "").split()[0]
-    return f"{found.element} is {found.value}, stored by {lane}{name} at pc {store.pc:#x} ({store.place})."

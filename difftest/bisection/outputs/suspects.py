@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 
 from difftest.analysis.elements import Element, OutputJudge, Outputs
+from difftest.analysis.observations import Suspect
 from difftest.analysis.slicing.operands import MOST_ELEMENTS
 from difftest.analysis.slicing.sweep import Sweep
-from difftest.analysis.verdict import Suspect
 from difftest.bisection.outputs.experiments import Harm, Laboratory, left_out, with_other_operands
 from difftest.bisection.outputs.owners import Owners
 from difftest.bisection.outputs.slicer import Slicer

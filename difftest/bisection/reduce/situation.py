@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from difftest.analysis import mnemonics
-from difftest.analysis.verdict import Step
+from difftest.analysis.observations import Step
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name

@@ -1,0 +1,1 @@
+"""Bisects against a side that is emulated too: another build, or a fault model."""

@@ -1,0 +1,68 @@
+"""Traces both sides whole, or else the stretch in which their digests first differ."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from difftest.analysis.compare import compare_traces
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.remarks import Agreement, Note, Obstacle
+from difftest.bisection.emulated.window import Window, first_window
+from difftest.bisection.runs import SideRun, Tracer, tracing
+from difftest.bisection.side import IsEmulated
+from difftest.machine.address_space import AddressSpace
+from difftest.machine.checkpoints import INTERVAL
+from difftest.machine.recorder import START_SLACK
+from difftest.machine.settings import Settings
+from difftest.workload.dtypes import bits_of
+from difftest.workload.model import Workload
+
+_TRACED_WHOLE = 1_000_000  # instructions
+_TRACED_WHOLE_IF_BUILDS_DIFFER = 20_000_000
+
+
+def against_emulation(workload: Workload, side: IsEmulated, settings: Settings) -> Evidence:
+    ours = SideRun(workload, settings)
+    theirs = SideRun(*side.counterpart(workload, settings), AddressSpace(workload.copy(), ()).regions)
+    with tracing() as tracer:
+        return tracer.completing(_compared(tracer, ours, theirs), ours)
+
+
+def _compared(tracer: Tracer, ours: SideRun, theirs: SideRun) -> Evidence:
+    same_start, limit = _same_start(ours.workload, theirs.workload), ours.settings.max_instructions
+    # Whole traces can align builds that differ, which digests cannot, so those get them for longer.
+    traceable = _TRACED_WHOLE if same_start else _TRACED_WHOLE_IF_BUILDS_DIFFER
+    length = ours(traceable).instructions
+    if min(length, limit or length) <= traceable:
+        # A side that runs far longer has diverged already, and an endless one would fill the disk.
+        first, second = tracer.record(ours), tracer.record(theirs, limit=limit or 4 * length + 100_000)
+        return compare_traces(first, second, same_initial_memory=same_start)
+    found = first_window((ours, theirs))
+    if not isinstance(found, Window):
+        tracer.runs += found
+        agreement = Agreement.DIGESTS(compared=found[0].instructions, interval=INTERVAL)
+        return Evidence(sides=(ours.workload.name, theirs.workload.name), agreement=agreement)
+    start = max(found.start - START_SLACK, *(savepoint.instructions for savepoint in found.savepoints))
+    traces = [
+        tracer.record(side, limit=found.stop + START_SLACK, start=start, resume=savepoint)
+        for side, savepoint in zip((ours, theirs), found.savepoints, strict=True)
+    ]
+    tracer.runs = [
+        replace(run, findings=tuple(each for each in run.findings if each.kind != "endless")) for run in tracer.runs
+    ]
+    evidence = compare_traces(*traces, same_initial_memory=same_start)
+    if not evidence.site:
+        evidence.obstacle = Obstacle.UNTRACEABLE(stop=found.stop)
+    elif start:
+        evidence.notes.append(Note.UNTRACED_START(start=found.start))
+    return evidence
+
+
+def _same_start(first: Workload, second: Workload) -> bool:
+    """Whether all memory that a kernel can read begins the same. Code objects hold constants, so they count."""
+    if first.dispatches != second.dispatches or first.buffers.keys() != second.buffers.keys():
+        return False
+    pairs = ((buffer, second.buffers[name]) for name, buffer in first.buffers.items())
+    return all(
+        ours.pointers == theirs.pointers and np.array_equal(bits_of(ours.data), bits_of(theirs.data))
+        for ours, theirs in pairs
+    )

@@ -1,0 +1,71 @@
+"""Chooses a strategy by what the other side can do."""
+
+from contextlib import suppress
+from functools import singledispatch
+
+from difftest.analysis.elements import Outputs
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.remarks import Note
+from difftest.bisection.captured.strategy import against_capture
+from difftest.bisection.context import add_sources
+from difftest.bisection.emulated.strategy import against_emulation
+from difftest.bisection.executor.strategy import against_executor
+from difftest.bisection.kernel_faults import add_hazards
+from difftest.bisection.outputs.builds import by_stores, same_buffers
+from difftest.bisection.outputs.output_map import MOST_INSTRUCTIONS_RETRACED, map_difference
+from difftest.bisection.outputs.strategy import against_outputs
+from difftest.bisection.side import Crash, GivesOutputs, GivesRows, IsEmulated, RunsWorkloads, Side
+from difftest.errors import BadInputError, DifftestError
+from difftest.machine.settings import Settings
+from difftest.workload.model import Workload
+
+
+def find_divergence(workload: Workload, side: Side, settings: Settings, output_map: bool = False) -> Evidence:
+    """Neither side's buffers are changed."""
+    evidence = examine(side, workload, settings)
+    if side.is_machine:
+        add_hazards(evidence, workload, settings)
+    is_mapped = output_map and evidence.judgement == "diverge" and not evidence.findings
+    if is_mapped and evidence.stats.instructions <= MOST_INSTRUCTIONS_RETRACED:
+        theirs = evidence.observed or _final_outputs(side, workload, settings.limited_to(MOST_INSTRUCTIONS_RETRACED))
+        evidence.output_map = map_difference(workload, theirs, settings) if theirs else None
+    add_sources(evidence, workload, *[side.build or workload] if isinstance(side, IsEmulated) else [])
+    return evidence
+
+
+@singledispatch
+def examine(side: Side, workload: Workload, settings: Settings) -> Evidence:
+    """A side with several abilities lists the most telling first. One that needs its own strategy registers it."""
+    raise BadInputError(f"{side.name} gives neither outputs nor rows, and runs no workload")
+
+
+@examine.register
+def _(side: GivesOutputs, workload: Workload, settings: Settings) -> Evidence:
+    return against_outputs(workload, side.outputs(workload), side.name, settings)
+
+
+@examine.register
+def _(side: GivesRows, workload: Workload, settings: Settings) -> Evidence:
+    return against_capture(workload, side.rows(), settings)
+
+
+@examine.register
+def _(side: RunsWorkloads, workload: Workload, settings: Settings) -> Evidence:
+    return against_executor(workload, side, settings)
+
+
+@examine.register
+def _(side: IsEmulated, workload: Workload, settings: Settings) -> Evidence:
+    aligned = against_emulation(workload, side, settings)
+    is_unaligned = aligned.judgement == "inconclusive" or Note.SEVERAL_CHANGES() in aligned.notes
+    if side.build and is_unaligned and not aligned.is_proved and same_buffers(workload, side.build):
+        return by_stores(workload, side.build, aligned, settings)
+    return aligned
+
+
+def _final_outputs(side: Side, workload: Workload, settings: Settings) -> Outputs:
+    """Where they can be had."""
+    if isinstance(side, IsEmulated) and same_buffers(workload, other := side.build or workload):
+        with suppress(DifftestError):  # the evidence stands, whatever comes after the divergence
+            return {} if isinstance(result := side.run(other.copy(), settings), Crash) else result
+    return side.outputs(workload) if isinstance(side, GivesOutputs) else {}

@@ -1,0 +1,74 @@
+"""Bisects against a side that runs any workload, and gives only its outputs."""
+
+from msgspec.structs import replace
+
+from difftest.analysis.elements import OutputJudge, Outputs
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.remarks import (
+    Agreement,
+    Note,
+    Obstacle,
+)
+from difftest.bisection.executor.locator import Locator, differs
+from difftest.bisection.executor.search import FLAKY_REPEATS
+from difftest.bisection.outputs.strategy import against_outputs
+from difftest.bisection.side import Crash, Executor, RunsWorkloads
+from difftest.errors import UnsupportedError
+from difftest.machine.execution import execute
+from difftest.machine.settings import Settings
+from difftest.workload.model import Workload
+
+_RUNS_TO_AGREE = 3
+
+
+def against_executor(workload: Workload, side: RunsWorkloads, settings: Settings) -> Evidence:
+    runs, first = 0, None
+
+    def counted(changed: Workload) -> Outputs | Crash:
+        nonlocal runs, first
+        result = side.run(changed)
+        runs, first = runs + 1, first or result
+        return result
+
+    evidence = _bisect(workload, counted, side.name, settings)
+    evidence.sides, evidence.runs = (workload.name, side.name), runs
+    evidence.observed = {} if isinstance(first, Crash) else first or {}
+    if side.is_named_by_text and evidence.site and not evidence.next_command:
+        evidence.next_command = "reduce", workload.name, "--against", side.name, "--output", "small"
+    return evidence
+
+
+def _bisect(workload: Workload, executor: Executor, name: str, settings: Settings) -> Evidence:
+    evidence = Evidence.of_run(workload.name, execute(finished := workload.copy(), settings))
+    if evidence.findings:
+        return evidence
+    judge = OutputJudge(workload, finished)
+    results = [executor(workload.copy()) for _ in range(2)]
+    if not any(differs(judge, each) for each in results):
+        results += [executor(workload.copy()) for _ in range(_RUNS_TO_AGREE - 2)]
+    failures = [each for each in results if differs(judge, each)]
+    if not failures:
+        idle = None if judge.changed else Obstacle.IDLE_KERNEL()
+        return replace(evidence, agreement=Agreement.RUNS(runs=len(results)), obstacle=idle)
+    observed = next((each for each in failures if not isinstance(each, Crash)), None)
+    tolerable = all(not isinstance(each, Crash) and not judge.wrong(each) for each in results)
+    steady = len(failures) == len(results) and len({isinstance(each, Crash) for each in results}) == 1
+    try:
+        found = Locator(executor, 1 if steady else FLAKY_REPEATS, settings).evidence(workload, observed)
+    except UnsupportedError as error:
+        if observed is None:
+            reason = next(each.reason for each in failures if isinstance(each, Crash))
+            note = Note.NO_PROBES(reason=str(error).replace(reason, "it fails in the same way"))
+            return replace(evidence, obstacle=Obstacle.CRASH(side=name, reason=reason), notes=[note])
+        note = Note.NO_PROBES(reason=str(error))
+    else:
+        if found and (found.is_proved or not tolerable):
+            found.patterns = judge.patterns(observed, exactly=tolerable) if observed else ()
+            notes = [Note.WITHIN_TOLERANCE()] * tolerable
+            return replace(found, notes=notes, stats=evidence.stats, assumptions=evidence.assumptions)
+        if observed is None:
+            return replace(evidence, obstacle=Obstacle.CRASH_WITHOUT_PROBE(side=name))
+        note = Note.FIRST_DIFFERENCE(evidence=found) if found else Note.ONLY_ROUNDING()
+    evidence = against_outputs(workload, observed, name, settings)
+    evidence.notes.append(note)
+    return evidence

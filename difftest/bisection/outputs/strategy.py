@@ -1,0 +1,88 @@
+"""Bisects from outputs alone: the wrong elements, the store behind the first, and who is suspected."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from difftest.analysis.elements import OutputJudge, Outputs
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.observations import Difference, Site, Slice
+from difftest.analysis.remarks import Agreement, Note, Obstacle, Unseen
+from difftest.bisection.emulated.strategy import against_emulation
+from difftest.bisection.outputs.slicer import Slicer
+from difftest.bisection.outputs.suspects import rank_suspects
+from difftest.bisection.side import Crash, IsEmulated
+from difftest.errors import DifftestError
+from difftest.machine.settings import Settings
+from difftest.semantics.faults import FAULTS
+from difftest.workload.dtypes import bits_of
+from difftest.workload.model import Workload
+
+
+def against_outputs(workload: Workload, observed: Outputs, side: str, settings: Settings) -> Evidence:
+    slicer = Slicer(workload, settings)
+    evidence = replace(Evidence.of_run(workload.name, slicer.outcome), sides=(workload.name, side))
+    if evidence.findings:
+        return evidence
+    judge = OutputJudge(workload, slicer.finished)
+    if not (wrong := judge.wrong(observed)):
+        return _agreeing(evidence, judge, observed)
+    element = slicer.owners.earliest(wrong)
+    found = slicer.slice(element, history := slicer.follow([element]))
+    evidence.patterns, evidence.slices = judge.patterns(observed), (found,)
+    evidence.models = dict(sorted(_reproducing_models(slicer, observed, judge), key=lambda model: not model[1]))
+    for name, is_exact in evidence.models.items():
+        how = "byte for byte" if is_exact else "within the tolerance"
+        evidence.site = against_emulation(workload, _under(name), settings).site
+        evidence.doubts.append(Unseen.ALL_BUT_MODELLED_OUTPUTS(model=name, how=how))
+        return replace(evidence, next_command=("bisect", workload.name, "--against", f"fault:{name}"))
+    evidence.site = store_site(workload, found, judge.value_of(element, observed))
+    evidence.doubts.append(Unseen.ALL_BUT_OUTPUTS())
+    evidence.suspects = rank_suspects(slicer, judge, observed, history[0])
+    return replace(evidence, next_command=("why", workload.name, found.element))
+
+
+def _under(model: str) -> IsEmulated:
+    return IsEmulated(f"fault:{model}", faults=(model,))
+
+
+def store_site(workload: Workload, found: Slice, other_value: str) -> Site | None:
+    """The store of a wrong element, which is never more than a suspect."""
+    if not found.links:
+        return None
+    store = found.links[0]
+    kernel = workload.dispatches[store.dispatch].kernel
+    return Site(
+        **asdict(store.as_step()),
+        kind="value",
+        lanes=store.lanes,
+        kernel=kernel.name,
+        wave_size=kernel.wave_size,
+        differences=(Difference(found.element, store.lanes[0] if store.lanes else None, (found.value, other_value)),),
+        context=((store.as_step(),), ()),
+    )
+
+
+def _agreeing(evidence: Evidence, judge: OutputJudge, observed: Outputs) -> Evidence:
+    absent = tuple(name for name in judge.changed if name not in observed)
+    if absent and len(absent) == len(judge.changed):
+        return replace(evidence, obstacle=Obstacle.OUTPUTS_MISSING(buffers=absent))
+    notes = [Note.UNCOMPARED_OUTPUTS(buffers=absent)] if absent else []
+    return replace(evidence, agreement=Agreement.OUTPUTS(buffers=judge.with_tolerances(observed)), notes=notes)
+
+
+def _reproducing_models(slicer: Slicer, observed: Outputs, judge: OutputJudge) -> Iterator[tuple[str, bool]]:
+    """Each with whether it gives the very same bytes."""
+    targets = {each.kernel.code_object.target for each in slicer.workload.dispatches}
+    for name in (name for name, model in FAULTS.items() if any(map(model.concerns, targets))):
+        faulty = slicer.original.copy()
+        try:
+            theirs = _under(name).run(faulty, slicer.settings.limited_to(4 * slicer.outcome.instructions + 1000))
+        except DifftestError:
+            continue
+        if isinstance(theirs, Crash):
+            continue
+        modelled = judge.against(faulty.buffers)
+        if judge.wrong({key: theirs[key] for key in observed}) and not modelled.wrong(observed):
+            yield name, all(np.array_equal(bits_of(theirs[key]), bits_of(data)) for key, data in observed.items())

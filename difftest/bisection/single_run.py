@@ -1,0 +1,56 @@
+"""One run of a workload, held against its own `expect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from difftest.analysis.evidence import Evidence
+from difftest.machine.address_space import straddling_regions
+from difftest.machine.execution import execute
+from difftest.machine.settings import Settings
+from difftest.wording import wave_options
+from difftest.workload.expect import check_outputs
+from difftest.workload.model import Workload
+
+if TYPE_CHECKING:
+    from difftest.machine.recorder import Recording
+
+
+def run_and_check(
+    workload: Workload, settings: Settings, recording: "Recording | None" = None, output_map: bool = False
+) -> Evidence:
+    """Updates the buffers in place."""
+    is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
+    seeks_carry = (settings.checks or settings.straddle) and not settings.faults
+    untouched = workload.copy() if seeks_carry or is_mapped else workload
+    run = execute(workload, settings, recording=recording)
+    evidence = Evidence.of_run(workload.name, run)
+    if not run.findings:
+        evidence.outputs = tuple(check_outputs(workload))
+    elif seeks_carry:
+        from difftest.hazards.carry import with_lost_carry  # only a failure pays for pyarrow
+
+        regions = straddling_regions(workload) if settings.straddle else []
+        evidence.stops = (with_lost_carry(run.findings[0], untouched, regions, run.instructions),)
+    if is_mapped and (wrong := next((check for check in evidence.outputs if check.wrong), None)):
+        from difftest.bisection.outputs.output_map import map_expectation
+
+        evidence.output_map = map_expectation(wrong.buffer, untouched, workload, settings, run.instructions)
+    return evidence
+
+
+def command_after(evidence: Evidence, name: str, settings: Settings, trace: Path | str | None = None) -> list[str]:
+    again, show = ["run", name, *settings.options], ["show", str(trace)]
+    if evidence.judgement in ("agree", "ran"):
+        return show if trace else []
+    if settings.faults:
+        return ["bisect", name, "--against", f"fault:{settings.faults[0]}"]
+    for finding in evidence.findings[:1]:
+        wave = wave_options(finding.workgroup, finding.wave).split()
+        return (
+            [*show, *wave, "--step", str(max(0, finding.step - 20))]
+            if trace
+            else [*again, "--trace", "wave.arrow", *wave]
+        )
+    if not settings.checks:  # a missing barrier spoils outputs here too, and only these checks name it
+        return [*again, "--hazards"]
+    return [] if settings.straddle else ["bisect", name]

@@ -1,0 +1,1 @@
+"""Programs that launch their own kernels."""

@@ -1,0 +1,1 @@
+"""Triton, with the emulator for its GPU."""

@@ -1,0 +1,113 @@
+"""Puts evidence into words."""
+
+from string import Formatter
+from typing import Any
+
+from difftest.analysis.evidence import Evidence
+from difftest.analysis.observations import SYNCHRONISATION, Site, Slice, Step
+from difftest.analysis.remarks import Alignment, Caveat, Remark, Unseen
+from difftest.report.phrases import PHRASES
+from difftest.wording import count, ranges, wave_name
+
+_DEEDS = {
+    "value": "gives a different value",
+    "address": "touches different memory",
+    "exec": "leaves a different EXEC",
+    "control": "sends the wave a different way",
+}
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, Remark):
+            return word(value)
+        if isinstance(value, Evidence):
+            return summary(value)
+        if type(value) is tuple:
+            return ", ".join(value)
+        return count(value, format_spec) if format_spec[:1].isalpha() else format(value, format_spec)
+
+
+def word(remark: Remark) -> str:
+    return _Wording().format(PHRASES[remark.topic], **dict(remark.facts))
+
+
+def summary(evidence: Evidence) -> str:
+    return " ".join([_answer(evidence), *(word(note) for note in evidence.notes if isinstance(note.topic, Caveat))])
+
+
+def _answer(evidence: Evidence) -> str:
+    """The cases are in the order of `Evidence.judgement`."""
+    if (site := evidence.site) and evidence.licence:
+        return f"The sides differ at {site.instruction} ({site.place}), but {word(evidence.licence)}."
+    if site or evidence.patterns:
+        return _divergence(evidence)
+    if evidence.obstacle:
+        return word(evidence.obstacle)
+    if step := evidence.shared_fault:
+        return f"Both sides fault alike, at {step.place}: {step.instruction}."
+    for first in evidence.findings[:1]:
+        if evidence.agreement:
+            return f"The recorded steps agree, but the run stopped outside them: {first.message}."
+        place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
+        return f"{first.message.rstrip('.')} ({place})."
+    if evidence.agreement:
+        return word(evidence.agreement)
+    if wrong := next((check for check in evidence.outputs if check.wrong), None):
+        return f"{wrong.buffer} is wrong in {wrong.wrong:,} of {count(wrong.elements, 'element')}: {wrong.detail}."
+    if elements := sum(check.elements for check in evidence.outputs):
+        names = ", ".join(check.buffer for check in evidence.outputs)
+        return f"Every output is as expected: {count(elements, 'element')} of {names}."
+    if evidence.slices:
+        return store_sentence(evidence.slices[0])
+    return "The workload ran to its end. It has no `expect`, so no output was checked."
+
+
+def _divergence(evidence: Evidence) -> str:
+    site, doubts = evidence.site, {doubt.topic: dict(doubt.facts) for doubt in evidence.doubts}
+    if facts := doubts.get(Unseen.ALL_BUT_MODELLED_OUTPUTS):
+        under_it = f" Under it, {_deed(site)}" if site else ""
+        return f"Suspected: the fault model {facts['model']} reproduces the outputs {facts['how']}.{under_it}"
+    if Alignment.ONLY_STORES in doubts:
+        ours, theirs = evidence.slices
+        return f"The first store that differs is to {ours.element}: {ours.value} against {theirs.value}."
+    if site and Unseen.ALL_BUT_OUTPUTS not in doubts:
+        return "Suspected: " * bool(doubts) + _deed(site)
+    first, store = evidence.patterns[0], store_sentence(evidence.slices[0], nothing="nothing")
+    share = f"{first.wrong:,} of {count(first.elements, 'element')} of {first.buffer}"
+    return f"{share} differ, {first.where}. In the emulator, {store}"
+
+
+def _deed(site: Site) -> str:
+    barrier = any(difference.location == SYNCHRONISATION for difference in site.differences)
+    deed = "orders the waves differently" if barrier else _DEEDS[site.kind]
+    return f"{_mention(site)} {deed}{_where(site)} ({site.place}).{_consequence(site)}"
+
+
+def _where(site: Site) -> str:
+    if site.lanes:
+        listed = ranges(site.lanes)
+        return f" in lane{'s' * (len(site.lanes) > 1)} {listed}" if len(listed) < 30 else f" in {len(site.lanes)} lanes"
+    if site.transfer and (element := site.transfer.element) and not site.feeds_transfer:
+        return f" at {element.name}, {next(side.address for side in element.sides if side)}"
+    return f" at {site.addresses[0]}" if site.addresses else ""
+
+
+def _consequence(site: Site) -> str:
+    if not (site.transfer and site.feeds_transfer):
+        return ""
+    step, field = site.transfer.steps[0], next(each for each in site.transfer.fields if each.differs)
+    return f" It feeds {field.name} of {_mention(step)}, which is {field.texts[0]} in A and {field.texts[1]} in B."
+
+
+def _mention(step: Step) -> str:
+    name = next(iter((step.instruction or "").lower().split()), "the instruction")
+    return name if step.pc is None else f"{name} at pc {step.pc:#x}"
+
+
+def store_sentence(found: Slice, nothing: str = "Nothing") -> str:
+    if not found.links:
+        return f"{nothing} stores {found.element}, which keeps its first value, {found.value}."
+    store = found.links[0]
+    lane = f"lane {store.lanes[0]} of " if store.lanes else ""
+    return f"{found.element} is {found.value}, stored by {lane}{_mention(store)} ({store.place})."

@@ -1,0 +1,1 @@
+"""Many cases: workers, results and known failures."""

@@ -1,0 +1,110 @@
+"""A sweep's results on disk: a journal while it runs, so that it can be resumed, and Parquet at its end."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import msgspec
+
+from difftest.analysis.evidence import Evidence
+from difftest.errors import BadInputError
+from difftest.files import replacing
+from difftest.machine.settings import Settings
+from difftest.report.record import Case
+from difftest.report.verdict import Verdict
+from difftest.workload.expect import OutputCheck
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    case: Case
+    elements: int = 0  # of outputs, compared
+    tolerance: str = ""  # empty where the comparison was exact
+    assumptions: tuple[str, ...] = ()
+    crashed: bool = False
+    omitted_checks: tuple[str, ...] = ()
+    exported: str = ""  # the manifest that was written for it
+
+    @classmethod
+    def of(cls, key: str, evidence: Evidence, outputs: Sequence[OutputCheck], name: str, command: str) -> Self:
+        return cls(
+            key=key,
+            case=Verdict.of(evidence).as_case(name, command),
+            elements=sum(check.elements for check in outputs),
+            tolerance="; ".join(f"{each.buffer}: {each.tolerance}" for each in outputs if each.tolerance != "exact"),
+            assumptions=evidence.assumptions,
+            omitted_checks=evidence.hazards.omitted if evidence.hazards else (),
+        )
+
+
+def verdict_on(
+    name: str, results: Sequence[Result], settings: Settings, notes: Sequence[str], **others: Any
+) -> Verdict:
+    assumptions = [assumption for result in results for assumption in result.assumptions]
+    notes = [*notes, *(note for result in results for note in result.omitted_checks)]
+    cases = [result.case for result in results]
+    return Verdict.of_sweep(name, cases, assumptions, notes, hazards_checked=bool(settings.checks), **others)
+
+
+class ResultFile:
+    """With no path, it keeps nothing."""
+
+    def __init__(self, path: Path | None, resume: bool) -> None:
+        self._path = path
+        self._journal: BinaryIO | None = None
+        self.earlier = {result.key: result for result in _read(path) if not result.crashed} if path and resume else {}
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._journal = journal_path(path).open("ab" if resume else "wb", buffering=0)
+            self._journal.write(b"\n")  # ends a line that a kill cut short
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._journal:
+            self._journal.close()
+
+    def add(self, result: Result) -> None:
+        if self._journal:
+            self._journal.write(msgspec.json.encode(result) + b"\n")
+
+    def finish(self, results: list[Result]) -> None:
+        if self._path:
+            _write_parquet(self._path, results)
+            journal_path(self._path).unlink()
+
+
+def journal_path(results: Path) -> Path:
+    return results.with_name(f"{results.name}.partial")
+
+
+def _write_parquet(path: Path, results: list[Result]) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    text, number = pa.string(), pa.int64()
+    schema = pa.schema(
+        {"name": text, "status": text, "reason": text, "command": text, "instructions": number, "seconds": pa.float64()}
+        | {"elements": number, "tolerance": text, "assumptions": pa.list_(text), "crashed": pa.bool_(), "key": text}
+    )
+    rows = [msgspec.structs.asdict(result) | msgspec.structs.asdict(result.case) for result in results]
+    with replacing(path) as temporary:
+        parquet.write_table(pa.Table.from_pylist(rows, schema), temporary)
+
+
+def _read(path: Path) -> Iterator[Result]:
+    if path.exists():
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        try:
+            for row in parquet.read_table(path).to_pylist():
+                yield msgspec.convert(row | {"case": row}, Result)
+        except (pa.ArrowException, msgspec.ValidationError) as error:
+            raise BadInputError(f"{path} does not hold the results of a sweep: {error}") from error
+    if journal_path(path).exists():
+        for line in journal_path(path).read_bytes().splitlines():
+            with contextlib.suppress(msgspec.DecodeError):
+                yield msgspec.json.decode(line, type=Result)

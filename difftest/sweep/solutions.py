@@ -1,0 +1,98 @@
+"""A sweep over TensileLite's solutions, each held against numpy."""
+
+import dataclasses
+import hashlib
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from difftest.analysis.evidence import Evidence
+from difftest.errors import BadInputError, UnsupportedError
+from difftest.machine.execution import execute
+from difftest.machine.settings import Settings
+from difftest.report.record import Case
+from difftest.report.verdict import Verdict
+from difftest.sweep.results import Result, verdict_on
+from difftest.wording import count
+from difftest.workload.expect import check_outputs
+from difftest.workload.export import save_workload
+from difftest.workload.model import Workload
+from difftest.workload.tensile import case as tensile
+from difftest.workload.tensile.operands import is_input
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    everything: bool  # or only the failures
+
+
+@dataclass(frozen=True)
+class SolutionTask:
+    case: tensile.Case
+    settings: Settings
+    export: Export | None
+    stamp: str  # of its files
+    library_number: int  # indices repeat between the libraries of separate builds
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(repr((self.case, self.stamp, self.settings.options)).encode()).hexdigest()[:24]
+
+    def describe(self) -> tuple[str, str]:
+        name, command = self.case.describe()
+        return name, " ".join([command, *self.settings.options])
+
+    def run(self) -> Result:
+        (name, command), export = self.describe(), self.export
+        try:
+            workload = self._workload(name)
+            exported = self._saved(workload, export.folder) if export and export.everything else ""
+            evidence = Evidence.of_run(name, execute(workload, self.settings))
+        except (tensile.RejectedError, UnsupportedError) as error:
+            skipped = isinstance(error, tensile.RejectedError)
+            case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
+            return Result(key=self.key, case=case)
+        except BadInputError as error:
+            raise BadInputError(f"{name}: {error}") from error
+        evidence.outputs = () if evidence.stops else tuple(check_outputs(workload))
+        evidence.assumptions = *self.case.assumptions, *evidence.assumptions
+        outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
+        result = Result.of(self.key, evidence, outputs, name, command)
+        if result.case.status == "failed" and export and not exported:
+            exported = self._saved(self._workload(name), export.folder)
+        return replace(result, exported=exported)
+
+    def _workload(self, name: str) -> Workload:
+        """Its data makes every order of summation exact, and the reference is the exact sum."""
+        return dataclasses.replace(self.case.workload(name), arithmetic="fast")
+
+    def _saved(self, workload: Workload, folder: Path) -> str:
+        words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
+        words = [word for word in words if word not in ("solution", "at")]
+        words += [f"library{self.library_number}"] if self.library_number else []
+        return str(save_workload(workload, folder / "-".join(words), folder))
+
+
+def verdict_on_solutions(name: str, results: list[Result], settings: Settings, export: Export | None) -> Verdict:
+    notes = []
+    if elements := sum(result.elements for result in results):
+        inexact = sum(bool(result.tolerance) for result in results)
+        manner = f"exactly but for {count(inexact, 'case')} that cannot be computed exactly" if inexact else "exactly"
+        notes.append(f"{count(elements, 'output element')} were compared with numpy's, {manner}.")
+    if export:
+        notes.append(f"{'Each case' if export.everything else 'Each failure'} is a workload under {export.folder}.")
+    if not results:
+        notes.append("No solution is left after --target, --line, --sample and --shard; `difftest info` lists them.")
+    failure = next((result for result in results if result.case.status == "failed"), None)
+    return verdict_on(name, results, settings, notes, next_command=failure and _next_command(failure, settings))
+
+
+def _next_command(failure: Result, settings: Settings) -> str:
+    if failure.exported:
+        return shlex.join(["difftest", "run", failure.exported, *settings.options])
+    return f"{failure.case.command} --export failure"
