@@ -52,7 +52,7 @@ class Excuse:
 
     @property
     def pointer(self) -> bool:
-        return self.source.topic is Dependence.POINTER
+        return self.source == Dependence("pointer")
 
 
-POINTER = Excuse(Dependence.POINTER())
+POINTER = Excuse(Dependence("pointer"))

@@ -59,11 +59,11 @@ class _Comparison:
         evidence.notes += omissions(self._traces)
         digests = [[dispatch.code_digest for dispatch in trace.header.dispatches] for trace in self._traces]
         if evidence.agreement and digests[0] != digests[1] and None not in digests[0] + digests[1]:
-            evidence.notes.append(Note.HARMLESS_CHANGES())
+            evidence.notes.append(Note("harmless-changes"))
         if evidence.site and self._code(evidence.site.dispatch).several_changes:
-            evidence.notes.append(Note.SEVERAL_CHANGES())
+            evidence.notes.append(Note("several-changes"))
         if self._relocation:
-            evidence.notes.append(Note.RELOCATED())
+            evidence.notes.append(Note("relocated"))
         common, compared = int((self._matches[0] >= 0).sum()), int(self._compared.sum())
         evidence.compared = Coverage(
             instructions=compared,
@@ -77,7 +77,7 @@ class _Comparison:
     def _conclusion(self) -> Evidence:
         if refusal := self._refusal():
             self._compared[:] = 0
-            return Evidence(obstacle=Obstacle.NOTHING_COMPARED(why=refusal))
+            return Evidence(obstacle=Obstacle("nothing-compared", why=refusal))
         if blames := self._search():
             return _first_of(blames)
         compared = int(self._compared.sum())
@@ -87,17 +87,17 @@ class _Comparison:
             if any(self._traces[1].locate(other)[0].number == twin for other in self._traces[1].faulted_rows):
                 return Evidence(shared_fault=step_of(wave.row(position)))
         if lacking := [*self._shortfalls, *shortfalls(self._traces, self._matches[0])]:
-            others = [Note.ALSO(why=each) for each in lacking[1:4]]
-            return Evidence(obstacle=Obstacle.PARTLY_COMPARED(compared=compared, why=lacking[0]), notes=others)
+            others: list[Remark] = [Note("also", why=each) for each in lacking[1:4]]
+            return Evidence(obstacle=Obstacle("partly-compared", compared=compared, why=lacking[0]), notes=others)
         if not compared:
-            return Evidence(obstacle=Obstacle.NOTHING_COMPARED(why=Shortfall.NO_COMMON_STEP()))
-        return Evidence(agreement=Agreement.ROWS(compared=compared))
+            return Evidence(obstacle=Obstacle("nothing-compared", why=Shortfall("no-common-step")))
+        return Evidence(agreement=Agreement("rows", compared=compared))
 
     def _refusal(self) -> Remark | None:
         for ours, theirs in zip(*(trace.header.dispatches for trace in self._traces), strict=False):
             if ours.wave_size != theirs.wave_size:
-                return Shortfall.WAVE_SIZES(ours=ours.wave_size, theirs=theirs.wave_size)
-        return None if (self._matches[0] >= 0).any() else Shortfall.NO_COMMON_WAVE()
+                return Shortfall("wave-sizes", ours=ours.wave_size, theirs=theirs.wave_size)
+        return None if (self._matches[0] >= 0).any() else Shortfall("no-common-wave")
 
     def _search(self) -> list[Blame]:
         left, blames = self._traces[0], list[Blame]()
@@ -109,7 +109,7 @@ class _Comparison:
             if blames and (not patience or dispatch > blames[0].pair.left.key.dispatch):
                 break
             if not self._code(dispatch).alignable:
-                self._shortfalls.append(Shortfall.UNALIGNED(dispatch=dispatch))
+                self._shortfalls.append(Shortfall("unaligned", dispatch=dispatch))
                 self._compared[wave:] = 0
                 break
             workgroup = left.workgroup_of(wave)
@@ -130,7 +130,7 @@ class _Comparison:
             if walk.judge.shortfall and not self._shortfalls:
                 self._shortfalls.append(walk.judge.shortfall)
             if walk.uneven and walk.twins.code.filtered and not self._shortfalls:
-                self._shortfalls.append(Shortfall.UNEVEN(wave=walk.twins.waves[0].key))
+                self._shortfalls.append(Shortfall("uneven", wave=walk.twins.waves[0].key))
         for number in numbers:  # a later load can have it walked again
             del self._walks[number]
         return blames or _deadlock(walks)
@@ -156,7 +156,7 @@ def _first_of(blames: list[Blame]) -> Evidence:
     site, row = describe(blame), earliest.pair.left
     evidence = Evidence(site=site, doubts=list(blame.doubts), assumptions=open_choices(site.transfer))
     if earliest.rank[1:4] < blame.rank[1:4]:
-        evidence.notes.append(Note.EARLIER_SUSPECT(step=row.step, wave=row.key, doubt=earliest.doubts[0]))
+        evidence.notes.append(Note("earlier-suspect", step=row.step, wave=row.key, doubt=earliest.doubts[0]))
     return evidence
 
 
@@ -169,4 +169,4 @@ def _deadlock(walks: list[Walk]) -> list[Blame]:
         if not any(mnemonics.is_barrier(row.instruction) for rows in ends for row in rows):
             return []
         involved += [(twins, side, rows[-1]) for side, rows in enumerate(ends)]
-    return [replace(blame, doubts=(Race.DEADLOCK(),))] if (blame := blame_barrier(involved)) else []
+    return [replace(blame, doubts=(Race("deadlock"),))] if (blame := blame_barrier(involved)) else []

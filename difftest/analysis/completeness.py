@@ -37,31 +37,31 @@ def shortfalls(traces: tuple[TraceIndex, TraceIndex], matches: Array) -> Iterato
         common = matches[matches >= 0] if side else np.flatnonzero(matches >= 0)
         cut = common[~trace.finished[common]]
         if len(cut) and not selection.pcs:
-            topic = Shortfall.NO_ENDS if trace.nulls["end"] == trace.rows else Shortfall.CUT_OFF
-            yield topic(side=name, waves=len(cut), first=trace.key(cut[0]))
+            has_ends = trace.nulls["end"] < trace.rows
+            yield Shortfall("cut-off" if has_ends else "no-ends", side=name, waves=len(cut), first=trace.key(cut[0]))
         if len(gapped := common[~trace.gapless[common]]) and not selection.pcs:
-            yield Shortfall.STEPS(side=name, waves=len(gapped), first=trace.key(gapped[0]))
+            yield Shortfall("steps", side=name, waves=len(gapped), first=trace.key(gapped[0]))
         absent = np.flatnonzero(other.selected(selection) & (other.matches_in(trace) < 0))
         lacking = _reaching(other, absent, selection.pcs) if selection.pcs else len(absent)
         promised = sum(promised_waves(dispatch, selection) for dispatch in trace.header.dispatches)
         if lacking:
-            yield Shortfall.WAVES(side=name, waves=lacking)
+            yield Shortfall("waves", side=name, waves=lacking)
         elif len(trace.keys) < promised and not selection.pcs:
-            yield Shortfall.PROMISED_WAVES(side=name, held=len(trace.keys), waves=promised)
+            yield Shortfall("promised-waves", side=name, held=len(trace.keys), waves=promised)
     if all(any(2 * trace.nulls[column] > trace.rows for trace in traces) for column in ("writes", "memory")):
-        yield Shortfall.VALUES()
+        yield Shortfall("values")
 
 
 def omissions(traces: tuple[TraceIndex, TraceIndex]) -> Iterator[Remark]:
     """What the traces leave out by design."""
     for name, trace in zip(SIDE_NAMES, traces, strict=True):
         if trace.header.filter != Filter() or not trace.gapless.all():
-            yield Note.FILTERED(side=name)
+            yield Note("filtered", side=name)
         if trace.header.unrecorded:
-            yield Note.UNRECORDED(side=name, registers=tuple(trace.header.unrecorded))
+            yield Note("unrecorded", side=name, registers=tuple(trace.header.unrecorded))
         for column, contents in _COLUMN_CONTENTS.items():
             if trace.nulls[column]:
-                yield Note.NULL_COLUMN(side=name, contents=contents, rows=trace.nulls[column])
+                yield Note("null-column", side=name, contents=contents, rows=trace.nulls[column])
 
 
 def _reaching(trace: TraceIndex, waves: Array, ranges: tuple[tuple[int, int], ...]) -> int:

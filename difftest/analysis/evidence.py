@@ -64,7 +64,7 @@ class Evidence(msgspec.Struct, kw_only=True):
 
     @property
     def licence(self) -> Remark | None:
-        return next((doubt for doubt in self.doubts if isinstance(doubt.topic, Licence)), None)
+        return next((doubt for doubt in self.doubts if isinstance(doubt, Licence)), None)
 
     @property
     def blamed(self) -> Site | None:

@@ -57,7 +57,7 @@ def examine_inputs(
     inputs, crossing = Inputs(), mnemonics.crosses_lanes(pair.text)
     readers = registers_read(pair)
     if all(row.reads is None for _, row in pair.present):
-        inputs.doubts.append(Unseen.READS())
+        inputs.doubts.append(Unseen("reads"))
         readers = dict.fromkeys(taints, (0, 1))
     wanted = _source_lanes(pair) if crossing or lanes == ALL_LANES else lanes
     for register, sides in readers.items():
@@ -72,10 +72,12 @@ def examine_inputs(
             excused = []  # the changed instruction chose to read it, so it answers for what it found
         inputs.excused += [entry._replace(lanes=ALL_LANES) if crossing else entry for entry in excused]
         if (unknown | differing) & ~union(*(entry.lanes for entry in excused)):
-            inputs.doubts.append(Unseen.REGISTER(register=register))
+            inputs.doubts.append(Unseen("register", register=register))
     masks = [row.exec for row in pair.rows]
     if not mnemonics.is_scalar(pair.text) and masks[0] is not None and masks[1] is not None and masks[0] != masks[1]:
-        excuse = exec_excuse(taints) or Excuse(Dependence.REGISTER(register="EXEC"), suspect(Unseen.EXEC_DIFFERED()))
+        excuse = exec_excuse(taints) or Excuse(
+            Dependence("register", register="EXEC"), suspect(Unseen("exec-differed"))
+        )
         inputs.excused.append(ExcusedInput(ALL_LANES if crossing else masks[0] ^ masks[1], excuse))
     return inputs
 
@@ -109,7 +111,7 @@ def _excuses(
     launched = union(*(value.launched for value, exact in zip(values, zeroed, strict=True) if exact))
     written, resumed = left.written | right.written, left.resumed | right.resumed
     if garbage := (unknown | differing) & (left.untouched | right.untouched) & ~launched & ~written:
-        yield ExcusedInput(garbage, Excuse(Dependence.UNWRITTEN_REGISTER(register=register)), left)
+        yield ExcusedInput(garbage, Excuse(Dependence("unwritten-register", register=register)), left)
     if taint and (inherited := (differing | unknown & (left.untouched | right.untouched)) & written & ~resumed):
         yield ExcusedInput(inherited, taint, left)
         differing &= ~inherited
@@ -120,10 +122,10 @@ def _excuses(
         yield ExcusedInput(lanes, POINTER, left)
         return
     if lanes & (resumed | written):
-        reason, telling = Unseen.DIFFERED_IN_GAP, all(zeroed)
+        reason, telling = Unseen("differed-in-gap", register=register), all(zeroed)
     else:
-        reason, telling = Unseen.DIFFERED_AT_START, bool(lanes & launched)
-    excuse = Excuse(Dependence.REGISTER(register=register), suspect(reason(register=register)))
+        reason, telling = Unseen("differed-at-start", register=register), bool(lanes & launched)
+    excuse = Excuse(Dependence("register", register=register), suspect(reason))
     yield ExcusedInput(lanes, excuse, left, telling and not twins.relocation)
 
 
@@ -134,22 +136,22 @@ def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[Remark]:
         modes = [history.before(row.position, "mode") for history, row in zip(twins.histories, pair.rows, strict=True)]
         is_recorded = all(history.records("mode") for history in twins.histories)
         if not is_recorded and any(mode.written | mode.resumed for mode in modes):
-            yield OtherMode.UNRECORDED()
+            yield OtherMode("unrecorded")
     if any(row.pc in code.guessed[side] for side, row in pair.present):
-        yield Alignment.SEVERAL_HERE()
+        yield Alignment("several-here")
     elif twins.changed(pair) and code.several_changes:
-        yield Alignment.OTHER_CHANGES()
+        yield Alignment("other-changes")
     if twins.changed(pair) or not any(code.texts):
         return
     for side, (wave, row) in enumerate(zip(twins.waves, pair.rows, strict=True)):
         setters = {pc for pc in code.changed[side] if mnemonics.sets_mode(code.texts[side][pc])}
         if setter := wave.first_visit(setters, 0, row.position):
-            yield OtherMode.CHANGED_SETTER(pc=setter.pc, instruction=setter.instruction)
+            yield OtherMode("changed-setter", pc=setter.pc, instruction=setter.instruction)
             return
     for register in registers_read(pair):
         ours, theirs = (_waits_since_load(twins, side, register, row.position) for side, row in enumerate(pair.rows))
         if ours is not None and theirs is not None and ours != theirs:
-            yield Race.WAITS(register=register)
+            yield Race("waits", register=register)
             return
 
 

@@ -13,7 +13,6 @@ from difftest.analysis.observations import Difference, DivergenceKind
 from difftest.analysis.remarks import (
     Dependence,
     Remark,
-    Rounding,
     Shortfall,
     Unseen,
 )
@@ -47,14 +46,14 @@ class Judge:
                 if len(lanes := np.flatnonzero(write.values != theirs[name].values))
             ]
             if differing:
-                self._note(Blame(twins, pair, "value", Effects(differing), (Unseen.DIFFERED_ON_RESUMING(),)))
+                self._note(Blame(twins, pair, "value", Effects(differing), (Unseen("differed-on-resuming"),)))
         if left.exec is None or right.exec is None or left.exec == right.exec or exec_excuse(self._taints):
             return None
         adjacent = previous and previous.left.step + 1 == left.step
         difference = Difference("exec", None, (f"{left.exec:#x}", f"{right.exec:#x}"))
         mask = RegisterDifference("exec", left.exec ^ right.exec, (None, None), scalar=True)
         blamed = previous if previous and adjacent else pair
-        return Blame(twins, blamed, "exec", Effects([mask]), (Unseen.EXEC_WRITE(),), (difference,))
+        return Blame(twins, blamed, "exec", Effects([mask]), (Unseen("exec-write"),), (difference,))
 
     def judge_effects(self, pair: Pair, effects: Effects) -> Blame | None:
         twins = self._twins
@@ -65,7 +64,7 @@ class Judge:
         if misplaced := effects.address_lanes & ~inputs.lanes(pointers=False) & self._active(pair, effects):
             if misplaced & ~inputs.lanes(pointers=True):
                 return self._accuse(blame, inputs)
-            inputs.doubts.append(Unseen.POINTER_ARITHMETIC())
+            inputs.doubts.append(Unseen("pointer-arithmetic"))
             return inputs.excuse.suspect or self._accuse(blame, inputs)
 
         if effects.memory or any(row.memory for _, row in pair.present):  # where a pointer excuses only its own copy
@@ -93,7 +92,7 @@ class Judge:
         inputs = self._examine(blame, ALL_LANES)
         if not inputs.excused:
             return self._accuse(blame, inputs)
-        self._escape(inputs.excuse, blame.pair.left, Shortfall.EXCUSED_BRANCH)
+        self._escape(inputs.excuse, blame.pair.left, "branches")
         return inputs.excuse
 
     def _examine(self, blame: Blame, lanes: int) -> Inputs:
@@ -118,11 +117,11 @@ class Judge:
         doubts = [*blame.doubts, *inputs.doubts, *hidden_inputs(self._twins, pair)]
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
         if blind and blame.kind == "value" and mnemonics.is_load(pair.text) and not self._twins.changed(pair):
-            doubts.append(Unseen.LOADED_BYTES())
+            doubts.append(Unseen("loaded-bytes"))
         if mnemonics.is_load(pair.text) and not self._twins.changed(pair):
             doubts += late_results(self._twins, pair)
         if doubts and self._twins.relocation.unknown:
-            doubts.append(Unseen.REGIONS())
+            doubts.append(Unseen("regions"))
         effects = blame.effects.outside(inputs.lanes(pointers=False))
         return replace(blame, effects=effects, doubts=tuple(doubts))
 
@@ -132,37 +131,37 @@ class Judge:
         if twins.changed(pair):
             return None
         if mnemonics.reads_clock_or_id(pair.text):
-            return Excuse(Dependence.CLOCK())
+            return Excuse(Dependence("clock"))
         bases = [wave.dispatch.load_address for wave in twins.waves]
         if mnemonics.reads_pc(pair.text) and (bases[0] != bases[1] or None in bases or pair.left.pc != pair.right.pc):
             return POINTER
         ours, theirs = (header.arithmetic for header in twins.headers)
         if not mnemonics.is_approximate(pair.text) or (ours and ours == theirs):
             return None
-        self._note(replace(blame, doubts=(Rounding.UNBOUNDED(ours=ours or "unknown", theirs=theirs or "unknown"),)))
-        return Excuse(Dependence.ROUNDING(), self.suspect)
+        self._note(replace(blame, doubts=(Inexact("unbounded", ours=ours or "unknown", theirs=theirs or "unknown"),)))
+        return Excuse(Dependence("rounding"), self.suspect)
 
     def _pass_on(self, blame: Blame, excuse: Excuse) -> None:
         pair, effects = blame.pair, blame.effects
         if self._twins.changed(pair) and not excuse.suspect:
-            reason = Unseen.CHANGED_WITH_INPUT(source=excuse.source)
+            reason = Unseen("changed-with-input", source=excuse.source)
             excuse = replace(excuse, suspect=replace(blame, doubts=(reason,)))
         self._taints.update({difference.register: excuse for difference in effects.registers})
         stores = [difference for difference in effects.memory if difference.store]
         if stores:
             self.excused_stores.update({(side, row.position): excuse for side, row in pair.present})
         if effects.one_faulted:
-            self._escape(excuse, pair.left, Shortfall.EXCUSED_FAULT)
+            self._escape(excuse, pair.left, "faults")
         for store in stores:
             unequal = store.unequal & ~pointer_bytes(store, self._twins.relocation)
             if store.space == "global" and (len(store.misplaced) or unequal.any()):
-                self._escape(excuse, pair.left, Shortfall.EXCUSED_STORE)
+                self._escape(excuse, pair.left, "stores to global memory")
 
-    def _escape(self, excuse: Excuse, row: Row, deed: Shortfall) -> None:
+    def _escape(self, excuse: Excuse, row: Row, deed: str) -> None:
         if excuse.suspect:
             self._note(excuse.suspect)
         elif not self.shortfall:
-            self.shortfall = deed(step=row.step, wave=row.key, source=excuse.source)
+            self.shortfall = Shortfall("excused", step=row.step, wave=row.key, deed=deed, source=excuse.source)
 
     def _note(self, suspect: Blame) -> None:
         self.suspect = self.suspect or suspect

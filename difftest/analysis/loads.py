@@ -56,7 +56,7 @@ class LoadTracer:
         unwritten = origins[0].unwritten & origins[1].unwritten
         undefined = complete and load.space != "global" and not all(header.zeroed for header in twins.headers)
         excused = unwritten & undefined
-        excuse = Excuse(Dependence.UNWRITTEN_MEMORY(space=load.space))
+        excuse = Excuse(Dependence("unwritten-memory", space=load.space))
         stores: list[tuple[int, Writer, Fate]] = []
         for side, origin in enumerate(origins):
             for writer in origin.writers:
@@ -80,18 +80,18 @@ class LoadTracer:
         reordered |= skewed
         if reordered and (barrier := _barrier_behind(twins, pair, stores, skewed)):
             return replace(barrier, symptom=pair.left)
-        doubts = []
+        doubts: list[Remark] = []
         if not complete:
-            doubts.append(Unseen.STORES(place=place))
+            doubts.append(Unseen("stores", place=place))
         if stores and (reordered or not all(fate.compared for *_, fate in stores)):
             store = stores[0][1].row
-            doubts.append(Race.STORE(place=place, wave=store.key, step=store.step))
+            doubts.append(Race("store", place=place, wave=store.key, step=store.step))
         elif reordered:
-            doubts.append(Race.STORE_ORDER(place=place))
+            doubts.append(Race("store-order", place=place))
         elif (unwritten & ~excused).any() and load.space == "global" and not self._same_initial_memory:
-            doubts.append(Unseen.INITIAL_MEMORY(place=place))
+            doubts.append(Unseen("initial-memory", place=place))
         elif ((ours < 0) & ~unwritten & ~excused).any():
-            doubts.append(Unseen.STORED_DATA(place=place))
+            doubts.append(Unseen("stored-data", place=place))
         return doubts
 
 
@@ -101,7 +101,7 @@ def _barrier_behind(twins: Twins, load: Pair, stores: list[tuple[int, Writer, Fa
     if (barrier := blame_barrier(involved)) or not skewed:
         return barrier
     later = blame_barrier((twins, side, wave.row(wave.length - 1)) for side, wave in enumerate(twins.waves))
-    return replace(later, doubts=(Race.ROW_ORDER(),)) if later else None
+    return replace(later, doubts=(Race("row-order"),)) if later else None
 
 
 def late_results(twins: Twins, load: Pair) -> list[Remark]:
@@ -114,7 +114,7 @@ def late_results(twins: Twins, load: Pair) -> list[Remark]:
             if write := (later.writes or {}).get(name):
                 due = results[name]
                 if not mask_of(np.flatnonzero(due.values != write.values)) & due.lanes & write.lanes:
-                    return [Unseen.LATE_RESULT(register=name, step=later.step)]
+                    return [Unseen("late-result", register=name, step=later.step)]
                 break
     return []
 
@@ -144,7 +144,7 @@ def blame_barrier(involved: Iterable[tuple[Twins, int, Row]]) -> Blame | None:
             first, second = ("a barrier" if pc in code.changed_barriers(nth) else "none" for nth, pc in enumerate(pcs))
             difference = Difference(SYNCHRONISATION, None, (first, "another" if first == second else second))
             alone = max(map(len, code.changed)) == 1
-            doubts = () if alone else (Alignment.OTHER_CHANGES_REORDER(),)
+            doubts = () if alone else (Alignment("other-changes-reorder"),)
             blames.append(Blame(twins, pair, "control", doubts=doubts, differences=(difference,)))
     return min(blames, key=lambda blame: blame.rank, default=None)
 

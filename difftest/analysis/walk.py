@@ -160,7 +160,9 @@ class Walk:
             return False
         if not last:
             pair = Pair(ours, theirs)
-            self.stop = Blame(self.twins, pair, "control", doubts=(Alignment.START(),), differences=_next_pcs(upcoming))
+            self.stop = Blame(
+                self.twins, pair, "control", doubts=(Alignment("start"),), differences=_next_pcs(upcoming)
+            )
             return False
         transfer = any(mnemonics.is_transfer(row.instruction) for row in last.rows)
         straight = not transfer or self._fell_through(last) == [True, True]
@@ -182,11 +184,11 @@ class Walk:
         unmatched = code.filtered or any(row and row.pc in code.lone[side] for side, row in enumerate(upcoming))
         steps = ((row, self.twins.waves[side].successor(row)) for side, row in pair.present)
         if not code.has_pcs:
-            doubts.append(Alignment.NO_PCS())
+            doubts.append(Alignment("no-pcs"))
         elif any(not after and row.end != "finished" for row, after in steps):
-            doubts.append(Alignment.UNRECORDED_FORK())
+            doubts.append(Alignment("unrecorded-fork"))
         elif code.shifted and unmatched and not self._branched_apart():
-            doubts.append(Alignment.FOLLOWING_CODE())
+            doubts.append(Alignment("following-code"))
         blame = Blame(self.twins, pair, "control", doubts=tuple(doubts), differences=_next_pcs(upcoming))
         self.stop = self.judge.judge_fork(blame)
 

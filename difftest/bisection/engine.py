@@ -57,7 +57,7 @@ def _(side: RunsWorkloads, workload: Workload, settings: Settings) -> Evidence:
 @examine.register
 def _(side: IsEmulated, workload: Workload, settings: Settings) -> Evidence:
     aligned = against_emulation(workload, side, settings)
-    is_unaligned = aligned.judgement == "inconclusive" or Note.SEVERAL_CHANGES() in aligned.notes
+    is_unaligned = aligned.judgement == "inconclusive" or Note("several-changes") in aligned.notes
     if side.build and is_unaligned and not aligned.is_proved and same_buffers(workload, side.build):
         return by_stores(workload, side.build, aligned, settings)
     return aligned

@@ -27,7 +27,7 @@ def add_hazards(evidence: Evidence, workload: Workload, settings: Settings) -> N
     try:
         run = execute(workload.copy(), dataclasses.replace(settings, checks=CHECKS))
     except UnsupportedError as error:
-        evidence.notes.append(Note.HAZARDS_UNCHECKED(reason=str(error)))
+        evidence.notes.append(Note("hazards-unchecked", reason=str(error)))
         return
     if run.hazards is None or (run.findings and not run.hazards.findings):
         return
@@ -39,14 +39,14 @@ def add_hazards(evidence: Evidence, workload: Workload, settings: Settings) -> N
     findings = sorted(run.hazards.findings, key=relevance, reverse=True)
     evidence.hazards = replace(run.hazards, findings=tuple(findings))
     if findings:
-        caveat = Caveat.FEEDING_HAZARD if relevance(findings[0]) else Caveat.OTHER_HAZARD
-        evidence.notes.append(caveat(hazards=len(findings), first=findings[0]))
+        feeds = relevance(findings[0])
+        evidence.notes.append(Caveat("feeding-hazard" if feeds else "hazard", hazards=len(findings), first=findings[0]))
     if site and evidence.is_proved:
         # A row does not show when its result landed, so a hazard anywhere can change an input that looks equal.
         earlier = [each for each in findings if each.kind in _OF_TIMING and each.dispatch <= site.dispatch]
-        evidence.doubts += [Race.HAZARD(pc=each.pc) for each in earlier[:1]]
+        evidence.doubts += [Race("hazard", pc=each.pc) for each in earlier[:1]]
     elif site and not evidence.findings and _reads_flag(site, run.hazards):
-        evidence.doubts.append(Licence.FLAG())
+        evidence.doubts.append(Licence("flag"))
         evidence.next_command = ()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import SYNCHRONISATION, Site, Slice, Step
-from difftest.analysis.remarks import Alignment, Caveat, Remark, Unseen
+from difftest.analysis.remarks import Caveat, Remark
 from difftest.report.phrases import PHRASES
 from difftest.wording import count, ranges, wave_name
 
@@ -29,11 +29,11 @@ class _Wording(Formatter):
 
 
 def word(remark: Remark) -> str:
-    return _Wording().format(PHRASES[remark.topic], **dict(remark.facts))
+    return _Wording().format(PHRASES[type(remark)][remark.topic], **remark.facts)
 
 
 def summary(evidence: Evidence) -> str:
-    return " ".join([_answer(evidence), *(word(note) for note in evidence.notes if isinstance(note.topic, Caveat))])
+    return " ".join([_answer(evidence), *(word(note) for note in evidence.notes if isinstance(note, Caveat))])
 
 
 def _answer(evidence: Evidence) -> str:
@@ -64,14 +64,14 @@ def _answer(evidence: Evidence) -> str:
 
 
 def _divergence(evidence: Evidence) -> str:
-    site, doubts = evidence.site, {doubt.topic: dict(doubt.facts) for doubt in evidence.doubts}
-    if facts := doubts.get(Unseen.ALL_BUT_MODELLED_OUTPUTS):
+    site, doubts = evidence.site, {doubt.topic: doubt.facts for doubt in evidence.doubts}
+    if facts := doubts.get("all-but-modelled-outputs"):
         under_it = f" Under it, {_deed(site)}" if site else ""
         return f"Suspected: the fault model {facts['model']} reproduces the outputs {facts['how']}.{under_it}"
-    if Alignment.ONLY_STORES in doubts:
+    if "only-stores" in doubts:
         ours, theirs = evidence.slices
         return f"The first store that differs is to {ours.element}: {ours.value} against {theirs.value}."
-    if site and Unseen.ALL_BUT_OUTPUTS not in doubts:
+    if site and "all-but-outputs" not in doubts:
         return "Suspected: " * bool(doubts) + _deed(site)
     first, store = evidence.patterns[0], store_sentence(evidence.slices[0], nothing="nothing")
     share = f"{first.wrong:,} of {count(first.elements, 'element')} of {first.buffer}"

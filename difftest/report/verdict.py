@@ -102,7 +102,7 @@ def _divergence(evidence: Evidence) -> Divergence | None:
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
-    yield from (word(note) for note in evidence.notes if not isinstance(note.topic, Caveat))
+    yield from (word(note) for note in evidence.notes if not isinstance(note, Caveat))
     if evidence.slices and evidence.judgement == "fault":
         yield f"Up to that point: {store_sentence(evidence.slices[0])}"
     yield from evidence.hazards.omitted if evidence.hazards else ()

@@ -64,15 +64,15 @@ class Follower:
     def _doubting_addresses(self, evidence: Evidence) -> Evidence:
         known = {name for name, _ in self._placings[-1]}
         if buffers := len(known & self._ours.workload.buffers.keys()):
-            evidence.notes.insert(0, Note.LEARNT_ADDRESSES(buffers=buffers))
+            evidence.notes.insert(0, Note("learnt-addresses", buffers=buffers))
         if not (site := evidence.site):
             return evidence
         known |= {name for name, buffer in self._ours.workload.buffers.items() if buffer.address is not None}
         unknown = regions_behind(site, [each for each in self._ours.regions if each.name not in known])
         if unknown and evidence.doubts:
-            evidence.doubts.append(Licence.UNKNOWN_ADDRESS(region=unknown[0]))
+            evidence.doubts.append(Licence("unknown-address", region=unknown[0]))
         elif site.kind == "address" and self._theirs.faulted_rows:
-            evidence.doubts.append(Unseen.LEARNT_ADDRESSES())
+            evidence.doubts.append(Unseen("learnt-addresses"))
         return evidence
 
     def _judge(self) -> Evidence:
@@ -106,11 +106,11 @@ class Follower:
             trace = tracer.record(ours, Filter(tuple({key.workgroup for key in self._captured})))
             tracer.runs.pop()
         if padding and padding.differed:
-            evidence.notes.append(Note.ADOPTED_PADDING())
+            evidence.notes.append(Note("adopted-padding"))
         if adoption.relayed:
-            evidence.notes.append(Note.ADOPTED_RELAYS(loads=len(adoption.relayed)))
+            evidence.notes.append(Note("adopted-relays", loads=len(adoption.relayed)))
         if adoption.rounded:
-            evidence.notes.append(Note.ADOPTED_ROUNDING(results=len(adoption.rounded)))
+            evidence.notes.append(Note("adopted-rounding", results=len(adoption.rounded)))
         return evidence, trace
 
     def _relays(self, whole: Trace) -> set[Step]:
@@ -137,9 +137,9 @@ class Follower:
             evidence.site, evidence.doubts, evidence.obstacle = None, [], obstacle
         unchecked = sum((each.key, each.step, each.lane) not in contention.explained for each in adopted)
         if adopted:
-            evidence.notes.append((Note.ADOPTED_ATOMICS if unchecked else Note.ADOPTED_ORDER)(updates=len(adopted)))
+            evidence.notes.append(Note("adopted-atomics" if unchecked else "adopted-order", updates=len(adopted)))
         if unchecked and not evidence.site:
-            evidence.notes.append(Caveat.UNCHECKED_ATOMICS(updates=unchecked))
+            evidence.notes.append(Caveat("unchecked-atomics", updates=unchecked))
         return evidence
 
     def _obstacle(
@@ -150,7 +150,7 @@ class Follower:
         if has_adopted or adoption.unverified:
             self._ours.finished = None  # its memory is of no run that a machine could make
             if runs[-1].findings and not evidence.shared_fault and (not site or _blames_memory(evidence)):
-                obstacle = Obstacle.ATOMICS_UNFOLLOWED(reason=runs[-1].findings[0].message)
+                obstacle = Obstacle("atomics-unfollowed", reason=runs[-1].findings[0].message)
                 runs[-1] = replace(runs[-1], findings=())
         # A wave that was given another's flag may have run ahead of the data behind it.
         is_open = not site or (_blames_memory(evidence) and not mnemonics.updates_memory(site.instruction))
@@ -162,7 +162,7 @@ class Follower:
         if not loads or evidence.shared_fault:
             return obstacle
         wave, step, text = loads[0]
-        return Obstacle.LOADS_AFTER_ATOMICS(loads=len(loads), step=step, wave=wave, instruction=text)
+        return Obstacle("loads-after-atomics", loads=len(loads), step=step, wave=wave, instruction=text)
 
 
 def _blames_memory(evidence: Evidence) -> bool:
@@ -177,9 +177,9 @@ def _blame(ours: Waves, misfit: Misfit) -> Evidence:
     first, *others = misfit.updates
     place, digits = name_address(ours.header, first.space, first.address), 2 * first.size + 2
     values = f"{misfit.due:#0{digits}x}", f"{first.seen:#0{digits}x}"
-    doubt = Race.ATOMIC_ORDER(place=place)
+    doubt = Race("atomic-order", place=place)
     if others:
-        doubt = Race.ATOMIC_ORDER_OF_TWO(place=place, step=others[0].step, wave=others[0].key)
+        doubt = Race("atomic-order-of-two", place=place, step=others[0].step, wave=others[0].key)
     return suspect_at(
         ours.named(first.key), first.step, "value", [Difference(place, max(first.lane, 0), values)], doubt
     )

@@ -43,7 +43,7 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Evidence:
         moments, is_all = _moments(ours, moved, pc, list(stopped[0].registers))
         if not moments:
             strays.append(
-                Evidence(obstacle=Obstacle.STRAY_WAVE(wave=stopped[0].name, pc=pc), notes=[Note.STRAY_WAVE()])
+                Evidence(obstacle=Obstacle("stray-wave", wave=stopped[0].name, pc=pc), notes=[Note("stray-wave")])
             )
             continue
         for wave in stopped:
@@ -52,17 +52,17 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Evidence:
             differing = _differing(moment, wave)
             compared += sum(int(counting.sum()) for _, counting in moment.values.values())
             if differing and not is_all:
-                return Evidence(obstacle=Obstacle.MANY_VISITS(wave=wave.name, visits=_MOST_VISITS, pc=pc))
+                return Evidence(obstacle=Obstacle("many-visits", wave=wave.name, visits=_MOST_VISITS, pc=pc))
             # Its returns may make it more like another wave, or another visit, than its own.
             if differing and (atomic := returning_atomic(ours, ours.workgroup_of(moment.wave.number))):
-                strays.append(Evidence(obstacle=Obstacle.UNLIKE_AFTER_ATOMIC(wave=wave.name, atomic=atomic)))
+                strays.append(Evidence(obstacle=Obstacle("unlike-after-atomic", wave=wave.name, atomic=atomic)))
                 continue
             for name, lane in differing:
                 lanes = ALL_LANES if lane is None else 1 << lane
                 producer = moment.history.before(moment.position, name, lanes).producer or 0
                 suspects.append((producer, wave.name, moment, name, lane, wave))
     if not suspects:
-        return strays[0] if strays else Evidence(obstacle=Obstacle.ONE_INSTANT(values=compared))
+        return strays[0] if strays else Evidence(obstacle=Obstacle("one-instant", values=compared))
     first = min(suspects, key=lambda suspect: suspect[:2])
     differences = [
         Difference(
@@ -72,7 +72,7 @@ def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Evidence:
         if tuple(key) == first[:2]
     ]
     producer, name, moment = first[:3]
-    return suspect_at(moment.wave, producer, "value", differences, Alignment.WAVE_OF_DUMP(wave=name))
+    return suspect_at(moment.wave, producer, "value", differences, Alignment("wave-of-dump", wave=name))
 
 
 def _moments(ours: Waves, moved: Waves, pc: int, names: list[str]) -> tuple[list[_Moment], bool]:

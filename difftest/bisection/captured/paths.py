@@ -43,16 +43,18 @@ def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Evidence:
         if not is_whole:
             partings.append((common, name, path, int(theirs[common])))
     if not partings:
-        topic = Obstacle.NO_STORES if values else Obstacle.NO_VALUES
-        return Evidence(obstacle=topic(waves=len(capture.waves), steps=steps, values=values))
+        obstacle = Obstacle(
+            "no-stores" if values else "no-values", waves=len(capture.waves), steps=steps, values=values
+        )
+        return Evidence(obstacle=obstacle)
     # A log also holds the runtime's own kernels, and may start in mid-wave. Such waves part where no wave can.
     common, name, path, offset = min(partings, key=lambda each: (not each[2].may_part_after(each[0]), each[0]))
     if not path.may_part_after(common):
-        return Evidence(obstacle=Obstacle.STRAY_PATH(wave=name, steps=common))
+        return Evidence(obstacle=Obstacle("stray-path", wave=name, steps=common))
     entry = path.wave.dispatch.entry
     upcoming = f"{entry + int(path.offsets[common]):#x}" if common < len(path.offsets) else "finished"
     difference = Difference("next pc", None, (upcoming, f"{entry + offset:#x}"))
-    doubt = Alignment.WAVE_OF_PATH(wave=name)
+    doubt = Alignment("wave-of-path", wave=name)
     return suspect_at(path.wave, int(path.positions[common - 1]), "control", [difference], doubt)
 
 

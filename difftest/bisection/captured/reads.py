@@ -72,7 +72,7 @@ def _producer(match: _Match, name: str) -> Evidence | None:
     lanes = mask_of(np.array([each.lane or 0 for each in differences]))
     if (producer := history.before(match.row, register, lanes).producer) is None:
         return None
-    doubt = Alignment.WAVE_OF_LOG(step=match.row, wave=name)
+    doubt = Alignment("wave-of-log", step=match.row, wave=name)
     return suspect_at(match.wave, producer, "value", differences, doubt)
 
 

@@ -35,7 +35,7 @@ def against_capture(workload: Workload, capture: Capture, settings: Settings) ->
         evidence = _against_unnamed_waves(tracer, ours, waves, capture)
         evidence.sides = workload.name, capture.name
         if evidence.site and (source := varying_source(waves, evidence.site)):
-            evidence.doubts.append(Licence.VARYING_SOURCE(instruction=source))
+            evidence.doubts.append(Licence("varying-source", instruction=source))
         return tracer.completing(evidence, ours)
 
 
@@ -44,7 +44,7 @@ def _against_trace(tracer: Tracer, ours: SideRun, capture: Trace) -> Evidence:
     selection = _held_by(theirs)
     evidence = Follower(tracer, ours, theirs, selection).evidence()
     if evidence.judgement == "inconclusive" and selection != capture.header.filter:
-        evidence.notes.append(Note.UNLISTED_WAVES())
+        evidence.notes.append(Note("unlisted-waves"))
     return evidence
 
 

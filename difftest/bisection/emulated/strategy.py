@@ -39,7 +39,7 @@ def _compared(tracer: Tracer, ours: SideRun, theirs: SideRun) -> Evidence:
     found = first_window((ours, theirs))
     if not isinstance(found, Window):
         tracer.runs += found
-        agreement = Agreement.DIGESTS(compared=found[0].instructions, interval=INTERVAL)
+        agreement = Agreement("digests", compared=found[0].instructions, interval=INTERVAL)
         return Evidence(sides=(ours.workload.name, theirs.workload.name), agreement=agreement)
     start = max(found.start - START_SLACK, *(savepoint.instructions for savepoint in found.savepoints))
     traces = [
@@ -51,9 +51,9 @@ def _compared(tracer: Tracer, ours: SideRun, theirs: SideRun) -> Evidence:
     ]
     evidence = compare_traces(*traces, same_initial_memory=same_start)
     if not evidence.site:
-        evidence.obstacle = Obstacle.UNTRACEABLE(stop=found.stop)
+        evidence.obstacle = Obstacle("untraceable", stop=found.stop)
     elif start:
-        evidence.notes.append(Note.UNTRACED_START(start=found.start))
+        evidence.notes.append(Note("untraced-start", start=found.start))
     return evidence
 
 

@@ -8,7 +8,6 @@ from difftest.analysis.observations import SYNCHRONISATION, Difference
 from difftest.analysis.remarks import (
     Race,
     Remark,
-    Rounding,
     Unseen,
 )
 from difftest.bisection.executor.barrier_trial import lets_waves_through
@@ -37,21 +36,21 @@ class Conclusion:
         if sign := self._sign_of_a_race():
             return self._leaking_barrier() or self._described(row, *doubts, sign)
         if self._search.repeats > 1:
-            doubts.append(Race.FLAKY(runs=FLAKY_REPEATS))
+            doubts.append(Race("flaky", runs=FLAKY_REPEATS))
         is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
         if self._search.loosely and row.memory and is_rounded:
-            doubts.append(Rounding.LOOSE_MEMORY())
+            doubts.append(Inexact("loose-memory"))
         if is_rounding(self._bracket, row):
-            doubts.append(Rounding.WITHIN_BOUND())
+            doubts.append(Inexact("within-bound"))
         if doubts:
             return self._described(row, *doubts)
         fenced = self._fenced_after(row.step - 1)
         if self._is_cured(fenced):
             return self._leaking_barrier() or self._race()
         if fenced and not isinstance(fenced.theirs, Crash) and not self._search.gap(fenced).is_like(self._bracket.gap):
-            return self._leaking_barrier() or self._described(row, Race.UNSTEADY())
+            return self._leaking_barrier() or self._described(row, Race("unsteady"))
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
-            return self._described(row, Race.UNFENCED())
+            return self._described(row, Race("unfenced"))
         if mnemonics.is_transfer(row.instruction) and not row.writes:
             return self._branch()
         if offset := load_offset(self._prober, self._bracket, row):
@@ -65,16 +64,16 @@ class Conclusion:
         """A step can change the order of earlier ones: the good dump ends a wave before it can overtake another."""
         gap, row, between = self._bracket.gap, self._row, self._bracket.steps(self._prober.paths)
         if gap.is_torn:
-            return Race.TORN()
+            return Race("torn")
         accesses = (access for rows in between for each in rows for access in each.memory)
         stores = any(access.store and access.space != "scratch" for access in accesses)
         written = [{name for each in rows for name in each.writes} for rows in between]
         is_foreign = any(registers.keys() - written[wave] for wave, registers in gap.registers.items())
         if is_foreign and (stores or mnemonics.is_barrier(row.instruction)):
-            return Race.OVERTAKEN_LOAD()
+            return Race("overtaken-load")
         may_reach_memory = stores or mnemonics.may_store(row.instruction) or mnemonics.is_transfer(row.instruction)
         if gap.memory and not may_reach_memory:
-            return Race.EARLIER_STORES()
+            return Race("earlier-stores")
         return None
 
     def _fenced_after(self, step: int) -> Look | None:
@@ -101,13 +100,13 @@ class Conclusion:
             differences=(Difference(SYNCHRONISATION, None, ("a barrier", "none that works")),),
             symptom=step_in(self._dispatch, self._row),
         )
-        return Evidence(site=site, doubts=[Race.LEAKING_BARRIER()])
+        return Evidence(site=site, doubts=[Race("leaking-barrier")])
 
     def _race(self) -> Evidence:
         for barrier in self._barriers()[:1]:
             if self._is_cured(self._fenced_after(barrier.step)):
-                return self._described(self._row, Race.CURED_AFTER_BARRIER(pc=barrier.pc))
-        return self._described(self._row, Race.CURED_BY_FENCE())
+                return self._described(self._row, Race("cured-after-barrier", pc=barrier.pc))
+        return self._described(self._row, Race("cured-by-fence"))
 
     def _branch(self) -> Evidence:
         row, site = self._row, describe(self._prober, self._bracket, self._row, self._dispatch)
@@ -120,7 +119,7 @@ class Conclusion:
         if len(changed) != 1 or not all(len(lanes) > 1 for lanes in changed.values()):
             return Evidence(site=site)
         writing = row._replace(writes={name: Write(0, lanes) for name, lanes in changed.items()})
-        doubt = Unseen.DETOUR(register=min(changed))
+        doubt = Unseen("detour", register=min(changed))
         return Evidence(site=describe(self._prober, after, writing, self._dispatch), doubts=[doubt])
 
     def _surveyed(self) -> Evidence:
@@ -128,8 +127,8 @@ class Conclusion:
         peers = [row for rows in self._bracket.steps(self._prober.paths) for row in rows if row.pc == self._row.pc]
         for row in sorted(peers, key=lambda peer: peer.key != self._row.key)[:_MOST_SURVEYS]:
             if not (sides := survey(self._prober, self._bracket, row, peers)):
-                return self._described(self._row, *[Race.RIGHT_ALONE()] * (row.key != self._row.key))
+                return self._described(self._row, *[Race("right-alone")] * (row.key != self._row.key))
             if stores := sides.difference:
                 site = with_survey(self._prober, describe(self._prober, self._bracket, row, self._dispatch), stores)
                 return Evidence(site=site, doubts=list(hidden_inputs(self._prober, self._bracket, Culprit(row, 1))))
-        return self._described(self._row, Race.RIGHT_ALONE())
+        return self._described(self._row, Race("right-alone"))

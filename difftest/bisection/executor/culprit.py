@@ -85,26 +85,26 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     (good, bad, gap), row = bracket, culprit.row
     path, spaces = prober.paths[row.key.wave], {access.space for access in row.memory if not access.store} - {"scratch"}
     if gap.crash:
-        yield Unseen.NO_DUMP(crash=gap.crash)
+        yield Unseen("no-dump", crash=gap.crash)
     elif gap.strayed and not mnemonics.is_transfer(row.instruction):
-        yield Unseen.NO_NEXT_STEP()
+        yield Unseen("no-next-step")
     if culprit.steps > 1:
-        yield Alignment.INSEPARABLE(others=culprit.steps - 1)
+        yield Alignment("inseparable", others=culprit.steps - 1)
     assert isinstance(good.theirs, Snapshot)
     ours, theirs = (side.registers.get(row.key.wave, {}) for side in (good.ours, good.theirs))
     unsaved = {"mode", *(() if prober.plan.lanes == 64 else ["exec_hi"])}
     for name in dict.fromkeys([*row.reads, *gap.registers.get(row.key.wave, ())]):
         if name not in unsaved and not (name in ours and np.array_equal(ours[name], theirs[name])):
-            yield Unseen.REGISTER(register=name)
+            yield Unseen("register", register=name)
     if prober.plan.sets_banks and not prober.plan.mode_keeper and not mnemonics.is_scalar(row.instruction):
-        yield OtherMode.BANKS()
+        yield OtherMode("banks")
     others = [other.cut_at(bad.site) - other.cut_at(good.site) for other in prober.paths if other is not path]
     if (spaces or gap.memory) and any(steps not in (0, 1) for steps in others):
-        yield Race.OTHER_WAVES()
+        yield Race("other-waves")
     if "global" in spaces and not prober.scope.alone:
-        yield Unseen.UNDUMPED_MEMORY()
+        yield Unseen("undumped-memory")
     if mnemonics.is_atomic(row.instruction):
-        yield Race.ATOMIC()
+        yield Race("atomic")
 
 
 def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int) -> Site:

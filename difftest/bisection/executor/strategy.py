@@ -48,8 +48,8 @@ def _bisect(workload: Workload, executor: Executor, name: str, settings: Setting
         results += [executor(workload.copy()) for _ in range(_RUNS_TO_AGREE - 2)]
     failures = [each for each in results if differs(judge, each)]
     if not failures:
-        idle = None if judge.changed else Obstacle.IDLE_KERNEL()
-        return replace(evidence, agreement=Agreement.RUNS(runs=len(results)), obstacle=idle)
+        idle = None if judge.changed else Obstacle("idle-kernel")
+        return replace(evidence, agreement=Agreement("runs", runs=len(results)), obstacle=idle)
     observed = next((each for each in failures if not isinstance(each, Crash)), None)
     tolerable = all(not isinstance(each, Crash) and not judge.wrong(each) for each in results)
     steady = len(failures) == len(results) and len({isinstance(each, Crash) for each in results}) == 1
@@ -58,17 +58,17 @@ def _bisect(workload: Workload, executor: Executor, name: str, settings: Setting
     except UnsupportedError as error:
         if observed is None:
             reason = next(each.reason for each in failures if isinstance(each, Crash))
-            note = Note.NO_PROBES(reason=str(error).replace(reason, "it fails in the same way"))
-            return replace(evidence, obstacle=Obstacle.CRASH(side=name, reason=reason), notes=[note])
-        note = Note.NO_PROBES(reason=str(error))
+            note = Note("no-probes", reason=str(error).replace(reason, "it fails in the same way"))
+            return replace(evidence, obstacle=Obstacle("crash", side=name, reason=reason), notes=[note])
+        note = Note("no-probes", reason=str(error))
     else:
         if found and (found.is_proved or not tolerable):
             found.patterns = judge.patterns(observed, exactly=tolerable) if observed else ()
-            notes = [Note.WITHIN_TOLERANCE()] * tolerable
+            notes = [Note("within-tolerance")] * tolerable
             return replace(found, notes=notes, stats=evidence.stats, assumptions=evidence.assumptions)
         if observed is None:
-            return replace(evidence, obstacle=Obstacle.CRASH_WITHOUT_PROBE(side=name))
-        note = Note.FIRST_DIFFERENCE(evidence=found) if found else Note.ONLY_ROUNDING()
+            return replace(evidence, obstacle=Obstacle("crash-without-probe", side=name))
+        note = Note("first-difference", evidence=found) if found else Note("only-rounding")
     evidence = against_outputs(workload, observed, name, settings)
     evidence.notes.append(note)
     return evidence

@@ -35,10 +35,10 @@ def against_outputs(workload: Workload, observed: Outputs, side: str, settings: 
     for name, is_exact in evidence.models.items():
         how = "byte for byte" if is_exact else "within the tolerance"
         evidence.site = against_emulation(workload, _under(name), settings).site
-        evidence.doubts.append(Unseen.ALL_BUT_MODELLED_OUTPUTS(model=name, how=how))
+        evidence.doubts.append(Unseen("all-but-modelled-outputs", model=name, how=how))
         return replace(evidence, next_command=("bisect", workload.name, "--against", f"fault:{name}"))
     evidence.site = store_site(workload, found, judge.value_of(element, observed))
-    evidence.doubts.append(Unseen.ALL_BUT_OUTPUTS())
+    evidence.doubts.append(Unseen("all-but-outputs"))
     evidence.suspects = rank_suspects(slicer, judge, observed, history[0])
     return replace(evidence, next_command=("why", workload.name, found.element))
 
@@ -67,9 +67,9 @@ def store_site(workload: Workload, found: Slice, other_value: str) -> Site | Non
 def _agreeing(evidence: Evidence, judge: OutputJudge, observed: Outputs) -> Evidence:
     absent = tuple(name for name in judge.changed if name not in observed)
     if absent and len(absent) == len(judge.changed):
-        return replace(evidence, obstacle=Obstacle.OUTPUTS_MISSING(buffers=absent))
-    notes = [Note.UNCOMPARED_OUTPUTS(buffers=absent)] if absent else []
-    return replace(evidence, agreement=Agreement.OUTPUTS(buffers=judge.with_tolerances(observed)), notes=notes)
+        return replace(evidence, obstacle=Obstacle("outputs-missing", buffers=absent))
+    notes = [Note("uncompared-outputs", buffers=absent)] if absent else []
+    return replace(evidence, agreement=Agreement("outputs", buffers=judge.with_tolerances(observed)), notes=notes)
 
 
 def _reproducing_models(slicer: Slicer, observed: Outputs, judge: OutputJudge) -> Iterator[tuple[str, bool]]:

@@ -57,23 +57,23 @@ def save_instruction_test(
         if _take_operands(sides[0], blamed):
             tests = _tests(sides, blamed, is_proved, workload)
     except (UnsupportedError, BadInputError) as error:
-        return Note.NO_TEST(reason=str(error))
+        return Note("no-test", reason=str(error))
     execute(finished := tests[0].workload.copy())
     for name, buffer in tests[0].workload.buffers.items():  # which the tests share
         if name != "vectors":
             buffer.expect = Expectation(finished.buffers[name].data, Tolerance(exact=True))
     manifest, *others = (_save(test, place) for test, place in zip(tests, (folder, folder / "other"), strict=False))
-    said = Note.TEST(manifest=manifest, source=SOURCE_NAME)
+    said = Note("test", manifest=manifest, source=SOURCE_NAME)
     if not isinstance(other, IsEmulated | RunsWorkloads):
         return said
-    said = Note.TEST_OF_BUILD(test=said, manifest=others[0]) if others else said
+    said = Note("test-of-build", test=said, manifest=others[0]) if others else said
     if isinstance(observed := other.run(tests[-1].workload.copy()), Crash):
-        return Note.TEST_CRASHES(test=said, reason=observed.reason)
+        return Note("test-crashes", test=said, reason=observed.reason)
     if not OutputJudge(tests[0].workload, finished).wrong(observed):
-        return Note.TEST_PASSES(test=said)
+        return Note("test-passes", test=said)
     for name, data in observed.items():
         save_array(folder / "observed" / f"{name}.npy", data)
-    return Note.TEST_FAILS(test=said)
+    return Note("test-fails", test=said)
 
 
 def _save(test: _Test, folder: Path) -> Path:

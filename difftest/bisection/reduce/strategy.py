@@ -42,12 +42,12 @@ def reduced(workload: Workload, side: Side, settings: Settings, folder: Path) ->
     sides = _shrinking_together(workload, side, settings)
     first = _judge(sides, side, settings)
     if first.judgement not in ("diverge", "fault"):
-        return _noting(first, Note.NO_FAILURE())
+        return _noting(first, Note("no-failure"))
     if not isinstance(side, GivesOutputs) and not (first.blamed or first.findings):
         raise BadInputError("no instruction is blamed, so there is nothing to hold on to; `difftest bisect` says why")
     settings = settings.limited_to(settings.max_instructions or 2 * first.stats.instructions + 100_000)
     if isinstance(side, GivesRows):
-        return _noting(first, Note.UNSHRUNK_CAPTURE(), *_instruction_test(workload, first, side, settings, folder))
+        return _noting(first, Note("unshrunk-capture"), *_instruction_test(workload, first, side, settings, folder))
     if isinstance(side, RunsWorkloads):
         smaller = _keeping_the_blame_on_an_executor(sides, first, side, settings)
     elif first.blamed or first.findings:
@@ -59,8 +59,8 @@ def reduced(workload: Workload, side: Side, settings: Settings, folder: Path) ->
     )
     last = _judge(saved, side, settings)
     if _signature(last) != _signature(first):
-        return Evidence(obstacle=Obstacle.LOST_IN_SAVING(folder=folder, evidence=last))
-    note = Note.REDUCED(before=_size(sides[0]), after=_size(saved[0]), manifest=saved[0].name)
+        return Evidence(obstacle=Obstacle("lost-in-saving", folder=folder, evidence=last))
+    note = Note("reduced", before=_size(sides[0]), after=_size(saved[0]), manifest=saved[0].name)
     return _noting(last, note, *_instruction_test(saved[0], last, _in_step(side, saved), settings, folder))
 
 
@@ -115,7 +115,7 @@ def _instruction_test(
     if not evidence.blamed:
         return []
     if evidence.slices:
-        return [Note.NO_TEST_OF_STORE()]
+        return [Note("no-test-of-store")]
     return [
         save_instruction_test(workload, evidence.blamed, evidence.is_proved, side, settings, folder / "instruction")
     ]

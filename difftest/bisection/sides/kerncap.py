@@ -78,14 +78,14 @@ def _against_kerncap(side: Kerncap, workload: Workload, settings: Settings) -> E
     execute(workload.copy(), settings.limited_to(settings.max_instructions or MAX_INSTRUCTIONS), recording=recording)
     if not replayed.is_dir():
         if in_place := [name for name in workload.buffers if (touched.loaded[name] & touched.stored[name]).any()]:
-            obstacle = Obstacle.INPUT_OVERWRITTEN(buffer=in_place[0])
-            return Evidence(sides=(workload.name,), obstacle=obstacle, notes=[Note.KERNCAP_REPLAYER()])
+            obstacle = Obstacle("input-overwritten", buffer=in_place[0])
+            return Evidence(sides=(workload.name,), obstacle=obstacle, notes=[Note("kerncap-replayer")])
         poisoned = workload.copy()
         for name, buffer in poisoned.buffers.items():
             buffer.data[touched.stored[name]] ^= 0xFF
         evidence = against_outputs(poisoned, outputs_of(workload), side.name, settings)
     if evidence.judgement == "diverge":
-        return replace(evidence, notes=[*evidence.notes, Note.UNTYPED()], next_command=())
+        return replace(evidence, notes=[*evidence.notes, Note("untyped")], next_command=())
     arguments = pack_arguments(workload.dispatches[0], {})
     words = np.frombuffer(arguments, np.uint64, len(arguments) // 8)
     for name, buffer in workload.buffers.items() if evidence.judgement == "agree" else ():
@@ -93,5 +93,5 @@ def _against_kerncap(side: Kerncap, workload: Workload, settings: Settings) -> E
         is_input = touched.loaded[name].any() and not touched.stored[name].any()
         idle = int((~touched.loaded[name] & ~touched.stored[name]).sum())
         if idle and not is_input and (is_passed or touched.stored[name].any()):
-            return replace(evidence, obstacle=Obstacle.UNTOUCHED_BYTES(idle=idle, buffer=name))
+            return replace(evidence, obstacle=Obstacle("untouched-bytes", idle=idle, buffer=name))
     return evidence
