@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from difftest.api.capture import capture as capture
     from difftest.api.check import check as check
     from difftest.api.compare import compare as compare
+    from difftest.api.device import Device as Device
     from difftest.api.disasm import disasm as disasm
     from difftest.api.info import info as info
     from difftest.api.init import init as init
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BadInputError": "errors",
     "Crash": "bisection.side",
+    "Device": "api.device",
     "DifftestError": "errors",
     "FAULTS": "semantics.faults",
     "Filter": "trace.header",

@@ -1,21 +1,22 @@
 """Launches a kernel on numpy arrays."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from difftest.api.options import settings_of
 from difftest.codeobject import CodeObject, kernel, load_code_object
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
-from difftest.machine import execute
+from difftest.machine.execution import execute
+from difftest.machine.monitoring import Check
 from difftest.machine.outcome import Run
-from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
 from difftest.wording import wave_name
@@ -23,22 +24,29 @@ from difftest.workload.arguments import NULL
 from difftest.workload.build import load_code
 from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Pointer, Workload
 
-if TYPE_CHECKING:
-    from difftest.trace.reader import Trace
-
-Argument = NDArray[Any] | np.generic | bytes | None
+Scalar = np.generic | bytes | None
 Shape = int | Sequence[int]
+Destination = bool | str | os.PathLike[str]  # of a trace; True keeps it in memory
 
 
-class LaunchOptions(TypedDict, total=False):
-    """The keywords of `launch`."""
+class Grid(TypedDict):
+    workgroups: Shape
+    workgroup_size: Shape
+    lds: NotRequired[int]
+    cluster: NotRequired[Shape]
 
-    trace: bool | str | os.PathLike[str]
-    filter: Filter | None
+
+class EmulationOptions(TypedDict, total=False):
+    hazards: bool | Sequence[Check]
     faults: Sequence[str]
-    arithmetic: Arithmetic
+    arithmetic: Arithmetic | None
     threads: int | None
     max_instructions: int | None
+
+
+class LaunchOptions(EmulationOptions, total=False):
+    trace: Destination
+    filter: Filter | None
 
 
 class KernelFaultError(DifftestError):
@@ -55,77 +63,70 @@ class KernelFaultError(DifftestError):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LoadedKernel:
     code: kernel.Kernel
 
     @property
     def name(self) -> str:
         return self.code.name
 
-    def workload(
-        self, *, workgroups: Shape, workgroup_size: Shape, args: Sequence[Argument], lds: int = 0, cluster: Shape = 1
-    ) -> Workload:
+    def workload(self, *, args: Sequence[NDArray[Any] | Scalar] = (), **grid: Unpack[Grid]) -> Workload:
         """The launch as a workload, for `run` and `bisect`. It shares the arrays."""
-        buffers: dict[str, Buffer] = {}
-        names: dict[int, str] = {}
-        values: list[ArgumentValue] = []
+        buffers, names, values = dict[str, Buffer](), dict[int, str](), list[ArgumentValue]()
         for index, argument in enumerate(args):
             if isinstance(argument, np.ndarray):
                 name = names.setdefault(id(argument), f"arg{index}")
                 buffers[name] = Buffer(_in_place(argument, index))
                 values.append(Pointer(name))
             else:
-                values.append(_by_value(argument, index))
-        shapes = _dim3("workgroups", workgroups), _dim3("workgroup_size", workgroup_size)
-        return Workload(self.name, buffers, [Dispatch(self.code, *shapes, values, lds, _dim3("cluster", cluster))])
+                values.append(by_value(argument, index, "an array"))
+        return Workload(self.name, buffers, [dispatch_of(self, values, **grid)])
 
-    def launch(
-        self,
-        *,
-        workgroups: Shape,
-        workgroup_size: Shape,
-        args: Sequence[Argument] = (),
-        lds: int = 0,
-        cluster: Shape = 1,
-        **options: Unpack[LaunchOptions],
-    ) -> Run:
-        """Updates the arrays in place."""
-        workload = self.workload(
-            workgroups=workgroups, workgroup_size=workgroup_size, args=args, lds=lds, cluster=cluster
-        )
-        return launch(workload, **options)
+    def launch(self, *, args: Sequence[NDArray[Any] | Scalar] = (), **options: Any) -> Run:
+        """Takes the keywords of `Grid` and `LaunchOptions`, and updates the arrays in place."""
+        grid = {name: options.pop(name) for name in Grid.__annotations__ if name in options}
+        return launch(self.workload(args=args, **grid), **options)
+
+
+Kernel = LoadedKernel  # its public name
 
 
 def launch(
-    workload: Workload,
-    *,
-    trace: bool | str | os.PathLike[str] = False,
-    filter: Filter | None = None,
-    faults: Sequence[str] = (),
-    arithmetic: Arithmetic | None = None,
-    threads: int | None = None,
-    max_instructions: int | None = None,
+    workload: Workload, *, trace: Destination = False, filter: Filter | None = None, **options: Unpack[EmulationOptions]
 ) -> Run:
-    """`trace` is True to keep the trace in memory, or the file to write it to."""
-    settings = Settings(faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions)
-    emulate = partial(execute, workload, settings)
-    outcome, recorded = _recorded(emulate, trace, filter or Filter()) if trace else (emulate(), None)
-    run = replace(outcome, trace=recorded)
-    for finding in run.findings:
-        lines = SourceLines(workload.dispatches[finding.dispatch].kernel.code_object)
-        raise KernelFaultError(run, lines.at(finding.pc))
-    return run
+    run = traced(partial(execute, workload, settings_of(**options)), trace, filter)
+    return unless_faulted(run, lambda number: workload.dispatches[number])
 
 
-def _recorded(emulate: "partial[Run]", trace: bool | str | os.PathLike[str], selection: Filter) -> "tuple[Run, Trace]":
-    from difftest.machine.recorder import Collector, Recording
+def traced(emulate: Callable[..., Run], trace: Destination, selection: Filter | None) -> Run:
+    if not trace:
+        return emulate()
+    from difftest.machine.recorder import Collector, Recording  # pyarrow takes long to import
     from difftest.trace.reader import Trace
     from difftest.trace.writer import TraceWriter
 
-    if isinstance(trace, bool):
-        collector = Collector()
-        return emulate(recording=Recording(collector.open, selection)), collector.trace()
-    return emulate(recording=Recording(partial(TraceWriter, os.fspath(trace)), selection)), Trace.open(os.fspath(trace))
+    collector = Collector()
+    sink = collector.open if trace is True else partial(TraceWriter, os.fspath(trace))
+    run = emulate(recording=Recording(sink, selection or Filter()))
+    return replace(run, trace=collector.trace() if trace is True else Trace.open(os.fspath(trace)))
+
+
+def unless_faulted(run: Run, dispatch: Callable[[int], Dispatch]) -> Run:
+    for fault in run.findings:
+        raise KernelFaultError(run, SourceLines(dispatch(fault.dispatch).kernel.code_object).at(fault.pc))
+    return run
+
+
+def dispatch_of(
+    kernel: Kernel,
+    args: Sequence[ArgumentValue],
+    workgroups: Shape,
+    workgroup_size: Shape,
+    lds: int = 0,
+    cluster: Shape = 1,
+) -> Dispatch:
+    shapes = _dim3("workgroups", workgroups), _dim3("workgroup_size", workgroup_size)
+    return Dispatch(kernel.code, *shapes, args, lds, _dim3("cluster", cluster))
 
 
 def _dim3(name: str, shape: Shape) -> Dim3:
@@ -145,20 +146,16 @@ def _in_place(array: NDArray[Any], index: int) -> NDArray[Any]:
     return array if array.flags.c_contiguous else array.T
 
 
-def _by_value(argument: object, index: int) -> bytes:
-    if argument is None:
-        return NULL
-    if isinstance(argument, np.generic):
-        return argument.tobytes()
-    if not isinstance(argument, bytes):
+def by_value(argument: object, index: int, for_memory: str) -> bytes:
+    if not isinstance(argument, Scalar):
         raise BadInputError(
             f"argument {index} is a Python {type(argument).__name__}, which does not say what the kernel gets; "
-            "pass an array, a numpy scalar such as np.int32(n), bytes, or None for a null pointer"
+            f"pass {for_memory}, a numpy scalar such as np.int32(n), bytes, or None for a null pointer"
         )
-    return argument
+    return NULL if argument is None else argument.tobytes() if isinstance(argument, np.generic) else argument
 
 
-class Kernels(Mapping[str, Kernel]):
+class LoadedKernels(Mapping[str, Kernel]):
     def __init__(self, code_object: CodeObject) -> None:
         self.code_object = code_object
 
@@ -172,11 +169,12 @@ class Kernels(Mapping[str, Kernel]):
         return len(self.code_object.kernels)
 
 
-def load(source: str | os.PathLike[str] | bytes, target: str | None = None, *, options: Sequence[str] = ()) -> Kernels:
+def load(
+    source: str | os.PathLike[str] | bytes, target: str | None = None, *, options: Sequence[str] = ()
+) -> LoadedKernels:
     """The kernels of a code object or bundle, by name.
 
     With the `build` extra and `target`, the source may be a .s, .cl or .ll file; `options` then go to clang.
     """
-    return Kernels(
-        load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target, options)
-    )
+    code = load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target, options)
+    return LoadedKernels(code)

@@ -1,20 +1,24 @@
 """Turns the keywords of a public function into the values that the rest of the package takes."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from difftest.machine.settings import Settings
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
+
+if TYPE_CHECKING:
+    from difftest.machine.monitoring import Check
 
 
 def as_workload(workload: Workload | Path | str) -> Workload:
     return workload if isinstance(workload, Workload) else load_workload(workload)
 
 
-def settings_of(*, hazards: bool = False, **others: Any) -> Settings:
-    if not hazards:
-        return Settings(**others)
+def settings_of(*, hazards: "bool | Sequence[Check]" = False, **others: Any) -> Settings:
+    if not hazards or isinstance(hazards, Sequence):
+        return Settings(checks=hazards or (), **others)
     from difftest.hazards.checked import CHECKS  # an unchecked run does not even import the checks
 
     return Settings(checks=CHECKS, **others)

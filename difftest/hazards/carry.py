@@ -1,6 +1,5 @@
 """Traces a memory fault that is 4 GiB from a buffer back to the addition that lost its carry."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,11 +7,13 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.execution import execute
 from difftest.machine.outcome import Finding
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.trace.header import Filter, Region
 from difftest.trace.reader import Trace
 from difftest.trace.row import Row
@@ -21,7 +22,6 @@ from difftest.trace.writer import TraceWriter
 from difftest.workload.model import Workload
 
 _MOST_STEPS = 200_000  # of the wave; following more would take minutes
-_ADDS = re.compile(r"[sv]_(lshl\d?_)?(add|sub|mad)")
 _LOW_HALF = 0xFFFF_FFFF
 
 
@@ -74,7 +74,7 @@ def _wrapping_add(rows: Iterable[Row], lane: int, region: Region) -> Row | None:
         for name, result in writes.items():
             largest = max((values.get(read, 0) for read in reads), default=0)
             crossed = result <= end < start <= largest or largest <= end < start <= result
-            is_add = _ADDS.match(row.instruction or "") and name != "scc"
+            is_add = facts_of(row.instruction).action in (Action.ADD, Action.CARRY) and name != "scc"
             wraps[name] = row if crossed and is_add else wrap
         values |= writes
     return wrap

@@ -1,49 +1,41 @@
 """Lays out the records that check an instruction.
 
-Mark, Probe...    a guard that skips to the plain record if no register is watched, or else the inspection
+Marker, Probe...    a guard that skips to the plain record if no register is watched, or else the inspection
 record, conclude  the instruction; then its loads are noted, and the twin's record is called and compared
 record, back      the twin's
 record            the plain one, for an instruction that only touches registers
 """
 
-import re
 import struct
-from collections.abc import Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial, reduce
 from operator import or_
 
 from difftest.codeobject.elf import CodeObject
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
-from difftest.hazards.native.handlers import Entrance, Wait, guard, handlers
+from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
-from difftest.hazards.native.shadow import SITE_BITS, WORDS, Mark, Probe, Trait
+from difftest.hazards.native.shadow import SITE_BITS, WORDS, Marker, Probe, Trait
 from difftest.hazards.queues import Queue, left_pending, queue_of
 from difftest.hazards.uses import Uses
-from difftest.hazards.wait_states import WaitStates
-from difftest.isa.instruction import Family, Instruction
+from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context, lower
-from difftest.semantics.catalog import definition_of
+from difftest.semantics.catalog import definition_of, facts_of
+from difftest.semantics.facts import Action, Facts, Flow, Implicit
 
 _HOOK = HazardHook()
-_SYNCHRONISES = re.compile("s_barrier|s_endpgm")
-# Their results are not a function of registers and memory, or they change more than those.
-_NOT_FOR_THE_TWIN = re.compile(r"s_(get_?(reg|barrier|shader|pc)|mem(real)?time|sendmsg|\w*sleep|trap|sethalt)|\w*inv")
-_LDS_TRANSFER = re.compile(r"ds_(read|write|load|store)(?!xchg)")
-_WORD_TRANSFER = re.compile(
-    r"[a-z]+_(read|write|load|store)_([us]?(byte|short)|dword(x2)?|[biu](8|16|32|64))(_d16.*)?$"
-)
 _WORD = (1 << 64) - 1
-_SITE, _TRAITS = Mark.offset_of("site"), Mark.offset_of("traits")
+_SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 
 
 class HazardInstrument:
-    def __init__(self) -> None:
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
         self.sites: dict[int, Placed] = {}
-        self._blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
-        self.wait_states = WaitStates(self._blocks)
+        self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
         self._uses: Uses | None = None
 
     def look_ahead_in(self, code: CodeObject) -> None:
@@ -54,14 +46,14 @@ class HazardInstrument:
         first = len(self.sites) + 1
         if (first + len(block)) >> SITE_BITS:
             raise UnsupportedError(f"hazards cannot be checked in over {1 << SITE_BITS:,} instructions of one kernel")
-        self._blocks[first] = block
+        self.blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)
         records = [
-            _around(placed, site, self._use_of(placed) | Trait.POLLS * (placed is poll))
+            _around(self._checks, placed, site, self._use_of(placed) | Trait.POLLS * (placed is poll))
             for site, placed in enumerate(block, first)
         ]
-        entrance = Entrance.new(handler=handlers(block[0].context.configuration.lanes).enter, site=first)
+        entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
         return [bytes(entrance) + records[0], *records[1:]]
 
     def _use_of(self, placed: Placed) -> int:
@@ -69,24 +61,32 @@ class HazardInstrument:
         return self._uses.of(placed) if _may_watch(placed.code, placed.context) else 0
 
 
-def _moves_word(instruction: Instruction) -> bool:
+@cache
+def instrument_for(checks: Checks) -> Callable[[], HazardInstrument]:
+    return partial(HazardInstrument, checks)
+
+
+def _moves_word(facts: Facts) -> bool:
     """As an atomic load or store does."""
-    return bool(_WORD_TRANSFER.match(instruction.name)) and not instruction.modifiers.get("lds")
+    return facts.action in (Action.LOAD, Action.STORE) and 0 < facts.size <= 8
+
+
+def _synchronises(facts: Facts) -> bool:
+    return facts.is_barrier or facts.flow is Flow.END
 
 
 @lru_cache(maxsize=1 << 16)
 def _may_watch(code: bytes, context: Context) -> bool:
-    instruction, _, _, writes, _, _ = footprint_of(code, context)
-    if not writes or instruction.family not in MEMORY_FAMILIES or instruction.name.startswith("scratch_"):
-        return False
-    return _moves_word(instruction) or Trait.ATOMIC in _description(code, context)[1]
+    footprint = footprint_of(code, context)
+    facts = footprint.facts
+    return bool(footprint.writes) and facts.space != "scratch" and (_moves_word(facts) or facts.is_atomic)
 
 
-def _around(placed: Placed, site: int, traits: int) -> bytes:
-    records, wants_pc = _template(placed.code, placed.context)
+def _around(checks: Checks, placed: Placed, site: int, traits: int) -> bytes:
+    records, wants_pc = _template(checks, placed.code, placed.context)
     if wants_pc:
-        records = _laid_out(placed)
-    if len(records) < Mark.record_size:  # a wait, or nothing
+        records = _laid_out(checks, placed)
+    if len(records) < Marker.record_size:  # a wait, or nothing
         return records
     marked = bytearray(records)
     struct.pack_into("<I", marked, _SITE, site)
@@ -96,33 +96,33 @@ def _around(placed: Placed, site: int, traits: int) -> bytes:
 
 
 @lru_cache(maxsize=1 << 16)
-def _template(code: bytes, context: Context) -> tuple[bytes, bool]:
+def _template(checks: Checks, code: bytes, context: Context) -> tuple[bytes, bool]:
     """The records for wherever the instruction lies, unless they depend on that."""
     wants_pc = "next_pc" in definition_of(footprint_of(code, context).instruction).immediates
-    return b"" if wants_pc else _laid_out(Placed(0, code, context, 0)), wants_pc
+    return b"" if wants_pc else _laid_out(checks, Placed(0, code, context, 0)), wants_pc
 
 
-def _laid_out(placed: Placed) -> bytes:
+def _laid_out(checks: Checks, placed: Placed) -> bytes:
     footprint, configuration = footprint_of(placed.code, placed.context), placed.context.configuration
-    instruction, own = footprint.instruction, handlers(configuration.lanes)
+    instruction, own = footprint.instruction, handlers(checks, configuration.lanes)
     if waits := left_pending(instruction, configuration.target):
         wait = Wait.new(handler=own.wait)
         wait.left_pending[:] = [waits.get(queue, 0xFFFF_FFFF) for queue in Queue]
         return bytes(wait)
     queue, traits, probes = _description(placed.code, placed.context)
-    hooks = (_HOOK,) if instruction.family in MEMORY_FAMILIES or _SYNCHRONISES.match(instruction.name) else ()
+    hooks = (_HOOK,) if instruction.family in MEMORY_FAMILIES or _synchronises(footprint.facts) else ()
     record = placed.record(*hooks)
     if not record and queue is Queue.NONE:
         return b""
     inspected = probes + record + struct.pack("<Q", own.conclude)
     twin = placed.record(*hooks, recorded=False) + struct.pack("<Q", own.back) if Trait.HAS_TWIN in traits else b""
     plain = record if Trait.IS_PURE in traits else b""
-    twin_at, count = Mark.record_size + len(inspected), len(probes) // Probe.record_size
+    twin_at, count = Marker.record_size + len(inspected), len(probes) // Probe.record_size
     half_register, half = lone_half(footprint, configuration.sram_ecc)
-    mark = Mark.new(
+    mark = Marker.new(
         half_register=half_register,
         half=half,
-        handler=guard(count) if plain else own.inspect,
+        handler=guard(count) if plain and not any(check.sees_every_instruction for check in checks) else own.inspect,
         inspect=own.inspect,
         traits=traits,
         queue=queue,
@@ -142,10 +142,10 @@ def _description(code: bytes, context: Context) -> tuple[Queue, Trait, bytes]:
 
 
 def _traits(footprint: Footprint, context: Context) -> Trait:
-    instruction, definition = footprint.instruction, definition_of(footprint.instruction)
-    name, is_memory = instruction.name, instruction.family in MEMORY_FAMILIES
-    has_twin = not (definition.ends_block or _SYNCHRONISES.match(name) or _NOT_FOR_THE_TWIN.match(name))
-    is_atomic = "_atomic_" in name or (instruction.family is Family.DS and not _LDS_TRANSFER.match(name))
+    instruction, facts = footprint.instruction, footprint.facts
+    has_twin = facts.is_repeatable and not definition_of(instruction).ends_block
+    is_memory, is_atomic = instruction.family in MEMORY_FAMILIES, facts.is_atomic
+    tested = facts.reads if facts.flow is Flow.CONDITIONAL else Implicit.NOTHING
     is_coherent = is_memory and (is_atomic or ("coherent", 1) in lower(instruction, context).form.modifiers)
     is_marked = is_coherent or any(map(instruction.modifiers.get, ("sc0", "scope")))
     holds = {
@@ -153,22 +153,22 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.IS_PURE: has_twin and not is_memory,
         Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in SCALAR_FAMILIES,
         Trait.KEEPS_OPERANDS: has_twin and is_memory and not footprint.reads & footprint.writes,
-        Trait.FLAT: name.startswith("flat_"),
+        Trait.FLAT: facts.space == "flat",
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,
         Trait.ACQUIRES: is_coherent and bool(footprint.writes),
-        Trait.ARRIVES: "_barrier_arrive" in name,
-        Trait.SCOPED: is_marked and _moves_word(instruction),
-        Trait.STORES_WORD: _moves_word(instruction) and not footprint.writes,
-        Trait.TESTS_VCC: name.startswith("s_cbranch_vcc"),
-        Trait.TESTS_EXEC: name.startswith("s_cbranch_exec"),
+        Trait.ARRIVES: facts.update == "arrive",
+        Trait.SCOPED: is_marked and _moves_word(facts),
+        Trait.STORES_WORD: _moves_word(facts) and not footprint.writes,
+        Trait.TESTS_VCC: Implicit.VCC in tested,
+        Trait.TESTS_EXEC: Implicit.EXEC in tested,
     }
     return Trait(sum(trait for trait, is_held in holds.items() if is_held))
 
 
 def _probes(footprint: Footprint) -> bytes:
     instruction, _, reads, writes, inputs, _ = footprint
-    if instruction.family not in SCALAR_FAMILIES or "exec" in instruction.name:
+    if instruction.family not in SCALAR_FAMILIES or Implicit.EXEC in footprint.facts.reads:
         reads, inputs = reads | EXEC, inputs | EXEC
     touched = inputs | writes
     sets = touched, reads, writes, inputs, touched & (~reads | SCC) | writes
@@ -183,12 +183,12 @@ def _lds_poll(block: Sequence[Placed]) -> Placed | None:
     """The load of a loop that does nothing with memory but read one LDS word again and again."""
     last = block[-1]
     branch = footprint_of(last.code, last.context).instruction
-    if not branch.name.startswith("s_cbranch"):
+    if facts_of(branch).flow is not Flow.CONDITIONAL:
         return None
     top = last.pc + len(last.code) + 4 * signed16(branch.modifiers.get("simm16", 0))
     body = [(placed, footprint_of(placed.code, placed.context)) for placed in block if block[0].pc <= top <= placed.pc]
     accesses = [(placed, footprint) for placed, footprint in body if footprint.instruction.family in MEMORY_FAMILIES]
-    if len(accesses) != 1 or any(_SYNCHRONISES.match(footprint.instruction.name) for _, footprint in body):
+    if len(accesses) != 1 or any(_synchronises(footprint.facts) for _, footprint in body):
         return None
     (placed, load), written = accesses[0], reduce(or_, (footprint.writes for _, footprint in body))
     moves = any(footprint.writes & load.reads and footprint.reads & written for _, footprint in body)
@@ -199,7 +199,7 @@ def _lds_poll(block: Sequence[Placed]) -> Placed | None:
 def _decides_branch(load: Footprint, body: list[Footprint]) -> bool:
     derived = load.writes
     for footprint in body[body.index(load) + 1 : -1]:
-        is_scalar = footprint.instruction.family is Family.SALU and not footprint.instruction.name.startswith("s_wait")
+        is_scalar = footprint.instruction.family is Family.SALU and footprint.facts.action is not Action.WAIT
         changed = footprint.writes | SCC * (is_scalar and bool(footprint.reads))
         derived = derived | changed if footprint.reads & derived else derived & ~changed
     return bool(derived & (body[-1].reads or EXEC))

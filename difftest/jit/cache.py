@@ -15,6 +15,8 @@ _CODE_GENERATORS = (
     "semantics/**/*.py",
     "machine/native/*.py",
     "hazards/native/*.py",
+    "hazards/checkers/**/*.py",
+    "hazards/plugin.py",
     "hazards/queues.py",
     "hazards/footprint.py",
     "isa/instruction.py",

@@ -1,42 +1,45 @@
-"""Gives each buffer, code object and argument block its guest address."""
+"""Gives each buffer, code object and argument block its guest address, and takes it back."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import bisect
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from difftest.codeobject.elf import CodeObject
 from difftest.errors import BadInputError
-from difftest.machine.host_memory import address_of, round_up
-from difftest.machine.start import Addresses, dispatch_packet
-from difftest.state import records
-from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
+from difftest.machine.host_memory import round_up
+from difftest.machine.mappings import NO_BYTES, Mapping, MappingTree
+from difftest.machine.start import QUEUE, Addresses, check_launch, dispatch_packet
+from difftest.state.apertures import SCRATCH_WINDOW
+from difftest.state.records import REGION_SPACING_BITS
 from difftest.trace.header import Region
 from difftest.workload.arguments import linked_bytes, pack_arguments
 from difftest.workload.dtypes import dtype_name
-from difftest.workload.model import Workload
+from difftest.workload.model import Buffer, Dispatch, Workload
 
 # Regions lie far apart, so that no 32-bit offset from one lands in another, and a little above a multiple of 4 GiB,
-# so that both halves of an address matter.
+# so that both halves of an address matter. There is room for only so many like that, and the rest lie closer.
 _FIRST_ADDRESS = 0x7F00_0010_0000
-_SPACING = 1 << records.REGION_SPACING_BITS
+_SPACING, LEAST_SPACING = 1 << REGION_SPACING_BITS, 1 << 22
+_CROWDED = _FIRST_ADDRESS + 4096 * _SPACING
+_QUARANTINE = 256  # buffers like it that must be freed after one, before its address is used again
 _KERNARG_SLACK = 256  # kernels load their arguments in blocks, which may run past the last
 _ALIGNMENT, _LEAST_ALIGNMENT = 256, 16
-_PACKET_BYTES = 64
-_QUEUE_BYTES = 256
-_QUEUE_APERTURES = 0x40  # where code objects before v5 look for them
 
 
-class Mapping(NamedTuple):
-    address: int
-    data: NDArray[np.uint8]
-    writable: bool
+class Packet(NamedTuple):
+    """A dispatch that is ready to run."""
 
-
-def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
+    dispatch: Dispatch
+    number: int  # among those that are run together
+    kernarg: bytes
+    addresses: Addresses
+    load_address: int
+    blocks: list[Mapping]  # mapped only while it runs
 
 
 def straddling_regions(workload: Workload) -> list[Region]:
@@ -53,97 +56,149 @@ def straddling_regions(workload: Workload) -> list[Region]:
 
 
 class AddressSpace:
-    """`pinned` regions keep their addresses, by name. The names of those that are not buffers hold a space."""
+    """It starts with what a workload needs. `pinned` regions keep their addresses, by name.
 
-    def __init__(self, workload: Workload, pinned: Sequence[Region]) -> None:
-        self.regions: list[Region] = []
-        self.kernargs: list[bytes] = []
-        self.addresses: list[Addresses] = []
-        self.load_addresses: dict[CodeObject, int] = {}
-        self._mappings = [Mapping(0, np.empty(0, np.uint8), False)]
-        self._pinned = {name: buffer.address for name, buffer in workload.buffers.items() if buffer.address is not None}
-        self._pinned |= {region.name: region.address for region in pinned}
-        taken = [(region.address, region.size) for region in pinned]
-        taken += [
-            (buffer.address, buffer.data.nbytes) for buffer in workload.buffers.values() if buffer.address is not None
-        ]
-        self._taken, self._next = taken, _FIRST_ADDRESS
-        buffers = self._map_buffers(workload)
-        for number, dispatch in enumerate(workload.dispatches):
-            load_address = self._map_code(dispatch.kernel.code_object)
-            self.kernargs.append(pack_arguments(dispatch, buffers))
-            kernarg = self._map_bytes(f"arguments {number}", self.kernargs[-1], bytes(_KERNARG_SLACK))
-            queue = bytearray(_QUEUE_BYTES)
-            queue[_QUEUE_APERTURES : _QUEUE_APERTURES + 8] = (SHARED_APERTURE >> 32 | PRIVATE_APERTURE).to_bytes(
-                8, "little"
-            )
-            packet = self._map_bytes(f"packet {number}", dispatch_packet(dispatch, load_address, kernarg), bytes(queue))
-            has_room = self.regions[-1].size == _PACKET_BYTES + _QUEUE_BYTES
-            queue_address = packet + _PACKET_BYTES if has_room else self._map_bytes(f"queue {number}", bytes(queue))
-            self.addresses.append(Addresses(kernarg, packet, queue_address))
-        self._check_overlaps()
-        self._mappings.sort(key=lambda mapping: (mapping.address, len(mapping.data)))
-        self.count = len(self._mappings)
-        rows = [(start, address_of(data), len(data), len(data) * writable) for start, data, writable in self._mappings]
-        self.table = np.array(rows, np.uint64)
-        assert self.table.strides[0] == records.Region.record_size
-        self.guesses = [address_of(self.table)] * records.REGION_GUESSES
-        for index in np.argsort(self.table[:, 2]):  # where several compete, the largest wins
-            place = (rows[index][0] >> records.REGION_SPACING_BITS) % records.REGION_GUESSES
-            hides_next = index + 1 < len(rows) and rows[index][0] + rows[index][2] > rows[index + 1][0]  # with its tail
-            if not hides_next:
-                self.guesses[place] = address_of(self.table[index])
+    The names of regions that are not buffers hold a space. A freed buffer stays as an empty mapping, for messages.
+    """
 
-    def _map_buffers(self, workload: Workload) -> dict[str, int]:
-        addresses = {}
-        for name, buffer in workload.buffers.items():
-            data = buffer.data
-            if not data.flags.c_contiguous or data.dtype.hasobject:
-                raise BadInputError(f"the buffer {name} must be a contiguous array of numbers")
-            addresses[name] = self._place(name, data.nbytes, dtype_name(data.dtype), data.shape)
-            self._mappings.append(Mapping(addresses[name], _bytes_of(data), data.flags.writeable))
+    def __init__(self, workload: Workload, pinned: Sequence[Region] = ()) -> None:
+        self.tree = MappingTree()
+        self.buffer_addresses: dict[str, int] = {}
+        self.code: dict[CodeObject, list[Mapping]] = {}
+        self.writable: dict[Mapping, None] = {}
+        self.writable_bytes = 0
+        self._regions: dict[Region, deque[int]] = {}  # each with the pool that its address goes back to
+        self._pools: dict[tuple[int, int], deque[int]] = defaultdict(deque)  # by stride and quarantine
+        buffers = workload.buffers.items()
+        given = [Region(name, each.address, each.data.nbytes) for name, each in buffers if each.address is not None]
+        self._pinned = {region.name: region.address for region in (*given, *pinned)}
+        self._pinned_starts = sorted(self._pinned.values())
+        self._ahead = sorted(((each.address, each.address + each.size) for each in (*given, *pinned)), reverse=True)
+        self._next, self.lowest = _FIRST_ADDRESS, min([_FIRST_ADDRESS, *self._pinned_starts])
+        self._announce: Callable[[Mapping], None] = lambda _: None
+        for name, buffer in buffers:
+            self.allocate(name, buffer)
         for buffer in workload.buffers.values():
-            linked_bytes(buffer, addresses)
-        return addresses
+            linked_bytes(buffer, self.buffer_addresses)
+        self.packets = [self.prepare(dispatch, number) for number, dispatch in enumerate(workload.dispatches)]
+        for packet in self.packets if pinned else ():
+            with self.holding(packet):  # so that an overlap shows before anything runs
+                pass
 
-    def _map_code(self, code_object: CodeObject) -> int:
-        if code_object not in self.load_addresses:
-            size = code_object.image_size
-            base = self.load_addresses[code_object] = self._place(f"code {len(self.load_addresses)}", size)
-            self._mappings += [
-                Mapping(base + each.address, each.data, each.writable) for each in code_object.segments(base)
-            ]
-        return self.load_addresses[code_object]
+    @property
+    def regions(self) -> list[Region]:
+        return list(self._regions)
 
-    def _map_bytes(self, name: str, data: bytes, tail: bytes = b"") -> int:
-        """Runtimes pack these, so the tail yields to a pinned region. A load may still end in it."""
-        start = self._pinned.get(name)
-        rooms = [other - start for other in self._pinned.values() if start is not None and other > start]
-        address = self._place(name, max(len(data), min([len(data) + len(tail), *rooms])))
-        self._mappings.append(Mapping(address, np.frombuffer(data + tail, np.uint8), False))
-        return address
+    def announce_to(self, listener: Callable[[Mapping], None]) -> None:
+        """It gets each writable mapping, now and to come."""
+        self._announce = listener
+        for mapping in self.writable:
+            listener(mapping)
 
-    def _place(self, name: str, size: int, dtype: str | None = None, shape: tuple[int, ...] = ()) -> int:
-        address = self._pinned.get(name)
-        while address is None:
-            candidate, self._next = self._next, self._next + round_up(size + _SPACING // 2, _SPACING)
-            if not any(
-                start < self._next and candidate - _SPACING // 2 < start + length for start, length in self._taken
-            ):
-                address = candidate
-        if not 0 < address <= SCRATCH_WINDOW - size:
-            raise BadInputError(f"{name} cannot lie at {address:#x}: guest memory is from 1 to {SCRATCH_WINDOW:#x}")
-        self.regions.append(Region(name, address, size, dtype, shape))
-        return address
+    def allocate(self, name: str, buffer: Buffer) -> Region:
+        data = buffer.data
+        if not data.flags.c_contiguous or data.dtype.hasobject:
+            raise BadInputError(f"the buffer {name} must be a contiguous array of numbers")
+        if name in self.buffer_addresses:
+            raise BadInputError(f"there is already a buffer {name}")
+        region = self._place(name, data.nbytes, _QUARANTINE, dtype_name(data.dtype), data.shape)
+        mapping = Mapping(region, data, data.flags.writeable)
+        mapping.record.unwritten = buffer.unwritten
+        self._map(mapping)
+        self.buffer_addresses[name] = region.address
+        return region
 
-    def _check_overlaps(self) -> None:
-        for lower, upper in itertools.pairwise(sorted(self.regions, key=lambda region: region.address)):
-            if lower.address + lower.size > upper.address:
-                raise BadInputError(f"{lower.name} and {upper.name} overlap at {upper.address:#x}")
+    def free(self, region: Region) -> None:
+        freed = Region(f"freed {region.name}", region.address, region.size)
+        self._unmap(region.address)
+        self._map(Mapping(freed, NO_BYTES))
+        self._regions[freed] = self._regions.pop(region)
+        self._regions[freed].append(self.buffer_addresses.pop(region.name))
 
-    def writable_data(self) -> list[NDArray[np.uint8]]:
-        return [mapping.data for mapping in self._mappings if mapping.writable]
+    def load(self, code_object: CodeObject) -> int:
+        """Returns the guest address of its ELF address 0."""
+        if code_object not in self.code:
+            region = self._place(f"code {len(self.code)}", code_object.image_size)
+            segments = code_object.segments(region.address)
+            self.code[code_object] = [Mapping(region, each.data, each.writable, each.address) for each in segments]
+            for mapping in self.code[code_object]:
+                self._map(mapping)
+        return self.code[code_object][0].region.address
+
+    def prepare(self, dispatch: Dispatch, number: int) -> Packet:
+        check_launch(dispatch)
+        load_address = self.load(dispatch.kernel.code_object)
+        kernarg = pack_arguments(dispatch, self.buffer_addresses)
+        arguments = self._block(f"arguments {number}", kernarg, bytes(_KERNARG_SLACK))
+        contents = dispatch_packet(dispatch, load_address, arguments.address)
+        packet = self._block(f"packet {number}", contents, QUEUE)
+        queue = [self._block(f"queue {number}", QUEUE)] if packet.region.size < len(packet.data) else []
+        addresses = arguments.address, packet.address, queue[0].address if queue else packet.address + len(contents)
+        return Packet(dispatch, number, kernarg, Addresses(*addresses), load_address, [arguments, packet, *queue])
+
+    def release(self, packet: Packet) -> None:
+        for block in packet.blocks:
+            self._regions.pop(block.region).append(block.address)
+
+    @contextmanager
+    def holding(self, packet: Packet) -> Iterator[None]:
+        with ExitStack() as stack:
+            for block in packet.blocks:
+                self._map(block)
+                stack.callback(self._unmap, block.address)
+            yield
 
     def bytes_at(self, address: int, size: int) -> NDArray[np.uint8]:
-        mapping = max((each for each in self._mappings if each.address <= address), key=lambda each: each.address)
+        mapping = self.tree.below(address)
         return mapping.data[address - mapping.address :][:size]
+
+    def _block(self, name: str, data: bytes, tail: bytes = b"") -> Mapping:
+        """Runtimes pack these, so the tail yields to a pinned region. A load may still end in it."""
+        size = len(data) + len(tail)
+        if start := self._pinned.get(name):
+            index = bisect.bisect_right(self._pinned_starts, start)
+            size = min([size, *(other - start for other in self._pinned_starts[index : index + 1])])
+        return Mapping(self._place(name, max(size, len(data))), np.frombuffer(data + tail, np.uint8))
+
+    def _map(self, mapping: Mapping) -> None:
+        new = mapping.region
+        old = self.tree.below(new.address + new.size - 1).region
+        if old is not new and old.address + old.size > new.address:
+            lower, upper = sorted((old, new), key=lambda region: region.address)
+            raise BadInputError(f"{lower.name} and {upper.name} overlap at {upper.address:#x}")
+        if mapping.record.writable:
+            self._announce(mapping)
+            self.writable[mapping] = None
+            self.writable_bytes += mapping.record.writable
+        self.tree.add(mapping)
+
+    def _unmap(self, address: int) -> Region:
+        mapping = self.tree.remove(address)
+        self.writable.pop(mapping, None)
+        self.writable_bytes -= mapping.record.writable
+        return mapping.region
+
+    def _place(
+        self, name: str, size: int, quarantine: int = 0, dtype: str | None = None, shape: tuple[int, ...] = ()
+    ) -> Region:
+        address, pool = (self._pinned[name], deque[int]()) if name in self._pinned else self._vacancy(size, quarantine)
+        if not 0 < address <= SCRATCH_WINDOW - size:
+            raise BadInputError(f"{name} cannot lie at {address:#x}: guest memory is from 1 to {SCRATCH_WINDOW:#x}")
+        region = Region(name, address, size, dtype, shape)
+        self._regions[region] = pool
+        return region
+
+    def _vacancy(self, size: int, quarantine: int) -> tuple[int, deque[int]]:
+        wide, narrow = round_up(size + _SPACING // 2, _SPACING), max(2 << size.bit_length(), LEAST_SPACING)
+        for pool in self._pools[wide, quarantine], self._pools[narrow, quarantine]:
+            if len(pool) > quarantine:
+                if quarantine:
+                    del self._regions[self._unmap(pool[0])]
+                return pool.popleft(), pool
+        while True:
+            stride = wide if self._next < _CROWDED else narrow
+            address, self._next = self._next, self._next + stride
+            while self._ahead and self._ahead[-1][1] <= address - min(stride, _SPACING) // 2:
+                self._ahead.pop()
+            if not self._ahead or self._ahead[-1][0] >= self._next:
+                return address, self._pools[stride, quarantine]

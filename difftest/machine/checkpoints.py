@@ -46,8 +46,7 @@ class Checkpointer(Observer):
     def watching(self, launch: ResidentLaunch, earlier: int) -> "Checkpointer":
         """`earlier` counts the instructions of the dispatches before this one."""
         self._launch, self._earlier = launch, earlier
-        self._memory = launch.space.writable_data()
-        self._bytes = sum(map(len, self._memory))
+        self._bytes = launch.space.writable_bytes
         return self
 
     def instructions_until_look(self, instructions: int) -> int:
@@ -68,5 +67,5 @@ class Checkpointer(Observer):
             clusters[0].state.announces_start = 1
 
     def between_clusters(self, instructions: int, following: int) -> None:
-        launch, memory = self._launch, [data.copy() for data in self._memory]
+        launch, memory = self._launch, [mapping.data.copy() for mapping in self._launch.space.writable]
         self._savepoint = Savepoint(launch.number, following, self._earlier + instructions, launch.assumptions, memory)

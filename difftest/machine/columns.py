@@ -2,35 +2,21 @@
 
 import ctypes
 import weakref
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from difftest.isa.instruction import Kind
-from difftest.isa.registers import register_name
 from difftest.isa.targets import Target
 from difftest.machine.host_memory import address_of, zeros
+from difftest.machine.lowering import register_names
 from difftest.machine.native.recording import COLUMNS, GROUPS, Columns
 from difftest.state.hooks import Space
-from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, NEVER, SCC_REGISTER
+from difftest.state.records import NEVER
 from difftest.trace.schema import MEMORY_ACCESS, REGISTER_VALUE, SCHEMA
 
 _ENDS = [None, "finished", "faulted"]
-_VECTOR_REGISTERS = 1024
-
-
-@cache
-def register_names(target: Target) -> list[str]:
-    """By the numbers that hooks use."""
-    names = [register_name(Kind.SGPR, number, target) for number in range(SCC_REGISTER)]
-    names += [""] * (FIRST_VECTOR_ID - len(names))
-    names[SCC_REGISTER], names[MODE_REGISTER] = "scc", "mode"
-    for number in range(_VECTOR_REGISTERS):
-        names.append(f"a{number - FIRST_AGPR}" if target.accumulators and number >= FIRST_AGPR else f"v{number}")
-    return names
 
 
 def _arrow(values: NDArray[Any], kind: pa.DataType, valid: NDArray[np.bool_] | None = None) -> pa.Array:

@@ -10,10 +10,10 @@ from elftools.elf.elffile import ELFFile
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction
-from difftest.machine.execution import configuration_of
 from difftest.machine.lowering import Context, lower
 from difftest.machine.native.handlers import handler_object
 from difftest.machine.start import may_reach_scratch, start_mode
+from difftest.machine.translator import configuration_of
 from difftest.semantics.catalog import definition_of
 from difftest.state.form import Configuration, Form
 

@@ -1,15 +1,11 @@
-"""How a checker gets records of its own into translated code, and memory of its own beside each cluster."""
+"""How a checker gets records of its own into translated code."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from difftest.machine.dialect import dialect_of
 from difftest.machine.lowering import Context
-from difftest.machine.outcome import Hazards
 from difftest.state.hooks import Hook
-
-if TYPE_CHECKING:
-    from difftest.machine.launch import ResidentCluster
 
 
 class Placed(NamedTuple):
@@ -33,15 +29,3 @@ class Instrument(Protocol):
 
     def records(self, block: Sequence[Placed]) -> list[bytes]:
         """What runs in place of each instruction's record."""
-
-
-class Monitor(Protocol):
-    """Watches one run, which then takes one thread."""
-
-    @property
-    def instrument(self) -> type[Instrument]: ...
-
-    def attach(self, cluster: "ResidentCluster") -> None:
-        """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""
-
-    def finish(self) -> Hazards | None: ...

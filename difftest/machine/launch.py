@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from difftest.isa.instruction import EXEC
 from difftest.machine import start
-from difftest.machine.address_space import AddressSpace
+from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.host_memory import address_of, round_up, zeros
-from difftest.machine.instrumentation import Monitor
 from difftest.machine.native import handlers
 from difftest.machine.native.scheduler import QUANTUM
 from difftest.machine.translator import Translation
@@ -30,7 +29,7 @@ from difftest.state.records import (
     Wave,
     Workgroup,
 )
-from difftest.workload.model import Dim3, Dispatch
+from difftest.workload.model import Dim3
 
 _LINE = 64
 _GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride over waves into the next thread's
@@ -39,19 +38,13 @@ _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache h
 
 class ResidentLaunch:
     def __init__(
-        self,
-        dispatch: Dispatch,
-        number: int,
-        space: AddressSpace,
-        translation: Translation,
-        threads: int,
-        monitor: Monitor | None = None,
+        self, packet: Packet, number: int, space: AddressSpace, translation: Translation, threads: int
     ) -> None:
-        self.monitor = monitor
+        self.packet, self.number, self.space, self.translation = packet, number, space, translation
+        self.dispatch = dispatch = packet.dispatch
         self.assumptions = 0  # bits of `Assumption`
-        self.dispatch, self.number, self.space, self.translation = dispatch, number, space, translation
         self.lanes = dispatch.kernel.wave_size
-        self.start = start.StartState(dispatch, space.addresses[number], space.kernargs[number])
+        self.start = start.StartState(dispatch, packet.addresses, packet.kernarg)
         self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
         self.waves_in_workgroup = start.waves_in_workgroup(dispatch)
         grid = [count // size for count, size in zip(dispatch.workgroups, dispatch.cluster, strict=True)]
@@ -67,9 +60,8 @@ class ResidentLaunch:
         self.shared = records.Launch.new(
             clusters=self.clusters,
             claims=address_of(self._claims),
-            regions=address_of(space.table),
-            region_count=space.count,
-            load_address=space.load_addresses[dispatch.kernel.code_object],
+            regions=space.tree.root,
+            load_address=packet.load_address,
             templates=address_of(self._templates),
             dispatcher=address_of(self._dispatcher),
             wave_stride=VECTOR_FILE + 4 * self.lanes * (FIRST_AGPR + agprs if agprs else vgprs),
@@ -81,7 +73,7 @@ class ResidentLaunch:
             named_barriers=dispatch.kernel.descriptor.named_barrier_count,
             lds_size=start.lds_bytes(dispatch),
         )
-        self.shared.region_guesses[:] = space.guesses
+        self.shared.region_guesses[:] = [space.tree.nothing] * records.REGION_GUESSES
         self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
 
@@ -148,8 +140,6 @@ class ResidentCluster:
         self._runs_left = np.ctypeslib.as_array(self.state.runs_left)
         self._runs_left[:] = self._runs_asked
         self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
-        if launch.monitor:
-            launch.monitor.attach(self)
 
     @property
     def current(self) -> Any:

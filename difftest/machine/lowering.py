@@ -1,20 +1,22 @@
 """Splits a decoded instruction into its form, which selects a handler, and the numbers that go in its record."""
 
-import re
+from functools import cache
 from typing import NamedTuple
 
-from difftest.isa.instruction import FLOAT_TYPES, NULL, Family, Instruction, Kind, Operand
+from difftest.isa.instruction import NULL, Family, Instruction, Kind, Operand
+from difftest.isa.registers import register_name
+from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
-from difftest.semantics.catalog import definition_of
+from difftest.semantics.catalog import definition_of, facts_of
+from difftest.semantics.facts import Action
 from difftest.state import mode
 from difftest.state.constants import INLINE_FLOATS, inline_integer
 from difftest.state.form import Configuration, Form, OperandForm, Source
-from difftest.state.records import FIRST_AGPR, SINK, VECTOR_FILE, ZEROS
+from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, SCC_REGISTER, SINK, VECTOR_FILE, ZEROS
 
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _DEVICE_SCOPE = 2
-_USES_FLOAT_MODE = re.compile(FLOAT_TYPES)
 
 
 class Context(NamedTuple):
@@ -93,15 +95,15 @@ def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Source, li
 
 def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:
     """There are no caches, so all that matters of a cache policy is whether other workgroups may be involved."""
-    modifiers = dict(instruction.modifiers)
-    if instruction.name == "s_set_vgpr_msb":
+    modifiers, facts = dict(instruction.modifiers), facts_of(instruction)
+    if facts.action is Action.SET_BANKS:
         return {"vgpr_msb": mode.vgpr_msb_field(modifiers.get("simm16", 0))}
     if instruction.family not in _MEMORY:
         return modifiers
     policy = {name: modifiers.pop(name, 0) for name in _CACHE_POLICY}
-    if "_atomic_" in instruction.name:
+    if facts.is_atomic:
         modifiers["returns"] = policy["glc"] | policy["sc0"] | policy["th"] & 1
-    elif not instruction.name.startswith("scratch_"):
+    elif facts.space != "scratch":
         modifiers["coherent"] = policy["glc"] | policy["scc"] | policy["sc1"] | (policy["scope"] >= _DEVICE_SCOPE)
     if instruction.family is Family.BUFFER and "rsrc" in instruction.operands:
         modifiers["may_reach_scratch"] = int(context.may_reach_scratch)
@@ -110,4 +112,15 @@ def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:
 
 def _relevant_mode(instruction: Instruction, context: Context) -> int:
     is_indexable = instruction.family is Family.VALU and context.configuration.target.gpr_indexing
-    return mode.FLOAT_FIELDS * bool(_USES_FLOAT_MODE.search(instruction.name)) | mode.GPR_INDEXING * is_indexable
+    return mode.FLOAT_FIELDS * facts_of(instruction).obeys_float_mode | mode.GPR_INDEXING * is_indexable
+
+
+@cache
+def register_names(target: Target) -> list[str]:
+    """By the numbers that hooks use."""
+    names = [register_name(Kind.SGPR, number, target) for number in range(SCC_REGISTER)]
+    names += [""] * (FIRST_VECTOR_ID - len(names))
+    names[SCC_REGISTER], names[MODE_REGISTER] = "scc", "mode"
+    for number in range(1024):
+        names.append(f"a{number - FIRST_AGPR}" if target.accumulators and number >= FIRST_AGPR else f"v{number}")
+    return names

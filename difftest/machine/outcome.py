@@ -1,21 +1,17 @@
 """What a run of the machine comes to."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import msgspec
 
 if TYPE_CHECKING:
     from difftest.trace.reader import Trace
 
-FindingKind = Literal[
-    "missing-wait", "race", "uninitialized", "out-of-bounds", "wait-states", "descriptor", "deadlock", "trap", "endless"
-]
-
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """Something wrong that the kernel did."""
 
-    kind: FindingKind
+    kind: str  # such as `race` or `trap`; a checker may bring its own
     message: str
     dispatch: int
     workgroup: tuple[int, int, int]
@@ -34,8 +30,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Hazards(msgspec.Struct, frozen=True):
-    findings: tuple[Finding, ...]  # they do not stop the run
-    omitted: tuple[str, ...]  # checks that do not apply
+    findings: tuple[Finding, ...] = ()  # they do not stop the run
+    omitted: tuple[str, ...] = ()  # notes on what was not checked, or was let pass on a guess
     flag_accesses: frozenset[tuple[int, int]] = frozenset()  # by dispatch and pc; what they find may depend on timing
 
 

@@ -12,12 +12,16 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from difftest.errors import BadInputError
-from difftest.machine.columns import ColumnBuffers, register_names
+from difftest.machine.address_space import AddressSpace, Packet
+from difftest.machine.columns import ColumnBuffers
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import ResidentCluster, ResidentLaunch, workgroup_of
+from difftest.machine.lowering import register_names
 from difftest.machine.native.recording import FAULTED, RowStart
 from difftest.machine.outcome import Finding
+from difftest.machine.settings import MAX_INSTRUCTIONS
+from difftest.machine.start import describe_dispatch
 from difftest.machine.threads import Observer
 from difftest.state.hooks import Space
 from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
@@ -28,6 +32,8 @@ from difftest.trace.row import Access
 from difftest.workload.model import Dim3
 
 START_SLACK = 1 << 14  # a quantum and the longest block, with room to spare
+MAX_FULLY_RECORDED_INSTRUCTIONS = 10**8  # some tens of GB
+_ARITHMETIC_VERSION = "difftest 2"  # changes whenever a matrix or approximate instruction changes its bits
 
 
 class Sink(Protocol):
@@ -41,6 +47,26 @@ class Recording:
     start: int = 0  # instructions to run first, give or take START_SLACK; not for a filter by workgroup
     stores_only: bool = False  # rows only for instructions that may store to global memory, and none with `state`
     interventions: Sequence[Intervention] = ()  # at recorded instructions only
+
+    @property
+    def default_budget(self) -> int:
+        records_all = self.filter == Filter() and not self.stores_only
+        return MAX_FULLY_RECORDED_INSTRUCTIONS if records_all else MAX_INSTRUCTIONS
+
+    def header(self, packets: Sequence[Packet], space: AddressSpace, faults: Sequence[str], arithmetic: str) -> Header:
+        return Header(
+            producer="difftest",
+            dispatches=tuple(describe_dispatch(packet.dispatch, packet.load_address) for packet in packets),
+            regions=tuple(space.regions),
+            filter=self.filter,
+            faults=tuple(faults),
+            arithmetic=f"{_ARITHMETIC_VERSION} {arithmetic}",
+            zeroed=True,
+            sequential=True,
+        )
+
+    def recorder(self, launch: ResidentLaunch, sink: Sink, earlier: int) -> "Recorder":
+        return Recorder(launch, sink, self, earlier)
 
 
 class Collector:
@@ -63,10 +89,9 @@ class Recorder(Observer):
         selection, interventions = recording.filter, recording.interventions
         self._launch, self._sink, self._waves, self._start = launch, sink, selection.waves, recording.start - earlier
         self._interventions: dict[tuple[Dim3, int], list[Intervention]] = {}  # by wave, the latest step first
-        for each in sorted((each for each in interventions if each.dispatch == launch.number), key=attrgetter("step")):
-            self._interventions.setdefault((each.workgroup, each.wave), []).append(each)
-        for own in self._interventions.values():
-            own.reverse()
+        for each in sorted(interventions, key=attrgetter("step"))[::-1]:
+            if each.dispatch == launch.packet.number:
+                self._interventions.setdefault((each.workgroup, each.wave), []).append(each)
         self._columns = columns = ColumnBuffers(launch.dispatch.kernel.code_object.target)
         launch.shared.recorder = columns.address
         for register in launch.start.scalars(0, (0, 0, 0)):
@@ -121,7 +146,7 @@ class Recorder(Observer):
     def _flush(self) -> None:
         if self._columns.length("rows"):
             texts = pa.array(self._launch.translation.listed_texts(), pa.string())
-            self._sink.write(self._columns.batch(self._launch.number, texts))
+            self._sink.write(self._columns.batch(self._launch.packet.number, texts))
             self._columns.start_batch()
 
 

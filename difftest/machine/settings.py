@@ -1,22 +1,25 @@
 """How to emulate. The command or function that the user called makes one value, and all below it pass that on."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, get_args
+from typing import TYPE_CHECKING, Self, get_args
 
 from difftest.errors import BadInputError
-from difftest.machine.instrumentation import Monitor
 from difftest.state.form import Arithmetic
-from difftest.workload.model import Workload
+
+if TYPE_CHECKING:
+    from difftest.machine.monitoring import Check
 
 MAX_THREADS = 1024
+MAX_INSTRUCTIONS = 10**11
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     threads: int | None = None  # by default, every core
     arithmetic: Arithmetic | None = None  # by default, the workload's
-    checks: Sequence[Callable[[Workload], Monitor]] = ()
+    checks: Sequence["Check"] = ()
     faults: Sequence[str] = ()  # names of fault models
     max_instructions: int | None = None
     straddle: bool = False  # each buffer lies across a multiple of 4 GiB
@@ -44,3 +47,7 @@ class Settings:
 
 
 DEFAULTS = Settings()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

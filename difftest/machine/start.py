@@ -13,15 +13,18 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.isa.instruction import EXEC, TTMP0
 from difftest.machine.host_memory import round_up
 from difftest.state import mode
-from difftest.state.apertures import SCRATCH_WINDOW
+from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.state.records import MODE_REGISTER, SINK
-from difftest.workload.model import Dim3, Dispatch
+from difftest.trace.header import DispatchInfo
+from difftest.workload.model import Dim3, Dispatch, Workload
 
 DYNAMIC_STACK_BYTES = 8192  # for each lane of a kernel that recurses or calls through a pointer
 MAX_WORKGROUP_SIZE = 1024
 MAX_CLUSTER_SIZE = 16
 MAX_SCRATCH_BYTES = 1 << 18  # for each lane
 MAX_WORKGROUPS = 1 << 32
+# The runtime's queue, in which code objects before v5 look for the apertures.
+QUEUE = struct.pack("<64xQ184x", SHARED_APERTURE >> 32 | PRIVATE_APERTURE)
 
 _SWIZZLED_SCRATCH = 0x00EA4FAC  # the last dword of the runtime's descriptor: ADD_TID, and an index stride of 64
 _ID_REGISTERS = ((TTMP0 + 9, 0), (TTMP0 + 7, 0), (TTMP0 + 7, 16))  # with the shift, since gfx12
@@ -92,6 +95,16 @@ def check_launch(dispatch: Dispatch) -> None:
 
 def entry_pc(kernel: Kernel) -> int:
     return kernel.entry + kernel.code_object.target.preload_prologue * bool(kernel.descriptor.preload_length)
+
+
+def describe_dispatch(dispatch: Dispatch, load_address: int | None = None) -> DispatchInfo:
+    kernel, code = dispatch.kernel, dispatch.kernel.code_object
+    shape = kernel.wave_size, dispatch.workgroups, dispatch.workgroup_size
+    return DispatchInfo(kernel.name, code.target.name, *shape, entry_pc(kernel), load_address, code.digest)
+
+
+def describe_dispatches(workload: Workload) -> tuple[DispatchInfo, ...]:
+    return tuple(map(describe_dispatch, workload.dispatches))
 
 
 def start_mode(kernel: Kernel) -> int:

@@ -1,13 +1,13 @@
 """Says why a wave stopped, as a finding or as a refusal."""
 
 import ctypes
-from typing import Any, cast
+from typing import Any
 
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import TTMP0
 from difftest.machine.blocks import BlockSite
 from difftest.machine.launch import ResidentCluster, workgroup_of
-from difftest.machine.outcome import Finding, FindingKind
+from difftest.machine.outcome import Finding
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.records import MODE_REGISTER, Exit
 from difftest.trace.regions import name_address, region_near
@@ -39,9 +39,7 @@ def _is_in_block(cluster: ResidentCluster, wave: Any) -> bool:
     return cluster.launch.translation.site_of(wave.resume) is not None
 
 
-def _finding(
-    cluster: ResidentCluster, wave: Any, site: BlockSite, kind: FindingKind, message: str, **details: Any
-) -> Finding:
+def _finding(cluster: ResidentCluster, wave: Any, site: BlockSite, kind: str, message: str, **details: Any) -> Finding:
     return Finding(
         kind=kind,
         message=message,
@@ -83,7 +81,7 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
         if region := region_near(cluster.launch.space, addresses[0]):
             text += f", of {region.size:#x} bytes"
     details = {"lanes": lanes, "addresses": addresses, "descriptor": _descriptor(cluster, wave, site)}
-    return _finding(cluster, wave, site, cast(FindingKind, kind), text, **details)
+    return _finding(cluster, wave, site, kind, text, **details)
 
 
 def _descriptor(cluster: ResidentCluster, wave: Any, site: BlockSite) -> tuple[tuple[str, int], ...]:
@@ -104,7 +102,7 @@ def _deadlock(cluster: ResidentCluster) -> Finding:
     return _finding(cluster, wave, _last_site(cluster, wave), "deadlock", f"every wave waits at a barrier: {where}")
 
 
-def cut_off(cluster: ResidentCluster, kind: FindingKind, message: str) -> Finding:
+def cut_off(cluster: ResidentCluster, kind: str, message: str) -> Finding:
     """Blames the busiest wave, which is the likeliest to be looping."""
     wave = max(cluster.live_waves, key=lambda wave: int(wave.steps))
     site = _last_site(cluster, wave) if _is_in_block(cluster, wave) else _next_site(cluster, wave)

@@ -12,7 +12,9 @@ from functools import cache
 
 from difftest.machine import stops
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
+from difftest.machine.monitoring import Monitor
 from difftest.machine.native.scheduler import scheduler
+from difftest.machine.outcome import Finding
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
 
@@ -59,15 +61,15 @@ class _StallDetector:
             self._seen[state] = None  # global memory may be large, and is only worth a look after a repeat
             return False
         memory = 0
-        for data in self._launch.space.writable_data():
-            memory = zlib.crc32(data.data, memory)
+        for mapping in self._launch.space.writable:
+            memory = zlib.crc32(mapping.data.data, memory)
         previous, self._seen[state] = self._seen[state], memory
         return previous == memory
 
 
 class LaunchRun:
-    def __init__(self, launch: ResidentLaunch, budget: int, observer: Observer) -> None:
-        self._launch, self._budget, self._observer = launch, budget, observer
+    def __init__(self, launch: ResidentLaunch, budget: int, observer: Observer, monitor: Monitor | None) -> None:
+        self._launch, self._budget, self._observer, self._monitor = launch, budget, observer, monitor
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
         self._lock = threading.Lock()
@@ -75,7 +77,10 @@ class LaunchRun:
         self.instructions = 0
         self.stop: stops.Stop | None = None
 
-    def run(self) -> None:
+    def run(self) -> list[Finding]:
+        """Returns the fault that stopped it, if one did."""
+        if self._monitor:
+            self._monitor.start_launch(self._launch)
         others: list[Future[None]] = []
         try:
             for thread in range(1, self._launch.threads):
@@ -89,11 +94,20 @@ class LaunchRun:
             raise
         self._resume_parked(leave=0)
         self._observer.look(self.instructions, [])
+        if isinstance(self.stop, Exception):
+            raise self.stop
+        return [self.stop] if self.stop else []
+
+    def _new_cluster(self, thread: int) -> ResidentCluster:
+        cluster = ResidentCluster(self._launch, thread)
+        if self._monitor:
+            self._monitor.attach(cluster)
+        return cluster
 
     def _work(self, thread: int) -> None:
         claims = self._launch.claims
         try:
-            while self._advance(cluster := ResidentCluster(self._launch, thread)) is Exit.PARK:
+            while self._advance(cluster := self._new_cluster(thread)) is Exit.PARK:
                 while claims.min() < cluster.state.index < self._launch.shared.clusters:
                     time.sleep(0)
                 if self._is_abandoned(cluster):

@@ -3,9 +3,9 @@
 import bisect
 import copy
 import os
-import re
 import struct
 import threading
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -21,13 +21,15 @@ from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import fusion, handlers, recording
 from difftest.machine.start import may_reach_scratch, register_counts
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
+from difftest.semantics.faults import replacements_for
 from difftest.state import mode
-from difftest.state.form import Configuration
+from difftest.state.form import Arithmetic, Configuration
 from difftest.state.records import COUNTERS, RECORDED
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns
-_GLOBAL_STORE = re.compile(r"(?!ds_|scratch_)\w*_(store|atomic)")
 
 
 class RegisterOverflowError(Exception):
@@ -39,6 +41,12 @@ def forced_tier() -> str | None:
     return os.environ.get("DIFFTEST_TIER")
 
 
+def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
+    target = kernel.code_object.target
+    sram_ecc = target.sram_ecc and kernel.code_object.sramecc is not False
+    return Configuration(target, kernel.wave_size, sram_ecc, (), replacements_for(faults), arithmetic)
+
+
 class Translation:
     def __init__(
         self,
@@ -46,7 +54,7 @@ class Translation:
         configuration: Configuration,
         recorded_pcs: tuple[tuple[int, int], ...],
         tier: str | None,
-        instrument: type[Instrument] | None = None,
+        instrument: Callable[[], Instrument] | None = None,
         stores_only: bool = False,
     ) -> None:
         self._stores_only = stores_only
@@ -210,7 +218,8 @@ class Translation:
             instruction = decode(self._text, pc - self.text_address, configuration.target, configuration.lanes)
         except UnsupportedError:
             return False
-        return bool(_GLOBAL_STORE.match(instruction.name))
+        facts = facts_of(instruction)
+        return facts.may_store and facts.action is not Action.COPY_TO_LDS and facts.space not in ("lds", "scratch")
 
     def _is_selected(self, pc: int) -> bool:
         if self._stores_only and not self._may_store(pc):

@@ -10,7 +10,7 @@ from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Launch, Region
+from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, Launch
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
@@ -70,18 +70,21 @@ class Span(NamedTuple):
     size: U64  # the bytes that may be touched from there on
 
 
-def region_of(launch: Launch, address: U64) -> Region:
-    """The last region that starts at or below the address."""
-    found = Variable(launch.region_guesses.item(Pointer, address >> REGION_SPACING_BITS & REGION_GUESSES - 1))
-    with when(address - Region(found.value).start >= Region(found.value).readable, likely=False):
-        first, length = Variable(launch.regions), Variable(launch.region_count)
+def region_of(launch: Launch, address: U64) -> Extent:
+    """The last that starts at or below the address. Of those that compete for a guess, the largest in use gets it."""
+    guess = launch.region_guesses + (address >> REGION_SPACING_BITS & REGION_GUESSES - 1) * 8
+    found = Variable(guess.load(Pointer))
+    with when(address - Extent(found.value).start >= Extent(found.value).size, likely=False):
+        following, guessed_size = Variable(launch.regions), Extent(found.value).size
         with loop() as search:
-            search.leave_if(length.value == 1)
-            middle = Region.nth(first.value, length.value // 2)
-            first.value = select(middle.start <= address, middle.pointer, first.value)
-            length.value -= length.value // 2
-        found.value = first.value
-    return Region(found.value)
+            node = Extent(following.value)
+            search.leave_if(node.pointer.is_null())
+            is_below = node.start <= address
+            found.value = select(is_below, node.pointer, found.value)
+            following.value = select(is_below, node.higher, node.lower)
+        with when(Extent(found.value).size > guessed_size):
+            guess.store(found.value)
+    return Extent(found.value)
 
 
 def span(step: Step, space: Space, address: U64, store: bool) -> Span:
@@ -125,7 +128,7 @@ def _visit(step: Step, access: LaneAccess, store: bool, visitor: Visitor) -> U64
         region = region_of(step.launch, by_lane.item(U64, first))
         offsets = addresses.to(U64) - region.start
         good = left.value & _fitting(offsets, size, region.writable if store else region.readable)
-        visitor(region.host, offsets, good)
+        visitor(region.host(step.launch.view), offsets, good)
         wild.value |= (1 << first) & ~good
         left.value &= ~(good | 1 << first)
     return wild.value
@@ -148,7 +151,7 @@ def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Win
         host, size = lds_window(step)
         return host, U64.of(0), size
     region = region_of(step.launch, address)
-    return region.host, region.start, region.writable if store else region.readable
+    return region.host(step.launch.view), region.start, region.writable if store else region.readable
 
 
 def _move(step: Step, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:

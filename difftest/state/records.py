@@ -119,11 +119,23 @@ class Cluster(Layout):
     runs_left = Array(U32, COUNTERS)  # until a block is hot; each thread counts alone, so that none waits for another
 
 
-class Region(Layout):
+class Extent(Layout):
+    """Guest memory that lies in one piece on the host. It is also a node of a search tree."""
+
     start = Field(U64)
-    host = Field(Pointer)
+    size = Field(U64)  # the bytes that no other can claim
+    hosts = Array(Pointer, 2)  # the memory, and a monitor's copy; a launch's `view` chooses
     readable = Field(U64)  # bytes
     writable = Field(U64)
+    lower = Field(Pointer)
+    higher = Field(Pointer)
+    priority = Field(U32)
+    unwritten = Field(U32)  # it began as poison
+    shadow = Field(Pointer)  # a monitor's own state for it
+    shadowed_in = Field(U64)  # and the launch that this is of
+
+    def host(self, view: U32 | int) -> Pointer:
+        return self.hosts.item(Pointer, view)
 
 
 CLAIM_STRIDE = 128  # bytes between the threads' claims, so that each has cache lines of its own
@@ -144,7 +156,7 @@ class Launch(Layout):
     _own_cache_line = Array(U8, CLAIM_STRIDE)
     clusters = Field(U64)  # those from this index on are not started
     claims = Field(Pointer)
-    regions = Field(Pointer)  # sorted, and the first is empty and starts at 0
+    regions = Field(Pointer)  # the root of a tree of extents, one of which is empty and starts at 0
     region_guesses = Array(Pointer, REGION_GUESSES)  # by those bits of an address
     load_address = Field(U64)
     templates = Field(Pointer)  # a Template for each wave of a cluster
@@ -154,7 +166,7 @@ class Launch(Layout):
     chosen = Field(Pointer)  # the place in the grid of each cluster that runs, or null if all do
     store_digest = Field(U64)
     wave_stride = Field(U64)
-    region_count = Field(U32)
+    view = Field(U32)
     threads = Field(U32)
     grid = Array(U32, 3)  # in clusters
     cluster_size = Array(U32, 3)

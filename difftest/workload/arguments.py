@@ -33,7 +33,7 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
     slots = explicit_slots(kernel, dispatch.args)
     segment = bytearray(max([kernel.kernarg_size, *(slot.offset + slot.size for slot in slots)]))
     for slot, value in zip(slots, dispatch.args, strict=True):
-        segment[slot.offset : slot.offset + slot.size] = _encode(value, addresses)
+        segment[slot.offset : slot.offset + slot.size] = encode_argument(value, addresses)
     if hidden := [slot for slot in kernel.arguments if slot.is_hidden]:
         values = _hidden_values(dispatch)
         for slot in hidden:
@@ -85,9 +85,9 @@ def argument_size(value: ArgumentValue) -> int:
     return POINTER_BYTES if isinstance(value, Pointer) else len(value)
 
 
-def _encode(value: ArgumentValue, addresses: Mapping[str, int]) -> bytes:
+def encode_argument(value: ArgumentValue, addresses: Mapping[str, int]) -> bytes:
     if isinstance(value, Structure):
-        return b"".join(_encode(field, addresses) for field in value.fields)
+        return b"".join(encode_argument(field, addresses) for field in value.fields)
     return pointer_bytes(value, addresses) if isinstance(value, Pointer) else value
 
 

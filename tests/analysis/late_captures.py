@@ -103,7 +103,7 @@ def late_capture(workload, path, *, last_wave_first=False, as_they_land=False, m
     """Of the first workgroup, with rows in the order of issue."""
     trace, outcome = record(workload)
     observer = Observer(Waves(trace), last_wave_first, as_they_land)
-    execute(workload.copy(), Settings(max_instructions=3 * outcome.instructions, checks=[lambda _: observer]))
+    execute(workload.copy(), Settings(max_instructions=3 * outcome.instructions, checks=[observer]))
     assert not observer.errors, observer.errors[0]
     header = msgspec.to_builtins(trace.header)
     lines = [

@@ -69,7 +69,5 @@ def test_a_drawn_race_gets_no_wrong_answer():
 def test_a_flag_that_is_seen_at_another_time_is_not_blamed(name, kernel_sources):
     kernel = load(kernel_sources / "synchronisation.cl", "gfx942", options=["-cl-std=CL2.0"])[name]
     workload = kernel.workload(workgroups=4, workgroup_size=128, args=[np.zeros(512, np.uint32) for _ in range(3)])
-    verdicts = {
-        bisect(workload, record(workload, checks=[lambda _, seed=seed: Shuffle(seed)])[0]).verdict for seed in range(3)
-    }
+    verdicts = {bisect(workload, record(workload, checks=[Shuffle(seed)])[0]).verdict for seed in range(3)}
     assert verdicts - {"agree"} == {"inconclusive"}

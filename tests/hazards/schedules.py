@@ -23,6 +23,7 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64
 from difftest.machine import execute
 from difftest.machine.lowering import banked_operands
+from difftest.machine.monitoring import Monitor
 from difftest.machine.settings import Settings
 from difftest.state import flow
 from difftest.state.records import FIRST_AGPR, NEVER, VECTOR_FILE, Exit, Wave
@@ -107,7 +108,7 @@ class Postponer:
         return calling("issue", counter, most, result, bits, touches_lds, text.startswith("s_"), skipped=later)
 
 
-class Schedule:
+class Schedule(Monitor):
     instrument = Postponer
 
     def __init__(self, last_wave_first):
@@ -172,8 +173,9 @@ class Schedule:
             while len(queue) > most:
                 queue.pop(next((place for place, (is_scalar, _) in enumerate(queue) if not is_scalar), -1))[1]()
 
-    def finish(self):
-        """It finds no hazards."""
+    def monitor(self, checks):
+        """It is its own check."""
+        return self
 
     def drain(self, wave, record):
         self.wait(wave, record, dict.fromkeys(self.pending[wave], 0))
@@ -201,8 +203,6 @@ class Shuffle(Schedule):
 def run_delayed(workload, last_wave_first, max_instructions=None):
     """Returns whether the run reached its end, and the waits and barriers that its last dispatch met."""
     schedule = Schedule(last_wave_first)
-    outcome = execute(
-        workload, Settings(arithmetic="fast", max_instructions=max_instructions, checks=[lambda _: schedule])
-    )
+    outcome = execute(workload, Settings(arithmetic="fast", max_instructions=max_instructions, checks=[schedule]))
     assert not schedule.errors, schedule.errors[0]
     return not (outcome.findings or schedule.has_faulted), schedule.launch.translation.instrument.synchronisers

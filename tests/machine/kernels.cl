@@ -43,3 +43,23 @@ static __attribute__((noinline)) uint fibonacci(uint n) {
 }
 
 kernel void tables_and_calls(global uint *out) { out[LOCAL] = squares[LOCAL % 8] + total + fibonacci(LOCAL % 11); }
+
+global uint bumps;
+kernel void bump(global uint *out) { *out = ++bumps + ++total; }
+
+global uint *global target = &total;
+kernel void aim(global uint *at) { target = at; }
+
+global uint *global remembered;
+kernel void remember(global uint *at) { remembered = at; }
+kernel void recall(global uint *out) { out[LOCAL] = remembered[LOCAL]; }
+kernel void address_of_total(global ulong *out) { *out = (ulong)&total; }
+
+kernel void increment(global uint *values) { values[GROUP * 64 + LOCAL]++; }
+
+typedef struct Node { global struct Node *next; ulong value; } Node;
+kernel void sum_list(global Node *node, global ulong *out) {
+  ulong sum = 0;
+  for (; node; node = node->next) sum += node->value;
+  *out = sum;
+}

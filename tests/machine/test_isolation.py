@@ -17,11 +17,11 @@ from difftest.isa.opcodes import all_forms
 from difftest.isa.targets import Generation, target_named
 from difftest.machine import execute
 from difftest.machine.dialect import dialect_of
-from difftest.machine.execution import configuration_of
 from difftest.machine.lowering import Context
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import start_mode
+from difftest.machine.translator import configuration_of
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
 from tests.semantics.bench import assemble

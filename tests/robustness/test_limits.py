@@ -121,11 +121,12 @@ def test_a_bundle(refused, method, claimed, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("MAX_INSTRUCTIONS", ""), ("MAX_FULLY_RECORDED_INSTRUCTIONS", "--trace trace.arrow")]
+    ("name", "options"),
+    [("device.MAX_INSTRUCTIONS", ""), ("recorder.MAX_FULLY_RECORDED_INSTRUCTIONS", "--trace trace.arrow")],
 )
 def test_instructions(refused, monkeypatch, name, options):
     """The real budgets take minutes to spend."""
-    monkeypatch.setattr(f"difftest.machine.execution.{name}", 10_000)
+    monkeypatch.setattr(f"difftest.machine.{name}", 10_000)
     write_workload(plain_elf("again: s_add_co_u32 s4, s4, 1\ns_branch again"))
     refused(f"run w.toml {options}", "raise --max-instructions", 1)
 

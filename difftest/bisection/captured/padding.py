@@ -21,7 +21,7 @@ def fetches_arguments(text: str | None) -> bool:
 class Padding:
     def __init__(self, workload: Workload, regions: Sequence[Region]) -> None:
         self._dispatches = workload.dispatches
-        self._starts = [each.kernarg for each in AddressSpace(workload.copy(), regions).addresses]
+        self._starts = [each.addresses.kernarg for each in AddressSpace(workload.copy(), regions).packets]
         self.differed = False
 
     def adopt(self, view: View, row: Row, theirs: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,19 +1,18 @@
-"""A memory access as the checks see it, and the cells that remember who touched each byte."""
+"""A memory access as the checks see it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from difftest.hazards.native.shadow import Cells, Shadow
+from difftest.hazards.native.shadow import Shadow
 from difftest.jit.builder import builder
-from difftest.jit.control import Variable, count, loop, set_bits, when
+from difftest.jit.control import Variable, set_bits, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import Space
-from difftest.state.records import Wave
+from difftest.state.memory import region_of
+from difftest.state.records import Extent, Launch, Wave
 
-BATCH = 8
-_MOST_PLANES = 64
 _SHORTEST_PERIOD = 16  # lanes
 
 
@@ -22,12 +21,14 @@ class Stretch(NamedTuple):
     size: U64
 
 
-class Access(Layout):
+class WaveAccess(Layout):
     """One that the wave makes as a whole has only lane 0. Each routine is compiled for one space and direction."""
 
     mask = Field(U64)
     size = Field(U64)
     addresses = Array(U64, 64)  # dwords, but for global memory
+
+    queue: U32  # in which it completes
 
     def __init__(self, pointer: Pointer, space: Space, stores: bool, lanes: int) -> None:
         super().__init__(pointer)
@@ -76,48 +77,26 @@ def same_bytes(first: Pointer, second: Pointer, size: U64) -> Bool:
     return U32(builder().call("i32", "memcmp", ("ptr", first.ir), ("ptr", second.ir), ("i64", size.ir))) == 0
 
 
-def plane(cells: Cells, number: U32 | int) -> Pointer:
-    return cells.planes + cells.stride * (number.to(U64) if isinstance(number, U32) else number)
+class Piece(NamedTuple):
+    """Bytes of a writable region."""
+
+    address: U64
+    offset: U64
+    size: U64
+    region: Extent
+
+    def is_as_in_twin(self) -> Bool:
+        return same_bytes(self.region.host(0) + self.offset, self.region.host(1) + self.offset, self.size)
 
 
-def lds_planes(waves: int) -> int:
-    return min(1 + 2 * waves, _MOST_PLANES)
+def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
+    """At run time, one or none."""
+    region = region_of(Launch(Wave(shadow.real).launch), stretch.address)
+    offset = stretch.address - region.start
+    with when(offset < region.writable):
+        yield Piece(stretch.address, offset, stretch.size.min(region.writable - offset), region)
 
 
-def read_plane(shadow: Shadow, is_copy: Bool) -> U32:
-    """The number of the plane for the wave's reads of LDS."""
-    return (1 + 2 * Wave(shadow.real).index + is_copy.to(U32)).min(_MOST_PLANES - 1)
-
-
-def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool] | None = None) -> Iterator[U64]:
-    """A run-time loop over the cells of some bytes. Cells start large, and split when an access would cut one.
-
-    `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
-    """
-    alignment = (offset | size).trailing_zeros()
-    with when(alignment < cells.shift, likely=False):
-        _split(cells, alignment)
-    index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
-    with loop() as scope:
-        scope.leave_if(index.value >= end)
-        if batched:
-            with when(end - index.value & BATCH - 1 == 0), when(batched(index.value)):
-                index.value += BATCH
-                scope.repeat()
-        yield index.value
-        index.value += 1
-
-
-def _split(cells: Cells, shift: U64) -> None:
-    parts = U64.of(1) << cells.shift - shift
-    for number in set_bits(cells.used):
-        items, left = plane(cells, number), Variable(cells.size >> cells.shift)
-        with loop() as downwards:
-            downwards.leave_if(left.value == 0)
-            left.value -= 1
-            cell = items.item(U64, left.value)
-            with when(cell != 0):  # so untouched pages stay untouched
-                items.set_item(left.value, U64.of(0))
-                for part in count(parts.to(U32)):
-                    items.set_item(left.value * parts + part.to(U64), cell)
-    cells.shift = shift
+def pieces(shadow: Shadow, access: WaveAccess) -> Iterator[Piece]:
+    for stretch in access.stretches():
+        yield from piece_at(shadow, stretch)

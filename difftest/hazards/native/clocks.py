@@ -7,8 +7,7 @@ only the wave's own part, and a barrier spreads what each wave knew when it sign
 
 from typing import NamedTuple, Self
 
-from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import QUEUES, SITE_BITS, Group, Shadow
+from difftest.hazards.native.shadow import QUEUES, SITE_BITS, ClusterShadow, Shadow
 from difftest.jit.control import Variable, count, finish, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int, select
@@ -63,10 +62,6 @@ def known_issued(shadow: Shadow) -> Pointer:
     return shadow.clock + shadow.launch.waves * ROW_BYTES
 
 
-def shadow_of(shadow: Shadow, wave: U32) -> Shadow:
-    return Shadow.nth(Group(shadow.group).shadows, wave)
-
-
 def nth_clock(shadow: Shadow, first: Pointer, index: Int) -> Pointer:
     return first + index.to(U64) * (shadow.launch.waves * 2 * ROW_BYTES).to(U64)
 
@@ -103,8 +98,8 @@ def enter_queue(shadow: Shadow, queue: U32) -> None:
     with when(~shadow.queues.bit(queue)):
         shadow.queues |= 1 << queue
         issued = shadow.issued.item(U32, queue) + 1
-        with when((issued == 0) | (shadow.launch.time == 0xFFFF_FFFF), likely=False):
-            report(shadow, Problem.TOO_LONG)
+        with when(issued == 0, likely=False):
+            shadow.launch.has_wrapped = 1
         shadow.issued.set_item(queue, issued)
         forced_out = issued.saturating_sub(shadow.launch.capacities.item(U32, queue))
         shadow.done.set_item(queue, shadow.done.item(U32, queue).max(forced_out))
@@ -116,7 +111,7 @@ def barrier_clock(shadow: Shadow, barrier: Barrier, phase: U64) -> Pointer:
     number = (barrier.pointer - workgroup.barriers) // Barrier.record_size
     of_cluster = barrier.pointer - Cluster(wave.cluster).barrier == 0
     index = select(of_cluster, 0, (1 + workgroup.index * BARRIERS).to(U64) + number)
-    return nth_clock(shadow, Group(shadow.group).barriers, index * 2 + (phase & 1))
+    return nth_clock(shadow, ClusterShadow(shadow.group).barriers, index * 2 + (phase & 1))
 
 
 def arrive(pointer: Pointer, barrier: Pointer) -> None:
@@ -136,4 +131,4 @@ def forget_earlier_clusters(shadow: Shadow) -> None:
     waves = shadow.launch.waves
     for index in count(waves):
         for half in shadow.clock, known_issued(shadow):
-            (half + index * ROW_BYTES).copy_from(shadow_of(shadow, index).issued, ROW_BYTES)
+            (half + index * ROW_BYTES).copy_from(shadow.of_wave(index).issued, ROW_BYTES)

@@ -1,21 +1,26 @@
 """The handlers of the records that stand around instructions, and the routines that they share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from difftest.hazards.native import clocks, hits, hook, lds_race, missing_wait, read_log, uninitialized
-from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, Group, Mark, Shadow, Trait
+from difftest.hazards.native import clocks, hits, twin
+from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
+from difftest.hazards.plugin import Plugin
 from difftest.hazards.queues import Queue
 from difftest.isa.instruction import EXEC
 from difftest.jit.control import call, count, finish, tail_call, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, UNSIGNED
+from difftest.jit.values import U32, U64, UNSIGNED, select
 from difftest.state import flow
+from difftest.state.hooks import Space
 from difftest.state.records import Cluster, Wave
+
+Checks = Sequence[type[Plugin]]  # a tuple, as caches key on it
 
 
 class Entrance(Layout):
@@ -30,40 +35,43 @@ class Wait(Layout):
     left_pending = Array(U32, QUEUES)
 
 
-def _enter(pointer: Pointer, record: Pointer) -> None:
+def _tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None:
+    for seat, check in enumerate(checks):
+        getattr(check, hook)(Shadow(shadow.pointer, seat), *arguments)
+
+
+def _enter(checks: Checks, pointer: Pointer, record: Pointer) -> None:
     wave = Wave(pointer)
     shadow = Shadow(wave.shadow)
-    with when(Group(shadow.group).started != Cluster(wave.cluster).index + 1, likely=False):
+    with when(ClusterShadow(shadow.group).started != Cluster(wave.cluster).index + 1, likely=False):
         call(shadow.launch.start_cluster, shadow.pointer, wave.cluster)
-    hits.note_edge(shadow, Entrance(record).site)
+    _tell(checks, "entered", shadow, Entrance(record).site)
     flow.run_record(wave, record + Entrance.record_size)
 
 
-def _start_cluster(lanes: int, pointer: Pointer, cluster: Pointer) -> None:
+def _start_cluster(checks: Checks, lanes: int, pointer: Pointer, cluster: Pointer) -> None:
     """None of its waves has run yet."""
-    group = Group(Shadow(pointer).group)
-    group.started, group.horizon, group.lds_has_garbage = Cluster(cluster).index + 1, 0, 0
+    group = ClusterShadow(Shadow(pointer).group)
+    group.started, group.lds_has_garbage = Cluster(cluster).index + 1, 0
     for index in count(Shadow(pointer).launch.waves):
         shadow = Shadow.nth(group.shadows, index)
-        shadow.block = 0
         shadow.pending.clear(8 * WORDS)
         clocks.forget_earlier_clusters(shadow)
-        uninitialized.start_wave(shadow, lanes)
-        with when(Wave(shadow.real).index == 0):
-            lds_race.forget_writes(shadow)
+        twin.start_wave(shadow, lanes)
+        _tell(checks, "started", shadow)
     finish(0)
 
 
-def _wait(wave: Pointer, record: Pointer) -> None:
+def _wait(checks: Checks, wave: Pointer, record: Pointer) -> None:
     shadow = Shadow(Wave(wave).shadow)
     clocks.wait(shadow, Wait(record).left_pending.load(U32, QUEUES))
-    missing_wait.note_wait(shadow)
+    _tell(checks, "waited", shadow)
     flow.run_record(Wave(wave), record + Wait.record_size)
 
 
 def _guard(probes: int, pointer: Pointer, record: Pointer) -> None:
     """For an instruction that only touches registers: nearly always, none of them is pending or differs."""
-    wave, mark = Wave(pointer), Mark(record)
+    wave, mark = Wave(pointer), Marker(record)
     shadow, each = Shadow(wave.shadow), map(mark.probe, range(probes))
     watched = (probe.touched & (probe.word(shadow.pending) | probe.word(shadow.differs)) for probe in each)
     with when(reduce(or_, watched, U64.of(0)) == 0, likely=True):
@@ -71,41 +79,69 @@ def _guard(probes: int, pointer: Pointer, record: Pointer) -> None:
     tail_call(mark.inspect, pointer, record)
 
 
-def _inspect(lanes: int, pointer: Pointer, record: Pointer) -> None:
-    wave, mark = Wave(pointer), Mark(record)
+def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> None:
+    wave, mark = Wave(pointer), Marker(record)
     shadow = Shadow(wave.shadow)
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
     shadow.meets_garbage, shadow.stores = 0, 0
     shadow.exec = (wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]).to(U64)
-    missing_wait.check(shadow, mark)
-    with when(shadow.has(Trait.IS_PURE)), when(~uninitialized.needs_twin(shadow, mark, lanes)):
-        uninitialized.define_results(shadow, mark)
+    _tell(checks, "before", shadow, mark)
+    with when(shadow.has(Trait.IS_PURE)), when(~twin.needs_twin(shadow, mark, lanes)):
+        twin.define_results(shadow, mark)
         flow.run_record(wave, record + mark.plain_at)
-    uninitialized.find_source(shadow, mark, lanes)
+    twin.find_source(shadow, mark, lanes)
     with when(shadow.has(Trait.HAS_TWIN) & ~shadow.has(Trait.KEEPS_OPERANDS)):
-        uninitialized.refresh_twin(shadow, mark, lanes)
+        twin.refresh_twin(shadow, mark, lanes)
     with when(~shadow.has(Trait.HAS_TWIN)):
-        uninitialized.check_control(shadow, lanes)
-        uninitialized.define_results(shadow, mark)
+        twin.check_control(shadow, lanes, partial(_tell, checks, "differed", shadow))
+        twin.define_results(shadow, mark)
     with when((mark.queue != Queue.NONE) & ~shadow.has(Trait.FLAT)):
         clocks.enter_queue(shadow, mark.queue)
     flow.run_record(wave, mark.probe(mark.probe_count).pointer)
 
 
-def _conclude(lanes: int, pointer: Pointer, _: Pointer) -> None:
+def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
     shadow = Shadow(Wave(pointer).shadow)
-    mark = Mark(shadow.mark)
+    mark = Marker(shadow.mark)
     clocks.wake(shadow)
     with when(shadow.queues != 0):
-        missing_wait.note_loads(shadow, mark)
+        _tell(checks, "issued", shadow, mark)
     with when(shadow.has(Trait.KEEPS_OPERANDS)):
-        with when(shadow.meets_garbage | shadow.stores == 0), when(~uninitialized.needs_twin(shadow, mark, lanes)):
-            uninitialized.define_results(shadow, mark)
+        with when(shadow.meets_garbage | shadow.stores == 0), when(~twin.needs_twin(shadow, mark, lanes)):
+            twin.define_results(shadow, mark)
             flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
-        uninitialized.refresh_twin(shadow, mark, lanes)
+        twin.refresh_twin(shadow, mark, lanes)
     with when(shadow.has(Trait.HAS_TWIN)):
-        uninitialized.run_twin(shadow, mark, lanes)
+        twin.run_twin(shadow, mark, lanes, partial(_tell, checks, "differed", shadow))
     flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
+
+
+def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    shadow, access = Shadow(pointer), WaveAccess(argument, space, stores, lanes)
+    twin.note_addresses(shadow, access)
+    with when(shadow.in_twin != 0, likely=False):
+        if space is Space.GLOBAL and stores:
+            twin.check_store(shadow, access, partial(_tell, checks, "differed", shadow))
+        finish(0)
+    twin.note_access(shadow, access, any(check.knows_written for check in checks))
+    _enter_queue(shadow, access)
+    _tell(checks, "accessed", shadow, access)
+    finish(0)
+
+
+def _check_overrun(checks: Checks, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    shadow, access = Shadow(pointer), WaveAccess(argument, Space.LDS, stores, lanes)
+    with when(shadow.in_twin == 0):
+        _enter_queue(shadow, access)
+        _tell(checks, "dropped", shadow, access)
+    finish(0)
+
+
+def _enter_queue(shadow: Shadow, access: WaveAccess) -> None:
+    access.queue = Marker(shadow.mark).queue
+    if access.space is Space.LDS:
+        access.queue = select(shadow.has(Trait.FLAT), U32.of(Queue.LDS), access.queue)
+    clocks.enter_queue(shadow, access.queue)
 
 
 def _return(wave: Pointer, record: Pointer) -> None:
@@ -127,18 +163,24 @@ class Handlers(NamedTuple):
     inspect: int
     conclude: int
     back: int  # returns from the twin's instruction
-    routines: dict[str, Any]  # by their fields in a Run
+    routines: dict[str, Any]  # by their fields in a LaunchShadow
 
 
 @cache
-def handlers(lanes: int) -> Handlers:
+def handlers(checks: Checks, lanes: int) -> Handlers:
+    is_ours = all(check.__module__.startswith("difftest.") for check in checks)  # the code cache knows no other source
+    names = checks if is_ours else list(map(id, checks))
+
+    def compiled(body: Callable[..., None], *constants: int) -> int:
+        key = f"{body.__name__} {names} {constants}"
+        return native_function(key, partial(body, checks, *constants), persistent=is_ours)
+
     routines = {
         "report": _compiled(hits.keep_if_new),
-        "check_access": tuple(_compiled(hook.check_access, *each, lanes) for each in ACCESSES),
-        "check_overrun": tuple(_compiled(hook.check_overrun, stores, lanes) for stores in (False, True)),
-        "settle_log": _compiled(read_log.settle, lanes),
+        "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
+        "check_overrun": tuple(compiled(_check_overrun, stores, lanes) for stores in (False, True)),
         "arrive": _compiled(clocks.arrive),
-        "start_cluster": _compiled(_start_cluster, lanes),
+        "start_cluster": compiled(_start_cluster, lanes),
     }
-    inspect, conclude = _compiled(_inspect, lanes), _compiled(_conclude, lanes)
-    return Handlers(_compiled(_enter), _compiled(_wait), inspect, conclude, _compiled(_return), routines)
+    inspect, conclude = compiled(_inspect, lanes), compiled(_conclude, lanes)
+    return Handlers(compiled(_enter), compiled(_wait), inspect, conclude, _compiled(_return), routines)

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from difftest.hazards.native import bounds, clocks, global_race, lds_race, read_log, uninitialized
-from difftest.hazards.native.accesses import Access
-from difftest.hazards.native.shadow import ACCESSES, Mark, Shadow, Trait
-from difftest.hazards.queues import Queue
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.shadow import ACCESSES, Shadow, Trait
 from difftest.isa.instruction import Family
-from difftest.jit.control import call, finish, when
+from difftest.jit.control import call, when
 from difftest.jit.pointers import Pointer, stack
-from difftest.jit.values import U32, U64, UNSIGNED, Int, select
+from difftest.jit.values import U32, U64, UNSIGNED, Int
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Flow
 from difftest.state.hooks import Hook, LaneAccess, Space
 from difftest.state.records import Barrier
 from difftest.state.step import Step
@@ -19,7 +20,7 @@ def _hand_over(step: Step, routine: Pointer, space: Space, addresses: Int, size:
     shadow = Shadow(step.wave.shadow)
     may_differ = shadow.source | shadow.meets_garbage if store and space is Space.GLOBAL else shadow.source
     with when((mask != 0) & ((shadow.in_twin == 0) | (may_differ != 0))):
-        access = Access(stack(Access.record_size), space, store, step.lanes)
+        access = WaveAccess(stack(WaveAccess.record_size), space, store, step.lanes)
         access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
         access.mask, access.size = mask, size.to(U64)
         call(routine, shadow.pointer, access.pointer)
@@ -47,7 +48,7 @@ class HazardHook(Hook):
 
     def arrived(self, step: Step, barrier: Barrier) -> None:
         shadow = Shadow(step.wave.shadow)
-        if step.form.name == "s_endpgm":  # it waits for everything, but only those at the barrier can tell
+        if facts_of(step.form).flow is Flow.END:  # it waits for everything, but only those at the barrier can tell
             theirs = clocks.barrier_clock(shadow, barrier, barrier.completions)
             (theirs + shadow.index * clocks.ROW_BYTES).copy_from(shadow.issued, clocks.ROW_BYTES)
         call(shadow.launch.arrive, shadow.pointer, barrier.pointer)
@@ -55,40 +56,3 @@ class HazardHook(Hook):
     def awaits(self, step: Step, barrier: Barrier, completions: U64) -> None:
         shadow = Shadow(step.wave.shadow)
         shadow.awaited = clocks.barrier_clock(shadow, barrier, completions - 1)
-
-
-def check_access(space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    shadow, access = Shadow(pointer), Access(argument, space, stores, lanes)
-    uninitialized.note_addresses(shadow, access)
-    with when(shadow.in_twin != 0, likely=False):
-        if space is Space.GLOBAL and stores:
-            uninitialized.check_store(shadow, access)
-        finish(0)
-    uninitialized.note_access(shadow, access)
-    queue = _enter_queue(shadow, space)
-    if space is Space.LDS and not stores:
-        with when(read_log.defer(shadow, access, queue)):
-            finish(0)
-    if space is not Space.GLOBAL:
-        bounds.check(shadow, access)
-    if space is not Space.SCRATCH:
-        with when(~shadow.has(Trait.ATOMIC) | stores):  # an atomic is judged by its store
-            (lds_race if space is Space.LDS else global_race).check(shadow, access, queue)
-    finish(0)
-
-
-def check_overrun(stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    """For the lanes that the machine has dropped."""
-    shadow = Shadow(pointer)
-    with when(shadow.in_twin == 0):
-        _enter_queue(shadow, Space.LDS)
-        bounds.check(shadow, Access(argument, Space.LDS, stores, lanes))
-    finish(0)
-
-
-def _enter_queue(shadow: Shadow, space: Space) -> U32:
-    queue = Mark(shadow.mark).queue
-    if space is Space.LDS:
-        queue = select(shadow.has(Trait.FLAT), U32.of(Queue.LDS), queue)
-    clocks.enter_queue(shadow, queue)
-    return queue

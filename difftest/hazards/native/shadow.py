@@ -14,8 +14,7 @@ from difftest.state.hooks import Space
 QUEUES = len(Queue)
 WORDS = REGISTERS // 64  # in a set of registers
 SITE_BITS = 18  # a site is the number of a translated instruction, from 1
-KNOWN_EDGES = 1024
-SYNC_WORDS = 64  # clocks that a workgroup's flags share
+SEATS = 16  # for checkers
 ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
 
 
@@ -62,7 +61,7 @@ class Probe(Layout):
         (registers + self.offset).store(select(Bool.of(are_members), word | bits, word & ~bits))
 
 
-class Mark(Layout):
+class Marker(Layout):
     """Comes before an instruction. Its probes follow, and then the records that `instrument` lays out."""
 
     handler = Field(Pointer)
@@ -78,87 +77,55 @@ class Mark(Layout):
     end_at = Field(U32)
 
     def probe(self, index: U32 | int) -> Probe:
-        return Probe.nth(self.pointer + Mark.record_size, index)
+        return Probe.nth(self.pointer + Marker.record_size, index)
 
     def probes(self) -> Iterator[Probe]:
         for index in count(self.probe_count):
             yield self.probe(index)
 
 
-class Cells(Layout):
-    """Planes of 64-bit cells, each of which stands for 2 ** shift bytes of some memory."""
-
-    planes = Field(Pointer)
-    stride = Field(U64)
-    used = Field(U64)  # a bit for each plane
-    size = Field(U64)  # of the memory
-    shift = Field(U64)
-    unwritten = Field(U64)  # the memory began as poison
-    has_duplicates = Field(U64)  # LDS whose planes of reads have also held stores
-
-
-class Findings(Layout):
+class LaunchShadow(Layout):
+    states = Array(Pointer, SEATS)  # each checker's own
     hits = Field(Pointer)
     keys = Field(Pointer)  # a hash table of the hits so far
-    count = Field(U64)
-    known_edges = Array(U64, KNOWN_EDGES)
-
-
-class Run(Layout):
-    """A launch's."""
-
-    findings = Field(Pointer)
+    hit_count = Field(U64)
     report = Field(Pointer)  # routines, which take a wave and an argument
     check_access = Array(Pointer, len(ACCESSES))
     check_overrun = Array(Pointer, 2)
-    settle_log = Field(Pointer)
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
-    twin_launch = Field(Pointer)
-    region_cells = Field(Pointer)  # Cells for each region
-    released = Field(Pointer)  # for each cluster, what it knew to be complete when it last released
-    roles = Field(Pointer)  # a dword for each site
     capacities = Array(U32, QUEUES)
     unset = Array(U64, WORDS)  # the registers that a launch leaves unwritten
     allocated = Array(U64, WORDS)
     waves = Field(U32)  # in a cluster
-    time = Field(U32)  # releases so far
-    releases_issued = Field(U32)  # a release covers what other waves had only issued before a barrier
-    releases_plainly = Field(U32)  # an atomic store to the device has no mark
+    has_wrapped = Field(U32)  # a count of ours
     lds_size = Field(U32)  # before rounding up
     largest_lds = Field(U32)
     scratch_size = Field(U32)
 
 
-class Group(Layout):
-    """A cluster's."""
-
+class ClusterShadow(Layout):
     shadows = Field(Pointer)
     barriers = Field(Pointer)  # two clocks for each, as a wave may signal before another has woken
     started = Field(U64)  # one more than the index of the cluster that the shadows are of
     lds_has_garbage = Field(U32)  # some that has been written may differ in the twin
-    horizon = Field(U32)  # the time of the latest release that it has acquired
 
 
 class Shadow(Layout):
-    """A wave's."""
+    """A wave's, as the checker in some seat sees it."""
 
     pending = Array(U64, WORDS)  # registers that a load may not have reached yet
     differs = Array(U64, WORDS)  # registers that hold something else in the twin
+    states = Array(Pointer, SEATS)  # each checker's own
     run = Field(Pointer)
     group = Field(Pointer)
     real = Field(Pointer)
     twin = Field(Pointer)
-    lds_cells = Field(Pointer)
-    read_log = Field(Pointer)
-    sync_words = Field(Pointer)
     clock = Field(Pointer)
     done = Field(Pointer)  # its own part of the clock
     issued = Field(Pointer)
     awaited = Field(Pointer)  # the clock of the barrier that it waits at
-    stores_followed = Field(U64)  # the log's count of stores, when it last knew them all to be complete
     index = Field(U32)  # in the cluster
-    block = Field(U32)  # the site that began its latest block
 
     # Of the instruction at hand.
     mark = Field(Pointer)
@@ -171,19 +138,31 @@ class Shadow(Layout):
     in_twin = Field(U32)
     digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's
 
-    # Of each register.
-    tickets = Array(U32, REGISTERS * 2 * QUEUES)  # for each half, the place in each queue of its latest load
-    loaded_lanes = Array(U64, REGISTERS)
-    loaders = Array(U32, REGISTERS * 2)
-    origins = Array(U32, REGISTERS)
+    origins = Array(U32, REGISTERS)  # of what differs in the twin
+
+    def __init__(self, pointer: Pointer, seat: int = 0) -> None:
+        super().__init__(pointer)
+        self.seat = seat
 
     @property
-    def launch(self) -> Run:
-        return Run(self.run)
+    def state(self) -> Pointer:
+        return self.states.item(Pointer, self.seat)
+
+    @property
+    def launch_state(self) -> Pointer:
+        return self.launch.states.item(Pointer, self.seat)
+
+    def of_wave(self, index: U32 | int) -> "Shadow":
+        """Another of the cluster."""
+        return Shadow(Shadow.nth(ClusterShadow(self.group).shadows, index).pointer, self.seat)
+
+    @property
+    def launch(self) -> LaunchShadow:
+        return LaunchShadow(self.run)
 
     @property
     def site(self) -> U32:
-        return Mark(self.mark).site
+        return Marker(self.mark).site
 
     def has(self, trait: Trait) -> Bool:
         return self.traits & trait != 0

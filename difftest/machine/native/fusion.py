@@ -4,7 +4,6 @@ The run's own records stay where they are, behind the fused one, so a stop withi
 usual, and a wave whose EXEC is not what the function was made for just goes through them.
 """
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,13 +14,13 @@ from difftest.jit.native import is_stored, native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import UNSIGNED
 from difftest.machine.native.handlers import ALU_FAMILIES, emit_instruction
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Flow, Pipe
 from difftest.state import flow
 from difftest.state.form import Configuration, Form, record_size
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import Wave
 from difftest.state.step import Step
-
-_HEAVY = re.compile("mfma|wmma|mmac|smfmac|barrier|endpgm")
 
 
 class Fusible(NamedTuple):
@@ -31,7 +30,8 @@ class Fusible(NamedTuple):
 
 def is_worth_fusing(form: Form) -> bool:
     """Any other instruction takes so long to run, and to compile, that the call to its handler is no matter."""
-    return form.family in ALU_FAMILIES and not _HEAVY.search(form.name)
+    facts = facts_of(form)
+    return form.family in ALU_FAMILIES and not (facts.pipe is Pipe.MATRIX or facts.is_barrier or facts.flow is Flow.END)
 
 
 def _function(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> tuple[str, Body]:

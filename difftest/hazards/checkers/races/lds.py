@@ -6,12 +6,15 @@ Reads that cannot conflict with anything so far wait in `read_log`, and most nev
 
 from collections.abc import Callable, Iterator
 
-from difftest.hazards.native import clocks, flags, read_log
-from difftest.hazards.native.accesses import BATCH, Access, covering, plane, read_plane, same_bytes
+from difftest.hazards.checkers.races import flags, read_log
+from difftest.hazards.checkers.races.cells import BATCH, Cells, covering, plane, read_plane
+from difftest.hazards.checkers.races.flags import Role
+from difftest.hazards.checkers.races.state import Encounter, WaveRaces
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import WaveAccess, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
-from difftest.hazards.native.flags import Role
-from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import ClusterShadow, Shadow, Trait
 from difftest.hazards.queues import Queue
 from difftest.jit.control import Variable, block, set_bits, when
 from difftest.jit.pointers import Pointer
@@ -22,13 +25,13 @@ _BY_ATOMIC, _BARRIER_WORD = FLAGS  # of a write
 _DUPLICATE = FLAGS[0]  # of a read: it was a store of the same value as a concurrent one, and either will do for a load
 
 
-class _Check:
-    def __init__(self, shadow: Shadow, access: Access, queue: U32) -> None:
-        self.shadow, self.access, self.cells = shadow, access, Cells(shadow.lds_cells)
-        self.token, self.clock, self.writes = Token.latest(shadow, queue), shadow.clock, self.cells.planes
-        self.own_plane = read_plane(shadow, queue != Queue.LDS)
+class _LdsCheck:
+    def __init__(self, shadow: Shadow, access: WaveAccess) -> None:
+        self.shadow, self.access, self.cells = shadow, access, Cells(WaveRaces(shadow.state).lds_cells)
+        self.token, self.clock, self.writes = Token.latest(shadow, access.queue), shadow.clock, self.cells.planes
+        self.own_plane = read_plane(shadow, access.queue != Queue.LDS)
         self.reads = plane(self.cells, self.own_plane)
-        self.ordered_stream = select(queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
+        self.ordered_stream = select(access.queue == Queue.ASYNC_LOAD, U32.of(-1), self.token.stream)
         self.first = access.address(access.mask.trailing_zeros())
         self.role = flags.take_role(shadow, access, self.writes.item(U64, self.first >> self.cells.shift) != 0)
 
@@ -80,10 +83,10 @@ class _Check:
 
     def conflict(self, cell: U64, other: Token, other_stores: Bool | bool) -> None:
         shadow, address = self.shadow, cell << self.cells.shift
-        theirs = clocks.shadow_of(shadow, other.wave)
+        theirs = shadow.of_wave(other.wave)
         report(
             shadow,
-            Problem.LDS_CONFLICT,
+            Encounter.IN_LDS,
             other_site=other.site,
             other_wave=other.wave,
             address=address,
@@ -132,7 +135,7 @@ class _Check:
         is_atomic, arrives = self.shadow.has(Trait.ATOMIC), self.shadow.has(Trait.ARRIVES)
         marks = select(is_atomic, U64.of(_BY_ATOMIC), 0) | select(arrives, U64.of(_BARRIER_WORD), 0)
         with when(is_atomic):
-            Group(self.shadow.group).lds_has_garbage = 1  # it may update bytes that were never written
+            ClusterShadow(self.shadow.group).lds_has_garbage = 1  # it may update bytes that were never written
             with when(self.shadow.has(Trait.ACQUIRES)):
                 flags.acquire(self.shadow, self.first, self.token)
         flags.release(self.shadow, self.access, self.role, self.token)
@@ -163,18 +166,20 @@ class _Check:
 
 
 def forget_writes(shadow: Shadow) -> None:
-    cells = Cells(shadow.lds_cells)
+    cells = Cells(WaveRaces(shadow.state).lds_cells)
     cells.planes.clear((cells.size >> cells.shift) * 8)
     # Earlier workgroups' reads conflict with nothing, so stores need not look at them. Duplicates must be cleared.
     cells.used = select(cells.has_duplicates != 0, cells.used, 1)
     read_log.start_workgroup(shadow)
 
 
-def check(shadow: Shadow, access: Access, queue: U32) -> None:
-    read_log.empty(shadow)
-    checker = _Check(shadow, access, queue)
+def check(shadow: Shadow, access: WaveAccess) -> None:
     if access.stores:
+        read_log.empty(shadow, access.lanes)
+        checker = _LdsCheck(shadow, access)
         read_log.note_store(shadow, checker.token)
         checker.store()
     else:
-        checker.load()
+        with when(~read_log.defer(shadow, access)):
+            read_log.empty(shadow, access.lanes)
+            _LdsCheck(shadow, access).load()

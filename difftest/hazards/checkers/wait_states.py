@@ -5,15 +5,29 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
+from difftest.hazards.checkers import Checker
 from difftest.hazards.footprint import footprint_of
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import SITE_BITS, Shadow
 from difftest.hazards.wait_state_rules import LONGEST, Operation, Rule, operation_of, rules_of
 from difftest.isa.targets import Target
+from difftest.jit.control import when
+from difftest.jit.layout import Array, Field, Layout
+from difftest.jit.values import U32, U64
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
+from difftest.machine.outcome import Finding, Hazards
+from difftest.semantics.facts import Action, Flow
+from difftest.wording import count
 
 Edge = tuple[int, int]  # from one block to another, by their first sites
+_KNOWN_EDGES = 1024
+_LONGEST_NOP = 8  # wait states; every CDNA allows this many
 
 
 class Shortfall(NamedTuple):
@@ -53,7 +67,7 @@ def _timed(code: bytes, context: Context) -> _Timed:
         operation,
         target,
         operation.passes,
-        1 + (footprint.instruction.modifiers.get("simm16", 0) & 15) * (operation.name == "s_nop"),
+        1 + (footprint.instruction.modifiers.get("simm16", 0) & 15) * (footprint.facts.action is Action.NOP),
         LONGEST if operation.passes else 5 * bool(leading),
         reduce(or_, (operation.operands[rule.first[1]] for rule in leading), 0),
         reduce(or_, (operation.operands[rule.second[1]] for rule in following), 0),
@@ -72,7 +86,7 @@ def _needed(earlier: _Timed, later: _Timed) -> tuple[int, int]:
     return max(needs, default=(0, 0))
 
 
-class _Window(NamedTuple):
+class _Gap(NamedTuple):
     """An instruction that may still ask for wait states, and how far a path has got from it."""
 
     placed: Placed
@@ -82,8 +96,8 @@ class _Window(NamedTuple):
 
 
 def _follow(
-    window: _Window, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[Shortfall]
-) -> _Window | None:
+    window: _Gap, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[Shortfall]
+) -> _Gap | None:
     """Judges the rest of a block, and returns the window if it is still open at the end."""
     earlier, first, present, stall = window
     for index in range(start, min(len(timing), start + first.reach)):
@@ -98,29 +112,29 @@ def _follow(
             return None
         if stall or second.passes:
             stall = max(stall - second.states, second.passes - 1, 0)
-    return _Window(earlier, first, present, stall)
+    return _Gap(earlier, first, present, stall)
 
 
-class _Block:
+class _TimedBlock:
     def __init__(self, placed: Sequence[Placed]) -> None:
         self.placed, self.timing = placed, [_timed(each.code, each.context) for each in placed]
         self.shortfalls: list[Shortfall] = []  # of pairs within it
         windows = (
-            _follow(_Window(placed[index], timed), placed, self.timing, index + 1, self.shortfalls)
+            _follow(_Gap(placed[index], timed), placed, self.timing, index + 1, self.shortfalls)
             for index, timed in enumerate(self.timing)
             if timed.armed
         )
         self.open_windows = [window for window in windows if window]
-        last = self.timing[-1].operation.name
-        self.return_address = placed[-1].pc + len(placed[-1].code) if last.startswith(("s_swappc", "s_call")) else None
-        self.may_return = last.startswith("s_setpc")
+        flow = footprint_of(placed[-1].code, placed[-1].context).facts.flow
+        self.return_address = placed[-1].pc + len(placed[-1].code) if flow in (Flow.CALL, Flow.INDIRECT_CALL) else None
+        self.may_return = flow is Flow.JUMP
 
 
-class WaitStates:
+class _Paths:
     """A translation's. It remembers its work, as the launches of a kernel mostly take the same paths."""
 
     def __init__(self, blocks: Mapping[int, Sequence[Placed]]) -> None:
-        self._block = cache(lambda site: _Block(blocks[site]))
+        self._block = cache(lambda site: _TimedBlock(blocks[site]))
         self._latest: tuple[set[Edge], list[tuple[Edge, Shortfall]]] = set(), []
 
     def shortfalls(self, edges: Collection[Edge]) -> list[tuple[Edge, Shortfall]]:
@@ -141,11 +155,11 @@ class WaitStates:
                 yield from self._beyond(origin, window, successors)
 
     def _beyond(
-        self, origin: int, opened: _Window, successors: Mapping[int, Mapping[int, int]]
+        self, origin: int, opened: _Gap, successors: Mapping[int, Mapping[int, int]]
     ) -> Iterator[tuple[Edge, Shortfall]]:
         """A path that enters a function leaves it for its own caller, not for any that the function has had."""
         soonest: dict[tuple[int, int | None], int] = {}  # the fewest wait states with which each has been reached
-        paths: list[tuple[int, _Window, int | None]] = [(origin, opened, None)]
+        paths: list[tuple[int, _Gap, int | None]] = [(origin, opened, None)]
         while paths:
             site, window, caller = paths.pop()
             block, onward = self._block(site), successors[site]
@@ -160,3 +174,52 @@ class WaitStates:
                     if still_open := _follow(window, following.placed, following.timing, 0, found):
                         paths.append((successor, still_open, caller))
                     yield from (((site, successor), shortfall) for shortfall in found)
+
+
+_PATHS = WeakKeyDictionary[object, _Paths]()  # by translation
+
+
+class _LatestBlock(Layout):
+    site = Field(U32)
+
+
+class _KnownEdges(Layout):
+    keys = Array(U64, _KNOWN_EDGES)
+
+
+class WaitStates(Checker):
+    """Its hits are no problems, but the ways from block to block that waves took."""
+
+    wave_state, launch_state = _LatestBlock, _KnownEdges
+
+    @staticmethod
+    def started(shadow: Shadow) -> None:
+        _LatestBlock(shadow.state).site = 0
+
+    @staticmethod
+    def entered(shadow: Shadow, site: U32) -> None:
+        latest = _LatestBlock(shadow.state)
+        key = latest.site.to(U64) << SITE_BITS | site.to(U64)
+        place = _KnownEdges(shadow.launch_state).keys + ((site + latest.site * 31) & _KNOWN_EDGES - 1) * 8
+        with when(place.load(U64) != key, likely=False):
+            place.store(key)
+            report(shadow, site=site, other_site=latest.site)
+        latest.site = site
+
+    def conclude(self, hazards: Hazards) -> Hazards:
+        if not self.target.software_wait_states:
+            note = f"Wait states are checked only on CDNA 1 to 4, not on {self.target.name}."
+            return replace(hazards, omitted=(note, *hazards.omitted))
+        edges = {(hit.other_site, hit.site): hit for hit in self.hits}
+        paths = _PATHS.setdefault(self.launch.translation, _Paths(self.watched.blocks))
+        found = (self._too_close(edges[edge], shortfall) for edge, shortfall in paths.shortfalls(edges))
+        return replace(hazards, findings=(*hazards.findings, *found))
+
+    def _too_close(self, hit: Any, shortfall: Shortfall) -> Finding:
+        first, second, shared, needed, present = shortfall
+        register = self.register((shared & -shared).bit_length() - 1)
+        message = (
+            f"it needs {count(needed, 'wait state')} after {self.quoted(first)}, for {register}, and has {present}"
+        )
+        nops = "; ".join(f"s_nop {min(left, _LONGEST_NOP) - 1}" for left in range(needed - present, 0, -_LONGEST_NOP))
+        return self.finding(hit, "wait-states", message, f"put `{nops}` before it", (first, second))

@@ -4,12 +4,15 @@ A read of written bytes, by a wave that knows every store so far to be complete,
 By the next store, every wave usually knows such reads to be complete, and then they are just forgotten.
 """
 
-from difftest.hazards.native import clocks, flags
-from difftest.hazards.native.accesses import Access, covering, plane, read_plane
+from difftest.hazards.checkers.races import flags
+from difftest.hazards.checkers.races.cells import Cells, covering, plane, read_plane
+from difftest.hazards.checkers.races.state import WaveRaces
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import Token
-from difftest.hazards.native.shadow import Cells, Shadow, Trait
+from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.hazards.queues import Queue
-from difftest.jit.control import Variable, block, call, count, finish, loop, when
+from difftest.jit.control import Variable, block, count, loop, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
@@ -19,7 +22,7 @@ from difftest.state.records import Wave
 ENTRIES_A_WAVE = 64
 
 
-class Entry(Layout):
+class LoggedRead(Layout):
     token = Field(U64)
     access = Array(U32, 4 + 64)
 
@@ -38,30 +41,30 @@ class ReadLog(Layout):
 
 
 def start_workgroup(shadow: Shadow) -> None:
-    log = ReadLog(shadow.read_log)
+    log = ReadLog(WaveRaces(shadow.state).read_log)
     log.length, log.written, log.has_barrier_words = 0, 0, 0
 
 
 def note_store(shadow: Shadow, token: Token) -> None:
-    log = ReadLog(shadow.read_log)
+    log = ReadLog(WaveRaces(shadow.state).read_log)
     clocks.include(log.stores, token)
     log.store_count += 1
     log.has_barrier_words |= shadow.traits & Trait.ARRIVES
 
 
-def defer(shadow: Shadow, access: Access, queue: U32) -> Bool:
+def defer(shadow: Shadow, access: WaveAccess) -> Bool:
     """Says whether it has taken the read."""
-    log, is_taken = ReadLog(shadow.read_log), Variable(Bool.of(0))
+    log, is_taken = ReadLog(WaveRaces(shadow.state).read_log), Variable(Bool.of(0))
     with block() as attempt:
-        attempt.leave_if((queue != Queue.LDS) | shadow.has(Trait.POLLS | Trait.ATOMIC) | (log.has_barrier_words != 0))
-        with when(shadow.stores_followed != log.store_count):
+        attempt.leave_if((access.queue != Queue.LDS) | shadow.has(Trait.POLLS) | (log.has_barrier_words != 0))
+        with when(WaveRaces(shadow.state).stores_followed != log.store_count):
             attempt.leave_if(~clocks.covers(shadow, shadow.clock, log.stores))
-            shadow.stores_followed = log.store_count
+            WaveRaces(shadow.state).stores_followed = log.store_count
             _find_unwritten(shadow)
         attempt.leave_if(access.lanes_past(log.written) != 0)
         with when(log.length == log.waves * ENTRIES_A_WAVE, likely=False):
-            empty(shadow)
-        entry, token = Entry.nth(log.entries, log.length), Token.latest(shadow, U32.of(Queue.LDS))
+            empty(shadow, access.lanes)
+        entry, token = LoggedRead.nth(log.entries, log.length), Token.latest(shadow, U32.of(Queue.LDS))
         flags.take_role(shadow, access)
         entry.token = token.bits
         entry.access.copy_from(access.pointer, access.used_bytes)
@@ -72,7 +75,7 @@ def defer(shadow: Shadow, access: Access, queue: U32) -> Bool:
 
 
 def _find_unwritten(shadow: Shadow) -> None:
-    log, cells = ReadLog(shadow.read_log), Cells(shadow.lds_cells)
+    log, cells = ReadLog(WaveRaces(shadow.state).read_log), Cells(WaveRaces(shadow.state).lds_cells)
     end = Variable(log.written)
     with loop() as scan:
         scan.leave_if(end.value >= shadow.launch.lds_size)
@@ -81,33 +84,31 @@ def _find_unwritten(shadow: Shadow) -> None:
     log.written = end.value.min(shadow.launch.lds_size)
 
 
-def empty(shadow: Shadow) -> None:
+def empty(shadow: Shadow, lanes: int) -> None:
     """Before anything else uses the cells."""
-    with when(ReadLog(shadow.read_log).length != 0):
-        call(shadow.launch.settle_log, shadow.pointer, shadow.read_log)
+    log = ReadLog(WaveRaces(shadow.state).read_log)
+    with when(log.length != 0):
+        with when(~_all_follow(shadow, log)):
+            _settle(shadow, log, lanes)
+        log.length = 0
 
 
-def settle(lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    shadow, log = Shadow(pointer), ReadLog(argument)
-    cells, length = Cells(shadow.lds_cells), log.length
-    log.length = 0
-    with when(_all_follow(shadow, log)):
-        finish(0)
-    for index in count(length):
-        entry = Entry.nth(log.entries, index)
-        number = read_plane(clocks.shadow_of(shadow, Token(entry.token).wave), Bool.of(0))
+def _settle(shadow: Shadow, log: ReadLog, lanes: int) -> None:
+    cells = Cells(WaveRaces(shadow.state).lds_cells)
+    for index in count(log.length):
+        entry = LoggedRead.nth(log.entries, index)
+        number = read_plane(shadow.of_wave(Token(entry.token).wave), Bool.of(0))
         cells.used |= U64.of(1) << number
-        for address, size in Access(entry.access, Space.LDS, False, lanes).stretches():
+        for address, size in WaveAccess(entry.access, Space.LDS, False, lanes).stretches():
             for cell in covering(cells, address, size):
                 plane(cells, number).set_item(cell, entry.token)
-    finish(0)
 
 
 def _all_follow(shadow: Shadow, log: ReadLog) -> Bool:
     """A wave that waits at a barrier will know what that does before it runs again."""
     result = Variable(Bool.of(1))
     for index in count(log.waves):
-        other = clocks.shadow_of(shadow, shadow.index - Wave(shadow.real).index + index)
+        other = shadow.of_wave(shadow.index - Wave(shadow.real).index + index)
         with when(result.value), when(~clocks.covers(shadow, other.clock, log.reads)):
             result.value = ~other.awaited.is_null()
             with when(result.value):

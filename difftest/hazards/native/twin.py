@@ -5,25 +5,18 @@ differ. So a finding is a store, address or branch that was seen to change with 
 or moved it on the way. A register of the twin is up to date only if it is in `Shadow.differs`.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
+from typing import NamedTuple
 
-from difftest.hazards.native.accesses import Access, Stretch, same_bytes
-from difftest.hazards.native.global_race import piece_at, pieces
-from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import WORDS, Group, Mark, Probe, Shadow, Trait
+from difftest.hazards.native.accesses import Stretch, WaveAccess, piece_at, pieces
+from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.jit.control import Variable, block, call, count, set_bits, when
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, UNSIGNED, Bits, Bool, select
+from difftest.jit.values import U32, U64, UNSIGNED, Bool, select
 from difftest.state.hooks import Space
-from difftest.state.records import (
-    FIRST_VECTOR_ID,
-    MODE_REGISTER,
-    SCALAR_REGISTERS,
-    SCC_REGISTER,
-    VECTOR_FILE,
-    Wave,
-)
+from difftest.state.records import FIRST_VECTOR_ID, MODE_REGISTER, SCALAR_REGISTERS, SCC_REGISTER, VECTOR_FILE, Wave
 
 GARBAGE = 0x7FFF_FFFF  # where the wave has 0: a large integer, and a NaN in any format
 REGISTER_BITS, CAUSE_BITS = 11, 2  # of an origin, below its site
@@ -31,7 +24,7 @@ _IMPLIED = (VCC, VCC + 1, M0, EXEC, EXEC + 1, SCC_REGISTER, MODE_REGISTER)
 _DIGEST_FACTOR = 0x100_0000_01B3
 
 
-class Cause(IntEnum):
+class Exposure(IntEnum):
     """What the instruction at an origin did. A register with no origin has not been touched."""
 
     READ_REGISTER = 1
@@ -39,13 +32,29 @@ class Cause(IntEnum):
     READ_MEMORY = 3
 
 
-def _origin(shadow: Shadow, cause: Cause, register: U32 | int = 0) -> U32:
+class Dependent(IntEnum):
+    ADDRESS = 0
+    DATA = 1
+    CONTROL = 2
+
+
+class Dependence(NamedTuple):
+    dependent: Dependent
+    origin: U32
+    lanes: U64 | int
+    address: U64 | int
+
+
+Listener = Callable[[Dependence], None]
+
+
+def _origin(shadow: Shadow, cause: Exposure, register: U32 | int = 0) -> U32:
     return (shadow.site << CAUSE_BITS | cause) << REGISTER_BITS | register
 
 
-def _report(shadow: Shadow, problem: Problem, **details: Bits) -> None:
-    origin = select(shadow.source != 0, shadow.source, _origin(shadow, Cause.READ_MEMORY))
-    report(shadow, problem, other_site=origin >> REGISTER_BITS + CAUSE_BITS, origin=origin, **details)
+def _dependence(shadow: Shadow, dependent: Dependent, lanes: U64 | int = 0, address: U64 | int = 0) -> Dependence:
+    origin = select(shadow.source != 0, shadow.source, _origin(shadow, Exposure.READ_MEMORY))
+    return Dependence(dependent, origin, lanes, address)
 
 
 def _vector(wave: Pointer, register: U32, lanes: int) -> Pointer:
@@ -88,7 +97,7 @@ def start_wave(shadow: Shadow, lanes: int) -> None:
         fill(twin.lds, twin.lds_size)
 
 
-def needs_twin(shadow: Shadow, mark: Mark, lanes: int) -> Bool:
+def needs_twin(shadow: Shadow, mark: Marker, lanes: int) -> Bool:
     """Whether a result could differ, if only by keeping the lanes that EXEC leaves out."""
     found, is_partial = Variable(U64.of(0)), shadow.exec != (1 << lanes) - 1
     for probe in mark.probes():
@@ -97,24 +106,24 @@ def needs_twin(shadow: Shadow, mark: Mark, lanes: int) -> Bool:
     return found.value != 0
 
 
-def define_results(shadow: Shadow, mark: Mark) -> None:
+def define_results(shadow: Shadow, mark: Marker) -> None:
     for probe in mark.probes():
         probe.put(shadow.differs, probe.writes, False)
 
 
-def find_source(shadow: Shadow, mark: Mark, lanes: int) -> None:
+def find_source(shadow: Shadow, mark: Marker, lanes: int) -> None:
     shadow.source = 0
     with block() as search:
         for probe in mark.probes():
             for register, _ in probe.registers(probe.word(shadow.differs) & probe.reads):
                 with when(_differing_lanes(shadow, register, lanes) & shadow.touched_lanes != 0):
                     origin = shadow.origins.item(U32, register)
-                    shadow.source = select(origin != 0, origin, _origin(shadow, Cause.READ_REGISTER, register))
+                    shadow.source = select(origin != 0, origin, _origin(shadow, Exposure.READ_REGISTER, register))
                     shadow.digests.clear(2 * 64 * 8)
                     search.leave()
 
 
-def check_control(shadow: Shadow, lanes: int) -> None:
+def check_control(shadow: Shadow, lanes: int, tell: Listener) -> None:
     """For an instruction that the twin does not run, as it steers the wave."""
     with when(shadow.source != 0, likely=False):
         for implied in _IMPLIED:
@@ -122,7 +131,7 @@ def check_control(shadow: Shadow, lanes: int) -> None:
         tested = select(shadow.has(Trait.TESTS_VCC), U32.of(VCC), EXEC)
         real, twin = (_scalar(wave, tested).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
         with when(~shadow.has(Trait.TESTS_VCC | Trait.TESTS_EXEC) | (real ^ twin)):
-            _report(shadow, Problem.UNSET_CONTROL)
+            tell(_dependence(shadow, Dependent.CONTROL))
 
 
 def _refresh_scalar(shadow: Shadow, register: int) -> None:
@@ -135,7 +144,7 @@ def _allocated(shadow: Shadow, probe: Probe, bits: U64) -> U64:
     return bits & probe.word(shadow.launch.allocated)
 
 
-def refresh_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
+def refresh_twin(shadow: Shadow, mark: Marker, lanes: int) -> None:
     """Before the wave's own instruction changes the operands."""
     for implied in _IMPLIED:
         _refresh_scalar(shadow, implied)
@@ -149,7 +158,7 @@ def refresh_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
                 _scalar(shadow.twin, register).copy_from(_scalar(shadow.real, register), 4)
 
 
-def run_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
+def run_twin(shadow: Shadow, mark: Marker, lanes: int, tell: Listener) -> None:
     record = mark.pointer + mark.twin_at
     shadow.in_twin = 1
     has_faulted = call(record.load(Pointer), shadow.twin, record) != 0
@@ -158,7 +167,7 @@ def run_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
         with when((shadow.source != 0) & ~shadow.has(Trait.IS_PURE), likely=False):
             real, twin = ((shadow.digests + side * 64 * 8).load(U64, lanes) for side in range(2))
             with when((real != twin).any() | has_faulted):
-                _report(shadow, Problem.UNSET_ADDRESS, lanes=(real != twin).mask())
+                tell(_dependence(shadow, Dependent.ADDRESS, (real != twin).mask()))
                 define_results(shadow, mark)
                 done.leave()
         for probe in mark.probes():
@@ -172,18 +181,18 @@ def run_twin(shadow: Shadow, mark: Mark, lanes: int) -> None:
 def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differing: U64) -> None:
     is_old = probe.word(shadow.differs) & bit != 0
     old = select(is_old, shadow.origins.item(U32, register), 0)
-    kept = select((old != 0) | (probe.writes & bit == 0), old, _origin(shadow, Cause.WROTE_PART, register))
+    kept = select((old != 0) | (probe.writes & bit == 0), old, _origin(shadow, Exposure.WROTE_PART, register))
     is_loaded = ~shadow.has(Trait.IS_PURE) & ((probe.inputs & bit == 0) | ~is_old)
-    new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Cause.READ_MEMORY), kept))
+    new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Exposure.READ_MEMORY), kept))
     exec_differs = shadow.differs.item(U64, EXEC // 64) >> EXEC % 64 & 3 != 0
     shadow.origins.set_item(register, select((differing & shadow.touched_lanes != 0) | exec_differs, new, kept))
 
 
-def note_access(shadow: Shadow, access: Access) -> None:
-    """With `meets_garbage` from the race checks, which know what has been written, this can spare the twin a load."""
-    group = Group(shadow.group)
+def note_access(shadow: Shadow, access: WaveAccess, knows_written: bool) -> None:
+    """With `meets_garbage` from a checker that knows what has been written, this can spare the twin a load."""
+    group = ClusterShadow(shadow.group)
     shadow.stores |= access.stores
-    if access.space is Space.SCRATCH:
+    if access.space is Space.SCRATCH or not knows_written:
         shadow.meets_garbage = 1
     elif access.space is Space.LDS:
         shadow.meets_garbage |= group.lds_has_garbage
@@ -191,7 +200,7 @@ def note_access(shadow: Shadow, access: Access) -> None:
             group.lds_has_garbage |= shadow.meets_garbage | shadow.source
 
 
-def note_addresses(shadow: Shadow, access: Access) -> None:
+def note_addresses(shadow: Shadow, access: WaveAccess) -> None:
     with when(shadow.source != 0, likely=False):
         place = shadow.digests + shadow.in_twin * 64 * 8
         digests = place.load(U64, access.lanes)
@@ -199,19 +208,17 @@ def note_addresses(shadow: Shadow, access: Access) -> None:
         place.store(select(Bool.from_mask(access.mask, access.lanes), mixed, digests))
 
 
-def check_store(shadow: Shadow, access: Access) -> None:
+def check_store(shadow: Shadow, access: WaveAccess, tell: Listener) -> None:
     """Once both have stored to global memory. The twin then takes the wave's bytes, so that one fault shows once."""
     for piece in pieces(shadow, access):
-        real, twin = piece.real + piece.offset, piece.twin + piece.offset
-        with when(~same_bytes(real, twin, piece.size), likely=False):
-            _report(shadow, Problem.UNSET_DATA, lanes=_differing_stores(shadow, access), address=piece.address)
-            twin.copy_from(real, piece.size)
+        with when(~piece.is_as_in_twin(), likely=False):
+            tell(_dependence(shadow, Dependent.DATA, _differing_stores(shadow, access), piece.address))
+            (piece.region.host(1) + piece.offset).copy_from(piece.region.host(0) + piece.offset, piece.size)
 
 
-def _differing_stores(shadow: Shadow, access: Access) -> U64:
+def _differing_stores(shadow: Shadow, access: WaveAccess) -> U64:
     found = Variable(U64.of(0))
     for lane in set_bits(access.mask):
         for piece in piece_at(shadow, Stretch(access.address(lane), access.size)):
-            is_same = same_bytes(piece.real + piece.offset, piece.twin + piece.offset, piece.size)
-            found.value |= (~is_same).mask() << lane
+            found.value |= (~piece.is_as_in_twin()).mask() << lane
     return found.value

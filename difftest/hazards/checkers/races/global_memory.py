@@ -4,56 +4,31 @@ Within a cluster a barrier is enough, or one of the `flags`. Between clusters, t
 and then made an atomic or coherent store, a *release*, and the second must have read what that or a later one wrote.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from difftest.hazards.native import clocks, flags
-from difftest.hazards.native.accesses import BATCH, Access, Stretch, covering, plane, same_bytes
+from difftest.hazards.checkers.races import flags
+from difftest.hazards.checkers.races.cells import BATCH, FIRST_SHIFT, Cells, covering, plane, plane_bytes
+from difftest.hazards.checkers.races.flags import Role
+from difftest.hazards.checkers.races.state import Encounter, LaunchRaces, WaveRaces
+from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import Piece, WaveAccess, pieces
 from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
-from difftest.hazards.native.flags import Role
-from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import Cells, Group, Shadow, Trait
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.jit.control import Variable, block, count, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, pair, select
-from difftest.state.memory import region_of
-from difftest.state.records import Cluster, Launch, Region, Wave
+from difftest.state.records import Cluster, Extent, Wave
 
-PLANES = 4  # a token and an owner for the latest write, and for one read
+_PLANES = 4  # a token and an owner for the latest write, and for one read
 _WRITE, _READ = 0, 2
 _COHERENT, _DUPLICATE = FLAGS
+_HEADER = 64  # bytes for a buffer's `Cells`, before its planes
+_WORTH_HUGE_PAGES = 1 << 20, 1 << 28  # bytes of a buffer; a larger one's cells may only fit if they stay sparse
 
 
-class Piece(NamedTuple):
-    """Bytes of a writable region, as the wave and as its twin see them."""
-
-    address: U64
-    offset: U64
-    size: U64
-    cells: Cells
-    real: Pointer  # the start of the region
-    twin: Pointer
-
-
-def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
-    """At run time, one or none."""
-    launch, (address, size) = Launch(Wave(shadow.real).launch), stretch
-    region = region_of(launch, address)
-    offset = address - region.start
-    with when(offset < region.writable):
-        index, run = (region.pointer - launch.regions) // Region.record_size, shadow.launch
-        twin = Region.nth(Launch(run.twin_launch).regions, index)
-        fitting = size.min(region.writable - offset)
-        yield Piece(address, offset, fitting, Cells.nth(run.region_cells, index), region.host, twin.host)
-
-
-def pieces(shadow: Shadow, access: Access) -> Iterator[Piece]:
-    for stretch in access.stretches():
-        yield from piece_at(shadow, stretch)
-
-
-class _Seen(NamedTuple):
+class _Visit(NamedTuple):
     token: Token
     owner: U64  # its cluster, over the number of releases before it
 
@@ -67,34 +42,36 @@ class _Seen(NamedTuple):
 
 
 def _released(shadow: Shadow, cluster: U32) -> Pointer:
-    return shadow.launch.released + cluster.to(U64) * (shadow.launch.waves * ROW_BYTES).to(U64)
+    return LaunchRaces(shadow.launch_state).released + cluster.to(U64) * (shadow.launch.waves * ROW_BYTES).to(U64)
 
 
-class _Check:
-    def __init__(self, shadow: Shadow, access: Access, queue: U32) -> None:
-        self.shadow, self.access, self.group = shadow, access, Group(shadow.group)
+class _GlobalCheck:
+    def __init__(self, shadow: Shadow, access: WaveAccess) -> None:
+        self.shadow, self.access, self.run = shadow, access, LaunchRaces(shadow.launch_state)
+        self.group = WaveRaces(shadow.of_wave(0).state)
         self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
         self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
         self.role = flags.take_role(shadow, access)
         if access.stores:
             with when(self.is_coherent | self.may_be_coherent(self.role)):
                 self.release()
-            flags.release(shadow, access, self.role, Token.latest(shadow, queue))
-        token = Token.latest(shadow, queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
-        self.own = _Seen(Token(token), pair(shadow.launch.time, self.cluster))
+            flags.release(shadow, access, self.role, Token.latest(shadow, access.queue))
+        token = Token.latest(shadow, access.queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
+        self.own = _Visit(Token(token), pair(self.run.time, self.cluster))
 
     def may_be_coherent(self, role: U32) -> Bool:
-        return (self.shadow.launch.releases_plainly != 0) & flags.has(role, Role.SIGNALS)
+        return (self.run.releases_plainly != 0) & flags.has(role, Role.SIGNALS)
 
     def release(self) -> None:
         shadow, released = self.shadow, _released(self.shadow, self.cluster)
-        shadow.launch.time += 1
+        self.run.time += 1
+        shadow.launch.has_wrapped |= (self.run.time == 0).to(U32)
         clocks.merge_rows(released, shadow.clock, shadow.launch.waves)
-        for wave in count(shadow.launch.waves * shadow.launch.releases_issued):
+        for wave in count(shadow.launch.waves * self.run.releases_issued):
             with when(wave != shadow.index):
                 clocks.merge_rows(released + wave * ROW_BYTES, self.issued + wave * ROW_BYTES, U32.of(1))
 
-    def follows(self, other: _Seen) -> Bool:
+    def follows(self, other: _Visit) -> Bool:
         token, result = other.token, Variable(other.token.bits == 0)
         with when(~result.value):
             result.value = (other.cluster == self.cluster) & token.is_within(self.issued)
@@ -105,7 +82,7 @@ class _Check:
                 result.value = was_released | (token.has(_COHERENT) & (other.time <= self.group.horizon))
         return result.value
 
-    def conflicts(self, other: _Seen) -> Bool:
+    def conflicts(self, other: _Visit) -> Bool:
         result = Variable(~(self.is_coherent & other.token.has(_COHERENT)))
         with when(result.value):
             result.value = ~self.follows(other)
@@ -113,7 +90,7 @@ class _Check:
             result.value = ~self.pairs(other)
         return result.value
 
-    def pairs(self, other: _Seen) -> Bool:
+    def pairs(self, other: _Visit) -> Bool:
         theirs, is_near = flags.role_of(self.shadow, other.token), self.is_near(other)
         result = Variable(flags.are_atomic(self.shadow, self.role, other.token, is_near))
         is_wide = (self.is_coherent & self.may_be_coherent(theirs)) | (
@@ -123,21 +100,23 @@ class _Check:
             result.value = flags.are_taken_for_atomic(self.shadow, self.role, other.token)
         return result.value
 
-    def is_near(self, other: _Seen) -> Bool:
+    def is_near(self, other: _Visit) -> Bool:
         """Whether it is of the same workgroup."""
-        theirs = clocks.shadow_of(self.shadow, other.token.wave)
-        return (other.cluster == self.cluster) & (theirs.sync_words - self.shadow.sync_words == 0)
+        theirs = self.shadow.of_wave(other.token.wave)
+        return (other.cluster == self.cluster) & (
+            WaveRaces(theirs.state).sync_words - WaveRaces(self.shadow.state).sync_words == 0
+        )
 
-    def conflict(self, piece: Piece, cell: U64, other: _Seen, other_stores: bool) -> None:
+    def conflict(self, piece: Piece, cell: U64, other: _Visit, other_stores: bool) -> None:
         address = _address(piece, cell)
         report(
             self.shadow,
-            Problem.GLOBAL_CONFLICT,
+            Encounter.IN_GLOBAL_MEMORY,
             other_site=other.token.site,
             other_cluster=other.cluster,
             other_wave=other.token.wave,
             address=address,
-            size=U64.of(1) << piece.cells.shift,
+            size=U64.of(1) << _cells(piece).shift,
             lanes=self.access.lanes_at(address),
             stores=self.access.stores,
             other_stores=other_stores,
@@ -145,7 +124,7 @@ class _Check:
             is_announced=other.time < self.group.horizon,
         )
 
-    def acquire(self, piece: Piece, cell: U64, write: _Seen) -> None:
+    def acquire(self, piece: Piece, cell: U64, write: _Visit) -> None:
         with when(self.shadow.has(Trait.ACQUIRES) | (self.role != 0)), when(write.token.bits != 0):
             address, theirs = _address(piece, cell), flags.role_of(self.shadow, write.token)
             is_release = write.token.has(_COHERENT) | self.may_be_coherent(theirs)
@@ -166,7 +145,7 @@ class _Check:
                 when(self.shadow.has(Trait.ACQUIRES)),
                 when(self.may_be_coherent(flags.role_of(self.shadow, write.token))),
             ):
-                plane(piece.cells, _WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
+                plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
         # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
         with when(self.follows(_get(piece, _READ, cell))):
             _put(piece, _READ, cell, self.own)
@@ -177,10 +156,10 @@ class _Check:
             self.acquire(piece, cell, write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
-                offset, size = cell << piece.cells.shift, U64.of(1) << piece.cells.shift
-                is_unchanged = same_bytes(piece.real + offset, piece.twin + offset, size)  # the twin has the old bytes
+                offset, size = cell << _cells(piece).shift, U64.of(1) << _cells(piece).shift
+                is_unchanged = piece._replace(offset=offset, size=size).is_as_in_twin()  # the twin has the old bytes
                 with when(is_unchanged & ~self.shadow.has(Trait.ATOMIC)):
-                    plane(piece.cells, _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
+                    plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
                     judged.leave()
                 self.conflict(piece, cell, write, True)
             with when(self.conflicts(read), likely=False):
@@ -190,8 +169,8 @@ class _Check:
     def batch(self, piece: Piece, cell: U64) -> Bool:
         """Cells with one history take one judgement, unless that is a conflict."""
         is_fine = Variable(~self.is_coherent & ~flags.has(self.role, Role.WATCHES | Role.POLLS))
-        for number in set_bits(piece.cells.used):
-            items = plane(piece.cells, number) + cell * 8
+        for number in set_bits(_cells(piece).used):
+            items = plane(_cells(piece), number) + cell * 8
             is_fine.value &= (items.load(U64, BATCH) == items.load(U64)).all()
         with when(is_fine.value):
             write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
@@ -202,27 +181,49 @@ class _Check:
         return is_fine.value
 
 
+def room_for_cells(buffers: int, size: int) -> int:
+    """Enough for so many buffers, of that size in all."""
+    return _PLANES * plane_bytes(size) + buffers * (_HEADER + _PLANES * plane_bytes(1))
+
+
+def _provide_cells(run: LaunchRaces, region: Extent) -> None:
+    """When a launch first touches a buffer, so that the others cost it nothing."""
+    with when(region.shadowed_in != run.number, likely=False):
+        size, (least, most) = region.writable, _WORTH_HUGE_PAGES
+        room = run.room + ((size >= least) & (size < most)).to(U32) * 8
+        cells = Cells(room.load(Pointer))
+        region.shadow, region.shadowed_in = cells.pointer, run.number
+        cells.planes, cells.stride = cells.pointer + _HEADER, plane_bytes(size)
+        cells.size, cells.shift = size, FIRST_SHIFT
+        room.store(cells.planes + cells.stride * _PLANES)
+
+
+def _cells(piece: Piece) -> Cells:
+    return Cells(piece.region.shadow)
+
+
 def _address(piece: Piece, cell: U64) -> U64:
-    return piece.address - piece.offset + (cell << piece.cells.shift)
+    return piece.region.start + (cell << _cells(piece).shift)
 
 
-def _get(piece: Piece, first: int, cell: U64) -> _Seen:
+def _get(piece: Piece, first: int, cell: U64) -> _Visit:
     """An unused plane is not looked at, as each of its pages would cost a fault."""
     token, owner = Variable(U64.of(0)), Variable(U64.of(0))
-    with when(piece.cells.used.bit(first)):
-        token.value, owner.value = (plane(piece.cells, number).item(U64, cell) for number in (first, first + 1))
-    return _Seen(Token(token.value), owner.value)
+    with when(_cells(piece).used.bit(first)):
+        token.value, owner.value = (plane(_cells(piece), number).item(U64, cell) for number in (first, first + 1))
+    return _Visit(Token(token.value), owner.value)
 
 
-def _put(piece: Piece, first: int, cell: U64, seen: _Seen, cells: int = 1) -> None:
-    piece.cells.used |= 3 << first
+def _put(piece: Piece, first: int, cell: U64, seen: _Visit, cells: int = 1) -> None:
+    _cells(piece).used |= 3 << first
     for number, value in (first, seen.token.bits), (first + 1, seen.owner):
-        (plane(piece.cells, number) + cell * 8).store(value.spread(cells))
+        (plane(_cells(piece), number) + cell * 8).store(value.spread(cells))
 
 
-def check(shadow: Shadow, access: Access, queue: U32) -> None:
-    checker, reads = _Check(shadow, access, queue), shadow.has(Trait.ATOMIC) | (not access.stores)
+def check(shadow: Shadow, access: WaveAccess) -> None:
+    checker, reads = _GlobalCheck(shadow, access), shadow.has(Trait.ATOMIC) | (not access.stores)
     for piece in pieces(shadow, access):
-        shadow.meets_garbage |= piece.cells.unwritten.to(U32) & reads.to(U32)
-        for cell in covering(piece.cells, piece.offset, piece.size, partial(checker.batch, piece)):
+        shadow.meets_garbage |= piece.region.unwritten & reads.to(U32)
+        _provide_cells(checker.run, piece.region)
+        for cell in covering(_cells(piece), piece.offset, piece.size, partial(checker.batch, piece)):
             (checker.store if access.stores else checker.load)(piece, cell)

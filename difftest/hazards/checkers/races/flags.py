@@ -7,11 +7,12 @@ the other's wave knew.
 
 from enum import IntFlag, auto
 
+from difftest.hazards.checkers.races.state import SYNC_WORDS, Encounter, LaunchRaces, WaveRaces
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import Access
+from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import Token
-from difftest.hazards.native.hits import Problem, report
-from difftest.hazards.native.shadow import SYNC_WORDS, Shadow, Trait
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.jit.control import Variable, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
@@ -29,7 +30,7 @@ class Role(IntFlag):
 
 
 def role_of(shadow: Shadow, token: Token) -> U32:
-    return shadow.launch.roles.item(U32, token.site)
+    return LaunchRaces(shadow.launch_state).roles.item(U32, token.site)
 
 
 def has(role: U32, wanted: Role) -> Bool:
@@ -40,12 +41,12 @@ def _given(condition: Bool, role: Role) -> U32:
     return select(condition, U32.of(role), 0)
 
 
-def _is_spread(access: Access) -> Bool:
+def _is_spread(access: WaveAccess) -> Bool:
     first = access.addresses.item(access.width, access.mask.trailing_zeros())
     return access.mask & (access.by_lane() != first).mask() != 0
 
 
-def take_role(shadow: Shadow, access: Access, overwrites: Bool | bool = True) -> U32:
+def take_role(shadow: Shadow, access: WaveAccess, overwrites: Bool | bool = True) -> U32:
     """A word's first store is no signal, as a load that came before it would have found garbage."""
     role = Variable(U32.of(0))
     with when(shadow.has(Trait.SCOPED | Trait.ATOMIC | Trait.IS_TESTED | Trait.IS_GUESS | Trait.STORES_WORD)):
@@ -59,7 +60,7 @@ def take_role(shadow: Shadow, access: Access, overwrites: Bool | bool = True) ->
         else:
             role.value |= _given(is_scoped | (is_tested & ~is_spread), Role.WATCHES) | _given(is_tested, Role.PEEKS)
             role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES)
-        roles = shadow.launch.roles
+        roles = LaunchRaces(shadow.launch_state).roles
         roles.set_item(shadow.site, roles.item(U32, shadow.site) | role.value)
     return role.value
 
@@ -78,7 +79,7 @@ def are_atomic(shadow: Shadow, first: U32, other: Token, scoped: Bool | bool = T
     )
     is_pair = guesses | (has(first & second, Role.SCOPED) & Bool.of(scoped))
     with when(is_pair):
-        report(shadow, Problem.SHARED_WORD, other_site=other.site)
+        report(shadow, Encounter.SHARED_WORD, other_site=other.site)
     return is_pair
 
 
@@ -87,7 +88,7 @@ def are_taken_for_atomic(shadow: Shadow, role: U32, other: Token) -> Bool:
     theirs = role_of(shadow, other)
     is_pair = _watches(role, theirs) | _watches(theirs, role)
     with when(is_pair):
-        report(shadow, Problem.TAKEN_FOR_FLAG, other_site=other.site)
+        report(shadow, Encounter.TAKEN_FOR_FLAG, other_site=other.site)
     return is_pair
 
 
@@ -100,15 +101,15 @@ def pair(shadow: Shadow, role: U32, other: Token) -> Bool:
 
 
 def _word_clock(shadow: Shadow, address: U64) -> Pointer:
-    return clocks.nth_clock(shadow, shadow.sync_words, (address >> 2) % SYNC_WORDS)
+    return clocks.nth_clock(shadow, WaveRaces(shadow.state).sync_words, (address >> 2) % SYNC_WORDS)
 
 
 def _spread_clock(shadow: Shadow) -> Pointer:
     """It stands for every word of an atomic whose lanes differ, as a clock for each would cost too much."""
-    return clocks.nth_clock(shadow, shadow.sync_words, U32.of(SYNC_WORDS))
+    return clocks.nth_clock(shadow, WaveRaces(shadow.state).sync_words, U32.of(SYNC_WORDS))
 
 
-def release(shadow: Shadow, access: Access, role: U32, token: Token) -> None:
+def release(shadow: Shadow, access: WaveAccess, role: U32, token: Token) -> None:
     with when(has(role, Role.SIGNALS) & (~has(role, Role.SPREAD) | has(role, Role.SCOPED))):
         address = access.address(access.mask.trailing_zeros())
         clock = Variable(_word_clock(shadow, address))
@@ -125,7 +126,7 @@ def acquire(shadow: Shadow, address: U64, write: Token) -> None:
     with when(has(theirs, Role.SCOPED)):
         clocks.merge(shadow, shadow.clock, _spread_clock(shadow))
     with when(~has(theirs, Role.SCOPED) & (has(theirs, Role.SPREAD) | ~has(theirs, Role.SIGNALS))):
-        clocks.merge(shadow, shadow.clock, clocks.shadow_of(shadow, write.wave).clock)
+        clocks.merge(shadow, shadow.clock, shadow.of_wave(write.wave).clock)
 
 
 def acquire_if_watching(shadow: Shadow, role: U32, address: U64, write: Token, follows: Bool) -> None:

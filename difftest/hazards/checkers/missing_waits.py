@@ -1,0 +1,99 @@
+"""Registers that are used while a load is still on its way to them."""
+
+from typing import Any
+
+from difftest.hazards.checkers import Checker
+from difftest.hazards.footprint import REGISTERS
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import QUEUES, WORDS, Marker, Shadow
+from difftest.hazards.queues import Queue
+from difftest.jit.control import when
+from difftest.jit.layout import Array, Layout
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool, select
+from difftest.machine.outcome import Finding
+from difftest.state.records import FIRST_VECTOR_ID
+
+_TICKETS = 2 * QUEUES
+_HALF = (1 << QUEUES) - 1
+_LOADING_QUEUES = 1 << Queue.LOAD | 1 << Queue.LDS | 1 << Queue.SCALAR
+
+
+class _Loads(Layout):
+    """Those on their way to each register."""
+
+    tickets = Array(U32, REGISTERS * 2 * QUEUES)  # for each half, the place in each queue of its latest load
+    lanes = Array(U64, REGISTERS)
+    loaders = Array(U32, REGISTERS * 2)
+
+
+def _tickets(shadow: Shadow, register: U32) -> Pointer:
+    return _Loads(shadow.state).tickets + register * 4 * _TICKETS
+
+
+def _halves(mark: Marker, register: U32) -> U64:
+    """The tickets of those that the instruction touches."""
+    return select(register == mark.half_register, U64.of(_HALF) << mark.half * QUEUES, _HALF | _HALF << QUEUES)
+
+
+def _for_both_halves(counts: Pointer) -> U32:
+    return counts.load(U32, QUEUES).shuffle([*range(QUEUES)] * 2)
+
+
+def _lanes(shadow: Shadow, register: U32) -> U64:
+    return select(register >= FIRST_VECTOR_ID, shadow.touched_lanes, U64.of(-1))
+
+
+def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool) -> None:
+    # A load may follow another into the same register, if they complete in order.
+    late = select(is_read | (mark.queue == Queue.SCALAR), late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue))
+    lanes, ticket = (
+        _Loads(shadow.state).lanes.item(U64, register) & _lanes(shadow, register),
+        late.trailing_zeros().to(U32),
+    )
+    queue = ticket % QUEUES
+    for overwrites, applies in enumerate((is_read, ~is_read)):
+        with when(applies & (late != 0) & (lanes != 0)):
+            later = shadow.issued.item(U32, queue) - _tickets(shadow, register).item(U32, ticket)
+            loader = _Loads(shadow.state).loaders.item(U32, register * 2 + ticket // QUEUES)
+            report(shadow, overwrites, other_site=loader, register=register, lanes=lanes, queue=queue, later=later)
+
+
+class MissingWaits(Checker):
+    wave_state = _Loads
+
+    @staticmethod
+    def before(shadow: Shadow, mark: Marker) -> None:
+        for probe in mark.probes():
+            for register, bit in probe.registers(probe.word(shadow.pending) & (probe.reads | probe.writes)):
+                late = (_tickets(shadow, register).load(U32, _TICKETS) > _for_both_halves(shadow.done)).mask()
+                probe.put(shadow.pending, bit, late != 0)
+                with when(late != 0, likely=False):
+                    _judge(shadow, mark, register, late & _halves(mark, register), probe.reads & bit != 0)
+
+    @staticmethod
+    def waited(shadow: Shadow) -> None:
+        """Otherwise each register is only cleared at its next use, which takes an inspection."""
+        with when(((shadow.done.load(U32, QUEUES) != shadow.issued.load(U32, QUEUES)).mask() & _LOADING_QUEUES) == 0):
+            shadow.pending.clear(8 * WORDS)
+
+    @staticmethod
+    def issued(shadow: Shadow, mark: Marker) -> None:
+        entered, issued = (shadow.queues | shadow.queues << QUEUES).to(U64), _for_both_halves(shadow.issued)
+        for probe in mark.probes():
+            for register, bit in probe.registers(probe.writes):
+                tickets, taken = _tickets(shadow, register), Bool.from_mask(entered & _halves(mark, register), _TICKETS)
+                tickets.store(select(taken, issued, tickets.load(U32, _TICKETS)))
+                earlier = select(
+                    probe.word(shadow.pending) & bit != 0, _Loads(shadow.state).lanes.item(U64, register), 0
+                )
+                _Loads(shadow.state).lanes.set_item(register, earlier | _lanes(shadow, register))
+                for half in range(2):
+                    with when(_halves(mark, register).bit(half * QUEUES)):
+                        _Loads(shadow.state).loaders.set_item(register * 2 + half, mark.site)
+            probe.put(shadow.pending, probe.writes, True)
+
+    def describe(self, hit: Any) -> Finding:
+        verb, load = "overwritten" if hit.problem else "read", self.quoted(self.sites[hit.other_site])
+        message = f"{self.register(hit.register)} is {verb} while {load} may still be loading it"
+        return self.finding(hit, "missing-wait", message, f"put {self.wait(hit, hit.later)} before it")

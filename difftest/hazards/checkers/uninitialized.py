@@ -1,0 +1,55 @@
+"""Stores, addresses and branches that depend on a value that was never written. The twin shows which do."""
+
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from difftest.hazards.checkers import Checker
+from difftest.hazards.native.hits import report
+from difftest.hazards.native.shadow import Shadow
+from difftest.hazards.native.twin import CAUSE_BITS, REGISTER_BITS, Dependence, Dependent, Exposure
+from difftest.machine.outcome import Finding, Hazards
+
+_DEPENDENTS = {
+    Dependent.ADDRESS: "the address, or which lanes take part,",
+    Dependent.DATA: "the stored data",
+    Dependent.CONTROL: "which way the wave goes",
+}
+_ORIGINS = {
+    Exposure.READ_REGISTER: ("{register}, which was never written when {source} read it", "set {register} first"),
+    Exposure.WROTE_PART: (
+        "the part of {register} that {source} left unwritten",
+        "write all of {register}, under an EXEC that has every lane that reads it",
+    ),
+    Exposure.READ_MEMORY: (
+        "memory that held no written value when {source} read it",
+        "write that memory first, or mask what is read from it",
+    ),
+}
+
+
+class Uninitialized(Checker):
+    @staticmethod
+    def differed(shadow: Shadow, dependence: Dependence) -> None:
+        dependent, origin, lanes, address = dependence
+        site = origin >> REGISTER_BITS + CAUSE_BITS
+        report(shadow, dependent, other_site=site, value=origin, lanes=lanes, address=address)
+
+    @cached_property
+    def _of_addresses(self) -> dict[tuple[int, int], Any]:
+        return {(hit.site, hit.other_site): hit for hit in self.hits if hit.problem == Dependent.ADDRESS}
+
+    def describe(self, hit: Any) -> Finding:
+        hit = self._of_addresses.get((hit.site, hit.other_site), hit)  # a store to another place also stores other data
+        exposure, register = divmod(hit.value % (1 << REGISTER_BITS + CAUSE_BITS), 1 << REGISTER_BITS)
+        source = "it" if hit.other_site == hit.site else self.quoted(self.sites[hit.other_site])
+        origin, cure = (each.format(register=self.register(register), source=source) for each in _ORIGINS[exposure])
+        message, addresses = f"{_DEPENDENTS[hit.problem]} depends on {origin}", (hit.address,)
+        return self.finding(hit, "uninitialized", message, cure, addresses=addresses * (hit.problem == Dependent.DATA))
+
+    def conclude(self, hazards: Hazards) -> Hazards:
+        """A load that races may have run before the store here, and then what it read says nothing more."""
+        racing = {pc for each in hazards.findings if each.other_wave is not None for pc in (each.pc, each.other_pc)}
+        kept = (each for each in hazards.findings if each.kind != "uninitialized" or each.other_pc not in racing)
+        return replace(hazards, findings=tuple(kept))

@@ -1,0 +1,69 @@
+"""The hooks of a checker. docs/checkers.md has an example."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from difftest.hazards.findings import Narrator
+from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.shadow import Marker, Shadow
+from difftest.hazards.native.twin import Dependence
+from difftest.jit.layout import Layout
+from difftest.jit.values import U32
+from difftest.machine.outcome import Finding, Hazards
+
+
+class Plugin(Narrator):
+    """The static hooks are in the lane language. They are compiled once, and call `report` when they see a problem.
+
+    An instance is made for each launch, and puts what they reported into words.
+    """
+
+    wave_state: ClassVar[type[Layout] | None] = None  # at `shadow.state`; zeros at the start of the launch
+    launch_state: ClassVar[type[Layout] | None] = None  # at `shadow.launch_state`; likewise
+    sees_every_instruction: ClassVar[bool] = False  # in `before`; that is slow
+    knows_written: ClassVar[bool] = False  # `accessed` sets `meets_garbage`, which spares the twin most loads
+
+    @staticmethod
+    def started(shadow: Shadow) -> None:
+        """For each wave of a cluster, before any of them runs."""
+
+    @staticmethod
+    def entered(shadow: Shadow, site: U32) -> None:
+        """The wave begins a basic block."""
+
+    @staticmethod
+    def before(shadow: Shadow, mark: Marker) -> None:
+        """Most ALU instructions skip this, unless they touch a register that is in `shadow.pending`."""
+
+    @staticmethod
+    def accessed(shadow: Shadow, access: WaveAccess) -> None:
+        """An atomic is a load and then a store."""
+
+    @staticmethod
+    def dropped(shadow: Shadow, access: WaveAccess) -> None:
+        """For the lanes that were ignored, as they lie outside the workgroup's LDS."""
+
+    @staticmethod
+    def issued(shadow: Shadow, mark: Marker) -> None:
+        """After an instruction that has entered a queue, and so completes later."""
+
+    @staticmethod
+    def waited(shadow: Shadow) -> None:
+        pass
+
+    @staticmethod
+    def differed(shadow: Shadow, dependence: Dependence) -> None:
+        """The twin, in which unwritten values are different, has done something else than the wave."""
+
+    def prepare(self, state: Any) -> None:
+        """Fills in the launch's state."""
+
+    def attach(self, states: Sequence[Any]) -> None:
+        """Fills in the state of each wave. Cluster after cluster may use these."""
+
+    def describe(self, hit: Any) -> Finding | None:
+        """For each `Hit`, in the order in which they first showed."""
+
+    def conclude(self, hazards: Hazards) -> Hazards:
+        """A last look at what all the checkers found."""
+        return hazards

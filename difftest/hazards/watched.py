@@ -1,0 +1,110 @@
+"""Lays out what all checkers share in host memory, for a launch and for each resident cluster."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.errors import UnsupportedError
+from difftest.hazards.footprint import registers
+from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
+from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
+from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
+from difftest.hazards.queues import Queue, capacity
+from difftest.isa.instruction import EXEC, M0, TTMP0
+from difftest.machine import start
+from difftest.machine.host_memory import address_of, round_up, sparse_zeros
+from difftest.machine.instrumentation import Placed
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
+from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, Launch, Wave
+
+_CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
+_LINE = 64
+
+
+def _words(members: int) -> list[int]:
+    return [members >> 64 * word & (1 << 64) - 1 for word in range(WORDS)]
+
+
+class WatchedLaunch:
+    def __init__(
+        self,
+        launch: ResidentLaunch,
+        sites: Mapping[int, Placed],
+        blocks: Mapping[int, Sequence[Placed]],
+        routines: Mapping[str, Any],
+    ) -> None:
+        self.launch, self.sites, self.blocks = launch, sites, blocks
+        self._kept, self._free, self._end = list[NDArray[np.uint8]](), 0, 0
+        kernel = launch.dispatch.kernel
+        descriptor, self.target = kernel.descriptor, kernel.code_object.target
+        self.waves = len(launch.places) * launch.waves_in_workgroup
+        self.clock_bytes = 2 * self.waves * ROW_BYTES
+        self._twin = Launch.structure.from_buffer_copy(launch.shared)
+        self._twin.view, self._twin.threads = 1, 0
+        self._twin_cluster = Cluster.new(launch=ctypes.addressof(self._twin))
+        has_stack = descriptor.uses_dynamic_stack
+        self.shadow = LaunchShadow.new(
+            **routines,
+            hits=self.take(MOST_HITS * Hit.record_size),
+            keys=self.take(8 << KEY_BITS),
+            waves=self.waves,
+            lds_size=descriptor.group_segment_size + launch.dispatch.lds,
+            largest_lds=self.target.lds_bytes,
+            scratch_size=start.scratch_bytes(kernel) if has_stack else descriptor.private_segment_size,
+        )
+        self.shadow.capacities[:] = [capacity(queue, self.target) for queue in Queue]
+        allocated = registers(0, SCALAR_REGISTERS) | registers(FIRST_VECTOR_ID, launch.shared.vgprs)
+        allocated |= registers(FIRST_VECTOR_ID + FIRST_AGPR, launch.shared.agprs)
+        given = sum(1 << register for register in launch.start.scalars(0, (0, 0, 0))) | registers(EXEC, 2)
+        given |= registers(TTMP0, M0 - TTMP0) | registers(FIRST_VECTOR_ID, launch.start.id_vgprs)
+        self.shadow.allocated[:], self.shadow.unset[:] = _words(allocated), _words(allocated & ~given)
+
+    def reserve(self, size: int, huge_pages: bool = False) -> int:
+        """Zeroed pages that last as long as the launch, and cost nothing until they are touched."""
+        try:
+            self._kept.append(sparse_zeros(size, huge_pages))
+        except OSError as error:
+            raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
+        return address_of(self._kept[-1])
+
+    def take(self, size: int) -> int:
+        """Likewise, but it shares its pages with others."""
+        size = round_up(size, _LINE)
+        if self._free + size >= self._end:
+            self._free = self.reserve(size + _CHUNK)
+            self._end = self._free + size + _CHUNK
+        self._free += size
+        return self._free - size
+
+    def attach(self, cluster: ResidentCluster) -> list[Any]:
+        """Returns each wave's `Shadow`."""
+        launch, take = self.launch, self.take
+        group = ClusterShadow.at(take(ClusterShadow.record_size))
+        group.shadows = take(self.waves * Shadow.record_size)
+        group.barriers = take(2 * (1 + len(launch.places) * BARRIERS) * self.clock_bytes)
+        wild_addresses = take(8 * launch.lanes)
+        for index, wave in enumerate(cluster.waves):
+            if wave.index == 0:
+                lds = take(wave.lds_size)
+            wave.shadow = group.shadows + index * Shadow.record_size
+            shadow = Shadow.at(wave.shadow)
+            shadow.run, shadow.group, shadow.index = ctypes.addressof(self.shadow), ctypes.addressof(group), index
+            shadow.real, shadow.twin = ctypes.addressof(wave), take(launch.shared.wave_stride)
+            shadow.clock = take(self.clock_bytes)
+            shadow.done = shadow.clock + index * ROW_BYTES
+            shadow.issued = shadow.done + self.waves * ROW_BYTES
+            ctypes.memmove(shadow.twin, shadow.real, Wave.record_size)
+            twin = Wave.at(shadow.twin)
+            twin.launch, twin.cluster = ctypes.addressof(self._twin), ctypes.addressof(self._twin_cluster)
+            twin.lds, twin.scratch, twin.wild_addresses = lds, take(launch.lanes * wave.scratch_size), wild_addresses
+        return [Shadow.at(wave.shadow) for wave in cluster.waves]
+
+    def hits(self) -> list[Any]:
+        if self.shadow.has_wrapped:
+            raise UnsupportedError("hazards cannot be checked in a dispatch of over 2 ** 32 memory instructions")
+        if self.shadow.hit_count == MOST_HITS:
+            raise UnsupportedError(f"the kernel has over {MOST_HITS:,} branches and hazards, too many to judge")
+        return [Hit.at(self.shadow.hits + index * Hit.record_size) for index in range(self.shadow.hit_count)]

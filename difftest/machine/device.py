@@ -1,0 +1,193 @@
+"""An emulated GPU that lasts: its memory, its loaded code, its translations, and what its checks know."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import Kernel
+from difftest.errors import BadInputError
+from difftest.isa.opcodes import load_table, single_encodings
+from difftest.machine import mappings
+from difftest.machine.address_space import AddressSpace, Packet
+from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
+from difftest.machine.launch import ResidentLaunch
+from difftest.machine.native.digests import DigestHook
+from difftest.machine.native.scheduler import scheduler
+from difftest.machine.outcome import Finding, Hazards, Run
+from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
+from difftest.machine.snapshot import snapshot
+from difftest.machine.threads import LaunchRun, Observer
+from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
+from difftest.semantics.catalog import definitions
+from difftest.state.assumptions import Assumption
+from difftest.trace.header import Region
+from difftest.workload.arguments import POINTER_BYTES
+from difftest.workload.model import Buffer, Dim3, Dispatch, Workload
+
+if TYPE_CHECKING:
+    from difftest.machine.recorder import Recording
+
+
+class Substitute(NamedTuple):
+    """Code of the same size that runs in place of one instruction. Listings and messages still show the original."""
+
+    dispatch: int
+    pc: int
+    code: bytes
+
+
+class Part(NamedTuple):
+    """Less than the whole workload, or not quite it."""
+
+    resume: Savepoint = BEGINNING  # from a checkpoint of the same run
+    only: Mapping[int, Collection[Dim3]] | None = None  # the workgroups to run, by dispatch
+    substitute: Substitute | None = None
+
+
+WHOLE = Part()
+
+
+class Device:
+    def __init__(self, settings: Settings = DEFAULTS, space: AddressSpace | None = None) -> None:
+        self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
+        self.arithmetic = settings.arithmetic or "exact"
+        self.dispatches = 0  # so far
+        self._translations: dict[tuple[Any, ...], Translation] = {}
+        self._monitor = settings.checks[0].monitor(tuple(settings.checks)) if settings.checks else None
+        if self._monitor:
+            self.space.announce_to(self._monitor.mapped)
+
+    def allocate(self, name: str, buffer: Buffer) -> Region:
+        """The device works in the buffer's own array. Only `write` may change that, or the checks would not know."""
+        return self.space.allocate(name, buffer)
+
+    def free(self, region: Region) -> None:
+        self.space.free(self._mapping(region).region)
+
+    def read(self, region: Region) -> NDArray[Any]:
+        return self._mapping(region).array.copy()
+
+    def write(self, region: Region, data: NDArray[np.uint8], offset: int = 0) -> None:
+        mapping, part = self._mapping(region), slice(offset, offset + len(data))
+        if not 0 <= offset <= region.size - len(data):
+            raise BadInputError(
+                f"{len(data):,} bytes at byte {offset:,} do not fit the {region.size:,} of {region.name}"
+            )
+        mapping.data[part] = data
+        if self._monitor:
+            self._monitor.host_wrote(mapping, part)
+
+    def pointer_to(self, region: Region) -> bytes:
+        """As an argument. It may have been freed, and then the kernel faults if it uses it."""
+        is_freed = self.space.tree.below(region.address).region.name == f"freed {region.name}"
+        return (region if is_freed else self._mapping(region)).address.to_bytes(POINTER_BYTES, "little")
+
+    def load(self, code_object: CodeObject) -> int:
+        """Returns its load address. A dispatch loads its own code, if need be."""
+        return self.space.load(code_object)
+
+    def workload(self, dispatch: Dispatch) -> Workload:
+        """The dispatch as it would run now, with a copy of the memory that it can reach."""
+        return replace(snapshot(self.space, dispatch), arithmetic=self.arithmetic)
+
+    def dispatch(self, dispatch: Dispatch, recording: "Recording | None" = None) -> Run:
+        packet = self.space.prepare(dispatch, 0)
+        try:
+            return self.run([packet], recording)
+        finally:
+            self.space.release(packet)
+
+    def run(
+        self,
+        packets: Sequence[Packet],
+        recording: "Recording | None" = None,
+        on_checkpoint: Callable[[Checkpoint], None] | None = None,
+        part: Part = WHOLE,
+    ) -> Run:
+        """In order, until one faults. They share a budget of instructions and a trace.
+
+        A recorded run takes one thread, so that its rows are in the order in which they took effect. `on_checkpoint`,
+        for a run that is not recorded, may raise to end it.
+        """
+        settings, monitor, resume = self.settings, self._monitor, part.resume
+        budget = settings.max_instructions or (recording.default_budget if recording else MAX_INSTRUCTIONS)
+        threads = 1 if recording or monitor or on_checkpoint else settings.threads or usable_cores()
+        checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
+        translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
+        instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
+        for saved, mapping in zip(resume.memory, self.space.writable, strict=False):
+            mapping.data[:] = saved
+        with ExitStack() as stack:
+            if recording:
+                header = recording.header(packets, self.space, settings.faults, self.arithmetic)
+                sink = stack.enter_context(recording.open_sink(header))
+            first, started = self.dispatches, time.perf_counter()
+            for packet in packets[resume.dispatch :]:
+                with self.space.holding(packet):
+                    self.dispatches = first + packet.number + 1
+                    launch = ResidentLaunch(
+                        packet, self.dispatches - 1, self.space, translations[packet.number], threads
+                    )
+                    launch.assumptions = assumptions
+                    _narrow(launch, part)
+                    recorder = recording.recorder(launch, sink, instructions) if recording else None
+                    observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
+                    run = LaunchRun(launch, budget - instructions, observer, monitor)
+                    faults = run.run()
+                instructions, assumptions = instructions + run.instructions, launch.assumptions
+                if recorder:
+                    recorder.finish(*faults)
+                if monitor:
+                    hazards.append((packet.dispatch.kernel.code_object, monitor.finish()))
+                if faults:
+                    break
+            seconds = time.perf_counter() - started
+        relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
+        return Run(instructions, seconds, tuple(faults), relied_on, _merged(hazards) if monitor else None)
+
+    def _mapping(self, region: Region) -> mappings.Mapping:
+        mapping = self.space.tree.below(region.address)
+        if mapping.region is not region:
+            raise BadInputError(f"{region.name} has been freed, or belongs to another device")
+        return mapping
+
+    def _translation(self, kernel: Kernel, recording: "Recording | None", has_digests: bool) -> Translation:
+        """It also does what a process does once, whatever the kernel, which is no part of a run's time."""
+        pcs, stores_only = (recording.filter.pcs, recording.stores_only) if recording else ((), False)
+        if (key := (kernel, pcs, stores_only, has_digests)) not in self._translations:
+            configuration = configuration_of(kernel, self.settings.faults, self.arithmetic)
+            configuration = configuration._replace(hooks=(DigestHook(),) * has_digests)
+            instrument = self._monitor.instrument if self._monitor else None
+            self._translations[key] = translation_of(kernel, configuration, pcs, forced_tier(), instrument, stores_only)
+            definitions()
+            load_table(configuration.target.name)
+            single_encodings(configuration.target)
+            scheduler(configuration.lanes)
+        return self._translations[key]
+
+
+def _narrow(launch: ResidentLaunch, part: Part) -> None:
+    (resume, only, substitute), number = part, launch.packet.number
+    if substitute and substitute.dispatch == number:
+        launch.translation = launch.translation.substituting(substitute.pc, substitute.code)
+    if number == resume.dispatch:
+        launch.shared.next_cluster = resume.cluster
+    if only is not None:
+        launch.restrict_to(only.get(number, ()))
+
+
+def _merged(parts: Sequence[tuple[CodeObject, Hazards]]) -> Hazards:
+    """Each pair of instructions is reported once."""
+    findings: dict[object, Finding] = {}
+    for code, hazards in parts:
+        for each in hazards.findings:
+            findings.setdefault((code, each.kind, each.pc, each.other_pc), each)
+    notes = dict.fromkeys(note for _, hazards in parts for note in hazards.omitted)
+    flag_accesses = frozenset(access for _, hazards in parts for access in hazards.flag_accesses)
+    return Hazards(tuple(findings.values()), tuple(notes), flag_accesses)

@@ -1,0 +1,36 @@
+"""What a device tells whatever watches its dispatches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from difftest.machine.instrumentation import Instrument
+from difftest.machine.launch import ResidentCluster, ResidentLaunch
+from difftest.machine.mappings import Mapping
+from difftest.machine.outcome import Hazards
+
+
+class Monitor:
+    """It lasts as long as its device, which then takes one thread."""
+
+    instrument: Callable[[], Instrument]  # translations are shared between monitors that have the same
+
+    def mapped(self, mapping: Mapping) -> None:
+        """For each that is writable."""
+
+    def host_wrote(self, mapping: Mapping, part: slice) -> None:
+        pass
+
+    def start_launch(self, launch: ResidentLaunch) -> None:
+        pass
+
+    def attach(self, cluster: ResidentCluster) -> None:
+        """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""
+
+    def finish(self) -> Hazards:
+        """After each dispatch."""
+        return Hazards()
+
+
+class Check(Protocol):
+    def monitor(self, checks: Sequence[Any]) -> Monitor:
+        """One for all of a device's checks, of which this is the first."""
