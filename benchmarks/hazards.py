@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks import kernels, variety
 from benchmarks.timing import Measurement, measure
 from difftest.hazards.checked import CHECKS
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 

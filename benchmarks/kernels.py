@@ -14,7 +14,7 @@ import numpy as np
 
 import difftest
 from benchmarks.timing import timed
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.outcome import Run
 from difftest.machine.settings import Settings
 from difftest.state.form import Arithmetic

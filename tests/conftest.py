@@ -12,7 +12,7 @@ import pytest
 import difftest
 from difftest.cli.main import main
 from difftest.hazards.checked import CHECKS
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.build import build
 from tests.sources import KERNELS, compiled_by_triton, require_triton, shared_folder

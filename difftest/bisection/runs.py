@@ -12,7 +12,8 @@ from typing import Any
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Stats
 from difftest.machine.checkpoints import BEGINNING, Savepoint
-from difftest.machine.execution import Part, execute
+from difftest.machine.device import Part
+from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Run
 from difftest.machine.recorder import Recording

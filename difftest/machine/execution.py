@@ -6,17 +6,14 @@ from typing import TYPE_CHECKING
 
 from difftest.machine.address_space import AddressSpace, straddling_regions
 from difftest.machine.checkpoints import Checkpoint
-from difftest.machine.device import WHOLE, Device, Part, Substitute
+from difftest.machine.device import WHOLE, Device, Part
 from difftest.machine.outcome import Run
-from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
-from difftest.machine.start import describe_dispatches
+from difftest.machine.settings import DEFAULTS, Settings
 from difftest.trace.header import Region
 from difftest.workload.model import Workload
 
 if TYPE_CHECKING:
     from difftest.machine.recorder import Recording
-
-__all__ = ["MAX_INSTRUCTIONS", "WHOLE", "Part", "Substitute", "describe_dispatches", "execute", "usable_cores"]
 
 
 def execute(

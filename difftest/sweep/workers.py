@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from difftest.errors import BadInputError, DifftestError
-from difftest.machine.execution import usable_cores
+from difftest.machine.settings import usable_cores
 from difftest.report.record import CRASHED, Case
 from difftest.sweep.results import Result, ResultFile
 

@@ -16,7 +16,7 @@ import pytest
 
 from difftest import load_workload, save_workload
 from difftest.codeobject.elf import CodeObject
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.workload.model import Buffer, Dispatch, Pointer, Structure, Workload
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -7,8 +7,8 @@ import msgspec
 
 from difftest import Crash, UnsupportedError
 from difftest.analysis.elements import outputs_of
-from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from tests.hazards.schedules import run_delayed
 

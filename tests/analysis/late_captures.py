@@ -8,7 +8,7 @@ import msgspec
 
 from difftest.isa.instruction import EXEC, Kind
 from difftest.isa.registers import register_name
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.launch import workgroup_of
 from difftest.machine.settings import Settings
 from difftest.state.records import FIRST_AGPR, MODE_REGISTER, SCC_REGISTER, VECTOR_FILE, Wave

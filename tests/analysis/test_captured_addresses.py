@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from difftest import bisect, load_workload, run
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.trace.reader import Trace
 from tests.analysis.subjects import record

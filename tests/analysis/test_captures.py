@@ -13,8 +13,8 @@ from difftest import BadInputError, bisect, compare, load_workload
 from difftest.analysis import mnemonics
 from difftest.analysis.observations import Difference
 from difftest.analysis.rounding import within_bound
-from difftest.machine import execute
 from difftest.machine.address_space import AddressSpace
+from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.report.hints import hints_for
 from difftest.report.record import Divergence

@@ -12,8 +12,8 @@ from difftest import BadInputError, bisect, compare, load_workload, render, run,
 from difftest.analysis.elements import describe_places
 from difftest.cli.main import main
 from difftest.isa.encoder import encode
-from difftest.machine import execute
-from difftest.machine.execution import Part, Substitute
+from difftest.machine.device import Part, Substitute
+from difftest.machine.execution import execute
 from difftest.semantics.faults import FAULTS
 from difftest.workload.model import Pointer
 from tests.analysis.subjects import ROUND, record, subject_named

@@ -12,7 +12,7 @@ from difftest.bisection.outputs.experiments import NOP
 from difftest.codeobject.rewrite import with_scratch
 from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.model import Pointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind

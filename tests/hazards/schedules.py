@@ -21,7 +21,7 @@ from difftest.jit.control import call, finish, when
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.lowering import banked_operands
 from difftest.machine.monitoring import Monitor
 from difftest.machine.settings import Settings

@@ -4,7 +4,7 @@ import numpy as np
 
 from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from tests.semantics.bench import assemble
 

@@ -5,7 +5,7 @@ import pytest
 
 import difftest
 from difftest.hazards.checked import CHECKS
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from tests.hazards.snippets import findings_of, only_finding
 

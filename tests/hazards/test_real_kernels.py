@@ -6,7 +6,7 @@ import pytest
 
 import difftest
 from difftest.hazards.checked import CHECKS
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace

@@ -15,8 +15,8 @@ from difftest.codeobject import load_code_object
 from difftest.isa.instruction import Family
 from difftest.isa.opcodes import all_forms
 from difftest.isa.targets import Generation, target_named
-from difftest.machine import execute
 from difftest.machine.dialect import dialect_of
+from difftest.machine.execution import execute
 from difftest.machine.lowering import Context
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings

@@ -5,8 +5,9 @@ import pytest
 
 import difftest
 from difftest.bisection import runs
-from difftest.machine import checkpoints, execute
-from difftest.machine.execution import WHOLE
+from difftest.machine import checkpoints
+from difftest.machine.device import WHOLE
+from difftest.machine.execution import execute
 from tests.semantics.bench import assemble
 
 PASSES = 400_000

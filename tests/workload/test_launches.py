@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload

@@ -20,7 +20,7 @@ from difftest.bisection.outputs.slicer import Slicer
 from difftest.bisection.runs import single_dispatch
 from difftest.bisection.side import Crash, Executor
 from difftest.errors import UnsupportedError
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.model import Dim3, Workload
 

@@ -19,11 +19,10 @@ from difftest.errors import UnsupportedError
 from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, Operand
 from difftest.isa.registers import register_name
 from difftest.isa.vgpr_banks import BANK_SIZE
-from difftest.machine import execute
-from difftest.machine.execution import MAX_INSTRUCTIONS
+from difftest.machine.execution import execute
 from difftest.machine.host_memory import round_up
 from difftest.machine.recorder import Recording
-from difftest.machine.settings import Settings
+from difftest.machine.settings import MAX_INSTRUCTIONS, Settings
 from difftest.machine.start import (
     Addresses,
     StartState,

@@ -20,7 +20,7 @@ from difftest.bisection.executor.rewriter import Arrival, probed_kernel
 from difftest.bisection.side import Crash, Executor
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import entry_pc

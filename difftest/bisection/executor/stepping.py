@@ -15,9 +15,9 @@ from difftest.bisection.executor.prologue import Scope
 from difftest.bisection.runs import single_dispatch
 from difftest.bisection.side import Crash, Executor
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.machine import execute
-from difftest.machine.execution import describe_dispatches
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
+from difftest.machine.start import describe_dispatches
 from difftest.trace.arrays import Array, mask_of
 from difftest.trace.header import Filter, Header, Region
 from difftest.trace.index import WaveKey

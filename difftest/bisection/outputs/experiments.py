@@ -14,8 +14,8 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import DifftestError
 from difftest.isa.encoder import encode
 from difftest.isa.instruction import Instruction, Kind
-from difftest.machine import execute
-from difftest.machine.execution import Part, Substitute
+from difftest.machine.device import Part, Substitute
+from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import bits_of

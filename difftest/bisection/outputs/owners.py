@@ -10,7 +10,7 @@ import pyarrow as pa
 from difftest.analysis.elements import Element
 from difftest.analysis.observations import Step
 from difftest.analysis.writers import accesses_in
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.outcome import Run
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings

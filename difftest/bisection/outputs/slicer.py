@@ -14,7 +14,7 @@ from difftest.analysis.slicing.operands import VALUE_BITS
 from difftest.analysis.slicing.sweep import Sweep, Visit
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.trace.executed import executed_rows

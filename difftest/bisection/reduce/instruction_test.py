@@ -21,7 +21,7 @@ from difftest.bisection.side import Crash, IsEmulated, RunsWorkloads, Side
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import replacing
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.state import mode

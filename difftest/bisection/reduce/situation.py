@@ -11,7 +11,7 @@ from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import lds_bytes, scratch_bytes

@@ -3,7 +3,7 @@
 from typing import Self
 
 from difftest.bisection.side import Against, GivesRows
-from difftest.machine.execution import describe_dispatches
+from difftest.machine.start import describe_dispatches
 from difftest.trace.importers.formats import Capture, open_capture
 
 

@@ -17,10 +17,9 @@ from difftest.bisection.outputs.strategy import against_outputs
 from difftest.bisection.side import Against, Side
 from difftest.bisection.sides.outputs import OutputFolder
 from difftest.errors import BadInputError
-from difftest.machine import execute
-from difftest.machine.execution import MAX_INSTRUCTIONS
+from difftest.machine.execution import execute
 from difftest.machine.recorder import Recording
-from difftest.machine.settings import Settings
+from difftest.machine.settings import MAX_INSTRUCTIONS, Settings
 from difftest.trace.arrays import Array, spread_ranges
 from difftest.workload.arguments import pack_arguments
 from difftest.workload.kerncap import is_kerncap

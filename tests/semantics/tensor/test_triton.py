@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import difftest
-from difftest.machine import execute
+from difftest.machine.execution import execute
 from difftest.workload.model import Buffer, Dispatch, Workload
 from tests.semantics.tensor.model import Descriptor
 
