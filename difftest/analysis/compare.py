@@ -16,14 +16,7 @@ from difftest.analysis.evidence import Evidence
 from difftest.analysis.loads import Fate, LoadTracer, blame_barrier
 from difftest.analysis.observations import Coverage, Stats
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.remarks import (
-    Agreement,
-    Note,
-    Obstacle,
-    Race,
-    Remark,
-    Shortfall,
-)
+from difftest.analysis.remarks import Agreement, Note, Obstacle, Race, Remark, Shortfall
 from difftest.analysis.screen import suspect_waves
 from difftest.analysis.transfers import open_choices
 from difftest.analysis.walk import Walk

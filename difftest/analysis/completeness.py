@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from difftest.analysis.remarks import (
-    Note,
-    Remark,
-    Shortfall,
-)
+from difftest.analysis.remarks import Note, Remark, Shortfall
 from difftest.analysis.writers import scope_of
 from difftest.trace.arrays import Array, numbers, within
 from difftest.trace.header import Filter, promised_waves

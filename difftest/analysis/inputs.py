@@ -11,14 +11,7 @@ from difftest.analysis import mnemonics
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Pair, union
 from difftest.analysis.history import Value
-from difftest.analysis.remarks import (
-    Alignment,
-    Dependence,
-    OtherMode,
-    Race,
-    Remark,
-    Unseen,
-)
+from difftest.analysis.remarks import Alignment, Dependence, OtherMode, Race, Remark, Unseen
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 
 

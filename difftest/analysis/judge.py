@@ -10,12 +10,7 @@ from difftest.analysis.effects import Effects, Pair, RegisterDifference, compare
 from difftest.analysis.inputs import ExcusedInput, Inputs, examine_inputs, exec_excuse, hidden_inputs
 from difftest.analysis.loads import LoadTracer, late_results, pointer_bytes
 from difftest.analysis.observations import Difference, DivergenceKind
-from difftest.analysis.remarks import (
-    Dependence,
-    Remark,
-    Shortfall,
-    Unseen,
-)
+from difftest.analysis.remarks import Dependence, Inexact, Remark, Shortfall, Unseen
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 from difftest.trace.row import Row
 

@@ -11,13 +11,7 @@ from difftest.analysis.completeness import sees_every_store
 from difftest.analysis.effects import MemoryDifference, Pair
 from difftest.analysis.observations import SYNCHRONISATION, Difference
 from difftest.analysis.relocation import Relocation
-from difftest.analysis.remarks import (
-    Alignment,
-    Dependence,
-    Race,
-    Remark,
-    Unseen,
-)
+from difftest.analysis.remarks import Alignment, Dependence, Race, Remark, Unseen
 from difftest.analysis.writers import Provenance, StoreHistory, Writer
 from difftest.trace.arrays import Array, mask_of
 from difftest.trace.regions import name_address

@@ -12,9 +12,7 @@ from difftest.analysis.effects import Effects, Pair
 from difftest.analysis.judge import Judge
 from difftest.analysis.loads import Fate, LoadTracer
 from difftest.analysis.observations import Difference
-from difftest.analysis.remarks import (
-    Alignment,
-)
+from difftest.analysis.remarks import Alignment
 from difftest.analysis.screen import differing_rows
 from difftest.analysis.spin import last_poll
 from difftest.trace.arrays import Array

@@ -7,15 +7,7 @@ from difftest.analysis.compare import compare_traces
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Difference
-from difftest.analysis.remarks import (
-    Caveat,
-    Licence,
-    Note,
-    Obstacle,
-    Race,
-    Remark,
-    Unseen,
-)
+from difftest.analysis.remarks import Caveat, Licence, Note, Obstacle, Race, Remark, Unseen
 from difftest.bisection.captured.addresses import learn_regions, regions_behind
 from difftest.bisection.captured.adoption import Adoption, Step
 from difftest.bisection.captured.contention import Contention

@@ -10,11 +10,7 @@ from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.observations import Difference
-from difftest.analysis.remarks import (
-    Alignment,
-    Note,
-    Obstacle,
-)
+from difftest.analysis.remarks import Alignment, Note, Obstacle
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
 from difftest.bisection.captured.variation import returning_atomic

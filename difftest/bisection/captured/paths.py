@@ -8,10 +8,7 @@ from difftest.analysis import mnemonics
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Difference
-from difftest.analysis.remarks import (
-    Alignment,
-    Obstacle,
-)
+from difftest.analysis.remarks import Alignment, Obstacle
 from difftest.trace.arrays import Array
 from difftest.trace.importers.paths import PathCapture
 from difftest.trace.wave import Wave, Waves

@@ -3,10 +3,7 @@
 import msgspec
 
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.remarks import (
-    Licence,
-    Note,
-)
+from difftest.analysis.remarks import Licence, Note
 from difftest.bisection.captured.follower import Follower
 from difftest.bisection.captured.instants import judge_dump
 from difftest.bisection.captured.paths import judge_paths

@@ -5,11 +5,7 @@ from msgspec.structs import replace
 from difftest.analysis import mnemonics
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import SYNCHRONISATION, Difference
-from difftest.analysis.remarks import (
-    Race,
-    Remark,
-    Unseen,
-)
+from difftest.analysis.remarks import Inexact, Race, Remark, Unseen
 from difftest.bisection.executor.barrier_trial import lets_waves_through
 from difftest.bisection.executor.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
 from difftest.bisection.executor.fall_through import after_falling_through

@@ -17,13 +17,7 @@ from difftest.analysis.describe import (
 )
 from difftest.analysis.effects import MemoryDifference, first_lane_of_mask
 from difftest.analysis.observations import Difference, DivergenceKind, Operand, Site, Step
-from difftest.analysis.remarks import (
-    Alignment,
-    OtherMode,
-    Race,
-    Remark,
-    Unseen,
-)
+from difftest.analysis.remarks import Alignment, OtherMode, Race, Remark, Unseen
 from difftest.analysis.rounding import within_bound
 from difftest.bisection.executor.gaps import bytes_of_side
 from difftest.bisection.executor.prober import Prober, Snapshot

@@ -4,11 +4,7 @@ from msgspec.structs import replace
 
 from difftest.analysis.elements import OutputJudge, Outputs
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.remarks import (
-    Agreement,
-    Note,
-    Obstacle,
-)
+from difftest.analysis.remarks import Agreement, Note, Obstacle
 from difftest.bisection.executor.locator import Locator, differs
 from difftest.bisection.executor.search import FLAKY_REPEATS
 from difftest.bisection.outputs.strategy import against_outputs

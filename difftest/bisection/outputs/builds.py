@@ -5,12 +5,7 @@ from msgspec.structs import replace
 from difftest.analysis.elements import OutputJudge, outputs_of
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Site, Slice
-from difftest.analysis.remarks import (
-    Agreement,
-    Alignment,
-    Note,
-    Obstacle,
-)
+from difftest.analysis.remarks import Agreement, Alignment, Note, Obstacle
 from difftest.bisection.outputs.slicer import Slicer
 from difftest.bisection.outputs.strategy import store_site
 from difftest.machine.settings import Settings

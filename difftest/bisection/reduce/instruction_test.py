@@ -10,10 +10,7 @@ import numpy as np
 
 from difftest.analysis.elements import OutputJudge
 from difftest.analysis.observations import Site, Step
-from difftest.analysis.remarks import (
-    Note,
-    Remark,
-)
+from difftest.analysis.remarks import Note, Remark
 from difftest.bisection.reduce.program import KERNEL, Program
 from difftest.bisection.reduce.situation import Situation
 from difftest.bisection.runs import single_dispatch

@@ -8,11 +8,7 @@ import numpy as np
 
 from difftest.analysis.elements import OutputJudge, Outputs
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.remarks import (
-    Note,
-    Obstacle,
-    Remark,
-)
+from difftest.analysis.remarks import Note, Obstacle, Remark
 from difftest.bisection.context import add_sources
 from difftest.bisection.engine import find_divergence
 from difftest.bisection.outputs.builds import same_buffers
