@@ -6,11 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from difftest.analysis import mnemonics
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Flow
 from difftest.trace.arrays import Array, numbers, within
 from difftest.trace.index import TraceIndex
+from difftest.trace.row import canonical
 
 SIDES = (0, 1)
+
+_RELATIVE = Flow.BRANCH, Flow.CONDITIONAL, Flow.CALL  # their distance changes as code shifts
 
 Listing = dict[int, str]  # canonical text by distance from the kernel's entry, in ascending order
 
@@ -46,9 +50,7 @@ class CodeMap:
     @cached_property
     def several_changes(self) -> bool:
         """If so, one change may make up for another, as when a value merely moves to another register."""
-        effective = (
-            [pc for pc in self.changed[side] if not mnemonics.is_inert(self.texts[side][pc])] for side in SIDES
-        )
+        effective = ([pc for pc in self.changed[side] if not facts_of(self.texts[side][pc]).is_inert] for side in SIDES)
         return max(map(len, effective)) > 1
 
     def sites(self, side: int, pcs: Array) -> tuple[Array, Array]:
@@ -82,7 +84,7 @@ class CodeMap:
         return other, own == pc
 
     def changed_barriers(self, side: int) -> set[int]:
-        return {pc for pc in self.changed[side] if mnemonics.is_barrier(self.texts[side][pc])}
+        return {pc for pc in self.changed[side] if facts_of(self.texts[side][pc]).is_barrier}
 
     def _match(self, left: Listing, right: Listing) -> None:
         for side, listing in enumerate((left, right)):
@@ -118,7 +120,7 @@ class CodeMap:
             # Unlike blocks that follow a branch may be its two arms rather than two versions of one.
             paired = same or (len(places[0]) == len(places[1]) and not after_branch)
             branches = [
-                bool(each) and mnemonics.is_transfer(listings[side][each[-1]]) for side, each in enumerate(places)
+                bool(each) and facts_of(listings[side][each[-1]]).is_transfer for side, each in enumerate(places)
             ]
             certain = paired and len(places[0]) == 1 and branches[0] == branches[1]
             for side in SIDES:
@@ -142,14 +144,14 @@ def _listing(trace: TraceIndex, dispatch: int) -> Listing:
         rows = np.flatnonzero(numbers(batch["dispatch"]) == dispatch)
         pcs, firsts = np.unique(numbers(batch["pc"]).view(np.int64)[rows], return_index=True)
         texts.update(zip((pcs - entry).tolist(), batch["instruction"].take(rows[firsts]).to_pylist(), strict=True))
-    return {place: mnemonics.canonical(text) for place, text in sorted(texts.items()) if text}
+    return {place: canonical(text) for place, text in sorted(texts.items()) if text}
 
 
 def _effective(listing: Listing, barriers: bool) -> Listing:
     return {
-        place: mnemonics.without_branch_offset(text)
+        place: text.rsplit(maxsplit=1)[0] if facts_of(text).flow in _RELATIVE else text
         for place, text in listing.items()
-        if not mnemonics.is_inert(text) and (barriers or not mnemonics.is_barrier(text))
+        if not facts_of(text).is_inert and (barriers or not facts_of(text).is_barrier)
     }
 
 

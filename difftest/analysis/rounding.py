@@ -5,15 +5,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from difftest.analysis import mnemonics
-from difftest.semantics.catalog import definitions, facts_of
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Implicit, Pipe, Terms
 from difftest.trace.arrays import Array
+from difftest.trace.row import canonical
 from difftest.workload.dtypes import DTYPES, DType, float_limits
 
-_SUFFIX = re.compile(r"_(e32|e64|sdwa|dpp|e64_dpp)$")
-_DEPTH = re.compile(r"\d+x\d+x(\d+)|dot(\d)")
-_ERROR_OF_A_TERM = 2.0**-23
-_FLOAT_TYPE = re.compile(r"bf16|f16|f32|f64|fp8|bf8")
+_TO_HIGH_HALF = re.compile(r"^\S+ v\d+\.h|dst_sel:word_1|op_sel:\[[01,]*1]")
 _REGISTERS = re.compile(r"\b([vas])\[?(\d+)(?::(\d+))?")
 _LOOSE = 2.0**-6  # of a value plus its neighbours' median: a few roundings to bf16
 
@@ -24,36 +22,40 @@ def within_bound(
     text: str, ours: Mapping[str, Array], theirs: Mapping[str, Array], before: Registers = lambda _: None
 ) -> dict[str, Array]:
     """Flags the lanes of each register of the result. Each side may be off by the bound, so twice that is allowed."""
-    name = _SUFFIX.sub("", mnemonics.canonical(text).partition(" ")[0])
-    type_name = "f32" if "_f8f6f4" in name else mnemonics.result_type(name) or ""
-    if not mnemonics.is_approximate(name) or "f" not in type_name or name not in definitions():
+    facts, text = facts_of(text), canonical(text)
+    if not (facts.is_approximate and facts.result):
         return {register: values == theirs[register] for register, values in ours.items()}
-    dtype = DTYPES[type_name]
+    dtype, accuracy = DTYPES[facts.result], facts.accuracy
+    words = [np.stack([side[register] for register in ours], axis=-1) for side in (ours, theirs)]
     with np.errstate(all="ignore"):
-        left, right = (
-            np.stack([side[register] for register in ours], axis=-1).view(dtype).astype(np.float64)
-            for side in (ours, theirs)
-        )
-        limits, magnitudes = float_limits(dtype), np.where(np.isfinite(left), np.abs(left), 0)
-        ulp = np.maximum(magnitudes, float(limits.tiny)) * float(limits.eps)
-        if depth := _DEPTH.search(name):
-            error = min(_ERROR_OF_A_TERM, float(limits.eps)) * int(depth[1] or depth[2])
-            allowed = error * magnitudes.max(axis=None if mnemonics.is_matrix(name) else 1, keepdims=True) + ulp
-            if (np.abs(left - right) > 2 * allowed).any():
-                allowed = np.maximum(allowed, error * _largest_term(text, dtype, before, len(left))[:, None] + ulp)
-        else:
-            accuracy = facts_of(name).accuracy
-            allowed = np.maximum(ulp * accuracy.ulps, accuracy.absolute)
+        left, right = (side.view(dtype).astype(np.float64) for side in words)
+        magnitudes = np.where(np.isfinite(left), np.abs(left), 0)
+        allowed = np.maximum(accuracy.ulps * _ulp(magnitudes, dtype), accuracy.absolute)
+        if facts.terms:
+            largest = magnitudes.max(axis=None if facts.pipe is Pipe.MATRIX else 1, keepdims=True)
+            error = accuracy.per_term * facts.terms.depth
+            if (np.abs(left - right) > 2 * (allowed + error * largest)).any():
+                largest = np.maximum(largest, _largest_term(text, facts.terms, dtype, before, len(left))[:, None])
+            allowed += error * largest
         close = (left == right) | (np.isnan(left) & np.isnan(right)) | (np.abs(left - right) <= 2 * allowed)
+    if facts.merges and facts.pipe is not Pipe.MATRIX:  # the other half of the register is no result
+        kept = 1 - (bool(_TO_HIGH_HALF.search(text)) if facts.half is None else facts.half)
+        close[:, kept] = words[0].view(np.uint16)[:, kept] == words[1].view(np.uint16)[:, kept]
     by_dword = np.repeat(close, 2, axis=1) if dtype.itemsize == 8 else close.reshape(len(close), len(ours), -1).all(2)
     return dict(zip(ours, by_dword.T, strict=True))
 
 
-def _largest_term(text: str, dtype: DType, before: Registers, lanes: int) -> Array:
+def _ulp(magnitudes: Array, dtype: DType) -> Array:
+    if dtype.kind == "u":
+        return np.ones_like(magnitudes)
+    limits = float_limits(dtype)
+    spacing: Array = np.ldexp(float(limits.eps), np.frexp(np.maximum(magnitudes, float(limits.tiny)))[1] - 1)
+    return spacing
+
+
+def _largest_term(text: str, terms: Terms, dtype: DType, before: Registers, lanes: int) -> Array:
     """In each lane, the accumulator's magnitude and the factors'. A result that cancels has the error of its terms."""
-    name, _, rest = mnemonics.canonical(text).partition(" ")
-    fields = rest.split(", ")
-    types = [DTYPES[each] for each in _FLOAT_TYPE.findall(name)[1:]] or [dtype]
+    facts, fields = facts_of(text), text.partition(" ")[2].split(", ")
 
     def magnitudes(field: str, kind: DType) -> Array:
         if not (named := _REGISTERS.findall(field)):
@@ -63,12 +65,13 @@ def _largest_term(text: str, dtype: DType, before: Registers, lanes: int) -> Arr
         known = [np.broadcast_to(np.uint32(0) if each is None else each, lanes) for each in words]
         values = np.abs(np.stack(known, axis=-1).view(kind).astype(np.float64))
         largest: Array = np.where(np.isfinite(values), values, 0).max(axis=1)
-        return np.full(lanes, largest.max()) if mnemonics.is_matrix(name) else largest
+        return np.full(lanes, largest.max()) if facts.pipe is Pipe.MATRIX else largest
 
-    accumulator = magnitudes(fields[0 if len(fields) < 4 or re.match("v_s[mw]", name) else 3], dtype)
-    if len(fields) < 3 or re.search(r"f8f6f4|_f4|scale", name):  # the factors' formats are not in the name
+    accumulator = magnitudes(fields[0 if Implicit.DESTINATION in facts.reads else 3], dtype)
+    a, b = (factor.removeprefix("x") for factor in terms.factors)
+    if a not in DTYPES:  # a modifier chooses the factors' formats, or scales them
         return accumulator
-    largest: Array = np.maximum(accumulator, magnitudes(fields[1], types[0]) * magnitudes(fields[2], types[-1]))
+    largest: Array = np.maximum(accumulator, magnitudes(fields[1], DTYPES[a]) * magnitudes(fields[2], DTYPES[b]))
     return largest
 
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from elftools.common.exceptions import DWARFError, ELFError
-from elftools.construct.core import ConstructError
+from elftools.construct.core import ConstructError, Struct
 
 from difftest.codeobject.elf import CodeObject
 from difftest.errors import BadInputError
@@ -19,7 +19,7 @@ _Place = tuple[PurePosixPath, int]
 _SOURCE_SUFFIXES = (".s", ".asm", ".inc", ".cl", ".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".py")
 _LARGEST_FILE = 64 << 20
 _LONGEST_LINE = 300
-_FIXED_HEADER_BYTES = 7  # between a line table's version and its opcode base, apart from the header's length
+_PATH_FORMS = "DW_FORM_string", "DW_FORM_line_strp", "DW_FORM_strp"
 # pyelftools checks little of DWARF, so damage shows as whatever it trips over.
 _DWARF_DAMAGE = (
     ELFError, DWARFError, ConstructError, zlib.error, ArithmeticError, AssertionError, AttributeError, LookupError,
@@ -95,22 +95,10 @@ def _places(elf: bytes) -> dict[int, _Place | None]:
 
 def _refuse_empty_entries(stream: IO[bytes], start: int, structs: Any) -> None:
     """A version 5 header can list 2**64 folders or files of no bytes each, and pyelftools would read them all."""
-    from elftools.dwarf.enums import DW_FORM_raw2name
-
-    def read(kind: str) -> int:
-        return int(getattr(structs, f"Dwarf_{kind}")("").parse_stream(stream))
-
-    stream.seek(start)
-    read("initial_length")
-    if read("uint16") < 5:
-        return
-    stream.seek(_FIXED_HEADER_BYTES + structs.dwarf_format // 8, io.SEEK_CUR)
-    stream.read(max(read("uint8") - 1, 0))  # the lengths of the standard opcodes
-    for _ in range(2):  # the folders, and then the files
-        columns = [(read("uleb128"), DW_FORM_raw2name[read("uleb128")]) for _ in range(read("uint8"))]
-        for _ in range(read("uleb128")):
-            before = stream.tell()
-            for _, form in columns:
-                structs.Dwarf_dw_form[form].parse_stream(stream)
-            if stream.tell() == before:
-                raise ValueError("its header has an entry of no bytes")
+    fields = structs.Dwarf_lineprog_header.subcons
+    for place in (place for place, field in enumerate(fields) if field.name.endswith("_entry_format")):
+        stream.seek(start)
+        head = Struct("head", *fields[: place + 1], structs.Dwarf_uleb128("count")).parse_stream(stream)
+        forms = {column.form for column in head[fields[place].name] or ()}
+        if head.version >= 5 and head["count"] and forms.isdisjoint(_PATH_FORMS):
+            raise ValueError("its header has entries with no bytes for a path")

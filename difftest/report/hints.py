@@ -5,15 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.observations import Difference, Site
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import DTYPES, float_limits
 
 _HEX = re.compile(r"0x[0-9a-f]{1,8}")
 _PLACE = re.compile(r"(?P<region>.*?)(?P<offset>[+-]?0x[0-9a-f]+)(?: \((?:outside|unmapped)\))?")
-_NARROW_LOAD = re.compile(r"\w*(load|read)_((?P<half>[us]?short|[uib]16)|[us]byte|[ui]8)(_d16(?P<high>_hi)?)?\b")
-_CARRIES = re.compile(r"\w*_(addc|subb|(add|sub|mad|mul)\w*(_ci_|_[iu]64))")
 _SIDES = "AB"
 
 
@@ -69,25 +68,27 @@ def _permutation(differences: list[Difference]) -> Iterator[str]:
 
 
 def _bit_hints(found: Site, ours: Array, theirs: Array) -> Iterator[str]:
+    facts = facts_of(found.instruction)
+    carries = facts.action is Action.CARRY or (facts.action is Action.ADD and facts.result in ("u64", "i64"))
     if np.array_equal(ours << 16 | ours >> 16, theirs):
         yield "Swapped halves: B has A's high 16 bits low, and its low 16 bits high."
     for side, (signed, unsigned) in enumerate(((ours, theirs), (theirs, ours))):
         for bits in 8, 16, 24:
             if ((unsigned >> bits - 1) == 1).all() and np.array_equal(signed, unsigned | np.uint32(2**32 - 2**bits)):
                 yield f"{_SIDES[side]} sign-extends {bits} bits where {_SIDES[1 - side]} zero-extends them."
-        if _CARRIES.match(found.instruction or "") and (signed - unsigned == 1).all():
+        if carries and (signed - unsigned == 1).all():
             yield f"A lost carry: {_SIDES[1 - side]}'s result is 1 less than {_SIDES[side]}'s."
-    if narrow := _NARROW_LOAD.match(found.instruction or ""):
-        dtype = np.dtype("u2" if narrow["half"] else "u1")
+    if facts.action is Action.LOAD and facts.size in (1, 2):
+        dtype = np.dtype(f"u{facts.size}")
         parts = theirs.view(dtype).reshape(len(theirs), -1)
-        loaded = (ours >> 16 if narrow["high"] else ours).astype(dtype)
+        loaded = (ours >> 16 if facts.half else ours).astype(dtype)
         if (parts == loaded[:, None]).any(axis=1).all() and (np.count_nonzero(parts, axis=1) > 1).any():
             is_extended = np.isin(parts[:, 1:], (0, np.iinfo(dtype).max)).all()
             yield from ["B has a whole dword with A's value in it, as a wider load would give."] * (not is_extended)
 
 
 def _float_hints(found: Site, ours: Array, theirs: Array) -> Iterator[str]:
-    name = mnemonics.result_type(found.instruction) or ""
+    name = facts_of(found.instruction).result or ""
     if name not in ("f32", "f16", "bf16"):
         return
     dtype = DTYPES[name]

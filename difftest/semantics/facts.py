@@ -161,6 +161,10 @@ class Facts(NamedTuple):
         return self.flow is not Flow.NEXT
 
     @property
+    def is_conditional(self) -> bool:
+        return self.flow is Flow.CONDITIONAL
+
+    @property
     def is_atomic(self) -> bool:
         return self.action is Action.ATOMIC
 
@@ -197,6 +201,11 @@ class Facts(NamedTuple):
     @property
     def sets_mode(self) -> bool:
         return Implicit.MODE in self.writes
+
+    @property
+    def shown_type(self) -> str | None:
+        """The result's type, where reading a register as that says more than its bits do."""
+        return self.result if self.result in ("bf16", "f16", "f32", "f64", "i16", "u16", "i32", "u32") else None
 
     @property
     def is_repeatable(self) -> bool:

@@ -134,3 +134,8 @@ class Row:
 
 def _has_values(entry: dict[str, Any] | None) -> bool:
     return entry is not None and entry["register"] is not None and entry["values"] is not None
+
+
+def canonical(instruction: str | None) -> str:
+    """Tools differ in case and spacing."""
+    return " ".join((instruction or "").lower().split())

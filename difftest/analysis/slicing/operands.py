@@ -4,16 +4,16 @@ A *need* has a word for each lane, and the word has two bits for each element th
 half if the lane gives part of its value, and one in the high half if it only steers, as an address or a mask does.
 """
 
-import re
 from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.isa.instruction import Instruction, Kind
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action, Lanes, Terms
 from difftest.semantics.matrix.layouts import mfma_layout, wmma_layout
 from difftest.trace.arrays import Array
 from difftest.trace.executed import Executed
@@ -22,8 +22,6 @@ MOST_ELEMENTS = 32
 VALUE_BITS = 2**MOST_ELEMENTS - 1
 
 _FILES = {"v": Kind.VGPR, "a": Kind.AGPR, "s": Kind.SGPR}
-_SQUARE_PRODUCT = re.compile(r"v_(mfma|wmma)\w*?_[fi](?P<bits>32|64)_(?P<size>16|32)x(?P=size)x(?P<depth>\d+)")
-_KEEPS_LANE_BITS = re.compile(r"s_(and|or|xor|not|nor|mov|cselect)")
 
 
 def steering(need: Array) -> Array:
@@ -49,18 +47,17 @@ def alu_inputs(
     row: Executed, instruction: Instruction, target: Target, needs: dict[str, Array]
 ) -> Iterator[tuple[str, Array]]:
     """`needs` are those of the registers that the row writes."""
-    total = np.bitwise_or.reduce(list(needs.values()))
-    if mnemonics.is_matrix(row.instruction) and (rows := _matrix_rows(instruction, target, len(total))):
-        yield from _matrix_inputs(row, instruction, needs, *rows)
+    total, facts = np.bitwise_or.reduce(list(needs.values())), facts_of(instruction)
+    if facts.terms and (rows := _matrix_rows(instruction, facts.terms, target, len(total))) is not None:
+        yield from _matrix_inputs(row, instruction, needs, facts.terms.rows, rows)
     elif instruction.halves:
         yield from _dual_inputs(row, instruction, needs, total)
-    elif instruction.name.startswith("v_pk_") and instruction.operands["vdst"].dwords == 2:
+    elif facts.is_packed and instruction.operands["vdst"].dwords == 2:
         yield from _pair_inputs(row, instruction, needs)
     else:
-        crossing = mnemonics.crosses_lanes(row.instruction) and not _KEEPS_LANE_BITS.match(row.instruction)
-        need = everywhere(total) if crossing else total
+        need = total if facts.lanes in (Lanes.OWN, Lanes.BITS) else everywhere(total)
         for register in row.reads:
-            selects = instruction.name.startswith("v_cndmask") and (
+            selects = facts.action is Action.SELECT and (
                 register.startswith("vcc") or place_in(instruction, "src2", register) is not None
             )
             yield register, steering(need) if selects or register == "mode" else need
@@ -72,7 +69,7 @@ def _pair_inputs(row: Executed, instruction: Instruction, needs: dict[str, Array
         chosen = instruction.modifiers.get("op_sel_hi" if place_in(instruction, "vdst", result) else "op_sel", 0)
         for register in row.reads:
             places = {nth: place_in(instruction, f"src{nth}", register) for nth in range(3)}
-            if instruction.name == "v_pk_mov_b32" or any(place == chosen >> nth & 1 for nth, place in places.items()):
+            if any(place == chosen >> nth & 1 for nth, place in places.items()):
                 yield register, need
             elif set(places.values()) == {None}:
                 yield register, steering(need)
@@ -93,21 +90,21 @@ def _dual_inputs(
             yield from ((register, need) for name, need in needs.items() if place_in(half, "vdst", name) is not None)
 
 
-def _matrix_rows(instruction: Instruction, target: Target, lanes: int) -> tuple[int, Array] | None:
-    name = _SQUARE_PRODUCT.match(instruction.name)
-    if not name or instruction.operands["vdst"].dwords * lanes * 32 != int(name["size"]) ** 2 * int(name["bits"]):
-        return None  # several blocks, which are followed as a whole
-    size, bits = int(name["size"]), int(name["bits"])
-    return size, _rows_by_dword(name[1], target, lanes, size, int(name["depth"]), bits)
+def _matrix_rows(instruction: Instruction, terms: Terms, target: Target, lanes: int) -> Array | None:
+    """None for what is followed as a whole: a dot or sparse product, one of several blocks, or one of 16-bit sums."""
+    bits = {"f32": 32, "i32": 32, "f64": 64}.get(facts_of(instruction).result or "", 0)
+    if terms.is_sparse or instruction.operands["vdst"].dwords * lanes * 32 != terms.rows**2 * bits:
+        return None
+    return _rows_by_dword(target, lanes, terms.rows, terms.depth, bits)
 
 
 @cache
-def _rows_by_dword(family: str, target: Target, lanes: int, size: int, depth: int, bits: int) -> Array:
+def _rows_by_dword(target: Target, lanes: int, size: int, depth: int, bits: int) -> Array:
     """The row of the result that each lane of each dword holds."""
-    if family == "mfma":
-        layout = mfma_layout(size, depth, 1, (bits, bits), is_sparse=False)
-    else:
+    if target.wmma_layout:
         layout = wmma_layout(target, lanes, size, depth, (16, 16), is_sparse=False)
+    else:
+        layout = mfma_layout(size, depth, 1, (bits, bits), is_sparse=False)
     rows = np.zeros(size * size, np.int64)
     for block in range(layout.blocks):
         for row in range(layout.rows):

@@ -1,6 +1,5 @@
 """One pass backwards through a run, which follows up to 32 elements at once."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,17 +7,15 @@ from functools import cache
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.slicing.operands import VALUE_BITS, alu_inputs, everywhere, place_in, steering
 from difftest.codeobject.kernel import Kernel
 from difftest.isa.instruction import Instruction
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Access
 from difftest.workload.model import Dim3
-
-_TRANSPOSED = re.compile(r"_tr(?:(?P<bits>\d+)_|_b(?P<old_bits>\d+))")
 
 
 @dataclass
@@ -67,7 +64,7 @@ class Sweep:
                 self._visit(row, np.bitwise_or.reduce(list(needs.values())), needs)
                 target = self._kernels[row.key.dispatch].code_object.target
                 for register, need in alu_inputs(row, self._decoded(row), target, needs):
-                    self._need(row, register, steering(need) if mnemonics.is_load(row.instruction) else need)
+                    self._need(row, register, steering(need) if facts_of(row.instruction).is_load else need)
             elif self._involved.get(row.key) and _governs(row.instruction):
                 need = steering(np.full(self._lanes(row), self._involved[row.key], np.uint64))
                 self._visit(row, need, {})
@@ -117,7 +114,7 @@ class Sweep:
         for name, own in results.items():
             write = row.writes[name]
             visit.values.update((write.values if write.scalar else write.values[own != 0]).tolist())
-        if not mnemonics.is_scalar(row.instruction):
+        if not facts_of(row.instruction).is_scalar:
             steered = steering(need)
             self._need(row, "exec_lo", steered * (np.arange(len(need)) < 32))
             self._need(row, "exec_hi", steered * (np.arange(len(need)) >= 32))
@@ -132,7 +129,7 @@ class Sweep:
         by_lane = [_by_lane(access, need, lanes) for access, need in zip(stores, stored, strict=True)]
         total = np.bitwise_or.reduce([*needs.values(), *(np.bitwise_or.reduce(need, axis=1) for need in by_lane)])
         self._visit(row, total, needs, next((reader for _, reader in taken if reader), None))
-        if mnemonics.crosses_lanes(row.instruction):
+        if facts_of(row.instruction).crosses_lanes:
             total = everywhere(total)
         for access, need in zip(loads, self._loaded(row, loads, needs, stored, total), strict=True):
             self._demand(row, access, need)
@@ -146,7 +143,7 @@ class Sweep:
                 own = np.bitwise_or.reduce(by_lane[nth][:, 4 * place : 4 * place + 4], axis=1) if plain else total
                 self._need(row, register, own)
             is_address = place_in(instruction, "addr", register) is not None
-            if register in row.writes and not is_address and "d16" in instruction.name:
+            if register in row.writes and not is_address and facts_of(instruction).merges:
                 self._need(row, register, total)  # it keeps the other half
             elif is_address or not as_data:
                 self._need(row, register, steering(total))
@@ -157,8 +154,8 @@ class Sweep:
         """A need for each byte of each load."""
         if stored and not needs:
             return list(_copied(row, stored, total))
-        if needs and (element := _TRANSPOSED.search(row.instruction)):
-            return [_transposed(row, access, needs, element["bits"] or element["old_bits"]) for access in loads]
+        if needs and (bits := facts_of(row.instruction).transposes):
+            return [_transposed(row, access, needs, bits) for access in loads]
         sizes = [(len(access.lanes), access.size) for access in loads]
         width = sum(size for _, size in sizes)
         if stored or width != 4 * len(row.writes):
@@ -202,13 +199,13 @@ def _copied(row: Executed, stored: list[Array], total: Array) -> Iterator[Array]
             yield np.repeat(total[load.lanes, None], load.size, axis=1)
 
 
-def _transposed(row: Executed, load: Access, needs: dict[str, Array], bits: str) -> Array:
+def _transposed(row: Executed, load: Access, needs: dict[str, Array], bits: int) -> Array:
     """Its elements are told by their values, so an equal one elsewhere in the tile counts too."""
     assert load.data is not None
-    if bits not in ("8", "16"):
+    if bits not in (8, 16):
         return np.full(load.data.shape, np.bitwise_or.reduce(list(needs.values()), axis=None))
-    size = int(bits) // 8
-    by_value = np.zeros(2 ** int(bits), np.uint64)
+    size = bits // 8
+    by_value = np.zeros(2**bits, np.uint64)
     for name, need in needs.items():
         np.bitwise_or.at(by_value, row.writes[name].values.view(f"u{size}"), np.repeat(need, 4 // size))
     return np.repeat(by_value[load.data.view(f"u{size}")], size, axis=1)
@@ -216,7 +213,8 @@ def _transposed(row: Executed, load: Access, needs: dict[str, Array], bits: str)
 
 def _governs(text: str) -> bool:
     """Whether all that the wave does afterwards depends on it."""
-    return mnemonics.is_transfer(text) or mnemonics.is_barrier(text) or mnemonics.sets_mode(text)
+    facts = facts_of(text)
+    return facts.is_transfer or facts.is_barrier or facts.sets_mode
 
 
 def _is_whole(access: Access) -> bool:

@@ -5,7 +5,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.rounding import within_bound, words_apart
 from difftest.bisection.captured.atomics import Update, adopt_updates
@@ -15,6 +14,7 @@ from difftest.isa.printer import format_instruction
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.machine.intervention import Intervention, View
 from difftest.machine.start import entry_pc, register_counts
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Row
@@ -72,15 +72,16 @@ class Adoption:
             text = format_instruction(kernel.instruction_at(pc), code.target, kernel.wave_size)
         except UndecodableError:
             return None
-        if self._unsettled is not None and (mnemonics.updates_memory(text) or (dispatch, pc) in self._unsettled):
+        facts = facts_of(text)
+        if self._unsettled is not None and (facts.is_atomic or (dispatch, pc) in self._unsettled):
             return text
-        may_vary = mnemonics.is_approximate(text) or mnemonics.reads_clock_or_id(text)
+        may_vary = facts.is_approximate or facts.reads_clock_or_id
         return text if may_vary or (self._padding and fetches_arguments(text)) else None
 
     def _adopt(self, wave: Wave, history: RegisterHistory, position: int, pc: int, view: View) -> None:
         ours, text, row = view.written(), self._adoptable(wave.key.dispatch, pc) or "", wave.row(position)
         theirs, step = _results(row, history, ours), (wave.key, row.step)
-        if mnemonics.updates_memory(text):
+        if facts_of(text).is_atomic:
             self.updates[step] = list(adopt_updates(view, text, row, theirs))
             return
         if self._padding and fetches_arguments(text):
@@ -92,16 +93,16 @@ class Adoption:
         accepted: Mapping[str, Array | bool] = dict.fromkeys(theirs, True)
         if not text:
             accepted = {name: ~words_apart(ours[name], values, loosely=True) for name, values in theirs.items()}
-        elif theirs and mnemonics.is_approximate(text):
+        elif theirs and facts_of(text).is_approximate:
             # With several banks of VGPRs, the text does not name the operands.
             kernel = self._workload.dispatches[wave.key.dispatch].kernel
             is_named = register_counts(kernel)[0] <= BANK_SIZE
             accepted = within_bound(text, ours, theirs, lambda name: history.before(position, name).values * is_named)
         adopted = {name: np.where(accepted[name], values, ours[name]) for name, values in theirs.items()}
         changed = {name: values for name, values in adopted.items() if not np.array_equal(values, ours[name])}
-        if changed and mnemonics.is_approximate(text):
+        if changed and facts_of(text).is_approximate:
             self.rounded.add(step)
-        elif changed and not mnemonics.reads_clock_or_id(text) and all(map(np.all, accepted.values())):
+        elif changed and not facts_of(text).reads_clock_or_id and all(map(np.all, accepted.values())):
             _note_loaded(view, row)
             if text:
                 self.unverified[step] = text

@@ -1,6 +1,5 @@
 """Has an atomic find in memory what it found in a capture, where the others may have landed in another order."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,19 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from difftest.machine.intervention import View
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Access, Row
 
-_FLOAT = r"\w*(_b?f\d\d|_f(add|min|max))"
-_SUM = re.compile(rf"(?!{_FLOAT}|\w*(cond_sub|sub_clamp))\w*_(add|sub|append|consume)(_|\b)")
-_SWAP = re.compile(r"\w*_(swap|wrxchg|storexchg)")
-_COMMUTING = re.compile(r"\w*_([su]?(min|max)|and|or|xor|inc|dec)(_|\b)")
+_COMMUTING = "add", "and", "or", "xor", "inc", "dec", "min", "max", "smin", "smax", "float min", "float max"
 
 
-def commutes(text: str) -> bool:
+def commutes(update: str) -> bool:
     """Whether any number of these leave the same in memory, in any order."""
-    return bool(_SUM.match(text) or _COMMUTING.match(text))
+    return update in _COMMUTING
 
 
 class Update(NamedTuple):
@@ -43,9 +40,9 @@ class Update(NamedTuple):
 
     def after(self, found: int | None) -> int | None:
         """What it would leave, as far as the emulator's own result tells."""
-        if found == self.held or _SWAP.match(self.text):
+        if found == self.held or facts_of(self.text).update == "swap":
             return self.stored
-        if found is not None and _SUM.match(self.text):
+        if found is not None and facts_of(self.text).update == "add":
             return (found + self.stored - self.held) % (1 << 8 * self.size)
         return None
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from difftest.analysis import mnemonics
 from difftest.bisection.captured.atomics import Update, commutes
 from difftest.bisection.captured.orders import Misfit, find_order
+from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Filter, promised_waves
 from difftest.trace.index import WaveKey
@@ -24,7 +24,7 @@ class _Writes:
     """To one dword in one phase: a dispatch for global memory, and the stretch between two barriers for LDS."""
 
     waves: set[WaveKey] = field(default_factory=set)
-    atomics: set[str] = field(default_factory=set)
+    atomics: set[tuple[str, str | None, int]] = field(default_factory=set)  # operations, with their types and sizes
     has_store: bool = False
     has_gap: bool = False  # the capture does not tell of one of the atomics
     is_contended: bool = False
@@ -58,7 +58,7 @@ class Contention:
     def unsettled_loads(self) -> Iterator[tuple[int, int]]:
         """The dispatch and pc of those that may rightly give other data in the capture than in the emulator."""
         for row in self._rows():
-            loads = [] if mnemonics.updates_memory(row.instruction) else _shared(row, store=False)
+            loads = [] if facts_of(row.instruction).is_atomic else _shared(row, store=False)
             if any(self._is_unsettled(row, access) for access in loads):
                 self._astray |= {self._area(row, access): row.key.dispatch for access in _shared(row, store=True)}
                 yield row.key.dispatch, row.pc
@@ -79,25 +79,25 @@ class Contention:
         return _phase(row, access)[0] or region_at(self._trace.header, int(access.addresses[0]))
 
     def _note(self, row: Executed) -> None:
-        is_atomic = mnemonics.updates_memory(row.instruction)
-        if is_atomic and row.writes:
+        facts = facts_of(row.instruction)
+        if facts.is_atomic and row.writes:
             self._synchronised |= {((), row.key.dispatch), (row.key[:2], row.epoch)}
         is_steered = ((), row.key.dispatch) in self._synchronised
         is_steered |= next(iter(self._astray.values()), row.key.dispatch) < row.key.dispatch
         for access in _shared(row, store=True):
             scope, phase = _phase(row, access)
             is_unseen = row.key not in self._captured if scope else not self._sees_every_write(scope, row.key)
-            if is_unseen and (is_steered or (is_atomic and not scope)):
+            if is_unseen and (is_steered or (facts.is_atomic and not scope)):
                 self._astray.setdefault(self._area(row, access), row.key.dispatch)
             dwords = _dwords(access)
-            is_contended = is_atomic and len(set(dwords)) < len(dwords)
+            is_contended = facts.is_atomic and len(set(dwords)) < len(dwords)
             for dword in set(dwords):
                 writes = self._writes[scope, dword].setdefault(phase, _Writes())
                 writes.waves.add(row.key)
                 writes.is_contended |= is_contended or len(writes.waves) > 1
-                if is_atomic:
+                if facts.is_atomic:
                     writes.has_gap |= (row.key, row.step) not in self._updates
-                    writes.atomics.add(row.instruction.split()[0].replace("_rtn", "").replace("_sub", "_add"))
+                    writes.atomics.add((facts.update, facts.result, access.size))
                 else:
                     writes.has_store = True
                     writes.runs.append([])
@@ -120,7 +120,7 @@ class Contention:
                 self._unsettled.setdefault(place, phase)
             elif order:
                 self.explained.update((each.key, each.step, each.lane) for each in run)
-        has_order = writes.is_mixed or not all(map(commutes, writes.atomics))
+        has_order = writes.is_mixed or not all(commutes(update) for update, _, _ in writes.atomics)
         if writes.is_contended and has_order and (writes.atomics or (scope, phase) in self._synchronised):
             self._unsettled.setdefault(place, phase)
 

@@ -1,5 +1,6 @@
 """Judges a dump of stopped waves, by finding the emulated wave and step that each is most like."""
 
+from collections.abc import Container
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ class _Moment(NamedTuple):
     position: int
     history: RegisterHistory
     values: dict[str, tuple[Array, Array]]  # with flags for the lanes that count
-    rounded: frozenset[str] = frozenset()
+    rounded: Container[str] = ()
 
 
 def judge_dump(ours: Waves, moved: Waves, dump: Dump) -> Evidence:
@@ -101,7 +102,7 @@ def _without_what_may_differ(moment: _Moment) -> _Moment:
         taints = taints.after(row)
         unread.difference_update(row.reads, row.writes)
         unread.update(row.writes if mnemonics.is_load(row.instruction) else ())
-    values = {name: own for name, own in moment.values.items() if name not in taints.opaque | unread}
+    values = {name: own for name, own in moment.values.items() if name not in taints.opaque.keys() | unread}
     return moment._replace(values=values, rounded=taints.rounded)
 
 

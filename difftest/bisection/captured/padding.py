@@ -6,6 +6,8 @@ import numpy as np
 
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.intervention import View
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action, Pipe
 from difftest.trace.arrays import Array
 from difftest.trace.header import Region
 from difftest.trace.row import Row
@@ -15,7 +17,8 @@ from difftest.workload.model import Workload
 
 def fetches_arguments(text: str | None) -> bool:
     """Whether it may."""
-    return bool(text and text.startswith("s_load"))
+    facts = facts_of(text)
+    return (facts.pipe, facts.action, facts.space) == (Pipe.SMEM, Action.LOAD, "global")
 
 
 class Padding:

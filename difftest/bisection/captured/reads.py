@@ -128,7 +128,7 @@ def _follow(wave: Wave, twin: Wave, offsets: list[int], reads: list[Reads]) -> _
             apart = lanes[words_apart(values[lanes], theirs, name in taints.rounded)].tolist()
             match.values += len(lanes) - len(apart)
             if apart and name in unidentifying:  # the runtime's own, such as a scratch descriptor
-                taints = taints._replace(opaque=taints.opaque | {name})
+                taints = taints._replace(opaque={**taints.opaque, name: "a difference"})
                 continue
             match.differences += [
                 Difference(name, lane if file == "v" else None, (f"{values[lane]:#010x}", f"{by_lane[lane]:#010x}"))

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from difftest.analysis.taints import Taints
+from difftest.analysis.taints import ROUNDING, Taint, rounded_after
 from difftest.trace.arrays import Array
 from difftest.trace.executed import executed_rows
 from difftest.trace.index import WaveKey
@@ -22,7 +22,7 @@ def rounded_loads(trace: Trace, captured: Container[WaveKey]) -> Iterator[tuple[
 
     A buffer counts as a whole: once these workgroups store rounded values to it, others are taken to do so too.
     """
-    waves: dict[WaveKey, Taints] = defaultdict(Taints)
+    waves: dict[WaveKey, Taint] = defaultdict(dict)
     lds: dict[object, Array] = defaultdict(lambda: np.zeros(_LARGEST_LDS, bool))
     buffers = set()
 
@@ -37,9 +37,10 @@ def rounded_loads(trace: Trace, captured: Container[WaveKey]) -> Iterator[tuple[
         if loaded and row.key in captured:
             yield row.key, row.step
         before = waves[row.key]
-        waves[row.key] = before._replace(rounded=before.rounded - _SPACES | loaded).after(row)
+        rounded = {name: cause for name, cause in before.items() if name not in _SPACES} if row.memory else before
+        waves[row.key] = rounded_after({**rounded, **dict.fromkeys(loaded, ROUNDING)} if loaded else rounded, row)
         for access in (access for access in accesses if access.store):
-            stores_rounded = access.space in waves[row.key].rounded
+            stores_rounded = access.space in waves[row.key]
             if access.space == "lds":
                 lds[row.key[:2]][_places(access)] = stores_rounded and row.key not in captured
             elif access.space == "global" and stores_rounded:

@@ -5,13 +5,12 @@ from itertools import islice
 
 import pyarrow as pa
 
-from difftest.analysis import mnemonics
 from difftest.analysis.observations import Site
+from difftest.analysis.taints import PATH, Taint, cause_among, passed_on, sources_of
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import flags, lengths
 from difftest.trace.index import WaveKey
 from difftest.trace.wave import Waves
-
-_PATH = "the path"  # stands among the registers: all that follows a branch depends on it
 
 
 def varying_source(ours: Waves, blamed: Site) -> str | None:
@@ -21,23 +20,16 @@ def varying_source(ours: Waves, blamed: Site) -> str | None:
         "global": range(ours.waves_of(blamed.dispatch).start),
         "lds": set(ours.workgroup_of(wave.number)) - {wave.number},
     }
-    sources = {space: text for space, numbers in others.items() if (text := returning_atomic(ours, numbers))}
+    taint: Taint = {space: text for space, numbers in others.items() if (text := returning_atomic(ours, numbers))}
     polls, source = is_branch or returning_atomic(ours, [wave.number]), None
     coherent = (flag for batch in wave.batches() for flag in flags(batch["order"].is_valid()))
     for row, is_coherent in islice(zip(wave.executed(), coherent, strict=True), blamed.step + 1):
-        text = row.instruction
-        inputs = [_PATH, *row.reads, *(access.space for access in row.memory if not access.store)]
-        inputs += [] if mnemonics.is_scalar(text) else ["exec_lo", "exec_hi"]
-        source = next((sources[name] for name in inputs if name in sources), None)
-        varies = mnemonics.is_atomic(text) or mnemonics.reads_clock_or_id(text) or (polls and is_coherent)
-        if row.writes and (varies or (is_branch and mnemonics.is_approximate(text))):  # a value is compared loosely
-            source = text
-        if source:
-            outputs = [*row.writes, *(access.space for access in row.memory if access.store)]
-            sources |= dict.fromkeys([*outputs, *[_PATH] * mnemonics.is_transfer(text)], source)
-        else:
-            for name in (name for name, write in row.writes.items() if write.lanes.bit_count() >= len(write.values)):
-                sources.pop(name, None)
+        facts = facts_of(row.instruction)
+        source = cause_among(taint, [PATH, *sources_of(row), *["exec_lo", "exec_hi"] * (not facts.is_scalar)])
+        varies = facts.is_atomic or facts.reads_clock_or_id or (polls and is_coherent)
+        if row.writes and (varies or (is_branch and facts.is_approximate)):  # a value is compared loosely
+            source = row.instruction
+        taint = passed_on(taint, row, source)
     return source
 
 
@@ -45,4 +37,4 @@ def returning_atomic(ours: Waves, numbers: Iterable[int]) -> str | None:
     """The first that any of these waves executes."""
     batches = (batch for number in numbers for batch in ours[number].batches())
     writing = (batch["instruction"].filter(pa.array(lengths(batch["writes"]) > 0)) for batch in batches)
-    return next((text for texts in writing for text in texts.unique().to_pylist() if mnemonics.is_atomic(text)), None)
+    return next((text for texts in writing for text in texts.unique().to_pylist() if facts_of(text).is_atomic), None)

@@ -33,7 +33,7 @@ class Conclusion:
             return self._leaking_barrier() or self._described(row, *doubts, sign)
         if self._search.repeats > 1:
             doubts.append(Race("flaky", runs=FLAKY_REPEATS))
-        is_rounded = not self._path.taints[row.step].rounded.isdisjoint(("lds", "global"))
+        is_rounded = not self._path.taints[row.step].rounded.keys().isdisjoint(("lds", "global"))
         if self._search.loosely and row.memory and is_rounded:
             doubts.append(Inexact("loose-memory"))
         if is_rounding(self._bracket, row):

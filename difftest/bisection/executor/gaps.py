@@ -49,7 +49,7 @@ class GapFinder:
         gap.is_torn = theirs.is_torn and not ours.is_torn
         for wave, path in enumerate(self._prober.paths):
             cut = min(path.cut_at(site), len(path.rows) - 1)
-            loose = path.taints[cut].rounded if loosely else frozenset()
+            loose = path.taints[cut].rounded.keys() if loosely else frozenset[str]()
             rounded |= loose
             differing = {
                 name: words_apart(values, theirs.registers[wave][name], name in loose)

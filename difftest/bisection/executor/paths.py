@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from difftest.analysis import mnemonics
 from difftest.analysis.taints import Taints
 from difftest.bisection.executor.assembly import sgpr, vgpr
 from difftest.bisection.executor.plan import Plan
@@ -13,6 +12,10 @@ from difftest.bisection.executor.prologue import MOST_VISITS
 from difftest.bisection.executor.scratch import with_scratch_as_registers
 from difftest.isa.instruction import Operand
 from difftest.isa.vgpr_banks import BANK_SIZE
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
+from difftest.semantics.hardware_registers import DEALLOCATE_VGPRS
+from difftest.state import mode
 from difftest.trace.executed import Executed
 
 
@@ -40,23 +43,27 @@ class Path:
     def _follow_context(self) -> None:
         visits, banks, signalled, blind = Counter[int](), 0, False, False
         for row in self.rows:
-            name = row.instruction.split()[0]
+            facts = facts_of(row.instruction)
             usable = not blind and visits[row.pc] <= MOST_VISITS
             self._contexts.append((visits[row.pc], banks, signalled) if usable else None)
             self.steps_at[row.pc].append(row.step)
             visits[row.pc] += 1
-            if name == "s_set_vgpr_msb":
-                banks = self._plan.kernel.instruction_at(row.pc).modifiers.get("simm16", 0) & 0xFF
-            elif mnemonics.is_barrier(name) and row.instruction.endswith(("-1", "0xffff")):
-                signalled = "signal" in name
-            elif name in ("s_set_gpr_idx_on", "s_set_gpr_idx_off") or "DEALLOC_VGPRS" in row.instruction:
-                blind = not name.endswith("off")
+            if "mode" in row.writes:
+                bits = int(row.writes["mode"].values[0])
+                banks = mode.vgpr_msb_immediate(bits) * self._plan.target.vgpr_banks
+                blind = bool(bits & mode.GPR_INDEXING) and self._plan.target.gpr_indexing
+            elif facts.action in (Action.SIGNAL, Action.AWAIT) and row.instruction.endswith(("-1", "0xffff")):
+                signalled = facts.action is Action.SIGNAL
+            elif facts.action is Action.MESSAGE:
+                blind |= self._plan.kernel.instruction_at(row.pc).modifiers.get("simm16") == DEALLOCATE_VGPRS
 
     def _taints_at_launch(self) -> Taints:
         plan, descriptor = self._plan, self._plan.kernel.descriptor
         known = {plan.kernarg_register, plan.kernarg_register + 1, *(register for register, _ in plan.start.id_places)}
         known.update(range(descriptor.user_sgpr_count - descriptor.preload_length, descriptor.user_sgpr_count))
-        return Taints(frozenset(plan.name(sgpr(number)) for number in plan.launched - known if number in plan.sgprs))
+        return Taints(
+            {plan.name(sgpr(number)): "the launch" for number in plan.launched - known if number in plan.sgprs}
+        )
 
     def visit_of(self, cut: int) -> int | None:
         context = self._contexts[cut]

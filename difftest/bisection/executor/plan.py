@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from difftest.analysis import mnemonics
 from difftest.analysis.writers import accesses_in
 from difftest.bisection.executor.assembly import sgpr, vgpr
 from difftest.bisection.executor.stash import SCRATCH_BYTES, InLanes, InScalars, InScratch, Stash
@@ -31,6 +30,8 @@ from difftest.machine.start import (
     scratch_bytes,
     waves_in_workgroup,
 )
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.workload.arguments import argument_size, explicit_slots
 from difftest.workload.copies import Original
 from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
@@ -81,9 +82,11 @@ class Plan:
             Settings(max_instructions=MAX_INSTRUCTIONS),
             recording=Recording(lambda _: nullcontext(usage)),
         )
-        self.reads_mode = any(map(mnemonics.sets_mode, usage.texts))
-        self.sets_banks = any(text.startswith("s_set_vgpr_msb") for text in usage.texts)
-        self.reads_pc = any(map(mnemonics.reads_pc, usage.texts))  # some executors lack that, so a probe does likewise
+        self.reads_mode = any(facts_of(text).sets_mode for text in usage.texts)
+        self.sets_banks = any(facts_of(text).action is Action.SET_BANKS for text in usage.texts)
+        self.reads_pc = any(
+            facts_of(text).reads_pc for text in usage.texts
+        )  # some executors lack that, so a probe does likewise
 
         roomy, room = with_room(original.code_object, _ROOM)
         self.kernel = replace(original, code_object=roomy)

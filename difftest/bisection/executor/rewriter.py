@@ -6,7 +6,6 @@ to a new prologue.
 
 from collections.abc import Callable
 
-from difftest.analysis import mnemonics
 from difftest.bisection.executor.assembly import Assembly
 from difftest.bisection.executor.dump import emit_dump
 from difftest.bisection.executor.paths import Site
@@ -17,6 +16,7 @@ from difftest.bisection.executor.stash import VISIT
 from difftest.codeobject.kernel import Kernel
 from difftest.isa.printer import branch_target
 from difftest.machine.start import entry_pc
+from difftest.semantics.catalog import facts_of
 
 # Emits the labels `arrived 0` and `arrived 1`, one for each value that SCC had. The stash is open there.
 Arrival = Callable[[Assembly, Plan, Site], None]
@@ -72,7 +72,7 @@ def _fence(code: Assembly, kernel: Kernel, fence: Site) -> None:
     """Comes after its instruction, unless that may go elsewhere. `signalled` is the state at the fence itself."""
     code.hook(fence.pc, fence.banks)
     instruction = kernel.instruction_at(fence.pc)
-    leaves = mnemonics.is_transfer(instruction.name)
+    leaves = facts_of(instruction).is_transfer
     if not leaves:
         _displaced(code, kernel, fence.pc)
     code.settle()

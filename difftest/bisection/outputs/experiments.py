@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.elements import OutputJudge, Outputs, outputs_of
 from difftest.bisection.outputs.owners import Owner
 from difftest.bisection.outputs.slicer import Slicer
@@ -17,6 +16,7 @@ from difftest.isa.instruction import Instruction, Kind
 from difftest.machine.device import Part, Substitute
 from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Dim3
@@ -54,9 +54,9 @@ def with_other_operands(kernel: Kernel, pc: int) -> Iterator[Damage]:
 
 
 def _variants(instruction: Instruction) -> Iterator[tuple[Instruction, str]]:
-    if mnemonics.is_conditional_branch(instruction.name):
+    if facts_of(instruction).is_conditional:
         yield instruction._replace(name="s_branch", operands={}), "always taking it"
-    if mnemonics.is_transfer(instruction.name):
+    if facts_of(instruction).is_transfer:
         return
     for nth, half in enumerate(instruction.halves):
         for variant, description in _variants(half):
@@ -67,7 +67,7 @@ def _variants(instruction: Instruction) -> Iterator[tuple[Instruction, str]]:
             neighbour = operand._replace(number=operand.number ^ operand.dwords)
             yield instruction._replace(operands=instruction.operands | {role: neighbour}), f"a wrong {role}"
     if "addr" in instruction.operands:
-        key = "offset0" if "2" in instruction.name.split("_")[1] else "offset"
+        key = "offset0" if facts_of(instruction).has_two_addresses else "offset"
         modifiers = instruction.modifiers | {key: instruction.modifiers.get(key, 0) + 4}
         yield instruction._replace(modifiers=modifiers), "a wrong offset"
 

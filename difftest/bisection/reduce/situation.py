@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.observations import Step
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
@@ -15,6 +14,8 @@ from difftest.machine.execution import execute
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import lds_bytes, scratch_bytes
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action, Pipe
 from difftest.state import mode
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed, executed_rows
@@ -46,6 +47,7 @@ class Situation:
         stores: list[Access] = []
         self.row = self._replay(trace, step, stores)
         self.instruction = self.kernel.instruction_at(self.row.pc)
+        self.facts = facts_of(self.instruction)
         self.mode = int(self.registers["mode"][0])
         self.banks = mode.vgpr_msb_immediate(self.mode)
         self.pointers: dict[tuple[str, int], Pointer] = {}  # by the register of the low half, and the lane
@@ -78,9 +80,7 @@ class Situation:
         """The 64-bit operands that hold a global address, with any descriptor bits above it."""
         target, operands = self.kernel.code_object.target, self.instruction.operands
         spaces = {access.space for access in self.row.memory}
-        if self.instruction.name.startswith(("ds_", "scratch_")) or (
-            self.instruction.name.startswith("flat_") and spaces == {"lds"}
-        ):
+        if self.facts.space in ("lds", "scratch") or (self.facts.space == "flat" and spaces == {"lds"}):
             return
         for role, operand in operands.items():
             if role not in _POINTER_PLACES or operand.dwords < 2 or (role == "addr" and "rsrc" in operands):
@@ -112,27 +112,26 @@ class Situation:
 
     @property
     def uses_lds(self) -> bool:
-        text = self.row.instruction
-        return len(self.lds) > 0 and (
-            text.startswith("ds_") or "lds" in text or any(access.space == "lds" for access in self.row.memory)
-        )
+        is_copy = self.facts.action in (Action.COPY_TO_LDS, Action.COPY_FROM_LDS)
+        is_reached = any(access.space == "lds" for access in self.row.memory)
+        return len(self.lds) > 0 and (self.facts.pipe is Pipe.LDS or is_copy or is_reached)
 
     @property
     def uses_scratch(self) -> bool:
-        return self.instruction.name.startswith("scratch_")
+        return self.facts.space == "scratch"
 
     @property
     def is_branch(self) -> bool:
-        return mnemonics.is_conditional_branch(self.row.instruction)
+        return self.facts.is_conditional
 
     def _refuse_what_needs_its_place(self) -> None:
-        text, writes, target = self.row.instruction, self.row.writes, self.kernel.code_object.target
-        is_jump = mnemonics.is_transfer(text) and not self.is_branch
-        if is_jump or mnemonics.is_barrier(text) or mnemonics.reads_pc(text):
+        facts, writes, target = self.facts, self.row.writes, self.kernel.code_object.target
+        is_jump = facts.is_transfer and not self.is_branch
+        if is_jump or facts.is_barrier or facts.reads_pc:
             raise UnsupportedError("it depends on the code or the waves around it")
         if self.mode & mode.GPR_INDEXING or ("mode" in writes and writes["mode"].values[0] & mode.GPR_INDEXING):
             raise UnsupportedError("it runs with indexed registers, or turns them on")
-        if mnemonics.sets_mode(text) and "mode" not in writes:
+        if facts.sets_mode and "mode" not in writes:
             raise UnsupportedError("what it changes cannot be read back")
         reaches_scratch = self.uses_scratch or any(access.space == "scratch" for access in self.row.memory)
         if reaches_scratch and not (self.uses_scratch and target.architected_scratch):

@@ -7,7 +7,6 @@ from difftest.isa.targets import Target
 from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, PLAIN_SCALES, ProblemType, Solution, element_type
 
 _GEMM = re.compile(r"Contraction_l_A(ilk|lik)_B(ljk|jlk)_Cijk_Dijk")
-_SWIZZLING_TARGETS = ("gfx942", "gfx950")
 
 
 def check_supported(solution: Solution, target: Target) -> None:
@@ -64,7 +63,7 @@ def _storage_refusals(operand: str, kind: ProblemType, target: Target) -> dict[s
         f"a sparse, swizzled or MX {operand} in a group, a gradient or an array of pointers": layouts
         and (kind.grouped_gemm or kind.use_gradient or not kind.strided_batched),
         f"a sparse {operand} with metadataLayout {kind.metadata_layout}": is_sparse and kind.metadata_layout,
-        f"a swizzled {operand} on {target.name}": kind.swizzles(operand) and target.name not in _SWIZZLING_TARGETS,
+        f"a swizzled {operand} on {target.name}": kind.swizzles(operand) and not target.fast_mfma,
         f"a swizzled {operand} whose first index is not K": kind.swizzles(operand) and not kind.is_k_major(operand),
         f"MX scaling of {operand} on {target.name}": block and not target.block_scales,
         f"MX scaling of {operand} in blocks of {block}": block not in (0, 16, 32),

@@ -172,7 +172,7 @@ STOPS = [
     Example("gfx1100", "s_mov_b32 m0, -1; s_movrels_b32 s0, s4", {}, "outside the wave's registers"),
     Example("gfx1100", ".long 0xbe8040f2", {}, "a constant as the base of a relative index"),  # s_movrels_b32 s0, 1.0
     Example("gfx942", "s_setvskip 1, 0", {}, "VSKIP is not supported"),
-    Example("gfx942", "s_getreg_b32 s0, hwreg(3)", {}, "hardware register 3 is not supported"),
+    Example("gfx942", "s_getreg_b32 s0, hwreg(3)", {}, "hardware register TRAPSTS is not supported"),
     Example("gfx942", "s_sendmsg sendmsg(MSG_GS_ALLOC_REQ)", {}, "message 9 is not supported"),
     Example("gfx942", "v_exp_legacy_f32 v0, v1", {}, "no source says how it differs"),
     Example("gfx942", "v_pk_add_u16 v0, v1, v2 neg_lo:[1,0]", {}, "the modifier neg:1 is not supported"),
