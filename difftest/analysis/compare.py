@@ -7,7 +7,6 @@ from functools import cache
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame, Twins
 from difftest.analysis.code import CodeMap
 from difftest.analysis.completeness import omissions, shortfalls
@@ -21,6 +20,7 @@ from difftest.analysis.screen import suspect_waves
 from difftest.analysis.transfers import open_choices
 from difftest.analysis.walk import Walk
 from difftest.analysis.writers import StoreHistory, Writer
+from difftest.semantics.catalog import facts_of
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
 
@@ -159,7 +159,7 @@ def _deadlock(walks: list[Walk]) -> list[Blame]:
     for twins in (walk.twins for walk in walks if walk.uneven):
         last = min(wave.length for wave in twins.waves) - 1
         ends = [list(wave.rows(last, last + 2)) for wave in twins.waves]
-        if not any(mnemonics.is_barrier(row.instruction) for rows in ends for row in rows):
+        if not any(facts_of(row.instruction).is_barrier for rows in ends for row in rows):
             return []
         involved += [(twins, side, rows[-1]) for side, rows in enumerate(ends)]
     return [replace(blame, doubts=(Race("deadlock"),))] if (blame := blame_barrier(involved)) else []

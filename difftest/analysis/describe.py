@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import asdict
 
-from difftest.analysis import mnemonics, transfers
+from difftest.analysis import transfers
 from difftest.analysis.blame import Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
 from difftest.analysis.evidence import Evidence
@@ -15,6 +15,7 @@ from difftest.analysis.inputs import registers_read
 from difftest.analysis.observations import Difference, DivergenceKind, Operand, Origin, Site, Step, Transfer
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.remarks import Remark
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lanes_of, mask_of
 from difftest.trace.header import Header
 from difftest.trace.regions import name_address, region_at
@@ -100,7 +101,7 @@ def suspect_at(
         kernel=wave.dispatch.kernel,
         wave_size=row.wave_size,
         exec=row.exec,
-        dtype=mnemonics.result_type(row.instruction),
+        dtype=facts_of(row.instruction).shown_type,
         differences=tuple(differences[:MOST_DIFFERENCES]),
         unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         context=(tuple(map(step_of, wave.rows(position - STEPS_BEFORE, position + STEPS_AFTER + 1))), ()),
@@ -178,7 +179,7 @@ def _dtype(blame: Blame) -> str | None:
         if difference.space == "global" and len(addresses):
             region = region_at(blame.twins.headers[0], int(addresses[0]))
             return region.dtype if region else None
-    return mnemonics.result_type(blame.pair.text)
+    return facts_of(blame.pair.text).shown_type
 
 
 def _operands(blame: Blame) -> Iterator[Operand]:

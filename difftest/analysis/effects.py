@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.relocation import Relocation
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags, lanes_of, mask_of
 from difftest.trace.row import Access, Row, Write
 
@@ -196,7 +196,7 @@ def _register_difference(
 
 def first_lane_of_mask(text: str | None, written: set[str], register: str) -> int | None:
     """The lane that bit 0 of a scalar result stands for, if the result is a lane mask."""
-    if not register.startswith("exec") and not mnemonics.writes_lane_mask(text):
+    if not register.startswith("exec") and not facts_of(text).writes_lane_mask:
         return None
     if numbered := re.fullmatch(r"(\D+)(\d+)", register):
         below = f"{numbered[1]}{int(numbered[2]) - 1}"

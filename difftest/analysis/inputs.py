@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Pair, union
 from difftest.analysis.history import Value
 from difftest.analysis.remarks import Alignment, Dependence, OtherMode, Race, Remark, Unseen
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action, Lanes
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
+from difftest.trace.row import canonical
 
 
 class ExcusedInput(NamedTuple):
@@ -47,7 +49,7 @@ def examine_inputs(
     twins: Twins, pair: Pair, lanes: int, taints: dict[str, Excuse], suspect: Callable[[Remark], Blame]
 ) -> Inputs:
     """Looks at the inputs that feed these lanes of the result. `suspect` blames this row, for the reason given."""
-    inputs, crossing = Inputs(), mnemonics.crosses_lanes(pair.text)
+    inputs, crossing = Inputs(), facts_of(pair.text).crosses_lanes
     readers = registers_read(pair)
     if all(row.reads is None for _, row in pair.present):
         inputs.doubts.append(Unseen("reads"))
@@ -67,7 +69,7 @@ def examine_inputs(
         if (unknown | differing) & ~union(*(entry.lanes for entry in excused)):
             inputs.doubts.append(Unseen("register", register=register))
     masks = [row.exec for row in pair.rows]
-    if not mnemonics.is_scalar(pair.text) and masks[0] is not None and masks[1] is not None and masks[0] != masks[1]:
+    if not facts_of(pair.text).is_scalar and masks[0] is not None and masks[1] is not None and masks[0] != masks[1]:
         excuse = exec_excuse(taints) or Excuse(
             Dependence("register", register="EXEC"), suspect(Unseen("exec-differed"))
         )
@@ -81,12 +83,12 @@ def exec_excuse(taints: dict[str, Excuse]) -> Excuse | None:
 
 def _source_lanes(pair: Pair) -> int:
     every = 2**pair.left.wave_size - 1
-    text = mnemonics.canonical(pair.text)
-    if text.startswith("v_readlane"):
-        chosen = re.search(r", (\d+)$", text)
+    facts = facts_of(pair.text)
+    if facts.lanes is Lanes.READ_ONE:
+        chosen = re.search(r", (\d+)$", canonical(pair.text))
         return 1 << int(chosen[1]) % pair.left.wave_size if chosen else every
-    active = every if mnemonics.is_scalar(text) else pair.left.exec or every
-    return 1 << lanes_of(active)[0] if text.startswith("v_readfirstlane") else active
+    active = every if facts.is_scalar else pair.left.exec or every
+    return 1 << lanes_of(active)[0] if facts.lanes is Lanes.FIRST else active
 
 
 def _excuses(
@@ -125,7 +127,7 @@ def _excuses(
 def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[Remark]:
     """Ways in which a change in other code, or in MODE, could have reached this row without showing in the trace."""
     code = twins.code
-    if mnemonics.obeys_float_mode(pair.text):
+    if facts_of(pair.text).obeys_float_mode:
         modes = [history.before(row.position, "mode") for history, row in zip(twins.histories, pair.rows, strict=True)]
         is_recorded = all(history.records("mode") for history in twins.histories)
         if not is_recorded and any(mode.written | mode.resumed for mode in modes):
@@ -137,7 +139,7 @@ def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[Remark]:
     if twins.changed(pair) or not any(code.texts):
         return
     for side, (wave, row) in enumerate(zip(twins.waves, pair.rows, strict=True)):
-        setters = {pc for pc in code.changed[side] if mnemonics.sets_mode(code.texts[side][pc])}
+        setters = {pc for pc in code.changed[side] if facts_of(code.texts[side][pc]).sets_mode}
         if setter := wave.first_visit(setters, 0, row.position):
             yield OtherMode("changed-setter", pc=setter.pc, instruction=setter.instruction)
             return
@@ -150,7 +152,7 @@ def hidden_inputs(twins: Twins, pair: Pair) -> Iterator[Remark]:
 
 def _waits_since_load(twins: Twins, side: int, register: str, position: int) -> set[str] | None:
     wave, producer = twins.waves[side], twins.histories[side].before(position, register).producer
-    if producer is None or not mnemonics.is_load(wave.row(producer).instruction):
+    if producer is None or not facts_of(wave.row(producer).instruction).is_load:
         return None
     pcs = {pc for _, stretch in wave.pcs(producer, position) for pc in np.unique(stretch).tolist()}
-    return {text for text in map(twins.code.texts[side].get, pcs) if text and mnemonics.is_wait(text)}
+    return {text for text in map(twins.code.texts[side].get, pcs) if text and facts_of(text).action is Action.WAIT}

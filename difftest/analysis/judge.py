@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Effects, Pair, RegisterDifference, compare_effects, union
 from difftest.analysis.inputs import ExcusedInput, Inputs, examine_inputs, exec_excuse, hidden_inputs
 from difftest.analysis.loads import LoadTracer, late_results, pointer_bytes
 from difftest.analysis.observations import Difference, DivergenceKind
 from difftest.analysis.remarks import Dependence, Inexact, Remark, Shortfall, Unseen
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 from difftest.trace.row import Row
 
@@ -64,7 +64,7 @@ class Judge:
 
         if effects.memory or any(row.memory for _, row in pair.present):  # where a pointer excuses only its own copy
             inputs.excused = [entry for entry in inputs.excused if not entry.excuse.pointer or _stores(effects, entry)]
-        crossing = mnemonics.crosses_lanes(pair.text)
+        crossing = facts_of(pair.text).crosses_lanes
         for load in loads:
             match self._loads.explain(twins, pair, load):
                 case Blame() as upstream:
@@ -111,9 +111,9 @@ class Judge:
         pair = blame.pair
         doubts = [*blame.doubts, *inputs.doubts, *hidden_inputs(self._twins, pair)]
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
-        if blind and blame.kind == "value" and mnemonics.is_load(pair.text) and not self._twins.changed(pair):
+        if blind and blame.kind == "value" and facts_of(pair.text).is_load and not self._twins.changed(pair):
             doubts.append(Unseen("loaded-bytes"))
-        if mnemonics.is_load(pair.text) and not self._twins.changed(pair):
+        if facts_of(pair.text).is_load and not self._twins.changed(pair):
             doubts += late_results(self._twins, pair)
         if doubts and self._twins.relocation.unknown:
             doubts.append(Unseen("regions"))
@@ -125,13 +125,13 @@ class Judge:
         twins, pair = self._twins, blame.pair
         if twins.changed(pair):
             return None
-        if mnemonics.reads_clock_or_id(pair.text):
+        if facts_of(pair.text).reads_clock_or_id:
             return Excuse(Dependence("clock"))
         bases = [wave.dispatch.load_address for wave in twins.waves]
-        if mnemonics.reads_pc(pair.text) and (bases[0] != bases[1] or None in bases or pair.left.pc != pair.right.pc):
+        if facts_of(pair.text).reads_pc and (bases[0] != bases[1] or None in bases or pair.left.pc != pair.right.pc):
             return POINTER
         ours, theirs = (header.arithmetic for header in twins.headers)
-        if not mnemonics.is_approximate(pair.text) or (ours and ours == theirs):
+        if not facts_of(pair.text).is_approximate or (ours and ours == theirs):
             return None
         self._note(replace(blame, doubts=(Inexact("unbounded", ours=ours or "unknown", theirs=theirs or "unknown"),)))
         return Excuse(Dependence("rounding"), self.suspect)
@@ -163,7 +163,7 @@ class Judge:
 
 
 def _kind(pair: Pair, effects: Effects) -> DivergenceKind:
-    if effects.one_faulted and any(mnemonics.is_transfer(row.instruction) for _, row in pair.present):
+    if effects.one_faulted and any(facts_of(row.instruction).is_transfer for _, row in pair.present):
         return "control"
     if effects.address_lanes:
         return "address"

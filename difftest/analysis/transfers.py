@@ -4,18 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame, Twins
 from difftest.analysis.observations import DescriptorField, ElementSide, Step, TileElement, Transfer
 from difftest.analysis.tiles import Element, Key, elements_of, masked_text
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Pipe
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.assumptions import Assumption
 from difftest.trace.arrays import flags
 from difftest.trace.header import Header
 from difftest.trace.regions import name_address
-from difftest.trace.row import Row
+from difftest.trace.row import Row, canonical
 from difftest.trace.wave import CHUNK_ROWS, Wave
 
 _FARTHEST = 8 * CHUNK_ROWS  # steps from a blamed instruction to a transfer that it feeds
@@ -29,7 +31,7 @@ class Described(NamedTuple):
 
 def _described(twins: Twins, side: int, row: Row) -> Described | None:
     """None if the row is no transfer, or the trace does not know its descriptor."""
-    groups = registers_of(mnemonics.canonical(row.instruction))
+    groups = registers_of(canonical(row.instruction))
     values = {name: twins.histories[side].before(row.position, name) for group in groups for name in group}
     if not values or not all(value.known for value in values.values()):
         return None
@@ -40,7 +42,8 @@ def _described(twins: Twins, side: int, row: Row) -> Described | None:
 def _transfers_from(wave: Wave, position: int) -> Iterator[Row]:
     for start in range(position - position % CHUNK_ROWS, min(position + _FARTHEST, wave.length), CHUNK_ROWS):
         texts = wave.chunk(start).batch["instruction"].fill_null("")
-        places = start + np.flatnonzero(flags(pc.match_substring(texts, "tensor_")))
+        transfers = [text for text in texts.unique().to_pylist() if facts_of(text).pipe is Pipe.TENSOR]
+        places = start + np.flatnonzero(flags(pc.is_in(texts, pa.array(transfers, pa.string()))))
         yield from map(wave.row, places[places >= position].tolist())
 
 
@@ -61,7 +64,7 @@ def _feeds(blame: Blame, side: int, transfer: Described) -> bool:
 def transfer_of(blame: Blame) -> tuple[Described, Described] | None:
     """The transfer on each side."""
     twins, pair = blame.twins, blame.pair
-    is_blamed = mnemonics.is_tensor_transfer(pair.text)
+    is_blamed = facts_of(pair.text).pipe is Pipe.TENSOR
     if (is_blamed and pair.absent is not None) or not (is_blamed or blame.effects.registers):
         return None
     later = (_transfers_from(wave, row.position) for wave, row in zip(twins.waves, pair.rows, strict=True))

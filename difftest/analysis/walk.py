@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.blame import Blame, Excuse, Twins
 from difftest.analysis.code import SIDES
 from difftest.analysis.effects import Effects, Pair
@@ -15,6 +14,7 @@ from difftest.analysis.observations import Difference
 from difftest.analysis.remarks import Alignment
 from difftest.analysis.screen import differing_rows
 from difftest.analysis.spin import last_poll
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.trace.row import Row
 from difftest.trace.wave import Chunk
@@ -132,7 +132,7 @@ class Walk:
         apart = np.flatnonzero((strides[0] == _BRANCH_BYTES) != (strides[1] == _BRANCH_BYTES))
         texts, flagged = self.twins.code.texts[0], np.zeros(count, bool)
         pcs = left.chunk.pcs[left.offsets[apart]].tolist()
-        flagged[apart] = [mnemonics.is_conditional_branch(texts.get(pc)) for pc in pcs]
+        flagged[apart] = [facts_of(texts.get(pc)).is_conditional for pc in pcs]
         return flagged
 
     def _fell_through(self, pair: Pair) -> list[bool]:
@@ -142,7 +142,7 @@ class Walk:
 
     def _branched_apart(self) -> bool:
         last = self._last
-        if not (last and self.twins.code.shifted and mnemonics.is_conditional_branch(last.text)):
+        if not (last and self.twins.code.shifted and facts_of(last.text).is_conditional):
             return False
         return len(set(self._fell_through(last))) > 1
 
@@ -162,15 +162,15 @@ class Walk:
                 self.twins, pair, "control", doubts=(Alignment("start"),), differences=_next_pcs(upcoming)
             )
             return False
-        transfer = any(mnemonics.is_transfer(row.instruction) for row in last.rows)
+        transfer = any(facts_of(row.instruction).is_transfer for row in last.rows)
         straight = not transfer or self._fell_through(last) == [True, True]
         for side, row in enumerate((ours, theirs)):
-            padding = not transfer and self.twins.changed(last) and mnemonics.is_inert(row.instruction)
+            padding = not transfer and self.twins.changed(last) and facts_of(row.instruction).is_inert
             if padding or (straight and row.pc in code.lone[side]):
                 lone = Pair(ours, theirs, absent=1 - side)
                 if not padding and (effects := self.judge.effects(lone)):
                     self.stop = self.judge.judge_effects(lone, effects)
-                if not self.stop and mnemonics.is_transfer(row.instruction) and self._fell_through(lone) != [True]:
+                if not self.stop and facts_of(row.instruction).is_transfer and self._fell_through(lone) != [True]:
                     self._fork(lone, [waves[side].successor(row) if nth == side else upcoming[nth] for nth in SIDES])
                 self._reached[side] = row.position + (not self.stop)
                 return True

@@ -4,7 +4,6 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from difftest.analysis import mnemonics
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Site
 from difftest.analysis.remarks import Caveat, Licence, Note, Race
@@ -12,6 +11,8 @@ from difftest.errors import UnsupportedError
 from difftest.machine.execution import execute
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.settings import Settings
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.workload.model import Workload
 
 _OF_TIMING = ("missing-wait", "race", "wait-states")
@@ -51,7 +52,7 @@ def add_hazards(evidence: Evidence, workload: Workload, settings: Settings) -> N
 
 
 def _reads_flag(site: Site, hazards: Hazards) -> bool:
-    is_load = mnemonics.is_load(site.instruction) and not mnemonics.updates_memory(site.instruction)
+    is_load = facts_of(site.instruction).action in (Action.LOAD, Action.COPY_TO_LDS)
     return is_load and site.kind == "value" and (site.dispatch, site.pc) in hazards.flag_accesses
 
 

@@ -109,7 +109,7 @@ def wait(step: Step) -> None:
         _wait(step, chosen, "named_epoch")
 
 
-@instruction("s_barrier_init", action=Action.BARRIER, reads=Implicit.M0)
+@instruction("s_barrier_init", action=Action.MEMBERSHIP, reads=Implicit.M0)
 def initialize(step: Step) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
@@ -118,14 +118,14 @@ def initialize(step: Step) -> None:
         chosen.signals = 0
 
 
-@instruction("s_barrier_join", action=Action.BARRIER)
+@instruction("s_barrier_join", action=Action.MEMBERSHIP)
 def join(step: Step) -> None:
     number = _named_by(step).max(0)
     step.wave.named_epoch = _barrier_with(step, number).completions
     step.wave.joined = number.view(U32)
 
 
-@instruction("s_barrier_leave", "simm16", action=Action.BARRIER, writes=Implicit.SCC)
+@instruction("s_barrier_leave", "simm16", action=Action.MEMBERSHIP, writes=Implicit.SCC)
 def leave(step: Step) -> None:
     joined = _of_workgroup(step, step.wave.joined)
     with when(step.wave.joined != 0):

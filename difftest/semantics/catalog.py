@@ -10,14 +10,14 @@ from difftest import semantics
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction, Variant
 from difftest.semantics.alu.lanes import DUAL
-from difftest.semantics.facts import Accuracy, Action, Facts, Implicit, Lanes, Pipe, completed
+from difftest.semantics.facts import EXACT, Accuracy, Action, Facts, Implicit, Lanes, Pipe, completed
 from difftest.semantics.registry import DECLARED, DEFINITIONS, REASONS, Definition
 from difftest.state.form import Form
 
 _SPELLING = re.compile(r"(?<=^v)_dual(?=_)|(_e32|_e64)?(_sdwa|_dpp)?$")
 _DPP = re.compile(r"\w*_dpp|.* (quad_perm|row_|dpp8|wave_)")
 _STEADY_REGISTER = re.compile(r"hw_reg_(wave_)?(mode|status|sh_mem_bases|ib_sts2)\b")
-_UNKNOWN = {"action": Action.UNKNOWN, "lanes": Lanes.ANY, "merges": True, "writes_lane_mask": True}
+_UNKNOWN = {"action": Action.UNKNOWN, "lanes": Lanes.ANY, "merges": True}
 _UNBOUNDED = Accuracy("the instruction is unknown", math.inf)
 
 
@@ -62,8 +62,8 @@ def _facts_in(text: str) -> Facts:
 def _facts_named(name: str, is_dpp: bool, is_to_lds: bool) -> Facts:
     is_known = name in definitions()
     facts = completed(name, DECLARED[name] if is_known else _UNKNOWN | DECLARED.get(name, {}))
-    if not is_known and facts.obeys_float_mode and facts.pipe is Pipe.VALU:
-        facts = facts._replace(accuracy=_UNBOUNDED)
+    if not is_known and facts.pipe is Pipe.VALU:
+        facts = facts._replace(writes_lane_mask=True, accuracy=_UNBOUNDED if facts.obeys_float_mode else EXACT)
     if is_to_lds and facts.action is Action.LOAD:  # before gfx942, a modifier makes the copy
         return facts._replace(action=Action.COPY_TO_LDS, reads=Implicit.M0, samples_m0=True, size=0)
     return facts._replace(lanes=Lanes.ANY) if is_dpp else facts

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 # The first type in a mnemonic is its result's, as in `v_cvt_f32_f16`.
 _TYPE = re.compile(r"_(b?f|fp|[biu])(\d+)(?:f32)?(?=_|$)")
 _FLOAT_TYPE = re.compile("f16|f32|f64|fp[468]|bf[68]")
+_COMMUTING = "add", "and", "or", "xor", "inc", "dec", "min", "max", "smin", "smax", "float min", "float max"
 
 Pipe = Enum("Pipe", "SALU VALU TRANSCENDENTAL DOT MATRIX SMEM LDS VMEM TENSOR")
 
@@ -30,7 +31,8 @@ class Action(Enum):
     NOP = auto()  # which counts wait states
     WAIT = auto()
     SLEEP = auto()
-    BARRIER = auto()  # a whole one, or a change of its members
+    BARRIER = auto()  # a signal and a wait in one
+    MEMBERSHIP = auto()  # of a named barrier
     SIGNAL = auto()
     AWAIT = auto()
     SET_BANKS = auto()
@@ -154,7 +156,7 @@ class Facts(NamedTuple):
 
     @property
     def is_barrier(self) -> bool:
-        return self.action in (Action.BARRIER, Action.SIGNAL, Action.AWAIT)
+        return self.action in (Action.BARRIER, Action.MEMBERSHIP, Action.SIGNAL, Action.AWAIT)
 
     @property
     def is_transfer(self) -> bool:
@@ -167,6 +169,11 @@ class Facts(NamedTuple):
     @property
     def is_atomic(self) -> bool:
         return self.action is Action.ATOMIC
+
+    @property
+    def commutes(self) -> bool:
+        """Any number of this atomic leave the same in memory, in any order."""
+        return self.update in _COMMUTING
 
     @property
     def is_load(self) -> bool:

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 import pytest
 
 from difftest import bisect, load_workload
-from difftest.analysis import mnemonics
 from difftest.bisection.captured.atomics import Update
 from difftest.bisection.captured.orders import find_order
 from difftest.machine.intervention import Intervention
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.start import StartState
+from difftest.semantics.catalog import facts_of
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from tests.analysis.subjects import record
@@ -136,7 +136,7 @@ def test_a_capture_of_some_waves_says_what_it_could_not_check(kernel, judgement,
 @pytest.mark.parametrize("kernel", ["histogram", "list", "queue"])
 def test_a_return_that_no_order_gives_is_blamed(kernel, form, tmp_path):
     workload = workload_of(kernel, tmp_path)
-    error, blame = spoiling(backwards(workload), mnemonics.is_atomic)
+    error, blame = spoiling(backwards(workload), lambda text: facts_of(text).is_atomic)
     assert blame_of(bisect(workload, captured(backwards(workload, error), form, tmp_path))) == blame
 
 
@@ -189,7 +189,7 @@ def test_captures_of_unnamed_waves_blame_nothing_that_follows_from_an_atomic(tmp
     table = backwards(workload).to_arrow()
     assert bisect(workload, write_gem5_registers(path, backwards(workload))).verdict == "inconclusive"
     rows = table.filter((pc.field("wave") == 1) & (pc.field("workgroup_x") == 1)).to_pylist()
-    draws = [row["step"] for row in rows if mnemonics.is_atomic(row["instruction"])]
+    draws = [row["step"] for row in rows if facts_of(row["instruction"]).is_atomic]
     write_gem5(path, rows, lambda same: same[: draws[1]] + same[draws[2] :])  # another wave took those items
     assert bisect(workload, path).verdict == "inconclusive"
 

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pytest
 
 from difftest import BadInputError, bisect, compare, load_workload
-from difftest.analysis import mnemonics
 from difftest.analysis.observations import Difference
 from difftest.analysis.rounding import within_bound
 from difftest.machine.address_space import AddressSpace
@@ -18,6 +17,8 @@ from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.report.hints import hints_for
 from difftest.report.record import Divergence
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.trace.header import Filter
 from difftest.trace.importers.debug_agent import read_dump
 from difftest.trace.reader import Trace
@@ -47,7 +48,7 @@ def last_bits(table, generator):
             view.set_register(name, values ^ (generator.integers(0, 2, len(values), np.uint32) * is_normal))
 
     rows = table.drop_columns(["state", "writes", "memory"]).to_pylist()
-    return [Intervention(*place_of(row), act) for row in rows if mnemonics.is_approximate(row["instruction"])]
+    return [Intervention(*place_of(row), act) for row in rows if facts_of(row["instruction"]).is_approximate]
 
 
 def as_a_debugger_sees_it(trace, waves, generator, path):
@@ -110,7 +111,7 @@ def test_an_untidy_capture_agrees_until_an_error_is_added(name, tmp_path):
     assert verdict.verdict == "agree", verdict.summary
     assert "adopted" in verdict.notes[-1]
     rows = [row for row in table.filter(pc.field("wave") == 3).to_pylist() if row["exec"]]
-    approximate = [row for row in rows if mnemonics.is_approximate(row["instruction"])]
+    approximate = [row for row in rows if facts_of(row["instruction"]).is_approximate]
     later = [row for row in rows[rows.index(approximate[0]) :] if row["instruction"].startswith(("v_mul", "v_add"))]
     for row in map(random.Random(SEED).choice, (approximate, later)):
         register = next(write["register"] for write in row["writes"] if write["values"][1:])
@@ -197,7 +198,7 @@ def test_pcs_alone_show_a_branch_that_goes_another_way(write, tmp_path):
     workload, path = load_workload(ROOT / "corpus/gemm/gemm.toml"), tmp_path / "capture"
     rows = record(workload)[0].to_arrow().filter((pc.field("wave") == 1) & (pc.field("workgroup_x") == 1))
     rows = rows.filter(pc.field("workgroup_y") == 0).select(["pc", "instruction"]).to_pylist()
-    write(path, rows, lambda same: [row for row in same if not mnemonics.is_wait(row["instruction"])])
+    write(path, rows, lambda same: [row for row in same if facts_of(row["instruction"]).action is not Action.WAIT])
     assert bisect(workload, path).verdict == "inconclusive"
     loop = next(step for step, row in enumerate(rows[:-1]) if rows[step + 1]["pc"] < row["pc"])
     last = max(step for step, row in enumerate(rows) if row["pc"] == rows[loop]["pc"])

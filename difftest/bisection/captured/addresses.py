@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from difftest.analysis import mnemonics
 from difftest.analysis.history import RegisterHistory
 from difftest.analysis.observations import Site
 from difftest.analysis.relocation import Relocation
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lane_flags
 from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Region
@@ -90,7 +90,7 @@ class _Learner:
             self._note(pairwise(words.values()))
             self._note_loaded({address: words.get(name) for name, address in preloaded.items()})
         for position, row in self._sources():
-            is_scalar = mnemonics.is_scalar(row.instruction)
+            is_scalar = facts_of(row.instruction).is_scalar
             if not is_scalar and not any(np.isin(write.values, self._highs).any() for write in row.writes.values()):
                 continue
             if row.memory and not self._reads_alike(row, position):  # another index would give another's pointer
@@ -113,7 +113,7 @@ class _Learner:
             is_parted = (ours.pcs[:count] + shift != theirs.pcs[:count]) & (theirs.pcs[:count] != 0)
             common = int(np.flatnonzero(is_parted | (ours.steps[:count] != theirs.steps[:count])).min(initial=count))
             texts = enumerate(ours.batch["instruction"][:common].to_pylist())
-            offsets = np.array([at for at, text in texts if mnemonics.is_load(text) or mnemonics.reads_pc(text)], int)
+            offsets = np.array([at for at, text in texts if facts_of(text).is_load or facts_of(text).reads_pc], int)
             yield from zip((start + offsets).tolist(), executed_rows(ours.batch.take(offsets)), strict=True)
             if common < count:
                 return

@@ -12,13 +12,6 @@ from difftest.trace.arrays import Array
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Access, Row
 
-_COMMUTING = "add", "and", "or", "xor", "inc", "dec", "min", "max", "smin", "smax", "float min", "float max"
-
-
-def commutes(update: str) -> bool:
-    """Whether any number of these leave the same in memory, in any order."""
-    return update in _COMMUTING
-
 
 class Update(NamedTuple):
     """One lane's atomic."""

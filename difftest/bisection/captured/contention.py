@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from difftest.bisection.captured.atomics import Update, commutes
+from difftest.bisection.captured.atomics import Update
 from difftest.bisection.captured.orders import Misfit, find_order
 from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import Executed, executed_rows
@@ -24,7 +24,7 @@ class _Writes:
     """To one dword in one phase: a dispatch for global memory, and the stretch between two barriers for LDS."""
 
     waves: set[WaveKey] = field(default_factory=set)
-    atomics: set[tuple[str, str | None, int]] = field(default_factory=set)  # operations, with their types and sizes
+    atomics: dict[object, bool] = field(default_factory=dict)  # whether each kind commutes
     has_store: bool = False
     has_gap: bool = False  # the capture does not tell of one of the atomics
     is_contended: bool = False
@@ -97,7 +97,7 @@ class Contention:
                 writes.is_contended |= is_contended or len(writes.waves) > 1
                 if facts.is_atomic:
                     writes.has_gap |= (row.key, row.step) not in self._updates
-                    writes.atomics.add((facts.update, facts.result, access.size))
+                    writes.atomics[facts.update, facts.result, access.size] = facts.commutes
                 else:
                     writes.has_store = True
                     writes.runs.append([])
@@ -120,7 +120,7 @@ class Contention:
                 self._unsettled.setdefault(place, phase)
             elif order:
                 self.explained.update((each.key, each.step, each.lane) for each in run)
-        has_order = writes.is_mixed or not all(commutes(update) for update, _, _ in writes.atomics)
+        has_order = writes.is_mixed or not all(writes.atomics.values())
         if writes.is_contended and has_order and (writes.atomics or (scope, phase) in self._synchronised):
             self._unsettled.setdefault(place, phase)
 

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from difftest.analysis import mnemonics
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
@@ -17,6 +16,7 @@ from difftest.bisection.captured.relays import rounded_loads
 from difftest.bisection.runs import SideRun, Tracer
 from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace
+from difftest.semantics.catalog import facts_of
 from difftest.trace.header import Filter, promised_waves
 from difftest.trace.index import WaveKey
 from difftest.trace.reader import Trace
@@ -73,7 +73,7 @@ class Follower:
         if not _blames_memory(evidence):
             return evidence
         texts = (text for batch in whole.batches() for text in batch["instruction"].unique().to_pylist())
-        if any(map(mnemonics.updates_memory, texts)):
+        if any(facts_of(text).is_atomic for text in texts):
             return self._following_atomics()
         if relays := self._relays(whole):
             return self._compare(Adoption(self._ours.workload, self._theirs, relays))[0]
@@ -145,7 +145,7 @@ class Follower:
                 obstacle = Obstacle("atomics-unfollowed", reason=runs[-1].findings[0].message)
                 runs[-1] = replace(runs[-1], findings=())
         # A wave that was given another's flag may have run ahead of the data behind it.
-        is_open = not site or (_blames_memory(evidence) and not mnemonics.updates_memory(site.instruction))
+        is_open = not site or (_blames_memory(evidence) and not facts_of(site.instruction).is_atomic)
         loads: list[tuple[WaveKey, int, str | None]] = [
             (*at, text) for at, text in adoption.unverified.items() if is_open
         ]
@@ -162,7 +162,7 @@ def _blames_memory(evidence: Evidence) -> bool:
     blamed = evidence.site
     if not blamed or blamed.kind != "value":
         return False
-    return mnemonics.is_load(blamed.instruction) or mnemonics.updates_memory(blamed.instruction)
+    return facts_of(blamed.instruction).is_load
 
 
 def _blame(ours: Waves, misfit: Misfit) -> Evidence:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import RegisterHistory
@@ -15,6 +14,7 @@ from difftest.analysis.remarks import Alignment, Note, Obstacle
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
 from difftest.bisection.captured.variation import returning_atomic
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import ALL_LANES, Array, lane_flags
 from difftest.trace.importers.debug_agent import Dump, StoppedWave
 from difftest.trace.wave import Wave, Waves
@@ -101,7 +101,7 @@ def _without_what_may_differ(moment: _Moment) -> _Moment:
     for row in islice(wave.executed(), moment.position):
         taints = taints.after(row)
         unread.difference_update(row.reads, row.writes)
-        unread.update(row.writes if mnemonics.is_load(row.instruction) else ())
+        unread.update(row.writes if facts_of(row.instruction).is_load else ())
     values = {name: own for name, own in moment.values.items() if name not in taints.opaque.keys() | unread}
     return moment._replace(values=values, rounded=taints.rounded)
 

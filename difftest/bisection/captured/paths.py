@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Difference
 from difftest.analysis.remarks import Alignment, Obstacle
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.trace.importers.paths import PathCapture
 from difftest.trace.wave import Wave, Waves
@@ -21,7 +21,7 @@ class _Path:
     positions: Array
 
     def may_part_after(self, steps: int) -> bool:
-        return steps > 0 and mnemonics.is_transfer(self.wave.row(int(self.positions[steps - 1])).instruction)
+        return steps > 0 and facts_of(self.wave.row(int(self.positions[steps - 1])).instruction).is_transfer
 
 
 def judge_paths(ours: Waves, capture: PathCapture, values: int = 0) -> Evidence:
@@ -65,7 +65,7 @@ def _emulated_paths(ours: Waves) -> tuple[list[_Path], dict[int, set[int]]]:
             continue
         places, firsts = np.unique(offsets, return_index=True)
         texts = (wave.row(first).instruction for first in firsts.tolist())
-        own = places[[mnemonics.is_inert(text) or mnemonics.is_barrier(text) for text in texts]]
+        own = places[[facts_of(text).is_inert or facts_of(text).is_barrier for text in texts]]
         silent.setdefault(wave.key.dispatch, set()).update(own.tolist())
         positions = np.flatnonzero(~np.isin(offsets, own))
         paths[key] = _Path(wave, offsets[positions], positions)

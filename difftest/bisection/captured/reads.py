@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.describe import suspect_at
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import RegisterHistory
@@ -15,6 +14,7 @@ from difftest.analysis.remarks import Alignment
 from difftest.analysis.rounding import words_apart
 from difftest.analysis.taints import Taints
 from difftest.bisection.captured.paths import judge_paths
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lane_flags, mask_of
 from difftest.trace.executed import Executed
 from difftest.trace.importers.paths import PathCapture, Reads
@@ -58,7 +58,7 @@ def judge_reads(ours: Waves, moved: Waves, capture: PathCapture) -> Evidence:
 def _likeliest_first(suspect: Evidence) -> tuple[bool, int]:
     """A load may only bring in what another wave got wrong."""
     assert suspect.site
-    return mnemonics.is_load(suspect.site.instruction), suspect.site.step
+    return facts_of(suspect.site.instruction).is_load, suspect.site.step
 
 
 def _producer(match: _Match, name: str) -> Evidence | None:
@@ -81,7 +81,7 @@ def _aligned(wave: Wave, offsets: list[int]) -> Iterator[tuple[Executed, int | N
         if place < len(offsets) and row.pc - wave.dispatch.entry == offsets[place]:
             yield row, place
             place += 1
-        elif place < len(offsets) and (mnemonics.is_inert(row.instruction) or mnemonics.is_barrier(row.instruction)):
+        elif place < len(offsets) and (facts_of(row.instruction).is_inert or facts_of(row.instruction).is_barrier):
             yield row, None
         else:
             return

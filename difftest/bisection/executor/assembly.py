@@ -1,13 +1,10 @@
 """Assembles the few instructions that probes use, on any target."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import NamedTuple
 
-from difftest.isa.encoder import encode
-from difftest.isa.instruction import EXEC, NULL, Instruction, Kind, Operand
-from difftest.isa.opcodes import Form, all_forms
+from difftest.isa.assembler import assembled, common_forms
+from difftest.isa.instruction import EXEC, NULL, Kind, Operand
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.semantics.catalog import facts_of
@@ -15,23 +12,6 @@ from difftest.semantics.facts import Lanes
 
 BRANCH_BYTES = 4
 
-_ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch|mubuf")
-_ZERO_CODE, _LARGEST_INLINE = 128, 64
-# Each instruction goes by its gfx9 name here.
-_LATER_NAMES = {
-    "s_add_u32": "s_add_co_u32",
-    "s_addc_u32": "s_add_co_ci_u32",
-    "s_sub_u32": "s_sub_co_u32",
-    "s_getpc_b64": "s_get_pc_i64",
-    "s_load_dword": "s_load_b32",
-    "global_load_dword": "global_load_b32",
-    "global_store_dword": "global_store_b32",
-    "scratch_load_dword": "scratch_load_b32",
-    "scratch_store_dword": "scratch_store_b32",
-    "ds_read_b32": "ds_load_b32",
-    "ds_write_b32": "ds_store_b32",
-    "v_add_u32": "v_add_nc_u32",
-}
 _WHOLE_MODE = 31 << 11 | 1  # the operand of s_getreg
 _COUNTERS = "loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt"
 
@@ -42,36 +22,6 @@ def sgpr(number: int, dwords: int = 1) -> Operand:
 
 def vgpr(number: int) -> Operand:
     return Operand(Kind.VGPR, number)
-
-
-def _constant(value: int) -> Operand:
-    """Of its low 32 bits."""
-    value = (value + 2**31) % 2**32 - 2**31
-    if -16 <= value <= _LARGEST_INLINE:
-        return Operand(Kind.INLINE, _ZERO_CODE + (value if value >= 0 else _LARGEST_INLINE - value))
-    return Operand(Kind.LITERAL, value % 2**32)
-
-
-@cache
-def _forms(target: Target) -> dict[str, Form]:
-    forms = [form for form in all_forms(target) if _ENCODINGS.fullmatch(form.encoding.name)]
-    return {form.name: form for form in sorted(forms, key=lambda form: -form.encoding.size)}
-
-
-@cache
-def _encoded(target: Target, wave_size: int, name: str, fields: tuple[tuple[str, Operand | int], ...]) -> bytes:
-    form = _forms(target).get(name) or _forms(target)[_LATER_NAMES[name]]
-    modifiers = {
-        key: value for key, value in fields if key in ("simm16", "offset") and isinstance(value, int) and value
-    }
-    operands = {
-        key: _constant(value) if isinstance(value, int) else value
-        for key, value in fields
-        if key not in ("simm16", "offset")
-    }
-    size = form.encoding.size + 4 * any(operand.kind == Kind.LITERAL for operand in operands.values())
-    instruction = Instruction(form.name, form.encoding.family, size, operands, modifiers, encoding=form.encoding.name)
-    return encode(instruction, target, wave_size)
 
 
 class _Branch(NamedTuple):
@@ -105,7 +55,7 @@ class Assembly:
         self.raw(pause + self.encoded(name, **fields) + pause)
 
     def encoded(self, name: str, **fields: Operand | int) -> bytes:
-        return _encoded(self.target, self.wave_size, name, tuple(fields.items()))
+        return assembled(self.target, self.wave_size, name, tuple(fields.items()))
 
     def alu(self, name: str, result: Operand, *sources: Operand | int) -> None:
         role = "sdst" if result.kind == Kind.SGPR else "vdst"
@@ -138,7 +88,7 @@ class Assembly:
         """Waits for every memory access, and leaves the wait states that CDNA needs between any two instructions."""
         if self.target.split_counters:
             for name in (f"s_wait_{counter}" for counter in _COUNTERS):
-                if name in _forms(self.target):
+                if name in common_forms(self.target):
                     self(name)
         else:
             self("s_waitcnt")

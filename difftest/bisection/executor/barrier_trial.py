@@ -17,7 +17,7 @@ _DAWDLE = 256  # passes of a loop
 
 def lets_waves_through(prober: Prober, path: Path, barrier: Executed) -> bool:
     """False if it holds them, or cannot be tried. The row is the first visit to a barrier, or to its second half."""
-    plan, is_split = prober.plan, barrier.instruction != "s_barrier"
+    plan, is_split = prober.plan, prober.plan.target.split_barriers
     signals = (row.step for row in path.rows[barrier.step :: -1] if row.instruction == "s_barrier_signal -1")
     step = next(signals, -1) if is_split else barrier.step - 1
     site, after = path.site(step) if step >= 0 else None, path.site(barrier.step + 1)

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from difftest.analysis import mnemonics
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import SYNCHRONISATION, Difference
 from difftest.analysis.remarks import Inexact, Race, Remark, Unseen
@@ -10,11 +9,14 @@ from difftest.bisection.executor.barrier_trial import lets_waves_through
 from difftest.bisection.executor.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
 from difftest.bisection.executor.fall_through import after_falling_through
 from difftest.bisection.executor.gaps import Gap
+from difftest.bisection.executor.paths import is_workgroup_barrier
 from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import FLAKY_REPEATS, Bracket, Search
 from difftest.bisection.executor.shifted_load import load_offset
 from difftest.bisection.executor.survey import survey
 from difftest.bisection.side import Crash
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.trace.executed import Executed
 from difftest.trace.row import Write
 
@@ -47,7 +49,7 @@ class Conclusion:
             return self._leaking_barrier() or self._described(row, Race("unsteady"))
         if row.memory and row.step and (not fenced or isinstance(fenced.theirs, Crash)):
             return self._described(row, Race("unfenced"))
-        if mnemonics.is_transfer(row.instruction) and not row.writes:
+        if facts_of(row.instruction).is_transfer and not row.writes:
             return self._branch()
         if offset := load_offset(self._prober, self._bracket, row):
             return replace(self._described(row), load_offset=offset)
@@ -65,9 +67,9 @@ class Conclusion:
         stores = any(access.store and access.space != "scratch" for access in accesses)
         written = [{name for each in rows for name in each.writes} for rows in between]
         is_foreign = any(registers.keys() - written[wave] for wave, registers in gap.registers.items())
-        if is_foreign and (stores or mnemonics.is_barrier(row.instruction)):
+        if is_foreign and (stores or facts_of(row.instruction).is_barrier):
             return Race("overtaken-load")
-        may_reach_memory = stores or mnemonics.may_store(row.instruction) or mnemonics.is_transfer(row.instruction)
+        may_reach_memory = stores or facts_of(row.instruction).may_store or facts_of(row.instruction).is_transfer
         if gap.memory and not may_reach_memory:
             return Race("earlier-stores")
         return None
@@ -82,7 +84,9 @@ class Conclusion:
     def _barriers(self) -> list[Executed]:
         """Those of the whole workgroup that the wave has waited at, latest first."""
         rows = self._path.rows[self._row.step :: -1]
-        return [row for row in rows if row.instruction in ("s_barrier", "s_barrier_wait 0xffff")]
+        return [
+            row for row in rows if is_workgroup_barrier(row) and facts_of(row.instruction).action is not Action.SIGNAL
+        ]
 
     def _leaking_barrier(self) -> Evidence | None:
         """The earliest counts: a wave that has skipped one wait passes later ones early too."""

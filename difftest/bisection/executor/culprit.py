@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from difftest.analysis import mnemonics
 from difftest.analysis.describe import (
     MOST_ADDRESSES,
     MOST_DIFFERENCES,
@@ -22,6 +21,7 @@ from difftest.analysis.rounding import within_bound
 from difftest.bisection.executor.gaps import bytes_of_side
 from difftest.bisection.executor.prober import Prober, Snapshot
 from difftest.bisection.executor.search import Bracket
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
 
@@ -80,7 +80,7 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     path, spaces = prober.paths[row.key.wave], {access.space for access in row.memory if not access.store} - {"scratch"}
     if gap.crash:
         yield Unseen("no-dump", crash=gap.crash)
-    elif gap.strayed and not mnemonics.is_transfer(row.instruction):
+    elif gap.strayed and not facts_of(row.instruction).is_transfer:
         yield Unseen("no-next-step")
     if culprit.steps > 1:
         yield Alignment("inseparable", others=culprit.steps - 1)
@@ -90,14 +90,15 @@ def hidden_inputs(prober: Prober, bracket: Bracket, culprit: Culprit) -> Iterato
     for name in dict.fromkeys([*row.reads, *gap.registers.get(row.key.wave, ())]):
         if name not in unsaved and not (name in ours and np.array_equal(ours[name], theirs[name])):
             yield Unseen("register", register=name)
-    if prober.plan.sets_banks and not prober.plan.mode_keeper and not mnemonics.is_scalar(row.instruction):
+    if prober.plan.sets_banks and not prober.plan.mode_keeper and not facts_of(row.instruction).is_scalar:
         yield OtherMode("banks")
     others = [other.cut_at(bad.site) - other.cut_at(good.site) for other in prober.paths if other is not path]
     if (spaces or gap.memory) and any(steps not in (0, 1) for steps in others):
         yield Race("other-waves")
     if "global" in spaces and not prober.scope.alone:
         yield Unseen("undumped-memory")
-    if mnemonics.is_atomic(row.instruction):
+    facts = facts_of(row.instruction)
+    if facts.is_atomic and (row.writes or facts.space != "lds" or not facts.commutes):
         yield Race("atomic")
 
 
@@ -107,14 +108,14 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int) -> 
     kind: DivergenceKind = "value"
     differing = gap.registers.get(row.key.wave, {})
     # What a transfer does not write itself comes from the other code that it led to.
-    is_detour = mnemonics.is_transfer(row.instruction) and not (differing and differing.keys() <= row.writes.keys())
+    is_detour = facts_of(row.instruction).is_transfer and not (differing and differing.keys() <= row.writes.keys())
     if gap.crash or gap.strayed or is_detour:
         kind = "address" if row.memory else "control"
         differences, lanes = [Difference("outcome", None, ("goes on", gap.crash or "goes another way"))], set()
     elif any(name.startswith("exec") for name in differing):
         kind = "exec"
     words = list(_memory_differences(prober, bracket, row)) if kind == "value" else []
-    if row.memory and any(difference.lane is None for difference in words) and not mnemonics.is_scalar(row.instruction):
+    if row.memory and any(difference.lane is None for difference in words) and not facts_of(row.instruction).is_scalar:
         kind = "address"
     lanes |= _spoiled_lanes(prober, row, bracket) - {-1}
     differences += words
@@ -131,7 +132,7 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int) -> 
         kernel=prober.plan.kernel.name,
         wave_size=prober.plan.lanes,
         exec=row.exec,
-        dtype=mnemonics.result_type(row.instruction),
+        dtype=facts_of(row.instruction).shown_type,
         other=step,
         differences=tuple(differences[:MOST_DIFFERENCES]),
         unlisted_differences=len(differences[MOST_DIFFERENCES:]),

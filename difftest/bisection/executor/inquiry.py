@@ -1,12 +1,12 @@
 """Searches one workgroup for its first bad step, and goes on while there is cause to doubt the step found."""
 
-from difftest.analysis import mnemonics
 from difftest.analysis.evidence import Evidence
 from difftest.bisection.executor.conclusion import Conclusion
 from difftest.bisection.executor.culprit import Culprit, find_culprit, is_rounding
 from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import Bracket, Search
 from difftest.errors import UnsupportedError
+from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import Executed
 
 _MOST_ROUNDS = 8
@@ -82,7 +82,7 @@ class Inquiry:
     @staticmethod
     def _lost_its_probe(bracket: Bracket, culprit: Culprit) -> bool:
         """Such an instruction cannot keep a wave from the next, so it is the probe there that does not work."""
-        harmless = not culprit.row.memory and not mnemonics.is_transfer(culprit.row.instruction)
+        harmless = not culprit.row.memory and not facts_of(culprit.row.instruction).is_transfer
         return harmless and bracket.bad.site is not None and bool(bracket.gap.strayed or bracket.gap.crash)
 
     def _repeats_itself(self, bracket: Bracket) -> bool:

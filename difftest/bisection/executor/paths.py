@@ -29,6 +29,13 @@ class Site(NamedTuple):
     scratch: Operand  # a VGPR that the dump overwrites before it is saved
 
 
+def is_workgroup_barrier(row: Executed) -> bool:
+    """Or a half of it, which has the id -1."""
+    action = facts_of(row.instruction).action
+    is_half = action in (Action.SIGNAL, Action.AWAIT) and row.instruction.endswith(("-1", "0xffff"))
+    return is_half or action is Action.BARRIER
+
+
 class Path:
     """A *cut* is the place just before one of its steps."""
 
@@ -52,7 +59,7 @@ class Path:
                 bits = int(row.writes["mode"].values[0])
                 banks = mode.vgpr_msb_immediate(bits) * self._plan.target.vgpr_banks
                 blind = bool(bits & mode.GPR_INDEXING) and self._plan.target.gpr_indexing
-            elif facts.action in (Action.SIGNAL, Action.AWAIT) and row.instruction.endswith(("-1", "0xffff")):
+            elif is_workgroup_barrier(row):
                 signalled = facts.action is Action.SIGNAL
             elif facts.action is Action.MESSAGE:
                 blind |= self._plan.kernel.instruction_at(row.pc).modifiers.get("simm16") == DEALLOCATE_VGPRS

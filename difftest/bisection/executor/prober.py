@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.elements import Outputs, outputs_of, without_pointers
 from difftest.bisection.executor import scratch
 from difftest.bisection.executor.assembly import sgpr
@@ -24,6 +23,7 @@ from difftest.machine.execution import execute
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import entry_pc
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Filter, Region
@@ -158,7 +158,7 @@ class Prober:
 
     def _can_displace(self, site: Site | None, at_first_visit: bool) -> bool:
         """An instruction that reads its own address must never run from elsewhere."""
-        if not site or not mnemonics.reads_pc(self.plan.kernel.instruction_at(site.pc).name):
+        if not site or not facts_of(self.plan.kernel.instruction_at(site.pc)).reads_pc:
             return True
         return at_first_visit and not site.visit and self.scope.alone
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from difftest.analysis.taints import SCRATCH_PREFIX
 from difftest.bisection.executor.assembly import Assembly, sgpr
 from difftest.bisection.executor.plan import Plan
 from difftest.isa.instruction import Operand
@@ -9,14 +10,12 @@ from difftest.trace.arrays import mask_of
 from difftest.trace.executed import Executed
 from difftest.trace.row import Write
 
-PREFIX = "scratch+"
-
 _FILLING = 0x3C5A3C5A  # not zeros, on which a store of zeros would leave no mark
 _DESCRIPTOR_LANES = range(8, 12)  # of the first row of registers
 
 
 def name_of(dword: int) -> str:
-    return f"{PREFIX}{4 * dword:#x}"
+    return f"{SCRATCH_PREFIX}{4 * dword:#x}"
 
 
 def with_scratch_as_registers(row: Executed, lanes: int) -> Executed:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from difftest.bisection.executor import scratch
+from difftest.analysis.taints import SCRATCH_PREFIX
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.prober import Prober, Snapshot
 from difftest.bisection.executor.prologue import Scope
@@ -99,7 +99,7 @@ def _rows(prober: Prober, wave: int, first: int, steps: int) -> Iterator[dict[st
             return
         changed = (name for name in after if name in before and (after[name] != before[name]).any())
         writes = [_entry(name, after[name], before[name]) for name in changed]
-        is_whole = all(name.startswith(scratch.PREFIX) or (name in after and name in before) for name in row.writes)
+        is_whole = all(name.startswith(SCRATCH_PREFIX) or (name in after and name in before) for name in row.writes)
         yield known | {"writes": writes if is_whole else None}
         before = after
 
@@ -111,7 +111,7 @@ def _as_if_unmoved(
     return {
         name: np.where(values == ours.registers[wave][name], unmoved.registers[wave][name], values)
         for name, values in theirs.registers[wave].items()
-        if name not in left_out and not name.startswith(scratch.PREFIX)
+        if name not in left_out and not name.startswith(SCRATCH_PREFIX)
     }
 
 

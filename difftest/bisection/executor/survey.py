@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftest.analysis import mnemonics
 from difftest.analysis.effects import Bytes, MemoryDifference, bytes_of, memory_difference
 from difftest.analysis.relocation import Relocation
 from difftest.bisection.executor.prober import Prober
 from difftest.bisection.executor.search import Bracket
 from difftest.bisection.executor.turns import Turns
+from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.trace.executed import Executed
 from difftest.trace.regions import region_at
@@ -41,7 +41,7 @@ def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed
     plan, site = prober.plan, bracket.bad.site
     if not site or site.pc != row.pc + plan.kernel.instruction_at(row.pc).size:
         return None
-    if row.writes or mnemonics.is_scalar(row.instruction) or not bracket.gap.memory:
+    if row.writes or facts_of(row.instruction).is_scalar or not bracket.gap.memory:
         return None
     place = _destination(prober, bracket, row)
     space, base = "lds" if place is None else "global", prober.address_of(place)
@@ -53,7 +53,7 @@ def survey(prober: Prober, bracket: Bracket, row: Executed, peers: list[Executed
     likeliest_first = np.concatenate([own[:, None] + _MARGIN, bracket.gap.memory.get(place, own), *others], axis=None)
     dwords, ranks = np.unique((likeliest_first & ~3).clip(0, size - 4), return_index=True)
     passed = (path.rows[: path.cut_at(site)] for path in prober.paths)
-    barriers = max(sum(mnemonics.is_barrier(each.instruction) for each in rows) for rows in passed)
+    barriers = max(sum(facts_of(each.instruction).is_barrier for each in rows) for rows in passed)
     watched = dwords[np.argsort(ranks)[:_MOST_WATCHED]]
     before = prober.memory_at(bracket.good.site, place)[watched[:, None] + np.arange(4)]
     turns = Turns(plan, row, place, watched, barriers)

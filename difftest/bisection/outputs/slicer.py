@@ -17,6 +17,7 @@ from difftest.codeobject.lines import SourceLines
 from difftest.machine.execution import execute
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
+from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import executed_rows
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
@@ -94,7 +95,7 @@ class Slicer:
         row, (dispatch, workgroup, wave) = visit.row, visit.row.key
         giving = visit.need.astype(np.uint32)
         lanes = np.flatnonzero(giving if giving.any() else visit.need).tolist()
-        whole = row.instruction.startswith(("s_", "tensor_"))
+        whole = facts_of(row.instruction).is_scalar
         return Link(
             dispatch=dispatch,
             workgroup=workgroup,
