@@ -18,7 +18,7 @@ from difftest.isa.encoder import encode
 from difftest.isa.encodings import encodings_of
 from difftest.isa.encodings.layout import role_of
 from difftest.isa.instruction import Family, Instruction, Kind
-from difftest.isa.opcodes import Form, all_forms, find_form, form_of
+from difftest.isa.opcodes import Opcode, all_forms, find_form, form_of
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import TARGETS, Generation, Target
 from tools.generate_opcodes import seed_word
@@ -127,7 +127,7 @@ def assemble(target: Target, wave_size: int, lines: Iterable[str]) -> Iterator[t
         yield text, bytes(int(byte, 16) for byte in encoding.split(","))
 
 
-def _step(word: int, form: Form, rng: random.Random) -> int:
+def _step(word: int, form: Opcode, rng: random.Random) -> int:
     encoding = form.encoding
     fields = [*encoding.modifiers.values(), *encoding.alternatives.values()]
     fields += [encoding.slots[operand.key].bits for operand in form.shape.operands if operand.dwords] * 2

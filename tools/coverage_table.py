@@ -14,7 +14,7 @@ from pathlib import Path
 from difftest.errors import UnsupportedError
 from difftest.isa.encodings.layout import LITERAL64_CODE, LITERAL_CODE, VGPR_CODE, role_of
 from difftest.isa.instruction import VCC, Family, Instruction, Kind, Operand, Variant
-from difftest.isa.opcodes import Form, all_forms, load_table
+from difftest.isa.opcodes import Opcode, all_forms, load_table
 from difftest.isa.targets import TARGETS, Target
 from difftest.jit.builder import building
 from difftest.jit.pointers import Pointer
@@ -24,7 +24,7 @@ from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import EXACT, Accuracy
 from difftest.semantics.registry import REASONS
 from difftest.state.form import Configuration
-from difftest.state.records import Wave
+from difftest.state.records import WaveRecord
 from difftest.state.step import Step
 
 PAGE = Path(__file__).parent.parent / "docs" / "instructions.md"
@@ -50,7 +50,7 @@ def _plain_modifiers(name: str, target: Target) -> dict[str, int]:
     return {}
 
 
-def _plain_operand(form: Form, key: str) -> tuple[Kind, int]:
+def _plain_operand(form: Opcode, key: str) -> tuple[Kind, int]:
     slot = form.encoding.slots[key]
     if slot.base in _FIXED_OPERANDS:
         return _FIXED_OPERANDS[slot.base]
@@ -60,7 +60,7 @@ def _plain_operand(form: Form, key: str) -> tuple[Kind, int]:
     return Kind.VGPR if slot.base == VGPR_CODE or may_be_vector else Kind.SGPR, 0
 
 
-def plain_instruction(form: Form, target: Target, lanes: int) -> Instruction:
+def plain_instruction(form: Opcode, target: Target, lanes: int) -> Instruction:
     """Each operand is a VGPR if it can be, and registers are numbered from 0."""
     encoding, operands = form.encoding, {}
     for shape in form.shape.operands:
@@ -78,7 +78,7 @@ def refusal(instruction: Instruction, target: Target, lanes: int) -> str | None:
         if definition_of(instruction).emit is not None:
             form = lower(instruction, Context(configuration, 0, False)).form
             with building():
-                emit_instruction(Step(configuration, form, Wave(Pointer("%wave")), Pointer("%record")))
+                emit_instruction(Step(configuration, form, WaveRecord(Pointer("%wave")), Pointer("%record")))
     except UnsupportedError as error:
         return _ABSENT if "does not have" in str(error) else REASONS.get(instruction.name, str(error))
     return None

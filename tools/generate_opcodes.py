@@ -11,7 +11,7 @@ from operator import or_
 from difftest.isa.encodings import encodings_of
 from difftest.isa.encodings.layout import Bits, Encoding, role_of
 from difftest.isa.instruction import Family, Variant
-from difftest.isa.opcodes import REMOVED, TABLES, Form, Table, load_table, names_section, single_encodings
+from difftest.isa.opcodes import REMOVED, TABLES, Opcode, Table, load_table, names_section, single_encodings
 from difftest.isa.syntax.immediates import message_mask
 from difftest.isa.targets import TARGETS, Target
 from difftest.wording import ranges
@@ -95,7 +95,7 @@ class _TargetProbe:
             self._table[encoding.name][opcode] = str(shape)
         return {title: section for title, section in self._table.items() if section}
 
-    def seed_word(self, form: Form) -> int:
+    def seed_word(self, form: Opcode) -> int:
         found = self._find_seed(form.encoding, form.opcode)
         if found is None:
             raise LookupError(f"LLVM does not know {form.name} as {form.encoding.name}")
@@ -154,7 +154,7 @@ def _probe(target: Target) -> _TargetProbe:
     return _TargetProbe(target)
 
 
-def seed_word(target: Target, form: Form) -> int:
+def seed_word(target: Target, form: Opcode) -> int:
     """An instance of the form that LLVM accepts."""
     return _probe(target).seed_word(form)
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 from difftest.isa.decoder import read_operand
-from difftest.isa.encodings.layout import AGPR_CODE, HIGH_HALF, LITERAL_CODE, VGPR_CODE, Encoding, Slot, role_of
+from difftest.isa.encodings.layout import AGPR_CODE, HIGH_HALF, LITERAL_CODE, VGPR_CODE, Encoding, OperandSlot, role_of
 from difftest.isa.instruction import Family, Kind, Operand
 from difftest.isa.opcodes import Table
 from difftest.isa.registers import range_name
 from difftest.isa.shape import OperandShape, Shape
 from difftest.isa.syntax.constants import STYLES, constant_text
 from difftest.isa.syntax.immediates import IMMEDIATE_STYLES
-from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, Context
+from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, ModifierContext
 from difftest.isa.targets import Target
 
 Printer = Callable[[int], str | None]  # from an instruction, with any literal above it, to the text after its mnemonic
@@ -135,7 +135,7 @@ class ShapeProbe:
         key = f"{role}.literal{'64' if literal_bytes == 8 else ''}"
         return OperandShape(key, (literal_bytes // 4,), style=self._style(self._encoding.slots[key], position))
 
-    def _trials(self, slot: Slot) -> Iterator[int]:
+    def _trials(self, slot: OperandSlot) -> Iterator[int]:
         codes = [slot.base + _MARK] if slot.base else [VGPR_CODE + _MARK] * (slot.bits.width > 8) + [_MARK]
         if slot.acc.mask:
             codes.append(AGPR_CODE + _MARK)
@@ -149,7 +149,7 @@ class ShapeProbe:
             if slot.enable.mask and slot.disabled is None:
                 yield word & ~slot.enable.mask
 
-    def _slot(self, key: str, slot: Slot) -> tuple[int, OperandShape] | None:
+    def _slot(self, key: str, slot: OperandSlot) -> tuple[int, OperandShape] | None:
         if slot.off is not None and self._encoding.family == Family.TENSOR:
             return int(key[-1]), OperandShape(key, (4,))  # the optional groups come and go together
         shown = [(word, text) for word in self._trials(slot) if (text := self._print(word)) is not None]
@@ -178,17 +178,17 @@ class ShapeProbe:
         style = self._style(slot, position) if takes_constants and self._encoding.family != Family.BUFFER else ""
         return position, OperandShape(key, dwords, bool(first[3]), "" if style == "b32" else style)
 
-    def _predict(self, slot: Slot, dwords: int, word: int) -> str | None:
+    def _predict(self, slot: OperandSlot, dwords: int, word: int) -> str | None:
         if slot.dwords(word, dwords) is None:
             return "reserved"
         operand = read_operand(slot, dwords, self._target, word)
         return operand and range_name(operand, self._target)
 
-    def _style(self, slot: Slot, position: int) -> str:
+    def _style(self, slot: OperandSlot, position: int) -> str:
         printers = [printer for printer in self._printers if printer(self._seed) is not None]
         return "/".join(dict.fromkeys(self._style_in(printer, slot, position) for printer in printers))
 
-    def _style_in(self, printer: Printer, slot: Slot, position: int) -> str:
+    def _style_in(self, printer: Printer, slot: OperandSlot, position: int) -> str:
         literal_shift = 8 * self._encoding.size
         constants = [(code, Operand(Kind.INLINE, code)) for code in (242, 248) if slot.bits.mask]
         if slot.base == 254:
@@ -261,7 +261,7 @@ class ShapeProbe:
         if key == "offset" and self._encoding.family == Family.SMEM:
             return False  # it shares the place of soffset
         bits = self._encoding.modifier_bits(key)
-        context = Context({}, self._target, self._table)
+        context = ModifierContext({}, self._target, self._table)
         for word, text in [(self._seed, self._seed_text), *((word, text) for _, word, text in self._toggled(key))]:
             expected = SYNTAXES[key](bits.read(word), context)
             is_new = word == self._seed or f" {expected} " not in f" {self._seed_text} "

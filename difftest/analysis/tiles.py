@@ -16,7 +16,7 @@ from difftest.wording import ranges
 Key = tuple[int, ...]  # the pass, and then the coordinates in the tile from x0 up
 
 
-class Element(NamedTuple):
+class Moved(NamedTuple):
     fate: ElementFate
     address: int  # in global memory; where it would be, if it was not moved
     lds: int
@@ -65,7 +65,7 @@ def _copies(accesses: list[Access], size: int) -> Iterator[_Copy]:
             yield _Copy(int(access.addresses[0]) + offset, address, value)
 
 
-def elements_of(row: Row, fields: Mapping[str, int], is_load: bool) -> dict[Key, Element] | None:
+def elements_of(row: Row, fields: Mapping[str, int], is_load: bool) -> dict[Key, Moved] | None:
     """None if the trace does not hold the accesses, or the tile is too large to be real."""
     size = 1 << fields["data_size"]
     if row.memory is None or max(math.prod(shape := _shape(fields)), *shape) * size > MAX_TRANSFER_BYTES:
@@ -82,16 +82,16 @@ def elements_of(row: Row, fields: Mapping[str, int], is_load: bool) -> dict[Key,
     for key, address, lds in places:
         copy = exact.get((lds, address)) or exact.get((lds, None)) or (latest.get(lds) if sharers[lds] == 1 else None)
         if copy and copy.address is not None:
-            elements[key] = Element("moved", copy.address, lds, copy.value)
+            elements[key] = Moved("moved", copy.address, lds, copy.value)
         elif is_load:
-            elements[key] = Element("masked" if copy else "not moved", address, lds, copy.value if copy else None)
+            elements[key] = Moved("masked" if copy else "not moved", address, lds, copy.value if copy else None)
         else:
             is_masked = copy is None and ran_to_the_end and is_whole
-            elements[key] = Element("masked" if is_masked else "not moved", address, lds, None)
+            elements[key] = Moved("masked" if is_masked else "not moved", address, lds, None)
     return elements
 
 
-def masked_text(elements: Mapping[Key, Element]) -> str:
+def masked_text(elements: Mapping[Key, Moved]) -> str:
     """Such as `336 of 1,536: x0 11-31 in pass 2`."""
     flags = [element.fate == "masked" for element in elements.values()]
     if not any(flags):

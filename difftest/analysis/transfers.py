@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from difftest.analysis.blame import Blame, Twins
 from difftest.analysis.observations import DescriptorField, ElementSide, Step, TileElement, Transfer
-from difftest.analysis.tiles import Element, Key, elements_of, masked_text
+from difftest.analysis.tiles import Key, Moved, elements_of, masked_text
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Pipe
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
@@ -80,7 +80,7 @@ def transfer_of(blame: Blame) -> tuple[Described, Described] | None:
 
 
 def explain(twins: Twins, sides: tuple[Described, Described], steps: tuple[Step, Step]) -> Transfer:
-    ours, theirs = (elements_of(row, fields, "_load_" in (row.instruction or "")) for row, fields, _ in sides)
+    ours, theirs = (elements_of(row, fields, facts_of(row.instruction).is_load) for row, fields, _ in sides)
     first, second = ("unknown" if each is None else masked_text(each) for each in (ours, theirs))
     differing = list(_differing(twins, ours, theirs)) if ours is not None and theirs is not None else []
     element = None
@@ -114,7 +114,7 @@ def _text(header: Header, name: str, value: int | None) -> str:
     return f"{value:#x}" if value >= 1 << 12 else str(value)
 
 
-def _differing(twins: Twins, ours: Mapping[Key, Element], theirs: Mapping[Key, Element]) -> Iterator[Key]:
+def _differing(twins: Twins, ours: Mapping[Key, Moved], theirs: Mapping[Key, Moved]) -> Iterator[Key]:
     addresses = np.array([element.address for element in theirs.values()], np.uint64)
     translated = dict(zip(theirs, twins.relocation.translate(addresses).tolist(), strict=True))
     for key in {**ours, **theirs}:
@@ -127,7 +127,7 @@ def _differing(twins: Twins, ours: Mapping[Key, Element], theirs: Mapping[Key, E
                 yield key
 
 
-def _side(header: Header, element: Element | None) -> ElementSide | None:
+def _side(header: Header, element: Moved | None) -> ElementSide | None:
     if element is None:
         return None
     address, lds = name_address(header, "global", element.address), name_address(header, "lds", element.lds)

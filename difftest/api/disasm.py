@@ -9,7 +9,7 @@ from difftest.codeobject import CodeObject
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.isa.instruction import Instruction
-from difftest.isa.listing import Listing, Mark
+from difftest.isa.listing import Listing, ListingMark
 from difftest.wording import printable
 from difftest.workload.build import load_code
 
@@ -50,7 +50,7 @@ def _lines(code_object: CodeObject, chosen: Kernel | None, host: bool) -> Iterat
 
     start, end = code_object.text_address, code_object.text_address + len(code_object.text)
     marks = (
-        Mark(symbol.address, printable(symbol.name), not symbol.is_function)
+        ListingMark(symbol.address, printable(symbol.name), not symbol.is_function)
         for symbol in code_object.symbols.between(start, end + 1)
         if symbol.name
     )

@@ -22,7 +22,7 @@ from difftest.trace.header import Filter
 from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
 from difftest.workload.build import load_code
-from difftest.workload.model import ArgumentValue, Buffer, Dim3, Dispatch, Pointer, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dim3, Dispatch, Workload
 
 Scalar = np.generic | bytes | None
 Shape = int | Sequence[int]
@@ -77,7 +77,7 @@ class LoadedKernel:
             if isinstance(argument, np.ndarray):
                 name = names.setdefault(id(argument), f"arg{index}")
                 buffers[name] = Buffer(_in_place(argument, index))
-                values.append(Pointer(name))
+                values.append(BufferPointer(name))
             else:
                 values.append(by_value(argument, index, "an array"))
         return Workload(self.name, buffers, [dispatch_of(self, values, **grid)])

@@ -13,7 +13,7 @@ _RSRC3, _RSRC1, _RSRC2, _PROPERTIES, _PRELOAD = 352, 384, 416, 448, 464
 T = TypeVar("T", int, bool)
 
 
-class _Field(Generic[T]):
+class _BitField(Generic[T]):
     def __init__(self, kind: type[T], low: int, width: int) -> None:
         self._kind: type[T] = kind
         self._low = low
@@ -27,12 +27,12 @@ class _Field(Generic[T]):
         return KernelDescriptor(bits, descriptor.target)
 
 
-def _number(low: int, width: int) -> _Field[int]:
-    return _Field(int, low, width)
+def _number(low: int, width: int) -> _BitField[int]:
+    return _BitField(int, low, width)
 
 
-def _flag(bit: int) -> _Field[bool]:
-    return _Field(bool, bit, 1)
+def _flag(bit: int) -> _BitField[bool]:
+    return _BitField(bool, bit, 1)
 
 
 @dataclass(frozen=True)
@@ -145,5 +145,5 @@ class KernelDescriptor:
         return self._with("private_segment_size", size)._with("enable_private_segment", True)
 
     def _with(self, name: str, value: int) -> "KernelDescriptor":
-        field: _Field[int] = vars(KernelDescriptor)[name]
+        field: _BitField[int] = vars(KernelDescriptor)[name]
         return field.put(self, value)

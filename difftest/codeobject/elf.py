@@ -18,7 +18,7 @@ from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
 from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
-from difftest.codeobject.kernel import Kernels
+from difftest.codeobject.kernel import KernelTable
 from difftest.codeobject.symbols import SymbolTable
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
@@ -77,8 +77,8 @@ class CodeObject:
         return hashlib.sha256(self.elf).hexdigest()
 
     @cached_property
-    def kernels(self) -> Kernels:
-        return Kernels(self)
+    def kernels(self) -> KernelTable:
+        return KernelTable(self)
 
     @cached_property
     def symbols(self) -> SymbolTable:

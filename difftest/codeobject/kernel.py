@@ -18,7 +18,7 @@ from difftest.isa.instruction import Instruction
 if TYPE_CHECKING:
     from difftest.codeobject.elf import CodeObject
 
-__all__ = ["Argument", "Kernel", "KernelDescriptor", "Kernels"]
+__all__ = ["Argument", "Kernel", "KernelDescriptor", "KernelTable"]
 
 MAX_KERNELS = 1 << 20
 ENTRY_ALIGNMENT = 256
@@ -67,7 +67,7 @@ class NoSuchKernelError(BadInputError, KeyError):
     __str__ = Exception.__str__  # KeyError would quote the message
 
 
-class Kernels(Mapping[str, Kernel]):
+class KernelTable(Mapping[str, Kernel]):
     """Kernels by name, in the order of their descriptors. Each is decoded when first asked for."""
 
     def __init__(self, code_object: "CodeObject") -> None:

@@ -43,13 +43,13 @@ class _Identity(msgspec.Struct, rename=_dotted):
     symbol: str
 
 
-class _Note(msgspec.Struct):
+class _ElfNote(msgspec.Struct):
     kernels: list[msgspec.Raw] = msgspec.field(name="amdhsa.kernels", default_factory=list)
 
 
 def index_metadata(note_sections: Iterable[memoryview]) -> dict[str, msgspec.Raw]:
     """Each kernel's metadata, still encoded, by the name of its descriptor's symbol."""
-    decode_note = msgspec.msgpack.Decoder(_Note).decode
+    decode_note = msgspec.msgpack.Decoder(_ElfNote).decode
     decode_identity = msgspec.msgpack.Decoder(_Identity).decode
     return {
         decode_identity(kernel).symbol: kernel

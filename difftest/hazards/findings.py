@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Any
 
 from difftest.hazards.footprint import SCALAR_FAMILIES, footprint_of
-from difftest.hazards.queues import Queue, wait_text
+from difftest.hazards.queues import wait_text
 from difftest.hazards.watched import WatchedLaunch
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import register_names
 from difftest.machine.outcome import Finding
+from difftest.semantics.facts import Queue
 from difftest.wording import ranges
 from difftest.workload.model import Dim3
 

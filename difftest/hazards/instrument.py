@@ -17,14 +17,14 @@ from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, S
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Marker, Probe, Trait
-from difftest.hazards.queues import Queue, left_pending, queue_of
+from difftest.hazards.queues import left_pending, queue_of
 from difftest.hazards.uses import Uses
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context, lower
 from difftest.semantics.catalog import definition_of, facts_of
-from difftest.semantics.facts import Action, Facts, Flow, Implicit
+from difftest.semantics.facts import Action, Facts, Flow, Implicit, Queue
 
 _HOOK = HazardHook()
 _WORD = (1 << 64) - 1

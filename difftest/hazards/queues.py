@@ -8,7 +8,7 @@ from difftest.isa.instruction import NULL, Instruction, Kind, Operand
 from difftest.isa.syntax.immediates import waitcnt_fields
 from difftest.isa.targets import Target
 from difftest.semantics.catalog import facts_of
-from difftest.semantics.facts import Queue as Queue
+from difftest.semantics.facts import Queue
 
 _LOAD, _STORE, _LDS, _SCALAR, _ASYNC_LOAD, _ASYNC_STORE, _TENSOR, _ = Queue
 _SHARED_COUNTERS = {"vmcnt": (_LOAD,), "vscnt": (_STORE,), "lgkmcnt": (_LDS, _SCALAR)}

@@ -21,7 +21,7 @@ _PATIENCE_IN_REGISTERS, _PATIENCE_IN_SPILLS = 24, 120  # instructions that may p
 _RETURNED = registers(FIRST_VECTOR_ID, 2)
 
 
-class _Step(NamedTuple):
+class _Node(NamedTuple):
     footprint: Footprint
     successors: tuple[int, ...]
 
@@ -105,14 +105,14 @@ class Uses:
             return 0
         return self._spills.setdefault(place, 1 << REGISTERS + len(self._spills))
 
-    def _decode(self, pc: int, context: Context) -> _Step | None:
+    def _decode(self, pc: int, context: Context) -> _Node | None:
         text, offset = self._code.text, pc - self._code.text_address
         with suppress(UndecodableError):
             instruction = decode(text, offset, self._code.target, context.configuration.lanes)
             footprint = footprint_of(bytes(text[offset:][: instruction.size]), context)
             flow, to = footprint.facts.flow, branch_target(instruction, self._code.target, pc)
             successors = [pc + instruction.size] * (flow not in (Flow.END, Flow.BRANCH, Flow.LONG_BRANCH, Flow.JUMP))
-            return _Step(footprint, tuple(successors if to is None or flow is Flow.CALL else [*successors, to]))
+            return _Node(footprint, tuple(successors if to is None or flow is Flow.CALL else [*successors, to]))
         return None
 
 

@@ -12,13 +12,14 @@ from difftest.hazards.footprint import registers
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
-from difftest.hazards.queues import Queue, capacity
+from difftest.hazards.queues import capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.machine import start
 from difftest.machine.host_memory import address_of, round_up, sparse_zeros
 from difftest.machine.instrumentation import Placed
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
-from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, Launch, Wave
+from difftest.semantics.facts import Queue
+from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, LaunchRecord, WaveRecord
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
 _LINE = 64
@@ -42,7 +43,7 @@ class WatchedLaunch:
         descriptor, self.target = kernel.descriptor, kernel.code_object.target
         self.waves = len(launch.places) * launch.waves_in_workgroup
         self.clock_bytes = 2 * self.waves * ROW_BYTES
-        self._twin = Launch.structure.from_buffer_copy(launch.shared)
+        self._twin = LaunchRecord.structure.from_buffer_copy(launch.shared)
         self._twin.view, self._twin.threads = 1, 0
         self._twin_cluster = Cluster.new(launch=ctypes.addressof(self._twin))
         has_stack = descriptor.uses_dynamic_stack
@@ -96,8 +97,8 @@ class WatchedLaunch:
             shadow.clock = take(self.clock_bytes)
             shadow.done = shadow.clock + index * ROW_BYTES
             shadow.issued = shadow.done + self.waves * ROW_BYTES
-            ctypes.memmove(shadow.twin, shadow.real, Wave.record_size)
-            twin = Wave.at(shadow.twin)
+            ctypes.memmove(shadow.twin, shadow.real, WaveRecord.record_size)
+            twin = WaveRecord.at(shadow.twin)
             twin.launch, twin.cluster = ctypes.addressof(self._twin), ctypes.addressof(self._twin_cluster)
             twin.lds, twin.scratch, twin.wild_addresses = lds, take(launch.lanes * wave.scratch_size), wild_addresses
         return [Shadow.at(wave.shadow) for wave in cluster.waves]

@@ -5,7 +5,7 @@ from functools import cache
 
 from difftest.isa.encoder import encode
 from difftest.isa.instruction import Instruction, Kind, Operand
-from difftest.isa.opcodes import Form, all_forms
+from difftest.isa.opcodes import Opcode, all_forms
 from difftest.isa.targets import Target
 
 _ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch|mubuf")
@@ -36,7 +36,7 @@ def _constant(value: int) -> Operand:
 
 
 @cache
-def common_forms(target: Target) -> dict[str, Form]:
+def common_forms(target: Target) -> dict[str, Opcode]:
     forms = [form for form in all_forms(target) if _ENCODINGS.fullmatch(form.encoding.name)]
     return {form.name: form for form in sorted(forms, key=lambda form: -form.encoding.size)}
 

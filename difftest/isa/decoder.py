@@ -20,7 +20,7 @@ from difftest.isa.encodings.layout import (
     VGPR_CODE,
     Bits,
     Encoding,
-    Slot,
+    OperandSlot,
     role_of,
 )
 from difftest.isa.instruction import (
@@ -40,7 +40,7 @@ from difftest.isa.instruction import (
     Operand,
     Variant,
 )
-from difftest.isa.opcodes import Form, find_form
+from difftest.isa.opcodes import Opcode, find_form
 from difftest.isa.registers import is_scalar_range, swap_m0_and_null
 from difftest.isa.targets import Target
 
@@ -77,7 +77,7 @@ def instruction_size(code: bytes | memoryview, offset: int, target: Target) -> i
     return decode(code, offset, target, min(target.wave_sizes)).size
 
 
-def read_operand(slot: Slot, usual_dwords: int, target: Target, word: int) -> Operand | None:
+def read_operand(slot: OperandSlot, usual_dwords: int, target: Target, word: int) -> Operand | None:
     """A literal comes back without its value."""
     code, dwords = slot.read(word), slot.dwords(word, usual_dwords)
     if dwords is None:
@@ -112,7 +112,7 @@ def _constant(code: int, dwords: int, target: Target) -> Operand:
 
 
 @cache
-def _operand_reader(slot: Slot, dwords: int, target: Target) -> Callable[[int], Operand | None]:
+def _operand_reader(slot: OperandSlot, dwords: int, target: Target) -> Callable[[int], Operand | None]:
     return cache(partial(read_operand, slot, dwords, target))
 
 
@@ -120,7 +120,7 @@ def _union(masks: Iterable[int]) -> int:
     return reduce(or_, masks, 0)
 
 
-def modifier_fields(form: Form) -> list[tuple[str, Bits, int]]:
+def modifier_fields(form: Opcode) -> list[tuple[str, Bits, int]]:
     """Each modifier's name and field, and which bits of the instruction count for it."""
     encoding, shape = form.encoding, form.shape
     taken = shape.filler & ~encoding.match
@@ -141,7 +141,7 @@ def modifier_fields(form: Form) -> list[tuple[str, Bits, int]]:
     return [field for field in found if field[2]]
 
 
-class _Plan(NamedTuple):
+class _Decoding(NamedTuple):
     """How to take apart the words of one form."""
 
     name: str
@@ -161,14 +161,14 @@ def _field_reader(bits: Bits) -> Callable[[int], int]:
 
 
 @cache
-def _half_reader(slot: Slot, role: str) -> Callable[[int], int]:
+def _half_reader(slot: OperandSlot, role: str) -> Callable[[int], int]:
     def op_sel(word: int) -> int:
         return OP_SEL_BITS[role] if (slot.read(word) or 0) >= VGPR_CODE + HIGH_HALF else 0
 
     return cache(op_sel)
 
 
-def _plan(form: Form, target: Target, wave_size: int) -> _Plan:
+def _plan(form: Opcode, target: Target, wave_size: int) -> _Decoding:
     encoding = form.encoding
     operands = []
     modifiers = [(name, mask, _field_reader(bits)) for name, bits, mask in modifier_fields(form)]
@@ -182,7 +182,7 @@ def _plan(form: Form, target: Target, wave_size: int) -> _Plan:
     modifier_mask = _union(mask for _, mask, _ in modifiers)
     reserved = encoding.reserved.mask & ~modifier_mask & ~_union(mask for _, mask, _ in operands)
     heading = (form.name, encoding.family, encoding.size, encoding.variant, encoding.name)
-    return _Plan(*heading, tuple(operands), tuple(modifiers), modifier_mask, reserved)
+    return _Decoding(*heading, tuple(operands), tuple(modifiers), modifier_mask, reserved)
 
 
 class _Decoder:
@@ -196,7 +196,7 @@ class _Decoder:
     def _patterns_with_prefix(self, prefix: int) -> list[tuple[int, int, Encoding]]:
         return [pattern for pattern in self._patterns if not (prefix ^ pattern[1]) & pattern[0] & _PREFIX_MASK]
 
-    def _find_plan(self, encoding: Encoding, opcode_bits: int) -> _Plan | None:
+    def _find_plan(self, encoding: Encoding, opcode_bits: int) -> _Decoding | None:
         opcode = encoding.opcode.read(opcode_bits)
         form = find_form(self._target, encoding, opcode)
         if form is None and encoding.exclusive:
@@ -220,7 +220,7 @@ class _Decoder:
         return Instruction("v_dual", Family.DUAL, max(x.size, y.size), {}, {}, Variant.PLAIN, (x, y), encoding.name)
 
 
-def _apply(plan: _Plan, word: int, takes_literal: bool) -> Instruction:
+def _apply(plan: _Decoding, word: int, takes_literal: bool) -> Instruction:
     name, family, size, variant, encoding, operand_readers, modifier_readers, modifier_mask, reserved = plan
     if word & reserved:
         raise _RefusedError(f"{name} has a reserved bit set")

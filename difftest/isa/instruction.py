@@ -3,8 +3,6 @@
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-FLOAT_TYPES = "f16|f32|f64|fp[468]|bf[68]"  # a pattern; MODE's float fields concern the mnemonics that hold one
-
 
 class Kind(IntEnum):
     VGPR = 0

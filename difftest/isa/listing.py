@@ -18,7 +18,7 @@ _PLAIN_NAME = re.compile(r"[\w.$@]+", re.ASCII)
 _ENDS_BLOCK = ("s_branch", "s_cbranch", "s_endpgm", "s_set_pc", "s_add_pc", "s_code_end")
 
 
-class Mark(NamedTuple):
+class ListingMark(NamedTuple):
     """A symbol. Only a label, which is any but a function, can stand in the text of a branch."""
 
     address: int
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 
 class Listing:
-    def __init__(self, code: bytes | memoryview, address: int, target: Target, marks: Iterable[Mark]) -> None:
+    def __init__(self, code: bytes | memoryview, address: int, target: Target, marks: Iterable[ListingMark]) -> None:
         self._code, self._address, self._target = code, address, target
         ordered = sorted(marks)
         # Of the symbols at one address, llvm-objdump heads the code with the last by name, and branches to the first.

@@ -21,7 +21,7 @@ REMOVED = "-"
 Table = dict[str, dict[int, str]]
 
 
-class Form(NamedTuple):
+class Opcode(NamedTuple):
     """One opcode in one encoding."""
 
     encoding: Encoding
@@ -62,10 +62,12 @@ def names_section(encoding: Encoding) -> str:
     return f"{role_of(encoding.name)} names"
 
 
-def find_form(target: Target, encoding: Encoding, opcode: int) -> Form | None:
+def find_form(target: Target, encoding: Encoding, opcode: int) -> Opcode | None:
     table = load_table(target.name)
     shape = table.get(encoding.name, {}).get(opcode)
-    return None if shape is None else Form(encoding, opcode, table[names_section(encoding)][opcode], parse_shape(shape))
+    return (
+        None if shape is None else Opcode(encoding, opcode, table[names_section(encoding)][opcode], parse_shape(shape))
+    )
 
 
 def single_encodings(target: Target) -> list[Encoding]:
@@ -74,7 +76,7 @@ def single_encodings(target: Target) -> list[Encoding]:
 
 
 @cache
-def _forms_in(target: Target, encoding_name: str) -> dict[str, Form]:
+def _forms_in(target: Target, encoding_name: str) -> dict[str, Opcode]:
     forms = (
         find_form(target, encoding, opcode)
         for encoding in single_encodings(target)
@@ -84,11 +86,11 @@ def _forms_in(target: Target, encoding_name: str) -> dict[str, Form]:
     return {form.name: form for form in forms if form}
 
 
-def all_forms(target: Target) -> list[Form]:
+def all_forms(target: Target) -> list[Opcode]:
     return [form for encoding in single_encodings(target) for form in _forms_in(target, encoding.name).values()]
 
 
-def form_of(instruction: Instruction, target: Target) -> Form:
+def form_of(instruction: Instruction, target: Target) -> Opcode:
     form = _forms_in(target, instruction.encoding).get(instruction.name)
     if form is None:
         raise ValueError(f"{target.name} has no {instruction.name} in the encoding {instruction.encoding!r}")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from difftest.isa.encodings.layout import role_of
 from difftest.isa.instruction import OP_SEL_BITS, Family, Instruction, Kind, Operand
-from difftest.isa.opcodes import Form, form_of, load_table
+from difftest.isa.opcodes import Opcode, form_of, load_table
 from difftest.isa.registers import range_name
 from difftest.isa.shape import OperandShape
 from difftest.isa.syntax.constants import constant_text
 from difftest.isa.syntax.immediates import IMMEDIATE_STYLES, signed16
-from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, Context
+from difftest.isa.syntax.modifiers import LISTS, SYNTAXES, WRAPPERS, ModifierContext
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 
@@ -49,7 +49,7 @@ def branch_target(instruction: Instruction, target: Target, pc: int) -> int | No
 
 class _Printer(NamedTuple):
     instruction: Instruction
-    form: Form
+    form: Opcode
     target: Target
     wave_size: int
     label: str | None
@@ -69,7 +69,7 @@ class _Printer(NamedTuple):
     def _modifier(self, key: str, places: str) -> str:
         value = self._value(key)
         if key not in LISTS:
-            context = Context(self.instruction.modifiers, self.target, load_table(self.target.name))
+            context = ModifierContext(self.instruction.modifiers, self.target, load_table(self.target.name))
             return SYNTAXES[key](value, context)
         usual = int(places.endswith("!"))
         entries = [0 if place == "-" else value >> int(place) & 1 for place in places.removesuffix("!")]

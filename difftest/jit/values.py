@@ -134,7 +134,7 @@ def _operator(opcode: str) -> Callable[[V, V | int], V]:
     return lambda left, right: left._binary(opcode, right)
 
 
-class Bits(Value):
+class BitPattern(Value):
     __and__ = __rand__ = _operator("and")
     __or__ = __ror__ = _operator("or")
     __xor__ = __rxor__ = _operator("xor")
@@ -143,7 +143,7 @@ class Bits(Value):
         return self._binary("xor", -1)
 
 
-class Bool(Bits):
+class Bool(BitPattern):
     element, bits = "i1", 1
 
     @staticmethod
@@ -172,7 +172,7 @@ class Bool(Bits):
         return ~(~self).any()
 
 
-class Int(Bits):
+class Int(BitPattern):
     signed: ClassVar[bool] = False
 
     __add__ = __radd__ = _operator("add")
@@ -191,7 +191,7 @@ class Int(Bits):
     @classmethod
     def converted(cls, value: Value) -> Self:
         """An integer wraps, or extends by its own sign. A float truncates and saturates, and NaN gives 0."""
-        if not isinstance(value, Bits):
+        if not isinstance(value, BitPattern):
             return value.saturated(cls)
         if value.bits == cls.bits:
             return value.view(cls)

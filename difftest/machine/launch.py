@@ -26,7 +26,7 @@ from difftest.state.records import (
     VECTOR_FILE,
     BlockHeader,
     Template,
-    Wave,
+    WaveRecord,
     Workgroup,
 )
 from difftest.workload.model import Dim3
@@ -57,7 +57,7 @@ class ResidentLaunch:
         self._templates = zeros(waves * Template.record_size).reshape(waves, -1)
         self._fill_templates()
         vgprs, agprs = start.register_counts(dispatch.kernel)
-        self.shared = records.Launch.new(
+        self.shared = records.LaunchRecord.new(
             clusters=self.clusters,
             claims=address_of(self._claims),
             regions=space.tree.root,
@@ -97,7 +97,7 @@ class ResidentLaunch:
 
     def template(self, index: int) -> Any:
         """Only the fields of the start state may be touched."""
-        return Wave.at(address_of(self._templates[index]))
+        return WaveRecord.at(address_of(self._templates[index]))
 
 
 class ResidentCluster:
@@ -123,7 +123,7 @@ class ResidentCluster:
             first_wave,
         )
         self.state.claim = address_of(launch.claims[thread:])
-        self.waves = [Wave.at(first_wave + index * shared.wave_stride) for index in range(waves)]
+        self.waves = [WaveRecord.at(first_wave + index * shared.wave_stride) for index in range(waves)]
         for index, place in enumerate(launch.places):
             workgroup = Workgroup.at(first_workgroup + index * Workgroup.record_size)
             workgroup.index, workgroup.place[:], workgroup.lds = index, place, first_lds + index * shared.lds_size

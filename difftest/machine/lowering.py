@@ -11,7 +11,7 @@ from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import Action
 from difftest.state import mode
 from difftest.state.constants import INLINE_FLOATS, inline_integer
-from difftest.state.form import Configuration, Form, OperandForm, Source
+from difftest.state.form import Configuration, Form, OperandForm, Origin
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, SCC_REGISTER, SINK, VECTOR_FILE, ZEROS
 
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
@@ -42,9 +42,9 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
         if operand.kind in highest:
             highest[operand.kind] = max(highest[operand.kind], operand.number + operand.dwords)
         source, values = _fetched(operand, role.endswith("dst"), context.configuration.lanes)
-        if role == "data0" and source is Source.UNIFORM and operand.number != NULL:  # a scalar atomic writes it too
-            source, values = Source.SCALAR, values[:1]
-        forms.append(OperandForm(role, source, operand.dwords, operand.number if source is Source.FIXED else 0))
+        if role == "data0" and source is Origin.UNIFORM and operand.number != NULL:  # a scalar atomic writes it too
+            source, values = Origin.SCALAR, values[:1]
+        forms.append(OperandForm(role, source, operand.dwords, operand.number if source is Origin.FIXED else 0))
         slots += values
     slots += [modifiers.pop(name, 0) for name in immediates]
     halves = [lower(half, context) for half in instruction.halves]
@@ -76,21 +76,21 @@ def banked_operands(instruction: Instruction, context: Context) -> dict[str, Ope
     }
 
 
-def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Source, list[int]]:
+def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Origin, list[int]]:
     kind, number, dwords = operand
     if kind in (Kind.VGPR, Kind.AGPR):
-        return Source.VECTOR, [VECTOR_FILE + 4 * lanes * (number + FIRST_AGPR * (kind is Kind.AGPR))]
+        return Origin.VECTOR, [VECTOR_FILE + 4 * lanes * (number + FIRST_AGPR * (kind is Kind.AGPR))]
     if kind is Kind.SGPR:
         offset = 4 * (number if number != NULL else SINK if is_written else ZEROS)
-        return (Source.SCALAR, [offset]) if is_written or dwords > 1 else (Source.UNIFORM, [offset, 0])
+        return (Origin.SCALAR, [offset]) if is_written or dwords > 1 else (Origin.UNIFORM, [offset, 0])
     if kind is Kind.SPECIAL or (kind is Kind.INLINE and number in INLINE_FLOATS):
-        return Source.FIXED, []
+        return Origin.FIXED, []
     if kind is Kind.LITERAL64:
-        return Source.LITERAL64, [number, number >> 32]
+        return Origin.LITERAL64, [number, number >> 32]
     value = inline_integer(number) if kind is Kind.INLINE else number
     if dwords == 1:
-        return Source.UNIFORM, [4 * ZEROS, value]
-    return Source.INTEGER if kind is Kind.INLINE else Source.LITERAL, [value]
+        return Origin.UNIFORM, [4 * ZEROS, value]
+    return Origin.INTEGER if kind is Kind.INLINE else Origin.LITERAL, [value]
 
 
 def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:

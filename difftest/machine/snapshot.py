@@ -13,7 +13,7 @@ from difftest.machine.mappings import Mapping
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.workload.arguments import POINTER_BYTES, encode_argument
 from difftest.workload.fill import poisoned
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 
 _MARGIN = LEAST_SPACING // 4  # a pointer may lie so far outside its buffer
 _PAGE = 4096
@@ -45,7 +45,7 @@ class _Reach:
         self._space, self._seen = space, set[Mapping]()
         self.mappings: list[Mapping] = []
 
-    def _pointer(self, address: int) -> Pointer | None:
+    def _pointer(self, address: int) -> BufferPointer | None:
         near = (self._space.tree.below(address + margin) for margin in (0, _MARGIN))
         for mapping in near:
             region = mapping.region
@@ -55,10 +55,10 @@ class _Reach:
                 if mapping not in self._seen:
                     self._seen.add(mapping)
                     self.mappings.append(mapping)
-                return Pointer(_name(mapping), address - region.address)
+                return BufferPointer(_name(mapping), address - region.address)
         return None
 
-    def pointers(self, data: NDArray[np.uint8]) -> dict[int, Pointer]:
+    def pointers(self, data: NDArray[np.uint8]) -> dict[int, BufferPointer]:
         """By their offsets."""
         words = _words(data)
         places = np.flatnonzero((words >= self._space.lowest - _MARGIN) & (words < SCRATCH_WINDOW)).tolist()
@@ -66,7 +66,7 @@ class _Reach:
 
     def argument(self, value: ArgumentValue) -> ArgumentValue:
         data = encode_argument(value, self._space.buffer_addresses)
-        fields, done = list[Pointer | bytes](), 0
+        fields, done = list[BufferPointer | bytes](), 0
         for offset, pointer in self.pointers(np.frombuffer(data, np.uint8)).items():
             fields += data[done:offset], pointer
             done = offset + POINTER_BYTES

@@ -5,7 +5,7 @@ from difftest.jit.control import block, finish, when
 from difftest.jit.values import I16, I32, U32, U64, Bool, select
 from difftest.semantics.facts import Action, Flow, Implicit, Queue
 from difftest.semantics.registry import instruction, without_effect
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.records import NAMED_BARRIERS, NEVER, Barrier, Exit
 from difftest.state.step import Step
 
@@ -62,7 +62,7 @@ def barrier(step: Step) -> None:
 
 def _named_by(step: Step) -> I32:
     """The id in src0: an inline constant, or the low bits of M0."""
-    if step.source("src0") is Source.FIXED:
+    if step.source("src0") is Origin.FIXED:
         step.unsupported("a barrier id that is neither an integer nor M0")
     value = step.read("src0", I32)
     return select(step.register_id("src0") == M0, value & 0x1F, value)

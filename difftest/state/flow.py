@@ -3,23 +3,23 @@
 from difftest.jit.control import finish, tail_call, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64
-from difftest.state.records import Exit, Launch, Wave
+from difftest.state.records import Exit, LaunchRecord, WaveRecord
 
 
-def run_record(wave: Wave, record: Pointer) -> None:
+def run_record(wave: WaveRecord, record: Pointer) -> None:
     tail_call(record.load(Pointer), wave.pointer, record)
 
 
-def leave(wave: Wave, reason: Exit, resume: Pointer) -> None:
+def leave(wave: WaveRecord, reason: Exit, resume: Pointer) -> None:
     wave.resume = resume
     finish(reason)
 
 
-def request_translation(wave: Wave) -> None:
-    leave(wave, Exit.TRANSLATE, Launch(wave.launch).dispatcher)
+def request_translation(wave: WaveRecord) -> None:
+    leave(wave, Exit.TRANSLATE, LaunchRecord(wave.launch).dispatcher)
 
 
-def jump(wave: Wave, pc: U64) -> None:
+def jump(wave: WaveRecord, pc: U64) -> None:
     """A pc outside the text finds no block, and the translator then reports it."""
     wave.pc = pc
     offset = pc - wave.text_address

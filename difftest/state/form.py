@@ -9,7 +9,7 @@ from difftest.state.hooks import Hook
 from difftest.state.replaceable import Replacements
 
 
-class Source(IntEnum):
+class Origin(IntEnum):
     """How an operand is fetched, and so what its slots in the record hold."""
 
     VECTOR = 0  # a byte offset in the wave
@@ -21,14 +21,14 @@ class Source(IntEnum):
     FIXED = 6  # an inline float or a special source; its code is part of the form
 
 
-SLOTS = {Source.UNIFORM: 2, Source.LITERAL64: 2, Source.FIXED: 0}  # any other has one
+SLOTS = {Origin.UNIFORM: 2, Origin.LITERAL64: 2, Origin.FIXED: 0}  # any other has one
 SLOT_BYTES = 4
 HANDLER_BYTES = 8
 
 
 class OperandForm(NamedTuple):
     role: str
-    source: Source
+    source: Origin
     dwords: int
     code: int = 0
 

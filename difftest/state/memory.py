@@ -10,7 +10,7 @@ from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, Launch
+from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
@@ -70,7 +70,7 @@ class Span(NamedTuple):
     size: U64  # the bytes that may be touched from there on
 
 
-def region_of(launch: Launch, address: U64) -> Extent:
+def region_of(launch: LaunchRecord, address: U64) -> Extent:
     """The last that starts at or below the address. Of those that compete for a guess, the largest in use gets it."""
     guess = launch.region_guesses + (address >> REGION_SPACING_BITS & REGION_GUESSES - 1) * 8
     found = Variable(guess.load(Pointer))

@@ -7,14 +7,14 @@ earlier clusters have finished or parked, so they happen in the order that a sin
 from difftest.jit.control import Variable, block, count, when
 from difftest.jit.values import U64, Bool
 from difftest.state import flow
-from difftest.state.records import CLAIM_STRIDE, Cluster, Exit, Launch
+from difftest.state.records import CLAIM_STRIDE, Cluster, Exit, LaunchRecord
 from difftest.state.step import Step
 
 _SPINS = 20_000  # about as long as a return to Python takes
 
 
 def has_turn(cluster: Cluster) -> Bool:
-    launch = Launch(cluster.launch)
+    launch = LaunchRecord(cluster.launch)
     earliest = Variable(cluster.index)
     for thread in count(launch.threads):
         earliest.value = earliest.value.min((launch.claims + thread * CLAIM_STRIDE).acquire())

@@ -49,7 +49,7 @@ class Barrier(Layout):
     signals = Field(U32)
 
 
-class Wave(Layout):
+class WaveRecord(Layout):
     """The vector file follows, at VECTOR_FILE."""
 
     scalars = Array(U32, SCALAR_SLOTS)
@@ -151,7 +151,7 @@ class Claim(Layout):
     end = Field(U64)
 
 
-class Launch(Layout):
+class LaunchRecord(Layout):
     next_cluster = Field(U64)
     _own_cache_line = Array(U8, CLAIM_STRIDE)
     clusters = Field(U64)  # those from this index on are not started
@@ -181,7 +181,7 @@ class Launch(Layout):
 
 
 class Template(Layout):
-    wave = Array(U8, Wave.offset_of("launch"))
+    wave = Array(U8, WaveRecord.offset_of("launch"))
     workitem_ids = Array(U32, 3 * 64)  # v0 to v2
 
 

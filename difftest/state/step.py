@@ -13,7 +13,7 @@ from difftest.state import flow, mode
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.assumptions import Assumption
 from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
-from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Configuration, Form, Source, record_size
+from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Configuration, Form, Origin, record_size
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import (
     FIRST_VECTOR_ID,
@@ -22,8 +22,8 @@ from difftest.state.records import (
     ZEROS,
     Cluster,
     Exit,
-    Launch,
-    Wave,
+    LaunchRecord,
+    WaveRecord,
     Workgroup,
 )
 
@@ -45,7 +45,7 @@ class Step:
         self,
         configuration: Configuration,
         form: Form,
-        wave: Wave,
+        wave: WaveRecord,
         record: Pointer,
         slot: int = 0,
         *,
@@ -85,8 +85,8 @@ class Step:
     # The surroundings.
 
     @property
-    def launch(self) -> Launch:
-        return Launch(self.wave.launch)
+    def launch(self) -> LaunchRecord:
+        return LaunchRecord(self.wave.launch)
 
     @property
     def cluster(self) -> Cluster:
@@ -142,11 +142,11 @@ class Step:
     def dwords(self, role: str) -> int:
         return self._operands[role].dwords
 
-    def source(self, role: str) -> Source:
+    def source(self, role: str) -> Origin:
         return self._operands[role].source
 
     def is_vector(self, role: str) -> bool:
-        return self.has(role) and self.source(role) is Source.VECTOR
+        return self.has(role) and self.source(role) is Origin.VECTOR
 
     def place(self, role: str, dword: int = 0) -> Pointer:
         """Where a register operand lives. Whoever goes there directly must note the read or write."""
@@ -172,7 +172,7 @@ class Step:
 
     def displace(self, role: str, registers: U32) -> None:
         """Moves a register operand, for relative addressing."""
-        if self.source(role) > Source.UNIFORM:
+        if self.source(role) > Origin.UNIFORM:
             self.unsupported("a constant as the base of a relative index")
         first = self.register_id(role).to(U64) + registers.to(U64)
         limit = self.launch.vgprs + FIRST_VECTOR_ID if self.is_vector(role) else U32.of(isa.EXEC + 2)
@@ -186,7 +186,7 @@ class Step:
         return from_bits(kind, bits >> 16 if high else bits)
 
     def read_dwords(self, role: str) -> list[U32]:
-        if self.source(role) <= Source.UNIFORM:
+        if self.source(role) <= Origin.UNIFORM:
             self.note_read(role, 0, self.dwords(role))
         return [self.read(role, U32, dword) for dword in range(self.dwords(role))]
 
@@ -202,25 +202,25 @@ class Step:
 
     def _bits(self, role: str, kind: type[Value], dword: int) -> Int:
         operand, slots, wide = self._operands[role], self._slots[role], kind.bits == 64
-        if operand.source <= Source.UNIFORM:
+        if operand.source <= Origin.UNIFORM:
             if dword + 1 + wide > operand.dwords:
                 self.unsupported(f"a {role} of {operand.dwords} dwords")
             self.note_read(role, dword, 1 + wide)
         match operand.source:
-            case Source.VECTOR:
+            case Origin.VECTOR:
                 low = self._vector(role, dword)
                 return pair(low, self._vector(role, dword + 1)) if wide else low
-            case Source.SCALAR:
+            case Origin.SCALAR:
                 return self.place(role, dword).load(U64 if wide else U32)
-            case Source.UNIFORM:
+            case Origin.UNIFORM:
                 return slots[1] if slots[0].constant == 4 * ZEROS else self.place(role).load(U32) | slots[1]
-            case Source.INTEGER:
+            case Origin.INTEGER:
                 return slots[0].to(I32).to(U64) >> 32 * dword
-            case Source.LITERAL:
+            case Origin.LITERAL:
                 return widened_literal(slots[0], kind) >> 32 * dword
-            case Source.LITERAL64:
+            case Origin.LITERAL64:
                 return U64.of(pair(slots[0], slots[1])) >> 32 * dword
-            case Source.FIXED:
+            case Origin.FIXED:
                 return self._fixed(operand.code, kind).to(U64) >> 32 * dword
 
     def _fixed(self, code: int, kind: type[Value]) -> Int:
@@ -250,7 +250,7 @@ class Step:
 
     def _check_width(self, role: str, dwords: int) -> None:
         """The translator has checked that the operand lies within the wave, so nothing may go past the operand."""
-        if not self.has(role) or self.source(role) > Source.SCALAR or dwords > self.dwords(role):
+        if not self.has(role) or self.source(role) > Origin.SCALAR or dwords > self.dwords(role):
             self.unsupported(f"writing {dwords} dwords to this {role}")
 
     def _store_vectors(self, role: str, values: Sequence[U32], mask: U64, first: int) -> None:

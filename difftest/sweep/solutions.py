@@ -33,7 +33,7 @@ class Export:
 
 @dataclass(frozen=True)
 class SolutionTask:
-    case: tensile.Case
+    case: tensile.GemmCase
     settings: Settings
     export: Export | None
     stamp: str  # of its files

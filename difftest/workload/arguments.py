@@ -9,7 +9,7 @@ from difftest.codeobject.kernel import Argument, Kernel
 from difftest.codeobject.metadata import MAX_KERNARG_BYTES
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
@@ -45,7 +45,7 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
     return bytes(segment)
 
 
-def pointer_bytes(pointer: Pointer, addresses: Mapping[str, int]) -> bytes:
+def pointer_bytes(pointer: BufferPointer, addresses: Mapping[str, int]) -> bytes:
     if pointer.buffer not in addresses:
         raise BadInputError(f"there is no buffer {pointer.buffer!r}; the buffers are {', '.join(addresses) or 'none'}")
     return ((addresses[pointer.buffer] + pointer.offset) % 2**64).to_bytes(POINTER_BYTES, "little")
@@ -74,7 +74,7 @@ def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argume
         raise BadInputError(message)
     for index, (slot, value, size) in enumerate(zip(slots, args, sizes, strict=True)):
         if size != slot.size:
-            given = f"the buffer {value.buffer}" if isinstance(value, Pointer) else f"{size} bytes"
+            given = f"the buffer {value.buffer}" if isinstance(value, BufferPointer) else f"{size} bytes"
             raise BadInputError(f"argument {index} of {kernel.name} is {_describe(slot)}, but was given {given}")
     return slots
 
@@ -82,13 +82,13 @@ def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argume
 def argument_size(value: ArgumentValue) -> int:
     if isinstance(value, Structure):
         return sum(map(argument_size, value.fields))
-    return POINTER_BYTES if isinstance(value, Pointer) else len(value)
+    return POINTER_BYTES if isinstance(value, BufferPointer) else len(value)
 
 
 def encode_argument(value: ArgumentValue, addresses: Mapping[str, int]) -> bytes:
     if isinstance(value, Structure):
         return b"".join(encode_argument(field, addresses) for field in value.fields)
-    return pointer_bytes(value, addresses) if isinstance(value, Pointer) else value
+    return pointer_bytes(value, addresses) if isinstance(value, BufferPointer) else value
 
 
 def _natural_slots(sizes: list[int]) -> list[Argument]:
@@ -124,7 +124,7 @@ def check_relocatable(workload: Workload) -> None:
     values = [value for dispatch in workload.dispatches for value in dispatch.args]
     values += [field for value in values if isinstance(value, Structure) for field in value.fields]
     values += [pointer for buffer in workload.buffers.values() for pointer in buffer.pointers.values()]
-    named = {value.buffer for value in values if isinstance(value, Pointer)}
+    named = {value.buffer for value in values if isinstance(value, BufferPointer)}
     for name, buffer in workload.buffers.items():
         if buffer.address is not None and name not in named:
             raise UnsupportedError(f"the kernel finds {name} only by its address, and here it would lie elsewhere")

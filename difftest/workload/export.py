@@ -12,7 +12,7 @@ from difftest.workload.arguments import NULL, explicit_slots
 from difftest.workload.arrays import save_array
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.manifest import NULL_NAME, check_buffer_name
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 
 MANIFEST_NAME = "workload.toml"
 
@@ -77,7 +77,7 @@ def _dispatch_lines(dispatch: Dispatch, code: Path) -> list[str]:
 
 
 def _value(value: ArgumentValue, slot: Argument | None = None) -> str:
-    if isinstance(value, Pointer):
+    if isinstance(value, BufferPointer):
         name = toml_string(value.buffer)
         return _table({"buffer": name, "offset": str(value.offset)}) if value.offset else name
     if isinstance(value, Structure):

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 _Size = Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
 
 
-class _Dispatch(msgspec.Struct):
+class _KerncapDispatch(msgspec.Struct):
     mangled_name: str
     grid: tuple[_Size, _Size, _Size]  # in work-items
     block: tuple[_Size, _Size, _Size]
@@ -23,21 +23,21 @@ class _Dispatch(msgspec.Struct):
     kernarg_size: int = 0
 
 
-class _Region(msgspec.Struct):
+class _KerncapRegion(msgspec.Struct):
     base: _Size
     size: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Regions(msgspec.Struct):
-    regions: list[_Region]
+    regions: list[_KerncapRegion]
 
 
-class _Variable(msgspec.Struct):
+class _KerncapVariable(msgspec.Struct):
     name: str
 
 
 class _Variables(msgspec.Struct):
-    variables: list[_Variable]
+    variables: list[_KerncapVariable]
 
 
 def is_kerncap(folder: Path) -> bool:
@@ -48,7 +48,7 @@ def load_kerncap(folder: Path) -> Workload:
     """Each region is a buffer of bytes at its own address, named as its file is."""
     if not (folder / "capture_complete").exists():
         raise BadInputError(f"{folder} has no capture_complete, so kerncap did not finish writing it")
-    launch, code = _read(folder / "dispatch.json", _Dispatch), load_code_object(folder / "kernel.hsaco")
+    launch, code = _read(folder / "dispatch.json", _KerncapDispatch), load_code_object(folder / "kernel.hsaco")
     kernel = code.kernels[launch.mangled_name.removesuffix(".kd")]
     if any(items % size for items, size in zip(launch.grid, launch.block, strict=True)):
         raise UnsupportedError(

@@ -26,10 +26,10 @@ from difftest.workload.kerncap import is_kerncap, load_kerncap
 from difftest.workload.model import (
     ArgumentValue,
     Buffer,
+    BufferPointer,
     Dim3,
     Dispatch,
     Expectation,
-    Pointer,
     Structure,
     Workload,
     check_total_size,
@@ -83,7 +83,7 @@ class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
     args: tuple[Any, ...] = ()
 
 
-class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
+class _ManifestFile(msgspec.Struct, forbid_unknown_fields=True):
     dispatch: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     buffers: dict[str, Any] = {}
     arithmetic: Arithmetic = "exact"
@@ -113,7 +113,7 @@ def files_named_by(path: Path) -> list[Path]:
     return files
 
 
-def _parse(path: Path) -> _Manifest:
+def _parse(path: Path) -> _ManifestFile:
     text = read_text(path)
     with _at(str(path)):
         try:
@@ -122,7 +122,7 @@ def _parse(path: Path) -> _Manifest:
             raise BadInputError(str(error)) from error
         if isinstance(table.get("arithmetic"), str):
             table["arithmetic"] = table["arithmetic"].lower()
-        return _convert(table, _Manifest)
+        return _convert(table, _ManifestFile)
 
 
 def check_buffer_name(name: str) -> None:
@@ -216,7 +216,7 @@ class _Loader:
                 return Structure([self._field(field) for field in fields], whole_segment=True)
         return self._field(value)
 
-    def _field(self, value: object) -> Pointer | bytes:
+    def _field(self, value: object) -> BufferPointer | bytes:
         if value == NULL_NAME:
             return NULL
         if isinstance(value, str) or (isinstance(value, dict) and "buffer" in value):
@@ -230,13 +230,13 @@ class _Loader:
             f'cannot pass {value!r}; write a buffer\'s name, "null", or a number with its type, as in {{ i32 = 64 }}'
         )
 
-    def _pointer(self, value: str | dict[str, Any]) -> Pointer:
+    def _pointer(self, value: str | dict[str, Any]) -> BufferPointer:
         entry = _PointerEntry(value) if isinstance(value, str) else _convert(value, _PointerEntry)
         if entry.buffer not in self._buffers:
             raise BadInputError(
                 f"there is no buffer {entry.buffer!r}; the buffers are {', '.join(self._buffers) or 'none'}"
             )
-        return Pointer(entry.buffer, entry.offset)
+        return BufferPointer(entry.buffer, entry.offset)
 
 
 def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:

@@ -25,7 +25,7 @@ def check_total_size(size: int) -> None:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class BufferPointer:
     """The guest address of a byte in a named buffer."""
 
     buffer: str
@@ -36,11 +36,11 @@ class Pointer:
 class Structure:
     """An argument that is passed by value and holds pointers. Its fields lie end to end."""
 
-    fields: Sequence[Pointer | bytes]
+    fields: Sequence[BufferPointer | bytes]
     whole_segment: bool = False  # it stands for all explicit arguments, whatever the metadata lists
 
 
-ArgumentValue = Pointer | Structure | bytes
+ArgumentValue = BufferPointer | Structure | bytes
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Expectation:
 class Buffer:
     data: NDArray[Any]  # C-contiguous and writable; a run updates it in place
     address: int | None = None  # None leaves the choice to the machine
-    pointers: dict[int, Pointer] = field(default_factory=dict)  # by byte offset; filled in before a run
+    pointers: dict[int, BufferPointer] = field(default_factory=dict)  # by byte offset; filled in before a run
     expect: Expectation | None = None
     unwritten: bool = False  # it starts as poison, which the kernel must not use
 

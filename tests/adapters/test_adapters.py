@@ -17,7 +17,7 @@ import pytest
 from difftest import load_workload, save_workload
 from difftest.codeobject.elf import CodeObject
 from difftest.machine.execution import execute
-from difftest.workload.model import Buffer, Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import Buffer, BufferPointer, Dispatch, Structure, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 COUNTER = r"""
@@ -61,7 +61,7 @@ def test_hip(compiler, tmp_path, capsys):
     assert "hipSetDevice: invalid device ordinal" in capsys.readouterr().err
     pinned = load_workload(ROOT / "traces/exchange.toml")
     pinned.buffers["out"].address = 1 << 40
-    pinned.dispatches = [replace(pinned.dispatches[0], args=[Pointer("in"), (1 << 40).to_bytes(8, "little")])]
+    pinned.dispatches = [replace(pinned.dispatches[0], args=[BufferPointer("in"), (1 << 40).to_bytes(8, "little")])]
     with pytest.raises(SystemExit, match="3"):
         main(["--library", library, str(save_workload(pinned, tmp_path / "pinned")), str(tmp_path)])
 

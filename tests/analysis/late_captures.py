@@ -11,7 +11,7 @@ from difftest.isa.registers import register_name
 from difftest.machine.execution import execute
 from difftest.machine.launch import workgroup_of
 from difftest.machine.settings import Settings
-from difftest.state.records import FIRST_AGPR, MODE_REGISTER, SCC_REGISTER, VECTOR_FILE, Wave
+from difftest.state.records import FIRST_AGPR, MODE_REGISTER, SCC_REGISTER, VECTOR_FILE, WaveRecord
 from difftest.trace.wave import Waves
 from tests.analysis.subjects import record
 from tests.hazards.schedules import Postponer, Schedule, calling
@@ -55,7 +55,7 @@ class Observer(Schedule):
         if previous := self.open.pop(wave, None):
             row, line, is_late = previous
             line["writes"] |= {} if is_late else self.values(wave, row)
-        key = workgroup_of(Wave.at(wave)), Wave.at(wave).index
+        key = workgroup_of(WaveRecord.at(wave)), WaveRecord.at(wave).index
         rows = self.rows[key][self.steps[key] :][:1]
         self.steps[key] += 1 if rows and rows[0].pc == pc else len(self.rows[key])
         if rows and rows[0].pc == pc:

@@ -15,11 +15,11 @@ from difftest.trace.reader import Trace
 from difftest.workload.arguments import NULL
 from difftest.workload.dtypes import DTYPES
 from difftest.workload.fill import filled
-from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from difftest.workload.model import Buffer, BufferPointer, Dispatch, Workload
 from difftest.workload.tensile.launch import solve
 from difftest.workload.tensile.library import LibraryFiles
 from difftest.workload.tensile.predicates import rejection
-from difftest.workload.tensile.problem import Problem, Size, tensors_of
+from difftest.workload.tensile.problem import GemmProblem, Size, tensors_of
 from tests.sources import compiled_by_triton, shared_folder
 
 LIBRARIES = {
@@ -41,7 +41,7 @@ def tensile_workload(path, generator, is_small):
         solution = library.solution(position)
         mapping = solution.size_mapping
         rows, columns, _ = mapping.macro_tile
-        problem = Problem(size=Size(rows + 8, columns, 1, 3 * mapping.depth_u + 8), alpha=1.5, beta=0.5)
+        problem = GemmProblem(size=Size(rows + 8, columns, 1, 3 * mapping.depth_u + 8), alpha=1.5, beta=0.5)
         suitable = rows * columns <= 128 * 128
         if is_small:
             suitable = mapping.splits == 1 and np.prod(mapping.work_group) > 64 and rows * columns <= 64 * 64
@@ -58,7 +58,7 @@ def triton_workload(compiled):
     elif compiled.name == "softmax":
         shapes, sizes = dict.fromkeys("xy", ("f32", (2, 1000))), (1000,)
     buffers = {name: Buffer(filled("random", DTYPES[dtype], shape, name)) for name, (dtype, shape) in shapes.items()}
-    args = [*map(Pointer, buffers), *(np.int32(size).tobytes() for size in sizes), NULL, NULL]
+    args = [*map(BufferPointer, buffers), *(np.int32(size).tobytes() for size in sizes), NULL, NULL]
     kernel = load_code_object(compiled.path).kernels[compiled.name]
     return Workload(compiled.name, buffers, [Dispatch(kernel, (2, 1, 1), (compiled.threads, 1, 1), args, compiled.lds)])
 

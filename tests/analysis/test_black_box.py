@@ -15,7 +15,7 @@ from difftest.bisection.outputs.experiments import NOP
 from difftest.bisection.sides.executor import Command
 from difftest.isa.encoder import encode
 from difftest.workload.build import load_code
-from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from difftest.workload.model import Buffer, BufferPointer, Dispatch, Workload
 from tests.analysis.executors import emulator, mutating
 from tests.analysis.subjects import record, triton_workload
 from tests.trials import SEED
@@ -83,7 +83,7 @@ def test_the_first_failing_dispatch_is_searched(tmp_path):
     harmless = exchange(tmp_path, "gfx1250", "-DSHIFT=1", "-O2").dispatches[0]
     workload.dispatches[:] = [harmless, replace(workload.dispatches[0], workgroups=(1, 1, 1)), harmless]
     workload.buffers["last"] = workload.buffers["out"].copy()
-    workload.dispatches[2] = replace(harmless, args=[Pointer("out"), Pointer("last")])
+    workload.dispatches[2] = replace(harmless, args=[BufferPointer("out"), BufferPointer("last")])
     found = bisect(workload, emulator(change)).divergence
     assert (found.dispatch, found.pc, found.certainty) == (1, truth.pc, "proved")
 
@@ -120,7 +120,7 @@ banked:
 def test_a_lost_switch_of_vgpr_banks_is_blamed_and_not_the_next_instruction(tmp_path, nth):
     (tmp_path / "banked.s").write_text(BANKED)
     kernel = load_code(tmp_path / "banked.s", "gfx1250").kernels["banked"]
-    dispatch = Dispatch(kernel, (1, 1, 1), (32, 1, 1), [Pointer("out")])
+    dispatch = Dispatch(kernel, (1, 1, 1), (32, 1, 1), [BufferPointer("out")])
     workload = Workload("banked", {"out": Buffer(np.zeros(32, np.uint32))}, [dispatch])
     switch = [row["pc"] for row in record(workload)[0].to_arrow().to_pylist() if "msb" in row["instruction"]][nth]
     assert bisect(workload, emulator(mutating(kernel, kernel.patched({switch: NOP}), switch))).divergence.pc == switch

@@ -15,7 +15,7 @@ from difftest.isa.encoder import encode
 from difftest.machine.device import Part, Substitute
 from difftest.machine.execution import execute
 from difftest.semantics.faults import FAULTS
-from difftest.workload.model import Pointer
+from difftest.workload.model import BufferPointer
 from tests.analysis.subjects import ROUND, record, subject_named
 from tests.trials import SEED, Grade, outputs
 from tests.trials.mutations import chosen_mutation
@@ -52,8 +52,8 @@ def test_why_finds_the_store_that_a_load_saw_though_a_later_one_replaces_it(tmp_
     workload = load_workload(exchange(tmp_path, dispatches=('"in", "out"', '"out", "again"', '"in", "out"')))
     first, second, third = workload.dispatches
     # The second dispatch reads what the first one's workgroup 1 stored, and the third overwrites that from workgroup 0.
-    upper = Pointer("out", 4 * 64)
-    second = replace(second, workgroups=(1, 1, 1), args=[upper, Pointer("again")])
+    upper = BufferPointer("out", 4 * 64)
+    second = replace(second, workgroups=(1, 1, 1), args=[upper, BufferPointer("again")])
     workload.dispatches[1:] = second, replace(third, workgroups=(1, 1, 1), args=[first.args[0], upper])
     assert why(workload, "again[6]").slices[0].inputs == ("1 element of in [70]",)
 

@@ -14,7 +14,7 @@ from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
 from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
-from difftest.workload.model import Pointer
+from difftest.workload.model import BufferPointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind
 from tests.analysis.subjects import record, triton_workload
 from tests.analysis.test_black_box import exchange
@@ -248,7 +248,7 @@ def test_a_store_of_a_kernel_that_uses_every_register():
     kernel = kernel_of(right)
     pc = kernel.entry + bytes(kernel.code_object.text).rindex(bytes.fromhex("008006ee"))
     lower = kernel.patched({pc + 9: (-4).to_bytes(3, "little", signed=True)})
-    right.dispatches[0].args[0] = Pointer("arg0", 4)
+    right.dispatches[0].args[0] = BufferPointer("arg0", 4)
     right.buffers["arg0"].data = np.zeros(128, np.uint32)
     found, _ = assert_found_as_by_traces(right, right.with_kernel(0, lower))
     assert found.hints == ("A constant offset: each of B's addresses is A's -0x4.",)

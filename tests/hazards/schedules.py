@@ -26,7 +26,7 @@ from difftest.machine.lowering import banked_operands
 from difftest.machine.monitoring import Monitor
 from difftest.machine.settings import Settings
 from difftest.state import flow
-from difftest.state.records import FIRST_AGPR, NEVER, VECTOR_FILE, Exit, Wave
+from difftest.state.records import FIRST_AGPR, NEVER, VECTOR_FILE, Exit, WaveRecord
 
 FUNCTION = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)
 CALL = struct.Struct("<3Q")  # a handler, the number of an action, and the bytes to the next record
@@ -36,7 +36,7 @@ ACTIONS = []
 @cache
 def native_handlers():
     def ask_python(pointer, record):
-        wave = Wave(pointer)
+        wave = WaveRecord(pointer)
         with when(call(wave.shadow, pointer, record) != 0):
             flow.leave(wave, Exit.YIELD, record)
         flow.run_record(wave, record + record.item(U64, 2))
@@ -131,7 +131,7 @@ class Schedule(Monitor):
             return 0
 
     def give_way(self, wave, _):
-        waves, index = self.clusters[wave].waves, Wave.at(wave).index
+        waves, index = self.clusters[wave].waves, WaveRecord.at(wave).index
         return any(
             other.awaited_count != NEVER and ctypes.c_uint64.from_address(other.awaited).value >= other.awaited_count
             for other in (waves[index + 1 :] if self.last_wave_first else waves[:index])
@@ -196,8 +196,8 @@ class Shuffle(Schedule):
         self.generator = random.Random(seed)
 
     def give_way(self, wave, _):
-        if self.generator.random() < (0.02 if Wave.at(wave).index % 2 else 0.4):
-            Wave.at(wave).deadline = 0
+        if self.generator.random() < (0.02 if WaveRecord.at(wave).index % 2 else 0.4):
+            WaveRecord.at(wave).deadline = 0
 
 
 def run_delayed(workload, last_wave_first, max_instructions=None):

@@ -23,7 +23,7 @@ from difftest.machine.settings import Settings
 from difftest.machine.start import start_mode
 from difftest.machine.translator import configuration_of
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
-from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from difftest.workload.model import Buffer, BufferPointer, Dispatch, Workload
 from tests.semantics.bench import assemble
 from tests.trials import SEED
 
@@ -106,7 +106,7 @@ def with_sequences(empty, sequences):
 
 def endings_from(slot, count, kernel, items, buffers, recording):
     """Of those that one launch gets through: the first that does not finish ends it."""
-    args = [Pointer("registers"), (12 + SLOT * slot).to_bytes(4, "little")]
+    args = [BufferPointer("registers"), (12 + SLOT * slot).to_bytes(4, "little")]
     workload = Workload("random", buffers, [Dispatch(kernel, (count, 1, 1), (items, 1, 1), args)])
     try:
         findings = execute(workload, Settings(threads=1, max_instructions=2000), recording=recording).findings

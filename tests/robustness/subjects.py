@@ -30,7 +30,7 @@ from difftest.isa.targets import TARGETS
 from difftest.trace.header import Filter
 from difftest.triton import load_cached
 from difftest.workload.build import build
-from difftest.workload.model import Buffer, Dispatch, Pointer, Workload
+from difftest.workload.model import Buffer, BufferPointer, Dispatch, Workload
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.solution import ProblemType, SizeMapping
 from difftest.workload.tensile.sources.plan import Selection
@@ -121,7 +121,7 @@ def use_code(path):
     attempt(with_room, code, 64)
     for name, kernel in code.kernels.items():
         info(path, kernel=name, target=target)
-        args = [Pointer("data") if slot.size == 8 else bytes(slot.size) for slot in kernel.explicit_arguments]
+        args = [BufferPointer("data") if slot.size == 8 else bytes(slot.size) for slot in kernel.explicit_arguments]
         workload = Workload(
             "", {"data": Buffer(np.zeros(256, np.uint32))}, [Dispatch(kernel, (1,) * 3, (64, 1, 1), args)]
         )

@@ -1,12 +1,16 @@
 """The declared facts against what the semantics really do, and against the encodings that LLVM gives."""
 
+import ast
 import inspect
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import pytest
 
+import difftest
 from difftest.isa.instruction import EXEC, M0, VCC, Family, Variant
 from difftest.isa.opcodes import all_forms
 from difftest.isa.printer import branch_target, format_instruction
@@ -14,16 +18,29 @@ from difftest.jit.builder import building
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import Value
 from difftest.machine.lowering import Context, lower
-from difftest.semantics.catalog import definition_of, facts_of
+from difftest.semantics.catalog import definition_of, definitions, facts_of
 from difftest.semantics.facts import Action, Flow, Implicit, Pipe, Queue
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Configuration
 from difftest.state.hooks import Hook
-from difftest.state.records import MODE_REGISTER, SCC_REGISTER, Wave
+from difftest.state.records import MODE_REGISTER, SCC_REGISTER, WaveRecord
 from difftest.state.step import Step
 from tools.coverage_table import families, plain_instruction, refusals
 
 REGISTERS = {SCC_REGISTER: "SCC", VCC: "VCC", M0: "M0", EXEC: "EXEC", MODE_REGISTER: "MODE"}
+TESTS = [
+    "startswith",
+    "endswith",
+    "removeprefix",
+    "removesuffix",
+    "replace",
+    "find",
+    "compile",
+    "match",
+    "fullmatch",
+    "search",
+    "match_substring",
+]
 PIPES = {
     Family.SALU: {Pipe.SALU},
     Family.SMEM: {Pipe.SMEM},
@@ -97,7 +114,7 @@ def deeds_of(instruction, target):
     if emit := definition_of(instruction).emit:
         form = lower(instruction, Context(configuration, 0, False)).form
         with building(), pytest.MonkeyPatch.context() as patch:
-            step = Watched(configuration, form, Wave(Pointer("%wave")), Pointer("%record"))
+            step = Watched(configuration, form, WaveRecord(Pointer("%wave")), Pointer("%record"))
             patch.setattr(Value, "shuffle", shuffle)
             emit(step)
     return listener.deeds
@@ -208,3 +225,54 @@ def test_an_unknown_instruction_may_do_anything_that_its_unit_can():
     assert legacy.is_approximate and not legacy.may_store
     assert facts_of("s_endpgm_saved").is_transfer
     assert not any(facts_of(text).is_load for text in (None, "", " "))
+
+
+def inspections(source):
+    """The lines that compare a generation, or use a piece of a mnemonic as anything but the name of what to emit."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if getattr(node, "attr", None) == "generation" or getattr(node, "id", None) == "Generation":
+            yield node.lineno
+        elif (
+            isinstance(node, ast.Compare | ast.MatchValue) or getattr(getattr(node, "func", None), "attr", "") in TESTS
+        ):
+            texts = (each.value for each in ast.walk(node) if isinstance(getattr(each, "value", None), str))
+            if any(map(is_of_mnemonics, texts)):
+                yield node.lineno
+
+
+def is_of_mnemonics(text):
+    """Such as `s_wait`, `_atomic_`, or a pattern with one of those in it."""
+    names = " ".join(f" {name}" for name in definitions())
+    pieces = [piece for piece in re.findall(r"(?<![\\\w])\w*_\w*", text) if len(piece) > 1]
+    return any((piece if piece[0] == "_" and len(piece) > 3 else f" {piece}") in names for piece in pieces)
+
+
+def test_only_isa_and_semantics_look_at_mnemonics_and_generations():
+    package = Path(difftest.__file__).parent
+    sources = (path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in ("isa", "semantics"))
+    assert not [f"{path}:{line}" for path in sources for line in inspections(path.read_text())]
+
+
+def test_a_generation_only_selects_encodings():
+    package = Path(difftest.__file__).parent
+    sources = (path for path in package.rglob("*.py") if path.parent.name != "encodings")
+    nodes = ((path, node) for path in sources for node in ast.walk(ast.parse(path.read_text())))
+    comparisons = (f"{path}: {ast.unparse(node)}" for path, node in nodes if isinstance(node, ast.Compare | ast.Match))
+    assert not [each for each in comparisons if re.search(r"Generation\.|\.generation", each)]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_inspection"),
+    [
+        ('name.startswith(("ds_", "scratch_"))', True),
+        ('"_atomic_" in name', True),
+        ('text == "s_barrier"', True),
+        ('re.compile(r"v_(mfma|wmma)")', True),
+        ("target.generation > 90", True),
+        ('code("s_endpgm")', False),
+        ('name.startswith("exec_")', False),
+    ],
+)
+def test_the_scan_tells_inspecting_from_emitting(line, is_inspection):
+    assert any(inspections(line)) == is_inspection

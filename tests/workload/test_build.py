@@ -9,7 +9,7 @@ from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError
 from difftest.workload.arguments import pack_arguments
 from difftest.workload.build import build
-from difftest.workload.model import Dispatch, Pointer
+from difftest.workload.model import BufferPointer, Dispatch
 
 BARE = """
 .globl bare
@@ -75,13 +75,13 @@ def test_llvm_ir(tmp_path):
 
 def test_arguments_without_metadata_are_aligned_as_in_c(source):
     kernel = load_code_object(build(source, "gfx1100")).kernels["bare"]
-    dispatch = Dispatch(kernel, (1, 1, 1), (1, 1, 1), [b"\1", b"\2\0\0\0", b"\3\0", Pointer("x")])
+    dispatch = Dispatch(kernel, (1, 1, 1), (1, 1, 1), [b"\1", b"\2\0\0\0", b"\3\0", BufferPointer("x")])
     assert pack_arguments(dispatch, {"x": 4}) == struct.pack("@bihQ", 1, 2, 3, 4)
 
 
 def test_hidden_arguments_lie_where_the_abi_puts_them(kernel_sources):
     kernel = load_code_object(build(kernel_sources / "tables.cl", "gfx942")).kernels["geometry"]
-    segment = pack_arguments(Dispatch(kernel, (7, 5, 3), (16, 4, 2), [Pointer("out", 4)]), {"out": 0x1000})
+    segment = pack_arguments(Dispatch(kernel, (7, 5, 3), (16, 4, 2), [BufferPointer("out", 4)]), {"out": 0x1000})
     assert struct.unpack_from("<Q3I6H", segment) == (0x1004, 7, 5, 3, 16, 4, 2, 0, 0, 0)
     assert len(segment) == kernel.metadata[".kernarg_segment_size"]
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from difftest.workload.tensile.operands import operands
-from difftest.workload.tensile.problem import Problem, Size
+from difftest.workload.tensile.problem import GemmProblem, Size
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.streamk import magic_pair
 
@@ -32,7 +32,7 @@ def test_the_epilogue_element_by_element(layout):
         "Half", "Float", layout, use_bias=1, use_scale_ab="Vector", use_scale_cd=True, use_scale_alpha_vec=1
     )
     size = Size(3, 4, 2, 5)
-    problem = Problem(
+    problem = GemmProblem(
         size=size, alpha=-0.25, beta=0.5, padding=2, bias_type="Half", scales=kind.scales, activation="relu"
     )
     buffers = operands(kind, problem)
@@ -55,7 +55,7 @@ def test_the_epilogue_element_by_element(layout):
 @pytest.mark.parametrize("inputs", ["Float", "Half", "BFloat16", "Float8", "BFloat8"])
 @pytest.mark.parametrize("k", [1, 203, 4096, 60000])
 def test_any_order_of_summation_is_exact(inputs, k):
-    buffers = operands(problem_type(inputs, "Float"), Problem(size=Size(3, 3, 1, k), alpha=1, beta=0))
+    buffers = operands(problem_type(inputs, "Float"), GemmProblem(size=Size(3, 3, 1, k), alpha=1, beta=0))
     terms = buffers["B"].data[0, :, None].astype(np.float32) * buffers["A"].data[0, None].astype(np.float32)
     assert np.abs(terms).min() >= 1
     for order in (terms, terms[..., ::-1], np.sort(terms)):  # sorted, the partial sums are as large as they can be
@@ -66,7 +66,7 @@ def test_any_order_of_summation_is_exact(inputs, k):
 def test_inexact_data_gets_a_tolerance_that_hides_no_term():
     contents = (("A", "trigsin"), ("B", "trigcos"))
     buffers = operands(
-        problem_type("Float", "Float"), Problem(size=Size(8, 8, 1, 512), alpha=0.3, beta=0, contents=contents)
+        problem_type("Float", "Float"), GemmProblem(size=Size(8, 8, 1, 512), alpha=0.3, beta=0, contents=contents)
     )
     terms = buffers["B"].data[0, :, None] * buffers["A"].data[0, None]
     got = np.cumsum(terms, axis=-1, dtype=np.float32)[None, ..., -1] * np.float32(0.3)

@@ -19,7 +19,7 @@ from difftest.workload.model import Dim3
 
 
 @dataclass
-class Visit:
+class Contribution:
     """What one instruction gave to the elements. The details are those of its latest execution that counts."""
 
     row: Executed
@@ -31,7 +31,7 @@ class Visit:
     values: set[int] = field(default_factory=set)  # all that it passed on in registers
 
 
-class Sweep:
+class BackwardSweep:
     def __init__(self, kernels: Sequence[Kernel], elements: Sequence[range]) -> None:
         """Each element is given by its addresses."""
         self._kernels = kernels
@@ -40,7 +40,7 @@ class Sweep:
         self._involved: dict[WaveKey, int] = defaultdict(int)
         self._memory: dict[object, dict[int, int]] = defaultdict(dict)
         self._readers: dict[tuple[object, int], Executed] = {}
-        self.visits: dict[tuple[int, int], Visit] = {}  # by dispatch and pc, latest first
+        self.visits: dict[tuple[int, int], Contribution] = {}  # by dispatch and pc, latest first
         self.open_bytes = self._memory["global"]  # needed, and stored by no row so far
         for number, addresses in enumerate(elements):
             self.open_bytes.update(dict.fromkeys(addresses, 1 << number))
@@ -103,7 +103,7 @@ class Sweep:
         bits = int(np.bitwise_or.reduce(need))
         self._involved[row.key] |= bits
         register = max(results, key=lambda name: results[name].astype(np.uint32).any(), default=None)
-        shown = Visit(row, results[register] if register else need, register, reader)
+        shown = Contribution(row, results[register] if register else need, register, reader)
         site = row.key.dispatch, row.pc
         visit = self.visits.setdefault(site, shown)
         if bits & VALUE_BITS and visit.bits and not visit.bits & VALUE_BITS:  # later executions only steered

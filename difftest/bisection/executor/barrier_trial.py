@@ -6,19 +6,22 @@ Before the barrier, all waves but the first dawdle, and each raises a flag. Afte
 from functools import partial
 
 from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
-from difftest.bisection.executor.paths import Path, Site
+from difftest.bisection.executor.paths import ProbedPath, ProbeSite, is_workgroup_barrier
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.prober import Prober
 from difftest.bisection.executor.slots import branch_unless_wave, load_address, take_slot
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Action
 from difftest.trace.executed import Executed
 
 _DAWDLE = 256  # passes of a loop
 
 
-def lets_waves_through(prober: Prober, path: Path, barrier: Executed) -> bool:
+def lets_waves_through(prober: Prober, path: ProbedPath, barrier: Executed) -> bool:
     """False if it holds them, or cannot be tried. The row is the first visit to a barrier, or to its second half."""
     plan, is_split = prober.plan, prober.plan.target.split_barriers
-    signals = (row.step for row in path.rows[barrier.step :: -1] if row.instruction == "s_barrier_signal -1")
+    halves = filter(is_workgroup_barrier, path.rows[barrier.step :: -1])
+    signals = (row.step for row in halves if facts_of(row.instruction).action is Action.SIGNAL)
     step = next(signals, -1) if is_split else barrier.step - 1
     site, after = path.site(step) if step >= 0 else None, path.site(barrier.step + 1)
     if not site or not after or any(each.cut_at(after._replace(visit=0)) <= each.cut_at(site) for each in prober.paths):
@@ -29,7 +32,7 @@ def lets_waves_through(prober: Prober, path: Path, barrier: Executed) -> bool:
     return bool(((ours == 2) & (theirs == 1)).any())
 
 
-def _emit(barrier: int, after: int, is_split: bool, code: Assembly, plan: Plan, site: Site) -> None:
+def _emit(barrier: int, after: int, is_split: bool, code: Assembly, plan: Plan, site: ProbeSite) -> None:
     """A flag is in the first row after a slot's start. The second gets each flag plus 1, so 0 is a wave's silence."""
     slot, first_slot, counter = sgpr(0, 2), sgpr(2, 2), sgpr(4)
     offsets, data, lanes = vgpr(0), vgpr(1), vgpr(2)

@@ -1,7 +1,7 @@
 """The code with which a wave saves its registers, scratch and LDS in its slot, and ends."""
 
 from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
-from difftest.bisection.executor.paths import Site
+from difftest.bisection.executor.paths import ProbeSite
 from difftest.bisection.executor.plan import MARK, Plan
 from difftest.bisection.executor.scratch import emit_copy
 from difftest.bisection.executor.slots import take_slot
@@ -12,7 +12,7 @@ BORROWED_SGPRS = 4  # the first row of registers holds s0 to s3, then EXEC, SCC 
 _EXEC_LANE, _SCC_LANE, _MODE_LANE = BORROWED_SGPRS, BORROWED_SGPRS + 2, BORROWED_SGPRS + 3
 
 
-def emit_dump(code: Assembly, plan: Plan, site: Site) -> None:
+def emit_dump(code: Assembly, plan: Plan, site: ProbeSite) -> None:
     for scc in 0, 1:
         code.label(f"arrived {scc}")
         code.settle()

@@ -19,7 +19,7 @@ from difftest.state import mode
 from difftest.trace.executed import Executed
 
 
-class Site(NamedTuple):
+class ProbeSite(NamedTuple):
     """A place in a wave's path, just before an instruction."""
 
     pc: int
@@ -36,7 +36,7 @@ def is_workgroup_barrier(row: Executed) -> bool:
     return is_half or action is Action.BARRIER
 
 
-class Path:
+class ProbedPath:
     """A *cut* is the place just before one of its steps."""
 
     def __init__(self, plan: Plan, rows: Iterable[Executed]) -> None:
@@ -76,17 +76,17 @@ class Path:
         context = self._contexts[cut]
         return context[0] if context else None
 
-    def site(self, cut: int) -> Site | None:
+    def site(self, cut: int) -> ProbeSite | None:
         """None where a probe cannot go."""
         context = self._contexts[cut]
-        return context and Site(self.rows[cut].pc, *context, self._plan.spare or self._least_missed(cut))
+        return context and ProbeSite(self.rows[cut].pc, *context, self._plan.spare or self._least_missed(cut))
 
-    def fence_after(self, step: int) -> Site | None:
+    def fence_after(self, step: int) -> ProbeSite | None:
         """That step's instruction, in the state that it leaves."""
         before, after = self.site(step), self.site(step + 1)
         return before and after and after._replace(pc=before.pc)
 
-    def cut_at(self, site: Site | None) -> int:
+    def cut_at(self, site: ProbeSite | None) -> int:
         """Where this wave stops under a probe. Past its last step, if it never gets there."""
         steps = self.steps_at.get(site.pc, []) if site else []
         return steps[site.visit] if site and site.visit < len(steps) else len(self.rows)

@@ -34,7 +34,7 @@ from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.workload.arguments import argument_size, explicit_slots
 from difftest.workload.copies import Original
-from difftest.workload.model import ArgumentValue, Buffer, Pointer, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Structure, Workload
 
 MARK = 42  # in the first word of a slot's start and of its last row
 START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologue
@@ -120,7 +120,7 @@ class Plan:
     def name(self, register: Operand) -> str:
         return register_name(register.kind, register.number, self.target)
 
-    def _size_of(self, pointer: Pointer) -> int:
+    def _size_of(self, pointer: BufferPointer) -> int:
         return self.workload.buffers[pointer.buffer].data.nbytes
 
     def _refuse_what_cannot_be_probed(self) -> None:
@@ -170,11 +170,11 @@ class Plan:
         return buffers
 
 
-def _pointers(args: Sequence[ArgumentValue], slots: Sequence[Argument]) -> Iterator[tuple[int, Pointer]]:
+def _pointers(args: Sequence[ArgumentValue], slots: Sequence[Argument]) -> Iterator[tuple[int, BufferPointer]]:
     """Each by its offset in the kernarg segment."""
     for value, slot in zip(args, slots, strict=True):
         offset = slot.offset
         for field in value.fields if isinstance(value, Structure) else [value]:
-            if isinstance(field, Pointer):
+            if isinstance(field, BufferPointer):
                 yield offset, field
             offset += argument_size(field)

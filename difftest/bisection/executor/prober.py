@@ -12,7 +12,7 @@ from difftest.analysis.elements import Outputs, outputs_of, without_pointers
 from difftest.bisection.executor import scratch
 from difftest.bisection.executor.assembly import sgpr
 from difftest.bisection.executor.dump import BORROWED_SGPRS
-from difftest.bisection.executor.paths import Path, Site
+from difftest.bisection.executor.paths import ProbedPath, ProbeSite
 from difftest.bisection.executor.plan import MARK, START_WORDS, Plan
 from difftest.bisection.executor.prologue import Scope
 from difftest.bisection.executor.rewriter import Arrival, probed_kernel
@@ -51,7 +51,7 @@ class Snapshot:
 
 
 class Look(NamedTuple):
-    site: Site | None
+    site: ProbeSite | None
     ours: Snapshot  # with the buffers where the other side had them
     theirs: Snapshot | Crash
     unmoved: Snapshot  # with the buffers where the emulator puts them
@@ -77,7 +77,7 @@ class Prober:
         for row in (row for batch in trace.batches() for row in executed_rows(batch)):
             if not plan.free[(row.pc - plan.kernel.code_object.text_address) // 4]:  # else it is the probe's
                 own[row.key.wave].append(row)
-        self.paths = [Path(plan, own[wave]) for wave in range(plan.waves)]
+        self.paths = [ProbedPath(plan, own[wave]) for wave in range(plan.waves)]
         self._own = None if scope.alone else self._own_elements()
 
     def _own_elements(self) -> dict[str, Array]:
@@ -103,7 +103,9 @@ class Prober:
             workload.buffers[self.plan.carrier] = replace(carrier, data=np.append(carrier.data, tail.view(np.uint8)))
         return workload
 
-    def look(self, site: Site | None, fence: Site | None = None, their_site: Site | None = None) -> Look | None:
+    def look(
+        self, site: ProbeSite | None, fence: ProbeSite | None = None, their_site: ProbeSite | None = None
+    ) -> Look | None:
         """None if this probe does not work even in the emulator, which then costs no run of the other side."""
         if not self._can_displace(site, at_first_visit=True) or not self._can_displace(fence, at_first_visit=False):
             return None
@@ -126,14 +128,14 @@ class Prober:
         differing = dict(self._differing(moved.outputs, theirs.outputs))
         return Look(site, _only(moved, differing), _only(theirs, differing), unmoved, differing)
 
-    def memory_at(self, site: Site | None, buffer: str | None) -> Array:
+    def memory_at(self, site: ProbeSite | None, buffer: str | None) -> Array:
         """The emulator's bytes of a buffer, or of LDS, under a probe that has worked before."""
         snapshot = self._snapshot(probed_kernel(self.plan, self.scope, site), site, ())
         assert snapshot
         return snapshot.bytes_of(buffer)
 
     def experiment(
-        self, site: Site, arrival: Arrival, tail: Array | None = None, alone: bool = False
+        self, site: ProbeSite, arrival: Arrival, tail: Array | None = None, alone: bool = False
     ) -> tuple[Array, Array] | None:
         """Each side's slots, and the `tail` behind them, as dwords, when the waves do something other than dump."""
         plan = self.plan
@@ -156,13 +158,13 @@ class Prober:
             if len(places := np.flatnonzero(flags if self._own is None else flags & self._own[name])):
                 yield name, places
 
-    def _can_displace(self, site: Site | None, at_first_visit: bool) -> bool:
+    def _can_displace(self, site: ProbeSite | None, at_first_visit: bool) -> bool:
         """An instruction that reads its own address must never run from elsewhere."""
         if not site or not facts_of(self.plan.kernel.instruction_at(site.pc)).reads_pc:
             return True
         return at_first_visit and not site.visit and self.scope.alone
 
-    def _snapshot(self, kernel: Kernel, site: Site | None, regions: tuple[Region, ...]) -> Snapshot | None:
+    def _snapshot(self, kernel: Kernel, site: ProbeSite | None, regions: tuple[Region, ...]) -> Snapshot | None:
         outputs = self._emulate(self._fresh(kernel), regions)
         return self._read(outputs, site, kernel) if outputs else None
 
@@ -173,7 +175,7 @@ class Prober:
             return None
         return None if outcome.findings else outputs_of(run)
 
-    def _read(self, outputs: Outputs, site: Site | None, kernel: Kernel) -> Snapshot:
+    def _read(self, outputs: Outputs, site: ProbeSite | None, kernel: Kernel) -> Snapshot:
         plan, own = self.plan, self.plan.workload.buffers[self.plan.carrier].data
         carried = outputs[plan.carrier]
         slots = carried[plan.dumps_start :][: plan.waves * plan.slot_bytes].copy().view(np.uint32)
@@ -188,7 +190,7 @@ class Prober:
             is_torn=len(copies) == plan.waves and not all(np.array_equal(copy, copies[0]) for copy in copies),
         )
 
-    def _registers(self, rows: Array, site: Site) -> dict[str, Array]:
+    def _registers(self, rows: Array, site: ProbeSite) -> dict[str, Array]:
         plan = self.plan
         vectors = [f"v{number}" for number in range(plan.vgprs)] + [f"a{number}" for number in range(plan.agprs)]
         registers = dict(zip(vectors, rows[1:], strict=False))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from difftest.bisection.executor.assembly import Assembly
 from difftest.bisection.executor.dump import emit_dump
-from difftest.bisection.executor.paths import Site
+from difftest.bisection.executor.paths import ProbeSite
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.prologue import Scope, emit_prologue
-from difftest.bisection.executor.space import Space
+from difftest.bisection.executor.space import IdleCode
 from difftest.bisection.executor.stash import VISIT
 from difftest.codeobject.kernel import Kernel
 from difftest.isa.printer import branch_target
@@ -19,11 +19,11 @@ from difftest.machine.start import entry_pc
 from difftest.semantics.catalog import facts_of
 
 # Emits the labels `arrived 0` and `arrived 1`, one for each value that SCC had. The stash is open there.
-Arrival = Callable[[Assembly, Plan, Site], None]
+Arrival = Callable[[Assembly, Plan, ProbeSite], None]
 
 
 def probed_kernel(
-    plan: Plan, scope: Scope, site: Site | None, fence: Site | None = None, arrival: Arrival = emit_dump
+    plan: Plan, scope: Scope, site: ProbeSite | None, fence: ProbeSite | None = None, arrival: Arrival = emit_dump
 ) -> Kernel:
     """Without a site, the waves run to their end. At a `fence` they wait for their accesses and for one another."""
     kernel, code = plan.kernel, Assembly(plan.target, plan.lanes)
@@ -34,7 +34,7 @@ def probed_kernel(
         arrival(code, plan, site)
     if fence:
         _fence(code, kernel, fence)
-    space = Space(kernel, plan.free, code.hooks, code.jump)
+    space = IdleCode(kernel, plan.free, code.hooks, code.jump)
     address = space.allocate(code.size, site.pc if site else kernel.entry)
     changes = {address: code.link(address, space.first_hop)}
     changes |= {pc: code.jump(pc, space.first_hop(pc, address + offset)) for pc, offset in code.hooks.items()}
@@ -42,7 +42,7 @@ def probed_kernel(
     return kernel.patched(changes | space.changes, descriptor)
 
 
-def _count(code: Assembly, plan: Plan, site: Site) -> None:
+def _count(code: Assembly, plan: Plan, site: ProbeSite) -> None:
     """Counts a visit. SCC has no register to wait in, so there is a copy of this for each of its values."""
     code.hook(site.pc, site.banks)
     code.branch("count 1", "s_cbranch_scc1")
@@ -68,7 +68,7 @@ def _displaced(code: Assembly, kernel: Kernel, pc: int) -> None:
         code.branch(destination, instruction.name)
 
 
-def _fence(code: Assembly, kernel: Kernel, fence: Site) -> None:
+def _fence(code: Assembly, kernel: Kernel, fence: ProbeSite) -> None:
     """Comes after its instruction, unless that may go elsewhere. `signalled` is the state at the fence itself."""
     code.hook(fence.pc, fence.banks)
     instruction = kernel.instruction_at(fence.pc)

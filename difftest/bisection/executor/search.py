@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from difftest.bisection.executor.gaps import Gap, GapFinder
-from difftest.bisection.executor.paths import Path, Site
+from difftest.bisection.executor.paths import ProbedPath, ProbeSite
 from difftest.bisection.executor.prober import Look, Prober
 from difftest.bisection.side import Crash
 from difftest.trace.executed import Executed
@@ -17,7 +17,7 @@ class Bracket(NamedTuple):
     bad: Look
     gap: Gap  # at the bad cut
 
-    def steps(self, paths: Sequence[Path]) -> list[list[Executed]]:
+    def steps(self, paths: Sequence[ProbedPath]) -> list[list[Executed]]:
         """Those that each wave takes between the cuts."""
         return [path.rows[path.cut_at(self.good.site) : path.cut_at(self.bad.site)] for path in paths]
 
@@ -27,17 +27,17 @@ class Search:
         """`repeats` is how many runs must agree before a cut counts as good."""
         self.prober, self.gaps, self.repeats = prober, gaps, repeats
         self.loosely = False
-        self._looks: dict[Site | None, Look | None] = {}
+        self._looks: dict[ProbeSite | None, Look | None] = {}
 
     def gap(self, look: Look) -> Gap:
         return self.gaps.find(look, self.loosely)
 
-    def look(self, site: Site | None) -> Look | None:
+    def look(self, site: ProbeSite | None) -> Look | None:
         if site not in self._looks:
             self._looks[site] = self.look_again(site)
         return self._looks[site]
 
-    def look_again(self, site: Site | None, fence: Site | None = None) -> Look | None:
+    def look_again(self, site: ProbeSite | None, fence: ProbeSite | None = None) -> Look | None:
         """The most telling of several runs: one that differs, else one that agrees, else a crash."""
         best = None
         for _ in range(self.repeats):
@@ -50,7 +50,7 @@ class Search:
     def distrust(self) -> None:
         self.repeats, self._looks = FLAKY_REPEATS, {}
 
-    def discard(self, site: Site | None) -> None:
+    def discard(self, site: ProbeSite | None) -> None:
         self._looks[site] = None
 
     def narrow(self, wave: int, good: Look, bad: Look) -> Bracket:

@@ -11,7 +11,7 @@ from difftest.trace.arrays import Array
 _REACH = 4 * (2**15 - 2)  # of a branch, in bytes
 
 
-class Space:
+class IdleCode:
     def __init__(self, kernel: Kernel, free: Array, hooks: Iterable[int], jump: Callable[[int, int], bytes]) -> None:
         """`free` has a flag for each dword of the code object's text. The addresses of `hooks` are taken too."""
         self._kernel, self._free, self._jump = kernel, free.copy(), jump

@@ -3,7 +3,7 @@
 import numpy as np
 
 from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
-from difftest.bisection.executor.paths import Site
+from difftest.bisection.executor.paths import ProbeSite
 from difftest.bisection.executor.plan import MARK, Plan
 from difftest.bisection.executor.slots import branch_unless_wave, load_address, take_slot
 from difftest.isa.instruction import EXEC, Operand
@@ -38,7 +38,7 @@ class Turns:
         dwords = turns[:-1, self._plan.lanes :].reshape(1 + len(self.lanes), 2, -1)
         return dwords.copy().view(np.uint8) if turns[-1, self._plan.lanes] == MARK else None
 
-    def emit(self, code: Assembly, plan: Plan, site: Site) -> None:
+    def emit(self, code: Assembly, plan: Plan, site: ProbeSite) -> None:
         """The hook after the store leads here at the end of each turn, as the count is left at 0."""
         first = self._free_scalars()
         tail, base, slot = sgpr(first, 2), sgpr(first + 2, 2), sgpr(first + 6, 2)  # the masks replace the slot
@@ -117,7 +117,7 @@ class Turns:
         taken = {*self._row.reads, *map(self._plan.name, self._plan.stash.words)}
         return next(n for n in range(92, 0, -4) if taken.isdisjoint(f"s{n + nth}" for nth in range(_SCALARS)))
 
-    def _free_vectors(self, site: Site) -> list[Operand]:
+    def _free_vectors(self, site: ProbeSite) -> list[Operand]:
         """Those farthest from the store's own, for the same reason."""
         read = [int(name[1:]) for name in self._row.reads if name[0] == "v" and name[1:].isdigit()]
         numbers = set(range(min(self._plan.vgprs, BANK_SIZE))) - {site.scratch.number}

@@ -11,7 +11,7 @@ import numpy as np
 from difftest.analysis.elements import Element, describe_places, value_text
 from difftest.analysis.observations import Link, Slice
 from difftest.analysis.slicing.operands import VALUE_BITS
-from difftest.analysis.slicing.sweep import Sweep, Visit
+from difftest.analysis.slicing.sweep import BackwardSweep, Contribution
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
 from difftest.machine.execution import execute
@@ -42,7 +42,7 @@ class Slicer:
         start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
         return run_for_owners(start, self.settings)[0]
 
-    def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[Sweep, bool]:
+    def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[BackwardSweep, bool]:
         """Also says whether every workgroup that matters was followed. Naming `likely` ones saves runs."""
         followed = list(likely)
         sweep = self._sweep(elements, followed)
@@ -54,7 +54,7 @@ class Slicer:
             followed = [*followed, *missing][:MOST_WORKGROUPS]
             sweep = self._sweep(elements, followed)
 
-    def _possible_writers(self, sweep: Sweep) -> Iterator[Owner | None]:
+    def _possible_writers(self, sweep: BackwardSweep) -> Iterator[Owner | None]:
         """Of the bytes that the sweep still needs. The last store of one may have come after the load that needs it."""
         needed = {(sweep.dispatch_needing(address), self.owners.element_at(address)): 0 for address in sweep.open_bytes}
         for dispatch, element in sorted(needed, key=lambda each: each[0]):
@@ -64,8 +64,10 @@ class Slicer:
                 if owner[0] >= dispatch > 0:
                     yield self._owners_before(dispatch).of(element)
 
-    def _sweep(self, elements: Sequence[Element], workgroups: Sequence[Dim3]) -> Sweep:
-        sweep = Sweep([each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements)))
+    def _sweep(self, elements: Sequence[Element], workgroups: Sequence[Dim3]) -> BackwardSweep:
+        sweep = BackwardSweep(
+            [each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements))
+        )
         if not workgroups:
             return sweep
         with TemporaryDirectory(prefix="difftest-") as folder:
@@ -77,7 +79,9 @@ class Slicer:
                 sweep.feed(reversed(executed_rows(trace.batch(number))))
         return sweep
 
-    def slice(self, element: Element, followed: tuple[Sweep, bool], other: Sweep | None = None) -> Slice:
+    def slice(
+        self, element: Element, followed: tuple[BackwardSweep, bool], other: BackwardSweep | None = None
+    ) -> Slice:
         """`other` is the history of the same element in another build."""
         (sweep, complete), buffer = followed, self.finished.buffers[element.buffer]
         theirs = {value for visit in other.visits.values() for value in visit.values} if other else None
@@ -91,7 +95,7 @@ class Slicer:
             complete=complete,
         )
 
-    def _link(self, visit: Visit, theirs: set[int] | None) -> Link:
+    def _link(self, visit: Contribution, theirs: set[int] | None) -> Link:
         row, (dispatch, workgroup, wave) = visit.row, visit.row.key
         giving = visit.need.astype(np.uint32)
         lanes = np.flatnonzero(giving if giving.any() else visit.need).tolist()
@@ -112,7 +116,7 @@ class Slicer:
             unmatched=theirs is not None and not visit.values <= theirs,
         )
 
-    def _result(self, visit: Visit, lane: int) -> str:
+    def _result(self, visit: Contribution, lane: int) -> str:
         def place(store: bool) -> str:
             for access in visit.row.memory:
                 if access.store == store and len(own := access.addresses[(access.lanes == lane) | (access.lanes < 0)]):
@@ -125,7 +129,7 @@ class Slicer:
             value = f"{visit.register} = {write.values[0 if write.scalar else lane]:#010x}"
         return f"{value}{place(store=False)}{place(store=True)}".strip()
 
-    def _inputs(self, sweep: Sweep) -> tuple[str, ...]:
+    def _inputs(self, sweep: BackwardSweep) -> tuple[str, ...]:
         giving = (address for address, bits in sweep.open_bytes.items() if bits & VALUE_BITS)
         places: dict[str, list[int]] = {}
         for element in filter(None, dict.fromkeys(map(self.owners.element_at, giving))):
@@ -138,7 +142,7 @@ class Slicer:
         return tuple(described)
 
 
-def _crossing(visit: Visit) -> str:
+def _crossing(visit: Contribution) -> str:
     store, load = visit.row, visit.reader
     if not load or load.key == store.key:
         return ""

@@ -13,7 +13,7 @@ import numpy as np
 from difftest.analysis.elements import Element, OutputJudge, Outputs
 from difftest.analysis.observations import Suspect
 from difftest.analysis.slicing.operands import MOST_ELEMENTS
-from difftest.analysis.slicing.sweep import Sweep
+from difftest.analysis.slicing.sweep import BackwardSweep
 from difftest.bisection.outputs.experiments import Harm, Laboratory, left_out, with_other_operands
 from difftest.bisection.outputs.owners import Owners
 from difftest.bisection.outputs.slicer import Slicer
@@ -55,7 +55,7 @@ class _Candidate:
         )
 
 
-def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: Sweep) -> tuple[Suspect, ...]:
+def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: BackwardSweep) -> tuple[Suspect, ...]:
     """`first` is the history of a wrong element."""
     laboratory = Laboratory(slicer, judge, observed, first.workgroups)
     bad, good = _samples(slicer.owners, judge.wrong(observed), laboratory)
@@ -79,7 +79,7 @@ def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: 
     return tuple(candidate.as_suspect(laboratory.is_partial) for candidate in candidates[:_MOST_SUSPECTS])
 
 
-def _from_histories(sweep: Sweep, bad: int, good: int) -> list[_Candidate]:
+def _from_histories(sweep: BackwardSweep, bad: int, good: int) -> list[_Candidate]:
     """The sweep followed so many wrong elements, and then so many right ones. The likeliest comes first."""
     candidates = []
     for visit in sweep.visits.values():

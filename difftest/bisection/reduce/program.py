@@ -13,7 +13,7 @@ from difftest.isa.printer import format_instruction
 from difftest.isa.registers import register_name
 from difftest.machine.host_memory import round_up
 from difftest.state import mode
-from difftest.workload.model import Buffer, Pointer
+from difftest.workload.model import Buffer, BufferPointer
 
 KERNEL = "instruction"
 
@@ -40,7 +40,7 @@ class Program:
         (x, y, z), self._wave = (row.key.workgroup, row.key.wave) if reads_ids else ((0, 0, 0), 0)
         self.workgroups, self.workgroup_size = (x + 1, y + 1, z + 1), ((self._wave + 1) * self._lanes, 1, 1)
         self.buffers = self._buffers()
-        self.args = [Pointer(name) for name in self.buffers]
+        self.args = [BufferPointer(name) for name in self.buffers]
         self._choose_temporaries()
         self._parts = [self._set_up(), self._store_results()]
 
@@ -86,7 +86,7 @@ class Program:
         idle = (vgpr(number) for number in count() if f"v{number}" not in self.vector_inputs)
         self._offsets, self._data = next(idle), next(idle)
 
-    def _point_at(self, code: Assembly, pointer: Pointer, low: int | None = None) -> None:
+    def _point_at(self, code: Assembly, pointer: BufferPointer, low: int | None = None) -> None:
         """Loads it as an argument, into `base` unless another register is given."""
         self.args += [pointer] * (pointer not in self.args)
         for half in 0, 1:
@@ -100,7 +100,7 @@ class Program:
         for space in filter(self.buffers.__contains__, _ACCESSES):
             load, store = _ACCESSES[space]
             address = {"addr": offsets} if space == "lds" else {"saddr": place}
-            self._point_at(code, Pointer(space))
+            self._point_at(code, BufferPointer(space))
             code.lane_offsets(offsets)
             code.alu("s_mov_b32", place, 0)
             code.begin_loop(space, counter, self.buffers[space].data.size // self._lanes)
@@ -137,7 +137,7 @@ class Program:
         code.alu("s_mov_b64", self._kernarg, sgpr(0, 2))
         self._copy_private_memory(code, inwards=True)
         if self.vector_inputs:
-            self._point_at(code, Pointer("vectors"))
+            self._point_at(code, BufferPointer("vectors"))
             code.lane_offsets(self._offsets)
             code.alu("v_mul_u32_u24", self._offsets, len(self.vector_inputs), self._offsets)
         for nth, register in enumerate(filter(None, map(_vector, self.vector_inputs))):
@@ -179,7 +179,7 @@ class Program:
             sources[self._name(sgpr(EXEC + half))] = saved = sgpr(self._saved_exec.number + half)
             code.alu("s_mov_b32", saved, sgpr(EXEC + half))
         code.activate(-1)
-        self._point_at(code, Pointer("results"))
+        self._point_at(code, BufferPointer("results"))
         code.lane_offsets(self._offsets)
         for register in filter(None, map(_vector, self.vector_results)):
             code.store_register(self._offsets, register, self._data, self._base)

@@ -22,7 +22,7 @@ from difftest.trace.executed import Executed, executed_rows
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
 from difftest.trace.row import Access
-from difftest.workload.model import Pointer, Workload
+from difftest.workload.model import BufferPointer, Workload
 
 _POINTER_PLACES = {"addr": 0, "saddr": 0, "sbase": 0, "rsrc": 0, "group0": 2}  # the dword at which each begins
 _IDS = "ttmp6", "ttmp7", "ttmp8", "ttmp9"  # which the launch sets, since gfx12
@@ -50,7 +50,7 @@ class Situation:
         self.facts = facts_of(self.instruction)
         self.mode = int(self.registers["mode"][0])
         self.banks = mode.vgpr_msb_immediate(self.mode)
-        self.pointers: dict[tuple[str, int], Pointer] = {}  # by the register of the low half, and the lane
+        self.pointers: dict[tuple[str, int], BufferPointer] = {}  # by the register of the low half, and the lane
         self.memory = np.zeros(0, np.uint8)
         self._refuse_what_needs_its_place()
         if addresses := dict(self._addresses()):
@@ -108,7 +108,7 @@ class Situation:
         for access in (*stores, *(access for access in own if not access.store)):
             _overlay(self.memory, start, access)
         for place, address in addresses.items():
-            self.pointers[place] = Pointer("memory", (address - start + 2**63) % 2**64 - 2**63)
+            self.pointers[place] = BufferPointer("memory", (address - start + 2**63) % 2**64 - 2**63)
 
     @property
     def uses_lds(self) -> bool:

@@ -6,12 +6,12 @@ from difftest.hazards.checkers import Checker
 from difftest.hazards.footprint import REGISTERS
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import QUEUES, WORDS, Marker, Shadow
-from difftest.hazards.queues import Queue
 from difftest.jit.control import when
 from difftest.jit.layout import Array, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.machine.outcome import Finding
+from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_VECTOR_ID
 
 _TICKETS = 2 * QUEUES

@@ -11,7 +11,7 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import Space
 from difftest.state.memory import region_of
-from difftest.state.records import Extent, Launch, Wave
+from difftest.state.records import Extent, LaunchRecord, WaveRecord
 
 _SHORTEST_PERIOD = 16  # lanes
 
@@ -91,7 +91,7 @@ class Piece(NamedTuple):
 
 def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
     """At run time, one or none."""
-    region = region_of(Launch(Wave(shadow.real).launch), stretch.address)
+    region = region_of(LaunchRecord(WaveRecord(shadow.real).launch), stretch.address)
     offset = stretch.address - region.start
     with when(offset < region.writable):
         yield Piece(stretch.address, offset, stretch.size.min(region.writable - offset), region)

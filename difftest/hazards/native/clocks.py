@@ -11,7 +11,7 @@ from difftest.hazards.native.shadow import QUEUES, SITE_BITS, ClusterShadow, Sha
 from difftest.jit.control import Variable, count, finish, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int, select
-from difftest.state.records import NAMED_BARRIERS, Barrier, Cluster, Wave, Workgroup
+from difftest.state.records import NAMED_BARRIERS, Barrier, Cluster, WaveRecord, Workgroup
 
 ROW_BYTES = 4 * QUEUES
 BARRIERS = 1 + NAMED_BARRIERS  # of a workgroup
@@ -106,7 +106,7 @@ def enter_queue(shadow: Shadow, queue: U32) -> None:
 
 
 def barrier_clock(shadow: Shadow, barrier: Barrier, phase: U64) -> Pointer:
-    wave = Wave(shadow.real)
+    wave = WaveRecord(shadow.real)
     workgroup = Workgroup(wave.workgroup)
     number = (barrier.pointer - workgroup.barriers) // Barrier.record_size
     of_cluster = barrier.pointer - Cluster(wave.cluster).barrier == 0

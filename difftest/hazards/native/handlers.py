@@ -9,16 +9,16 @@ from difftest.hazards.native import clocks, hits, twin
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
 from difftest.hazards.plugin import Plugin
-from difftest.hazards.queues import Queue
 from difftest.isa.instruction import EXEC
 from difftest.jit.control import call, count, finish, tail_call, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, UNSIGNED, select
+from difftest.semantics.facts import Queue
 from difftest.state import flow
 from difftest.state.hooks import Space
-from difftest.state.records import Cluster, Wave
+from difftest.state.records import Cluster, WaveRecord
 
 Checks = Sequence[type[Plugin]]  # a tuple, as caches key on it
 
@@ -41,7 +41,7 @@ def _tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None
 
 
 def _enter(checks: Checks, pointer: Pointer, record: Pointer) -> None:
-    wave = Wave(pointer)
+    wave = WaveRecord(pointer)
     shadow = Shadow(wave.shadow)
     with when(ClusterShadow(shadow.group).started != Cluster(wave.cluster).index + 1, likely=False):
         call(shadow.launch.start_cluster, shadow.pointer, wave.cluster)
@@ -63,15 +63,15 @@ def _start_cluster(checks: Checks, lanes: int, pointer: Pointer, cluster: Pointe
 
 
 def _wait(checks: Checks, wave: Pointer, record: Pointer) -> None:
-    shadow = Shadow(Wave(wave).shadow)
+    shadow = Shadow(WaveRecord(wave).shadow)
     clocks.wait(shadow, Wait(record).left_pending.load(U32, QUEUES))
     _tell(checks, "waited", shadow)
-    flow.run_record(Wave(wave), record + Wait.record_size)
+    flow.run_record(WaveRecord(wave), record + Wait.record_size)
 
 
 def _guard(probes: int, pointer: Pointer, record: Pointer) -> None:
     """For an instruction that only touches registers: nearly always, none of them is pending or differs."""
-    wave, mark = Wave(pointer), Marker(record)
+    wave, mark = WaveRecord(pointer), Marker(record)
     shadow, each = Shadow(wave.shadow), map(mark.probe, range(probes))
     watched = (probe.touched & (probe.word(shadow.pending) | probe.word(shadow.differs)) for probe in each)
     with when(reduce(or_, watched, U64.of(0)) == 0, likely=True):
@@ -80,7 +80,7 @@ def _guard(probes: int, pointer: Pointer, record: Pointer) -> None:
 
 
 def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> None:
-    wave, mark = Wave(pointer), Marker(record)
+    wave, mark = WaveRecord(pointer), Marker(record)
     shadow = Shadow(wave.shadow)
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
     shadow.meets_garbage, shadow.stores = 0, 0
@@ -101,7 +101,7 @@ def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> N
 
 
 def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
-    shadow = Shadow(Wave(pointer).shadow)
+    shadow = Shadow(WaveRecord(pointer).shadow)
     mark = Marker(shadow.mark)
     clocks.wake(shadow)
     with when(shadow.queues != 0):
@@ -109,11 +109,11 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
     with when(shadow.has(Trait.KEEPS_OPERANDS)):
         with when(shadow.meets_garbage | shadow.stores == 0), when(~twin.needs_twin(shadow, mark, lanes)):
             twin.define_results(shadow, mark)
-            flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
+            flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
         twin.refresh_twin(shadow, mark, lanes)
     with when(shadow.has(Trait.HAS_TWIN)):
         twin.run_twin(shadow, mark, lanes, partial(_tell, checks, "differed", shadow))
-    flow.run_record(Wave(pointer), mark.pointer + mark.end_at)
+    flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
 
 
 def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:

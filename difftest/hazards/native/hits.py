@@ -4,8 +4,8 @@ from difftest.hazards.native.shadow import SEATS, SITE_BITS, Shadow
 from difftest.jit.control import Variable, call, finish, loop, when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer, stack
-from difftest.jit.values import U32, U64, Bits
-from difftest.state.records import Cluster, Wave
+from difftest.jit.values import U32, U64, BitPattern
+from difftest.state.records import Cluster, WaveRecord
 
 MOST_HITS = 1 << 17
 KEY_BITS = 18
@@ -37,18 +37,18 @@ class Hit(Layout):
     is_announced = Field(U64)  # a barrier lies between the two
 
 
-def report(shadow: Shadow, problem: int = 0, site: U32 | None = None, **details: Bits | int) -> None:
+def report(shadow: Shadow, problem: int = 0, site: U32 | None = None, **details: BitPattern | int) -> None:
     hit = Hit(stack(Hit.record_size))
     hit.pointer.clear(Hit.record_size)
     hit.site = (shadow.site if site is None else site).to(U64)
     for name, value in (details | {"problem": problem, "seat": shadow.seat}).items():
-        setattr(hit, name, value.to(U64) if isinstance(value, Bits) else value)
+        setattr(hit, name, value.to(U64) if isinstance(value, BitPattern) else value)
     call(shadow.launch.report, shadow.pointer, hit.pointer)
 
 
 def keep_if_new(pointer: Pointer, argument: Pointer) -> None:
     shadow, hit = Shadow(pointer), Hit(argument)
-    run, wave = shadow.launch, Wave(shadow.real)
+    run, wave = shadow.launch, WaveRecord(shadow.real)
     key = (
         ((hit.problem * SEATS + hit.seat) << 1 | hit.is_pending) << SITE_BITS | hit.other_site
     ) << SITE_BITS | hit.site

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from enum import IntFlag, auto
 
 from difftest.hazards.footprint import REGISTERS
-from difftest.hazards.queues import Queue
 from difftest.jit.control import count, set_bits
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
+from difftest.semantics.facts import Queue
 from difftest.state.hooks import Space
 
 QUEUES = len(Queue)

@@ -16,7 +16,14 @@ from difftest.jit.control import Variable, block, call, count, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, UNSIGNED, Bool, select
 from difftest.state.hooks import Space
-from difftest.state.records import FIRST_VECTOR_ID, MODE_REGISTER, SCALAR_REGISTERS, SCC_REGISTER, VECTOR_FILE, Wave
+from difftest.state.records import (
+    FIRST_VECTOR_ID,
+    MODE_REGISTER,
+    SCALAR_REGISTERS,
+    SCC_REGISTER,
+    VECTOR_FILE,
+    WaveRecord,
+)
 
 GARBAGE = 0x7FFF_FFFF  # where the wave has 0: a large integer, and a NaN in any format
 REGISTER_BITS, CAUSE_BITS = 11, 2  # of an origin, below its site
@@ -62,7 +69,7 @@ def _vector(wave: Pointer, register: U32, lanes: int) -> Pointer:
 
 
 def _scalar(wave: Pointer, register: U32 | int) -> Pointer:
-    return Wave(wave).scalars + register * 4
+    return WaveRecord(wave).scalars + register * 4
 
 
 def _differing_lanes(shadow: Shadow, register: U32, lanes: int) -> U64:
@@ -83,7 +90,7 @@ def fill(place: Pointer, size: U32) -> None:
 
 
 def start_wave(shadow: Shadow, lanes: int) -> None:
-    twin = Wave(shadow.twin)
+    twin = WaveRecord(shadow.twin)
     shadow.differs.copy_from(shadow.launch.unset, 8 * WORDS)
     twin.scalars.store(U32.of(GARBAGE).spread(SCALAR_REGISTERS))
     _scalar(shadow.twin, SCC_REGISTER).store(U32.of(1))
@@ -93,7 +100,7 @@ def start_wave(shadow: Shadow, lanes: int) -> None:
             _vector(shadow.twin, place + 64 * word, lanes).store(U32.of(GARBAGE).spread(lanes))
             shadow.origins.set_item(place + 64 * word, U32.of(0))
     fill(twin.scratch, twin.scratch_size * lanes)
-    with when(Wave(shadow.real).index == 0):
+    with when(WaveRecord(shadow.real).index == 0):
         fill(twin.lds, twin.lds_size)
 
 

@@ -58,7 +58,7 @@ NO_BITS = Bits()
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class OperandSlot:
     """Where an operand's code lies, and the other bits that have a say in it."""
 
     bits: Bits = NO_BITS
@@ -105,28 +105,28 @@ class Slot:
         return usual if self.size is None else self.size(self.sized_by.read(word), usual)
 
 
-def source(ranges: str) -> Slot:
-    return Slot(Bits(ranges))
+def source(ranges: str) -> OperandSlot:
+    return OperandSlot(Bits(ranges))
 
 
-def sgpr(ranges: str) -> Slot:
-    return Slot(Bits(ranges), registers_only=True)
+def sgpr(ranges: str) -> OperandSlot:
+    return OperandSlot(Bits(ranges), registers_only=True)
 
 
-def vgpr(ranges: str) -> Slot:
-    return Slot(Bits(ranges), base=VGPR_CODE)
+def vgpr(ranges: str) -> OperandSlot:
+    return OperandSlot(Bits(ranges), base=VGPR_CODE)
 
 
-def accumulating(slot: Slot, bit: str) -> Slot:
+def accumulating(slot: OperandSlot, bit: str) -> OperandSlot:
     return replace(slot, acc=Bits(bit))
 
 
-def sized(slot: Slot, ranges: str, size: Callable[[int, int], int | None]) -> Slot:
+def sized(slot: OperandSlot, ranges: str, size: Callable[[int, int], int | None]) -> OperandSlot:
     return replace(slot, sized_by=Bits(ranges), size=size)
 
 
-IMPLIED_VCC = Slot(base=VCC)
-TRAILING_LITERAL = Slot(base=LITERAL_CODE)
+IMPLIED_VCC = OperandSlot(base=VCC)
+TRAILING_LITERAL = OperandSlot(base=LITERAL_CODE)
 
 
 def fields(**ranges: str) -> dict[str, Bits]:
@@ -150,7 +150,7 @@ class Encoding:
     size: int  # bytes, without a literal
     pattern: dict[str, int]  # the fixed bits that identify it
     opcode: Bits
-    slots: dict[str, Slot] = field(default_factory=dict)  # for one role, the more particular come first
+    slots: dict[str, OperandSlot] = field(default_factory=dict)  # for one role, the more particular come first
     modifiers: dict[str, Bits] = field(default_factory=dict)  # reported for every opcode, even where LLVM hides them
     alternatives: dict[str, Bits] = field(default_factory=dict)  # meanings that some opcodes give to the same bits
     variant: Variant = Variant.PLAIN

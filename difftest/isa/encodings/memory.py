@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from difftest.isa.encodings.layout import Bits, Encoding, Slot, accumulating, fields, sgpr, sized, source, vgpr
+from difftest.isa.encodings.layout import Bits, Encoding, OperandSlot, accumulating, fields, sgpr, sized, source, vgpr
 from difftest.isa.instruction import Family
 from difftest.isa.registers import NULL_CODE
 from difftest.isa.targets import Generation
@@ -17,7 +17,7 @@ def encodings(generation: Generation) -> list[Encoding]:
     return [_ds(generation), *flat, *_buffers(generation), *tensor]
 
 
-def _with_agprs(slots: dict[str, Slot], bit: str) -> dict[str, Slot]:
+def _with_agprs(slots: dict[str, OperandSlot], bit: str) -> dict[str, OperandSlot]:
     data = {f"{key}.acc": accumulating(slot, bit) for key, slot in slots.items() if key.startswith(("vdst", "data"))}
     return data | slots
 
@@ -47,7 +47,7 @@ def _gfx12_cache_policy() -> tuple[dict[str, Bits], dict[str, Bits]]:
 
 def _flat_slots(
     segment: str, *, vdst: str, addr: str, data: str, saddr: str, off: int, returns: str, sve: str
-) -> dict[str, Slot]:
+) -> dict[str, OperandSlot]:
     address = replace(vgpr(addr), absent_text="off")
     slots = {"vdst.returned": sized(vgpr(vdst), returns, lambda returned, dwords: dwords * returned)}
     slots |= {"vdst": vgpr(vdst), "data0": vgpr(data)}
@@ -97,7 +97,9 @@ def _flat(segment: str, generation: Generation) -> Encoding:
     )
 
 
-def _buffer_slots(*, data: str, addr: str, rsrc: str, soffset: Slot, enables: str, tfe: str) -> dict[str, Slot]:
+def _buffer_slots(
+    *, data: str, addr: str, rsrc: str, soffset: OperandSlot, enables: str, tfe: str
+) -> dict[str, OperandSlot]:
     with_status = sized(vgpr(data), tfe, lambda status, dwords: dwords + status)
     return {
         "vdst.tfe": with_status,
@@ -119,7 +121,7 @@ def _buffers(generation: Generation) -> list[Encoding]:
         buffer = Encoding("buffer", Family.BUFFER, 12, {"31:26": 0b110001}, Bits("21:14"))
         return [replace(buffer, slots=slots, modifiers=modifiers, alternatives=alternatives)]
 
-    def slots_with(enables: str, tfe: str) -> dict[str, Slot]:
+    def slots_with(enables: str, tfe: str) -> dict[str, OperandSlot]:
         soffset = source("63:56")
         return _buffer_slots(data="47:40", addr="39:32", rsrc="52:48,-,-", soffset=soffset, enables=enables, tfe=tfe)
 

@@ -10,7 +10,7 @@ from difftest.isa.encodings.layout import (
     TRAILING_LITERAL,
     Bits,
     Encoding,
-    Slot,
+    OperandSlot,
     accumulating,
     fields,
     role_of,
@@ -45,9 +45,9 @@ def encodings(generation: Generation) -> list[Encoding]:
 
 def _short() -> list[Encoding]:
     vdst, src0, src1 = vgpr("24:17"), source("8:0"), vgpr("16:9")
-    literal64 = Slot(base=LITERAL64_CODE)
+    literal64 = OperandSlot(base=LITERAL64_CODE)
     vop1 = {"vdst": vdst, "vdst.agpr": replace(vdst, base=AGPR_CODE), "sdst": sgpr("24:17"), "src0": src0}
-    vop1["src0.agpr"] = Slot(Bits("7:0"), base=AGPR_CODE)
+    vop1["src0.agpr"] = OperandSlot(Bits("7:0"), base=AGPR_CODE)
     vopc = {"sdst.vcc": IMPLIED_VCC, "src0": src0, "src1": src1}
     vop2 = {"vdst": vdst, **vopc, "src2.addend": src1, "src2.vcc": IMPLIED_VCC, **_MULTIPLY_ADD_LITERALS}
     vop2 |= {"src1.literal64": literal64, "src2.literal64": literal64}
@@ -161,7 +161,9 @@ def _by_format(elements: int) -> Callable[[int, int], int | None]:
     return dwords
 
 
-def _vop3p(pattern: dict[str, int], opcode: str, slots: dict[str, Slot], alternatives: dict[str, Bits]) -> Encoding:
+def _vop3p(
+    pattern: dict[str, int], opcode: str, slots: dict[str, OperandSlot], alternatives: dict[str, Bits]
+) -> Encoding:
     # Assemblers fill an unused op_sel_hi with ones, so it counts only for the opcodes that have one.
     select_high = Bits("14,60:59")
     return Encoding(
@@ -250,7 +252,7 @@ def _dual(name: str, size: int, pattern: dict[str, int], *halves: Encoding) -> E
 def _vopd() -> Encoding:
     pattern = {"31:26": 0b110010}
 
-    def half(name: str, opcode: str, vdst: Slot, src0: str, src1: str) -> Encoding:
+    def half(name: str, opcode: str, vdst: OperandSlot, src0: str, src1: str) -> Encoding:
         slots = {"vdst": vdst, "src0": source(src0), "src1": vgpr(src1), "src2.addend": vgpr(src1)}
         slots |= {"src2.mask": replace(IMPLIED_VCC, printed=False), **_MULTIPLY_ADD_LITERALS}
         return Encoding(name, Family.VALU, 8, pattern, Bits(opcode), slots)

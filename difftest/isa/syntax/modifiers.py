@@ -7,13 +7,13 @@ from difftest.isa.opcodes import Table
 from difftest.isa.targets import Target
 
 
-class Context(NamedTuple):
+class ModifierContext(NamedTuple):
     modifiers: dict[str, int]
     target: Target
     table: Table
 
 
-Syntax = Callable[[int, Context], str]
+Syntax = Callable[[int, ModifierContext], str]
 
 _SELECTIONS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD")
 _UNUSED_BITS = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE")
@@ -44,7 +44,7 @@ def _number(key: str) -> tuple[str, Syntax]:
 
 
 def _choice(name: str, texts: tuple[str, ...]) -> tuple[str, Syntax]:
-    def syntax(value: int, _: Context) -> str:
+    def syntax(value: int, _: ModifierContext) -> str:
         text = texts[value] if value < len(texts) else str(value)
         return text and f"{name}:{text}"
 
@@ -55,7 +55,7 @@ def _groups(value: int, count: int, width: int) -> str:
     return ",".join(str(value >> width * index & (1 << width) - 1) for index in range(count))
 
 
-def _dpp_control(value: int, context: Context) -> str:
+def _dpp_control(value: int, context: ModifierContext) -> str:
     group, amount = value & ~15, value & 15
     if value < 0x100:
         return f"quad_perm:[{_groups(value, 4, 2)}]"
@@ -88,13 +88,13 @@ def _swizzle_pattern(value: int) -> str | None:
     return f'BITMASK_PERM,"{bits}"'
 
 
-def _swizzle(value: int, _: Context) -> str:
+def _swizzle(value: int, _: ModifierContext) -> str:
     pattern = _swizzle_pattern(value)
     return "" if not value else f"offset:swizzle({pattern})" if pattern else f"offset:{value}"
 
 
 def _temporal_hint(kind: str, third: str, seventh: str) -> Syntax:
-    def syntax(value: int, context: Context) -> str:
+    def syntax(value: int, context: ModifierContext) -> str:
         bypasses = context.modifiers.get("scope") == _SYSTEM_SCOPE
         name = ("", "NT", "HT", "BYPASS" if bypasses else third, "NT_RT", "RT_NT", "NT_HT", seventh)[value]
         return f"th:TH_{kind}_{name}" if name else f"th:{value:#x}" if value else ""
@@ -102,7 +102,7 @@ def _temporal_hint(kind: str, third: str, seventh: str) -> Syntax:
     return syntax
 
 
-def _atomic_hint(value: int, context: Context) -> str:
+def _atomic_hint(value: int, context: ModifierContext) -> str:
     if value < 4:
         return f"th:TH_ATOMIC_{('RETURN', 'NT', 'NT_RETURN')[value - 1]}" if value else ""
     if context.modifiers.get("scope", 0) < _DEVICE_SCOPE:

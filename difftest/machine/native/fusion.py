@@ -19,7 +19,7 @@ from difftest.semantics.facts import Flow, Pipe
 from difftest.state import flow
 from difftest.state.form import Configuration, Form, record_size
 from difftest.state.fused import KnownRegisters
-from difftest.state.records import Wave
+from difftest.state.records import WaveRecord
 from difftest.state.step import Step
 
 
@@ -36,7 +36,7 @@ def is_worth_fusing(form: Form) -> bool:
 
 def _function(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> tuple[str, Body]:
     def body(pointer: Pointer, record: Pointer) -> None:
-        wave, known, offset = Wave(pointer), KnownRegisters(exec_is_full), record_size(0)
+        wave, known, offset = WaveRecord(pointer), KnownRegisters(exec_is_full), record_size(0)
         if exec_is_full:
             with when((wave.scalars + 4 * EXEC).load(UNSIGNED[configuration.lanes]) != -1, likely=False):
                 flow.run_record(wave, record + offset)

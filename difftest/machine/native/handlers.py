@@ -13,7 +13,7 @@ from difftest.jit.values import U32, U64
 from difftest.semantics.catalog import definition_of
 from difftest.state import flow, mode
 from difftest.state.form import Configuration, Form
-from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, Wave
+from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, WaveRecord
 from difftest.state.replaceable import replacing
 from difftest.state.step import Step
 
@@ -32,7 +32,7 @@ def emit_instruction(step: Step) -> None:
 
 def _handler(configuration: Configuration, form: Form) -> tuple[str, Body]:
     def body(wave: Pointer, record: Pointer) -> None:
-        step = Step(configuration, form, Wave(wave), record)
+        step = Step(configuration, form, WaveRecord(wave), record)
         emit_instruction(step)
         step.go_on()
 
@@ -50,13 +50,13 @@ def handler_object(configuration: Configuration, form: Form) -> bytes:
     return object_code(*_handler(configuration, form))
 
 
-def control_handler(emit: Callable[[Wave, Pointer], None]) -> Callable[[], int]:
+def control_handler(emit: Callable[[WaveRecord, Pointer], None]) -> Callable[[], int]:
     """For a record that is no instruction. The result gives the handler's address."""
-    return cache(lambda: native_function(emit.__qualname__, lambda wave, record: emit(Wave(wave), record)))
+    return cache(lambda: native_function(emit.__qualname__, lambda wave, record: emit(WaveRecord(wave), record)))
 
 
 @control_handler
-def enter_block(wave: Wave, record: Pointer) -> None:
+def enter_block(wave: WaveRecord, record: Pointer) -> None:
     header = BlockHeader(record)
     key = wave.scalars.item(U32, MODE_REGISTER) & mode.TRANSLATED_FIELDS | wave.recorded
     with when(key != header.key, likely=False):
@@ -81,16 +81,16 @@ class Goto(Layout):
 
 
 @control_handler
-def goto(wave: Wave, record: Pointer) -> None:
+def goto(wave: WaveRecord, record: Pointer) -> None:
     flow.jump(wave, Goto(record).pc)
 
 
 @control_handler
-def dispatch(wave: Wave, record: Pointer) -> None:
+def dispatch(wave: WaveRecord, record: Pointer) -> None:
     flow.jump(wave, wave.pc)
 
 
 @control_handler
-def planned_stop(wave: Wave, record: Pointer) -> None:
+def planned_stop(wave: WaveRecord, record: Pointer) -> None:
     wave.stopped_at = record
     flow.leave(wave, Exit.PLANNED_STOP, record)

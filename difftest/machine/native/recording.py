@@ -21,8 +21,8 @@ from difftest.state.records import (
     SCALAR_REGISTERS,
     VECTOR_FILE,
     Exit,
-    Launch,
-    Wave,
+    LaunchRecord,
+    WaveRecord,
     Workgroup,
 )
 from difftest.state.step import Step
@@ -106,8 +106,8 @@ class Columns(Layout):
         self.place("rows", column, self.length("rows") - 1).store(value)
 
 
-def _columns(wave: Wave) -> Columns:
-    return Columns(Launch(wave.launch).recorder)
+def _columns(wave: WaveRecord) -> Columns:
+    return Columns(LaunchRecord(wave.launch).recorder)
 
 
 def _is_real(register: U32) -> Bool:
@@ -172,8 +172,8 @@ class RowStart(Layout):
     remaining = Field(U32)  # instructions from this one to the end of the block
 
 
-def _add_state(wave: Wave, lanes: int, is_first: Bool) -> None:
-    columns, launch = _columns(wave), Launch(wave.launch)
+def _add_state(wave: WaveRecord, lanes: int, is_first: Bool) -> None:
+    columns, launch = _columns(wave), LaunchRecord(wave.launch)
     for register in count(SCALAR_REGISTERS):
         exists = (register != NULL) & ((register != EXEC + 1) | (lanes == 64))
         with when(exists & (~is_first | (columns.launched_scalars.item(U8, register) != 0))):
@@ -191,7 +191,7 @@ def _add_state(wave: Wave, lanes: int, is_first: Bool) -> None:
 @cache
 def row_start_handler(lanes: int) -> int:
     def body(pointer: Pointer, record: Pointer) -> None:
-        wave, row = Wave(pointer), RowStart(record)
+        wave, row = WaveRecord(pointer), RowStart(record)
         columns, step = _columns(wave), wave.steps - row.remaining.to(U64)
         with when(step >= wave.watched_step, likely=False):
             wave.stopped_at = record

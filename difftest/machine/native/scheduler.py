@@ -17,9 +17,9 @@ from difftest.state.records import (
     Claim,
     Cluster,
     Exit,
-    Launch,
+    LaunchRecord,
     Template,
-    Wave,
+    WaveRecord,
     Workgroup,
 )
 
@@ -31,12 +31,12 @@ _FLOAT_ENVIRONMENT_BYTES = 64
 _DEFAULT_ENVIRONMENT = "inttoptr (i64 -1 to ptr)"  # Linux's FE_DFL_ENV; llvm.reset.fpenv leaves the x87 stack full
 
 
-def _wave(cluster: Cluster, index: U32) -> Wave:
-    return Wave(cluster.waves + index.to(U64) * Launch(cluster.launch).wave_stride)
+def _wave(cluster: Cluster, index: U32) -> WaveRecord:
+    return WaveRecord(cluster.waves + index.to(U64) * LaunchRecord(cluster.launch).wave_stride)
 
 
 def _start_cluster(cluster: Cluster, lanes: int) -> None:
-    launch = Launch(cluster.launch)
+    launch = LaunchRecord(cluster.launch)
     grid = [launch.grid.item(U32, axis).to(U64) for axis in range(3)]
     place = Variable(cluster.index)
     with when(~launch.chosen.is_null(), likely=False):
@@ -64,10 +64,10 @@ def _start_cluster(cluster: Cluster, lanes: int) -> None:
                 wave.recorded = 0
 
 
-def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> Wave:
-    launch, wave = Launch(cluster.launch), _wave(cluster, index)
+def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> WaveRecord:
+    launch, wave = LaunchRecord(cluster.launch), _wave(cluster, index)
     template, vectors = Template.nth(launch.templates, index), wave.pointer + VECTOR_FILE
-    wave.pointer.copy_from(template.wave, Wave.offset_of("launch"))
+    wave.pointer.copy_from(template.wave, WaveRecord.offset_of("launch"))
     wave.awaited = Workgroup(wave.workgroup).barriers
     vectors.copy_from(template.workitem_ids, 3 * 4 * lanes)
     for register in count(launch.vgprs - 3):
@@ -89,11 +89,11 @@ def _claim_next(cluster: Cluster) -> None:
     """
     claim = Claim(cluster.claim)
     with when(claim.next == claim.end):
-        launch, length = Launch(cluster.launch), cluster.executed - cluster.executed_before
+        launch, length = LaunchRecord(cluster.launch), cluster.executed - cluster.executed_before
         share = launch.clusters.saturating_sub(claim.end) // (launch.threads * _BATCHES_FOR_EACH_THREAD).to(U64)
         is_alone = (length == 0) | ((length >= QUANTUM) & (cluster.takes_turns != 0))
         batch = select(is_alone, U64.of(1), share.min(U64.of(_INSTRUCTIONS_IN_BATCH) // length.max(1)).max(1))
-        claim.next = (cluster.launch + Launch.offset_of("next_cluster")).fetch_add(batch)
+        claim.next = (cluster.launch + LaunchRecord.offset_of("next_cluster")).fetch_add(batch)
         claim.end = claim.next + batch
     cluster.index, cluster.executed_before = claim.next, cluster.executed
     claim.next += 1
@@ -101,14 +101,14 @@ def _claim_next(cluster: Cluster) -> None:
 
 
 def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) -> None:
-    launch, blocked = Launch(cluster.launch), Variable(U32.of(0))
+    launch, blocked = LaunchRecord(cluster.launch), Variable(U32.of(0))
     waves = launch.workgroups_in_cluster * launch.waves_in_workgroup
     with loop():
         with when(cluster.live_waves == 0):
             with when(cluster.claim.is_null()):
                 stop(Exit.DONE)
             _claim_next(cluster)
-            with when(cluster.index >= (launch.pointer + Launch.offset_of("clusters")).acquire()):
+            with when(cluster.index >= (launch.pointer + LaunchRecord.offset_of("clusters")).acquire()):
                 stop(Exit.DONE)
             _start_cluster(cluster, lanes)
             with when(cluster.announces_start != 0, likely=False):

@@ -7,7 +7,7 @@ from difftest.jit.floats import BF16, F32, F, Float, ShortFloat
 from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.step import Step
 
 # Whatever MODE says, an instruction may flush all denormals, or keep all, or keep those on one side.
@@ -25,7 +25,7 @@ def quiets_nans(step: Step) -> bool:
 def source(step: Step, number: int, kind: type[V], high: bool = False) -> V:
     """`high` takes a 16-bit source from the upper half."""
     role = f"src{number}"
-    if kind is BF16 and step.source(role) is Source.FIXED and step.target.f32_inline_for_bf16:
+    if kind is BF16 and step.source(role) is Origin.FIXED and step.target.f32_inline_for_bf16:
         if not high:
             step.assume(Assumption.BF16_CONSTANT)
         return from_bits(kind, bits_of(step.read(role, F32)) >> 16 * high)
@@ -92,7 +92,7 @@ def _sdwa_field(step: Step, selector: str) -> tuple[int, int]:
 
 def sub_dword(step: Step, number: int, kind: type[V]) -> V:
     role = f"src{number}"
-    is_inline_float = step.source(role) is Source.FIXED  # whose bits depend on the type
+    is_inline_float = step.source(role) is Origin.FIXED  # whose bits depend on the type
     word = bits_of(step.read(role, kind)).to(U32) if is_inline_float else step.read(role, U32)
     low, width = _sdwa_field(step, f"{role}_sel")
     return from_bits(kind, (word.view(I32) if step.flag("sext", number) else word).field(low, width))

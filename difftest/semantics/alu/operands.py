@@ -23,7 +23,7 @@ from difftest.semantics.facts import Action, Implicit
 from difftest.semantics.registry import Definition, define
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.replaceable import Function, in_force
 from difftest.state.step import Step
 
@@ -36,7 +36,7 @@ TYPES |= {f"i{bits}": kind for bits, kind in SIGNED.items()}
 _DESTINATION_BIT = 3  # of op_sel
 
 
-class Operation(NamedTuple):
+class AluOperation(NamedTuple):
     function: Function
     denormals: modifiers.Denormals = "mode"
     rounding: Rounding | None = None  # by default, MODE's for the first float type in the mnemonic
@@ -45,12 +45,12 @@ class Operation(NamedTuple):
     prepare: Callable[[Step], None] | None = None  # runs before any operand is fetched
 
 
-class Result(NamedTuple):
+class AluResult(NamedTuple):
     value: Value | None
     condition: Bool | None
 
 
-def _evaluate(step: Step, operation: Operation, fetch: Fetch) -> Result:
+def _evaluate(step: Step, operation: AluOperation, fetch: Fetch) -> AluResult:
     named_types = [TYPES[word] for word in step.form.name.split("_") if word in TYPES]
     sources: list[Value] = []
     keywords: dict[str, Any] = {}
@@ -65,13 +65,13 @@ def _evaluate(step: Step, operation: Operation, fetch: Fetch) -> Result:
     with rounding(_rounding(step, operation, named_types)), quieting(modifiers.quiets_nans(step)):
         returned = in_force(operation.function)(*sources, **keywords)
         if isinstance(returned, Bool):
-            return Result(None, returned)
+            return AluResult(None, returned)
         value, condition = returned if isinstance(returned, tuple) else (returned, None)
         if isinstance(value, list):
             _refuse_omod(step)
             parts = [_finished(step, operation, part, [own]) for part, own in zip(value, cycle(sources), strict=False)]
-            return Result(joined(parts), condition)
-        return Result(_finished(step, operation, value, sources), condition)
+            return AluResult(joined(parts), condition)
+        return AluResult(_finished(step, operation, value, sources), condition)
 
 
 def _refuse_omod(step: Step) -> None:
@@ -80,14 +80,14 @@ def _refuse_omod(step: Step) -> None:
         step.unsupported("omod on a packed result")
 
 
-def _rounding(step: Step, operation: Operation, named_types: list[type[Value]]) -> Rounding:
+def _rounding(step: Step, operation: AluOperation, named_types: list[type[Value]]) -> Rounding:
     if operation.rounding is not None:
         return operation.rounding
     floats = (mode.rounding_of(step.form.mode, kind) for kind in named_types if issubclass(kind, Float))
     return next(floats, Rounding.NEAREST)
 
 
-def _finished(step: Step, operation: Operation, value: Value, sources: list[Value]) -> Value:
+def _finished(step: Step, operation: AluOperation, value: Value, sources: list[Value]) -> Value:
     return modifiers.finished(step, value, sources, operation.denormals) if isinstance(value, Float) else value
 
 
@@ -103,7 +103,7 @@ def _write_scalar(step: Step, value: Value) -> None:
     step.write("sdst", bits_of(value).to(U32) if value.bits < 32 else value)
 
 
-def _emit_scalar(operation: Operation, step: Step) -> None:
+def _emit_scalar(operation: AluOperation, step: Step) -> None:
     if operation.prepare:
         operation.prepare(step)
 
@@ -118,7 +118,7 @@ def _emit_scalar(operation: Operation, step: Step) -> None:
         step.scc = condition
 
 
-def _emit_vector(operation: Operation, step: Step) -> None:
+def _emit_vector(operation: AluOperation, step: Step) -> None:
     if operation.prepare:
         operation.prepare(step)
     permutation = dpp.permutation(step)
@@ -162,7 +162,7 @@ def _write_condition(step: Step, mask: Any) -> None:
         step.set_scalar(EXEC, mask)
 
 
-def _placed_half(step: Step, operation: Operation, value: Value) -> U32:
+def _placed_half(step: Step, operation: AluOperation, value: Value) -> U32:
     high = step.flag("op_sel", _DESTINATION_BIT)
     zeroes = not step.has("src2") if operation.zeroes_high_half is None else operation.zeroes_high_half
     if not step.target.true16 and zeroes and not high:
@@ -177,7 +177,7 @@ def with_half(old: U32, value: Value, high: bool) -> U32:
 
 def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
     """A constant is one dword, which feeds both halves. On gfx1250, so is an SGPR."""
-    is_constant = step.source(role) > Source.UNIFORM
+    is_constant = step.source(role) > Origin.UNIFORM
     if step.target.repeats_packed_sgprs:
         return step.read(role, kind, high and step.is_vector(role))
     value = step.read(role, kind, high and not is_constant)
@@ -189,7 +189,7 @@ def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
 def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> Value:
     """The half of a source that feeds one half of a packed result."""
     if step.form.family is not Family.PACKED:  # v_pk_fmac_f16, which has no op_sel
-        is_repeated = step.target.repeats_inline_floats and step.source(f"src{number}") is Source.FIXED
+        is_repeated = step.target.repeats_inline_floats and step.source(f"src{number}") is Origin.FIXED
         return modifiers.signed(step, number, modifiers.source(step, number, kind, upper and not is_repeated))
     high = step.flag("op_sel_hi" if upper else "op_sel", number)
     if kind.bits == 16:
@@ -199,7 +199,7 @@ def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> V
     return -value if isinstance(value, Float) and step.flag("neg_hi" if upper else "neg", number) else value
 
 
-def _emit_packed(operation: Operation, step: Step) -> None:
+def _emit_packed(operation: AluOperation, step: Step) -> None:
     if step.form.variant is Variant.SDWA:
         step.unsupported("SDWA on a packed instruction")
     _refuse_omod(step)
@@ -219,7 +219,7 @@ def _emit_packed(operation: Operation, step: Step) -> None:
     step.write_dwords("vdst", [word.view(U32) for word in words], permutation.enabled)
 
 
-def _implied(operation: Operation, is_scalar: bool) -> dict[str, Any]:
+def _implied(operation: AluOperation, is_scalar: bool) -> dict[str, Any]:
     """The facts that follow from the function's signature."""
     parameters = dict(operation.function.__annotations__)
     returned = parameters.pop("return")
@@ -232,11 +232,11 @@ def _implied(operation: Operation, is_scalar: bool) -> dict[str, Any]:
     return facts | {"action": Action.COMPARE} if returned is Bool else facts
 
 
-def _decorator(emit: Callable[[Operation, Step], None], patterns: str, **options: Any) -> Callable[[Fn], Fn]:
-    facts = {name: options.pop(name) for name in options.keys() - Operation._fields}
+def _decorator(emit: Callable[[AluOperation, Step], None], patterns: str, **options: Any) -> Callable[[Fn], Fn]:
+    facts = {name: options.pop(name) for name in options.keys() - AluOperation._fields}
 
     def register(function: Fn) -> Fn:
-        operation = Operation(function, **options)
+        operation = AluOperation(function, **options)
         define(patterns, Definition(partial(emit, operation)), **_implied(operation, emit is _emit_scalar) | facts)
         return function
 
@@ -244,7 +244,7 @@ def _decorator(emit: Callable[[Operation, Step], None], patterns: str, **options
 
 
 def scalar(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
-    """The options are the fields of `Operation` and of `Facts`."""
+    """The options are the fields of `AluOperation` and of `Facts`."""
     return _decorator(_emit_scalar, patterns, **options)
 
 

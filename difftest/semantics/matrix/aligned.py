@@ -13,7 +13,7 @@ from typing import NamedTuple
 from difftest.jit.control import Variable, when
 from difftest.jit.floats import BF16, F16, F32, F64, Float, power_of_two
 from difftest.jit.values import I32, I64, U32, select
-from difftest.semantics.matrix.elements import FLOATS, Element
+from difftest.semantics.matrix.elements import FLOATS, FactorType
 from difftest.semantics.matrix.summation import Factor, Pairs, Summation, narrowed
 
 _KEPT_BITS = 24  # below the largest product's exponent
@@ -68,7 +68,7 @@ def _scaled(units: I32 | F32, grid: I32) -> F64:
 class Aligned(Summation):
     overflow_exponent = _INFINITE // 2  # a product of this size is infinite
 
-    def factor(self, value: F32, element: Element) -> Factor:
+    def factor(self, value: F32, element: FactorType) -> Factor:
         significand, exponent = _split(value, element.least_exponent)
         special = select(value.is_nan(), I32.of(_NAN), _INFINITE)
         return significand, select(value.is_finite(), select(value.is_zero(), _ZERO, exponent), special)
@@ -153,7 +153,7 @@ class Rdna(Aligned):
 class Rdna3(Rdna):
     """It adds magnitudes, and a term whose sign opposes the addend's is complemented without the carry."""
 
-    def factor(self, value: F32, element: Element) -> Factor:
+    def factor(self, value: F32, element: FactorType) -> Factor:
         return super().factor(value.flushed(), element)  # only a bf16 can be a denormal f32
 
     def finite_sum(self, terms: Sequence[Term], total: F32) -> F32:

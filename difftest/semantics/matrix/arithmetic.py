@@ -3,7 +3,7 @@
 from difftest.jit.floats import F32, Float
 from difftest.semantics.facts import Accuracy
 from difftest.semantics.matrix.aligned import Cdna3, Rdna3, Rdna4
-from difftest.semantics.matrix.elements import Element
+from difftest.semantics.matrix.elements import FactorType
 from difftest.semantics.matrix.summation import Fused, Pairwise, RoundedOnce, Saturating, Summation
 from difftest.state import mode
 from difftest.state.step import Step
@@ -15,11 +15,11 @@ MODELLED = FUSED._replace(
 )
 
 
-def fused(step: Step, element: Element) -> Summation:
+def fused(step: Step, element: FactorType) -> Summation:
     return Fused(flushes_factors=element.bits == 16 and step.target.summation == "pairwise")
 
 
-def float_summation(step: Step, element: Element, depth: int, result: type[Float] = F32) -> Summation:
+def float_summation(step: Step, element: FactorType, depth: int, result: type[Float] = F32) -> Summation:
     """The measured models are for factors narrower than f32."""
     is_minifloat, is_bf16 = element.bits == 8, element.name == "bf16"
     saturates = bool(step.form.mode & mode.FP16_OVERFLOW)
@@ -37,7 +37,7 @@ def float_summation(step: Step, element: Element, depth: int, result: type[Float
     return fused(step, element)
 
 
-def saturating_summation(step: Step, element: Element, depth: int) -> Summation:
+def saturating_summation(step: Step, element: FactorType, depth: int) -> Summation:
     """RDNA saturates part of the way through, as rocJITsu measured."""
     products = {"rdna3": 16 // element.bits, "rdna4": depth // 2}
     return Saturating(products.get(step.target.summation or "", depth))

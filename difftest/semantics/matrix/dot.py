@@ -9,12 +9,12 @@ from difftest.jit.values import I32, I64, U16, U32, Int
 from difftest.semantics.alu.operands import Fn, vector
 from difftest.semantics.facts import Pipe, Terms
 from difftest.semantics.matrix.arithmetic import FUSED, float_summation, fused
-from difftest.semantics.matrix.elements import Element, element_named
+from difftest.semantics.matrix.elements import FactorType, element_named
 from difftest.semantics.matrix.summation import Fused, Summation
 from difftest.semantics.minifloat.packing import fields_of
 from difftest.semantics.registry import expand
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.step import Step
 
 _MODELLED = FUSED._replace(
@@ -33,16 +33,16 @@ def _dot(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
     return register
 
 
-def _elements(step: Step) -> tuple[Element, Element]:
+def _elements(step: Step) -> tuple[FactorType, FactorType]:
     names = step.form.name.split("_")[3:]
     return element_named(step, names[0], 0), element_named(step, names[-1], 1)
 
 
-def _fields(step: Step, number: int, word: U32, element: Element) -> list[U32]:
+def _fields(step: Step, number: int, word: U32, element: FactorType) -> list[U32]:
     if element.bits != 16:
         return fields_of([word], element.bits)
     role, is_packed = f"src{number}", step.form.family is Family.PACKED
-    if step.source(role) is Source.FIXED and not element.is_integer:
+    if step.source(role) is Origin.FIXED and not element.is_integer:
         word = step.read(role, F16 if element.name == "f16" else BF16).view(U16).to(U32)
         step.assume(Assumption.INLINE_DOT_FACTOR)
         word |= word << 16 if step.target.repeats_inline_floats else 0

@@ -9,7 +9,7 @@ from difftest.semantics.minifloat.formats import OCP, minifloat_named
 from difftest.state.step import Step
 
 
-class Element(NamedTuple):
+class FactorType(NamedTuple):
     name: str
     bits: int
     decoded: Callable[[U32], Any]  # from the low bits, to an F32, an F64 or an I32
@@ -23,33 +23,33 @@ class Element(NamedTuple):
 FLOATS = {
     element.name: element
     for element in (
-        Element("f16", 16, lambda bits: from_bits(F16, bits).to(F32), -14),
-        Element("bf16", 16, lambda bits: from_bits(BF16, bits).to(F32), -126),
-        Element("xf32", 32, lambda bits: (bits & ~0x1FFF).view(F32), -126),
-        Element("f32", 32, lambda bits: bits.view(F32), -126),
-        Element("f64", 64, lambda bits: bits.view(F64)),
+        FactorType("f16", 16, lambda bits: from_bits(F16, bits).to(F32), -14),
+        FactorType("bf16", 16, lambda bits: from_bits(BF16, bits).to(F32), -126),
+        FactorType("xf32", 32, lambda bits: (bits & ~0x1FFF).view(F32), -126),
+        FactorType("f32", 32, lambda bits: bits.view(F32), -126),
+        FactorType("f64", 64, lambda bits: bits.view(F64)),
     )
 }
 
 
-def integer(bits: int, is_signed: bool) -> Element:
+def integer(bits: int, is_signed: bool) -> FactorType:
     def decoded(field: U32) -> I32:
         return (field.view(I32) if is_signed else field).field(0, bits).view(I32)
 
-    return Element(f"{'ui'[is_signed]}{bits}", bits, decoded)
+    return FactorType(f"{'ui'[is_signed]}{bits}", bits, decoded)
 
 
-def element_named(step: Step, name: str, number: int) -> Element:
+def element_named(step: Step, name: str, number: int) -> FactorType:
     """The type of source `number`, by the word for it in the mnemonic."""
     if name in FLOATS:
         return FLOATS[name]
     if name in OCP:
         minifloat = minifloat_named(name, step.target)
-        return Element(name, minifloat.bits, minifloat.decoded, 1 - minifloat.bias)
+        return FactorType(name, minifloat.bits, minifloat.decoded, 1 - minifloat.bias)
     return integer(int(name.lstrip("iu")), step.flag("neg", number) if name.startswith("iu") else name[0] == "i")
 
 
-def element_numbered(step: Step, modifier: str) -> Element:
+def element_numbered(step: Step, modifier: str) -> FactorType:
     """The type that a modifier of an f8f6f4 instruction chooses."""
     if step.modifier(modifier) >= len(OCP):
         step.unsupported(f"the reserved format {step.modifier(modifier)}")

@@ -12,7 +12,7 @@ from difftest.isa.targets import Target
 Position = Callable[[int, int], int]
 
 
-class Layout(NamedTuple):
+class MatrixLayout(NamedTuple):
     """Each of its blocks is a product of its own."""
 
     blocks: int
@@ -42,7 +42,7 @@ def _cdna_input(lanes: int, depth: int, bits: int, group_lanes: int, block_dista
     return _dealt(lanes, run, range(0, lanes, group_lanes), block_distance)
 
 
-def mfma_layout(size: int, depth: int, blocks: int, bits: tuple[int, int], is_sparse: bool) -> Layout:
+def mfma_layout(size: int, depth: int, blocks: int, bits: tuple[int, int], is_sparse: bool) -> MatrixLayout:
     groups, kept = 64 // size, depth >> is_sparse
 
     def output(block: int, row: int) -> int:
@@ -53,14 +53,18 @@ def mfma_layout(size: int, depth: int, blocks: int, bits: tuple[int, int], is_sp
         return (block * size // groups + row // (4 * groups) * 4 + row % 4) * 64 + row // 4 % groups * size
 
     a, b = _cdna_input(64, kept, bits[0], size * blocks, size), _cdna_input(64, depth, bits[1], size * blocks, size)
-    return Layout(blocks, size, size, kept, a, b, output, a if is_sparse else None)
+    return MatrixLayout(blocks, size, size, kept, a, b, output, a if is_sparse else None)
 
 
-def wmma_layout(target: Target, lanes: int, rows: int, depth: int, bits: tuple[int, int], is_sparse: bool) -> Layout:
+def wmma_layout(
+    target: Target, lanes: int, rows: int, depth: int, bits: tuple[int, int], is_sparse: bool
+) -> MatrixLayout:
     groups, kept = lanes // 16, depth >> is_sparse
     if target.wmma_layout == "copied":  # each group of 16 lanes makes its rows from its own copy of A and B
         a, b = _dealt(lanes, 1, [0], 17), _dealt(lanes, 1, [0], 16)
-        return Layout(groups, 16 // groups, 16, depth, a, b, lambda block, row: row * lanes + block * 16, None, groups)
+        return MatrixLayout(
+            groups, 16 // groups, 16, depth, a, b, lambda block, row: row * lanes + block * 16, None, groups
+        )
     per_lane = 16 // groups
 
     def output(block: int, row: int) -> int:
@@ -68,10 +72,10 @@ def wmma_layout(target: Target, lanes: int, rows: int, depth: int, bits: tuple[i
 
     if target.wmma_layout == "halved":
         a, b = _rdna4_input(lanes, kept, bits[0], 64), _rdna4_input(lanes, depth, bits[1], 64 << is_sparse)
-        return Layout(1, 16, 16, kept, a, b, output, a if is_sparse else None)
+        return MatrixLayout(1, 16, 16, kept, a, b, output, a if is_sparse else None)
     a, b = _cdna_input(lanes, kept, bits[0], 16), _cdna_input(lanes, depth, bits[1] >> is_sparse, 16)
     index = _dealt(lanes, kept // 2, (0, 16)) if is_sparse else None
-    return Layout(rows // 16, 16, 16, kept, lambda block, k: a(0, k) + block * kept * 16, b, output, index)
+    return MatrixLayout(rows // 16, 16, 16, kept, lambda block, k: a(0, k) + block * kept * 16, b, output, index)
 
 
 def _rdna4_input(lanes: int, depth: int, bits: int, run_bits: int) -> Position:

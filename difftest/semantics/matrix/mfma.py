@@ -7,10 +7,10 @@ from difftest.jit.values import U32
 from difftest.semantics.alu import modifiers
 from difftest.semantics.facts import Accuracy
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation
-from difftest.semantics.matrix.elements import Element, element_named, element_numbered
+from difftest.semantics.matrix.elements import FactorType, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, mfma_layout
 from difftest.semantics.matrix.mnemonic import FP8_PAIRS, matrix, parse, unpacked_scales
-from difftest.semantics.matrix.operands import Accumulator, Array
+from difftest.semantics.matrix.operands import Accumulator, Unpacked
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused
 from difftest.semantics.minifloat.formats import e8m0_scale
@@ -33,7 +33,7 @@ def _broadcast_a(step: Step, size: int, blocks: int) -> Callable[[U32], U32]:
     return _from_lanes(lambda lane: lane + (chosen - lane // size % group) * size)
 
 
-def _honouring_mode(step: Step, element: Element) -> Element:
+def _honouring_mode(step: Step, element: FactorType) -> FactorType:
     """Of all a product's operands, only f32 factors are subject to MODE's flushing, by the CDNA3 manual."""
     return element._replace(decoded=lambda bits: modifiers.admitted(step, bits.view(F32)))
 
@@ -76,7 +76,7 @@ def mfma_double(step: Step) -> None:
     multiply(step, Product(layout, Fused(), Accumulator(F64, F64, negated=negated[2])), Factors(a), Factors(b))
 
 
-def _scales(step: Step, number: int, size: int) -> tuple[Array, Position]:
+def _scales(step: Step, number: int, size: int) -> tuple[Unpacked, Position]:
     byte = step.flag("op_sel", number) + 2 * step.flag("op_sel_hi", number)
     return unpacked_scales(step, f"scale{number}", e8m0_scale, byte), lambda _, run: byte * step.lanes + run * size
 

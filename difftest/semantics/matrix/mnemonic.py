@@ -9,7 +9,7 @@ from difftest.jit.floats import F32
 from difftest.jit.values import U32, UNSIGNED, Value
 from difftest.semantics.alu.operands import TYPES
 from difftest.semantics.facts import EXACT, Accuracy, Implicit, Pipe, Terms
-from difftest.semantics.matrix.operands import Array, unpacked
+from difftest.semantics.matrix.operands import Unpacked, unpacked
 from difftest.semantics.registry import E, expand, instruction
 from difftest.state.step import Step
 
@@ -56,7 +56,7 @@ def matrix(patterns: str, accuracy: Accuracy = EXACT) -> Callable[[E], E]:
     return register
 
 
-def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None) -> Array:
+def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None) -> Unpacked:
     """An element for each byte. All of them count, unless the instruction chooses one."""
     constant = None
     if not step.is_vector(role):

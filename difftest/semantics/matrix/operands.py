@@ -13,11 +13,11 @@ from difftest.semantics.matrix.elements import FLOATS
 from difftest.semantics.matrix.summation import Factor, narrowed
 from difftest.semantics.minifloat.packing import fields_of, words_of
 from difftest.state import mode
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.step import Step
 
 
-class Array(NamedTuple):
+class Unpacked(NamedTuple):
     """Each value of an element has an array of its own."""
 
     parts: tuple[tuple[Pointer, type[Value]], ...]
@@ -34,7 +34,7 @@ def unpacked(
     convert: Callable[[Any], Factor],
     adjust: Callable[[U32], U32] = lambda word: word,
     constant: U32 | U64 | None = None,
-) -> Array:
+) -> Unpacked:
     """`adjust` sees each dword, and `convert` each field. `constant` fills an operand that is not a vector register."""
     lanes, dwords, group = step.lanes, step.dwords(role), math.lcm(bits, 32) // 32
     if constant is None and not step.is_vector(role):
@@ -54,7 +54,7 @@ def unpacked(
             parts.append((stack(dwords // group * len(values) * size), type(values[0])))
             for index, value in enumerate(values):
                 (parts[-1][0] + turn * (len(values) * size) + index * size).store(value.spread(lanes))
-    return Array(tuple(parts))
+    return Unpacked(tuple(parts))
 
 
 class Accumulator(NamedTuple):
@@ -90,7 +90,7 @@ def _addends(step: Step, accumulator: Accumulator) -> Pointer:
     kind, role, half = accumulator.addend, accumulator.role, accumulator.half
     constant: Any = None
     if not step.is_vector(role):
-        if kind is BF16 and step.source(role) is Source.FIXED and step.target.f32_inline_for_bf16:
+        if kind is BF16 and step.source(role) is Origin.FIXED and step.target.f32_inline_for_bf16:
             step.unsupported("an inline float as a bf16 matrix, whose bits sources differ on,")
         constant = bits_of(step.read(role, kind))
         constant = pair(constant, constant) if kind.bits == 16 else constant

@@ -9,9 +9,9 @@ from difftest.jit.control import Variable, count
 from difftest.jit.floats import F32, F64
 from difftest.jit.pointers import Pointer, table
 from difftest.jit.values import U32, U64, Value
-from difftest.semantics.matrix.elements import Element
-from difftest.semantics.matrix.layouts import Layout, Position
-from difftest.semantics.matrix.operands import Accumulator, Array, accumulating, unpacked
+from difftest.semantics.matrix.elements import FactorType
+from difftest.semantics.matrix.layouts import MatrixLayout, Position
+from difftest.semantics.matrix.operands import Accumulator, Unpacked, accumulating, unpacked
 from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
 from difftest.state.step import Step
 
@@ -21,7 +21,7 @@ _PRODUCTS_IN_FLIGHT = 128
 class Factors(NamedTuple):
     """A or B."""
 
-    element: Element
+    element: FactorType
     adjust: Callable[[U32], U32] = lambda word: word  # applied to each dword
 
 
@@ -29,15 +29,15 @@ class Scales(NamedTuple):
     """Each run of k has an f32 for each row of A and column of B. The positions are of (block, run)."""
 
     run: int
-    a: Array
-    b: Array
+    a: Unpacked
+    b: Unpacked
     a_position: Position
     b_position: Position
 
 
 @dataclass(frozen=True)
 class Product:
-    layout: Layout
+    layout: MatrixLayout
     summation: Summation
     accumulator: Accumulator
     index_set: int = 0  # of a sparse product: which of the sets in src2 applies
@@ -45,7 +45,7 @@ class Product:
 
 
 def multiply(step: Step, product: Product, a: Factors, b: Factors) -> None:
-    def unpack(role: str, factors: Factors) -> Array:
+    def unpack(role: str, factors: Factors) -> Unpacked:
         element, factor = factors.element, product.summation.factor
         return unpacked(step, role, element.bits, lambda bits: factor(element.decoded(bits), element), factors.adjust)
 
@@ -61,7 +61,7 @@ def multiply(step: Step, product: Product, a: Factors, b: Factors) -> None:
 class _Loops:
     """A tile of whole rows stays in host registers while k runs, with each element of A spread over a row of B."""
 
-    def __init__(self, product: Product, a: Array, b: Array, indices: Array | None) -> None:
+    def __init__(self, product: Product, a: Unpacked, b: Unpacked, indices: Unpacked | None) -> None:
         self.layout, self.summation, self.scales = product.layout, product.summation, product.scales
         self.a, self.b, self.indices = a, b, indices
         self.kind: type[Value] = F32 if product.accumulator.result.bits == 16 else product.accumulator.result

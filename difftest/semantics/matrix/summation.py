@@ -8,7 +8,7 @@ from typing import Any
 from difftest.jit.floats import F16, F32, F64, Float
 from difftest.jit.values import I32, Value, select
 from difftest.semantics.alu.modifiers import saturated
-from difftest.semantics.matrix.elements import Element
+from difftest.semantics.matrix.elements import FactorType
 
 Factor = tuple[Any, ...]  # lane values, as `Summation.factor` makes them
 Pairs = Sequence[tuple[Factor, Factor]]
@@ -20,7 +20,7 @@ class Summation:
 
     products: int = 1  # in a step
 
-    def factor(self, value: Any, element: Element) -> Factor:
+    def factor(self, value: Any, element: FactorType) -> Factor:
         """Whatever is worth working out once for each element of A and B."""
         return (value,)
 
@@ -41,7 +41,7 @@ class Fused(Summation):
 
     flushes_factors: bool = False
 
-    def factor(self, value: Any, element: Element) -> Factor:
+    def factor(self, value: Any, element: FactorType) -> Factor:
         return (without_denormals(value, element) if self.flushes_factors else value,)
 
     def step(self, pairs: Pairs, total: Any) -> Any:
@@ -79,7 +79,7 @@ class Pairwise(Summation):
 
     may_underflow: bool = True  # no product or sum of f16 can
 
-    def factor(self, value: F32, element: Element) -> Factor:
+    def factor(self, value: F32, element: FactorType) -> Factor:
         return (without_denormals(value, element),)
 
     def started(self, addend: F32) -> F32:
@@ -99,7 +99,7 @@ def _sum(terms: Sequence[Any]) -> Any:
     return reduce(lambda left, right: left.unchecked("fadd", right), terms)
 
 
-def without_denormals(value: F32, element: Element) -> F32:
+def without_denormals(value: F32, element: FactorType) -> F32:
     """They become +0, whatever their sign."""
     return select(abs(value) < 2.0**element.least_exponent, 0, value)
 

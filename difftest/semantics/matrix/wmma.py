@@ -5,10 +5,10 @@ from functools import reduce
 from difftest.jit.floats import Float
 from difftest.jit.values import I32
 from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation, saturating_summation
-from difftest.semantics.matrix.elements import Element, element_named, element_numbered
+from difftest.semantics.matrix.elements import FactorType, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, wmma_layout
 from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, matrix, parse, unpacked_scales
-from difftest.semantics.matrix.operands import Accumulator, Array
+from difftest.semantics.matrix.operands import Accumulator, Unpacked
 from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
 from difftest.semantics.matrix.summation import Fused, Summation
 from difftest.semantics.minifloat.formats import E4M3, E5M3, e8m0_scale
@@ -19,14 +19,14 @@ _SCALE_FORMATS = (e8m0_scale, E5M3.decoded, E4M3.decoded)
 _LARGEST_INTEGER_SUM = 1 << 23  # of 128 products of bytes
 
 
-def _elements(step: Step, name: Mnemonic) -> tuple[Element, Element]:
+def _elements(step: Step, name: Mnemonic) -> tuple[FactorType, FactorType]:
     if name.factors[0] == "f8f6f4":
         return element_numbered(step, "matrix_a_fmt"), element_numbered(step, "matrix_b_fmt")
     a, b = (element_named(step, "fp4" if word == "f4" else word, number) for number, word in enumerate(name.factors))
     return a, b
 
 
-def _negated_halves(step: Step, element: Element) -> int:
+def _negated_halves(step: Step, element: FactorType) -> int:
     """The sign bits to flip in A. Negating B is the same, since even a sparse B's goes by the product's parity.
 
     gfx1250 is left out: no source says which of its factors these bits negate.
@@ -37,7 +37,7 @@ def _negated_halves(step: Step, element: Element) -> int:
     return low << 15 | high << 31
 
 
-def _accumulator(step: Step, name: Mnemonic, element: Element) -> Accumulator:
+def _accumulator(step: Step, name: Mnemonic, element: FactorType) -> Accumulator:
     role, is_rdna3 = "vdst" if name.is_sparse else "src2", step.target.wmma_layout == "copied"
     if element.is_integer:
         if is_rdna3:
@@ -50,7 +50,7 @@ def _accumulator(step: Step, name: Mnemonic, element: Element) -> Accumulator:
     return Accumulator(name.addend, name.result, role, half, absolute, negated)
 
 
-def _summation(step: Step, name: Mnemonic, element: Element) -> Summation:
+def _summation(step: Step, name: Mnemonic, element: FactorType) -> Summation:
     depth = name.depth >> name.is_sparse
     if issubclass(name.result, Float):
         return float_summation(step, element, depth, name.result)
@@ -64,7 +64,7 @@ def _summation(step: Step, name: Mnemonic, element: Element) -> Summation:
 
 
 def _scales(step: Step, name: Mnemonic) -> Scales:
-    def array(role: str, letter: str) -> Array:
+    def array(role: str, letter: str) -> Unpacked:
         chosen = step.modifier(f"matrix_{letter}_scale_fmt")
         if chosen >= len(_SCALE_FORMATS):
             step.unsupported(f"the reserved scale format {chosen}")

@@ -7,7 +7,7 @@ from difftest.jit.values import U32, U64, Int
 from difftest.semantics.facts import Action, Implicit, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.flat import define_transfers, global_addresses, reach_global, reach_scratch
-from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Reach
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
 from difftest.state.assumptions import Assumption
@@ -28,7 +28,7 @@ def deliver_to_lds(step: Step, access: LaneAccess) -> None:
     memory.store(step, access)
 
 
-def load_to_lds(element: Element, reach: Reach, step: Step) -> None:
+def load_to_lds(element: DataType, reach: Reach, step: Step) -> None:
     """gfx9: lane after lane from M0 on. Short data is widened to a dword, and out-of-range lanes write zeros."""
     transfers.order_if_coherent(step, polls=False)
     staging = transfers.fetch(step, element.size, reach)
@@ -43,7 +43,7 @@ def load_to_lds(element: Element, reach: Reach, step: Step) -> None:
     deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))
 
 
-def load_to_registers_or_lds(element: Element, reach: Reach, step: Step) -> None:
+def load_to_registers_or_lds(element: DataType, reach: Reach, step: Step) -> None:
     (load_to_lds if step.modifier("lds") else transfers.load)(element, reach, step)
 
 

@@ -9,7 +9,7 @@ from difftest.jit.values import I32, U32, U64, Int
 from difftest.semantics.facts import Action, Implicit, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import named_atomics
-from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element, Perform, Reach
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType, Perform, Reach
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.hooks import Space
@@ -18,7 +18,7 @@ from difftest.state.ordering import note_poll
 from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
-Move = Callable[[Element, Reach, Step], None]
+Move = Callable[[DataType, Reach, Step], None]
 
 _FLAT_SCRATCH_LANE_SHIFT = 52  # gfx1250
 
@@ -93,7 +93,7 @@ def _reach_by_lane_id(step: Step, staging: Staging, perform: Perform) -> None:
     perform(staging.access(Space.GLOBAL, addresses, step.exec))
 
 
-def _define(name: str, action: Action, emit: Move, element: Element, reach: Reach, **facts: Any) -> None:
+def _define(name: str, action: Action, emit: Move, element: DataType, reach: Reach, **facts: Any) -> None:
     instruction(name, *IMMEDIATES, **element.moved_by(action), **facts)(partial(emit, element, reach))
 
 
@@ -115,5 +115,5 @@ define_transfers("flat", _reach_flat, transfers.load)
 for _suffix in "b32", "b64", "b128":
     _define(f"cluster_load_{_suffix}", Action.LOAD, transfers.load, ELEMENTS[_suffix], reach_global, reads=Implicit.M0)
 
-_define("global_load_addtid_b32", Action.LOAD, transfers.load, Element(4), _reach_by_lane_id)
-_define("global_store_addtid_b32", Action.STORE, transfers.store, Element(4), _reach_by_lane_id)
+_define("global_load_addtid_b32", Action.LOAD, transfers.load, DataType(4), _reach_by_lane_id)
+_define("global_store_addtid_b32", Action.STORE, transfers.store, DataType(4), _reach_by_lane_id)

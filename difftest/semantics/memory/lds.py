@@ -11,7 +11,7 @@ from difftest.semantics.alu.lanes import gathered
 from difftest.semantics.facts import Action, Implicit, Lanes, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
-from difftest.semantics.memory.transfers import ELEMENTS, Element, Perform, Reach
+from difftest.semantics.memory.transfers import ELEMENTS, DataType, Perform, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
 from difftest.state.hooks import Space
@@ -63,9 +63,9 @@ def _load_two(size: int, step: Step) -> None:
 
 def _store_two(size: int, step: Step) -> None:
     """Equal offsets ask for one store, of the first operand."""
-    transfers.store(Element(size), _reach_one_of_two(0, size), step)
+    transfers.store(DataType(size), _reach_one_of_two(0, size), step)
     with when(step.immediate("offset0") != step.immediate("offset1"), likely=True):
-        transfers.store(Element(size), _reach_one_of_two(1, size), step, "data1")
+        transfers.store(DataType(size), _reach_one_of_two(1, size), step, "data1")
 
 
 def _exchange_two(size: int, step: Step) -> None:
@@ -190,7 +190,7 @@ for _verbs, _move, _action in (
     for _suffix, _element in ELEMENTS.items():
         instruction(f"ds_{_verbs}_{_suffix}", "offset", **_element.moved_by(_action))(partial(_move, _element, _reach))
     _define = instruction(f"ds_{_verbs}_addtid_b32", "offset", action=_action, reads=Implicit.M0, samples_m0=True)
-    _define(partial(_move, Element(4), _reach_by_lane_id))
+    _define(partial(_move, DataType(4), _reach_by_lane_id))
 for _size in 4, 8:
     for _names, _emit, _facts in (
         ("{read2,read2st64,load_2addr,load_2addr_stride64}", _load_two, {"action": Action.LOAD}),

@@ -10,7 +10,7 @@ from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
 from difftest.semantics.memory.flat import signed_offset
 from difftest.semantics.memory.resource import is_scratch, read_resource
-from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, Element
+from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
 from difftest.state.hooks import Space
@@ -51,7 +51,7 @@ def _locate(step: Step, size: int) -> tuple[U64, U32]:
     return (resource.base & -unit) + offset, room.min(size).to(U32) & -unit
 
 
-def _load(element: Element, step: Step) -> None:
+def _load(element: DataType, step: Step) -> None:
     transfers.order_if_coherent(step, polls=True)
     address, size = _locate(step, element.size)
     data = stack(max(element.size, 4))
@@ -72,7 +72,7 @@ def _load(element: Element, step: Step) -> None:
     step.write("sdst", data.load(U32, max(element.size // 4, 1)))
 
 
-def _store(element: Element, step: Step) -> None:
+def _store(element: DataType, step: Step) -> None:
     transfers.order_if_coherent(step, polls=False)
     address, size = _locate(step, element.size)
     data = stack(element.size)

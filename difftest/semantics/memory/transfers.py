@@ -21,7 +21,7 @@ Reach = Callable[[Step, Staging, Perform], None]  # forms the addresses, and per
 IMMEDIATES = ("offset", "next_pc")
 
 
-class Element(NamedTuple):
+class DataType(NamedTuple):
     size: int
     signed: bool = False
     half: int | None = None  # the half of the register that a d16 form uses
@@ -31,7 +31,7 @@ class Element(NamedTuple):
         return {"action": action, "size": self.size, "half": self.half, "merges": self.half is not None}
 
 
-def _elements(sizes: dict[str, Element], d16: str) -> dict[str, Element]:
+def _elements(sizes: dict[str, DataType], d16: str) -> dict[str, DataType]:
     """Adds the d16 forms of those under a dword. `d16` is the pattern of their names."""
     halves = {
         d16.format(type=name, d16=suffix): element._replace(half=half)
@@ -42,11 +42,11 @@ def _elements(sizes: dict[str, Element], d16: str) -> dict[str, Element]:
     return sizes | halves
 
 
-_GFX9 = {"byte": Element(1), "ubyte": Element(1), "sbyte": Element(1, True), "dword": Element(4)}
-_GFX9 |= {"short": Element(2), "ushort": Element(2), "sshort": Element(2, True)}
-_GFX9 |= {f"dwordx{count}": Element(4 * count) for count in (2, 3, 4, 8, 16)}
-_SIZED = {f"{kind}{bits}": Element(bits // 8, kind == "i") for kind in "bui" for bits in (8, 16)}
-_SIZED |= {f"b{bits}": Element(bits // 8) for bits in (32, 64, 96, 128, 256, 512)}
+_GFX9 = {"byte": DataType(1), "ubyte": DataType(1), "sbyte": DataType(1, True), "dword": DataType(4)}
+_GFX9 |= {"short": DataType(2), "ushort": DataType(2), "sshort": DataType(2, True)}
+_GFX9 |= {f"dwordx{count}": DataType(4 * count) for count in (2, 3, 4, 8, 16)}
+_SIZED = {f"{kind}{bits}": DataType(bits // 8, kind == "i") for kind in "bui" for bits in (8, 16)}
+_SIZED |= {f"b{bits}": DataType(bits // 8) for bits in (32, 64, 96, 128, 256, 512)}
 ELEMENTS = _elements(_GFX9 | _SIZED, "{type}_{d16}") | _elements(_SIZED, "{d16}_{type}")  # by the end of the mnemonic
 
 
@@ -65,7 +65,7 @@ def fetch(step: Step, size: int, reach: Reach) -> Staging:
     return staging
 
 
-def extended(dword: U32, element: Element) -> U32:
+def extended(dword: U32, element: DataType) -> U32:
     return dword.view(I32).field(0, 8 * element.size).view(U32) if element.signed else dword
 
 
@@ -75,7 +75,7 @@ def merged_half(step: Step, value: U32, half: int, dword: int = 0) -> U32:
     return U32.of(with_half(other, value.to(U16), bool(half)))
 
 
-def load(element: Element, reach: Reach, step: Step) -> None:
+def load(element: DataType, reach: Reach, step: Step) -> None:
     order_if_coherent(step, polls=True)
     dwords = [extended(dword, element) for dword in fetch(step, element.size, reach).dwords()]
     if element.half is not None:
@@ -83,7 +83,7 @@ def load(element: Element, reach: Reach, step: Step) -> None:
     step.write_dwords("vdst", dwords)
 
 
-def store(element: Element, reach: Reach, step: Step, role: str = "data0") -> None:
+def store(element: DataType, reach: Reach, step: Step, role: str = "data0") -> None:
     order_if_coherent(step, polls=False)
     dwords = step.read_dwords(role)
     staging = Staging(step, element.size)

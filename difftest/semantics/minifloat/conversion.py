@@ -17,7 +17,7 @@ from difftest.semantics.minifloat.packing import fields_of, words_of
 from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Source
+from difftest.state.form import Origin
 from difftest.state.step import Step
 
 _NAME = re.compile(r"v_cvt_(?P<scale>scale\w*?_)?(?P<sr>sr_)?(?P<pk>(?:2x)?pk(?P<count>\d*)_)?(?P<to>\w+)_(?P<of>\w+)")
@@ -26,7 +26,7 @@ _WIDENING = Accuracy("the formats define each value; the bits of a NaN were meas
 _NARROWING = Accuracy("the ISA manuals, and rocJITsu's measurements on gfx1201 and of gfx950's scaled forms")
 
 
-class _Mnemonic(NamedTuple):
+class _Conversion(NamedTuple):
     result: str
     source: str
     elements: int
@@ -34,11 +34,11 @@ class _Mnemonic(NamedTuple):
     is_stochastic: bool
 
 
-def _parse(step: Step) -> _Mnemonic:
+def _parse(step: Step) -> _Conversion:
     name = _NAME.fullmatch(step.form.name)
     assert name
     elements = int(name["count"] or 2) * (1 + name["pk"].startswith("2x")) if name["pk"] else 1
-    return _Mnemonic(name["to"], name["of"], elements, bool(name["scale"]), bool(name["sr"]))
+    return _Conversion(name["to"], name["of"], elements, bool(name["scale"]), bool(name["sr"]))
 
 
 def _format(step: Step, name: str) -> Minifloat:
@@ -48,7 +48,7 @@ def _format(step: Step, name: str) -> Minifloat:
 
 
 def _check_registers(step: Step, role: str) -> None:
-    if step.dwords(role) > 1 and step.source(role) > Source.SCALAR:
+    if step.dwords(role) > 1 and step.source(role) > Origin.SCALAR:
         step.unsupported(f"a constant as the {role} of this conversion")
 
 
@@ -143,7 +143,7 @@ def widen(step: Step) -> None:
     _write(step, permutation, _mapped(step, fields_of(words, source.bits)[: name.elements], convert), kind.bits)
 
 
-def _wide_sources(step: Step, name: _Mnemonic, permutation: dpp.Permutation) -> tuple[list[F32], int]:
+def _wide_sources(step: Step, name: _Conversion, permutation: dpp.Permutation) -> tuple[list[F32], int]:
     """The values, interleaved if they come from two operands, and the number of the next operand."""
     kind = _FLOATS[name.source]
     operands = max(1, name.elements * kind.bits // (32 * step.dwords("src0")))

@@ -10,7 +10,7 @@ MAX_PASSES = 256
 MAX_TRANSFER_BYTES = 1 << 20  # over three times the largest LDS
 
 
-class Field(NamedTuple):
+class TensorField(NamedTuple):
     group: int
     low: int
     width: int
@@ -25,8 +25,8 @@ class Field(NamedTuple):
         return value & (1 << self.width) - 1
 
 
-def _bits(group: int, high: int, low: int | None = None) -> Field:
-    return Field(group, high, 1) if low is None else Field(group, low, high - low + 1)
+def _bits(group: int, high: int, low: int | None = None) -> TensorField:
+    return TensorField(group, high, 1) if low is None else TensorField(group, low, high - low + 1)
 
 
 _COMMON = {
@@ -75,12 +75,12 @@ _ITERATE = {
 FIELDS = _COMMON | _DENSE | _ITERATE
 
 
-def fields_in_use(groups: Sequence[Sequence[int]]) -> dict[str, Field]:
+def fields_in_use(groups: Sequence[Sequence[int]]) -> dict[str, TensorField]:
     """Groups 2 and 3 mean something else in each mode."""
     if FIELDS["gather"].extract(groups):
         width = 32 if FIELDS["wide_indices"].extract(groups) else 16
         used = range(min(FIELDS["tile_dim1"].extract(groups), 256 // width))
-        return _COMMON | {f"index{i}": Field(2 + i * width // 128, i * width % 128, width) for i in used}
+        return _COMMON | {f"index{i}": TensorField(2 + i * width // 128, i * width % 128, width) for i in used}
     return _COMMON | (_ITERATE if FIELDS["iterate_enable"].extract(groups) else _DENSE)
 
 

@@ -14,7 +14,7 @@ from difftest.state.replaceable import replaceable
 from difftest.state.step import Step
 
 
-class Row(NamedTuple):
+class TileRow(NamedTuple):
     address: U64  # in global memory
     position: U64  # in the stream of bytes in LDS, before padding
     size: U64  # bytes
@@ -88,7 +88,7 @@ class Tile:
                 self.step.assume(Assumption.UNSORTED_GATHER, earlier >= self.extents[1])
                 self.step.assume(Assumption.REPEATED_SCATTER_ROW, (earlier == index) & (not self.is_load))
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TileRow]:
         """A run-time loop."""
         row_bytes = self.sizes[0] * self.element_size
         for each_pass in count(select(row_bytes == 0, 0, self.passes).to(U32)):
@@ -103,7 +103,7 @@ class Tile:
                 in_bounds = self._in_bounds([x + first for x, first in zip(place, origin, strict=True)])
                 self.step.assume(Assumption.ITERATE_BOUNDS, in_bounds != self._in_bounds(place))
                 address = self["global_addr"] + offset * self.element_size
-                yield Row(address, start + row.to(U64) * row_bytes, row_bytes, in_bounds * self.element_size)
+                yield TileRow(address, start + row.to(U64) * row_bytes, row_bytes, in_bounds * self.element_size)
                 carry = Bool.of(1)
                 for counter, limit in zip(counters, self.counts[1:], strict=True):
                     stepped = counter.value + carry.to(U64)

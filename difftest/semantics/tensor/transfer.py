@@ -7,7 +7,7 @@ from difftest.semantics.facts import Action
 from difftest.semantics.memory.lds import ARRIVE, update_by_wave
 from difftest.semantics.memory.transfers import order_if_coherent
 from difftest.semantics.registry import instruction
-from difftest.semantics.tensor.tile import Row, Tile
+from difftest.semantics.tensor.tile import Tile, TileRow
 from difftest.state import memory
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
@@ -32,7 +32,7 @@ def write_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
     memory.store_by_wave(step, Space.GLOBAL, address, size, data)
 
 
-def _move_row(step: Step, tile: Tile, row: Row) -> None:
+def _move_row(step: Step, tile: Tile, row: TileRow) -> None:
     """A load writes zeros for elements outside the tensor, and pads. A store skips them, and does not pad."""
     is_load = tile.is_load
     pads = (tile["pad_enable"] != 0) & is_load

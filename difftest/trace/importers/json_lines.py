@@ -26,7 +26,7 @@ _Number = int | str  # text is hexadecimal, as JSON has no such numbers and some
 _Registers = dict[str, _Number | list[_Number | None]]
 
 
-class _Access(msgspec.Struct, forbid_unknown_fields=True):
+class _JsonAccess(msgspec.Struct, forbid_unknown_fields=True):
     size: Annotated[int, msgspec.Meta(gt=0)]
     addresses: _Number | list[_Number | None]
     space: str = "global"
@@ -34,7 +34,7 @@ class _Access(msgspec.Struct, forbid_unknown_fields=True):
     data: str | list[str | None] | None = None
 
 
-class _Line(msgspec.Struct, forbid_unknown_fields=True):
+class _JsonLine(msgspec.Struct, forbid_unknown_fields=True):
     header: dict[str, Any] | None = None
     dispatch: _Index = 0
     workgroup: _Index | Annotated[list[_Index], msgspec.Meta(min_length=1, max_length=3)] = 0
@@ -48,13 +48,13 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True):
     state: _Registers | None = None
     reads: list[str] | None = None
     writes: _Registers | None = None
-    memory: list[_Access] | None = None
+    memory: list[_JsonAccess] | None = None
     end: str | None = None
 
 
 def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trace:
     """`dispatches` stand in for those that the file does not describe."""
-    decode, header, number = msgspec.json.Decoder(_Line).decode, None, 0
+    decode, header, number = msgspec.json.Decoder(_JsonLine).decode, None, 0
     mentioned: set[str] = set()
 
     def rows() -> Iterator[dict[str, Any]]:
@@ -127,7 +127,7 @@ def _registers(given: _Registers | None, lanes: int) -> list[dict[str, Any]] | N
     return None if given is None else [{"register": name, "lanes": mask, "values": own} for name, mask, own in entries]
 
 
-def _access(access: _Access, lanes: int) -> dict[str, Any]:
+def _access(access: _JsonAccess, lanes: int) -> dict[str, Any]:
     if access.space.lower() not in ("global", "lds", "scratch"):
         raise ValueError(f"a space is global, lds or scratch, not {access.space!r}")
     mask, addresses = _by_lane(access.addresses, 64, lanes, "`addresses`")
@@ -143,7 +143,7 @@ def _access(access: _Access, lanes: int) -> dict[str, Any]:
     return dict(zip(MEMORY_ACCESS.names, fields, strict=True))
 
 
-def _row(line: _Line, header: Header) -> dict[str, Any]:
+def _row(line: _JsonLine, header: Header) -> dict[str, Any]:
     if line.dispatch >= len(header.dispatches):
         raise ValueError(f"there is no dispatch {line.dispatch}")
     end = line.end and line.end.strip().lower()

@@ -36,12 +36,12 @@ class _Code(msgspec.Struct):
     code: list[list[Any]] | None = None
 
 
-class _Wave(msgspec.Struct):
+class _LoggedWave(msgspec.Struct):
     instructions: list[list[Any]] | None = None
 
 
 class _WaveFile(msgspec.Struct):
-    wave: _Wave
+    wave: _LoggedWave
 
 
 def is_thread_trace(folder: Path) -> bool:

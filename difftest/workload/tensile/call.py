@@ -12,12 +12,12 @@ from difftest.errors import BadInputError
 from difftest.workload.arguments import NULL, argument_size
 from difftest.workload.dtypes import DTYPES, scalar_bytes
 from difftest.workload.fill import poisoned
-from difftest.workload.model import MAX_WORKLOAD_BYTES, Buffer, Pointer
+from difftest.workload.model import MAX_WORKLOAD_BYTES, Buffer, BufferPointer
 from difftest.workload.tensile.activation import activation_code
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.operands import operands
 from difftest.workload.tensile.predicates import tile_counts
-from difftest.workload.tensile.problem import Problem, Tensor, tensors_of
+from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
 from difftest.workload.tensile.solution import ProblemType, Solution, element_type
 
 IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add up the splits of K
@@ -26,7 +26,7 @@ IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add u
 STREAM_K_WORKGROUPS = 5
 _SYNCHRONIZER_WORDS = 40960 * 16  # as the host allocates
 
-Field = Pointer | bytes
+Field = BufferPointer | bytes
 
 
 def word(value: int) -> bytes:
@@ -38,8 +38,10 @@ def word(value: int) -> bytes:
 def table(fields: Sequence[Field]) -> Buffer:
     """Arguments that lie end to end in device memory."""
     offsets = itertools.accumulate(map(argument_size, fields), initial=0)
-    pointers = {offset: field for offset, field in zip(offsets, fields, strict=False) if isinstance(field, Pointer)}
-    data = b"".join(NULL if isinstance(field, Pointer) else field for field in fields)
+    pointers = {
+        offset: field for offset, field in zip(offsets, fields, strict=False) if isinstance(field, BufferPointer)
+    }
+    data = b"".join(NULL if isinstance(field, BufferPointer) else field for field in fields)
     return Buffer(np.frombuffer(data, np.uint8).copy(), pointers=pointers)
 
 
@@ -47,7 +49,7 @@ def table(fields: Sequence[Field]) -> Buffer:
 class Call:
     library: Library
     solution: Solution
-    problem: Problem
+    problem: GemmProblem
     suffix: str = ""  # tells apart the buffers of a group's members
     stream_k_workgroups: int = STREAM_K_WORKGROUPS
     _scratch: dict[str, Buffer] = field(default_factory=dict)
@@ -57,7 +59,7 @@ class Call:
         return self.solution.problem_type
 
     @cached_property
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, GemmTensor]:
         return tensors_of(self.kind, self.problem)
 
     @property
@@ -85,26 +87,26 @@ class Call:
     def pointer(self, name: str) -> Field:
         if name == "C" and self.problem.in_place:
             name = "D"
-        return Pointer(name + self.suffix) if name in self.tensors else NULL
+        return BufferPointer(name + self.suffix) if name in self.tensors else NULL
 
     def matrix(self, name: str) -> Field:
         """The argument for A, B, C or D: its address, or that of an array with the address of each batch."""
         start = self.pointer(name)
-        if self.kind.strided_batched or not isinstance(start, Pointer):
+        if self.kind.strided_batched or not isinstance(start, BufferPointer):
             return start
         tensor = self.tensors[name]
         step = tensor.batch_stride * tensor.dtype.itemsize
         # In reverse, so that a kernel which strides from the first pointer is caught.
-        batches = [Pointer(start.buffer, batch * step) for batch in reversed(range(tensor.batches))]
+        batches = [BufferPointer(start.buffer, batch * step) for batch in reversed(range(tensor.batches))]
         self._scratch[f"batch{name}"] = table(batches)
-        return Pointer(f"batch{name}{self.suffix}")
+        return BufferPointer(f"batch{name}{self.suffix}")
 
     def strides(self, name: str) -> list[bytes]:
         if name == "workspace":
             return [word(self.problem.size.m), word(self.problem.size.m * self.problem.size.n)]
         return [word(self.tensors[name].leading), word(self.tensors[name].batch_stride)]
 
-    def workspace(self) -> Pointer:
+    def workspace(self) -> BufferPointer:
         if "workspace" not in self._scratch:
             dtype = element_type(self.kind.compute_type).dtype
             count = self._workspace_elements()
@@ -113,12 +115,12 @@ class Call:
                     f"the problem needs a workspace of {count * dtype.itemsize:,} bytes, which is too large"
                 )
             self._scratch["workspace"] = Buffer(poisoned(dtype, (count,)), unwritten=True)
-        return Pointer("workspace" + self.suffix)
+        return BufferPointer("workspace" + self.suffix)
 
-    def synchronizer(self) -> Pointer:
+    def synchronizer(self) -> BufferPointer:
         if "synchronizer" not in self._scratch:
             self._scratch["synchronizer"] = Buffer(np.zeros(_SYNCHRONIZER_WORDS, DTYPES["u32"]))
-        return Pointer("synchronizer" + self.suffix)
+        return BufferPointer("synchronizer" + self.suffix)
 
     def scalar(self, value: float) -> bytes:
         """An f16 fills both halves of its dword."""

@@ -11,7 +11,7 @@ from difftest.workload.model import Workload
 from difftest.workload.tensile.launch import solve
 from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.predicates import rejection
-from difftest.workload.tensile.problem import Problem, check_size, tensors_of
+from difftest.workload.tensile.problem import GemmProblem, check_size, tensors_of
 from difftest.workload.tensile.solution import Solution
 from difftest.workload.tensile.support import check_supported, unconfirmed_features
 
@@ -23,13 +23,13 @@ class RejectedError(Exception):
     """The solution does not claim to solve the problem. The message says why."""
 
 
-class Request(ABC):
+class GemmRequest(ABC):
     """What a source asks of a solution."""
 
     @abstractmethod
-    def problem_for(self, solution: Solution, seed: int) -> Problem: ...
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem: ...
 
-    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         """More than one only for a grouped GEMM whose members the source gives."""
         return [self.problem_for(solution, seed)]
 
@@ -43,16 +43,16 @@ class Request(ABC):
     def tuned(self, solution: Solution) -> Solution:
         return solution
 
-    def solve(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+    def solve(self, library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
         return solve(library, solution, problems, name)
 
 
 @dataclass(frozen=True)
-class Case:
+class GemmCase:
     files: LibraryFiles
     position: int  # of the solution in the file
     index: int
-    request: Request
+    request: GemmRequest
     seed: int = 0
 
     @property

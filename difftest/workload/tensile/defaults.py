@@ -5,9 +5,9 @@ from pathlib import Path
 
 from difftest.workload.dtypes import is_float
 from difftest.workload.tensile.activation import ACTIVATIONS, has_known_code
-from difftest.workload.tensile.case import Request
+from difftest.workload.tensile.case import GemmRequest
 from difftest.workload.tensile.predicates import activations, fit
-from difftest.workload.tensile.problem import Problem, Size
+from difftest.workload.tensile.problem import GemmProblem, Size
 from difftest.workload.tensile.solution import Solution, element_type
 
 PLAIN, LINEAR = "plain", "linear"
@@ -19,21 +19,21 @@ _OTHER_ARGUMENTS = (2.0, -1.0)
 
 
 @dataclass(frozen=True)
-class Recipe(Request):
+class Recipe(GemmRequest):
     """A problem in terms that suit any solution, and that the command line can spell."""
 
     size: Size
     epilogue: str = LINEAR  # plain is A B alone; linear adds alpha, beta, bias and scales; an activation follows those
     padding: int = 0
 
-    def problem_for(self, solution: Solution, seed: int) -> Problem:
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
         kind = solution.problem_type
         plain = self.epilogue == PLAIN
         activation = self.epilogue if self.epilogue in ACTIVATIONS else _least_activation(solution)
         bias_types = kind.bias_types or (kind.d_type,)
         takes_bias = kind.use_bias and (kind.use_gradient or not plain)
         alpha, beta = (1.0, 0.0) if plain else default_factors(solution, self.size)
-        return Problem(
+        return GemmProblem(
             size=self.size,
             alpha=alpha,
             beta=beta,
@@ -56,14 +56,14 @@ class Recipe(Request):
 
 
 @dataclass(frozen=True)
-class Shape(Request):
+class TileShape(GemmRequest):
     """A size that is chosen for each solution, from its tile."""
 
     name: str
     epilogue: str | None = None  # these two override the shape's own
     padding: int | None = None
 
-    def problem_for(self, solution: Solution, seed: int) -> Problem:
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
         return self._recipe(solution).problem_for(solution, seed)
 
     def label(self, solution: Solution) -> str:

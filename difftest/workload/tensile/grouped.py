@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from difftest.errors import UnsupportedError
 from difftest.workload.arguments import NULL
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure
 from difftest.workload.tensile import helpers
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, table, word
 from difftest.workload.tensile.gemm import HEADER_PLACES, gemm_arguments, header_words, workgroup_size
@@ -23,13 +23,17 @@ def group_dispatches(calls: list[Call], tables: dict[str, Buffer]) -> list[Dispa
     tables["arguments"] = table(
         _starts(map(member_workgroups, calls)) + [field for call in calls for field in gemm_arguments(call, slots, {})]
     )
-    dispatches = [_gemm(calls, IN_DEVICE_MEMORY, Pointer("arguments"))]
+    dispatches = [_gemm(calls, IN_DEVICE_MEMORY, BufferPointer("arguments"))]
     if calls[0].accumulation == MULTIPLE_BUFFERS:
         width = helpers.post_gsu_width(calls)
         workgroups = [helpers.post_gsu_workgroups(call, width) for call in calls]
         starts = _starts(count * helpers.WORKGROUP_SIZE for count in workgroups)
         tables["post_arguments"] = table(starts + [field for call in calls for field in helpers.post_gsu_fields(call)])
-        args: list[ArgumentValue] = [Pointer("post_arguments"), NULL, Pointer("post_arguments", 4 * len(calls))]
+        args: list[ArgumentValue] = [
+            BufferPointer("post_arguments"),
+            NULL,
+            BufferPointer("post_arguments", 4 * len(calls)),
+        ]
         kernel = helpers.post_gsu_kernel(calls[0], width)
         dispatches.append(helpers.helper_dispatch(kernel, sum(workgroups), [*args, word(len(calls))]))
     elif calls[0].accumulation is not None:
@@ -45,10 +49,10 @@ def takes_user_arguments(call: Call) -> bool:
 def user_argument_dispatch(calls: list[Call], tables: dict[str, Buffer]) -> Dispatch:
     """The launch for which the application writes hipBLASLt's public UserArguments structure."""
     tables["user_arguments"] = table([field for call in calls for field in _user_arguments(call)])
-    return _gemm(calls, _IN_USER_ARGUMENTS, Pointer("user_arguments"))
+    return _gemm(calls, _IN_USER_ARGUMENTS, BufferPointer("user_arguments"))
 
 
-def _gemm(calls: list[Call], place: int, arguments: Pointer) -> Dispatch:
+def _gemm(calls: list[Call], place: int, arguments: BufferPointer) -> Dispatch:
     solution = calls[0].solution
     if not solution.internal_args_support.use_universal_args:
         raise UnsupportedError("grouped GEMM without universal arguments is not supported")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
-from difftest.workload.tensile.problem import Problem, Tensor
+from difftest.workload.tensile.problem import GemmProblem, GemmTensor
 from difftest.workload.tensile.solution import ProblemType, element_type
 from difftest.workload.tensile.storage import METADATA_BYTES
 
@@ -46,7 +46,7 @@ _INTEGER_GAP = 0x55
 _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
 
 
-def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem) -> NDArray[Any]:
+def input_buffer(name: str, tensor: GemmTensor, kind: ProblemType, problem: GemmProblem) -> NDArray[Any]:
     """Gaps hold NaN, so that a kernel which uses one spoils its result. So does C when beta is 0."""
     contents = dict(problem.contents).get(name, "random")
     if isinstance(contents, Path):
@@ -66,13 +66,13 @@ def input_buffer(name: str, tensor: Tensor, kind: ProblemType, problem: Problem)
     return buffer
 
 
-def _gap(tensor: Tensor) -> float:
+def _gap(tensor: GemmTensor) -> float:
     if element_type(tensor.type_name).packed_bits:
         return float(float_limits(tensor.dtype).max)  # these have no NaN
     return math.nan if is_float(tensor.dtype) else _INTEGER_GAP
 
 
-def read_dump(path: Path, tensor: Tensor) -> NDArray[Any]:
+def read_dump(path: Path, tensor: GemmTensor) -> NDArray[Any]:
     """The client leaves out the gap after the last column, or pads the last batch, depending on its version."""
     data = read_input(path)
     if not dump_fits(len(data), tensor):
@@ -82,13 +82,13 @@ def read_dump(path: Path, tensor: Tensor) -> NDArray[Any]:
     return buffer
 
 
-def dump_fits(size: int, tensor: Tensor) -> bool:
+def dump_fits(size: int, tensor: GemmTensor) -> bool:
     whole = math.prod(tensor.shape)
     counts = (whole, whole - tensor.leading + tensor.rows, tensor.batches * tensor.batch_stride or whole)
     return size in [count * tensor.dtype.itemsize for count in counts]
 
 
-def _pattern(mode: str, tensor: Tensor) -> NDArray[Any]:
+def _pattern(mode: str, tensor: GemmTensor) -> NDArray[Any]:
     if mode in CONSTANT_MODES:
         return np.array(CONSTANT_MODES[mode])
     if mode not in _PATTERNS:
@@ -100,7 +100,7 @@ def _pattern(mode: str, tensor: Tensor) -> NDArray[Any]:
     return values.astype(np.float64)
 
 
-def _choices(name: str, dtype: DType, kind: ProblemType, problem: Problem) -> NDArray[Any]:
+def _choices(name: str, dtype: DType, kind: ProblemType, problem: GemmProblem) -> NDArray[Any]:
     compute = element_type(kind.compute_type).dtype
     magnitudes: NDArray[Any]
     if name == "Metadata":
@@ -123,7 +123,7 @@ def _choices(name: str, dtype: DType, kind: ProblemType, problem: Problem) -> ND
     return np.concatenate([magnitudes, -magnitudes])
 
 
-def _exact_bits(compute: DType, kind: ProblemType, problem: Problem) -> int:
+def _exact_bits(compute: DType, kind: ProblemType, problem: GemmProblem) -> int:
     """Fraction bits that each of A and B may have."""
     scale_bits = sum(_MX_SCALE_BITS for operand in "AB" if kind.mx_block(operand))
     return max(0, (precision(compute) - 2 - problem.size.k.bit_length() - _EPILOGUE_BITS - scale_bits) // 2)

@@ -9,11 +9,11 @@ from difftest.workload.tensile.call import IN_D, MULTIPLE_BUFFERS, SINGLE_BUFFER
 from difftest.workload.tensile.gemm import gemm_dispatch
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import fit
-from difftest.workload.tensile.problem import Problem, Size
+from difftest.workload.tensile.problem import GemmProblem, Size
 from difftest.workload.tensile.solution import Solution
 
 
-def solve(library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+def solve(library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
     if solution.problem_type.grouped_gemm:
         return _solve_group(library, solution, problems, name)
     call = Call(library, solution, problems[0])
@@ -40,7 +40,7 @@ def _dispatches(call: Call) -> list[Dispatch]:
     return dispatches
 
 
-def _solve_group(library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+def _solve_group(library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
     """Once for each way of passing a group's arguments, the second time in reverse."""
     members = problems if len(problems) > 1 else [*problems, _companion(solution, problems[0])]
     calls = [Call(library, solution, member, str(place)) for place, member in enumerate(members + members[::-1])]
@@ -55,7 +55,7 @@ def _solve_group(library: Library, solution: Solution, problems: list[Problem], 
     return Workload(name, buffers, dispatches)
 
 
-def _companion(solution: Solution, problem: Problem) -> Problem:
+def _companion(solution: Solution, problem: GemmProblem) -> GemmProblem:
     """A smaller problem, to make a group with one that came alone."""
     m, n, batch, k = problem.size
     size = fit(solution, Size(m // 2 + 1, n // 3 + 1, batch, k // 2))

@@ -14,7 +14,7 @@ from difftest.codeobject.elf import CodeObject, load_code_object
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp, read_input
-from difftest.workload.tensile.solution import Listing, Solution
+from difftest.workload.tensile.solution import Solution, SolutionList
 from difftest.workload.tensile.yaml_tree import decode_yaml
 
 _T = TypeVar("_T")
@@ -25,7 +25,7 @@ _CODE_SUFFIXES = (".co", ".hsaco")
 _HELPER_PREFIX = "Kernels.so"
 
 
-class _File(msgspec.Struct, Generic[_Entry]):
+class _LibraryFile(msgspec.Struct, Generic[_Entry]):
     solutions: list[_Entry]
     library: _Entry = cast(_Entry, None)  # msgspec cannot put Raw in a union
 
@@ -66,15 +66,15 @@ class Library:
         self.files = files
         data = read_input(files.path)
         with self.blaming():
-            self._file: _File[Any] = (
-                msgspec.msgpack.decode(data, type=_File[msgspec.Raw])
+            self._file: _LibraryFile[Any] = (
+                msgspec.msgpack.decode(data, type=_LibraryFile[msgspec.Raw])
                 if is_msgpack_map(data)
-                else msgspec.convert(decode_yaml(data), _File[Any])
+                else msgspec.convert(decode_yaml(data), _LibraryFile[Any])
             )
 
     @cached_property
-    def listings(self) -> list[Listing]:
-        return [self._decode(entry, Listing) for entry in self._file.solutions]
+    def listings(self) -> list[SolutionList]:
+        return [self._decode(entry, SolutionList) for entry in self._file.solutions]
 
     def solution(self, position: int) -> Solution:
         """By its place in the file, which is not its index."""
@@ -94,7 +94,7 @@ class Library:
                 pending += node.values() if isinstance(node, dict) else node
         return [self.files.path.parent / f"{Path(stem).name}{self.files.path.suffix}" for stem in sorted(set(stems))]
 
-    def kernel(self, listing: Listing) -> Kernel:
+    def kernel(self, listing: SolutionList) -> Kernel:
         target = listing.hardware("Processor")
         paths = self.files.code_paths(target)
         if kernel := _find(listing.symbol, target, paths):
@@ -103,7 +103,7 @@ class Library:
             raise BadInputError(f"{self.files.path} needs its code object, {self.files.path.stem}.co, beside it")
         raise BadInputError(f"{paths[0]} has no kernel {listing.symbol} for {target or 'any target'}")
 
-    def helper(self, listing: Listing, name: str) -> Kernel:
+    def helper(self, listing: SolutionList, name: str) -> Kernel:
         """A kernel that runs before or after the GEMM. Solutions that need none can run without them."""
         target = listing.hardware("Processor")
         paths = self.files.helper_paths(target)

@@ -11,7 +11,7 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.fill import poisoned
 from difftest.workload.model import Buffer, Expectation
 from difftest.workload.tensile.inputs import input_buffer, read_dump
-from difftest.workload.tensile.problem import Problem, Tensor, tensors_of
+from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
 from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.storage import dense_operand, stored
@@ -23,7 +23,7 @@ _OUTPUT_GAP = -96  # every type holds it, and a stray store is unlikely to write
 _MOST_SHARED_ELEMENTS = 1 << 21
 
 
-def operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
+def operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
     """Fresh buffers. Solutions of one problem share the work of making them."""
     tensors = tensors_of(kind, problem)
     small = sum(math.prod(tensor.shape) for tensor in tensors.values()) <= _MOST_SHARED_ELEMENTS
@@ -37,7 +37,7 @@ def is_input(buffer: Buffer) -> bool:
     return buffer.expect is not None and buffer.expect.tolerance.exact
 
 
-def _operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
+def _operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
     tensors = tensors_of(kind, problem)
     written = {"D", "amax", "bias" if kind.use_gradient else "E"}
     inputs = {
@@ -65,7 +65,7 @@ def _operands(kind: ProblemType, problem: Problem) -> dict[str, Buffer]:
 _shared_operands = lru_cache(maxsize=24)(_operands)
 
 
-def _output(name: str, tensor: Tensor, values: NDArray[Any], tolerance: Tolerance) -> Buffer:
+def _output(name: str, tensor: GemmTensor, values: NDArray[Any], tolerance: Tolerance) -> Buffer:
     if tensor.batches > 1 and tensor.batch_stride < (tensor.columns - 1) * tensor.leading + tensor.rows:
         raise BadInputError(f"the batches of {name} overlap: its batch stride is {tensor.batch_stride}")
     expected = np.full(tensor.shape, _OUTPUT_GAP, tensor.dtype)

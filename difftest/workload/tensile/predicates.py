@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from difftest.errors import UnsupportedError
-from difftest.workload.tensile.problem import K_FOR_METADATA_BYTE, Problem, Size, Tensor
+from difftest.workload.tensile.problem import K_FOR_METADATA_BYTE, GemmProblem, GemmTensor, Size
 from difftest.workload.tensile.solution import Predicate, Solution, element_type
 
 _M, _N, _BATCH, _K = range(4)
@@ -62,7 +62,7 @@ def activations(solution: Solution) -> list[str]:
     return ["none", "relu"]
 
 
-def rejection(solution: Solution, problem: Problem, tensors: dict[str, Tensor]) -> str | None:
+def rejection(solution: Solution, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> str | None:
     """Why the solution does not take the problem, if it does not."""
     if 0 in problem.size[:_K]:
         return "the problem is empty"
@@ -117,7 +117,7 @@ def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
     return multiples, minimums
 
 
-def _holds(predicate: Predicate, solution: Solution, problem: Problem, tensors: dict[str, Tensor]) -> bool:
+def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> bool:
     def within_offset_range(name: str, columns: int, shift: int = 0) -> bool:
         return (tensors[name].leading * columns + shift) * tensors[name].dtype.itemsize < _MAX_BUFFER_OFFSET
 

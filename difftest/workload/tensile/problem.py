@@ -46,7 +46,7 @@ class Strides(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class GemmProblem:
     size: Size
     alpha: float
     beta: float
@@ -63,7 +63,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class GemmTensor:
     """Column-major, as all of TensileLite's are. A vector is one column."""
 
     type_name: str
@@ -94,28 +94,30 @@ class Tensor:
         return np.ndarray(self.extents, buffer.dtype, buffer.view(np.uint8).data, strides=steps)
 
 
-def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
+def tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]:
     """Every tensor that the launch passes, by the name of its buffer."""
     m, n, batch, k = problem.size
     given = {strides.tensor: strides for strides in problem.strides}
 
-    def matrix(name: str, type_name: str, rows: int, columns: int) -> Tensor:
+    def matrix(name: str, type_name: str, rows: int, columns: int) -> GemmTensor:
         _, leading, batch_stride = given.get(name, Strides(name))
         padding = problem.padding * (_PACKED_PADDING_UNIT if element_type(type_name).packed_bits else 1)
         leading = rows + padding if leading is None else leading
         batch_stride = leading * columns if batch_stride is None else batch_stride
         if leading < rows:
             raise BadInputError(f"{name} has {rows} rows, so its leading dimension cannot be {leading}")
-        return Tensor(type_name, rows, columns, batch, leading, batch_stride)
+        return GemmTensor(type_name, rows, columns, batch, leading, batch_stride)
 
-    def gapless(name: str, type_name: str, rows: int, columns: int) -> Tensor:
+    def gapless(name: str, type_name: str, rows: int, columns: int) -> GemmTensor:
         """The host lays these out itself. Batches may share one."""
         _, leading, batch_stride = given.get(name, Strides(name))
         if leading not in (None, rows) or (batch > 1 and batch_stride not in (None, 0, rows * columns)):
             raise UnsupportedError(f"gaps in {name} are not supported for this solution")
-        return Tensor(type_name, rows, columns, batch, rows, rows * columns if batch_stride is None else batch_stride)
+        return GemmTensor(
+            type_name, rows, columns, batch, rows, rows * columns if batch_stride is None else batch_stride
+        )
 
-    def with_companions(operand: str, free: int) -> dict[str, Tensor]:
+    def with_companions(operand: str, free: int) -> dict[str, GemmTensor]:
         def oriented(depth: int) -> tuple[int, int]:
             return (depth, free) if kind.is_k_major(operand) else (free, depth)
 
@@ -129,8 +131,8 @@ def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
             found[name] = gapless(name, kind.mx_type(operand), *oriented((k + -k % MX_STEP) // block))
         return found
 
-    def vector(type_name: str, length: int, batch_stride: int = 0) -> Tensor:
-        return Tensor(type_name, length, 1, batch if batch_stride else 1, max(length, batch_stride), batch_stride)
+    def vector(type_name: str, length: int, batch_stride: int = 0) -> GemmTensor:
+        return GemmTensor(type_name, length, 1, batch if batch_stride else 1, max(length, batch_stride), batch_stride)
 
     def length_along(direction: int) -> int:
         return n if runs_along_n(direction, problem) else m
@@ -158,11 +160,11 @@ def tensors_of(kind: ProblemType, problem: Problem) -> dict[str, Tensor]:
     return tensors
 
 
-def runs_along_n(direction: int, problem: Problem) -> bool:
+def runs_along_n(direction: int, problem: GemmProblem) -> bool:
     return direction == 2 or (direction == 3 and problem.along_n)
 
 
-def check_size(tensors: Iterable[Tensor]) -> None:
+def check_size(tensors: Iterable[GemmTensor]) -> None:
     elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors)
     if elements > MAX_ELEMENTS:
         raise BadInputError(f"the problem has {elements:,} elements; the limit is {MAX_ELEMENTS:,}")

@@ -15,7 +15,7 @@ from difftest.errors import UnsupportedError
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.activation import Values, activation_named
 from difftest.workload.tensile.inputs import operand_type
-from difftest.workload.tensile.problem import Problem, Tensor, runs_along_n
+from difftest.workload.tensile.problem import GemmProblem, GemmTensor, runs_along_n
 from difftest.workload.tensile.solution import ProblemType, element_type
 from difftest.workload.tolerance import Tolerance
 
@@ -68,7 +68,7 @@ class _Estimate:
 
 
 def expected_outputs(
-    kind: ProblemType, problem: Problem, tensors: dict[str, Tensor], inputs: dict[str, NDArray[Any]]
+    kind: ProblemType, problem: GemmProblem, tensors: dict[str, GemmTensor], inputs: dict[str, NDArray[Any]]
 ) -> dict[str, tuple[NDArray[Any], Tolerance]]:
     """`inputs` and the results are indexed by batch, column and row."""
     with np.errstate(all="ignore"):
@@ -80,7 +80,7 @@ def expected_outputs(
         }
 
 
-def _outputs(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -> dict[str, tuple[Values, float]]:
+def _outputs(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate]) -> dict[str, tuple[Values, float]]:
     compute = element_type(kind.compute_type).dtype
     linear, error = _linear(kind, problem, inputs)
     outputs = {} if kind.use_gradient else {"E": (linear.values, error)}
@@ -110,7 +110,7 @@ def _outputs(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) 
     return outputs
 
 
-def _linear(kind: ProblemType, problem: Problem, inputs: dict[str, _Estimate]) -> tuple[_Estimate, float]:
+def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate]) -> tuple[_Estimate, float]:
     """All that comes before the activation."""
 
     def vector(name: str, along_n: bool) -> _Estimate:

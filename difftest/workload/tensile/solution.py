@@ -217,7 +217,7 @@ class Predicate(_Record, frozen=True, kw_only=True):
         raise BadInputError(f"a solution has more than {_MAX_PREDICATES} predicates")
 
 
-class Listing(_Record, frozen=True, kw_only=True):
+class SolutionList(_Record, frozen=True, kw_only=True):
     """The part of a solution that is enough to select it."""
 
     index: int
@@ -234,7 +234,7 @@ class Listing(_Record, frozen=True, kw_only=True):
         return next((each.value for each in self.hardware_predicate.conjuncts() if each.type == key), None)
 
 
-class Solution(Listing, frozen=True, kw_only=True):
+class Solution(SolutionList, frozen=True, kw_only=True):
     problem_type: ProblemType
     size_mapping: SizeMapping
     internal_args_support: InternalArguments = InternalArguments()

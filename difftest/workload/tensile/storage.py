@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
 from difftest.workload.dtypes import bits_of
-from difftest.workload.tensile.problem import MX_STEP, Tensor
+from difftest.workload.tensile.problem import MX_STEP, GemmTensor
 from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, ProblemType, element_type
 
 # A byte of metadata serves two groups of four along K. Each nibble holds the places of the two that are kept.
@@ -19,7 +19,7 @@ _TILE_ROWS, _TILE_PIECES, _PIECE_BYTES = 16, 4, 16
 _F16_BITS_BELOW_E5M3 = 7
 
 
-def stored(name: str, tensor: Tensor, kind: ProblemType, buffer: NDArray[Any]) -> NDArray[Any]:
+def stored(name: str, tensor: GemmTensor, kind: ProblemType, buffer: NDArray[Any]) -> NDArray[Any]:
     """An input's buffer as the kernel reads it."""
     if tensor.type_name == "E5M3":
         buffer = (bits_of(buffer) >> _F16_BITS_BELOW_E5M3).astype(np.uint8)
@@ -68,7 +68,7 @@ def _swizzled(buffer: NDArray[Any]) -> NDArray[Any]:
     return tiles.swapaxes(1, 2).copy()
 
 
-def _packed(name: str, tensor: Tensor, buffer: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+def _packed(name: str, tensor: GemmTensor, buffer: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     """The first element takes the lowest bits."""
     if tensor.leading * bits % 8 or tensor.batch_stride * bits % 8:
         raise BadInputError(f"{name} has {bits}-bit elements, so its strides must be whole bytes")

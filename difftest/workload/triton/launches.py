@@ -13,7 +13,15 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.arguments import NULL
 from difftest.workload.dtypes import DTYPES, scalar_bytes
-from difftest.workload.model import ArgumentValue, Buffer, Dispatch, Pointer, Structure, Workload, check_total_size
+from difftest.workload.model import (
+    ArgumentValue,
+    Buffer,
+    BufferPointer,
+    Dispatch,
+    Structure,
+    Workload,
+    check_total_size,
+)
 from difftest.workload.triton.tensors import Tensor, as_buffers, is_tensor
 
 _SCALAR_NAMES = {"i1": "u8", "u1": "u8", "fp16": "f16", "fp32": "f32", "fp64": "f64"}
@@ -73,7 +81,7 @@ class Compiled:
         for kind, size in list(scratches.items())[: len(self.kernel.explicit_arguments) - len(args)]:
             if size:
                 buffers[f"{kind}-scratch"] = _scratch(x * y * z * size)
-            args.append(Pointer(f"{kind}-scratch") if size else NULL)
+            args.append(BufferPointer(f"{kind}-scratch") if size else NULL)
         cluster = self.metadata.num_ctas
         shapes = (x * cluster, y, z), (self.workgroup_size, 1, 1)
         dispatch = Dispatch(self.kernel, *shapes, args, self.metadata.shared, (cluster, 1, 1))
@@ -94,11 +102,11 @@ def _tensor(parameter: Parameter) -> Tensor:
     return Tensor(parameter.value)
 
 
-def _argument(parameter: Parameter, pointer: Pointer | None) -> ArgumentValue:
+def _argument(parameter: Parameter, pointer: BufferPointer | None) -> ArgumentValue:
     kind = parameter.type
     if isinstance(kind, Embedded):
         assert pointer
-        return Structure([kind.before, Pointer(pointer.buffer, pointer.offset + kind.address_flags), kind.after])
+        return Structure([kind.before, BufferPointer(pointer.buffer, pointer.offset + kind.address_flags), kind.after])
     if parameter.points:
         return pointer or NULL
     if not isinstance(parameter.value, int | float | np.generic):

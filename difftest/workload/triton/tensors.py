@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
-from difftest.workload.model import Buffer, Pointer
+from difftest.workload.model import Buffer, BufferPointer
 from difftest.workload.triton.dlpack import shared_array
 
 ALIGNMENT = 16  # Triton compiles other code for pointers that are multiples of this
@@ -46,36 +46,36 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Tensor) or hasattr(value, "__dlpack__")
 
 
-class _View(NamedTuple):
+class _TensorView(NamedTuple):
     low: int
     high: int
     name: str
     tensor: Tensor
 
 
-def as_buffers(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Buffer], dict[str, Pointer]]:
+def as_buffers(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Buffer], dict[str, BufferPointer]]:
     """Tensors that overlap become one buffer, so that the kernel sees them alias."""
     order = list(tensors)
-    groups: list[list[_View]] = []
-    for view in sorted(_View(*byte_bounds(tensor.array), name, tensor) for name, tensor in tensors.items()):
+    groups: list[list[_TensorView]] = []
+    for view in sorted(_TensorView(*byte_bounds(tensor.array), name, tensor) for name, tensor in tensors.items()):
         if groups and view.low < max(other.high for other in groups[-1]):
             groups[-1].append(view)
         else:
             groups.append([view])
     named = {min((view.name for view in group), key=order.index): group for group in groups}
     buffers = {}
-    pointers: dict[str, Pointer] = {}
+    pointers: dict[str, BufferPointer] = {}
     for number, name in enumerate(sorted(named, key=order.index)):
         group = named[name]
         low = group[0].low
         # The code was compiled for the alignment of the host's pointers, so the guest's must have the same.
         address = _PINNED_BASE + number * _PINNED_SPACING + low % ALIGNMENT if low % ALIGNMENT else None
         buffers[name] = Buffer(_covering(group), address)
-        pointers |= {view.name: Pointer(name, view.tensor.data_ptr() - low) for view in group}
+        pointers |= {view.name: BufferPointer(name, view.tensor.data_ptr() - low) for view in group}
     return buffers, pointers
 
 
-def _covering(group: list[_View]) -> NDArray[Any]:
+def _covering(group: list[_TensorView]) -> NDArray[Any]:
     """A contiguous array over all the group's bytes. It has a view's shape if that view leaves no gap."""
     low, high = group[0].low, max(view.high for view in group)
     writeable = [view for view in group if view.tensor.array.flags.writeable]

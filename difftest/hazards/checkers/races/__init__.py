@@ -15,11 +15,11 @@ from difftest.hazards.findings import byte_range
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import ROW_BYTES
 from difftest.hazards.native.shadow import SITE_BITS, Shadow, Trait
-from difftest.hazards.queues import Queue
 from difftest.jit.control import when
 from difftest.machine.outcome import Finding, Hazards
+from difftest.semantics.facts import Queue
 from difftest.state.hooks import Space
-from difftest.state.records import Wave
+from difftest.state.records import WaveRecord
 from difftest.wording import wave_name
 
 
@@ -29,7 +29,7 @@ class Races(Checker):
     @staticmethod
     def started(shadow: Shadow) -> None:
         WaveRaces(shadow.state).horizon = 0
-        with when(Wave(shadow.real).index == 0):
+        with when(WaveRecord(shadow.real).index == 0):
             lds.forget_writes(shadow)
 
     @staticmethod

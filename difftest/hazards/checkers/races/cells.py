@@ -8,7 +8,7 @@ from difftest.jit.control import Variable, count, loop, set_bits, when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
-from difftest.state.records import Wave
+from difftest.state.records import WaveRecord
 
 BATCH = 8
 FIRST_SHIFT = 8  # cells start at 256 bytes: a dword from each lane of a wave
@@ -42,7 +42,7 @@ def lds_planes(waves: int) -> int:
 
 def read_plane(shadow: Shadow, is_copy: Bool) -> U32:
     """The number of the plane for the wave's reads of LDS."""
-    return (1 + 2 * Wave(shadow.real).index + is_copy.to(U32)).min(_MOST_PLANES - 1)
+    return (1 + 2 * WaveRecord(shadow.real).index + is_copy.to(U32)).min(_MOST_PLANES - 1)
 
 
 def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool] | None = None) -> Iterator[U64]:

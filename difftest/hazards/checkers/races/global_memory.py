@@ -19,7 +19,7 @@ from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.jit.control import Variable, block, count, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, pair, select
-from difftest.state.records import Cluster, Extent, Wave
+from difftest.state.records import Cluster, Extent, WaveRecord
 
 _PLANES = 4  # a token and an owner for the latest write, and for one read
 _WRITE, _READ = 0, 2
@@ -50,7 +50,7 @@ class _GlobalCheck:
         self.shadow, self.access, self.run = shadow, access, LaunchRaces(shadow.launch_state)
         self.group = WaveRaces(shadow.of_wave(0).state)
         self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
-        self.cluster = Cluster(Wave(shadow.real).cluster).index.to(U32)
+        self.cluster = Cluster(WaveRecord(shadow.real).cluster).index.to(U32)
         self.role = flags.take_role(shadow, access)
         if access.stores:
             with when(self.is_coherent | self.may_be_coherent(self.role)):

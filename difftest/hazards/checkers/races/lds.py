@@ -15,11 +15,11 @@ from difftest.hazards.native.accesses import WaveAccess, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import ClusterShadow, Shadow, Trait
-from difftest.hazards.queues import Queue
 from difftest.jit.control import Variable, block, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
-from difftest.state.records import Wave
+from difftest.semantics.facts import Queue
+from difftest.state.records import WaveRecord
 
 _BY_ATOMIC, _BARRIER_WORD = FLAGS  # of a write
 _DUPLICATE = FLAGS[0]  # of a read: it was a store of the same value as a concurrent one, and either will do for a load
@@ -161,7 +161,9 @@ class _LdsCheck:
 
     def _is_unchanged(self, cell: U64) -> Bool:
         """The twin has not made this store yet, so it still has the old bytes."""
-        now, before = (Wave(wave).lds + (cell << self.cells.shift) for wave in (self.shadow.real, self.shadow.twin))
+        now, before = (
+            WaveRecord(wave).lds + (cell << self.cells.shift) for wave in (self.shadow.real, self.shadow.twin)
+        )
         return same_bytes(now, before, U64.of(1) << self.cells.shift)
 
 

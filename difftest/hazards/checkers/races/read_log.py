@@ -11,13 +11,13 @@ from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import Token
 from difftest.hazards.native.shadow import Shadow, Trait
-from difftest.hazards.queues import Queue
 from difftest.jit.control import Variable, block, count, loop, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
+from difftest.semantics.facts import Queue
 from difftest.state.hooks import Space
-from difftest.state.records import Wave
+from difftest.state.records import WaveRecord
 
 ENTRIES_A_WAVE = 64
 
@@ -108,7 +108,7 @@ def _all_follow(shadow: Shadow, log: ReadLog) -> Bool:
     """A wave that waits at a barrier will know what that does before it runs again."""
     result = Variable(Bool.of(1))
     for index in count(log.waves):
-        other = shadow.of_wave(shadow.index - Wave(shadow.real).index + index)
+        other = shadow.of_wave(shadow.index - WaveRecord(shadow.real).index + index)
         with when(result.value), when(~clocks.covers(shadow, other.clock, log.reads)):
             result.value = ~other.awaited.is_null()
             with when(result.value):

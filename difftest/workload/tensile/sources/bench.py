@@ -6,7 +6,7 @@ from pathlib import Path
 
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.tensile.case import with_tuning
-from difftest.workload.tensile.problem import Problem, Size, Strides
+from difftest.workload.tensile.problem import GemmProblem, Size, Strides
 from difftest.workload.tensile.solution import ProblemType, Solution
 from difftest.workload.tensile.sources.captured import Captured
 
@@ -72,10 +72,10 @@ class BenchLine(Captured):
                 raise ValueError("--splitk must lie between 0 and 255")
             return with_tuning(solution, splits, int(options.get("wgm", 0)))
 
-    def problem_for(self, solution: Solution, seed: int) -> Problem:
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
         return self.problems_for(solution, seed)[0]
 
-    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         """A group repeats the sizes and strides for each member. The last of each serves the members that lack it."""
         options = dict(self.options)
         repeated = {key: [value for name, value in self.options if name == key] for key in _OF_EACH_MEMBER}
@@ -83,7 +83,7 @@ class BenchLine(Captured):
         members = [{key: each[at] for key, each in repeated.items() if at < len(each)} for at in range(count)] or [{}]
         return [self._problem(solution, options | member, seed + at) for at, member in enumerate(members)]
 
-    def _problem(self, solution: Solution, options: dict[str, str], seed: int) -> Problem:
+    def _problem(self, solution: Solution, options: dict[str, str], seed: int) -> GemmProblem:
         if unknown := sorted(options.keys() - _UNDERSTOOD - _WITHOUT_EFFECT):
             raise UnsupportedError(f"the hipblaslt-bench option --{unknown[0]} is not supported")
         scale_modes = (*_SCALE_MODES, _MX_MODE)
@@ -101,7 +101,7 @@ class BenchLine(Captured):
         scales = {name for name in ("scaleA", "scaleB") if _SCALE_MODES.get(options.get(name, "0"))}
         bias_type = _TYPES.get(options.get("bias_type", ""), solution.problem_type.d_type)
         with self.blaming():
-            return Problem(
+            return GemmProblem(
                 size=Size.parse(f"{options['m']},{options['n']},{options.get('batch_count', 1)},{options['k']}"),
                 alpha=float(options.get("alpha", 1)),
                 beta=float(options.get("beta", 0)),

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from difftest.errors import BadInputError
-from difftest.workload.tensile.case import Request
+from difftest.workload.tensile.case import GemmRequest
 from difftest.workload.tensile.solution import Solution
 
 
 @dataclass(frozen=True)
-class Captured(Request):
+class Captured(GemmRequest):
     """A request that stands on a line of a file."""
 
     path: Path

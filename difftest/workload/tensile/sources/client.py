@@ -14,7 +14,7 @@ from difftest.workload.tensile.inputs import CONSTANT_MODES, RANDOM_MODES, dump_
 from difftest.workload.tensile.library import LibraryFiles
 from difftest.workload.tensile.operands import RECORDED_D
 from difftest.workload.tensile.predicates import activations
-from difftest.workload.tensile.problem import Problem, Size, Strides, tensors_of
+from difftest.workload.tensile.problem import GemmProblem, Size, Strides, tensors_of
 from difftest.workload.tensile.solution import ProblemType, Solution, element_type
 from difftest.workload.tensile.sources.captured import Captured
 
@@ -44,7 +44,7 @@ class ClientRun(Captured):
     def arguments(self, solution: Solution, library: Path) -> list[str]:
         return [str(self.path), "--line", str(self.line)]
 
-    def problem_for(self, solution: Solution, seed: int) -> Problem:
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
         settings, kind = dict(self.settings), solution.problem_type
         with self.blaming():
             size = Size.parse(",".join(settings["problem-size"].split(",")[:4]))
@@ -54,7 +54,7 @@ class ClientRun(Captured):
             given = [float(value) for value in settings.get("activation-additional-args", "").split(",") if value]
             first, second, *_ = *given, *default_activation_arguments(activation)[len(given) :]
             bias_type = settings.get("bias-type-args") or (kind.bias_types or (kind.d_type,))[0]
-            problem = Problem(
+            problem = GemmProblem(
                 size=size,
                 alpha=_factor(settings.get("init-alpha", "two"), alpha),
                 beta=_factor(settings.get("init-beta", "two"), beta) if kind.use_beta else 0.0,
@@ -72,7 +72,7 @@ class ClientRun(Captured):
             )
             return self._with_dumps(solution, problem) if self.is_last else problem
 
-    def _with_dumps(self, solution: Solution, problem: Problem) -> Problem:
+    def _with_dumps(self, solution: Solution, problem: GemmProblem) -> GemmProblem:
         tensors = tensors_of(solution.problem_type, problem)
         contents = dict(problem.contents)
         for name in ("A", "B", "C", "bias", *(["D"] if self.against_dump else [])):

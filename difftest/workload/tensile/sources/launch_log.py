@@ -17,7 +17,7 @@ _TABLE_HEADING = "Grouped gemm argsPtr kernels:"
 
 
 @dataclass(frozen=True)
-class Launch:
+class LoggedLaunch:
     kernel: str
     workgroup_size: Dim3
     workgroups: Dim3
@@ -25,23 +25,23 @@ class Launch:
     table: Arguments = ()  # what the host last wrote to device memory for this kernel, if it is a grouped GEMM
 
 
-def read_launches(path: Path, text: str) -> list[tuple[int, Launch]]:
+def read_launches(path: Path, text: str) -> list[tuple[int, LoggedLaunch]]:
     """Each with the number of its first line."""
-    launches: list[tuple[int, Launch, _Block]] = []
-    tables: dict[str, _Block] = {}
+    launches: list[tuple[int, LoggedLaunch, _LogBlock]] = []
+    tables: dict[str, _LogBlock] = {}
     heading: tuple[int, str] | None = None
-    block: _Block | None = None
+    block: _LogBlock | None = None
     awaits_name = False
     for number, line in enumerate(text.splitlines(), 1):
         if _TABLE_HEADING in line:
-            block, awaits_name = _Block(), True
+            block, awaits_name = _LogBlock(), True
         elif match := _KERNEL.search(line):
             heading = number, match[1]
         elif heading and (match := _GRID.search(line)):
             a, b, c, x, y, z = map(int, match.groups())
-            (start, kernel), heading, block = heading, None, _Block()
+            (start, kernel), heading, block = heading, None, _LogBlock()
             table = tuple(tables[kernel].arguments) if kernel in tables else ()
-            launches.append((start, Launch(kernel, (a, b, c), (x, y, z), table=table), block))
+            launches.append((start, LoggedLaunch(kernel, (a, b, c), (x, y, z), table=table), block))
         elif block and (match := _ARGUMENT.search(line)):
             if not block.add(match):
                 raise BadInputError(f"{path}:{number}: argument bytes are missing; is the log mixed from two threads?")
@@ -50,7 +50,7 @@ def read_launches(path: Path, text: str) -> list[tuple[int, Launch]]:
     return [(start, replace(launch, arguments=tuple(block.arguments))) for start, launch, block in launches]
 
 
-class _Block:
+class _LogBlock:
     """A run of argument lines."""
 
     def __init__(self) -> None:

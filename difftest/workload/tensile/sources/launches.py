@@ -9,17 +9,17 @@ import numpy as np
 
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.arguments import NULL, POINTER_BYTES
-from difftest.workload.model import Dispatch, Pointer, Structure, Workload
+from difftest.workload.model import BufferPointer, Dispatch, Structure, Workload
 from difftest.workload.tensile.activation import activation_with_code
 from difftest.workload.tensile.call import Call, Field, table
 from difftest.workload.tensile.case import with_tuning
 from difftest.workload.tensile.grouped import IN_DEVICE_MEMORY, member_workgroups
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import activations
-from difftest.workload.tensile.problem import Problem, Size, Strides
+from difftest.workload.tensile.problem import GemmProblem, Size, Strides
 from difftest.workload.tensile.solution import Solution, bias_type_with_code, element_type
 from difftest.workload.tensile.sources.captured import Captured
-from difftest.workload.tensile.sources.launch_log import Arguments, Launch, read_launches
+from difftest.workload.tensile.sources.launch_log import Arguments, LoggedLaunch, read_launches
 
 _GEMM_NAME = re.compile(r"Cijk_A\w{3}_B\w{3}_|Custom_")
 _AFTER_GEMM = re.compile(r"Cijk_.*PostGSU|Dijk_")
@@ -42,17 +42,17 @@ _SPLIT_BITS = {0: 8, 1: 14, 2: 14, 3: 12}  # by KernArgsVersion
 class LoggedCall(Captured):
     """A GEMM launch and the helper launches around it."""
 
-    gemm: Launch = field(repr=False)
-    launches: tuple[Launch, ...]
+    gemm: LoggedLaunch = field(repr=False)
+    launches: tuple[LoggedLaunch, ...]
 
     def tuned(self, solution: Solution) -> Solution:
         bits = _SPLIT_BITS.get(solution.internal_args_support.version, 0)
         return with_tuning(solution, _number(self._values().get("internalargs", b"")) % (1 << bits))
 
-    def problem_for(self, solution: Solution, seed: int) -> Problem:
+    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
         return self.problems_for(solution, seed)[0]
 
-    def problems_for(self, solution: Solution, seed: int) -> list[Problem]:
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         if solution.problem_type.grouped_gemm:
             members = self._members(solution)
             return [self._problem(solution, dict(member), seed + place) for place, member in enumerate(members)]
@@ -75,7 +75,7 @@ class LoggedCall(Captured):
         values = [value for _, value in rows]
         return [tuple(zip(names, values[place * each :], strict=False)) for place in range(count)]
 
-    def _problem(self, solution: Solution, values: dict[str, bytes], seed: int) -> Problem:
+    def _problem(self, solution: Solution, values: dict[str, bytes], seed: int) -> GemmProblem:
         kind = solution.problem_type
 
         def scalar(name: str) -> float:
@@ -97,7 +97,7 @@ class LoggedCall(Captured):
                 activation = activations(solution)[0]
             if "bias" in passed and "bias_type" not in values:
                 raise UnsupportedError("a log does not give the type of a bias gradient of D")
-            return Problem(
+            return GemmProblem(
                 size=Size(*(_number(values[f"size_{axis}"]) for axis in range(4))),
                 alpha=scalar("alpha"),
                 beta=scalar("beta"),
@@ -115,7 +115,7 @@ class LoggedCall(Captured):
                 seed=seed,
             )
 
-    def solve(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+    def solve(self, library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
         if solution.problem_type.grouped_gemm:
             return self._solve_group(library, solution, problems, name)
         call = Call(library, solution, problems[0], stream_k_workgroups=math.prod(self.gemm.workgroups))
@@ -133,7 +133,7 @@ class LoggedCall(Captured):
             dispatches.append(Dispatch(kernel, launch.workgroups, launch.workgroup_size, args, cluster=(x, y, 1)))
         return Workload(name, call.buffers(), dispatches)
 
-    def _solve_group(self, library: Library, solution: Solution, problems: list[Problem], name: str) -> Workload:
+    def _solve_group(self, library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
         calls = [Call(library, solution, problem, str(place)) for place, problem in enumerate(problems)]
         if sum(map(member_workgroups, calls)) != math.prod(self.gemm.workgroups):
             raise UnsupportedError("the last arguments that the log gives for this kernel are those of another group")
@@ -141,7 +141,7 @@ class LoggedCall(Captured):
         for call, member in zip(calls, self._members(solution), strict=True):
             rows += [_field(call, *argument) for argument in member]
         # The synchronizer and the workspace serve only a split of K.
-        pointers: dict[str, Field] = {"argsptr": Pointer("arguments"), "synchronizer": NULL, "workspace": NULL}
+        pointers: dict[str, Field] = {"argsptr": BufferPointer("arguments"), "synchronizer": NULL, "workspace": NULL}
         fields = [pointers.get(key) or _field(calls[0], key, value) for key, value in self.gemm.arguments]
         args = [Structure(fields, whole_segment=True)]
         dispatch = Dispatch(library.kernel(solution), self.gemm.workgroups, self.gemm.workgroup_size, args)
@@ -156,7 +156,7 @@ class LoggedCall(Captured):
 def read_launch_log(path: Path, text: str) -> list[LoggedCall]:
     """A call that the application repeats, perhaps on other buffers, is taken once."""
     calls: list[LoggedCall] = []
-    before: tuple[Launch, ...] = ()
+    before: tuple[LoggedLaunch, ...] = ()
     for line, launch in read_launches(path, text):
         if _GEMM_NAME.match(launch.kernel) or "size_3" in dict(launch.arguments):
             calls.append(LoggedCall(path, line, launch, (*before, launch)))

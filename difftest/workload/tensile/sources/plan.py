@@ -12,8 +12,8 @@ from difftest.codeobject.bundle import is_bundle
 from difftest.codeobject.elf import ELF_MAGIC
 from difftest.errors import BadInputError
 from difftest.files import read_input
-from difftest.workload.tensile.case import Case, Request
-from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, Shape
+from difftest.workload.tensile.case import GemmCase, GemmRequest
+from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, TileShape
 from difftest.workload.tensile.library import LibraryFiles, is_msgpack_map
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.solution import ProblemType
@@ -55,7 +55,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PlanEntry:
     """A solution, and where it is."""
 
     files: LibraryFiles
@@ -64,10 +64,10 @@ class _Entry:
     symbol: str
 
 
-def plan(sources: Sequence[Path], selection: Selection) -> list[Case]:
+def plan(sources: Sequence[Path], selection: Selection) -> list[GemmCase]:
     """The cases of one solution come together, as do those of one library."""
     planner = _Planner(selection)
-    requests: dict[_Entry, dict[Request, None]] = {}
+    requests: dict[_PlanEntry, dict[GemmRequest, None]] = {}
     for source in sources:
         for entry, wanted in planner.read(source):
             requests.setdefault(entry, {}).update(dict.fromkeys(wanted))
@@ -80,7 +80,7 @@ def plan(sources: Sequence[Path], selection: Selection) -> list[Case]:
         ]
     shard, shards = selection.shard
     return [
-        Case(entry.files, entry.position, entry.index, request, selection.seed)
+        GemmCase(entry.files, entry.position, entry.index, request, selection.seed)
         for entry in entries[shard - 1 :: shards]
         for request in requests[entry]
     ]
@@ -93,16 +93,16 @@ def is_library(data: bytes) -> bool:
 class _Planner:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._chosen: list[Request] = [
+        self._chosen: list[GemmRequest] = [
             *(Recipe(size, selection.epilogue or LINEAR, selection.padding or 0) for size in selection.sizes),
             *(
-                Shape(name, selection.epilogue, selection.padding)
+                TileShape(name, selection.epilogue, selection.padding)
                 for name in selection.shapes or (() if selection.sizes else SHAPES)
             ),
         ]
         self._read: set[LibraryFiles] = set()
 
-    def read(self, source: Path) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+    def read(self, source: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         if source.is_dir():
             parameters = sorted(source.rglob("ClientParameters*.ini"))
             for path in parameters:
@@ -123,11 +123,11 @@ class _Planner:
         else:
             yield from self._log(source, [*read_launch_log(source, text), *read_bench_lines(source, text)])
 
-    def _whole(self, paths: Iterable[Path]) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+    def _whole(self, paths: Iterable[Path]) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         for path in paths:
             yield from ((entry, self._chosen) for entry in self._entries(LibraryFiles(path), self._read))
 
-    def _entries(self, files: LibraryFiles, seen: set[LibraryFiles]) -> list[_Entry]:
+    def _entries(self, files: LibraryFiles, seen: set[LibraryFiles]) -> list[_PlanEntry]:
         if files in seen:
             return []
         seen.add(files)
@@ -137,12 +137,14 @@ class _Planner:
         target = self._selection.target
         with library.blaming():
             return [
-                _Entry(files, position, listing.index, listing.symbol)
+                _PlanEntry(files, position, listing.index, listing.symbol)
                 for position, listing in enumerate(library.listings)
                 if target is None or listing.hardware("Processor") == target.lower().partition(":")[0]
             ]
 
-    def _log(self, path: Path, calls: list[LoggedCall | BenchLine]) -> Iterator[tuple[_Entry, Sequence[Request]]]:
+    def _log(
+        self, path: Path, calls: list[LoggedCall | BenchLine]
+    ) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         if not calls:
             raise BadInputError(
                 f"{path} is not a TensileLite library, a ClientParameters.ini, or a log with launches "
@@ -157,14 +159,14 @@ class _Planner:
                 entries = self._logged(call) if isinstance(call, LoggedCall) else self._benchmarked(call)
             yield from ((entry, [call]) for entry in entries)
 
-    def _logged(self, call: LoggedCall) -> list[_Entry]:
+    def _logged(self, call: LoggedCall) -> list[_PlanEntry]:
         """Solutions that share a kernel differ only in what the log supplies."""
         sharing = [entry for entry in self._catalogue if entry.symbol == call.gemm.kernel]
         if not sharing:
             raise BadInputError(f"--library has no kernel {call.gemm.kernel}")
         return [entry for entry in sharing if entry.index in self._selection.solutions][:1] or sharing[:1]
 
-    def _benchmarked(self, line: BenchLine) -> list[_Entry]:
+    def _benchmarked(self, line: BenchLine) -> list[_PlanEntry]:
         """A line with no index does not say which solution ran, so it gets all that could have."""
         index = line.solution_index
         if index is None:
@@ -180,7 +182,7 @@ class _Planner:
         return [request for request in requests if self._selection.line in (None, request.line)]
 
     @cached_property
-    def _catalogue(self) -> list[_Entry]:
+    def _catalogue(self) -> list[_PlanEntry]:
         seen: set[LibraryFiles] = set()
         paths = [
             each for path in self._selection.libraries for each in (_libraries_in(path) if path.is_dir() else [path])
@@ -188,14 +190,14 @@ class _Planner:
         return [entry for path in paths for entry in self._entries(LibraryFiles(path), seen)]
 
     @cached_property
-    def _by_type(self) -> dict[ProblemType, list[_Entry]]:
-        by_type: dict[ProblemType, list[_Entry]] = {}
+    def _by_type(self) -> dict[ProblemType, list[_PlanEntry]]:
+        by_type: dict[ProblemType, list[_PlanEntry]] = {}
         for entry in self._catalogue:
             by_type.setdefault(_type_of(entry), []).append(entry)
         return by_type
 
 
-def _type_of(entry: _Entry) -> ProblemType:
+def _type_of(entry: _PlanEntry) -> ProblemType:
     return entry.files.open().solution(entry.position).problem_type
 
 
