@@ -134,8 +134,11 @@ def test_random_sequences_stay_inside_the_guest(monkeypatch, name, lanes, tier):
     (data, canary), endings = guarded(), Counter()
     recording = Recording(lambda header: contextlib.nullcontext(Discard())) if tier == "recorded" else None
     words = 32 + 2 * lanes * VGPRS + BATCH * SLOT // 4
-    for done in range(0, total, SLOTS):
-        slots = min(total - done, SLOTS)
+    done = 0
+    # A few sequences may all end alike by chance, so then there are more.
+    while done < total * (1 if endings["finished"] and endings["out-of-bounds"] else 50):
+        slots = min(total - done % total, SLOTS)
+        done += slots
         kernel = with_sequences(empty, (b"".join(rng.choices(pool, k=rng.randint(2, 6))) for _ in range(slots)))
         stock = random_registers(generator, 4 * words)
         for _ in range(repeats):
@@ -150,5 +153,5 @@ def test_random_sequences_stay_inside_the_guest(monkeypatch, name, lanes, tier):
                 endings.update(reached)
                 slot += len(reached)
                 assert (canary == CANARY).all()
-    print(name, tier, f"{total} sequences:", dict(endings))
+    print(name, tier, f"{done} sequences:", dict(endings))
     assert endings["finished"] and endings["out-of-bounds"]

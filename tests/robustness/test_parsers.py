@@ -17,6 +17,7 @@ from tests.trials import SEED
 
 SECONDS = float(os.environ.get("DIFFTEST_FUZZ_SECONDS", "0"))  # of CPU time, for each parser
 LEAST_CASES = 60
+CASES_TO_VARY = 2000  # a lenient parser may take many to give a second outcome
 
 
 def outcome_of(subject, path):
@@ -46,7 +47,10 @@ def test_damaged_files_end_in_a_verdict_or_a_message(name, tmp_path, monkeypatch
     for path in parents:
         subject.use(path)
     started = time.process_time()
-    while outcomes.total() < LEAST_CASES or time.process_time() < started + SECONDS:
+    while (
+        outcomes.total() < (LEAST_CASES if len(outcomes) > 1 else CASES_TO_VARY)
+        or time.process_time() < started + SECONDS
+    ):
         path = rng.choice(paths)
         data = parents[path][0] if rng.random() < 0.5 else rng.choice(parents[path])
         for _ in range(rng.choice([1, 1, 1, 2, 2, 4])):

@@ -77,7 +77,8 @@ def drawn_solution(seed, number):
 def judged(subject, mutation):
     fault = f"{mutation.kernel.name[:40]} on {mutation.kernel.code_object.target.name}: {mutation}"
     for workload in subject.workloads:
-        verdict = run(_swapped(workload, mutation.kernel), threads=1, max_instructions=LIMIT, output_map=False)
+        mutant = _swapped(workload, mutation.kernel)
+        verdict = run(mutant, hazards=False, threads=1, max_instructions=LIMIT, output_map=False)
         if verdict.verdict != "agree":
             return Result(Grade.RIGHT, fault, verdict.summary)
     is_harmless = all(
