@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from difftest.hazards.findings import Narrator
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import Marker, Shadow
-from difftest.hazards.native.twin import Dependence
+from difftest.hazards.native.twin import Effect
 from difftest.jit.layout import Layout
 from difftest.jit.values import U32
 from difftest.machine.outcome import Finding, Hazards
@@ -52,7 +52,7 @@ class Plugin(Narrator):
         pass
 
     @staticmethod
-    def differed(shadow: Shadow, dependence: Dependence) -> None:
+    def differed(shadow: Shadow, effect: Effect) -> None:
         """The twin, in which unwritten values are different, has done something else than the wave."""
 
     def prepare(self, state: Any) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from difftest.hazards.checkers import Checker
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import Shadow
-from difftest.hazards.native.twin import CAUSE_BITS, REGISTER_BITS, Dependence, Dependent, Exposure
+from difftest.hazards.native.twin import CAUSE_BITS, REGISTER_BITS, Dependent, Effect, Exposure
 from difftest.machine.outcome import Finding, Hazards
 
 _DEPENDENTS = {
@@ -31,8 +31,8 @@ _ORIGINS = {
 
 class Uninitialized(Checker):
     @staticmethod
-    def differed(shadow: Shadow, dependence: Dependence) -> None:
-        dependent, origin, lanes, address = dependence
+    def differed(shadow: Shadow, effect: Effect) -> None:
+        dependent, origin, lanes, address = effect
         site = origin >> REGISTER_BITS + CAUSE_BITS
         report(shadow, dependent, other_site=site, value=origin, lanes=lanes, address=address)
 

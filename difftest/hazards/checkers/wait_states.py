@@ -30,7 +30,7 @@ _KNOWN_EDGES = 1024
 _LONGEST_NOP = 8  # wait states; every CDNA allows this many
 
 
-class Shortfall(NamedTuple):
+class ClosePair(NamedTuple):
     first: Placed
     second: Placed
     registers: int
@@ -96,7 +96,7 @@ class _Gap(NamedTuple):
 
 
 def _follow(
-    window: _Gap, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[Shortfall]
+    window: _Gap, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[ClosePair]
 ) -> _Gap | None:
     """Judges the rest of a block, and returns the window if it is still open at the end."""
     earlier, first, present, stall = window
@@ -106,7 +106,7 @@ def _follow(
             needed, registers = _needed(first, second)
             # A matrix instruction also waits out the passes of one that lies between, and TensileLite relies on that.
             if needed > present + (stall if second.passes else 0):
-                found.append(Shortfall(earlier, block[index], registers, needed, present))
+                found.append(ClosePair(earlier, block[index], registers, needed, present))
         present += second.states
         if present >= first.reach:
             return None
@@ -118,7 +118,7 @@ def _follow(
 class _TimedBlock:
     def __init__(self, placed: Sequence[Placed]) -> None:
         self.placed, self.timing = placed, [_timed(each.code, each.context) for each in placed]
-        self.shortfalls: list[Shortfall] = []  # of pairs within it
+        self.shortfalls: list[ClosePair] = []  # of pairs within it
         windows = (
             _follow(_Gap(placed[index], timed), placed, self.timing, index + 1, self.shortfalls)
             for index, timed in enumerate(self.timing)
@@ -135,15 +135,15 @@ class _Paths:
 
     def __init__(self, blocks: Mapping[int, Sequence[Placed]]) -> None:
         self._block = cache(lambda site: _TimedBlock(blocks[site]))
-        self._latest: tuple[set[Edge], list[tuple[Edge, Shortfall]]] = set(), []
+        self._latest: tuple[set[Edge], list[tuple[Edge, ClosePair]]] = set(), []
 
-    def shortfalls(self, edges: Collection[Edge]) -> list[tuple[Edge, Shortfall]]:
+    def shortfalls(self, edges: Collection[Edge]) -> list[tuple[Edge, ClosePair]]:
         """Each with an edge into the block of its second instruction. A wave's first edge comes from block 0."""
         if self._latest[0] != set(edges):
             self._latest = set(edges), list(self._along(edges))
         return self._latest[1]
 
-    def _along(self, edges: Collection[Edge]) -> Iterator[tuple[Edge, Shortfall]]:
+    def _along(self, edges: Collection[Edge]) -> Iterator[tuple[Edge, ClosePair]]:
         successors: dict[int, dict[int, int]] = defaultdict(dict)  # each one's site, with its pc
         ways_in: dict[int, Edge] = {}
         for edge in edges:
@@ -156,7 +156,7 @@ class _Paths:
 
     def _beyond(
         self, origin: int, opened: _Gap, successors: Mapping[int, Mapping[int, int]]
-    ) -> Iterator[tuple[Edge, Shortfall]]:
+    ) -> Iterator[tuple[Edge, ClosePair]]:
         """A path that enters a function leaves it for its own caller, not for any that the function has had."""
         soonest: dict[tuple[int, int | None], int] = {}  # the fewest wait states with which each has been reached
         paths: list[tuple[int, _Gap, int | None]] = [(origin, opened, None)]
@@ -170,7 +170,7 @@ class _Paths:
                 if window.present < soonest.get((successor, caller), window.timed.reach):
                     soonest[successor, caller] = window.present
                     following = self._block(successor)
-                    found: list[Shortfall] = []
+                    found: list[ClosePair] = []
                     if still_open := _follow(window, following.placed, following.timing, 0, found):
                         paths.append((successor, still_open, caller))
                     yield from (((site, successor), shortfall) for shortfall in found)
@@ -215,7 +215,7 @@ class WaitStates(Checker):
         found = (self._too_close(edges[edge], shortfall) for edge, shortfall in paths.shortfalls(edges))
         return replace(hazards, findings=(*hazards.findings, *found))
 
-    def _too_close(self, hit: Any, shortfall: Shortfall) -> Finding:
+    def _too_close(self, hit: Any, shortfall: ClosePair) -> Finding:
         first, second, shared, needed, present = shortfall
         register = self.register((shared & -shared).bit_length() - 1)
         message = (

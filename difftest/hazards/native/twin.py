@@ -45,23 +45,23 @@ class Dependent(IntEnum):
     CONTROL = 2
 
 
-class Dependence(NamedTuple):
+class Effect(NamedTuple):
     dependent: Dependent
     origin: U32
     lanes: U64 | int
     address: U64 | int
 
 
-Listener = Callable[[Dependence], None]
+Listener = Callable[[Effect], None]
 
 
 def _origin(shadow: Shadow, cause: Exposure, register: U32 | int = 0) -> U32:
     return (shadow.site << CAUSE_BITS | cause) << REGISTER_BITS | register
 
 
-def _dependence(shadow: Shadow, dependent: Dependent, lanes: U64 | int = 0, address: U64 | int = 0) -> Dependence:
+def _effect(shadow: Shadow, dependent: Dependent, lanes: U64 | int = 0, address: U64 | int = 0) -> Effect:
     origin = select(shadow.source != 0, shadow.source, _origin(shadow, Exposure.READ_MEMORY))
-    return Dependence(dependent, origin, lanes, address)
+    return Effect(dependent, origin, lanes, address)
 
 
 def _vector(wave: Pointer, register: U32, lanes: int) -> Pointer:
@@ -138,7 +138,7 @@ def check_control(shadow: Shadow, lanes: int, tell: Listener) -> None:
         tested = select(shadow.has(Trait.TESTS_VCC), U32.of(VCC), EXEC)
         real, twin = (_scalar(wave, tested).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
         with when(~shadow.has(Trait.TESTS_VCC | Trait.TESTS_EXEC) | (real ^ twin)):
-            tell(_dependence(shadow, Dependent.CONTROL))
+            tell(_effect(shadow, Dependent.CONTROL))
 
 
 def _refresh_scalar(shadow: Shadow, register: int) -> None:
@@ -174,7 +174,7 @@ def run_twin(shadow: Shadow, mark: Marker, lanes: int, tell: Listener) -> None:
         with when((shadow.source != 0) & ~shadow.has(Trait.IS_PURE), likely=False):
             real, twin = ((shadow.digests + side * 64 * 8).load(U64, lanes) for side in range(2))
             with when((real != twin).any() | has_faulted):
-                tell(_dependence(shadow, Dependent.ADDRESS, (real != twin).mask()))
+                tell(_effect(shadow, Dependent.ADDRESS, (real != twin).mask()))
                 define_results(shadow, mark)
                 done.leave()
         for probe in mark.probes():
@@ -219,7 +219,7 @@ def check_store(shadow: Shadow, access: WaveAccess, tell: Listener) -> None:
     """Once both have stored to global memory. The twin then takes the wave's bytes, so that one fault shows once."""
     for piece in pieces(shadow, access):
         with when(~piece.is_as_in_twin(), likely=False):
-            tell(_dependence(shadow, Dependent.DATA, _differing_stores(shadow, access), piece.address))
+            tell(_effect(shadow, Dependent.DATA, _differing_stores(shadow, access), piece.address))
             (piece.region.host(1) + piece.offset).copy_from(piece.region.host(0) + piece.offset, piece.size)
 
 

@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.test_docs import ROOT
+
+TRACE = "traces/format-1.arrow"
+LAUNCH = "difftest.launch(difftest.load_workload('corpus/gemm/gemm.toml'), hazards={})"
+
+
+@pytest.mark.parametrize(
+    ("work", "needless"),
+    [
+        (f"assert main(['show', '{TRACE}']) == 0", ["llvmlite"]),
+        (f"assert main(['compare', '{TRACE}', '{TRACE}']) == 0", ["llvmlite"]),
+        (LAUNCH.format(False), ["pyarrow", "difftest.hazards"]),
+        (LAUNCH.format(True), ["pyarrow"]),
+    ],
+)
+def test_work_imports_only_what_it_needs(work, needless):
+    script = (
+        f"import sys, difftest; from difftest.cli.main import main; {work}; assert not sys.modules.keys() & {needless}"
+    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
