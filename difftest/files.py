@@ -40,6 +40,12 @@ def read_text(path: Path) -> str:
         raise BadInputError(f"{path}, line {line}: it is not UTF-8 text; save it as that") from error
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Without blank lines, and without the space around each."""
+    with reading(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from ((number, text) for number, line in enumerate(file, 1) if (text := line.strip()))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which is renamed over `path` if the block succeeds."""

@@ -25,7 +25,6 @@ from difftest.machine.start import describe_dispatch
 from difftest.machine.threads import Observer
 from difftest.state.hooks import Space
 from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
-from difftest.trace.executed import access_of
 from difftest.trace.header import Filter, Header
 from difftest.trace.reader import Trace
 from difftest.trace.row import Access
@@ -217,7 +216,7 @@ class _LatestRow:
                 first : None if is_last else columns["memory", "addresses"][entry + 1]
             ]
             data = columns["data", "values"][start:][: size * len(addresses)].reshape(len(addresses), size)
-            found.append(access_of(Space(space).name.lower(), bool(store), mask, addresses, data))
+            found.append(Access.of(Space(space).name.lower(), bool(store), data.shape[1], mask, addresses, data))
         return found
 
     def note_moved(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from difftest.trace.arrays import ALL_LANES, Array, lane_flags, lengths, numbers
+from difftest.trace.arrays import ALL_LANES, Array, lengths, numbers
 from difftest.trace.index import WaveKey
 from difftest.trace.row import Access, Write
 
@@ -53,11 +53,4 @@ def _accesses(entries: pa.StructArray) -> Iterator[Access]:
     *plain, addresses, data = entries.flatten()
     columns = (column.to_pylist() for column in (*plain, data))
     for space, store, size, mask, raw, own in zip(*columns, _members(addresses), strict=True):
-        yield access_of(space, store, mask, own, np.frombuffer(raw, np.uint8).reshape(len(own), size))
-
-
-def access_of(space: str, store: bool, mask: int, addresses: Array, data: Array) -> Access:
-    """From an address and a row of bytes for every lane, or for the wave as a whole."""
-    whole = len(addresses) == 1
-    kept = np.arange(1) if whole else np.flatnonzero(lane_flags(mask, len(addresses)))
-    return Access(space, store, data.shape[1], kept - whole, addresses[kept], data[kept])
+        yield Access.of(space, store, size, mask, own, np.frombuffer(raw, np.uint8).reshape(len(own), size))

@@ -34,14 +34,11 @@ class Trace:
         path = Path(path)
         with _blaming(str(path)):
             magic = _magic(path)
-            if magic == _ARROW_MAGIC:
-                schema, count, read = _open_arrow(path)
-            elif magic.startswith(_PARQUET_MAGIC):
-                schema, count, read = _open_parquet(path)
-            else:
+            if not magic.startswith((_ARROW_MAGIC, _PARQUET_MAGIC)):
                 raise BadInputError(
                     f"{path} is not a trace: it is neither an Arrow IPC file (not a stream) nor Parquet"
                 )
+            schema, count, read = _open_arrow(path) if magic == _ARROW_MAGIC else _open_parquet(path)
             trace = cls(str(path), _read_header(path, schema), count, read)
         trace._is_mapped = magic == _ARROW_MAGIC and schema.equals(SCHEMA)
         return trace

@@ -1,7 +1,7 @@
 """One row as Python values. Each column is decoded when it is first asked for."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,13 @@ class Access(NamedTuple):
     lanes: Array  # those that reached memory; -1 for an access that the wave makes as a whole
     addresses: Array  # one for each of `lanes`
     data: Array | None  # a row of bytes for each of `lanes`
+
+    @classmethod
+    def of(cls, space: str, store: bool, size: int, mask: int, addresses: Array, data: Array | None) -> Self:
+        """From an address and a row of bytes for every lane, or for the wave as a whole."""
+        whole = len(addresses) == 1
+        kept = np.arange(1) if whole else np.flatnonzero(lane_flags(mask, len(addresses)))
+        return cls(space, store, size, kept - whole, addresses[kept], None if data is None else data[kept])
 
 
 class Row:
@@ -115,10 +122,8 @@ class Row:
             raise self._malformed(f"an access of {size * len(addresses):,} bytes, not 1 to {MAX_ACCESS_BYTES:,}")
         if data is not None and len(data) != size * len(addresses):
             raise self._malformed(f"{len(data)} bytes of data for {len(addresses)} addresses of {size} bytes")
-        whole = len(addresses) == 1
-        kept = np.arange(1) if whole else np.flatnonzero(lane_flags(self._lanes(entry), self.wave_size))
-        rows = None if data is None else np.frombuffer(data, np.uint8).reshape(len(addresses), size)[kept]
-        return Access(entry["space"], entry["store"], size, kept - whole, addresses[kept], rows)
+        rows = None if data is None else np.frombuffer(data, np.uint8).reshape(len(addresses), size)
+        return Access.of(entry["space"], entry["store"], size, self._lanes(entry), addresses, rows)
 
     def _per_lane(self, items: list[int], dtype: type[np.integer[Any]], what: str) -> Array:
         if len(items) not in (1, self.wave_size):

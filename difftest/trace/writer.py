@@ -1,9 +1,9 @@
 """Writes a trace batch by batch."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -17,30 +17,18 @@ def schema_with(header: Header) -> pa.Schema:
     return SCHEMA.with_metadata({HEADER_KEY: msgspec.json.encode(header)})
 
 
-class TraceWriter:
-    """An Arrow IPC file, or Parquet if the name ends in `.parquet`. It appears only if the block succeeds."""
+@contextmanager
+def TraceWriter(path: Path | str, header: Header) -> Iterator[Any]:
+    """Yields pyarrow's writer of an IPC file, or of Parquet if the name ends in `.parquet`. `write` adds a batch.
 
-    def __init__(self, path: Path | str, header: Header) -> None:
-        self._path = Path(path)
-        self._schema = schema_with(header)
+    The file appears only if the block succeeds.
+    """
+    with replacing(Path(path)) as temporary:
+        if Path(path).suffix.lower() == ".parquet":
+            from pyarrow import parquet
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            temporary = str(stack.enter_context(replacing(self._path)))
-            if self._path.suffix.lower() == ".parquet":
-                from pyarrow import parquet
-
-                writer = parquet.ParquetWriter(temporary, self._schema, compression="zstd")
-            else:
-                writer = pa.ipc.new_file(stack.enter_context(pa.OSFile(temporary, "wb")), self._schema)
-            self._writer = stack.enter_context(writer)
-            self._open_files = stack.pop_all()
-        return self
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        self._writer.write_batch(batch)
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._open_files.__exit__(kind, error, traceback)
+            with parquet.ParquetWriter(str(temporary), schema_with(header), compression="zstd") as writer:
+                yield writer
+        else:
+            with pa.OSFile(str(temporary), "wb") as file, pa.ipc.new_file(file, schema_with(header)) as writer:
+                yield writer

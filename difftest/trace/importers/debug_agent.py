@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from difftest.errors import BadInputError
+from difftest.files import numbered_lines
 from difftest.trace.arrays import Array
-from difftest.trace.importers.text import numbered_lines
 
 WAVE_LINE = re.compile(r"(?P<name>wave_\d+): pc=(?P<pc>0x[0-9a-f]+)", re.IGNORECASE)
 

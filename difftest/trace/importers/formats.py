@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from difftest.files import numbered_lines
 from difftest.trace.header import DispatchInfo
 from difftest.trace.importers.debug_agent import WAVE_LINE, Dump, read_dump
 from difftest.trace.importers.json_lines import SUFFIXES, read_json_lines
 from difftest.trace.importers.paths import GEM5_LINE, PathCapture, is_thread_trace, read_gem5, read_thread_trace
-from difftest.trace.importers.text import numbered_lines
 from difftest.trace.reader import Trace, is_trace
 
 Capture = Trace | PathCapture | Dump

@@ -10,8 +10,8 @@ import msgspec
 import pyarrow as pa
 
 from difftest.errors import BadInputError
+from difftest.files import numbered_lines
 from difftest.trace.header import DispatchInfo, Header, header_from, register_stem
-from difftest.trace.importers.text import numbered_lines
 from difftest.trace.reader import Trace
 from difftest.trace.schema import MAX_ACCESS_BYTES, MEMORY_ACCESS, SCHEMA
 

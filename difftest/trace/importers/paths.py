@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from difftest.errors import BadInputError
-from difftest.files import read_text
-from difftest.trace.importers.text import numbered_lines
+from difftest.files import numbered_lines, read_text
 
 Reads = dict[tuple[str, int], dict[int, int]]  # by register file and number in the SIMD, and then by lane
 
