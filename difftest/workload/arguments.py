@@ -1,6 +1,6 @@
 """Builds a dispatch's kernarg segment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,9 +45,13 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
     return bytes(segment)
 
 
+def check_buffer_exists(name: str, buffers: Collection[str]) -> None:
+    if name not in buffers:
+        raise BadInputError(f"there is no buffer {name!r}; the buffers are {', '.join(buffers) or 'none'}")
+
+
 def pointer_bytes(pointer: BufferPointer, addresses: Mapping[str, int]) -> bytes:
-    if pointer.buffer not in addresses:
-        raise BadInputError(f"there is no buffer {pointer.buffer!r}; the buffers are {', '.join(addresses) or 'none'}")
+    check_buffer_exists(pointer.buffer, addresses)
     return ((addresses[pointer.buffer] + pointer.offset) % 2**64).to_bytes(POINTER_BYTES, "little")
 
 

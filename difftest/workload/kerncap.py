@@ -59,9 +59,8 @@ def load_kerncap(folder: Path) -> Workload:
         for variable in (each for each in _read(variables, _Variables).variables if each.name in own):
             raise UnsupportedError(f"{variables}: restoring the module's variable {variable.name} is not supported")
     kernarg = read_input(folder / "kernarg.bin")
-    if len(kernarg) < (
-        needed := max([launch.kernarg_size, *(slot.offset + slot.size for slot in kernel.explicit_arguments)])
-    ):
+    needed = max([launch.kernarg_size, *(slot.offset + slot.size for slot in kernel.explicit_arguments)])
+    if len(kernarg) < needed:
         raise BadInputError(f"{folder / 'kernarg.bin'} is cut short: it has {len(kernarg)} of {needed} bytes")
     buffers = _buffers(folder, kernarg)
     x, y, z = (items // size for items, size in zip(launch.grid, launch.block, strict=True))

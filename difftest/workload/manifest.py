@@ -17,7 +17,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.files import file_stamp, read_text
 from difftest.state.form import Arithmetic
-from difftest.workload.arguments import NULL, POINTER_BYTES, explicit_slots
+from difftest.workload.arguments import NULL, POINTER_BYTES, check_buffer_exists, explicit_slots
 from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
 from difftest.workload.dtypes import dtype_named, scalar_bytes
@@ -179,14 +179,11 @@ class _Loader:
         held = sum(buffer.data.nbytes for buffer in self._buffers.values())
         check_total_size(held + math.prod(extent or 1 for extent in shape) * dtype.itemsize)
         expect = _expectation(entry, expected)
-        if data is None:
-            data = (
-                poisoned(dtype, shape, expect)
-                if entry.fill is None
-                else filled(entry.fill, dtype, shape, name, entry.seed)
-            )
-        is_poison = entry.file is None and entry.fill is None and not entry.pointers
-        return Buffer(data, entry.address, expect=expect, unwritten=is_poison)
+        if data is not None:
+            return Buffer(data, entry.address, expect=expect)
+        if entry.fill is not None:
+            return Buffer(filled(entry.fill, dtype, shape, name, entry.seed), entry.address, expect=expect)
+        return Buffer(poisoned(dtype, shape, expect), entry.address, expect=expect, unwritten=not entry.pointers)
 
     def _embed_pointers(self, buffer: Buffer, entry: _BufferEntry) -> None:
         for offset, value in entry.pointers.items():
@@ -232,10 +229,7 @@ class _Loader:
 
     def _pointer(self, value: str | dict[str, Any]) -> BufferPointer:
         entry = _PointerEntry(value) if isinstance(value, str) else _convert(value, _PointerEntry)
-        if entry.buffer not in self._buffers:
-            raise BadInputError(
-                f"there is no buffer {entry.buffer!r}; the buffers are {', '.join(self._buffers) or 'none'}"
-            )
+        check_buffer_exists(entry.buffer, self._buffers)
         return BufferPointer(entry.buffer, entry.offset)
 
 

@@ -83,8 +83,11 @@ class Workload:
         """With buffers of its own, so that running it leaves this one as it is."""
         return replace(self, buffers={name: buffer.copy() for name, buffer in self.buffers.items()})
 
-    def with_kernel(self, number: int, kernel: Kernel) -> "Workload":
-        """Another kernel for one dispatch, on the same buffers."""
+    def with_dispatch(self, number: int, **changes: Any) -> "Workload":
+        """Other values for some fields of one dispatch, on the same buffers."""
         dispatches = list(self.dispatches)
-        dispatches[number] = replace(dispatches[number], kernel=kernel)
+        dispatches[number] = replace(dispatches[number], **changes)
         return replace(self, dispatches=dispatches)
+
+    def with_kernel(self, number: int, kernel: Kernel) -> "Workload":
+        return self.with_dispatch(number, kernel=kernel)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from difftest.workload.model import Dispatch, Workload
+from difftest.workload.model import Workload
 
 Sides = tuple[Workload, ...]
 _Edit = Callable[[int, Workload], Workload]  # sets one quantity
@@ -41,17 +41,11 @@ def _least(sides: Sides, size: int, edit: _Edit, accepts: Callable[[Sides], bool
     return best
 
 
-def _with_dispatch(side: Workload, index: int, dispatch: Dispatch) -> Workload:
-    return replace(side, dispatches=[*side.dispatches[:index], dispatch, *side.dispatches[index + 1 :]])
-
-
 def _grids(sides: Sides) -> Iterator[tuple[int, _Edit]]:
     def edit(index: int, axis: int, clusters: int, side: Workload) -> Workload:
-        dispatch = side.dispatches[index]
-        x, y, z = (
-            clusters * dispatch.cluster[axis] if nth == axis else each for nth, each in enumerate(dispatch.workgroups)
-        )
-        return _with_dispatch(side, index, replace(dispatch, workgroups=(x, y, z)))
+        workgroups = list(side.dispatches[index].workgroups)
+        workgroups[axis] = clusters * side.dispatches[index].cluster[axis]
+        return side.with_dispatch(index, workgroups=tuple(workgroups))
 
     for index, dispatch in enumerate(sides[0].dispatches):
         for axis in (2, 1, 0):
@@ -62,7 +56,7 @@ def _numbers(sides: Sides) -> Iterator[tuple[int, _Edit]]:
     def edit(index: int, slot: int, value: int, side: Workload) -> Workload:
         args = list(side.dispatches[index].args)
         args[slot] = value.to_bytes(4, "little")
-        return _with_dispatch(side, index, replace(side.dispatches[index], args=args))
+        return side.with_dispatch(index, args=args)
 
     for index, dispatch in enumerate(sides[0].dispatches):
         for slot, word in enumerate(dispatch.args):
