@@ -75,7 +75,7 @@ def test_the_real_client_file(shared, own_library):
     library.with_name("TensileLibrary_gfx90a.co").rename(library.with_name("TensileLibrary_gfx942.co"))
     ini = library.parents[1] / "ClientParameters.ini"
     ini.write_bytes((shared / "data/samples/ClientParameters.ini").read_bytes())
-    problems = [case.request.problem_for(case.solution, 0) for case in plan([ini], Selection())]
+    problems = [case.request.problems_for(case.solution, 0)[0] for case in plan([ini], Selection())]
     assert [(str(problem.size), problem.alpha, problem.beta) for problem in problems] == [
         ("64,64,1,128", 1, 1),
         ("67,35,2,70", 1, 1),

@@ -74,7 +74,7 @@ def test_metadata_places_the_elements_of_a_sparse_b():
 def test_the_ragged_shape_keeps_a_tail_when_k_must_be_a_multiple(own_library):
     predicate = {"type": "BoundSizeMultiple", "value": 8}
     (case,) = plan([own_library(sizeMapping={"depthU": 64}, problemPredicate=predicate)], Selection(shapes=["ragged"]))
-    assert case.request.problem_for(case.solution, 0).size.k % 64 == 32
+    assert case.request.problems_for(case.solution, 0)[0].size.k % 64 == 32
 
 
 def test_an_automatic_mapping_across_dies_is_turned_off(own_library):

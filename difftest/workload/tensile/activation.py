@@ -18,6 +18,7 @@ class Activation(NamedTuple):
     code: int
     apply: Callable[[Values, float, float], Values]
     exact: bool = True  # False where kernels approximate it with exp and rcp
+    arguments: tuple[float, float] = (0.0, 0.0)  # where nobody gives any
 
 
 def _sigmoid(x: Values) -> Values:
@@ -36,17 +37,17 @@ def _gelu_derivative(x: Values) -> Values:
 ACTIVATIONS = {
     "none": Activation(0, lambda x, a, b: x),
     "abs": Activation(1, lambda x, a, b: np.abs(x)),
-    "clippedrelu": Activation(2, lambda x, a, b: np.where(x > a, np.minimum(x, b), 0.0)),
+    "clippedrelu": Activation(2, lambda x, a, b: np.where(x > a, np.minimum(x, b), 0.0), arguments=(1.0, 4.0)),
     "gelu": Activation(3, lambda x, a, b: x * _gelu_gate(x), exact=False),
-    "leakyrelu": Activation(4, lambda x, a, b: np.where(x > 0, x, a * x)),
+    "leakyrelu": Activation(4, lambda x, a, b: np.where(x > 0, x, a * x), arguments=(2.0, -1.0)),
     "relu": Activation(5, lambda x, a, b: np.maximum(x, 0.0)),
     "sigmoid": Activation(6, lambda x, a, b: _sigmoid(x), exact=False),
-    "tanh": Activation(7, lambda x, a, b: b * np.tanh(a * x), exact=False),
+    "tanh": Activation(7, lambda x, a, b: b * np.tanh(a * x), exact=False, arguments=(2.0, -1.0)),
     "dgelu": Activation(8, lambda x, a, b: _gelu_derivative(x), exact=False),
-    "geluscaling": Activation(9, lambda x, a, b: a * x * _gelu_gate(x), exact=False),
+    "geluscaling": Activation(9, lambda x, a, b: a * x * _gelu_gate(x), exact=False, arguments=(2.0, -1.0)),
     "silu": Activation(10, lambda x, a, b: x * _sigmoid(x), exact=False),
-    "swish": Activation(11, lambda x, a, b: x * _sigmoid(a * x), exact=False),
-    "clamp": Activation(12, lambda x, a, b: np.maximum(a, np.minimum(x, b))),
+    "swish": Activation(11, lambda x, a, b: x * _sigmoid(a * x), exact=False, arguments=(2.0, -1.0)),
+    "clamp": Activation(12, lambda x, a, b: np.maximum(a, np.minimum(x, b)), arguments=(-3.0, 2.0)),
 }
 _LAST_STABLE_CODE = 8  # later releases put DRelu next, and moved the rest up
 
@@ -55,6 +56,10 @@ def activation_named(name: str) -> Activation:
     if name not in ACTIVATIONS:
         raise UnsupportedError(f"the activation {name} is not supported")
     return ACTIVATIONS[name]
+
+
+def default_activation_arguments(name: str) -> tuple[float, float]:
+    return ACTIVATIONS.get(name, ACTIVATIONS["none"]).arguments
 
 
 def has_known_code(name: str, kind: ProblemType) -> bool:

@@ -73,11 +73,9 @@ class Call:
         if mapping.splits == 1:
             return None
         d_holds_partial_sums = self.kind.compute_type == self.kind.d_type and self.kind.activation_type == "None"
-        return (
-            IN_D
-            if mapping.global_accumulation == SINGLE_BUFFER and d_holds_partial_sums
-            else mapping.global_accumulation
-        )
+        if mapping.global_accumulation == SINGLE_BUFFER and d_holds_partial_sums:
+            return IN_D
+        return mapping.global_accumulation
 
     def buffers(self) -> dict[str, Buffer]:
         """Call it last: scratch buffers come into being as arguments point to them."""

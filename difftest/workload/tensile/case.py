@@ -27,11 +27,8 @@ class GemmRequest(ABC):
     """What a source asks of a solution."""
 
     @abstractmethod
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem: ...
-
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         """More than one only for a grouped GEMM whose members the source gives."""
-        return [self.problem_for(solution, seed)]
 
     @abstractmethod
     def label(self, solution: Solution) -> str: ...

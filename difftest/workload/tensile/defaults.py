@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from difftest.workload.dtypes import is_float
-from difftest.workload.tensile.activation import ACTIVATIONS, has_known_code
+from difftest.workload.tensile.activation import ACTIVATIONS, default_activation_arguments, has_known_code
 from difftest.workload.tensile.case import GemmRequest
 from difftest.workload.tensile.predicates import activations, fit
 from difftest.workload.tensile.problem import GemmProblem, Size
@@ -13,9 +13,6 @@ from difftest.workload.tensile.solution import Solution, element_type
 PLAIN, LINEAR = "plain", "linear"
 SHAPES = ("ragged", "whole", "small")
 EPILOGUES = (PLAIN, LINEAR, *(name for name in ACTIVATIONS if name != "none"))
-
-_ACTIVATION_ARGUMENTS = {"clamp": (-3.0, 2.0), "clippedrelu": (1.0, 4.0)}
-_OTHER_ARGUMENTS = (2.0, -1.0)
 
 
 @dataclass(frozen=True)
@@ -26,14 +23,14 @@ class Recipe(GemmRequest):
     epilogue: str = LINEAR  # plain is A B alone; linear adds alpha, beta, bias and scales; an activation follows those
     padding: int = 0
 
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         kind = solution.problem_type
         plain = self.epilogue == PLAIN
         activation = self.epilogue if self.epilogue in ACTIVATIONS else _least_activation(solution)
         bias_types = kind.bias_types or (kind.d_type,)
         takes_bias = kind.use_bias and (kind.use_gradient or not plain)
         alpha, beta = (1.0, 0.0) if plain else default_factors(solution, self.size)
-        return GemmProblem(
+        problem = GemmProblem(
             size=self.size,
             alpha=alpha,
             beta=beta,
@@ -45,6 +42,7 @@ class Recipe(GemmRequest):
             activation_arguments=default_activation_arguments(activation),
             seed=seed,
         )
+        return [problem]
 
     def label(self, solution: Solution) -> str:
         return str(self.size) if self.epilogue == LINEAR else f"{self.size} {self.epilogue}"
@@ -63,8 +61,8 @@ class TileShape(GemmRequest):
     epilogue: str | None = None  # these two override the shape's own
     padding: int | None = None
 
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
-        return self._recipe(solution).problem_for(solution, seed)
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
+        return self._recipe(solution).problems_for(solution, seed)
 
     def label(self, solution: Solution) -> str:
         return self._recipe(solution).label(solution)
@@ -103,11 +101,6 @@ def default_factors(solution: Solution, size: Size) -> tuple[float, float]:
         return -2.0 if kind.d_type != "Int8" else -1.0, 3.0 * kind.use_beta
     typical_product = 1 if is_float(element_type(kind.a_type).dtype) or kind.d_type == "Int8" else 16
     return -(2.0 ** -(size.k.bit_length() // 2)) / typical_product, 0.5 * kind.use_beta
-
-
-def default_activation_arguments(activation: str) -> tuple[float, float]:
-    takes_arguments = ("leakyrelu", "tanh", "geluscaling", "swish")
-    return _ACTIVATION_ARGUMENTS.get(activation, _OTHER_ARGUMENTS if activation in takes_arguments else (0.0, 0.0))
 
 
 def _least_activation(solution: Solution) -> str:

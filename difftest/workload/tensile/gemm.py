@@ -11,7 +11,7 @@ from difftest.errors import UnsupportedError
 from difftest.workload.arguments import argument_size
 from difftest.workload.model import Dim3, Dispatch
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call, Field, word
-from difftest.workload.tensile.solution import Solution, element_type
+from difftest.workload.tensile.solution import SCALES, Solution, element_type
 from difftest.workload.tensile.streamk import stream_k_arguments
 
 HEADER_PLACES = {"Gemm info": 0, "kernel info0": 1, "kernel info": 1, "internalArgs": 1, "kernel info1": 2, "numWG": 3}
@@ -107,7 +107,7 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
         "MetaData": call.pointer("Metadata"),
         "alpha": call.scalar(problem.alpha),
         "beta": call.scalar(problem.beta),
-        **{f"AddressScale{name}": call.pointer(f"scale{name}") for name in ("A", "B", "C", "D", "AlphaVec")},
+        **{name.replace("scale", "AddressScale"): call.pointer(name) for name in SCALES},
         "bias": call.workspace if kind.gradient_source == "D" else call.pointer("bias"),
         "biasType": lambda: _bias_code(call),
         "StrideBias": call.bias_stride(),

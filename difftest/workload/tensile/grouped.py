@@ -10,7 +10,7 @@ from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispat
 from difftest.workload.tensile import helpers
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, table, word
 from difftest.workload.tensile.gemm import HEADER_PLACES, gemm_arguments, header_words, workgroup_size
-from difftest.workload.tensile.solution import element_type
+from difftest.workload.tensile.solution import SCALES, element_type
 
 IN_DEVICE_MEMORY, _IN_USER_ARGUMENTS = 1 << 30, 2 << 30
 _USER_SCALAR_BYTES = 16
@@ -68,7 +68,7 @@ def _user_arguments(call: Call) -> list[Field]:
     fields: list[Field] = [*map(word, problem.size), *map(call.pointer, "DCAB")]
     fields += [stride for name in "DCAB" for stride in call.strides(name)]
     fields += [call.scalar(value).ljust(_USER_SCALAR_BYTES, b"\0") for value in (problem.alpha, problem.beta)]
-    fields += map(call.pointer, ("scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec", "bias"))
+    fields += map(call.pointer, (*SCALES, "bias"))
     fields += [word(element_type(call.bias_type).code or 0), call.bias_stride(), call.pointer("E")]
     fields += call.strides("E") if "E" in call.tensors else [word(0), word(0)]
     return [*fields, *map(call.scalar, problem.activation_arguments), call.activation_code()]

@@ -7,7 +7,7 @@ from difftest.errors import UnsupportedError
 from difftest.workload.arguments import argument_size
 from difftest.workload.model import ArgumentValue, Dispatch, Structure
 from difftest.workload.tensile.call import MULTIPLE_BUFFERS, Call, Field, word
-from difftest.workload.tensile.solution import element_type
+from difftest.workload.tensile.solution import SCALES, element_type
 
 WORKGROUP_SIZE = 256
 _MOST_OUTPUTS_FOR_SCALAR_LOADS = 2048
@@ -84,9 +84,7 @@ def post_gsu_fields(call: Call) -> list[Field]:
     has_bias = bool(kind.use_bias) and kind.gradient_source != "D"
     fields = [call.pointer("E")] * kind.use_e + [call.pointer("D"), call.workspace(), call.pointer("C")]
     fields += [call.pointer("bias")] * has_bias
-    fields += [
-        call.pointer(f"scale{name}") for name in ("A", "B", "C", "D", "AlphaVec") if f"scale{name}" in kind.scales
-    ]
+    fields += [call.pointer(name) for name in SCALES if name in kind.scales]
     # With one shared buffer, the earlier kernels have applied alpha and beta.
     fields += map(call.scalar, (problem.alpha, problem.beta) if call.accumulation == MULTIPLE_BUFFERS else (1, 0))
     fields += call.activation_arguments() + ([call.activation_code()] if kind.chooses_activation else [])

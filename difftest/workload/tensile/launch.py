@@ -43,13 +43,13 @@ def _dispatches(call: Call) -> list[Dispatch]:
 def _solve_group(library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
     """Once for each way of passing a group's arguments, the second time in reverse."""
     members = problems if len(problems) > 1 else [*problems, _companion(solution, problems[0])]
-    calls = [Call(library, solution, member, str(place)) for place, member in enumerate(members + members[::-1])]
+    calls = [Call(library, solution, member, str(place)) for place, member in enumerate(members)]
     buffers: dict[str, Buffer] = {}
-    dispatches = grouped.group_dispatches(calls[: len(members)], buffers)
+    dispatches = grouped.group_dispatches(calls, buffers)
     if grouped.takes_user_arguments(calls[0]):
-        dispatches.append(grouped.user_argument_dispatch(calls[len(members) :], buffers))
-    else:
-        del calls[len(members) :]
+        again = [Call(library, solution, member, str(place)) for place, member in enumerate(members[::-1], len(calls))]
+        dispatches.append(grouped.user_argument_dispatch(again, buffers))
+        calls += again
     for call in calls:
         buffers |= call.buffers()
     return Workload(name, buffers, dispatches)

@@ -16,6 +16,7 @@ _Direction = Annotated[int, Meta(ge=0, le=3)]
 _MAX_PREDICATES = 1000
 
 PLAIN_SCALES, K_SWIZZLED_SCALES = 0, 2  # values of mxScaleFormat
+SCALES = ("scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec")  # in the order in which kernels take them
 
 
 class ElementType(NamedTuple):
@@ -168,7 +169,6 @@ class SizeMapping(_Record, frozen=True, kw_only=True):
     global_split_u_work_group_mapping_round_robin: bool = False
     global_split_u_pgr: int = field(default=16, name="globalSplitUPGR")
     global_accumulation: int = 0
-    workspace_size_per_elem_c: Annotated[int, Meta(ge=0, le=16)] = 0
     work_group_mapping: int = 1
     work_group_mapping_xcc: int = field(default=1, name="workGroupMappingXCC")
     work_group_mapping_xcc_group: int = field(default=0, name="workGroupMappingXCCGroup")

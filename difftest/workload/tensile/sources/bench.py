@@ -72,9 +72,6 @@ class BenchLine(Captured):
                 raise ValueError("--splitk must lie between 0 and 255")
             return with_tuning(solution, splits, int(options.get("wgm", 0)))
 
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
-        return self.problems_for(solution, seed)[0]
-
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         """A group repeats the sizes and strides for each member. The last of each serves the members that lack it."""
         options = dict(self.options)

@@ -8,20 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.tensile.activation import default_activation_arguments
 from difftest.workload.tensile.case import RejectedError
-from difftest.workload.tensile.defaults import default_activation_arguments, default_factors
+from difftest.workload.tensile.defaults import default_factors
 from difftest.workload.tensile.inputs import CONSTANT_MODES, RANDOM_MODES, dump_fits
 from difftest.workload.tensile.library import LibraryFiles
 from difftest.workload.tensile.operands import RECORDED_D
 from difftest.workload.tensile.predicates import activations
 from difftest.workload.tensile.problem import GemmProblem, Size, Strides, tensors_of
-from difftest.workload.tensile.solution import ProblemType, Solution, element_type
+from difftest.workload.tensile.solution import SCALES, ProblemType, Solution, element_type
 from difftest.workload.tensile.sources.captured import Captured
 
 SIGNATURE = re.compile(r"^[ \t]*library-file[ \t]*=", re.MULTILINE | re.IGNORECASE)
 MAX_PROBLEMS = 1 << 20
 
-_TENSORS = ("A", "B", "C", "E", "bias", "scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec")
+_TENSORS = ("A", "B", "C", "E", "bias", *SCALES)
 _INIT_KEYS = {name: f"init-{name.lower()}" for name in _TENSORS}
 _INIT_KEYS |= {"MXSA": "init-mx-a", "MXSB": "init-mx-b", "Metadata": ""}  # we always prune at random
 _Settings = tuple[tuple[str, str], ...]
@@ -44,7 +45,7 @@ class ClientRun(Captured):
     def arguments(self, solution: Solution, library: Path) -> list[str]:
         return [str(self.path), "--line", str(self.line)]
 
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
+    def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         settings, kind = dict(self.settings), solution.problem_type
         with self.blaming():
             size = Size.parse(",".join(settings["problem-size"].split(",")[:4]))
@@ -70,7 +71,7 @@ class ClientRun(Captured):
                 contents=tuple((name, settings.get(key, "random").lower()) for name, key in _INIT_KEYS.items()),
                 seed=seed,
             )
-            return self._with_dumps(solution, problem) if self.is_last else problem
+            return [self._with_dumps(solution, problem) if self.is_last else problem]
 
     def _with_dumps(self, solution: Solution, problem: GemmProblem) -> GemmProblem:
         tensors = tensors_of(solution.problem_type, problem)

@@ -17,7 +17,7 @@ from difftest.workload.tensile.grouped import IN_DEVICE_MEMORY, member_workgroup
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import activations
 from difftest.workload.tensile.problem import GemmProblem, Size, Strides
-from difftest.workload.tensile.solution import Solution, bias_type_with_code, element_type
+from difftest.workload.tensile.solution import SCALES, Solution, bias_type_with_code, element_type
 from difftest.workload.tensile.sources.captured import Captured
 from difftest.workload.tensile.sources.launch_log import Arguments, LoggedLaunch, read_launches
 
@@ -26,9 +26,8 @@ _AFTER_GEMM = re.compile(r"Cijk_.*PostGSU|Dijk_")
 _BEFORE_GEMM = re.compile(r"Cijk_")
 
 # By the log's names, in lower case.
-_TENSORS = {name.lower(): name for name in (*"ABCDE", "bias", "MXSA", "MXSB", "Metadata")}
+_TENSORS = {name.lower(): name for name in (*"ABCDE", "bias", "MXSA", "MXSB", "Metadata", *SCALES)}
 _TENSORS |= {"dstd": "D", "addramaxout": "amax"}
-_TENSORS |= {f"scale{name.lower()}": f"scale{name}" for name in ("A", "B", "C", "D", "AlphaVec")}
 _POINTER_ARRAYS = {f"batch{name.lower()}": name for name in "ABCD"}
 _WORKSPACE = ("ws", "ws_d", "ws_c", "ws_bias", "amaxws")
 _SYNCHRONIZER = ("flags", "synchronizer", "amaxsync")
@@ -48,9 +47,6 @@ class LoggedCall(Captured):
     def tuned(self, solution: Solution) -> Solution:
         bits = _SPLIT_BITS.get(solution.internal_args_support.version, 0)
         return with_tuning(solution, _number(self._values().get("internalargs", b"")) % (1 << bits))
-
-    def problem_for(self, solution: Solution, seed: int) -> GemmProblem:
-        return self.problems_for(solution, seed)[0]
 
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         if solution.problem_type.grouped_gemm:
