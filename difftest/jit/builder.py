@@ -1,8 +1,11 @@
 """Collects the LLVM IR of the function that is being written."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 
@@ -81,10 +84,14 @@ def builder() -> Builder:
     return _current.get()
 
 
+def building(has_mask_registers: bool = False) -> AbstractContextManager[Builder]:
+    return setting(_current, Builder(has_mask_registers))
+
+
 @contextmanager
-def building(has_mask_registers: bool = False) -> Iterator[Builder]:
-    token = _current.set(Builder(has_mask_registers))
+def setting(variable: ContextVar[T], value: T) -> Iterator[T]:
+    token = variable.set(value)
     try:
-        yield _current.get()
+        yield value
     finally:
-        _current.reset(token)
+        variable.reset(token)

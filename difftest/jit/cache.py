@@ -45,17 +45,9 @@ def _folder_name(host: str) -> str:
     return f"code-{digest.hexdigest()[:20]}"
 
 
-def _folder(host: str) -> Path:
+def code_folder(host: str) -> Path:
+    """A name in it must stand for everything that shapes the code, apart from the host and our own source."""
     return cache_directory() / _folder_name(host)
-
-
-def has_code(host: str, name: str) -> bool:
-    return os.access(_folder(host) / name, os.R_OK)
-
-
-def cached_code(host: str, name: str, make: Callable[[], bytes]) -> bytes:
-    """`name` must stand for everything that shapes the code, apart from the host and our own source."""
-    return cached(_folder(host), name, make)
 
 
 def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:

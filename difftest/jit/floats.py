@@ -5,19 +5,18 @@ sign set, even as the product of an FMA whose addend is a NaN. Flushing denormal
 """
 
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import ClassVar, Self, TypeVar
 
-from difftest.jit.builder import builder
+from difftest.jit.builder import builder, setting
 from difftest.jit.control import Variable, when
 from difftest.jit.pointers import stack
 from difftest.jit.values import I32, I64, U16, U32, UNSIGNED, Bool, Int, V, Value, bits_of, select
 
 F = TypeVar("F", bound="Float")
-T = TypeVar("T")
 
 
 class Rounding(IntEnum):
@@ -34,26 +33,17 @@ _rounding: ContextVar[Rounding] = ContextVar("rounding", default=Rounding.NEARES
 _quieting = ContextVar("quieting", default=True)
 
 
-@contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-def rounding(direction: Rounding) -> AbstractContextManager[None]:
-    return _setting(_rounding, direction)
+def rounding(direction: Rounding) -> AbstractContextManager[object]:
+    return setting(_rounding, direction)
 
 
 def current_rounding() -> Rounding:
     return _rounding.get()
 
 
-def quieting(is_on: bool) -> AbstractContextManager[None]:
+def quieting(is_on: bool) -> AbstractContextManager[object]:
     """With this off, arithmetic passes a signalling NaN on as it is."""
-    return _setting(_quieting, is_on)
+    return setting(_quieting, is_on)
 
 
 def _pinned(value: V) -> V:
@@ -77,8 +67,28 @@ def _rounded_cast(value: Value, opcode: str, kind: type[V]) -> V:
     return result
 
 
+def _arithmetic(name: str) -> Callable[[F, F | float], F]:
+    return lambda left, right: left._operate(name, right)
+
+
+def _comparison(predicate: str) -> Callable[[F, F | float], Bool]:
+    return lambda left, right: left._ordered(predicate, right)
+
+
 class Float(Value):
     fraction_bits: ClassVar[int]
+
+    __add__ = _arithmetic("fadd")
+    __sub__ = _arithmetic("fsub")
+    __mul__ = _arithmetic("fmul")
+    __truediv__ = _arithmetic("fdiv")
+
+    __eq__ = _comparison("oeq")  # type: ignore[assignment]
+    __ne__ = _comparison("une")  # type: ignore[assignment]
+    __lt__ = _comparison("olt")
+    __le__ = _comparison("ole")
+    __gt__ = _comparison("ogt")
+    __ge__ = _comparison("oge")
 
     @classmethod
     def bias(cls) -> int:
@@ -184,18 +194,6 @@ class Float(Value):
     def _ordered(self, predicate: str, other: Self | float) -> Bool:
         return self._compare(f"fcmp {predicate}", other)
 
-    def __add__(self, other: Self | float) -> Self:
-        return self._operate("fadd", other)
-
-    def __sub__(self, other: Self | float) -> Self:
-        return self._operate("fsub", other)
-
-    def __mul__(self, other: Self | float) -> Self:
-        return self._operate("fmul", other)
-
-    def __truediv__(self, other: Self | float) -> Self:
-        return self._operate("fdiv", other)
-
     def __rtruediv__(self, other: float) -> Self:
         return self.of(other) / self
 
@@ -216,24 +214,6 @@ class Float(Value):
 
     def round_even(self) -> Self:
         return self._operate("roundeven")
-
-    def __eq__(self, other: Self | float) -> Bool:  # type: ignore[override]
-        return self._ordered("oeq", other)
-
-    def __ne__(self, other: Self | float) -> Bool:  # type: ignore[override]
-        return self._ordered("une", other)
-
-    def __lt__(self, other: Self | float) -> Bool:
-        return self._ordered("olt", other)
-
-    def __le__(self, other: Self | float) -> Bool:
-        return self._ordered("ole", other)
-
-    def __gt__(self, other: Self | float) -> Bool:
-        return self._ordered("ogt", other)
-
-    def __ge__(self, other: Self | float) -> Bool:
-        return self._ordered("oge", other)
 
 
 class HostFloat(Float):

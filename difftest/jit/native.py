@@ -1,9 +1,10 @@
 """The one way from a lane-language function to an address that can be called."""
 
 import hashlib
+import os
 import threading
 
-from difftest.jit.cache import cached_code, has_code
+from difftest.jit.cache import cached, code_folder
 from difftest.jit.compiler import Body, compile_object, host_identity, load_object, lower
 
 _loaded: dict[str, int] = {}
@@ -20,12 +21,12 @@ def object_code(key: str, body: Body, *, persistent: bool = True) -> bytes:
     def make() -> bytes:
         return compile_object(lower(_symbol(key), body))
 
-    return cached_code(host_identity(), _symbol(key), make) if persistent else make()
+    return cached(code_folder(host_identity()), _symbol(key), make) if persistent else make()
 
 
 def is_stored(key: str) -> bool:
     """Whether the function can be had without compiling it."""
-    return key in _loaded or has_code(host_identity(), _symbol(key))
+    return key in _loaded or os.access(code_folder(host_identity()) / _symbol(key), os.R_OK)
 
 
 def native_function(key: str, body: Body, *, persistent: bool = True) -> int:

@@ -172,12 +172,21 @@ class Bool(BitPattern):
         return ~(~self).any()
 
 
+def _ordering(predicate: str) -> Callable[[N, N | int], Bool]:
+    return lambda left, right: left._compare(f"icmp {left._sign}{predicate}", right)
+
+
 class Int(BitPattern):
     signed: ClassVar[bool] = False
 
     __add__ = __radd__ = _operator("add")
     __sub__ = _operator("sub")
     __mul__ = __rmul__ = _operator("mul")
+
+    __lt__ = _ordering("lt")
+    __le__ = _ordering("le")
+    __gt__ = _ordering("gt")
+    __ge__ = _ordering("ge")
 
     @property
     def constant(self) -> int | None:
@@ -243,18 +252,6 @@ class Int(BitPattern):
     @property
     def _sign(self) -> str:
         return "s" if self.signed else "u"
-
-    def __lt__(self, other: Self | int) -> Bool:
-        return self._compare(f"icmp {self._sign}lt", other)
-
-    def __le__(self, other: Self | int) -> Bool:
-        return self._compare(f"icmp {self._sign}le", other)
-
-    def __gt__(self, other: Self | int) -> Bool:
-        return self._compare(f"icmp {self._sign}gt", other)
-
-    def __ge__(self, other: Self | int) -> Bool:
-        return self._compare(f"icmp {self._sign}ge", other)
 
     def min(self, other: Self | int) -> Self:
         return self.intrinsic(f"{self._sign}min", self, self.of(other))

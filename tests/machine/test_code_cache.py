@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from difftest.jit.cache import cached_code
+from difftest.jit.cache import cached, code_folder
 
 GEMM = Path(__file__).parents[2] / "corpus" / "gemm" / "gemm.toml"
 
@@ -17,30 +17,30 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_code_is_kept_for_its_own_host_and_name(folder):
-    assert cached_code("host", "name", lambda: b"first") == b"first"
-    assert cached_code("host", "name", lambda: b"second") == b"first"
-    assert cached_code("other", "name", lambda: b"third") == b"third"
-    assert cached_code("host", "other", lambda: b"fourth") == b"fourth"
+    assert cached(code_folder("host"), "name", lambda: b"first") == b"first"
+    assert cached(code_folder("host"), "name", lambda: b"second") == b"first"
+    assert cached(code_folder("other"), "name", lambda: b"third") == b"third"
+    assert cached(code_folder("host"), "other", lambda: b"fourth") == b"fourth"
     assert not folder.stat().st_mode & 0o077
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"", lambda data: data[:-1] + b"?"])
 def test_damaged_code_is_rebuilt(folder, damage):
-    cached_code("host", "name", lambda: b"first")
+    cached(code_folder("host"), "name", lambda: b"first")
     [path] = folder.glob("*/name")
     path.write_bytes(damage(path.read_bytes()))
-    assert cached_code("host", "name", lambda: b"second") == b"second"
+    assert cached(code_folder("host"), "name", lambda: b"second") == b"second"
 
 
 def test_a_folder_that_others_can_write_is_not_trusted(folder):
-    cached_code("host", "name", lambda: b"first")
+    cached(code_folder("host"), "name", lambda: b"first")
     next(folder.iterdir()).chmod(0o777)
-    assert cached_code("host", "name", lambda: b"second") == b"second"
+    assert cached(code_folder("host"), "name", lambda: b"second") == b"second"
 
 
 def test_a_cache_that_cannot_be_written_is_bypassed(folder):
     folder.write_text("a file is in the way")
-    assert cached_code("host", "name", lambda: b"first") == b"first"
+    assert cached(code_folder("host"), "name", lambda: b"first") == b"first"
 
 
 def test_eight_processes_share_one_empty_cache(folder):
