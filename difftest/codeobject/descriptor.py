@@ -14,25 +14,13 @@ T = TypeVar("T", int, bool)
 
 
 class _BitField(Generic[T]):
-    def __init__(self, kind: type[T], low: int, width: int) -> None:
-        self._kind: type[T] = kind
-        self._low = low
-        self._mask = (1 << width) - 1
+    def __init__(self, kind: type[T], low: int, width: int = 1) -> None:
+        self.kind: type[T] = kind
+        self.low = low
+        self.mask = (1 << width) - 1
 
     def __get__(self, descriptor: "KernelDescriptor", owner: type) -> T:
-        return self._kind(descriptor.bits >> self._low & self._mask)
-
-    def put(self, descriptor: "KernelDescriptor", value: int) -> "KernelDescriptor":
-        bits = descriptor.bits & ~(self._mask << self._low) | (value & self._mask) << self._low
-        return KernelDescriptor(bits, descriptor.target)
-
-
-def _number(low: int, width: int) -> _BitField[int]:
-    return _BitField(int, low, width)
-
-
-def _flag(bit: int) -> _BitField[bool]:
-    return _BitField(bool, bit, 1)
+        return self.kind(descriptor.bits >> self.low & self.mask)
 
 
 @dataclass(frozen=True)
@@ -42,45 +30,45 @@ class KernelDescriptor:
     bits: int
     target: Target
 
-    group_segment_size = _number(0, 32)
-    private_segment_size = _number(32, 32)
-    kernarg_size = _number(64, 32)
-    _entry_offset = _number(128, 64)
+    group_segment_size = _BitField(int, 0, 32)
+    private_segment_size = _BitField(int, 32, 32)
+    kernarg_size = _BitField(int, 64, 32)
+    _entry_offset = _BitField(int, 128, 64)
 
-    _accum_offset = _number(_RSRC3, 6)
-    _named_barrier_blocks = _number(_RSRC3 + 14, 3)
-    _dynamic_vgprs_in_rsrc3 = _flag(_RSRC3 + 17)
+    _accum_offset = _BitField(int, _RSRC3, 6)
+    _named_barrier_blocks = _BitField(int, _RSRC3 + 14, 3)
+    _dynamic_vgprs_in_rsrc3 = _BitField(bool, _RSRC3 + 17)
 
-    _vgpr_blocks = _number(_RSRC1, 6)
-    _sgpr_blocks = _number(_RSRC1 + 6, 4)
-    float_mode = _number(_RSRC1 + 12, 8)
-    _dx10_clamp = _flag(_RSRC1 + 21)
-    _ieee_mode = _flag(_RSRC1 + 23)
-    fp16_overflow = _flag(_RSRC1 + 26)
+    _vgpr_blocks = _BitField(int, _RSRC1, 6)
+    _sgpr_blocks = _BitField(int, _RSRC1 + 6, 4)
+    float_mode = _BitField(int, _RSRC1 + 12, 8)
+    _dx10_clamp = _BitField(bool, _RSRC1 + 21)
+    _ieee_mode = _BitField(bool, _RSRC1 + 23)
+    fp16_overflow = _BitField(bool, _RSRC1 + 26)
 
-    resources = _number(_RSRC2, 32)  # the whole of COMPUTE_PGM_RSRC2
-    enable_private_segment = _flag(_RSRC2)
-    _user_sgpr_count = _number(_RSRC2 + 1, 5)
-    _wide_user_sgpr_count = _number(_RSRC2 + 1, 6)
-    _dynamic_vgprs_in_rsrc2 = _flag(_RSRC2 + 6)
-    enable_workgroup_id_x = _flag(_RSRC2 + 7)
-    enable_workgroup_id_y = _flag(_RSRC2 + 8)
-    enable_workgroup_id_z = _flag(_RSRC2 + 9)
-    enable_workgroup_info = _flag(_RSRC2 + 10)
-    _last_workitem_id = _number(_RSRC2 + 11, 2)
+    resources = _BitField(int, _RSRC2, 32)  # the whole of COMPUTE_PGM_RSRC2
+    enable_private_segment = _BitField(bool, _RSRC2)
+    _user_sgpr_count = _BitField(int, _RSRC2 + 1, 5)
+    _wide_user_sgpr_count = _BitField(int, _RSRC2 + 1, 6)
+    _dynamic_vgprs_in_rsrc2 = _BitField(bool, _RSRC2 + 6)
+    enable_workgroup_id_x = _BitField(bool, _RSRC2 + 7)
+    enable_workgroup_id_y = _BitField(bool, _RSRC2 + 8)
+    enable_workgroup_id_z = _BitField(bool, _RSRC2 + 9)
+    enable_workgroup_info = _BitField(bool, _RSRC2 + 10)
+    _last_workitem_id = _BitField(int, _RSRC2 + 11, 2)
 
-    enable_private_segment_buffer = _flag(_PROPERTIES)
-    enable_dispatch_ptr = _flag(_PROPERTIES + 1)
-    enable_queue_ptr = _flag(_PROPERTIES + 2)
-    enable_kernarg_segment_ptr = _flag(_PROPERTIES + 3)
-    enable_dispatch_id = _flag(_PROPERTIES + 4)
-    enable_flat_scratch_init = _flag(_PROPERTIES + 5)
-    enable_private_segment_size = _flag(_PROPERTIES + 6)
-    _wave32 = _flag(_PROPERTIES + 10)
-    uses_dynamic_stack = _flag(_PROPERTIES + 11)
+    enable_private_segment_buffer = _BitField(bool, _PROPERTIES)
+    enable_dispatch_ptr = _BitField(bool, _PROPERTIES + 1)
+    enable_queue_ptr = _BitField(bool, _PROPERTIES + 2)
+    enable_kernarg_segment_ptr = _BitField(bool, _PROPERTIES + 3)
+    enable_dispatch_id = _BitField(bool, _PROPERTIES + 4)
+    enable_flat_scratch_init = _BitField(bool, _PROPERTIES + 5)
+    enable_private_segment_size = _BitField(bool, _PROPERTIES + 6)
+    _wave32 = _BitField(bool, _PROPERTIES + 10)
+    uses_dynamic_stack = _BitField(bool, _PROPERTIES + 11)
 
-    preload_length = _number(_PRELOAD, 7)  # in dwords, as is the offset
-    preload_offset = _number(_PRELOAD + 7, 9)
+    preload_length = _BitField(int, _PRELOAD, 7)  # in dwords, as is the offset
+    preload_offset = _BitField(int, _PRELOAD + 7, 9)
 
     @property
     def entry_offset(self) -> int:
@@ -146,4 +134,5 @@ class KernelDescriptor:
 
     def _with(self, name: str, value: int) -> "KernelDescriptor":
         field: _BitField[int] = vars(KernelDescriptor)[name]
-        return field.put(self, value)
+        others = self.bits & ~(field.mask << field.low)
+        return KernelDescriptor(others | (value & field.mask) << field.low, self.target)

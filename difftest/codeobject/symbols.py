@@ -1,6 +1,5 @@
 """An ELF symbol table, read in place: hipBLASLt keeps every label, hundreds of thousands to a file."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,18 +23,12 @@ class Symbol(NamedTuple):
 
 
 class SymbolTable:
-    """Iterates, in address order, over the symbols that lie in a section."""
+    """Lists, in address order, the symbols that lie in a section."""
 
     def __init__(self, elf: bytes, table: memoryview, strings: range) -> None:
         self._elf = elf
         self._strings = strings
         self._rows = np.frombuffer(table, _ELF64_SYMBOL, len(table) // _ELF64_SYMBOL.itemsize)
-
-    def __len__(self) -> int:
-        return len(self._placed)
-
-    def __iter__(self) -> Iterator[Symbol]:
-        return iter(self._symbols(self._placed))
 
     def between(self, start: int, end: int) -> list[Symbol]:
         addresses = self._placed["value"]

@@ -53,11 +53,10 @@ def _row(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _error(title: str, message: str, file: str = "", line: int | None = None) -> str:
+def _error(title: str, message: str, file: str) -> str:
     properties = {"title": title}
     if os.path.isfile(file):  # noqa: PTH113 (Path's own raises on a name as long as a TensileLite case's)
         properties["file"] = os.path.relpath(file, os.environ.get("GITHUB_WORKSPACE", Path.cwd()))
-        properties |= {"line": str(line)} if line else {}
     listed = ",".join(f"{key}={_escaped(printable(value), '%:,')}" for key, value in properties.items())
     return f"::error {listed}::" + _escaped(message, "%\n")
 

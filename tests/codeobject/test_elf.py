@@ -39,7 +39,7 @@ def test_relocations_and_zeroed_data(tables):
     image = np.full(max(address + len(data) for address, data, _ in segments), 0xEE, np.uint8)
     for address, data, _ in segments:
         image[address : address + len(data)] = data
-    symbols = {symbol.name: symbol.address for symbol in code.symbols}
+    symbols = {symbol.name: symbol.address for symbol in code.symbols.objects()}
     pointers = struct.unpack_from("<2Q", image, symbols["tables"])
     assert [struct.unpack_from("<i", image, pointer - base)[0] for pointer in pointers] == [1, 4]
     assert struct.unpack_from("<i", image, symbols["counter"]) == (0,)
