@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from difftest.codeobject.bundle import bundle_entries, is_bundle
-from difftest.codeobject.elf import ELF_MAGIC, CodeObject, load_code_object
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.elf import ELF_MAGIC
+from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
 from difftest.report.listing import header_lines

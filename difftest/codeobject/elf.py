@@ -3,12 +3,10 @@
 import copy
 import hashlib
 import io
-import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from elftools.common.exceptions import ELFError
@@ -17,12 +15,9 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
-from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
-from difftest.codeobject.kernel import KernelTable
 from difftest.codeobject.symbols import SymbolTable
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.files import read_input
-from difftest.isa.targets import TARGETS, Target, target_named
+from difftest.isa.targets import TARGETS, Target
 
 ELF_MAGIC = b"\x7fELF"
 MAX_IMAGE_BYTES = 4 << 30
@@ -49,7 +44,7 @@ class Segment(NamedTuple):
     writable: bool
 
 
-class CodeObject:
+class ElfFile:
     name: str
     elf: bytes
     version: int
@@ -70,15 +65,11 @@ class CodeObject:
             raise BadInputError(f"{name}: the ELF file is damaged or cut short ({error})") from error
 
     def __repr__(self) -> str:
-        return f"<CodeObject {self.name} for {self.target.name}>"
+        return f"<{type(self).__name__} {self.name} for {self.target.name}>"
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.elf).hexdigest()
-
-    @cached_property
-    def kernels(self) -> KernelTable:
-        return KernelTable(self)
 
     @cached_property
     def symbols(self) -> SymbolTable:
@@ -95,14 +86,13 @@ class CodeObject:
         """The file's bytes at an ELF address."""
         return self._view(self.file_offset(address, size), size)
 
-    def patched(self, changes: Mapping[int, bytes]) -> "CodeObject":
+    def patched(self, changes: Mapping[int, bytes]) -> Self:
         """A copy with other bytes at these ELF addresses, which must not overlap. The headers are not read again."""
         pieces, done, clone = list[bytes | memoryview](), 0, copy.copy(self)
         for offset, data in sorted((self.file_offset(address, len(data)), data) for address, data in changes.items()):
             pieces += self._view(done, offset - done), data
             done = offset + len(data)
-        for cached in ("digest", "kernels"):
-            vars(clone).pop(cached, None)
+        vars(clone).pop("digest", None)
         clone.elf = b"".join([*pieces, memoryview(self.elf)[done:]])
         clone.text = clone.read(self.text_address, len(self.text))
         return clone
@@ -232,14 +222,3 @@ class CodeObject:
         if offset + size > len(self.elf):
             raise BadInputError(f"{self.name}: the ELF file is cut short: it ends before byte {offset + size}")
         return memoryview(self.elf)[offset : offset + size]
-
-
-def load_code_object(source: str | os.PathLike[str] | bytes, target: str | None = None) -> CodeObject:
-    """Loads a code object, or the one for `target` in an offload bundle."""
-    name, data = ("code object", source) if isinstance(source, bytes) else (str(source), read_input(Path(source)))
-    if is_bundle(data):
-        return CodeObject(bytes(choose_entry(bundle_entries(data, name), target, name)), name)
-    code_object = CodeObject(data, name)
-    if target is not None and target_named(target) != code_object.target:
-        raise BadInputError(f"{name} holds code for {code_object.target.name}, not {target}")
-    return code_object

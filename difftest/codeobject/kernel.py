@@ -1,24 +1,25 @@
-"""The kernels of a code object."""
+"""A code object and its kernels."""
 
 import difflib
+import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
+from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
 from difftest.codeobject.descriptor import DESCRIPTOR_BYTES, KernelDescriptor
+from difftest.codeobject.elf import ElfFile
 from difftest.codeobject.metadata import Argument, Signature, index_metadata
 from difftest.errors import BadInputError
+from difftest.files import read_input
 from difftest.isa.decoder import decode
 from difftest.isa.instruction import Instruction
-
-if TYPE_CHECKING:
-    from difftest.codeobject.elf import CodeObject
-
-__all__ = ["Argument", "Kernel", "KernelDescriptor", "KernelTable"]
+from difftest.isa.targets import target_named
 
 MAX_KERNELS = 1 << 20
 ENTRY_ALIGNMENT = 256
@@ -27,10 +28,21 @@ _DESCRIPTOR_SUFFIX = ".kd"
 _SUGGESTIONS = 3
 
 
+class CodeObject(ElfFile):
+    @cached_property
+    def kernels(self) -> "KernelTable":
+        return KernelTable(self)
+
+    def patched(self, changes: Mapping[int, bytes]) -> Self:
+        clone = super().patched(changes)
+        vars(clone).pop("kernels", None)
+        return clone
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
-    code_object: "CodeObject"
+    code_object: CodeObject
     entry: int  # ELF addresses, all three
     end: int
     descriptor_address: int
@@ -70,7 +82,7 @@ class NoSuchKernelError(BadInputError, KeyError):
 class KernelTable(Mapping[str, Kernel]):
     """Kernels by name, in the order of their descriptors. Each is decoded when first asked for."""
 
-    def __init__(self, code_object: "CodeObject") -> None:
+    def __init__(self, code_object: CodeObject) -> None:
         self._code_object = code_object
         self._decoded: dict[str, Kernel] = {}
         if code_object.symbols.object_count > MAX_KERNELS:
@@ -142,3 +154,14 @@ class KernelTable(Mapping[str, Kernel]):
         shortlist = sorted(self, key=lambda other: len(words ^ set(other.lower().split("_"))))[:20]
         near = [other for other in self if name.lower() in other.lower()] or difflib.get_close_matches(name, shortlist)
         return f"did you mean {' or '.join(near[:_SUGGESTIONS])}?" if near else "`difftest info` lists its kernels"
+
+
+def load_code_object(source: str | os.PathLike[str] | bytes, target: str | None = None) -> CodeObject:
+    """Loads a code object, or the one for `target` in an offload bundle."""
+    name, data = ("code object", source) if isinstance(source, bytes) else (str(source), read_input(Path(source)))
+    if is_bundle(data):
+        return CodeObject(bytes(choose_entry(bundle_entries(data, name), target, name)), name)
+    code_object = CodeObject(data, name)
+    if target is not None and target_named(target) != code_object.target:
+        raise BadInputError(f"{name} holds code for {code_object.target.name}, not {target}")
+    return code_object

@@ -12,7 +12,7 @@ from typing import IO, Any
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct.core import ConstructError, Struct
 
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.errors import BadInputError
 
 _Place = tuple[PurePosixPath, int]

@@ -7,8 +7,7 @@ import msgspec
 import numpy as np
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
-from difftest.codeobject.elf import CodeObject
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.codeobject.metadata import index_metadata
 from difftest.errors import BadInputError, UnsupportedError
 

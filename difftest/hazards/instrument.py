@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial, reduce
 from operator import or_
 
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers

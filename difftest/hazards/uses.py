@@ -6,7 +6,7 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.hazards.footprint import MEMORY_FAMILIES, REGISTERS, Footprint, footprint_of, registers
 from difftest.hazards.native.shadow import Trait
 from difftest.isa.decoder import UndecodableError, decode

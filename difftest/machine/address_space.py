@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.errors import BadInputError
 from difftest.machine.host_memory import round_up
 from difftest.machine.mappings import NO_BYTES, Mapping, MappingTree

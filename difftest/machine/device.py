@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.elf import CodeObject
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.errors import BadInputError
 from difftest.isa.opcodes import load_table, single_encodings
 from difftest.machine import mappings

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.errors import UnsupportedError
 from difftest.machine.address_space import LEAST_SPACING, AddressSpace
 from difftest.machine.mappings import Mapping

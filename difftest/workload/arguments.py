@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.codeobject.kernel import Argument, Kernel
-from difftest.codeobject.metadata import MAX_KERNARG_BYTES
+from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.metadata import MAX_KERNARG_BYTES, Argument
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload

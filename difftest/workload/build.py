@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from difftest.codeobject.elf import CodeObject, load_code_object
+from difftest.codeobject.kernel import CodeObject, load_code_object
 from difftest.errors import BadInputError
 from difftest.files import read_input
 from difftest.isa.targets import target_named

@@ -5,8 +5,8 @@ import os
 import struct
 from pathlib import Path
 
-from difftest.codeobject.elf import CodeObject
-from difftest.codeobject.kernel import Argument
+from difftest.codeobject.kernel import CodeObject
+from difftest.codeobject.metadata import Argument
 from difftest.files import replacing
 from difftest.workload.arguments import NULL, explicit_slots
 from difftest.workload.arrays import save_array

@@ -12,8 +12,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from difftest.codeobject.elf import CodeObject, load_code_object
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
 from difftest.errors import BadInputError
 from difftest.files import file_stamp, read_text
 from difftest.state.form import Arithmetic

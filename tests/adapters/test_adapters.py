@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from difftest import load_workload, save_workload
-from difftest.codeobject.elf import CodeObject
+from difftest.codeobject.kernel import CodeObject
 from difftest.machine.execution import execute
 from difftest.workload.model import Buffer, BufferPointer, Dispatch, Structure, Workload
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from difftest.analysis.writers import accesses_in
 from difftest.bisection.executor.assembly import sgpr, vgpr
 from difftest.bisection.executor.stash import SCRATCH_BYTES, InLanes, InScalars, InScratch, Stash
-from difftest.codeobject.kernel import Argument
+from difftest.codeobject.metadata import Argument
 from difftest.codeobject.rewrite import with_room, with_scratch
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, Operand

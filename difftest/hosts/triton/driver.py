@@ -10,8 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
-from difftest.codeobject.elf import CodeObject
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.isa.targets import Target
 from difftest.workload.model import Workload
 from difftest.workload.triton.descriptors import descriptor_parameters

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from difftest.codeobject.kernel import Argument, Kernel
+from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.metadata import Argument
 from difftest.errors import UnsupportedError
 from difftest.workload.arguments import argument_size
 from difftest.workload.model import Dim3, Dispatch

@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from difftest.codeobject.elf import CodeObject, load_code_object
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp, read_input
 from difftest.workload.tensile.solution import Solution, SolutionList

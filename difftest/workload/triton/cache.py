@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from difftest.codeobject.elf import load_code_object
+from difftest.codeobject.kernel import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input, read_text
 from difftest.workload.dtypes import dtype_name
