@@ -46,11 +46,10 @@ def print_verdict(verdict: Report, console: Console | None = None) -> None:
             console.print(line.text if isinstance(line, Prose) else line, soft_wrap=True)
 
 
-def render_text(verdict: Report, width: int = _PIPED_WIDTH) -> str:
+def render_text(verdict: Report) -> str:
     text = io.StringIO()
-    print_verdict(
-        verdict, Console(file=text, width=width, color_system=None, force_terminal=False, force_jupyter=False)
-    )
+    console = Console(file=text, width=_PIPED_WIDTH, color_system=None, force_terminal=False, force_jupyter=False)
+    print_verdict(verdict, console)
     return text.getvalue()
 
 
