@@ -9,7 +9,6 @@ from functools import cache, lru_cache
 from difftest import semantics
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction, Variant
-from difftest.semantics.alu.lanes import DUAL
 from difftest.semantics.facts import EXACT, Accuracy, Action, Facts, Implicit, Lanes, Pipe, completed
 from difftest.semantics.registry import DECLARED, DEFINITIONS, REASONS, Definition
 from difftest.state.form import Form
@@ -29,8 +28,6 @@ def definitions() -> dict[str, Definition]:
 
 
 def definition_of(instruction: Instruction | Form) -> Definition:
-    if instruction.halves:
-        return DUAL
     if instruction.name not in definitions():
         reason = f" ({REASONS[instruction.name]})" if instruction.name in REASONS else ""
         raise UnsupportedError(f"{instruction.name} is not supported{reason}")

@@ -8,7 +8,7 @@ from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.alu.moves import SWAPS
 from difftest.semantics.alu.operands import vector
 from difftest.semantics.facts import SECOND_HAND, Lanes
-from difftest.semantics.registry import DEFINITIONS, Definition, instruction
+from difftest.semantics.registry import DEFINITIONS, instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import Step
 
@@ -107,13 +107,11 @@ def address_in_group(index: U32, *, step: Step) -> U32:
     return (step.lane_ids & -width | index & width - 1) << 2
 
 
-def _emit_dual(step: Step) -> None:
+@instruction("v_dual")
+def both_halves(step: Step) -> None:
     with ExitStack() as writes:  # both halves read before either writes
         for half in step.halves:
             writes.enter_context(half.deferring_writes())
             emit = DEFINITIONS[half.form.name].emit
             assert emit is not None
             emit(half)
-
-
-DUAL = Definition(_emit_dual)
