@@ -35,8 +35,8 @@ class NumpyDevice:
         data = poisoned(dtype_named(np.dtype(dtype).name), tuple(np.atleast_1d(shape).tolist()))
         return self._device.allocate(name, Buffer(data, unwritten=True))
 
-    def upload(self, values: NDArray[Any], name: str | None = None) -> Region:
-        buffer = self.allocate(values.shape, values.dtype, name)
+    def upload(self, values: ArrayLike, name: str | None = None) -> Region:
+        buffer = self.allocate(np.shape(values), np.asarray(values).dtype, name)
         self.write(buffer, values)
         return buffer
 
@@ -62,7 +62,9 @@ class NumpyDevice:
     ) -> Run:
         dispatch = self._dispatch(kernel, args, grid)
         run = launch.traced(partial(self._device.dispatch, dispatch), trace, filter)
-        return launch.unless_faulted(run, lambda _: dispatch)
+        if run.findings:
+            raise launch.KernelFaultError(run, dispatch)
+        return run
 
     def workload(self, kernel: Kernel, *, args: Arguments = (), **grid: Unpack[Grid]) -> Workload:
         """The dispatch as it would run now, with a copy of the memory that it can reach."""

@@ -26,7 +26,8 @@ from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dim3, 
 
 Scalar = np.generic | bytes | None
 Shape = int | Sequence[int]
-Destination = bool | str | os.PathLike[str]  # of a trace; True keeps it in memory
+FileName = str | os.PathLike[str]
+Destination = bool | FileName  # of a trace; True keeps it in memory
 
 
 class Grid(TypedDict):
@@ -49,13 +50,17 @@ class LaunchOptions(EmulationOptions, total=False):
     filter: Filter | None
 
 
+class _Keywords(Grid, LaunchOptions): ...
+
+
 class KernelFaultError(DifftestError):
     """The kernel did not run to its end. `run` holds the finding, and the trace if one was asked for."""
 
     exit_status = 1
 
-    def __init__(self, run: Run, source: str = "") -> None:
+    def __init__(self, run: Run, dispatch: Dispatch) -> None:
         first = run.findings[0]
+        source = SourceLines(dispatch.kernel.code_object).at(first.pc)
         wave = wave_name(first.dispatch, first.workgroup, first.wave)
         place = f"pc {first.pc:#x}, `{first.instruction}`, step {first.step} of {wave}"
         super().__init__(f"{source}: " * bool(source) + f"{first.message} ({place})")
@@ -82,8 +87,9 @@ class LoadedKernel:
                 values.append(by_value(argument, index, "an array"))
         return Workload(self.name, buffers, [dispatch_of(self, values, **grid)])
 
-    def launch(self, *, args: Sequence[NDArray[Any] | Scalar] = (), **options: Any) -> Run:
-        """Takes the keywords of `Grid` and `LaunchOptions`, and updates the arrays in place."""
+    def launch(self, *, args: Sequence[NDArray[Any] | Scalar] = (), **keywords: Unpack[_Keywords]) -> Run:
+        """Updates the arrays in place."""
+        options: dict[str, Any] = {**keywords}
         grid = {name: options.pop(name) for name in Grid.__annotations__ if name in options}
         return launch(self.workload(args=args, **grid), **options)
 
@@ -95,7 +101,9 @@ def launch(
     workload: Workload, *, trace: Destination = False, filter: Filter | None = None, **options: Unpack[EmulationOptions]
 ) -> Run:
     run = traced(partial(execute, workload, settings_of(**options)), trace, filter)
-    return unless_faulted(run, lambda number: workload.dispatches[number])
+    if run.findings:
+        raise KernelFaultError(run, workload.dispatches[run.findings[0].dispatch])
+    return run
 
 
 def traced(emulate: Callable[..., Run], trace: Destination, selection: Filter | None) -> Run:
@@ -111,19 +119,8 @@ def traced(emulate: Callable[..., Run], trace: Destination, selection: Filter | 
     return replace(run, trace=collector.trace() if trace is True else Trace.open(os.fspath(trace)))
 
 
-def unless_faulted(run: Run, dispatch: Callable[[int], Dispatch]) -> Run:
-    for fault in run.findings:
-        raise KernelFaultError(run, SourceLines(dispatch(fault.dispatch).kernel.code_object).at(fault.pc))
-    return run
-
-
 def dispatch_of(
-    kernel: Kernel,
-    args: Sequence[ArgumentValue],
-    workgroups: Shape,
-    workgroup_size: Shape,
-    lds: int = 0,
-    cluster: Shape = 1,
+    kernel: Kernel, args: Sequence[Any], workgroups: Shape, workgroup_size: Shape, lds: int = 0, cluster: Shape = 1
 ) -> Dispatch:
     shapes = _dim3("workgroups", workgroups), _dim3("workgroup_size", workgroup_size)
     return Dispatch(kernel.code, *shapes, args, lds, _dim3("cluster", cluster))
@@ -169,9 +166,7 @@ class LoadedKernels(Mapping[str, Kernel]):
         return len(self.code_object.kernels)
 
 
-def load(
-    source: str | os.PathLike[str] | bytes, target: str | None = None, *, options: Sequence[str] = ()
-) -> LoadedKernels:
+def load(source: FileName | bytes, target: str | None = None, *, options: Sequence[str] = ()) -> LoadedKernels:
     """The kernels of a code object or bundle, by name.
 
     With the `build` extra and `target`, the source may be a .s, .cl or .ll file; `options` then go to clang.

@@ -1,9 +1,9 @@
 """Lays out the records that check an instruction.
 
 Marker, Probe...    a guard that skips to the plain record if no register is watched, or else the inspection
-record, conclude  the instruction; then its loads are noted, and the twin's record is called and compared
-record, back      the twin's
-record            the plain one, for an instruction that only touches registers
+record, conclude    the instruction; then its loads are noted, and the twin's record is called and compared
+record, back        the twin's
+record              the plain one, for an instruction that only touches registers
 """
 
 import struct
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial, reduce
 from operator import or_
 
-from difftest.codeobject.kernel import CodeObject
+from difftest.codeobject.kernel import Kernel
 from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
@@ -32,15 +32,10 @@ _SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 
 
 class HazardInstrument:
-    def __init__(self, checks: Checks) -> None:
-        self._checks = checks
+    def __init__(self, checks: Checks, kernel: Kernel) -> None:
+        self._checks, self._uses = checks, Uses(kernel.code_object)
         self.sites: dict[int, Placed] = {}
         self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
-        self._uses: Uses | None = None
-
-    def look_ahead_in(self, code: CodeObject) -> None:
-        """Before the first block is translated."""
-        self._uses = self._uses or Uses(code)
 
     def records(self, block: Sequence[Placed]) -> list[bytes]:
         first = len(self.sites) + 1
@@ -57,12 +52,11 @@ class HazardInstrument:
         return [bytes(entrance) + records[0], *records[1:]]
 
     def _use_of(self, placed: Placed) -> int:
-        assert self._uses
         return self._uses.of(placed) if _may_watch(placed.code, placed.context) else 0
 
 
 @cache
-def instrument_for(checks: Checks) -> Callable[[], HazardInstrument]:
+def instrument_for(checks: Checks) -> Callable[[Kernel], HazardInstrument]:
     return partial(HazardInstrument, checks)
 
 

@@ -36,7 +36,6 @@ class HazardMonitor(Monitor):
     def start_launch(self, launch: ResidentLaunch) -> None:
         instrument = launch.translation.instrument
         assert isinstance(instrument, HazardInstrument)
-        instrument.look_ahead_in(launch.dispatch.kernel.code_object)
         routines = handlers(self._checks, launch.lanes).routines
         self._watched = watched = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines)
         self._checkers = [check(watched, seat) for seat, check in enumerate(self._checks)]

@@ -15,7 +15,7 @@ from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, S
 from difftest.hazards.queues import capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.machine import start
-from difftest.machine.host_memory import address_of, round_up, sparse_zeros
+from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.instrumentation import Placed
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.semantics.facts import Queue
@@ -66,7 +66,7 @@ class WatchedLaunch:
     def reserve(self, size: int, huge_pages: bool = False) -> int:
         """Zeroed pages that last as long as the launch, and cost nothing until they are touched."""
         try:
-            self._kept.append(sparse_zeros(size, huge_pages))
+            self._kept.append(zeros(size, huge_pages))
         except OSError as error:
             raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
         return address_of(self._kept[-1])

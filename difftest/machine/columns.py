@@ -42,6 +42,10 @@ class ColumnBuffers:
             self._buffers[name, column] = zeros((group.batch + group.headroom) * width).view(f"u{width}")
             self.shared.addresses[index] = address_of(self._buffers[name, column])
 
+    def ends_with(self, workgroup: tuple[int, ...], wave: int, step: int) -> bool:
+        names = "workgroup_x", "workgroup_y", "workgroup_z", "wave", "step"
+        return self.length("rows") > 0 and [self["rows", name][-1] for name in names] == [*workgroup, wave, step]
+
     def length(self, group: str) -> int:
         return int(self.shared.lengths[list(GROUPS).index(group)])
 

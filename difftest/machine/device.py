@@ -54,6 +54,8 @@ WHOLE = Part()
 
 class Device:
     def __init__(self, settings: Settings = DEFAULTS, space: AddressSpace | None = None) -> None:
+        if settings.straddle and not space:
+            raise BadInputError("only the buffers of a workload can be made to straddle")
         self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
         self.arithmetic = settings.arithmetic or "exact"
         self.dispatches = 0  # so far
@@ -75,9 +77,7 @@ class Device:
     def write(self, region: Region, data: NDArray[np.uint8], offset: int = 0) -> None:
         mapping, part = self._mapping(region), slice(offset, offset + len(data))
         if not 0 <= offset <= region.size - len(data):
-            raise BadInputError(
-                f"{len(data):,} bytes at byte {offset:,} do not fit the {region.size:,} of {region.name}"
-            )
+            raise BadInputError(f"bytes {offset:,} to {part.stop:,} do not fit the {region.size:,} of {region.name}")
         mapping.data[part] = data
         if self._monitor:
             self._monitor.host_wrote(mapping, part)
@@ -127,13 +127,10 @@ class Device:
                 header = recording.header(packets, self.space, settings.faults, self.arithmetic)
                 sink = stack.enter_context(recording.open_sink(header))
             first, started = self.dispatches, time.perf_counter()
-            for packet in packets[resume.dispatch :]:
+            for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
                 with self.space.holding(packet):
-                    self.dispatches = first + packet.number + 1
-                    launch = ResidentLaunch(
-                        packet, self.dispatches - 1, self.space, translations[packet.number], threads
-                    )
-                    launch.assumptions = assumptions
+                    launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
+                    self.dispatches, launch.assumptions = launch.number + 1, assumptions
                     _narrow(launch, part)
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())

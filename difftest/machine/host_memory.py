@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_NO_RESERVE = 0x4000  # Python names it only from 3.13 on
+_NO_RESERVE = 0x4000 * (sys.platform == "linux")  # Python names it only from 3.13 on
 
 
-def zeros(size: int) -> NDArray[np.uint8]:
-    """Aligned to a page, and free of cost until touched."""
-    return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
-
-
-def sparse_zeros(size: int, huge_pages: bool = False) -> NDArray[np.uint8]:
-    """Likewise, but it may be larger than the host's memory, so long as little of it is touched."""
-    if sys.platform != "linux":
-        return zeros(size)
+def zeros(size: int, huge_pages: bool = False) -> NDArray[np.uint8]:
+    """Aligned to a page, and free of cost until touched, so it may be larger than the host's memory."""
     memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-    if huge_pages:
+    if huge_pages and sys.platform == "linux":
         with suppress(OSError):  # the kernel may have none
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8)[:size]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from difftest.codeobject.kernel import Kernel
 from difftest.machine.instrumentation import Instrument
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
@@ -12,7 +13,7 @@ from difftest.machine.outcome import Hazards
 class Monitor:
     """It lasts as long as its device, which then takes one thread."""
 
-    instrument: Callable[[], Instrument]  # translations are shared between monitors that have the same
+    instrument: Callable[[Kernel], Instrument]  # translations are shared between monitors that have the same
 
     def mapped(self, mapping: Mapping) -> None:
         """For each that is writable."""

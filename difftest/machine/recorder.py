@@ -7,27 +7,21 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
 
-from difftest.errors import BadInputError
 from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.columns import ColumnBuffers
 from difftest.machine.host_memory import address_of, zeros
-from difftest.machine.intervention import Intervention
+from difftest.machine.intervention import Intervention, View
 from difftest.machine.launch import ResidentCluster, ResidentLaunch, workgroup_of
-from difftest.machine.lowering import register_names
 from difftest.machine.native.recording import FAULTED, RowStart
 from difftest.machine.outcome import Finding
 from difftest.machine.settings import MAX_INSTRUCTIONS
 from difftest.machine.start import describe_dispatch
 from difftest.machine.threads import Observer
-from difftest.state.hooks import Space
-from difftest.state.records import FIRST_VECTOR_ID, NEVER, RECORDED, Exit
+from difftest.state.records import NEVER, RECORDED, Exit
 from difftest.trace.header import Filter, Header
 from difftest.trace.reader import Trace
-from difftest.trace.row import Access
 from difftest.workload.model import Dim3
 
 START_SLACK = 1 << 14  # a quantum and the longest block, with room to spare
@@ -131,14 +125,14 @@ class Recorder(Observer):
         own = self._interventions.get((workgroup_of(wave), wave.index), [])
         while own and own[-1].step < step:
             due = own.pop()
-            is_latest = _ends_with(self._columns, due.workgroup, due.wave, due.step)
+            is_latest = self._columns.ends_with(due.workgroup, due.wave, due.step)
             if due.step == step - 1 and (due.pc is None or (is_latest and self._columns["rows", "pc"][-1] == due.pc)):
-                due.act(_LatestRow(self._columns, cluster, due.step))
+                due.act(View(self._columns, cluster, due.step))
         wave.watched_step = own[-1].step + 1 if own else NEVER
 
     def finish(self, stop: Finding | None = None) -> None:
         is_fault = stop is not None and stop.kind not in ("endless", "deadlock")
-        if stop and is_fault and _ends_with(self._columns, stop.workgroup, stop.wave, stop.step):
+        if stop and is_fault and self._columns.ends_with(stop.workgroup, stop.wave, stop.step):
             self._columns["rows", "end"][-1] = FAULTED
         self._flush()
 
@@ -147,79 +141,3 @@ class Recorder(Observer):
             texts = pa.array(self._launch.translation.listed_texts(), pa.string())
             self._sink.write(self._columns.batch(self._launch.packet.number, texts))
             self._columns.start_batch()
-
-
-def _ends_with(columns: ColumnBuffers, workgroup: Sequence[int], wave: int, step: int) -> bool:
-    names = "workgroup_x", "workgroup_y", "workgroup_z", "wave", "step"
-    return columns.length("rows") > 0 and [columns["rows", name][-1] for name in names] == [*workgroup, wave, step]
-
-
-class _LatestRow:
-    def __init__(self, columns: ColumnBuffers, cluster: ResidentCluster, step: int) -> None:
-        self._columns, self._cluster, self._wave = columns, cluster, cluster.current
-        if not _ends_with(columns, workgroup_of(self._wave), self._wave.index, step):
-            raise BadInputError(f"step {step} was not recorded, or waited at a barrier, so it cannot be changed")
-
-    def _lanes(self, mask: int) -> list[int]:
-        return [lane for lane in range(self._cluster.launch.lanes) if mask >> lane & 1] or [0]
-
-    def written(self) -> dict[str, NDArray[np.uint32]]:
-        columns, names = self._columns, register_names(self._cluster.launch.dispatch.kernel.code_object.target)
-        registers = columns["writes", "register"][columns["rows", "writes"][-1] :].tolist()
-        return {
-            names[register]: np.array([self._wave.scalars[register]], np.uint32)
-            if register < FIRST_VECTOR_ID
-            else self._cluster.vector_file(self._wave)[register - FIRST_VECTOR_ID].copy()
-            for register in registers
-        }
-
-    def set_register(self, name: str, values: ArrayLike) -> None:
-        columns, names = self._columns, register_names(self._cluster.launch.dispatch.kernel.code_object.target)
-        entries = range(columns["rows", "writes"][-1], columns.length("writes"))
-        entry = next(
-            (entry for entry in reversed(entries) if names[columns["writes", "register"][entry]] == name), None
-        )
-        if entry is None:
-            raise BadInputError(f"the instruction did not write {name}")
-        register, lanes = names.index(name), self._lanes(int(columns["writes", "lanes"][entry]))
-        new = np.asarray(values, np.uint32).reshape(-1)[lanes]
-        columns["writes_values", "values"][columns["writes", "values"][entry] :][lanes] = new
-        if register < FIRST_VECTOR_ID:
-            self._wave.scalars[register] = int(new[0])
-        else:
-            self._cluster.vector_file(self._wave)[register - FIRST_VECTOR_ID, lanes] = new
-
-    def set_stored(self, access: int, data: bytes) -> None:
-        columns, wave = self._columns, self._wave
-        entry = int(columns["rows", "memory"][-1]) + access
-        if not (access >= 0 and entry < columns.length("memory") and columns["memory", "store"][entry]):
-            raise BadInputError(f"access {access} of the instruction is not a store")
-        space, size = Space(columns["memory", "space"][entry]), int(columns["memory", "size"][entry])
-        for lane in self._lanes(int(columns["memory", "lanes"][entry])):
-            address = int(columns["addresses", "values"][columns["memory", "addresses"][entry] + lane])
-            if space is Space.GLOBAL:
-                memory = self._cluster.launch.space.bytes_at(address, size)
-            else:
-                base = wave.lds if space is Space.LDS else wave.scratch + lane * wave.scratch_size
-                memory = self._cluster.bytes_at(base + address, size)
-            recorded = columns["data", "values"][columns["memory", "data"][entry] + lane * size :][:size]
-            memory[:] = recorded[:] = np.frombuffer(data, np.uint8, size, lane * size)
-
-    def accesses(self) -> list[Access]:
-        columns, found = self._columns, []
-        for entry in range(columns["rows", "memory"][-1], columns.length("memory")):
-            space, store, size, mask, first, start = (
-                int(columns["memory", name][entry]) for name in ("space", "store", "size", "lanes", "addresses", "data")
-            )
-            is_last = entry + 1 == columns.length("memory")
-            addresses = columns["addresses", "values"][
-                first : None if is_last else columns["memory", "addresses"][entry + 1]
-            ]
-            data = columns["data", "values"][start:][: size * len(addresses)].reshape(len(addresses), size)
-            found.append(Access.of(Space(space).name.lower(), bool(store), data.shape[1], mask, addresses, data))
-        return found
-
-    def note_moved(self, access: int, lanes: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
-        columns, size = self._columns, data.shape[1]
-        recorded = columns["data", "values"][columns["memory", "data"][int(columns["rows", "memory"][-1]) + access] :]
-        recorded[size * np.maximum(lanes, 0)[:, None] + np.arange(size)] = data

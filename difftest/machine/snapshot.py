@@ -87,9 +87,7 @@ class _Reach:
         changed = CodeObject(bytes(elf), code.name)
         for mapping, segment in zip(self._space.code[code], changed.segments(base), strict=True):
             if segment.writable and not np.array_equal(mapping.data, segment.data):
-                raise UnsupportedError(
-                    f"a workload cannot hold {code.name}: a pointer that the loader sets has changed"
-                )
+                raise UnsupportedError(f"a workload cannot change a pointer that the loader sets in {code.name}")
         return changed
 
 

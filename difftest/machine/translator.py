@@ -32,10 +32,6 @@ _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns
 
 
-class RegisterOverflowError(Exception):
-    """An instruction names a register that the kernel has not allocated."""
-
-
 def forced_tier() -> str | None:
     """DIFFTEST_TIER is `handlers` or `fused`, to test or to rule out one of them."""
     return os.environ.get("DIFFTEST_TIER")
@@ -54,26 +50,25 @@ class Translation:
         configuration: Configuration,
         recorded_pcs: tuple[tuple[int, int], ...],
         tier: str | None,
-        instrument: Callable[[], Instrument] | None = None,
+        instrument: Callable[[Kernel], Instrument] | None = None,
         stores_only: bool = False,
     ) -> None:
         self._stores_only = stores_only
-        self.instrument = instrument() if instrument else None
+        self.instrument = instrument(kernel) if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
         self._alu = configuration.for_alu
         if instrument or any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self._elf = kernel.code_object.elf  # slices of bytes are quicker to hash than those of a view
-        self._text_offset = address_of(np.frombuffer(self._text, np.uint8)) - address_of(
-            np.frombuffer(self._elf, np.uint8)
-        )
+        text, elf = (address_of(np.frombuffer(each, np.uint8)) for each in (self._text, self._elf))
+        self._text_offset = text - elf
         self.text_size = len(self._text) & ~3
         self._table = zeros(2 * self.text_size).view(np.uint64)
         self.table_address = address_of(self._table)
         self.listing: list[tuple[int, int]] = []  # the pc and mode of each recorded instruction
         self._listed_texts: list[str] = []
-        self.planned_stops: dict[tuple[int, int], Exception] = {}  # by pc and mode
+        self.planned_stops: dict[tuple[int, int], UnsupportedError | str] = {}  # by pc and mode; text is a fault
         self._vgprs, self._agprs = register_counts(kernel)
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
@@ -138,14 +133,10 @@ class Translation:
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:
-            self._dialects[bits, is_recorded] = self._shared_dialect(bits, is_recorded)
+            hooks = self._configuration.hooks + (recording.RecordingHook(),) * is_recorded
+            context = Context(self._configuration._replace(hooks=hooks), bits, self._may_reach_scratch)
+            self._dialects[bits, is_recorded] = dialect_of(context)
         return self._dialects[bits, is_recorded]
-
-    def _shared_dialect(self, bits: int, is_recorded: bool) -> Dialect:
-        configuration = self._configuration
-        if is_recorded:
-            configuration = configuration._replace(hooks=(*configuration.hooks, recording.RecordingHook()))
-        return dialect_of(Context(configuration, bits, self._may_reach_scratch))
 
     def _entries(self, pc: int, key: int) -> Entries:
         """This loop runs for every instruction that a sweep reaches, and so avoids calls."""
@@ -198,8 +189,7 @@ class Translation:
             if found.vgprs <= self._vgprs and found.agprs <= self._agprs:
                 return found
             allocated = f"{self._vgprs} VGPRs" + f" and {self._agprs} AGPRs" * self._configuration.target.accumulators
-            message = f"the instruction names a register beyond the kernel's {allocated}"
-            self.planned_stops[pc, bits] = RegisterOverflowError(message)
+            self.planned_stops[pc, bits] = f"the instruction names a register beyond the kernel's {allocated}"
         return Translated(0, struct.pack("<Q", handlers.planned_stop()), ends_block=True)
 
     def _apply(self, instrument: Instrument, entries: Entries, contexts: list[Context], end: int) -> None:

@@ -77,7 +77,7 @@ def limits_of(text):
 
 
 class Postponer:
-    def __init__(self):
+    def __init__(self, kernel):
         self.synchronisers = {}  # the text of each wait and barrier, by pc
 
     def records(self, block):
@@ -181,7 +181,7 @@ class Schedule(Monitor):
         self.wait(wave, record, dict.fromkeys(self.pending[wave], 0))
 
 
-class Shuffler:
+class Shuffler(Postponer):
     def records(self, block):
         return [calling("give_way") + placed.record() for placed in block]
 

@@ -16,6 +16,7 @@ from difftest.machine.settings import Settings
 from difftest.state.records import Extent
 from difftest.trace.header import Region
 from difftest.workload.model import Buffer
+from tests.analysis.subjects import record
 
 ONE, WAVE = {"workgroups": 1, "workgroup_size": 1}, {"workgroups": 1, "workgroup_size": 64}
 LANES = np.arange(64, dtype=np.uint32)
@@ -111,6 +112,7 @@ def test_bad_requests_name_their_cause(code):
         ("do not fit", lambda: device.write(own, [1], start=-1)),
         ("already a buffer own", lambda: device.upload(LANES, "own")),
         ("cannot name a buffer", lambda: device.upload(LANES, "code 0")),
+        ("straddle", lambda: difftest.Device(straddle=True)),
         ("no dtype", lambda: device.allocate(1, object)),
         ("pass a buffer", lambda: device.dispatch(code["increment"], args=[LANES], **WAVE)),
         ("takes 1 arg", lambda: device.dispatch(code["increment"], **WAVE)),
@@ -118,6 +120,17 @@ def test_bad_requests_name_their_cause(code):
         with pytest.raises(difftest.BadInputError, match=cause):
             request()
     np.testing.assert_array_equal(device.read(own), LANES)
+
+
+@checked_or_not
+@pytest.mark.parametrize(
+    "values", [np.float16(3), np.zeros((0, 2)), np.eye(3, dtype=">i2")[:, :2].T, np.array([True, False])]
+)
+def test_any_array_of_numbers_comes_back(values, hazards):
+    device = difftest.Device(hazards=hazards)
+    buffer = device.upload(values)
+    assert device.read(buffer).shape == values.shape and (device.read(buffer) == values).all()
+    device.free(buffer)
 
 
 def test_a_late_dispatch_has_a_trace_like_a_first(code, tmp_path):
@@ -184,6 +197,7 @@ def test_dispatches_may_have_their_arguments_at_one_address(code):
     dispatch = first.dispatches[0]
     first.dispatches.append(replace(dispatch, args=[dispatch.args[1], replace(dispatch.args[1], buffer="arg2")]))
     pinned = [Region(f"arguments {number}", 0x1000, 16) for number in range(2)]
+    assert difftest.bisect(first, record(first, regions=pinned)[0]).verdict == "agree"
     assert execute(first, regions=pinned).findings == ()
     np.testing.assert_array_equal(first.buffers["arg2"].data, LANES)
     with pytest.raises(difftest.BadInputError, match="arg0 and arguments 0 overlap"):
