@@ -84,6 +84,16 @@ def test_a_fault_in_the_register_that_dumps_would_give_up():
     assert_found_as_by_traces(*(crowded("gfx942", seed=seed) for seed in (1, 2)))
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_a_stray_write_to_the_idle_register_that_dumps_give_up(target):
+    """The lost write to v2 would change only the lanes from 4 on, but the stray one changes them all."""
+    lines = "v_mov_b32 v2, 3; v_max_u32 {}, 3, v0; global_store_dword v1, v2, s[6:7]"
+    right, wrong = (workload_of(target, lines.format(name)) for name in ("v2", "v63"))
+    assert Plan(right).spare.number == 63
+    found, _ = assert_found_as_by_traces(right, wrong)
+    assert found.lanes == tuple(range(found.wave_size))
+
+
 def test_a_kernel_that_leaves_no_room_at_all_is_judged_by_its_outputs():
     extra = "s_mov_b64 flat_scratch, 0"
     right, wrong = (crowded("gfx90a", limit=limit, extra=extra) for limit in (7, 5))

@@ -3,6 +3,7 @@
 from difftest.analysis.evidence import Evidence
 from difftest.bisection.executor.conclusion import Conclusion
 from difftest.bisection.executor.culprit import Culprit, find_culprit, is_rounding
+from difftest.bisection.executor.gaps import Gap
 from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import Bracket, Search
 from difftest.errors import UnsupportedError
@@ -32,8 +33,8 @@ class Inquiry:
             if culprit.steps > 1 and row.key.wave not in led:
                 self._lead = row.key.wave
                 led.add(self._lead)
-            elif unsaved := self._unsaved(bracket):
-                self._prober.plan.needed |= unsaved
+            elif unsaved := self._unsaved(good, bracket.gap):
+                self._prober.plan.keep(unsaved)
                 good = self._ends()[0]
             elif earlier := self._bad_just_before(bracket, row):
                 search.discard(good.site)
@@ -43,7 +44,12 @@ class Inquiry:
             elif self._lost_its_probe(bracket, culprit) and round_number == _MOST_ROUNDS - 1:
                 search.discard(bad.site)
                 bad = self._ends()[1]
-            elif search.repeats == 1 and not self._repeats_itself(bracket):
+            elif search.repeats > 1:
+                break
+            elif (again := self._bad_again(bracket)) and (unsaved := self._unsaved(bad, search.gap(again))):
+                self._prober.plan.keep(unsaved)
+                good, bad = self._ends()[0], again
+            elif not self._repeats_itself(bracket, again):
                 search.distrust()
                 good, end = self._ends()
                 bad = end if search.gap(end) or bracket.gap.crash else bad  # a difference seen once is still one
@@ -65,11 +71,19 @@ class Inquiry:
             raise UnsupportedError(f"a probe before the first instruction already shows a difference ({detail})")
         return start, end
 
-    def _unsaved(self, bracket: Bracket) -> set[str]:
-        """The VGPR that the good dump gave up, if it differs in the bad one: it may have differed long before."""
-        site, plan = bracket.good.site, self._prober.plan
-        given_up = {plan.name(site.scratch)} - plan.needed if site else set()
-        return given_up.intersection(name for own in bracket.gap.registers.values() for name in own)
+    def _unsaved(self, look: Look, gap: Gap) -> set[str]:
+        """The VGPR that this look gave up, if it differs in another look's gap: it may have differed long before."""
+        plan = self._prober.plan
+        given_up = {plan.name(look.site.scratch)} - plan.needed if look.site else set()
+        return given_up.intersection(name for own in gap.registers.values() for name in own)
+
+    def _bad_again(self, bracket: Bracket) -> Look | None:
+        """This dump gives up another VGPR if it can, as the step may have written to the first."""
+        site, search = bracket.bad.site, self._search
+        differing = {name for own in bracket.gap.registers.values() for name in own}
+        other = site and self._prober.plan.other_scratch(site.scratch, differing)
+        look = search.look_again(site._replace(scratch=other)) if site and other else None
+        return look or search.look_again(site)
 
     def _bad_just_before(self, bracket: Bracket, row: Executed) -> Look | None:
         """At earlier visits the good probe ran the instruction from elsewhere, which may have cured it there."""
@@ -85,6 +99,6 @@ class Inquiry:
         harmless = not culprit.row.memory and not facts_of(culprit.row.instruction).is_transfer
         return harmless and bracket.bad.site is not None and bool(bracket.gap.strayed or bracket.gap.crash)
 
-    def _repeats_itself(self, bracket: Bracket) -> bool:
-        good, bad = (self._search.look_again(look.site) for look in bracket[:2])
+    def _repeats_itself(self, bracket: Bracket, bad: Look | None) -> bool:
+        good = self._search.look_again(bracket.good.site)
         return bool(good and bad and not self._search.gap(good) and self._search.gap(bad).is_like(bracket.gap))

@@ -137,7 +137,7 @@ class Plan:
             self.kernel = replace(self.kernel, descriptor=self.kernel.descriptor.with_more_vgprs())
             self.vgprs, self.agprs = register_counts(self.kernel)
             idle.append(vgpr(self.vgprs - 1))
-        self.spare = idle[-1] if idle else None
+        self.spare: Operand | None = idle[-1] if idle else None
         self.needed: set[str] = set()  # VGPRs that no dump may give up, where none is spare
         scalars = [sgpr(number) for number in self.sgprs[4:] if self.name(sgpr(number)) not in used]
         scalars.sort(key=lambda register: register.number < VCC)
@@ -148,6 +148,19 @@ class Plan:
             self.stash = InLanes(self.spare) if self.spare else self._last_resort(used)
         # A dump needs the banks at 0 before it can touch a VGPR, so what they were must wait in an SGPR.
         self.mode_keeper = scalars[-3] if self.sets_banks and len(scalars) >= 3 else None
+
+    def keep(self, names: set[str]) -> None:
+        """Later dumps save these VGPRs, even the spare one."""
+        self.needed |= names
+        if self.spare and self.name(self.spare) in names:
+            self.spare = None
+
+    def other_scratch(self, first: Operand, differing: Container[str]) -> Operand | None:
+        """A VGPR that a dump can give up in place of the first. There is none if the first holds the stash."""
+        if first in self.stash.registers:
+            return None
+        others = (each for each in map(vgpr, reversed(range(min(self.vgprs, BANK_SIZE)))) if each != first)
+        return next((each for each in others if self.name(each) not in differing), None)
 
     def _last_resort(self, used: set[str]) -> Stash:
         """Older targets reach scratch memory only through a register, but their base for it is a plain pair."""
