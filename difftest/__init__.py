@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from difftest.api.app import app as app
     from difftest.api.bisect import bisect as bisect
     from difftest.api.capture import capture as capture
     from difftest.api.check import check as check
@@ -62,6 +63,7 @@ _HOMES = {
     "Verdict": "report.verdict",
     "Workload": "workload.model",
     "add_fault": "semantics.faults",
+    "app": "api.app",
     "assert_agrees": "api.testing",
     "bisect": "api.bisect",
     "capture": "api.capture",

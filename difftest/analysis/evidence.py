@@ -11,6 +11,7 @@ from difftest.analysis.observations import (
     Launch,
     OutputMap,
     Pattern,
+    ProgramEnd,
     Site,
     Slice,
     Source,
@@ -38,6 +39,8 @@ class Evidence(msgspec.Struct, kw_only=True):
     stops: tuple[Finding, ...] = ()  # of the emulator
     hazards: Hazards | None = None  # if they were checked
     outputs: tuple[OutputCheck, ...] = ()  # against `expect`
+    program: ProgramEnd | None = None
+    refusal: str = ""  # what was not supported
 
     # The rest explains the judgement, and never changes it.
     slices: tuple[Slice, ...] = ()
@@ -83,6 +86,10 @@ class Evidence(msgspec.Struct, kw_only=True):
         if self.obstacle:
             return "inconclusive"
         if self.shared_fault or self.findings:
+            return "fault"
+        if self.refusal:
+            return "unsupported"
+        if self.program and self.program.status:
             return "fault"
         if self.agreement:
             return "agree"

@@ -223,6 +223,11 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     unmatched_waves: tuple[int, int] = (0, 0)
 
 
+class ProgramEnd(msgspec.Struct, frozen=True):
+    status: int  # its exit status, or minus the signal that ended it
+    dispatches: int  # of its own kernels
+
+
 class Stats(msgspec.Struct, frozen=True):
     instructions: int = 0
     seconds: float = 0.0

@@ -1,24 +1,24 @@
 """Adds to evidence what reports show beside it: the launches, and the source lines of its instructions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Launch, Source
+from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError
 from difftest.workload.model import Workload
 
+_lines_of = lru_cache(maxsize=4)(SourceLines)
+
 
 def add_sources(evidence: Evidence, *sides: Workload) -> None:
     """`sides` are those whose code is known, in order."""
-    lines = cache(SourceLines)
     for side, dispatch, pc in dict.fromkeys(_mentioned(evidence)):
-        if pc is not None and side < len(sides) and dispatch < len(sides[side].dispatches):
-            with suppress(BadInputError):  # damaged DWARF must not cost the verdict
-                if found := lines(sides[side].dispatches[dispatch].kernel.code_object).line_at(pc):
-                    evidence.sources += (Source(side, dispatch, pc, *found),)
+        if side < len(sides) and dispatch < len(sides[side].dispatches):
+            evidence.sources += tuple(sources_of(sides[side].dispatches[dispatch].kernel, side, dispatch, [pc]))
     evidence.launches = tuple(
         Launch(kernel.name, kernel.code_object.target.name, kernel.wave_size, each.workgroups, each.workgroup_size)
         for each in sides[0].dispatches
@@ -26,6 +26,13 @@ def add_sources(evidence: Evidence, *sides: Workload) -> None:
     )
     if not sides[0].files:  # a command needs a manifest
         evidence.next_command = ()
+
+
+def sources_of(kernel: Kernel, side: int, dispatch: int, pcs: Iterable[int | None]) -> Iterator[Source]:
+    for pc in pcs:
+        with suppress(BadInputError):  # damaged DWARF must not cost the verdict
+            if pc is not None and (found := _lines_of(kernel.code_object).line_at(pc)):
+                yield Source(side, dispatch, pc, *found)
 
 
 def _mentioned(evidence: Evidence) -> Iterator[tuple[int, int, int | None]]:

@@ -3,6 +3,7 @@
 _GEMM = "corpus/gemm/gemm.toml"
 
 EXAMPLES = {
+    "app": ["--target gfx942 -- /opt/my_tests --gtest_filter='Gemm*'"],
     "run": [
         f"{_GEMM} --html report.html",
         f"{_GEMM} --hazards",

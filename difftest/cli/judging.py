@@ -14,7 +14,7 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import protect_inputs, replacing
 from difftest.report import github
 from difftest.report.formats import Format, render
-from difftest.report.terminal import print_verdict
+from difftest.report.terminal import print_verdict, standard_console
 from difftest.report.verdict import Verdict
 from difftest.workload.model import Workload
 
@@ -75,6 +75,7 @@ def judge(
     inputs: Iterable[Path],
     outputs: Iterable[Path | None] = (),
     spinner: bool = True,
+    stderr: bool = False,
 ) -> int:
     """Reaches a verdict, reports it, and returns the exit status. `outputs` are the command's other files."""
     inputs = list(inputs)
@@ -90,7 +91,7 @@ def judge(
             if path:
                 with replacing(path) as temporary:
                     temporary.write_text(render(verdict, format), encoding="utf-8")
-        print_verdict(verdict)
+        print_verdict(verdict, standard_console(stderr))
     if job_summary:
         with job_summary.open("a", encoding="utf-8") as file:
             file.write(render(verdict, "markdown"))

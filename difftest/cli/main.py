@@ -18,6 +18,7 @@ from difftest.wording import printable_lines
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
 COMMANDS = {
+    "app": "Run a HIP or OpenCL program on an emulated GPU, and check its kernels.",
     "run": "Emulate a workload and check its outputs.",
     "compare": "Find the first divergence of two traces.",
     "bisect": "Find where a workload first diverges from another side.",

@@ -22,16 +22,24 @@ class HazardMonitor(Monitor):
         self._checks, self.instrument = checks, instrument_for(checks)
 
     def mapped(self, mapping: Mapping) -> None:
-        """The twins' global memory has zeros in place of poison."""
+        """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
         mapping.twin = np.zeros(len(mapping.data), np.uint8)  # numpy asks for huge pages
         mapping.record.hosts[1] = address_of(mapping.twin)
         if not mapping.record.unwritten:
             mapping.twin[:] = mapping.data
+        elif not mapping.data[:1].any():
+            mapping.twin[:] = 0xFF
 
     def host_wrote(self, mapping: Mapping, part: slice) -> None:
         mapping.twin[part] = mapping.data[part]
         if len(mapping.twin[part]) == len(mapping.twin):
             mapping.record.unwritten = False
+
+    def host_copied(self, target: Mapping, place: slice, origin: Mapping, part: slice) -> None:
+        if target.is_shared or not origin.record.unwritten:
+            self.host_wrote(target, place)
+        else:
+            target.twin[place], target.record.unwritten = origin.twin[part], True
 
     def start_launch(self, launch: ResidentLaunch) -> None:
         instrument = launch.translation.instrument

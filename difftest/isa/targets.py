@@ -38,6 +38,7 @@ class Target:
     sram_ecc: bool = False  # unless a code object turns it off; it makes d16 loads zero the other half
 
     # Launches.
+    xnack: bool = False  # code may be built to retry accesses that fault
     packed_workitem_ids: bool = False  # all three in v0
     architected_scratch: bool = False  # the hardware, not an SGPR, holds each wave's scratch base
     architected_sgprs: bool = False  # ttmp7 to ttmp9 hold the ids of the workgroup (16 bits for y and z) and the wave
@@ -106,12 +107,20 @@ class Target:
     def __repr__(self) -> str:
         return self.name  # and the key of each compiled handler spells it out
 
+    def runs_on(self, gpu: "Target") -> bool:
+        return self is gpu or gpu.name in _FAMILIES.get(self.name, ())
+
     def like(self, name: str, elf_machine: int, gains: str = "", loses: str = "", **values: Any) -> "Target":
         """Another target. `gains` and `loses` list the features that it turns on and off."""
         values |= dict.fromkeys(gains.split(), True) | dict.fromkeys(loses.split(), False)
         return replace(self, name=name, elf_machine=elf_machine, **values)
 
 
+_FAMILIES = {
+    "gfx9-4-generic": ("gfx942", "gfx950"),
+    "gfx11-generic": ("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"),
+    "gfx12-generic": ("gfx1200", "gfx1201"),
+}
 _GCN = Target("", 0, Generation.GFX9, (64,), sgprs=102, most_pending_lds=15, float_dots="flushing")
 _RDNA = Target("", 0, Generation.GFX11, (32, 64), float_dots="as matrices")
 
@@ -119,7 +128,7 @@ GFX908 = _GCN.like(
     "gfx908",
     0x30,
     "allocates_sgprs accumulators gpr_indexing vector_skipping ieee_mode scc_in_status high_half_apertures sram_ecc "
-    "direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max message_operations",
+    "xnack direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max message_operations",
     loses="atomics_keep_denormals",
     summation="rounded once",
 )

@@ -81,6 +81,17 @@ def compile_object(ir: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def compile_position_independent(ir: str) -> bytes:
+    """For a library that another process loads, on any CPU of this kind."""
+    with _lock:
+        _target_machine()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        module = llvm.parse_assembly(ir)
+        module.triple = target.triple
+        module.verify()
+        return bytes(target.create_target_machine(opt=1, reloc="pic", codemodel="small").emit_object(module))
+
+
 def load_object(name: str, code: bytes) -> int:
     """The address of the function. It stays loaded for the life of the process."""
     with _lock:

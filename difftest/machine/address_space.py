@@ -25,7 +25,7 @@ from difftest.workload.model import Buffer, Dispatch, Workload
 # so that both halves of an address matter. There is room for only so many like that, and the rest lie closer.
 _FIRST_ADDRESS = 0x7F00_0010_0000
 _SPACING, LEAST_SPACING = 1 << REGION_SPACING_BITS, 1 << 22
-_CROWDED = _FIRST_ADDRESS + 4096 * _SPACING
+_SPACED_REGIONS = 4096
 _QUARANTINE = 256  # buffers like it that must be freed after one, before its address is used again
 _KERNARG_SLACK = 256  # kernels load their arguments in blocks, which may run past the last
 _ALIGNMENT, _LEAST_ALIGNMENT = 256, 16
@@ -61,7 +61,7 @@ class AddressSpace:
     The names of regions that are not buffers hold a space. A freed buffer stays as an empty mapping, for messages.
     """
 
-    def __init__(self, workload: Workload, pinned: Sequence[Region] = ()) -> None:
+    def __init__(self, workload: Workload, pinned: Sequence[Region] = (), first_address: int = _FIRST_ADDRESS) -> None:
         self.tree = MappingTree()
         self.buffer_addresses: dict[str, int] = {}
         self.code: dict[CodeObject, list[Mapping]] = {}
@@ -74,7 +74,8 @@ class AddressSpace:
         self._pinned = {region.name: region.address for region in (*given, *pinned)}
         self._pinned_starts = sorted(self._pinned.values())
         self._ahead = sorted(((each.address, each.address + each.size) for each in (*given, *pinned)), reverse=True)
-        self._next, self.lowest = _FIRST_ADDRESS, min([_FIRST_ADDRESS, *self._pinned_starts])
+        self._next, self.lowest = first_address, min([first_address, *self._pinned_starts])
+        self._crowded, self._loads = first_address + _SPACED_REGIONS * _SPACING, 0
         self._announce: Callable[[Mapping], None] = lambda _: None
         for name, buffer in buffers:
             self.allocate(name, buffer)
@@ -101,14 +102,28 @@ class AddressSpace:
             raise BadInputError(f"the buffer {name} must be a contiguous array of numbers")
         if name in self.buffer_addresses:
             raise BadInputError(f"there is already a buffer {name}")
+        if buffer.address is not None and name not in self._pinned:
+            self._make_room(name, buffer.address, data.nbytes)
         region = self._place(name, data.nbytes, _QUARANTINE, dtype_name(data.dtype), data.shape)
         mapping = Mapping(region, data, data.flags.writeable)
-        mapping.record.unwritten = buffer.unwritten
+        mapping.record.unwritten, mapping.is_shared = buffer.unwritten, buffer.is_shared
         self._map(mapping)
         self.buffer_addresses[name] = region.address
         return region
 
-    def free(self, region: Region) -> None:
+    def _make_room(self, name: str, address: int, size: int) -> None:
+        """For a buffer whose address the host has chosen."""
+        self._pinned[name], self.lowest = address, min(self.lowest, address)
+        while (old := self.tree.below(address + size - 1).region).name.startswith("freed "):
+            if old.address + old.size <= address:
+                break
+            del self._regions[self._unmap(old.address)]
+
+    def free(self, region: Region, remember: bool = True) -> None:
+        self._pinned.pop(region.name, None)
+        if not remember:
+            del self._regions[self._unmap(region.address)], self.buffer_addresses[region.name]
+            return
         freed = Region(f"freed {region.name}", region.address, region.size)
         self._unmap(region.address)
         self._map(Mapping(freed, NO_BYTES))
@@ -118,12 +133,16 @@ class AddressSpace:
     def load(self, code_object: CodeObject) -> int:
         """Returns the guest address of its ELF address 0."""
         if code_object not in self.code:
-            region = self._place(f"code {len(self.code)}", code_object.image_size)
+            region, self._loads = self._place(f"code {self._loads}", code_object.image_size), self._loads + 1
             segments = code_object.segments(region.address)
             self.code[code_object] = [Mapping(region, each.data, each.writable, each.address) for each in segments]
             for mapping in self.code[code_object]:
                 self._map(mapping)
         return self.code[code_object][0].region.address
+
+    def unload(self, code_object: CodeObject) -> None:
+        (region,) = {self._unmap(mapping.address) for mapping in self.code.pop(code_object)}
+        self._regions.pop(region).append(region.address)
 
     def prepare(self, dispatch: Dispatch, number: int) -> Packet:
         check_launch(dispatch)
@@ -196,7 +215,7 @@ class AddressSpace:
                     del self._regions[self._unmap(pool[0])]
                 return pool.popleft(), pool
         while True:
-            stride = wide if self._next < _CROWDED else narrow
+            stride = wide if self._next < self._crowded else narrow
             address, self._next = self._next, self._next + stride
             while self._ahead and self._ahead[-1][1] <= address - min(stride, _SPACING) // 2:
                 self._ahead.pop()

@@ -1,8 +1,8 @@
 """An emulated GPU that lasts: its memory, its loaded code, its translations, and what its checks know."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,7 @@ from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
-from difftest.machine.threads import LaunchRun, Observer
+from difftest.machine.threads import AwaitsHost, LaunchRun, Observer
 from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
 from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
@@ -53,12 +53,16 @@ WHOLE = Part()
 
 
 class Device:
-    def __init__(self, settings: Settings = DEFAULTS, space: AddressSpace | None = None) -> None:
+    def __init__(
+        self, settings: Settings = DEFAULTS, space: AddressSpace | None = None, awaits_host: AwaitsHost | None = None
+    ) -> None:
         if settings.straddle and not space:
             raise BadInputError("only the buffers of a workload can be made to straddle")
         self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
         self.arithmetic = settings.arithmetic or "exact"
-        self.dispatches = 0  # so far
+        self.dispatches, self._awaits_host = 0, awaits_host
+        self._is_cancelled = False
+        self._running: ResidentLaunch | None = None
         self._translations: dict[tuple[Any, ...], Translation] = {}
         self._monitor = settings.checks[0].monitor(tuple(settings.checks)) if settings.checks else None
         if self._monitor:
@@ -68,8 +72,9 @@ class Device:
         """The device works in the buffer's own array. Only `write` may change that, or the checks would not know."""
         return self.space.allocate(name, buffer)
 
-    def free(self, region: Region) -> None:
-        self.space.free(self._mapping(region).region)
+    def free(self, region: Region, remember: bool = True) -> None:
+        """If it is remembered, a later use is reported under its name."""
+        self.space.free(self._mapping(region).region, remember)
 
     def read(self, region: Region) -> NDArray[Any]:
         return self._mapping(region).array.copy()
@@ -81,6 +86,48 @@ class Device:
         mapping.data[part] = data
         if self._monitor:
             self._monitor.host_wrote(mapping, part)
+
+    def region_at(self, address: int) -> Region | None:
+        mapping = self.space.tree.below(address)
+        return mapping.region if address < mapping.address + len(mapping.data) else None
+
+    def bytes_at(self, address: int, size: int) -> NDArray[np.uint8]:
+        """Only to be read."""
+        mapping, part = self._span(address, size)
+        return mapping.data[part]
+
+    @contextmanager
+    def writing(self, address: int, size: int) -> Iterator[NDArray[np.uint8]]:
+        """For the host to set all of these bytes."""
+        mapping, part = self._span(address, size, writes=True)
+        yield mapping.data[part]
+        if self._monitor:
+            self._monitor.host_wrote(mapping, part)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Bytes that nothing wrote stay so in the copy."""
+        (target, place), (origin, part) = self._span(destination, size, writes=True), self._span(source, size)
+        target.data[place] = origin.data[part]
+        if self._monitor:
+            self._monitor.host_copied(target, place, origin, part)
+
+    def _span(self, address: int, size: int, writes: bool = False) -> tuple[mappings.Mapping, slice]:
+        mapping = self.space.tree.below(address)
+        if (start := address - mapping.address) + size > (mapping.record.writable if writes else len(mapping.data)):
+            raise BadInputError(f"the {size:,} bytes at {address:#x} do not lie in one {'writable ' * writes}buffer")
+        return mapping, slice(start, start + size)
+
+    def unload(self, code_object: CodeObject) -> None:
+        self.space.unload(code_object)
+        self._translations = {
+            key: each for key, each in self._translations.items() if key[0].code_object is not code_object
+        }
+
+    def cancel(self) -> None:
+        """From another thread: the running dispatch ends soon, with its work undone, and no other starts."""
+        self._is_cancelled = True
+        if launch := self._running:
+            launch.shared.clusters = 0
 
     def pointer_to(self, region: Region) -> bytes:
         """As an argument. It may have been freed, and then the kernel faults if it uses it."""
@@ -132,9 +179,12 @@ class Device:
                     launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
                     self.dispatches, launch.assumptions = launch.number + 1, assumptions
                     _narrow(launch, part)
+                    self._running = launch
+                    if self._is_cancelled:
+                        break
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
-                    run = LaunchRun(launch, budget - instructions, observer, monitor)
+                    run = LaunchRun(launch, budget - instructions, observer, monitor, self._awaits_host)
                     faults = run.run()
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if recorder:

@@ -23,6 +23,7 @@ class Mapping:
         self.record = Extent.new(start=self.address, size=min(len(data), region.size), readable=len(data))
         self.record.hosts[:], self.record.writable = [address_of(data)] * 2, len(data) * writable
         self.record.priority = zlib.crc32(self.address.to_bytes(8))
+        self.is_shared = False
         self.twin = NO_BYTES  # a monitor's copy, at `record.hosts[1]`
 
 

@@ -21,6 +21,9 @@ class Monitor:
     def host_wrote(self, mapping: Mapping, part: slice) -> None:
         pass
 
+    def host_copied(self, target: Mapping, place: slice, origin: Mapping, part: slice) -> None:
+        self.host_wrote(target, place)
+
     def start_launch(self, launch: ResidentLaunch) -> None:
         pass
 

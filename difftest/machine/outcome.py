@@ -27,6 +27,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     other_workgroup: tuple[int, int, int] | None = None  # of a conflicting access
     other_wave: int | None = None
     cure: str = ""
+    kernel: str = ""  # these are for a finding in a program
+    test: str = ""  # the googletest test that was running
+    dispatches: int = 1  # that had it
 
 
 class Hazards(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 
@@ -17,6 +17,8 @@ from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
+
+AwaitsHost = Callable[[float], bool]  # is told how long a launch has only spun, and says whether it may yet be let go
 
 _SLICE = 1 << 20  # instructions between looks at the budget
 _PAUSE_SECONDS = 0.05  # between returns to Python, which alone can take a signal
@@ -51,14 +53,18 @@ class Observer:
 class _StallDetector:
     """The machine is deterministic, so if its whole state comes round again, it always will."""
 
-    def __init__(self, launch: ResidentLaunch) -> None:
+    def __init__(self, launch: ResidentLaunch, awaits_host: AwaitsHost | None = None) -> None:
         self._launch = launch
         self._seen: dict[tuple[object, ...], int | None] = {}
+        self._awaits_host, self._changed = awaits_host, 0.0
 
     def has_seen(self, clusters: list[ResidentCluster]) -> bool:
         state = tuple(cluster.fingerprint() for cluster in clusters)
         if state not in self._seen:
             self._seen[state] = None  # global memory may be large, and is only worth a look after a repeat
+            self._changed = time.monotonic()
+            return False
+        if self._awaits_host and self._awaits_host(time.monotonic() - self._changed):
             return False
         memory = 0
         for mapping in self._launch.space.writable:
@@ -68,7 +74,15 @@ class _StallDetector:
 
 
 class LaunchRun:
-    def __init__(self, launch: ResidentLaunch, budget: int, observer: Observer, monitor: Monitor | None) -> None:
+    def __init__(
+        self,
+        launch: ResidentLaunch,
+        budget: int,
+        observer: Observer,
+        monitor: Monitor | None,
+        awaits_host: AwaitsHost | None = None,
+    ) -> None:
+        self._awaits_host = awaits_host
         self._launch, self._budget, self._observer, self._monitor = launch, budget, observer, monitor
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
@@ -123,7 +137,8 @@ class LaunchRun:
 
     def _resume_parked(self, leave: int) -> None:
         """Only the thread whose turn it is gets here."""
-        detector, rounds = _StallDetector(self._launch), 0
+        is_alone = not leave or self._launch.threads == 1  # the host may allocate while it is awaited
+        detector, rounds = _StallDetector(self._launch, self._awaits_host if is_alone else None), 0
         while len(self._parked) > leave and self.stop is None and self._launch.shared.clusters:
             for _ in range(len(self._parked)):
                 cluster = self._parked.popleft()

@@ -11,7 +11,7 @@ import numpy as np
 from difftest.analysis.observations import DescriptorField, Difference, Operand, Source, Step, Transfer
 from difftest.machine.outcome import Finding
 from difftest.report.record import EXIT_STATUS, Case, Divergence, Report
-from difftest.wording import count, ranges, wave_name
+from difftest.wording import count, ranges, shorten, wave_name
 from difftest.workload.dtypes import DTYPES, is_float
 from difftest.workload.expect import OutputCheck
 
@@ -180,7 +180,7 @@ def kernel_of(verdict: Report) -> KernelName | None:
     if not named:
         return None
     launch = verdict.launches[named.dispatch] if named.dispatch < len(verdict.launches) else None
-    name = verdict.divergence.kernel if verdict.divergence else launch and launch.kernel
+    name = named.kernel or (launch and launch.kernel)
     return KernelName(name, launch.target if launch else "") if name else None
 
 
@@ -249,6 +249,11 @@ def sites(finding: Finding) -> Iterator[Site]:
 
 
 def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.kernel:
+        repeats = f", and in {finding.dispatches - 1:,} more" * (finding.dispatches > 1)
+        yield "kernel", f"{shorten(finding.kernel, 400)}, in dispatch {finding.dispatch:,}{repeats}"
+    if finding.test:
+        yield "test", finding.test
     if finding.lanes and "lane" not in finding.message:
         yield "lanes", ranges(finding.lanes)
     if finding.descriptor:

@@ -141,6 +141,7 @@ PHRASES[remarks.Obstacle] = {
     "input-overwritten": "The kernel reads bytes of {buffer} that it also writes, so its input is not in the capture.",
     "untouched-bytes": "All that the emulator stores is as on the hardware,"
     " but it never touches {idle:byte} of {buffer}, and the capture cannot tell whether the hardware stored those.",
+    "no-kernel": "The program launched no kernel. If it has a path for the CPU, it may have taken that.",
     "lost-in-saving": "Once saved in {folder}, it no longer fails alike: {evidence}",
 }
 PHRASES[remarks.Agreement] = {
@@ -184,6 +185,7 @@ PHRASES[remarks.Note] = {
     "kerncap-replayer": "kerncap's replayer saves a true before and after with --dump-output.",
     "untyped": "The capture has no element types, so bytes were compared exactly, and rounding counts as a difference.",
     "hazards-unchecked": "Hazards could not be checked: {reason}.",
+    "refused-call": "The program called {call}, which is not supported, and was told so.",
     "no-failure": "There is no failure to reduce.",
     "unshrunk-capture": "A capture cannot run a smaller workload, so that stays as it is.",
     "reduced": "Reduced from {before} to {after}, in {manifest}.",

@@ -6,7 +6,18 @@ from typing import Literal
 import msgspec
 
 from difftest.analysis.evidence import Judgement
-from difftest.analysis.observations import Coverage, Launch, OutputMap, Pattern, Site, Slice, Source, Stats, Suspect
+from difftest.analysis.observations import (
+    Coverage,
+    Launch,
+    OutputMap,
+    Pattern,
+    ProgramEnd,
+    Site,
+    Slice,
+    Source,
+    Stats,
+    Suspect,
+)
 from difftest.errors import INTERNAL_ERROR
 from difftest.machine.outcome import Finding
 from difftest.workload.expect import OutputCheck
@@ -85,6 +96,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[Case, ...] = ()  # of a sweep
     stats: Stats = Stats()
     next_command: str | None = None
+    program: ProgramEnd | None = None  # under `app`
     launches: tuple[Launch, ...] = ()
     sources: tuple[Source, ...] = ()  # of the instructions named above, where there is DWARF
     output_map: OutputMap | msgspec.UnsetType = msgspec.UNSET

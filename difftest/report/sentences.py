@@ -1,5 +1,6 @@
 """Puts evidence into words."""
 
+import signal
 from string import Formatter
 from typing import Any
 
@@ -47,10 +48,15 @@ def _answer(evidence: Evidence) -> str:
     if step := evidence.shared_fault:
         return f"Both sides fault alike, at {step.place}: {step.instruction}."
     for first in evidence.findings[:1]:
-        if evidence.agreement:
+        if evidence.agreement and not evidence.program:
             return f"The recorded steps agree, but the run stopped outside them: {first.message}."
         place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
         return f"{first.message.rstrip('.')} ({place})."
+    if evidence.refusal:
+        return f"{evidence.refusal.rstrip('.')}."
+    if (program := evidence.program) and (program.status or not evidence.agreement):
+        dispatches = f"{program.dispatches:,} dispatch{'es' * (program.dispatches != 1)}"
+        return f"The program {ending(program.status)} after {dispatches}. Nothing was found in its kernels."
     if evidence.agreement:
         return word(evidence.agreement)
     if wrong := next((check for check in evidence.outputs if check.wrong), None):
@@ -61,6 +67,10 @@ def _answer(evidence: Evidence) -> str:
     if evidence.slices:
         return store_sentence(evidence.slices[0])
     return "The workload ran to its end. It has no `expect`, so no output was checked."
+
+
+def ending(status: int) -> str:
+    return f"exited with {status}" if status >= 0 else f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
 def _divergence(evidence: Evidence) -> str:

@@ -36,7 +36,7 @@ _MOST_CAUSES = 4
 
 def print_verdict(verdict: Report, console: Console | None = None) -> None:
     """In a pipe a sentence stays on one line, where grep can find it."""
-    console = console or _standard_output()
+    console = console or standard_console()
     for line in _report(verdict, console.width):
         if isinstance(line, Prose) and console.is_terminal:
             for nth, piece in enumerate(line.text.wrap(console, max(console.width - 2, 20), overflow="fold")):
@@ -53,11 +53,11 @@ def render_text(verdict: Report) -> str:
     return text.getvalue()
 
 
-def _standard_output() -> Console:
-    console = _Console()
+def standard_console(stderr: bool = False) -> Console:
+    console = _Console(stderr=stderr)
     if not console.is_terminal:
-        return _Console(width=_PIPED_WIDTH)
-    return _Console(color_system=None) if console.no_color else console
+        return _Console(stderr=stderr, width=_PIPED_WIDTH)
+    return _Console(stderr=stderr, color_system=None) if console.no_color else console
 
 
 class _Console(Console):

@@ -46,6 +46,7 @@ class Verdict(Report, frozen=True, kw_only=True):
             assumptions=evidence.assumptions,
             stats=evidence.stats,
             next_command=shlex.join(["difftest", *evidence.next_command]) if evidence.next_command else None,
+            program=evidence.program,
             launches=evidence.launches,
             sources=evidence.sources,
             output_map=evidence.output_map or msgspec.UNSET,

@@ -25,6 +25,7 @@ _RUNTIME_SERVICES = (
     "multigrid_sync_arg",
     "queue_ptr",
 )
+_CHOSEN_BY_THE_HOST = (*_RUNTIME_SERVICES, "grid_dims", "global_offset_x", "global_offset_y", "global_offset_z")
 
 
 def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
@@ -36,7 +37,10 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
         segment[slot.offset : slot.offset + slot.size] = encode_argument(value, addresses)
     if hidden := [slot for slot in kernel.arguments if slot.is_hidden]:
         values = _hidden_values(dispatch)
+        given = argument_size(dispatch.args[0]) if _is_whole_segment(dispatch.args) else 0
         for slot in hidden:
+            if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
+                continue
             if slot.value_kind not in values:
                 raise UnsupportedError(f"{kernel.name}: the hidden argument {slot.value_kind} is not supported")
             if values[slot.value_kind].bit_length() > 8 * slot.size:
@@ -48,6 +52,10 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
 def check_buffer_exists(name: str, buffers: Collection[str]) -> None:
     if name not in buffers:
         raise BadInputError(f"there is no buffer {name!r}; the buffers are {', '.join(buffers) or 'none'}")
+
+
+def _is_whole_segment(args: Sequence[ArgumentValue]) -> bool:
+    return len(args) == 1 and isinstance(args[0], Structure) and args[0].whole_segment
 
 
 def pointer_bytes(pointer: BufferPointer, addresses: Mapping[str, int]) -> bytes:
@@ -68,7 +76,7 @@ def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argume
     sizes = [argument_size(value) for value in args]
     if sum(sizes) > MAX_KERNARG_BYTES:
         raise BadInputError(f"{kernel.name} is given {sum(sizes):,} bytes; the limit is {MAX_KERNARG_BYTES:,}")
-    if not kernel.metadata or (len(args) == 1 and isinstance(args[0], Structure) and args[0].whole_segment):
+    if not kernel.metadata or _is_whole_segment(args):
         return _natural_slots(sizes)
     slots = kernel.explicit_arguments
     if len(slots) != len(args):

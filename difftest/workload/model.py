@@ -56,6 +56,7 @@ class Buffer:
     pointers: dict[int, BufferPointer] = field(default_factory=dict)  # by byte offset; filled in before a run
     expect: Expectation | None = None
     unwritten: bool = False  # it starts as poison, which the kernel must not use
+    is_shared: bool = False  # the host may read and write it at any time
 
     def copy(self) -> "Buffer":
         return replace(self, data=self.data.copy())

@@ -1,0 +1,230 @@
+"""A process's allocations on its device, the host memory that it has pinned, and copies between all of them."""
+
+import itertools
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from difftest.hosts.hsa.arena import Arena
+from difftest.hosts.hsa.process import Process, Word, serves
+from difftest.hosts.hsa.protocol import Status, StatusError
+from difftest.machine.device import Device
+from difftest.machine.host_memory import zeros
+from difftest.trace.header import Region
+from difftest.workload.model import Buffer
+
+CPU, GPU = 0x10, 0x20  # the agents' handles
+
+_KERNARG, _FINE, _COARSE, _EXTENDED = 1, 2, 4, 8
+_UNKNOWN, _ALLOCATED, _PINNED = 0, 1, 2  # kinds of pointer
+_HUGE_PAGE = 1 << 21
+_MOST_MIRRORED_UNASKED = 1 << 24  # bytes
+
+
+class Pool(NamedTuple):
+    owner: int
+    flags: int  # none for LDS
+
+
+POOLS = {
+    0x100 + nth: pool
+    for nth, pool in enumerate(
+        [
+            *(Pool(CPU, flags) for flags in (_FINE, _FINE | _KERNARG, _COARSE)),
+            *(Pool(GPU, flags) for flags in (_COARSE, _FINE, _EXTENDED, 0)),
+        ]
+    )
+}
+
+
+class _Allocation(NamedTuple):
+    region: Region
+    pool: Pool
+
+
+class Memory:
+    """The device may only be touched under `lock`, which a running kernel holds unless it waits for the host."""
+
+    def __init__(self, process: Process, arena: Arena, device: Device) -> None:
+        self._process, self._arena, self._device = process, arena, device
+        self.lock = threading.RLock()
+        self.capacity = self.available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        self._allocations: dict[int, _Allocation] = {}
+        self._numbers = itertools.count(1)
+        self._pins: list[range] = []
+        self._put_off: list[Callable[[], None]] | None = None  # while a kernel runs
+
+    def pool(self, handle: int) -> Pool:
+        if handle not in POOLS:
+            raise StatusError(Status.INVALID_MEMORY_POOL)
+        return POOLS[handle]
+
+    @serves("amd_memory_pool_allocate")
+    def _allocate(self, handle: int, size: int, _flags: Word, out: int) -> None:
+        pool = self.pool(handle)
+        if not size or not out:
+            raise StatusError(Status.INVALID_ARGUMENT)
+        if not pool.flags or size > self.capacity:
+            raise StatusError(Status.INVALID_ALLOCATION)
+        with self.lock:
+            if pool.owner == CPU:
+                address = self._arena.take(size)
+                name, buffer = "host", Buffer(self._arena.bytes_at(address, size), address, is_shared=True)
+            elif size <= self.available:
+                name, buffer = "device", Buffer(zeros(size, size >= _HUGE_PAGE), unwritten=True)
+                self.available -= size
+            else:
+                raise StatusError(Status.OUT_OF_RESOURCES)
+            region = self._device.allocate(f"{name}{next(self._numbers)}", buffer)
+            self._allocations[region.address] = _Allocation(region, pool)
+        self._process.pack("Q", out, region.address)
+
+    @serves("amd_memory_pool_free", "memory_free")
+    def _free(self, address: int) -> None:
+        with self.lock:
+            if address not in self._allocations:
+                raise StatusError(Status.INVALID_ALLOCATION if address else Status.SUCCESS)
+            self.when_idle(partial(self._release, self._allocations.pop(address)))
+
+    def when_idle(self, unmap: Callable[[], None]) -> None:
+        """A kernel that waits for the host may still look at what is unmapped meanwhile."""
+        with self.lock:
+            if self._put_off is None:
+                unmap()
+            else:
+                self._put_off.append(unmap)
+
+    def _release(self, allocation: _Allocation) -> None:
+        self._device.free(allocation.region)
+        if allocation.pool.owner == CPU:
+            self._arena.give_back(allocation.region.address)
+        else:
+            self.available += allocation.region.size
+
+    @serves("amd_agents_allow_access", "memory_register", "memory_deregister")
+    def _allow(self) -> None:
+        """The GPU reaches every allocation already, and registering is only a hint."""
+
+    @serves("amd_memory_lock_to_pool")
+    def _pin_to_pool(
+        self, address: int, size: int, agents: int, count: Word, _pool: int, _flags: Word, out: int
+    ) -> None:
+        self._pin(address, size, agents, count, out)
+
+    @serves("amd_memory_lock")
+    def _pin(self, address: int, size: int, _agents: int, _count: Word, out: int) -> None:
+        if not address or not size:
+            raise StatusError(Status.INVALID_ARGUMENT)
+        for end in address, address + size - 1:
+            self._process.read(end, 1)
+        self._pins.append(range(address, address + size))
+        self._process.pack("Q", out, address)
+
+    @serves("amd_memory_unlock")
+    def _unpin(self, address: int) -> None:
+        if not (pin := next((each for each in self._pins[::-1] if each.start == address), None)):
+            raise StatusError(Status.INVALID_ARGUMENT)
+        self._pins.remove(pin)
+
+    @serves("amd_pointer_info")
+    def _describe(self, address: int, out: int) -> None:
+        with self.lock:
+            region = self._device.region_at(address)
+            allocation = region and self._allocations.get(region.address)
+        fields = _UNKNOWN, 0, 0, 0, 0, 0, 0
+        if allocation:
+            start, pool = allocation.region.address, allocation.pool
+            fields = _ALLOCATED, start, start * (pool.owner == CPU), allocation.region.size, 0, pool.owner, pool.flags
+        elif pin := next((each for each in self._pins[:] if address in each), None):
+            fields = _PINNED, pin.start, pin.start, len(pin), 0, CPU, _COARSE
+        (room,) = self._process.unpack("I", out)
+        self._process.write(out + 4, struct.pack("<I5QI", *fields)[: room - 4])
+
+    @serves("memory_copy")
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Either may be any memory of the host's."""
+        with self.lock:
+            device = self._device
+            match bool(device.region_at(destination)), bool(device.region_at(source)):
+                case True, True:
+                    device.copy(destination, source, size)
+                case True, False:
+                    with device.writing(destination, size) as data:
+                        self._process.read_into(data, source)
+                case False, True:
+                    self._process.write(destination, device.bytes_at(source, size))
+                case _:
+                    self._process.write(destination, self._process.read(source, size))
+
+    def read(self, address: int, size: int) -> bytes:
+        with self.lock:
+            is_ours = self._device.region_at(address)
+            return self._device.bytes_at(address, size).tobytes() if is_ours else self._process.read(address, size)
+
+    def fill(self, address: int, size: int, pattern: bytes) -> None:
+        with self.lock:
+            if not self._device.region_at(address):
+                self._process.write(address, pattern * (size // len(pattern)))
+                return
+            with self._device.writing(address, size) as data:
+                _repeat(data, pattern)
+
+    @serves("amd_memory_fill")
+    def _fill_words(self, address: int, word: Word, count: int) -> None:
+        self.fill(address, 4 * count, word.to_bytes(4, "little"))
+
+    def is_reachable(self, address: int, size: int) -> bool:
+        """By the GPU."""
+        region = self._device.region_at(address)
+        spans = [range(region.address, region.address + region.size)] if region else self._pinned_spans()
+        return any(address in span and address + size <= span.stop for span in spans)
+
+    @contextmanager
+    def for_kernel(self, arguments: bytes) -> Iterator[None]:
+        """Pinned memory lies in the program's own pages, so the kernel works on a copy, and its changes go back."""
+        spans, words = self._pinned_spans(), np.frombuffer(arguments, np.uint64, len(arguments) // 8).tolist()
+        if sum(map(len, spans)) > _MOST_MIRRORED_UNASKED:
+            spans = [span for span in spans if any(span.start <= word <= span.stop for word in words)]
+        mirrors: list[tuple[Region, NDArray[np.uint8], NDArray[np.uint8]]] = []
+        self._put_off = []
+        try:
+            for span in spans:
+                with suppress(StatusError):  # HIP keeps its pins for a while, even of memory that has been freed
+                    before = np.frombuffer(self._process.read(span.start, len(span)), np.uint8)
+                    buffer = Buffer(before.copy(), span.start)
+                    mirrors.append((self._device.allocate(f"pinned{len(mirrors) + 1}", buffer), before, buffer.data))
+            yield
+        finally:
+            put_off, self._put_off = self._put_off, None
+            for unmap in put_off:
+                unmap()
+            for region, before, after in mirrors:
+                self._device.free(region, remember=False)
+                for start, stop in np.flatnonzero(np.diff(before != after, prepend=False, append=False)).reshape(-1, 2):
+                    self._process.write(region.address + int(start), after[start:stop])
+
+    def _pinned_spans(self) -> list[range]:
+        """With those that overlap joined."""
+        spans: list[range] = []
+        for pin in sorted(self._pins, key=lambda each: each.start):
+            if spans and pin.start <= spans[-1].stop:
+                spans[-1] = range(spans[-1].start, max(spans[-1].stop, pin.stop))
+            elif not self._arena.holds(pin.start):
+                spans.append(pin)
+        return spans
+
+
+def _repeat(data: NDArray[np.uint8], pattern: bytes) -> None:
+    if len(set(pattern)) == 1:
+        data.fill(pattern[0])
+        return
+    tile = np.frombuffer(pattern * max(1, (1 << 16) // len(pattern)), np.uint8)
+    whole = len(data) - len(data) % len(tile)
+    data[:whole].reshape(-1, len(tile))[:], data[whole:] = tile, tile[: len(data) - whole]

@@ -1,0 +1,162 @@
+"""Queues of AQL packets, and asynchronous copies. One thread does the work of all, a packet at a time."""
+
+import itertools
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from difftest.errors import UnsupportedError
+from difftest.hosts.hsa.agents import LARGEST_QUEUE
+from difftest.hosts.hsa.arena import CONDITIONS, Arena
+from difftest.hosts.hsa.memory import Memory
+from difftest.hosts.hsa.process import Process, Word, serves
+from difftest.hosts.hsa.protocol import QUEUE_READ_INDEX, QUEUE_WRITE_INDEX, Status, StatusError
+from difftest.hosts.hsa.signals import Signals
+
+_PACKET_BYTES = 64
+_RING = 4096  # bytes from a queue's record to its packets
+_VENDOR, _INVALID, _KERNEL, _BARRIER_AND, _BARRIER_OR = 0, 1, 2, 3, 5
+_BARRIER_VALUE = 2  # a vendor's packet
+_IDLE_SECONDS, _BLOCKED_SECONDS = 0.05, 0.001  # the program may store to a signal without saying so
+
+
+class KernelPacket(NamedTuple):
+    workgroup_size: tuple[int, int, int]
+    work_items: tuple[int, int, int]
+    scratch: int
+    lds: int
+    descriptor: int
+    arguments: int
+
+
+@dataclass
+class HardwareQueue:
+    address: int
+    size: int
+    doorbell: int
+    on_error: int  # the program's callback, and its data
+    data: int
+    is_running: bool = False
+
+
+class _Copy(NamedTuple):
+    pieces: list[tuple[int, int, int]]  # each a destination, a source and a size
+    after: tuple[int, ...]  # signals
+    completion: int
+
+
+class Queues:
+    def __init__(self, process: Process, arena: Arena, signals: Signals, memory: Memory) -> None:
+        self._process, self._arena, self._signals, self._memory = process, arena, signals, memory
+        self._queues: dict[int, HardwareQueue] = {}
+        self._destroyed: deque[HardwareQueue] = deque()
+        self._copies: deque[_Copy] = deque()
+        self._ids = itertools.count()
+
+    @serves("queue_create")
+    def _create(
+        self, _agent: int, size: Word, kind: Word, on_error: int, data: int, _a: Word, _b: Word, out: int
+    ) -> None:
+        if size.bit_count() != 1 or size > LARGEST_QUEUE:
+            raise StatusError(Status.INVALID_ARGUMENT)
+        address = self._arena.take(_RING + size * _PACKET_BYTES)
+        queue = HardwareQueue(address, size, self._signals.new(0), on_error, data)
+        self._arena.pack("2I2QI4xQ", address, kind, 1, address + _RING, queue.doorbell, size, next(self._ids))
+        self._arena.bytes_at(address + _RING, size * _PACKET_BYTES)[::_PACKET_BYTES] = _INVALID
+        self._queues[address] = queue
+        self._process.pack("Q", out, address)
+
+    @serves("queue_destroy")
+    def _destroy(self, address: int) -> None:
+        if address not in self._queues:
+            raise StatusError(Status.INVALID_QUEUE)
+        self._destroyed.append(self._queues.pop(address))
+
+    @serves("amd_memory_async_copy", "amd_memory_async_copy_on_engine")
+    def _copy(
+        self, to: int, _a: int, source: int, _b: int, size: int, count: Word, after: int, completion: int
+    ) -> None:
+        self._enqueue([(to, source, size)], count, after, completion)
+
+    @serves("amd_memory_async_copy_rect")
+    def _copy_box(
+        self, to: int, at: int, source: int, start: int, box: int, _a: int, _b: Word, count: Word, after: int, done: int
+    ) -> None:
+        unpack = self._process.unpack
+        width, height, depth = unpack("3I", box)
+
+        def rows(pitched: int, corner: int) -> list[int]:
+            (base, pitch, plane), (x, y, z) = unpack("3Q", pitched), unpack("3I", corner)
+            return [
+                base + x + (y + row) * pitch + (z + layer) * plane for layer in range(depth) for row in range(height)
+            ]
+
+        pairs = zip(rows(to, at), rows(source, start), strict=True)
+        self._enqueue([(destination, origin, width) for destination, origin in pairs], count, after, done)
+
+    def _enqueue(self, pieces: list[tuple[int, int, int]], count: int, after: int, completion: int) -> None:
+        with self._memory.lock:
+            if not all(self._memory.is_reachable(at, size) for *ends, size in pieces if size for at in ends):
+                raise StatusError(Status.INVALID_ARGUMENT)
+        signals = tuple(map(self._signals.checked, self._process.unpack(f"{count}Q", after) if count else ()))
+        self._copies.append(_Copy(pieces, signals, self._signals.checked(completion)))
+        self._arena.announce()
+
+    def work(self, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> None:
+        """Does all that can be done now, or else waits a little. `launch` says whether the packet is done with."""
+        changes, has_progressed = self._arena.changes, False
+        while self._destroyed and not self._destroyed[0].is_running:
+            queue = self._destroyed.popleft()
+            self._signals.destroy(queue.doorbell)
+            self._arena.give_back(queue.address)
+        for _ in range(len(self._copies)):
+            copy, started = self._copies.popleft(), time.monotonic_ns()
+            if any(map(self._arena.value_of, copy.after)):
+                self._copies.append(copy)
+                continue
+            for piece in copy.pieces:
+                self._memory.copy(*piece)
+            self._signals.complete(copy.completion, started)
+            has_progressed = True
+        for queue in [each for each in list(self._queues.values()) if not each.is_running]:
+            has_progressed |= self._advance(queue, launch)
+        if not has_progressed:
+            self._arena.wait(changes, _BLOCKED_SECONDS if self.pending() else _IDLE_SECONDS)
+
+    def pending(self) -> int:
+        """How many queues hold packets."""
+        indices = (
+            (queue.address + QUEUE_WRITE_INDEX, queue.address + QUEUE_READ_INDEX)
+            for queue in list(self._queues.values())
+        )
+        return sum(self._arena.unpack("Q", write) != self._arena.unpack("Q", read) for write, read in indices)
+
+    def _advance(self, queue: HardwareQueue, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> bool:
+        arena, started = self._arena, time.monotonic_ns()
+        (index,) = arena.unpack("Q", queue.address + QUEUE_READ_INDEX)
+        place = queue.address + _RING + index % queue.size * _PACKET_BYTES
+        kind, _, vendor_kind = arena.unpack("3B", place)  # the program writes the header last
+        if kind == _INVALID or arena.unpack("Q", queue.address + QUEUE_WRITE_INDEX)[0] <= index:
+            return False
+        packet = arena.bytes_at(place, _PACKET_BYTES).tobytes()
+        if kind == _KERNEL:
+            a, b, c, x, y, z, *others = struct.unpack_from("<4x3H2x5I2Q", packet)
+            queue.is_running = True
+            is_done = launch(queue, KernelPacket((a, b, c), (x, y, z), *others))
+            queue.is_running = False
+        elif kind in (_BARRIER_AND, _BARRIER_OR):
+            zeros = [not arena.value_of(signal) for signal in struct.unpack_from("<8x5Q", packet) if signal]
+            is_done = all(zeros) if kind == _BARRIER_AND else any(zeros) or not zeros
+        elif (kind, vendor_kind) == (_VENDOR, _BARRIER_VALUE):
+            signal, value, mask, condition = struct.unpack_from("<8xQ2qI", packet)
+            is_done = not signal or CONDITIONS[condition % len(CONDITIONS)](arena.value_of(signal) & mask, value)
+        else:
+            raise UnsupportedError(f"an AQL packet of type {kind} (format {vendor_kind}) is not supported")
+        if is_done:
+            arena.pack("H", place, _INVALID)
+            arena.pack("Q", queue.address + QUEUE_READ_INDEX, index + 1)
+            self._signals.complete(int.from_bytes(packet[-8:], "little"), started)
+        return is_done
