@@ -13,7 +13,7 @@ from pathlib import Path
 
 from difftest.errors import UnsupportedError
 from difftest.isa.encodings.layout import LITERAL64_CODE, LITERAL_CODE, VGPR_CODE, role_of
-from difftest.isa.instruction import VCC, Family, Instruction, Kind, Operand, Variant
+from difftest.isa.instruction import VCC, Family, Instruction, IsaOperand, Kind, Variant
 from difftest.isa.opcodes import Opcode, all_forms, load_table
 from difftest.isa.targets import TARGETS, Target
 from difftest.jit.builder import building
@@ -23,9 +23,8 @@ from difftest.machine.native.handlers import emit_instruction
 from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import EXACT, Accuracy
 from difftest.semantics.registry import REASONS
-from difftest.state.form import Configuration
 from difftest.state.records import WaveRecord
-from difftest.state.step import Step
+from difftest.state.step import Configuration, WaveStep
 
 PAGE = Path(__file__).parent.parent / "docs" / "instructions.md"
 
@@ -66,7 +65,7 @@ def plain_instruction(form: Opcode, target: Target, lanes: int) -> Instruction:
     for shape in form.shape.operands:
         for usual in shape.at_wave_size(target.wave_sizes.index(lanes)).dwords:
             if dwords := encoding.slots[shape.key].dwords(0, usual):
-                operands[role_of(shape.key)] = Operand(*_plain_operand(form, shape.key), dwords)
+                operands[role_of(shape.key)] = IsaOperand(*_plain_operand(form, shape.key), dwords)
     size = encoding.size + sum({Kind.LITERAL: 4, Kind.LITERAL64: 8}.get(kind, 0) for kind, _, _ in operands.values())
     modifiers = _plain_modifiers(form.name, target)
     return Instruction(form.name, encoding.family, size, operands, modifiers, encoding.variant, (), encoding.name)
@@ -78,7 +77,7 @@ def refusal(instruction: Instruction, target: Target, lanes: int) -> str | None:
         if definition_of(instruction).emit is not None:
             form = lower(instruction, Context(configuration, 0, False)).form
             with building():
-                emit_instruction(Step(configuration, form, WaveRecord(Pointer("%wave")), Pointer("%record")))
+                emit_instruction(WaveStep(configuration, form, WaveRecord(Pointer("%wave")), Pointer("%record")))
     except UnsupportedError as error:
         return _ABSENT if "does not have" in str(error) else REASONS.get(instruction.name, str(error))
     return None

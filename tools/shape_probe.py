@@ -9,7 +9,7 @@ from itertools import product
 
 from difftest.isa.decoder import read_operand
 from difftest.isa.encodings.layout import AGPR_CODE, HIGH_HALF, LITERAL_CODE, VGPR_CODE, Encoding, OperandSlot, role_of
-from difftest.isa.instruction import Family, Kind, Operand
+from difftest.isa.instruction import Family, IsaOperand, Kind
 from difftest.isa.opcodes import Table
 from difftest.isa.registers import range_name
 from difftest.isa.shape import OperandShape, Shape
@@ -190,11 +190,11 @@ class ShapeProbe:
 
     def _style_in(self, printer: Printer, slot: OperandSlot, position: int) -> str:
         literal_shift = 8 * self._encoding.size
-        constants = [(code, Operand(Kind.INLINE, code)) for code in (242, 248) if slot.bits.mask]
+        constants = [(code, IsaOperand(Kind.INLINE, code)) for code in (242, 248) if slot.bits.mask]
         if slot.base == 254:
             return "f64"
         if self._encoding.takes_literal or self._encoding.name in ("vopdx", "vopdy"):
-            constants += [(LITERAL_CODE, Operand(Kind.LITERAL, value)) for value in _LITERALS]
+            constants += [(LITERAL_CODE, IsaOperand(Kind.LITERAL, value)) for value in _LITERALS]
         seen = []
         for code, operand in constants:
             text = printer(self._seed & ~slot.own_mask | slot.write(code) | operand.number << literal_shift)

@@ -10,7 +10,7 @@ from difftest.analysis import transfers
 from difftest.analysis.blame import Blame
 from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifference, union
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.history import Value
+from difftest.analysis.history import Traced
 from difftest.analysis.inputs import registers_read
 from difftest.analysis.observations import Difference, DivergenceKind, Operand, Origin, Site, Step, Transfer
 from difftest.analysis.relocation import Relocation
@@ -109,7 +109,7 @@ def suspect_at(
     return Evidence(site=site, doubts=[doubt])
 
 
-def _register_differences(difference: RegisterDifference, before: Value) -> Iterator[Difference]:
+def _register_differences(difference: RegisterDifference, before: Traced) -> Iterator[Difference]:
     def shown(write: Write | None, lane: int) -> str:
         return (
             f"{write.values[0 if write.scalar else lane]:#010x}" if write and write.lanes >> lane & 1 else "not written"
@@ -195,7 +195,7 @@ def _operands(blame: Blame) -> Iterator[Operand]:
         yield Operand(register, listed[0], _origin(values[0]), producer, other, sides)
 
 
-def _origin(value: Value) -> Origin:
+def _origin(value: Traced) -> Origin:
     if value.written:
         return "instruction"
     if value.launched:

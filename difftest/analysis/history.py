@@ -14,7 +14,7 @@ from difftest.trace.wave import Wave
 
 
 @dataclass
-class Value:
+class Traced:
     """A register's lanes; a scalar is repeated in all of them. The masks say where each lane came from."""
 
     values: Array
@@ -57,9 +57,9 @@ class RegisterHistory:
         unrecorded = self._wave.waves.header.unrecorded
         return not unrecorded or register_stem(register) not in unrecorded
 
-    def before(self, position: int, register: str, lanes: int = ALL_LANES) -> Value:
+    def before(self, position: int, register: str, lanes: int = ALL_LANES) -> Traced:
         size = self._wave.dispatch.wave_size
-        value = Value(np.zeros(size, np.uint32), zeroed=self._wave.waves.header.zeroed)
+        value = Traced(np.zeros(size, np.uint32), zeroed=self._wave.waves.header.zeroed)
         if not self.records(register):
             return value
         wanted = lanes & (2**size - 1)
@@ -82,7 +82,7 @@ class RegisterHistory:
                 break
         return value
 
-    def _fill_from_state(self, value: Value, position: int, register: str, lanes: int) -> None:
+    def _fill_from_state(self, value: Traced, position: int, register: str, lanes: int) -> None:
         row = self._row(position)
         write = (row.state or {}).get(register)
         if write and row.step == 0:

@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest.analysis.blame import POINTER, Blame, Excuse, Twins
 from difftest.analysis.effects import Pair, union
-from difftest.analysis.history import Value
+from difftest.analysis.history import Traced
 from difftest.analysis.remarks import Alignment, Dependence, OtherMode, Race, Remark, Unseen
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action, Lanes
@@ -20,7 +20,7 @@ from difftest.trace.row import canonical
 class ExcusedInput(NamedTuple):
     lanes: int  # of the result
     excuse: Excuse
-    value: Value | None = None  # on the first side
+    value: Traced | None = None  # on the first side
     telling: bool = False  # the difference is evidence of a divergence, whether or not it goes any further
 
 
@@ -94,7 +94,7 @@ def _source_lanes(pair: Pair) -> int:
 def _excuses(
     twins: Twins,
     register: str,
-    values: tuple[Value, Value],
+    values: tuple[Traced, Traced],
     unknown: int,
     differing: int,
     taint: Excuse | None,

@@ -23,7 +23,7 @@ class Moved(NamedTuple):
     value: bytes | None
 
 
-class _Copy(NamedTuple):
+class _TileCopy(NamedTuple):
     """One element's worth of an access to LDS."""
 
     lds: int
@@ -52,7 +52,7 @@ def _places(fields: Mapping[str, int], is_load: bool) -> Iterator[tuple[Key, int
             yield (number, *place), address, fields["lds_addr"] + position + position // interval * gap
 
 
-def _copies(accesses: list[Access], size: int) -> Iterator[_Copy]:
+def _copies(accesses: list[Access], size: int) -> Iterator[_TileCopy]:
     """A trace lists each piece of a copy as its load and then its store."""
     for index, access in enumerate(accesses):
         if access.space != "lds" or len(access.addresses) != 1:
@@ -62,7 +62,7 @@ def _copies(accesses: list[Access], size: int) -> Iterator[_Copy]:
         for offset in range(0, access.size, size):
             address = int(partner.addresses[0]) + offset if partner and offset < partner.size else None
             value = None if access.data is None else access.data[0, offset : offset + size].tobytes()
-            yield _Copy(int(access.addresses[0]) + offset, address, value)
+            yield _TileCopy(int(access.addresses[0]) + offset, address, value)
 
 
 def elements_of(row: Row, fields: Mapping[str, int], is_load: bool) -> dict[Key, Moved] | None:

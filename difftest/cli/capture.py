@@ -5,7 +5,7 @@ from pathlib import Path
 from difftest.api import capture as api
 from difftest.bisection.side import TIMEOUT
 from difftest.cli.judging import Timeout
-from difftest.cli.selection import Selection
+from difftest.cli.selection import RowOptions
 from difftest.cli.waiting import spinning
 from difftest.wording import count, printable
 
@@ -44,7 +44,7 @@ def capture(
     steps
         How many to record.
     """
-    (place,) = Selection(workgroup=(workgroup,)).filter().workgroups
+    (place,) = RowOptions(workgroup=(workgroup,)).filter().workgroups
     with spinning():
         captured = api.capture(
             workload,

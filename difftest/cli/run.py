@@ -4,7 +4,7 @@ from pathlib import Path
 
 from difftest.api import run as api
 from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads, judge
-from difftest.cli.selection import NO_SELECTION, Selection
+from difftest.cli.selection import NO_SELECTION, RowOptions
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
 from difftest.report.verdict import Verdict
@@ -23,7 +23,7 @@ def run(
     arithmetic: Arithmetic | None = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
-    selection: Selection = NO_SELECTION,
+    selection: RowOptions = NO_SELECTION,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Emulate a workload and check its outputs.

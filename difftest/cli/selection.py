@@ -14,7 +14,7 @@ _NUMBER = r"(0[xX][0-9a-fA-F]{1,15}|\d{1,18})"
 
 @Parameter(name="*", group="Trace filters (each may be repeated)")
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class RowOptions:
     workgroup: Annotated[tuple[str, ...], Parameter(help="X or X,Y,Z.")] = ()
     wave: Annotated[tuple[str, ...], Parameter(help="A wave's number in its workgroup.")] = ()
     pc: Annotated[tuple[str, ...], Parameter(help="A or A-B, such as 0x1600-0x16f0.")] = ()
@@ -32,7 +32,7 @@ class Selection:
         )
 
 
-NO_SELECTION = Selection()
+NO_SELECTION = RowOptions()
 
 
 def _numbers(option: str, text: str, form: str, separator: str, most: int) -> list[int]:

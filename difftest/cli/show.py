@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from difftest.api import show as api
-from difftest.cli.selection import NO_SELECTION, Selection
+from difftest.cli.selection import NO_SELECTION, RowOptions
 from difftest.cli.waiting import spinning
 
 _Natural = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**63))]
@@ -21,7 +21,7 @@ def show(
     step: _Natural = 0,
     limit: _Natural = 40,
     all_lanes: bool = False,
-    selection: Selection = NO_SELECTION,
+    selection: RowOptions = NO_SELECTION,
 ) -> None:
     """Page through a trace, a wave at a time.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from difftest.isa import instruction as isa
 from difftest.isa.decoder import decode
-from difftest.isa.instruction import Family, Instruction, Kind, Operand, Variant
+from difftest.isa.instruction import Family, Instruction, IsaOperand, Kind, Variant
 from difftest.machine.lowering import Context, banked_operands
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action, Facts, Implicit, Queue
@@ -39,7 +39,7 @@ def registers(first: int, count: int) -> int:
     return (1 << count) - 1 << first
 
 
-def _named(operand: Operand, lanes: int) -> int:
+def _named(operand: IsaOperand, lanes: int) -> int:
     kind, number, dwords = operand
     if kind in (Kind.VGPR, Kind.AGPR):
         return registers(FIRST_VECTOR_ID + FIRST_AGPR * (kind is Kind.AGPR) + number, dwords)

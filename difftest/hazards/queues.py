@@ -4,7 +4,7 @@ Several queues may share a counter. A wait for N then leaves at most N pending i
 """
 
 from difftest.errors import UnsupportedError
-from difftest.isa.instruction import NULL, Instruction, Kind, Operand
+from difftest.isa.instruction import NULL, Instruction, IsaOperand, Kind
 from difftest.isa.syntax.immediates import waitcnt_fields
 from difftest.isa.targets import Target
 from difftest.semantics.catalog import facts_of
@@ -59,7 +59,7 @@ def _awaited(instruction: Instruction, target: Target) -> dict[str, int]:
         return {counter: bits.read(value) for counter, bits in fields.items()}
     if counters in (("everything",), tuple(fields)):  # split counters make the old instruction a wait for all
         return dict.fromkeys(_counters(target), 0)
-    if counters and any(operand != Operand(Kind.SGPR, NULL) for operand in instruction.operands.values()):
+    if counters and any(operand != IsaOperand(Kind.SGPR, NULL) for operand in instruction.operands.values()):
         raise UnsupportedError(f"hazards cannot be checked where {instruction.name} takes its count from a register")
     return {counter: value >> 8 * place & 63 for place, counter in enumerate(reversed(counters))}
 

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from difftest.isa.encoder import encode
-from difftest.isa.instruction import Instruction, Kind, Operand
+from difftest.isa.instruction import Instruction, IsaOperand, Kind
 from difftest.isa.opcodes import Opcode, all_forms
 from difftest.isa.targets import Target
 
@@ -27,12 +27,12 @@ _LATER_NAMES = {
 }
 
 
-def _constant(value: int) -> Operand:
+def _constant(value: int) -> IsaOperand:
     """Of its low 32 bits."""
     value = (value + 2**31) % 2**32 - 2**31
     if -16 <= value <= _LARGEST_INLINE:
-        return Operand(Kind.INLINE, _ZERO_CODE + (value if value >= 0 else _LARGEST_INLINE - value))
-    return Operand(Kind.LITERAL, value % 2**32)
+        return IsaOperand(Kind.INLINE, _ZERO_CODE + (value if value >= 0 else _LARGEST_INLINE - value))
+    return IsaOperand(Kind.LITERAL, value % 2**32)
 
 
 @cache
@@ -42,7 +42,7 @@ def common_forms(target: Target) -> dict[str, Opcode]:
 
 
 @cache
-def assembled(target: Target, wave_size: int, name: str, fields: tuple[tuple[str, Operand | int], ...]) -> bytes:
+def assembled(target: Target, wave_size: int, name: str, fields: tuple[tuple[str, IsaOperand | int], ...]) -> bytes:
     form = common_forms(target).get(name) or common_forms(target)[_LATER_NAMES[name]]
     modifiers = {
         key: value for key, value in fields if key in ("simm16", "offset") and isinstance(value, int) and value

@@ -36,8 +36,8 @@ from difftest.isa.instruction import (
     VCCZ,
     Family,
     Instruction,
+    IsaOperand,
     Kind,
-    Operand,
     Variant,
 )
 from difftest.isa.opcodes import Opcode, find_form
@@ -77,7 +77,7 @@ def instruction_size(code: bytes | memoryview, offset: int, target: Target) -> i
     return decode(code, offset, target, min(target.wave_sizes)).size
 
 
-def read_operand(slot: OperandSlot, usual_dwords: int, target: Target, word: int) -> Operand | None:
+def read_operand(slot: OperandSlot, usual_dwords: int, target: Target, word: int) -> IsaOperand | None:
     """A literal comes back without its value."""
     code, dwords = slot.read(word), slot.dwords(word, usual_dwords)
     if dwords is None:
@@ -88,7 +88,7 @@ def read_operand(slot: OperandSlot, usual_dwords: int, target: Target, word: int
         number = swap_m0_and_null(code, target)
         if not is_scalar_range(number, dwords, target):
             raise _RefusedError(f"no range of {dwords} scalar registers starts at code {code}")
-        return Operand(Kind.SGPR, number, dwords)
+        return IsaOperand(Kind.SGPR, number, dwords)
     if slot.registers_only:
         raise _RefusedError(f"operand code {code} is not a scalar register")
     if code < VGPR_CODE:
@@ -96,23 +96,23 @@ def read_operand(slot: OperandSlot, usual_dwords: int, target: Target, word: int
     number = code % VGPR_CODE & ~(HIGH_HALF * slot.has_halves)
     if number + dwords > VGPR_CODE and not target.vgpr_banks:
         raise _RefusedError(f"no range of {dwords} vector registers starts at {number}")
-    return Operand(Kind.AGPR if code >= AGPR_CODE else Kind.VGPR, number, dwords)
+    return IsaOperand(Kind.AGPR if code >= AGPR_CODE else Kind.VGPR, number, dwords)
 
 
-def _constant(code: int, dwords: int, target: Target) -> Operand:
+def _constant(code: int, dwords: int, target: Target) -> IsaOperand:
     if code <= 208 or 240 <= code <= 248:
-        return Operand(Kind.INLINE, code, dwords)
+        return IsaOperand(Kind.INLINE, code, dwords)
     if code in _SPECIALS or (target.global_scratch and code in (FLAT_SCRATCH_BASE_LO, FLAT_SCRATCH_BASE_HI)):
-        return Operand(Kind.SPECIAL, code, dwords)
+        return IsaOperand(Kind.SPECIAL, code, dwords)
     if code == LITERAL_CODE:
-        return Operand(Kind.LITERAL, 0, dwords)
+        return IsaOperand(Kind.LITERAL, 0, dwords)
     if code == LITERAL64_CODE and target.literal64:
-        return Operand(Kind.LITERAL64, 0, dwords)
+        return IsaOperand(Kind.LITERAL64, 0, dwords)
     raise _RefusedError(f"operand code {code} is reserved")
 
 
 @cache
-def _operand_reader(slot: OperandSlot, dwords: int, target: Target) -> Callable[[int], Operand | None]:
+def _operand_reader(slot: OperandSlot, dwords: int, target: Target) -> Callable[[int], IsaOperand | None]:
     return cache(partial(read_operand, slot, dwords, target))
 
 
@@ -149,7 +149,7 @@ class _Decoding(NamedTuple):
     size: int
     variant: Variant
     encoding: str
-    operands: tuple[tuple[str, int, Callable[[int], Operand | None]], ...]
+    operands: tuple[tuple[str, int, Callable[[int], IsaOperand | None]], ...]
     modifiers: tuple[tuple[str, int, Callable[[int], int]], ...]
     modifier_mask: int
     reserved: int
@@ -235,7 +235,7 @@ def _apply(plan: _Decoding, word: int, takes_literal: bool) -> Instruction:
             if not takes_literal or (needed == 8 and size != 4) or literal_bytes not in (0, needed):
                 raise _RefusedError(f"{name} cannot take a {8 * needed}-bit literal here")
             literal_bytes = needed
-            operand = Operand(operand.kind, word >> 8 * size & (1 << 8 * needed) - 1, operand.dwords)
+            operand = IsaOperand(operand.kind, word >> 8 * size & (1 << 8 * needed) - 1, operand.dwords)
         operands[role] = operand
     modifiers: dict[str, int] = {}
     if word & modifier_mask:

@@ -2,7 +2,7 @@
 
 from difftest.isa.decoder import UndecodableError, decode, modifier_fields
 from difftest.isa.encodings.layout import AGPR_CODE, HIGH_HALF, LITERAL64_CODE, LITERAL_CODE, VGPR_CODE, role_of
-from difftest.isa.instruction import OP_SEL_BITS, Instruction, Kind, Operand
+from difftest.isa.instruction import OP_SEL_BITS, Instruction, IsaOperand, Kind
 from difftest.isa.opcodes import form_of
 from difftest.isa.registers import swap_m0_and_null
 from difftest.isa.targets import Target
@@ -46,7 +46,7 @@ def _word(instruction: Instruction, target: Target) -> int:
     return word
 
 
-def _code(operand: Operand, target: Target) -> int:
+def _code(operand: IsaOperand, target: Target) -> int:
     if operand.kind == Kind.SGPR:
         return swap_m0_and_null(operand.number, target)
     return _LITERAL_CODES.get(operand.kind) or _FIRST_CODES.get(operand.kind, 0) + operand.number

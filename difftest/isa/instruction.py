@@ -36,7 +36,7 @@ SCC = 253
 OP_SEL_BITS = {"src0": 1, "src1": 2, "src2": 4, "vdst": 8}
 
 
-class Operand(NamedTuple):
+class IsaOperand(NamedTuple):
     kind: Kind
     number: int
     dwords: int = 1
@@ -90,7 +90,7 @@ class Instruction(NamedTuple):
     name: str  # LLVM's mnemonic without _e32, _e64, _sdwa or _dpp
     family: Family
     size: int  # bytes
-    operands: dict[str, Operand]
+    operands: dict[str, IsaOperand]
     modifiers: dict[str, int]
     variant: Variant = Variant.PLAIN
     halves: tuple["Instruction", ...] = ()  # of a dual instruction, each named as its single form: v_mov_b32

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from difftest.isa.encodings.layout import role_of
-from difftest.isa.instruction import OP_SEL_BITS, Family, Instruction, Kind, Operand
+from difftest.isa.instruction import OP_SEL_BITS, Family, Instruction, IsaOperand, Kind
 from difftest.isa.opcodes import Opcode, form_of, load_table
 from difftest.isa.registers import range_name
 from difftest.isa.shape import OperandShape
@@ -95,7 +95,7 @@ class _Printer(NamedTuple):
             )
         return self._wrapped(text, role[-1]) if role.startswith("src") else text
 
-    def _vgpr(self, role: str, operand: Operand, is_half: bool) -> str:
+    def _vgpr(self, role: str, operand: IsaOperand, is_half: bool) -> str:
         halves, op_sel = self.form.shape.halves, self._value("op_sel")
         half = ""
         if is_half and (halves == "always" or (halves == "high" and op_sel)):
@@ -119,7 +119,7 @@ class _Printer(NamedTuple):
             text = f"neg({text})" if is_number else f"-{text}"
         return f"sext({text})" if "sext" in wrappers else text
 
-    def _scalar_offset(self, register: Operand | None) -> str:
+    def _scalar_offset(self, register: IsaOperand | None) -> str:
         """A scalar load's register and immediate offsets share one place."""
         offset = self._value("offset")
         omits_zero = self.target.omits_zero_offset or "offset" not in self.form.encoding.modifiers

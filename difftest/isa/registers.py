@@ -1,6 +1,6 @@
 """Register numbers: their operand codes, the ranges that exist, and their names."""
 
-from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, Kind, Operand
+from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, IsaOperand, Kind
 from difftest.isa.targets import Target
 
 NULL_CODE = M0  # since gfx11
@@ -25,10 +25,10 @@ def is_scalar_range(number: int, dwords: int, target: Target) -> bool:
 
 def register_name(kind: Kind, number: int, target: Target) -> str:
     """The name of one dword: v7, a0, s12, ttmp9, vcc_lo, exec_hi, m0."""
-    return range_name(Operand(kind, number), target)
+    return range_name(IsaOperand(kind, number), target)
 
 
-def range_name(operand: Operand, target: Target) -> str:
+def range_name(operand: IsaOperand, target: Target) -> str:
     kind, number, dwords = operand
     prefix = _PREFIXES[kind]
     if kind == Kind.SGPR:

@@ -15,7 +15,8 @@ from difftest.machine.native.handlers import handler_object
 from difftest.machine.start import may_reach_scratch, start_mode
 from difftest.machine.translator import configuration_of
 from difftest.semantics.catalog import definition_of
-from difftest.state.form import Configuration, Form
+from difftest.state.form import Form
+from difftest.state.step import Configuration
 
 _HOSTS = {
     "x86_64": (capstone.CS_ARCH_X86, capstone.CS_MODE_64),

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from difftest.machine.dialect import dialect_of
 from difftest.machine.lowering import Context
-from difftest.state.hooks import Hook
+from difftest.state.step import Hook
 
 
 class Placed(NamedTuple):

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from difftest.isa.instruction import NULL, Family, Instruction, Kind, Operand
+from difftest.isa.instruction import NULL, Family, Instruction, IsaOperand, Kind
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
@@ -11,8 +11,9 @@ from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import Action
 from difftest.state import mode
 from difftest.state.constants import INLINE_FLOATS, inline_integer
-from difftest.state.form import Configuration, Form, OperandForm, Origin
+from difftest.state.form import Form, OperandForm, Origin
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, SCC_REGISTER, SINK, VECTOR_FILE, ZEROS
+from difftest.state.step import Configuration
 
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
@@ -63,7 +64,7 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
     return Lowered(form, slots, vgprs, highest[Kind.AGPR])
 
 
-def banked_operands(instruction: Instruction, context: Context) -> dict[str, Operand]:
+def banked_operands(instruction: Instruction, context: Context) -> dict[str, IsaOperand]:
     """With the high bits that MODE gives to VGPR numbers."""
     if not context.configuration.target.vgpr_banks:
         return instruction.operands
@@ -76,7 +77,7 @@ def banked_operands(instruction: Instruction, context: Context) -> dict[str, Ope
     }
 
 
-def _fetched(operand: Operand, is_written: bool, lanes: int) -> tuple[Origin, list[int]]:
+def _fetched(operand: IsaOperand, is_written: bool, lanes: int) -> tuple[Origin, list[int]]:
     kind, number, dwords = operand
     if kind in (Kind.VGPR, Kind.AGPR):
         return Origin.VECTOR, [VECTOR_FILE + 4 * lanes * (number + FIRST_AGPR * (kind is Kind.AGPR))]

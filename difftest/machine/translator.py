@@ -25,8 +25,9 @@ from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.faults import replacements_for
 from difftest.state import mode
-from difftest.state.form import Arithmetic, Configuration
+from difftest.state.form import Arithmetic
 from difftest.state.records import COUNTERS, RECORDED
+from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns

@@ -38,7 +38,7 @@ class OperandLine(NamedTuple):
     by_lane: list[str]  # empty for scalar registers
 
 
-class Site(NamedTuple):
+class Involved(NamedTuple):
     """One of the instructions that a finding involves."""
 
     pc: int
@@ -238,14 +238,14 @@ def descriptor_text(fields: Iterable[tuple[str, str]]) -> str:
     return f"{' '.join(listed)} (the rest are 0)"
 
 
-def sites(finding: Finding) -> Iterator[Site]:
+def sites(finding: Finding) -> Iterator[Involved]:
     wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
-    yield Site(finding.pc, finding.instruction, f"step {finding.step} of {wave}")
+    yield Involved(finding.pc, finding.instruction, f"step {finding.step} of {wave}")
     if finding.other_pc is not None:
         number = finding.wave if finding.other_wave is None else finding.other_wave
         other = wave_name(finding.dispatch, finding.other_workgroup or finding.workgroup, number)
         place = "in the same wave" if other == wave else f"in {other}"
-        yield Site(finding.other_pc, finding.other_instruction or "?", place)
+        yield Involved(finding.other_pc, finding.other_instruction or "?", place)
 
 
 def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:

@@ -7,14 +7,14 @@ from difftest.semantics.facts import Action, Flow, Implicit, Queue
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state.form import Origin
 from difftest.state.records import NAMED_BARRIERS, NEVER, Barrier, Exit
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _WORKGROUP, _CLUSTER = -1, -3
 
 without_effect("s_wakeup_barrier")  # a sleeping wave wakes at once anyway
 
 
-def _of_workgroup(step: Step, number: U32 | int = 0) -> Barrier:
+def _of_workgroup(step: WaveStep, number: U32 | int = 0) -> Barrier:
     """Number 0 is the workgroup's own barrier, and the named ones follow."""
     return Barrier.nth(step.workgroup.barriers, number)
 
@@ -25,24 +25,24 @@ def _complete_if_full(barrier: Barrier) -> None:
         barrier.completions += 1
 
 
-def _note_arrival(step: Step, barrier: Barrier) -> None:
+def _note_arrival(step: WaveStep, barrier: Barrier) -> None:
     for hook in step.hooks:
         hook.arrived(step, barrier)
 
 
-def _signal(step: Step, barrier: Barrier) -> None:
+def _signal(step: WaveStep, barrier: Barrier) -> None:
     _note_arrival(step, barrier)
     barrier.signals += 1
     _complete_if_full(barrier)
 
 
-def _leave(step: Step, barrier: Barrier) -> None:
+def _leave(step: WaveStep, barrier: Barrier) -> None:
     _note_arrival(step, barrier)
     barrier.members = barrier.members.saturating_sub(1)
     _complete_if_full(barrier)
 
 
-def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
+def _wait(step: WaveStep, barrier: Barrier, epoch: str) -> None:
     """Hardware keeps a flag and not a count, so completions that the wave never waited for count as one."""
     awaited = (getattr(step.wave, epoch) + 1).max(barrier.completions)
     setattr(step.wave, epoch, awaited)
@@ -55,12 +55,12 @@ def _wait(step: Step, barrier: Barrier, epoch: str) -> None:
 
 
 @instruction("s_barrier", action=Action.BARRIER)
-def barrier(step: Step) -> None:
+def barrier(step: WaveStep) -> None:
     _signal(step, _of_workgroup(step))
     _wait(step, _of_workgroup(step), "epoch")
 
 
-def _named_by(step: Step) -> I32:
+def _named_by(step: WaveStep) -> I32:
     """The id in src0: an inline constant, or the low bits of M0."""
     if step.source("src0") is Origin.FIXED:
         step.unsupported("a barrier id that is neither an integer nor M0")
@@ -68,7 +68,7 @@ def _named_by(step: Step) -> I32:
     return select(step.register_id("src0") == M0, value & 0x1F, value)
 
 
-def _barrier_with(step: Step, number: I32) -> Barrier:
+def _barrier_with(step: WaveStep, number: I32) -> Barrier:
     is_named = (number >= 0) & (number <= NAMED_BARRIERS)
     with when(~is_named & (number != _WORKGROUP) & (number != _CLUSTER), likely=False):
         step.refuse("a barrier id other than -1, -3 and 0 to 16")
@@ -76,13 +76,13 @@ def _barrier_with(step: Step, number: I32) -> Barrier:
     return Barrier(select(number == _CLUSTER, step.cluster.barrier, own.pointer))
 
 
-def _does_nothing(step: Step, number: I32) -> Bool:
+def _does_nothing(step: WaveStep, number: I32) -> Bool:
     return (number == 0) | ((number == _CLUSTER) & (step.launch.workgroups_in_cluster == 1))
 
 
 @instruction("s_barrier_signal", action=Action.SIGNAL)
 @instruction("s_barrier_signal_isfirst", action=Action.SIGNAL, reads=Implicit.CLOCK, writes=Implicit.SCC)
-def signal(step: Step) -> None:
+def signal(step: WaveStep) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
     if step.form.name.endswith("isfirst"):
@@ -96,7 +96,7 @@ def signal(step: Step) -> None:
 
 
 @instruction("s_barrier_wait", "simm16", action=Action.AWAIT)
-def wait(step: Step) -> None:
+def wait(step: WaveStep) -> None:
     number = step.immediate("simm16").to(I16).to(I32)
     number = select(number >= 0, step.wave.joined.view(I32), number)
     chosen = _barrier_with(step, number)
@@ -110,7 +110,7 @@ def wait(step: Step) -> None:
 
 
 @instruction("s_barrier_init", action=Action.MEMBERSHIP, reads=Implicit.M0)
-def initialize(step: Step) -> None:
+def initialize(step: WaveStep) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
     with when(number > 0):
@@ -119,14 +119,14 @@ def initialize(step: Step) -> None:
 
 
 @instruction("s_barrier_join", action=Action.MEMBERSHIP)
-def join(step: Step) -> None:
+def join(step: WaveStep) -> None:
     number = _named_by(step).max(0)
     step.wave.named_epoch = _barrier_with(step, number).completions
     step.wave.joined = number.view(U32)
 
 
 @instruction("s_barrier_leave", "simm16", action=Action.MEMBERSHIP, writes=Implicit.SCC)
-def leave(step: Step) -> None:
+def leave(step: WaveStep) -> None:
     joined = _of_workgroup(step, step.wave.joined)
     with when(step.wave.joined != 0):
         _leave(step, joined)
@@ -135,13 +135,13 @@ def leave(step: Step) -> None:
 
 
 @instruction("s_get_barrier_state", action=Action.SYSTEM, queue=Queue.SCALAR)
-def get_state(step: Step) -> None:
+def get_state(step: WaveStep) -> None:
     chosen = _barrier_with(step, _named_by(step))
     step.write("sdst", 1 | chosen.members << 4 | chosen.signals << 16 | step.launch.named_barriers // 4 << 24)
 
 
 @instruction("s_endpgm", "simm16", flow=Flow.END)
-def end(step: Step) -> None:
+def end(step: WaveStep) -> None:
     own = _of_workgroup(step)
     _leave(step, own)
     with when(own.members == 0):

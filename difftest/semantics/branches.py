@@ -9,7 +9,7 @@ from difftest.semantics.alu.comparison import signed_immediate
 from difftest.semantics.facts import Action, Flow, Implicit
 from difftest.semantics.registry import expand, instruction, without_effect
 from difftest.state.ordering import note_poll
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 # Every instruction is complete before the next one starts, so there is never anything to wait for.
 without_effect("s_waitcnt", Action.WAIT, awaits=("vmcnt", "expcnt", "lgkmcnt"))
@@ -29,14 +29,14 @@ without_effect("s_cbranch_cdbg{sys,user,sys_or_user,sys_and_user}", Action.SYSTE
 
 
 @instruction("s_branch", "simm16", flow=Flow.BRANCH)
-def branch(step: Step) -> None:
+def branch(step: WaveStep) -> None:
     step.jump(step.next_pc + (signed_immediate(step) * 4).to(U64))
 
 
-def _define_branches(if_clear: str, if_set: str, tested: Implicit, is_set: Callable[[Step], Bool]) -> None:
+def _define_branches(if_clear: str, if_set: str, tested: Implicit, is_set: Callable[[WaveStep], Bool]) -> None:
     @instruction(f"s_cbranch_{if_clear}", "simm16", flow=Flow.CONDITIONAL, reads=tested, branches_if=False)
     @instruction(f"s_cbranch_{if_set}", "simm16", flow=Flow.CONDITIONAL, reads=tested)
-    def branch_if(step: Step) -> None:
+    def branch_if(step: WaveStep) -> None:
         with when(is_set(step) if step.form.name.endswith(if_set) else ~is_set(step)):
             branch(step)
 
@@ -47,19 +47,19 @@ _define_branches("execz", "execnz", Implicit.EXEC, lambda step: step.scalar_mask
 
 
 @instruction("s_getpc_b64 s_get_pc_i64", "next_pc", reads=Implicit.PC)
-def get_pc(step: Step) -> None:
+def get_pc(step: WaveStep) -> None:
     step.write("sdst", step.next_pc + step.launch.load_address)
 
 
 @instruction("s_call_{b64,i64}", "simm16", flow=Flow.CALL, reads=Implicit.PC)
-def call(step: Step) -> None:
+def call(step: WaveStep) -> None:
     get_pc(step)
     branch(step)
 
 
 @instruction("s_setpc_b64 s_set_pc_i64", flow=Flow.JUMP)
 @instruction("s_swappc_b64 s_swap_pc_i64", flow=Flow.INDIRECT_CALL, reads=Implicit.PC)
-def jump_indirectly(step: Step) -> None:
+def jump_indirectly(step: WaveStep) -> None:
     destination = step.read("src0", U64) & ~3
     if step.has("sdst"):
         get_pc(step)
@@ -67,28 +67,28 @@ def jump_indirectly(step: Step) -> None:
 
 
 @instruction("s_add_pc_i64", flow=Flow.LONG_BRANCH)
-def jump_relatively(step: Step) -> None:
+def jump_relatively(step: WaveStep) -> None:
     step.jump(step.next_pc + step.read("src0", I64).view(U64))
 
 
 @instruction("s_{sleep,sleep_var,monitor_sleep}", "simm16", "next_pc", action=Action.SLEEP)
-def sleep(step: Step) -> None:
+def sleep(step: WaveStep) -> None:
     note_poll(step)
 
 
 @instruction("s_trap", action=Action.SYSTEM)
-def trap(step: Step) -> None:
+def trap(step: WaveStep) -> None:
     number = step.modifier("simm16") & 0xFF
     if number != 3:  # llvm.debugtrap, which does nothing without a debugger
         step.fault("trap", f"the kernel raised trap {number}" + (", as a failed assertion does" * (number == 2)))
 
 
 @instruction("s_code_end v_illegal", action=Action.SYSTEM)
-def illegal(step: Step) -> None:
+def illegal(step: WaveStep) -> None:
     step.fault("trap", "the wave reached an illegal instruction")
 
 
 @instruction("s_sethalt", action=Action.SYSTEM)
-def halt(step: Step) -> None:
+def halt(step: WaveStep) -> None:
     if step.modifier("simm16") & 1:
         step.fault("trap", "the wave halted itself")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from difftest.semantics.facts import Action
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
-Emitter = Callable[[Step], None]
+Emitter = Callable[[WaveStep], None]
 E = TypeVar("E", bound=Emitter)
 
 

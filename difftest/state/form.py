@@ -4,9 +4,6 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from difftest.isa.instruction import Family, Variant
-from difftest.isa.targets import Target
-from difftest.state.hooks import Hook
-from difftest.state.replaceable import Replacements
 
 
 class Origin(IntEnum):
@@ -56,18 +53,3 @@ def record_size(slots: int) -> int:
 
 
 Arithmetic = Literal["exact", "fast"]  # of matrix and dot products: the hardware's where it is known, or f32 FMA
-
-
-class Configuration(NamedTuple):
-    """What a whole set of handlers is compiled for."""
-
-    target: Target
-    lanes: int
-    sram_ecc: bool
-    hooks: tuple[Hook, ...] = ()
-    replacements: Replacements = Replacements()
-    arithmetic: Arithmetic = "exact"
-
-    @property
-    def for_alu(self) -> "Configuration":
-        return self._replace(replacements=self.replacements.for_alu)

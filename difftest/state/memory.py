@@ -12,7 +12,7 @@ from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _UNROLL = 8
 _CHUNK = 32  # bytes
@@ -24,7 +24,7 @@ Visitor = Callable[[Pointer, Int, U64], None]  # gets a host base, each lane's o
 class Staging:
     """The bytes that an instruction moves, lane after lane, on their way between memory and registers."""
 
-    def __init__(self, step: Step, size: int, data: Pointer | None = None) -> None:
+    def __init__(self, step: WaveStep, size: int, data: Pointer | None = None) -> None:
         self.lanes, self.size = step.lanes, size
         self.data = (
             stack(self.lanes * size + 8) if data is None else data
@@ -87,19 +87,19 @@ def region_of(launch: LaunchRecord, address: U64) -> Extent:
     return Extent(found.value)
 
 
-def span(step: Step, space: Space, address: U64, store: bool) -> Span:
+def span(step: WaveStep, space: Space, address: U64, store: bool) -> Span:
     """For an access that the wave makes as a whole."""
     host, start, size = _window(step, space, store, address)
     return Span(host + (address - start), size.saturating_sub(address - start))
 
 
 @replaceable
-def lds_window(step: Step) -> Span:
+def lds_window(step: WaveStep) -> Span:
     return Span(step.wave.lds, step.wave.lds_size.to(U64))
 
 
 @replaceable
-def wild_access(step: Step, space: Space, addresses: Int, lanes: U64, store: bool) -> None:
+def wild_access(step: WaveStep, space: Space, addresses: Int, lanes: U64, store: bool) -> None:
     """`lanes` is 0 for an access that the wave makes as a whole."""
     step.wave.wild_addresses.store(addresses.to(U64))
     step.wave.wild_lanes = lanes
@@ -111,7 +111,7 @@ def _fitting(offsets: Int, size: int, limit: Int) -> U64:
     return (offsets < limit.saturating_sub(size - 1).to(type(offsets))).mask()
 
 
-def _visit(step: Step, access: LaneAccess, store: bool, visitor: Visitor) -> U64:
+def _visit(step: WaveStep, access: LaneAccess, store: bool, visitor: Visitor) -> U64:
     """Calls the visitor for the lanes whose addresses are good, and returns the others."""
     addresses, mask, size = access.addresses, access.mask, access.size
     if access.space is not Space.GLOBAL:
@@ -134,7 +134,7 @@ def _visit(step: Step, access: LaneAccess, store: bool, visitor: Visitor) -> U64
     return wild.value
 
 
-def _settle(step: Step, access: LaneAccess, missed: U64, store: bool) -> None:
+def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> None:
     """Tells the hooks, and deals with lanes that were out of range. LDS ignores those, as hardware does."""
     is_lds = access.space is Space.LDS
     for hook in step.hooks:
@@ -146,7 +146,7 @@ def _settle(step: Step, access: LaneAccess, missed: U64, store: bool) -> None:
             wild_access(step, access.space, access.addresses, missed, store)
 
 
-def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Window:
+def _window(step: WaveStep, space: Space, store: bool, address: U64) -> patterns.Window:
     if space is Space.LDS:
         host, size = lds_window(step)
         return host, U64.of(0), size
@@ -154,7 +154,7 @@ def _window(step: Step, space: Space, store: bool, address: U64) -> patterns.Win
     return region.host(step.launch.view), region.start, region.writable if store else region.readable
 
 
-def _move(step: Step, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:
+def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:
     size, stride = access.size, access.stride
     is_common = size == stride and not access.is_rare
 
@@ -187,13 +187,13 @@ def _move(step: Step, access: LaneAccess, store: bool, before_lanes: Callable[[]
     _settle(step, access, missed.value, store)
 
 
-def load(step: Step, access: LaneAccess) -> None:
+def load(step: WaveStep, access: LaneAccess) -> None:
     """Fills the data of the lanes that take part and are in range, and leaves the rest alone."""
     _move(step, access, False)
 
 
 @contextmanager
-def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], None]]:
+def loading(step: WaveStep, staging: Staging) -> Iterator[Callable[[LaneAccess], None]]:
     """Gives a `load` for any number of accesses. What they leave out ends up zero, at no cost if that is nothing."""
     is_blank = Variable(Bool.of(1))
 
@@ -209,7 +209,7 @@ def loading(step: Step, staging: Staging) -> Iterator[Callable[[LaneAccess], Non
     clear_if_blank()
 
 
-def quick_lds_loads(step: Step, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
+def quick_lds_loads(step: WaveStep, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
     """The shortcuts for loads at several distances from the same addresses."""
     with when(step.exec == step.all_lanes, likely=True):
         for parts in patterns.load_displaced(addresses, distances, size, _window(step, Space.LDS, False, U64.of(0))):
@@ -220,12 +220,12 @@ def quick_lds_loads(step: Step, addresses: U32, distances: Sequence[U32], size: 
             yield stagings
 
 
-def store(step: Step, access: LaneAccess) -> None:
+def store(step: WaveStep, access: LaneAccess) -> None:
     """Where lanes overlap, the highest wins."""
     _move(step, access, True)
 
 
-def update(step: Step, access: LaneAccess, kind: type[V], operation: Callable[[V, U32], V]) -> None:
+def update(step: WaveStep, access: LaneAccess, kind: type[V], operation: Callable[[V, U32], V]) -> None:
     """An atomic, lane after lane. `operation` gets the old value and the lane; the data gets the old values."""
     written = stack(step.lanes * access.stride)
     written.clear(step.lanes * access.stride)
@@ -246,18 +246,18 @@ def update(step: Step, access: LaneAccess, kind: type[V], operation: Callable[[V
     _settle(step, access._replace(data=written), missed, True)
 
 
-def load_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer) -> None:
+def load_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
     """Bytes that are out of range read as zeros."""
     fitting = _move_by_wave(step, space, address, size, data, False)
     with when(fitting != size, likely=False):
         (data + fitting).clear(size - fitting)
 
 
-def store_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer) -> None:
+def store_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
     _move_by_wave(step, space, address, size, data, True)
 
 
-def _move_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> U32:
+def _move_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> U32:
     host, available = span(step, space, address, store)
     fitting = available.min(size.to(U64)).to(U32)
     _copy(*((host, data) if store else (data, host)), fitting)
@@ -280,17 +280,17 @@ def _copy(target: Pointer, source: Pointer, size: U32) -> None:
         target.copy_from(source, size)
 
 
-def note_overrun(step: Step, addresses: Int, size: U32, lanes: U64, store: bool) -> None:
+def note_overrun(step: WaveStep, addresses: Int, size: U32, lanes: U64, store: bool) -> None:
     for hook in step.hooks:
         hook.overran_lds(step, addresses, size, lanes, store)
 
 
-def note_by_wave(step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
+def note_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
     for hook in step.hooks:
         with when(size != 0):
             hook.accessed_by_wave(step, space, address, size, data, store)
 
 
-def wild_by_wave(step: Step, address: U64, store: bool) -> None:
+def wild_by_wave(step: WaveStep, address: U64, store: bool) -> None:
     note_by_wave(step, Space.GLOBAL, address, U32.of(1), spilled(U8.of(0)), store)
     wild_access(step, Space.GLOBAL, address, U64.of(0), store)

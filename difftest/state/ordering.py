@@ -8,7 +8,7 @@ from difftest.jit.control import Variable, block, count, when
 from difftest.jit.values import U64, Bool
 from difftest.state import flow
 from difftest.state.records import CLAIM_STRIDE, Cluster, Exit, LaunchRecord
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _SPINS = 20_000  # about as long as a return to Python takes
 
@@ -21,7 +21,7 @@ def has_turn(cluster: Cluster) -> Bool:
     return earliest.value == cluster.index
 
 
-def take_turn(step: Step) -> None:
+def take_turn(step: WaveStep) -> None:
     """The instruction may be started again, so it must not have had an effect yet."""
     step.cluster.takes_turns = 1
     with block() as waiting:
@@ -32,7 +32,7 @@ def take_turn(step: Step) -> None:
         hook.ordered(step)
 
 
-def note_poll(step: Step) -> None:
+def note_poll(step: WaveStep) -> None:
     """An instruction that can wait for another wave. If a loop has come round to it, the other waves go first."""
     wave, pc = step.wave, step.immediate("next_pc")
     with when(pc <= wave.last_poll):

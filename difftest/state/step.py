@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NoReturn
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, NoReturn
 
 from difftest.errors import UnsupportedError
 from difftest.isa import instruction as isa
+from difftest.isa.targets import Target
 from difftest.jit.control import block, when
 from difftest.jit.pointers import Pointer, table
 from difftest.jit.values import I32, U8, U32, U64, UNSIGNED, Bool, Int, V, Value, bits_of, from_bits, pair, select
@@ -13,19 +15,22 @@ from difftest.state import flow, mode
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.assumptions import Assumption
 from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
-from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Configuration, Form, Origin, record_size
+from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Arithmetic, Form, Origin, record_size
 from difftest.state.fused import KnownRegisters
+from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import (
     FIRST_VECTOR_ID,
     SCC_REGISTER,
     VECTOR_FILE,
     ZEROS,
+    Barrier,
     Cluster,
     Exit,
     LaunchRecord,
     WaveRecord,
     Workgroup,
 )
+from difftest.state.replaceable import Replacements
 
 _APERTURES = {
     isa.SHARED_BASE: SHARED_APERTURE,
@@ -38,7 +43,67 @@ _APERTURES = {
 _INDEXING_ENABLES = {"src0": 12, "src1": 13, "src2": 14, "vdst": 15}  # bits of M0
 
 
-class Step:
+@dataclass(frozen=True)
+class Hook:
+    """How the recorder and checkers watch instructions. It emits IR into handlers, so an absent one costs nothing.
+
+    Its repr is its key in the code cache. Registers are numbered as `records.FIRST_VECTOR_ID` says.
+    """
+
+    watches_alu: ClassVar[bool] = True  # if not, ALU instructions may be fused
+
+    def read(self, step: "WaveStep", register: U32, dwords: int) -> None:
+        """Before the instruction writes anything."""
+
+    def wrote_scalars(self, step: "WaveStep", register: U32, dwords: int, values: Pointer) -> None:
+        pass
+
+    def wrote_vectors(self, step: "WaveStep", register: U32, dwords: int, values: Pointer, mask: U64) -> None:
+        pass
+
+    def accessed_by_lane(self, step: "WaveStep", access: LaneAccess, store: bool) -> None:
+        pass
+
+    def accessed_by_wave(
+        self, step: "WaveStep", space: Space, address: U64, size: U32, data: Pointer, store: bool
+    ) -> None:
+        pass
+
+    def overran_lds(self, step: "WaveStep", addresses: Int, size: U32, mask: U64, store: bool) -> None:
+        """These lanes were dropped, as their bytes lie outside the workgroup's LDS. A uniform address has mask 1."""
+
+    def updating(self, step: "WaveStep") -> None:
+        """The accesses that follow are one atomic update, made by the wave as a whole."""
+
+    def arrived(self, step: "WaveStep", barrier: Barrier) -> None:
+        """The wave signals or leaves a barrier, which has not counted that yet."""
+
+    def awaits(self, step: "WaveStep", barrier: Barrier, completions: U64) -> None:
+        """The wave's next record runs once the barrier has completed so many times."""
+
+    def ordered(self, step: "WaveStep") -> None:
+        """The instruction is an atomic or a coherent access, and its turn has come."""
+
+    def ended(self, step: "WaveStep") -> None:
+        pass
+
+
+class Configuration(NamedTuple):
+    """What a whole set of handlers is compiled for."""
+
+    target: Target
+    lanes: int
+    sram_ecc: bool
+    hooks: tuple[Hook, ...] = ()
+    replacements: Replacements = Replacements()
+    arithmetic: Arithmetic = "exact"
+
+    @property
+    def for_alu(self) -> "Configuration":
+        return self._replace(replacements=self.replacements.for_alu)
+
+
+class WaveStep:
     """In a fused run, `constants` stand for the record's slots, and `known` passes from one step to the next."""
 
     def __init__(
@@ -74,7 +139,7 @@ class Step:
             slot += width
         self.halves = []
         for half in form.halves:
-            self.halves.append(Step(configuration, half, wave, record, slot, constants=constants, known=known))
+            self.halves.append(WaveStep(configuration, half, wave, record, slot, constants=constants, known=known))
             slot += half.slots
         if form.mode & mode.GPR_INDEXING:
             for role, enable in _INDEXING_ENABLES.items():

@@ -166,7 +166,9 @@ def test_an_example_page_is_what_its_command_makes(difftest, monkeypatch, tmp_pa
         )
 
     monkeypatch.chdir(ROOT)
-    (command,) = re.findall(rf"^difftest (.*) --html reports/{name}.html", Path("reports/README.md").read_text(), re.M)
+    (command,) = re.findall(
+        rf"^\$ difftest (.*) --html reports/{name}.html", Path("reports/README.md").read_text(), re.M
+    )
     difftest(f"{command} --html {tmp_path / 'page.html'}", 1)
     is_current = unpacked(tmp_path / "page.html") == unpacked(Path(f"reports/{name}.html"))
     assert is_current, "rebuild it as reports/README.md says"

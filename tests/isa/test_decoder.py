@@ -10,7 +10,7 @@ from difftest.errors import UnsupportedError
 from difftest.isa.decoder import UndecodableError, decode, instruction_size
 from difftest.isa.encoder import encode
 from difftest.isa.encodings import encodings_of
-from difftest.isa.instruction import EXEC, M0, NULL, VCC, Family, Kind, Operand, Variant
+from difftest.isa.instruction import EXEC, M0, NULL, VCC, Family, IsaOperand, Kind, Variant
 from difftest.isa.opcodes import opcode_names
 from difftest.isa.printer import branch_target, format_instruction
 from difftest.isa.registers import register_name
@@ -19,19 +19,19 @@ from tools.compare_with_llvm import assemble
 
 
 def v(number, dwords=1):
-    return Operand(Kind.VGPR, number, dwords)
+    return IsaOperand(Kind.VGPR, number, dwords)
 
 
 def a(number, dwords=1):
-    return Operand(Kind.AGPR, number, dwords)
+    return IsaOperand(Kind.AGPR, number, dwords)
 
 
 def s(number, dwords=1):
-    return Operand(Kind.SGPR, number, dwords)
+    return IsaOperand(Kind.SGPR, number, dwords)
 
 
 def literal(value, dwords=1):
-    return Operand(Kind.LITERAL, value, dwords)
+    return IsaOperand(Kind.LITERAL, value, dwords)
 
 
 def words(*values):
@@ -48,7 +48,7 @@ def assembled(target, text, wave_size=None):
 
 MEANINGS = [
     (GFX90A, "s_and_b64 exec, vcc, 0x1234", {"sdst": s(EXEC, 2), "src0": s(VCC, 2), "src1": literal(0x1234, 2)}, {}),
-    (GFX90A, "s_mov_b32 m0, -1", {"sdst": s(M0), "src0": Operand(Kind.INLINE, 193)}, {}),
+    (GFX90A, "s_mov_b32 m0, -1", {"sdst": s(M0), "src0": IsaOperand(Kind.INLINE, 193)}, {}),
     (GFX1250, "s_mov_b32 m0, null", {"sdst": s(M0), "src0": s(NULL)}, {}),
     (GFX90A, "s_cmpk_eq_u32 s3, 0xfffe", {"src0": s(3)}, {"simm16": 0xFFFE}),
     (GFX90A, "s_addk_i32 s3, 5", {"sdst": s(3)}, {"simm16": 5}),
@@ -116,7 +116,7 @@ MEANINGS = [
     (
         GFX1250,
         "v_mov_b64 v[2:3], 0x123456789",
-        {"vdst": v(2, 2), "src0": Operand(Kind.LITERAL64, 0x123456789, 2)},
+        {"vdst": v(2, 2), "src0": IsaOperand(Kind.LITERAL64, 0x123456789, 2)},
         {},
     ),
     (

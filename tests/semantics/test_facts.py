@@ -21,10 +21,8 @@ from difftest.machine.lowering import Context, lower
 from difftest.semantics.catalog import definition_of, definitions, facts_of
 from difftest.semantics.facts import Action, Flow, Implicit, Pipe, Queue
 from difftest.state.assumptions import Assumption
-from difftest.state.form import Configuration
-from difftest.state.hooks import Hook
 from difftest.state.records import MODE_REGISTER, SCC_REGISTER, WaveRecord
-from difftest.state.step import Step
+from difftest.state.step import Configuration, Hook, WaveStep
 from tools.coverage_table import families, plain_instruction, refusals
 
 REGISTERS = {SCC_REGISTER: "SCC", VCC: "VCC", M0: "M0", EXEC: "EXEC", MODE_REGISTER: "MODE"}
@@ -73,7 +71,7 @@ class Listener(Hook):
         self.deeds.add("ends")
 
 
-class Watched(Step):
+class Watched(WaveStep):
     def note(self, *deed):
         self.hooks[0].deeds.add(" ".join(deed))
 

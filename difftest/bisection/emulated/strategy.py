@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.remarks import Agreement, Note, Obstacle
-from difftest.bisection.emulated.window import Window, first_window
+from difftest.bisection.emulated.window import Interval, first_window
 from difftest.bisection.runs import SideRun, Tracer, tracing
 from difftest.bisection.side import IsEmulated
 from difftest.machine.address_space import AddressSpace
@@ -37,7 +37,7 @@ def _compared(tracer: Tracer, ours: SideRun, theirs: SideRun) -> Evidence:
         first, second = tracer.record(ours), tracer.record(theirs, limit=limit or 4 * length + 100_000)
         return compare_traces(first, second, same_initial_memory=same_start)
     found = first_window((ours, theirs))
-    if not isinstance(found, Window):
+    if not isinstance(found, Interval):
         tracer.runs += found
         agreement = Agreement("digests", compared=found[0].instructions, interval=INTERVAL)
         return Evidence(sides=(ours.workload.name, theirs.workload.name), agreement=agreement)

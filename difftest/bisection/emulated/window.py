@@ -14,7 +14,7 @@ Emulate = Callable[..., Run]  # `execute`, on fresh buffers, with all but `on_ch
 _LEAD = SAVING_INTERVAL // INTERVAL  # checkpoints that a side may be ahead by; they keep savepoints alive
 
 
-class Window(NamedTuple):
+class Interval(NamedTuple):
     """Counted in instructions. Up to `start`, the runs leave the same registers, LDS and global memory."""
 
     start: int
@@ -26,7 +26,7 @@ class _AbandonedError(Exception):
     pass
 
 
-def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Run, ...]:
+def first_window(sides: tuple[Emulate, Emulate]) -> Interval | tuple[Run, ...]:
     """If the runs never differ, their outcomes. They run side by side, and no further than they agree."""
     abandoned = threading.Event()
     reports: list[queue.Queue[Checkpoint | None]] = [queue.Queue(_LEAD) for _ in sides]
@@ -53,7 +53,7 @@ def first_window(sides: tuple[Emulate, Emulate]) -> Window | tuple[Run, ...]:
                 reached = [checkpoint for checkpoint in pair if checkpoint]
                 if pair[0] != pair[1]:
                     stop = max(checkpoint.instructions for checkpoint in reached)
-                    return Window(agreed[0].instructions, stop, [checkpoint.savepoint for checkpoint in agreed])
+                    return Interval(agreed[0].instructions, stop, [checkpoint.savepoint for checkpoint in agreed])
                 agreed = reached
             return tuple(each.result() for each in runs)
         finally:

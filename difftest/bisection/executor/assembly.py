@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from difftest.isa.assembler import assembled, common_forms
-from difftest.isa.instruction import EXEC, NULL, Kind, Operand
+from difftest.isa.instruction import EXEC, NULL, IsaOperand, Kind
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.semantics.catalog import facts_of
@@ -16,12 +16,12 @@ _WHOLE_MODE = 31 << 11 | 1  # the operand of s_getreg
 _COUNTERS = "loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt"
 
 
-def sgpr(number: int, dwords: int = 1) -> Operand:
-    return Operand(Kind.SGPR, number, dwords)
+def sgpr(number: int, dwords: int = 1) -> IsaOperand:
+    return IsaOperand(Kind.SGPR, number, dwords)
 
 
-def vgpr(number: int) -> Operand:
-    return Operand(Kind.VGPR, number)
+def vgpr(number: int) -> IsaOperand:
+    return IsaOperand(Kind.VGPR, number)
 
 
 class _Branch(NamedTuple):
@@ -39,11 +39,11 @@ class Assembly:
         self._banks = 0
         self._banks_at: dict[str | int, int] = {}
 
-    def __call__(self, name: str, **fields: Operand | int) -> None:
+    def __call__(self, name: str, **fields: IsaOperand | int) -> None:
         """VGPRs have their full numbers: on targets with more than 256, the banks are switched as needed."""
         banks, facts = 0, facts_of(name)
         for role, operand in fields.items():
-            if isinstance(operand, Operand) and operand.kind == Kind.VGPR:
+            if isinstance(operand, IsaOperand) and operand.kind == Kind.VGPR:
                 bank, number = divmod(operand.number, BANK_SIZE)
                 banks |= bank << {"vdst": 6, "data0": 2, "src1": 2}.get(role, 0)
                 fields[role] = vgpr(number)
@@ -54,10 +54,10 @@ class Assembly:
         pause = self.encoded("s_nop", simm16=4) if needs_pause else b""
         self.raw(pause + self.encoded(name, **fields) + pause)
 
-    def encoded(self, name: str, **fields: Operand | int) -> bytes:
+    def encoded(self, name: str, **fields: IsaOperand | int) -> bytes:
         return assembled(self.target, self.wave_size, name, tuple(fields.items()))
 
-    def alu(self, name: str, result: Operand, *sources: Operand | int) -> None:
+    def alu(self, name: str, result: IsaOperand, *sources: IsaOperand | int) -> None:
         role = "sdst" if result.kind == Kind.SGPR else "vdst"
         self(name, **{role: result}, **{f"src{nth}": source for nth, source in enumerate(sources)})
 
@@ -117,61 +117,63 @@ class Assembly:
             self.alu("s_xor_b32", sgpr(EXEC + half), sgpr(EXEC + half), -1)
         self.settle()
 
-    def in_every_lane(self, name: str, **fields: Operand | int) -> None:
+    def in_every_lane(self, name: str, **fields: IsaOperand | int) -> None:
         """Needs no register to keep EXEC in, but changes SCC."""
         for _ in range(2):
             self(name, **fields)
             self.invert_exec()
 
-    def read_mode(self, result: Operand) -> None:
+    def read_mode(self, result: IsaOperand) -> None:
         self("s_getreg_b32", sdst=result, simm16=_WHOLE_MODE)
 
     def set_scc(self, value: bool) -> None:
         self("s_cmp_eq_u32", src0=0, src1=int(not value))
 
-    def add_to_address(self, pair: Operand, distance: Operand | int) -> None:
+    def add_to_address(self, pair: IsaOperand, distance: IsaOperand | int) -> None:
         low, high = sgpr(pair.number), sgpr(pair.number + 1)
         self.alu("s_add_u32", low, low, distance)
         self.alu("s_addc_u32", high, high, distance >> 32 if isinstance(distance, int) else 0)
 
-    def write_lanes(self, vector: Operand, lanes: Iterable[int], sources: Iterable[Operand | int]) -> None:
+    def write_lanes(self, vector: IsaOperand, lanes: Iterable[int], sources: Iterable[IsaOperand | int]) -> None:
         for lane, source in zip(lanes, sources, strict=True):
             self.alu("v_writelane_b32", vector, source, lane)
 
-    def read_lanes(self, vector: Operand, lanes: Iterable[int], results: Iterable[Operand]) -> None:
+    def read_lanes(self, vector: IsaOperand, lanes: Iterable[int], results: Iterable[IsaOperand]) -> None:
         for lane, result in zip(lanes, results, strict=True):
             self.alu("v_readlane_b32", result, vector, lane)
 
-    def store_scalars(self, sources: Sequence[Operand | int], offsets: Operand, data: Operand, base: Operand) -> None:
+    def store_scalars(
+        self, sources: Sequence[IsaOperand | int], offsets: IsaOperand, data: IsaOperand, base: IsaOperand
+    ) -> None:
         """One row of a dump, whose lanes are these values. `offsets` moves on to the next row."""
         self.alu("v_mov_b32", data, 0)
         self.write_lanes(data, range(len(sources)), sources)
         self.store_row(offsets, data, base)
         self.settle()
 
-    def store_row(self, offsets: Operand, data: Operand, base: Operand) -> None:
+    def store_row(self, offsets: IsaOperand, data: IsaOperand, base: IsaOperand) -> None:
         self("global_store_dword", addr=offsets, data0=data, saddr=base)
         self.alu("v_add_u32", offsets, 4 * self.wave_size, offsets)
 
-    def store_register(self, offsets: Operand, register: Operand, spare: Operand, base: Operand) -> None:
+    def store_register(self, offsets: IsaOperand, register: IsaOperand, spare: IsaOperand, base: IsaOperand) -> None:
         """As one row. An accumulator goes through `spare`."""
         if register.kind == Kind.AGPR:
             self.alu("v_accvgpr_read_b32", spare, register)
             self("s_nop", simm16=3)
         self.store_row(offsets, spare if register.kind == Kind.AGPR else register, base)
 
-    def begin_loop(self, label: str, counter: Operand, passes: int) -> None:
+    def begin_loop(self, label: str, counter: IsaOperand, passes: int) -> None:
         self.alu("s_mov_b32", counter, passes - 1)
         self.set_banks(0)
         self.label(label)
 
-    def end_loop(self, label: str, counter: Operand, addresses: Operand) -> None:
+    def end_loop(self, label: str, counter: IsaOperand, addresses: IsaOperand) -> None:
         """`addresses` moves on by a dword for each lane."""
         self.alu("v_add_u32", addresses, 4 * self.wave_size, addresses)
         self.alu("s_sub_u32", counter, counter, 1)
         self.branch(label, "s_cbranch_scc0")
 
-    def lane_offsets(self, register: Operand) -> None:
+    def lane_offsets(self, register: IsaOperand) -> None:
         self.alu("v_mbcnt_lo_u32_b32", register, -1, 0)
         if self.wave_size == 64:
             self.alu("v_mbcnt_hi_u32_b32", register, -1, register)

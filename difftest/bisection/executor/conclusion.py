@@ -8,7 +8,7 @@ from difftest.analysis.remarks import Inexact, Race, Remark, Unseen
 from difftest.bisection.executor.barrier_trial import lets_waves_through
 from difftest.bisection.executor.culprit import Culprit, describe, hidden_inputs, is_rounding, step_in, with_survey
 from difftest.bisection.executor.fall_through import after_falling_through
-from difftest.bisection.executor.gaps import Gap
+from difftest.bisection.executor.gaps import Unobserved
 from difftest.bisection.executor.paths import is_workgroup_barrier
 from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import FLAKY_REPEATS, Bracket, Search
@@ -95,7 +95,7 @@ class Conclusion:
         if not (barrier := next((row for row in firsts if lets_waves_through(self._prober, self._path, row)), None)):
             return None
         site = replace(
-            describe(self._prober, self._bracket._replace(gap=Gap()), barrier, self._dispatch),
+            describe(self._prober, self._bracket._replace(gap=Unobserved()), barrier, self._dispatch),
             kind="control",
             differences=(Difference(SYNCHRONISATION, None, ("a barrier", "none that works")),),
             symptom=step_in(self._dispatch, self._row),

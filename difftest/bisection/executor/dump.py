@@ -5,7 +5,7 @@ from difftest.bisection.executor.paths import ProbeSite
 from difftest.bisection.executor.plan import MARK, Plan
 from difftest.bisection.executor.scratch import emit_copy
 from difftest.bisection.executor.slots import take_slot
-from difftest.isa.instruction import Kind, Operand
+from difftest.isa.instruction import IsaOperand, Kind
 
 BORROWED_SGPRS = 4  # the first row of registers holds s0 to s3, then EXEC, SCC and MODE
 
@@ -59,7 +59,7 @@ def emit_dump(code: Assembly, plan: Plan, site: ProbeSite) -> None:
         code.store_row(scratch, vgpr(number), slot)
     code.settle()
     for number in range(plan.agprs):
-        code.store_register(scratch, Operand(Kind.AGPR, number), data, slot)
+        code.store_register(scratch, IsaOperand(Kind.AGPR, number), data, slot)
     for row in range(plan.scalar_rows):
         code.store_scalars(list(map(sgpr, plan.sgprs[row * plan.lanes :][: plan.lanes])), scratch, data, slot)
     if plan.scratch_dwords:

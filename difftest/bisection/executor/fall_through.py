@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from difftest.bisection.executor.gaps import Gap
+from difftest.bisection.executor.gaps import Unobserved
 from difftest.bisection.executor.prober import Snapshot
 from difftest.bisection.executor.search import Bracket, Search
 from difftest.errors import UnsupportedError
@@ -23,4 +23,4 @@ def after_falling_through(search: Search, bracket: Bracket, row: Executed) -> Br
     if not look or not isinstance(look.theirs, Snapshot) or wave not in look.theirs.registers:
         return None
     changed = search.gap(look).registers.get(wave)
-    return Bracket(good, look, Gap({wave: changed} if changed else {}))
+    return Bracket(good, look, Unobserved({wave: changed} if changed else {}))

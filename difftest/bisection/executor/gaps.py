@@ -12,7 +12,7 @@ from difftest.trace.arrays import Array
 
 
 @dataclass
-class Gap:
+class Unobserved:
     registers: dict[int, dict[str, Array]] = field(default_factory=dict)  # by wave, flags for the lanes
     memory: dict[str | None, Array] = field(default_factory=dict)  # offsets of bytes, by buffer; None is LDS
     strayed: list[int] = field(default_factory=list)  # waves that got to the cut on one side only
@@ -22,7 +22,7 @@ class Gap:
     def __bool__(self) -> bool:
         return bool(self.registers or self.memory or self.strayed or self.crash or self.is_torn)
 
-    def is_like(self, other: "Gap") -> bool:
+    def is_like(self, other: "Unobserved") -> bool:
         """Not in its lanes or bytes, which may depend on a run's addresses."""
         return self._outline() == other._outline()
 
@@ -40,12 +40,12 @@ class GapFinder:
     def __init__(self, prober: Prober, judge: OutputJudge) -> None:
         self._prober, self._judge = prober, judge
 
-    def find(self, look: Look, loosely: bool) -> Gap:
+    def find(self, look: Look, loosely: bool) -> Unobserved:
         """`loosely` lets values that depend on approximate results differ a little."""
         site, ours, theirs = look[:3]
         if isinstance(theirs, Crash):
-            return Gap(crash=theirs.reason)
-        gap, rounded = Gap(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
+            return Unobserved(crash=theirs.reason)
+        gap, rounded = Unobserved(strayed=sorted(ours.registers.keys() ^ theirs.registers.keys())), set[str]()
         gap.is_torn = theirs.is_torn and not ours.is_torn
         for wave, path in enumerate(self._prober.paths):
             cut = min(path.cut_at(site), len(path.rows) - 1)

@@ -3,7 +3,7 @@
 from difftest.analysis.evidence import Evidence
 from difftest.bisection.executor.conclusion import Conclusion
 from difftest.bisection.executor.culprit import Culprit, find_culprit, is_rounding
-from difftest.bisection.executor.gaps import Gap
+from difftest.bisection.executor.gaps import Unobserved
 from difftest.bisection.executor.prober import Look
 from difftest.bisection.executor.search import Bracket, Search
 from difftest.errors import UnsupportedError
@@ -71,7 +71,7 @@ class Inquiry:
             raise UnsupportedError(f"a probe before the first instruction already shows a difference ({detail})")
         return start, end
 
-    def _unsaved(self, look: Look, gap: Gap) -> set[str]:
+    def _unsaved(self, look: Look, gap: Unobserved) -> set[str]:
         """The VGPR that this look gave up, if it differs in another look's gap: it may have differed long before."""
         plan = self._prober.plan
         given_up = {plan.name(look.site.scratch)} - plan.needed if look.site else set()

@@ -10,7 +10,7 @@ from difftest.bisection.executor.assembly import sgpr, vgpr
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.prologue import MOST_VISITS
 from difftest.bisection.executor.scratch import with_scratch_as_registers
-from difftest.isa.instruction import Operand
+from difftest.isa.instruction import IsaOperand
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
@@ -26,7 +26,7 @@ class ProbeSite(NamedTuple):
     visit: int  # earlier executions of that instruction
     banks: int  # as `s_set_vgpr_msb` left them
     signalled: bool  # between the halves of a barrier
-    scratch: Operand  # a VGPR that the dump overwrites before it is saved
+    scratch: IsaOperand  # a VGPR that the dump overwrites before it is saved
 
 
 def is_workgroup_barrier(row: Executed) -> bool:
@@ -91,7 +91,7 @@ class ProbedPath:
         steps = self.steps_at.get(site.pc, []) if site else []
         return steps[site.visit] if site and site.visit < len(steps) else len(self.rows)
 
-    def _least_missed(self, cut: int) -> Operand:
+    def _least_missed(self, cut: int) -> IsaOperand:
         """When no VGPR is spare: one whose value is dead, and failing that the one that is next read last."""
         near = {name for row in self.rows[max(cut - 1, 0) : cut + 1] for name in (*row.reads, *row.writes)}
         candidates = {f"v{number}": number for number in range(min(self._plan.vgprs, BANK_SIZE))}

@@ -15,7 +15,7 @@ from difftest.bisection.executor.stash import SCRATCH_BYTES, InLanes, InScalars,
 from difftest.codeobject.metadata import Argument
 from difftest.codeobject.rewrite import with_room, with_scratch
 from difftest.errors import UnsupportedError
-from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, Operand
+from difftest.isa.instruction import EXEC, FLAT_SCRATCH, M0, VCC, IsaOperand
 from difftest.isa.registers import register_name
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.machine.execution import execute
@@ -117,7 +117,7 @@ class Plan:
         self.dumps_from_pointer = self.dumps_start - carrier.offset
         self.with_dumps = Original(replace(workload, buffers=self._buffers()))
 
-    def name(self, register: Operand) -> str:
+    def name(self, register: IsaOperand) -> str:
         return register_name(register.kind, register.number, self.target)
 
     def _size_of(self, pointer: BufferPointer) -> int:
@@ -137,7 +137,7 @@ class Plan:
             self.kernel = replace(self.kernel, descriptor=self.kernel.descriptor.with_more_vgprs())
             self.vgprs, self.agprs = register_counts(self.kernel)
             idle.append(vgpr(self.vgprs - 1))
-        self.spare: Operand | None = idle[-1] if idle else None
+        self.spare: IsaOperand | None = idle[-1] if idle else None
         self.needed: set[str] = set()  # VGPRs that no dump may give up, where none is spare
         scalars = [sgpr(number) for number in self.sgprs[4:] if self.name(sgpr(number)) not in used]
         scalars.sort(key=lambda register: register.number < VCC)
@@ -155,7 +155,7 @@ class Plan:
         if self.spare and self.name(self.spare) in names:
             self.spare = None
 
-    def other_scratch(self, first: Operand, differing: Container[str]) -> Operand | None:
+    def other_scratch(self, first: IsaOperand, differing: Container[str]) -> IsaOperand | None:
         """A VGPR that a dump can give up in place of the first. There is none if the first holds the stash."""
         if first in self.stash.registers:
             return None

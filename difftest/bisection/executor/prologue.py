@@ -10,7 +10,7 @@ from difftest.bisection.executor import scratch
 from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
 from difftest.bisection.executor.plan import MARK, Plan
 from difftest.bisection.executor.stash import VISIT
-from difftest.isa.instruction import TTMP0, Kind, Operand
+from difftest.isa.instruction import TTMP0, IsaOperand, Kind
 from difftest.machine.start import entry_pc
 from difftest.state.records import SINK
 from difftest.workload.model import Dim3
@@ -61,7 +61,7 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
     for number in range(plan.start.id_vgprs, plan.vgprs):
         code.alu("v_mov_b32", vgpr(number), 0)
     for number in range(plan.agprs):
-        code.alu("v_accvgpr_write_b32", Operand(Kind.AGPR, number), 0)
+        code.alu("v_accvgpr_write_b32", IsaOperand(Kind.AGPR, number), 0)
     code.set_banks(0)
     for register, number in zip(saved_exec, plan.exec_registers, strict=True):
         code.alu("s_mov_b32", sgpr(number), register)
@@ -84,7 +84,7 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
         code.branch("stash")
 
 
-def _leave_unless_chosen(code: Assembly, plan: Plan, scope: Scope, temporary: Operand) -> None:
+def _leave_unless_chosen(code: Assembly, plan: Plan, scope: Scope, temporary: IsaOperand) -> None:
     """In a launch of clusters, the registers of the workgroup's ids hold the cluster's."""
     axes = zip(plan.start.id_places, scope.workgroup, plan.dispatch.workgroups, plan.dispatch.cluster, strict=True)
     for axis, (place, index, size, cluster) in enumerate(axes):
@@ -97,7 +97,7 @@ def _leave_unless_chosen(code: Assembly, plan: Plan, scope: Scope, temporary: Op
                 code.branch("others", "s_cbranch_scc0")
 
 
-def _wave_number(code: Assembly, plan: Plan, result: Operand, temporary: Operand) -> None:
+def _wave_number(code: Assembly, plan: Plan, result: IsaOperand, temporary: IsaOperand) -> None:
     code.alu("s_mov_b32", result, 0)
     for axis, size in reversed(list(enumerate(plan.dispatch.workgroup_size))):
         if size > 1:
@@ -110,18 +110,23 @@ def _wave_number(code: Assembly, plan: Plan, result: Operand, temporary: Operand
     code.alu("s_lshr_b32", result, result, plan.lanes.bit_length() - 1)
 
 
-def _load_argument(code: Assembly, plan: Plan, result: Operand, offset: int) -> None:
+def _load_argument(code: Assembly, plan: Plan, result: IsaOperand, offset: int) -> None:
     code("s_load_dword", sdst=result, sbase=sgpr(plan.kernarg_register, 2), offset=offset)
     code.settle()
 
 
 def _note_addresses(
-    code: Assembly, plan: Plan, slot: Operand, here: Operand, temporary: Operand, vectors: tuple[Operand, Operand]
+    code: Assembly,
+    plan: Plan,
+    slot: IsaOperand,
+    here: IsaOperand,
+    temporary: IsaOperand,
+    vectors: tuple[IsaOperand, IsaOperand],
 ) -> None:
     offsets, data = vectors
     code.lane_offsets(offsets)
     code.alu("v_mov_b32", data, 0)
-    words: list[Operand | int] = [MARK]
+    words: list[IsaOperand | int] = [MARK]
     words += (sgpr(number + half) for number in (plan.kernarg_register, here.number) for half in (0, 1))
     arguments = dict(enumerate((offset + 4 * half for offset in plan.pointers for half in (0, 1)), len(words)))
     for nth, word in enumerate([*words, *[temporary] * len(arguments)]):

@@ -5,7 +5,7 @@ import numpy as np
 from difftest.analysis.taints import SCRATCH_PREFIX
 from difftest.bisection.executor.assembly import Assembly, sgpr
 from difftest.bisection.executor.plan import Plan
-from difftest.isa.instruction import Operand
+from difftest.isa.instruction import IsaOperand
 from difftest.trace.arrays import mask_of
 from difftest.trace.executed import Executed
 from difftest.trace.row import Write
@@ -31,7 +31,9 @@ def with_scratch_as_registers(row: Executed, lanes: int) -> Executed:
     return row._replace(reads=reads, writes=writes) if row.memory else row
 
 
-def emit_fill(code: Assembly, plan: Plan, scalars: int, offsets: Operand, data: Operand, slot: Operand) -> None:
+def emit_fill(
+    code: Assembly, plan: Plan, scalars: int, offsets: IsaOperand, data: IsaOperand, slot: IsaOperand
+) -> None:
     """Takes six SGPRs from `scalars` on. Where a descriptor leads to scratch, it goes in the row at `offsets`."""
     if not plan.target.architected_scratch:
         descriptor = [sgpr(scalars + nth) for nth in range(4)]
@@ -47,7 +49,7 @@ def emit_fill(code: Assembly, plan: Plan, scalars: int, offsets: Operand, data: 
 
 
 def emit_copy(
-    code: Assembly, plan: Plan, scalars: int, offsets: Operand, vectors: list[Operand], slot: Operand
+    code: Assembly, plan: Plan, scalars: int, offsets: IsaOperand, vectors: list[IsaOperand], slot: IsaOperand
 ) -> None:
     """To the rows from `offsets` on. `slot` is at the first row of registers."""
     data, addresses = vectors
@@ -68,7 +70,7 @@ def _begin(code: Assembly, plan: Plan, scalars: int, label: str) -> None:
     code.begin_loop(label, sgpr(scalars + 5), plan.scratch_dwords)
 
 
-def _access(code: Assembly, plan: Plan, scalars: int, kind: str, **data: Operand) -> None:
+def _access(code: Assembly, plan: Plan, scalars: int, kind: str, **data: IsaOperand) -> None:
     """Then moves on to the next dword. With a descriptor, the scalar offset counts the bytes of all lanes."""
     place = sgpr(scalars + 4)
     if plan.target.architected_scratch:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from difftest.bisection.executor.gaps import Gap, GapFinder
+from difftest.bisection.executor.gaps import GapFinder, Unobserved
 from difftest.bisection.executor.paths import ProbedPath, ProbeSite
 from difftest.bisection.executor.prober import Look, Prober
 from difftest.bisection.side import Crash
@@ -15,7 +15,7 @@ FLAKY_REPEATS = 4
 class Bracket(NamedTuple):
     good: Look
     bad: Look
-    gap: Gap  # at the bad cut
+    gap: Unobserved  # at the bad cut
 
     def steps(self, paths: Sequence[ProbedPath]) -> list[list[Executed]]:
         """Those that each wave takes between the cuts."""
@@ -29,7 +29,7 @@ class Search:
         self.loosely = False
         self._looks: dict[ProbeSite | None, Look | None] = {}
 
-    def gap(self, look: Look) -> Gap:
+    def gap(self, look: Look) -> Unobserved:
         return self.gaps.find(look, self.loosely)
 
     def look(self, site: ProbeSite | None) -> Look | None:

@@ -3,10 +3,10 @@
 from difftest.bisection.executor.assembly import Assembly, sgpr
 from difftest.bisection.executor.plan import START_WORDS, Plan
 from difftest.bisection.executor.stash import VISIT
-from difftest.isa.instruction import Operand
+from difftest.isa.instruction import IsaOperand
 
 
-def take_slot(code: Assembly, plan: Plan, slot: Operand, temporary: Operand) -> None:
+def take_slot(code: Assembly, plan: Plan, slot: IsaOperand, temporary: IsaOperand) -> None:
     """Moves its address from the open stash to a pair. A wave of another workgroup has none, and goes to `end`."""
     low, high = sgpr(slot.number), sgpr(slot.number + 1)
     code.alu("s_mov_b32", low, plan.stash.words[0])
@@ -15,7 +15,9 @@ def take_slot(code: Assembly, plan: Plan, slot: Operand, temporary: Operand) -> 
     code.branch("end", "s_cbranch_scc0")
 
 
-def load_address(code: Assembly, plan: Plan, result: Operand, buffer: str, slot: Operand, temporary: Operand) -> None:
+def load_address(
+    code: Assembly, plan: Plan, result: IsaOperand, buffer: str, slot: IsaOperand, temporary: IsaOperand
+) -> None:
     """Of the buffer's start, from the pointers that the prologue noted. `temporary` is a VGPR."""
     nth, pointer = next(item for item in enumerate(plan.pointers.values()) if item[1].buffer == buffer)
     for half in 0, 1:
@@ -26,7 +28,7 @@ def load_address(code: Assembly, plan: Plan, result: Operand, buffer: str, slot:
     code.add_to_address(result, -pointer.offset)
 
 
-def branch_unless_wave(code: Assembly, plan: Plan, wave: int, label: str, pairs: tuple[Operand, Operand]) -> None:
+def branch_unless_wave(code: Assembly, plan: Plan, wave: int, label: str, pairs: tuple[IsaOperand, IsaOperand]) -> None:
     """`pairs` hold the wave's slot and the carrier's address. The second is left at the slot of `wave`."""
     slot, carrier = pairs
     code.add_to_address(carrier, plan.dumps_start + wave * plan.slot_bytes)

@@ -6,7 +6,7 @@ from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
 from difftest.bisection.executor.paths import ProbeSite
 from difftest.bisection.executor.plan import MARK, Plan
 from difftest.bisection.executor.slots import branch_unless_wave, load_address, take_slot
-from difftest.isa.instruction import EXEC, Operand
+from difftest.isa.instruction import EXEC, IsaOperand
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.trace.arrays import Array, lanes_of
 from difftest.trace.executed import Executed
@@ -117,7 +117,7 @@ class Turns:
         taken = {*self._row.reads, *map(self._plan.name, self._plan.stash.words)}
         return next(n for n in range(92, 0, -4) if taken.isdisjoint(f"s{n + nth}" for nth in range(_SCALARS)))
 
-    def _free_vectors(self, site: ProbeSite) -> list[Operand]:
+    def _free_vectors(self, site: ProbeSite) -> list[IsaOperand]:
         """Those farthest from the store's own, for the same reason."""
         read = [int(name[1:]) for name in self._row.reads if name[0] == "v" and name[1:].isdigit()]
         numbers = set(range(min(self._plan.vgprs, BANK_SIZE))) - {site.scratch.number}

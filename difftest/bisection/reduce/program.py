@@ -8,7 +8,7 @@ import numpy as np
 from difftest.bisection.executor.assembly import Assembly, sgpr, vgpr
 from difftest.bisection.reduce.situation import Situation
 from difftest.isa.decoder import decode
-from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, Kind, Operand
+from difftest.isa.instruction import EXEC, NULL, TTMP0, VCC, IsaOperand, Kind
 from difftest.isa.printer import format_instruction
 from difftest.isa.registers import register_name
 from difftest.machine.host_memory import round_up
@@ -44,7 +44,7 @@ class Program:
         self._choose_temporaries()
         self._parts = [self._set_up(), self._store_results()]
 
-    def _name(self, register: Operand) -> str:
+    def _name(self, register: IsaOperand) -> str:
         return register_name(register.kind, register.number, self._target)
 
     def _is_register(self, name: str) -> bool:
@@ -275,6 +275,6 @@ class Program:
         yield "..."
 
 
-def _vector(name: str) -> Operand | None:
+def _vector(name: str) -> IsaOperand | None:
     is_vector = name[0] in "va" and name[1:].isdigit()
-    return Operand(Kind.VGPR if name[0] == "v" else Kind.AGPR, int(name[1:])) if is_vector else None
+    return IsaOperand(Kind.VGPR if name[0] == "v" else Kind.AGPR, int(name[1:])) if is_vector else None

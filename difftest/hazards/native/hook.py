@@ -11,12 +11,14 @@ from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, UNSIGNED, Int
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow
-from difftest.state.hooks import Hook, LaneAccess, Space
+from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import Barrier
-from difftest.state.step import Step
+from difftest.state.step import Hook, WaveStep
 
 
-def _hand_over(step: Step, routine: Pointer, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
+def _hand_over(
+    step: WaveStep, routine: Pointer, space: Space, addresses: Int, size: U32, mask: U64, store: bool
+) -> None:
     shadow = Shadow(step.wave.shadow)
     may_differ = shadow.source | shadow.meets_garbage if store and space is Space.GLOBAL else shadow.source
     with when((mask != 0) & ((shadow.in_twin == 0) | (may_differ != 0))):
@@ -26,33 +28,35 @@ def _hand_over(step: Step, routine: Pointer, space: Space, addresses: Int, size:
         call(routine, shadow.pointer, access.pointer)
 
 
-def _checker(step: Step, space: Space, store: bool) -> Pointer:
+def _checker(step: WaveStep, space: Space, store: bool) -> Pointer:
     return Shadow(step.wave.shadow).launch.check_access.item(Pointer, ACCESSES.index((space, store)))
 
 
 @dataclass(frozen=True)
 class HazardHook(Hook):
-    def accessed_by_lane(self, step: Step, access: LaneAccess, store: bool) -> None:
+    def accessed_by_lane(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
         routine = _checker(step, access.space, store)
         _hand_over(step, routine, access.space, access.addresses, U32.of(access.size), access.mask, store)
 
-    def accessed_by_wave(self, step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
+    def accessed_by_wave(
+        self, step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool
+    ) -> None:
         _hand_over(step, _checker(step, space, store), space, address, size, U64.of(1), store)
 
-    def overran_lds(self, step: Step, addresses: Int, size: U32, mask: U64, store: bool) -> None:
+    def overran_lds(self, step: WaveStep, addresses: Int, size: U32, mask: U64, store: bool) -> None:
         routine = Shadow(step.wave.shadow).launch.check_overrun.item(Pointer, store)
         _hand_over(step, routine, Space.LDS, addresses, size, mask, store)
 
-    def updating(self, step: Step) -> None:
+    def updating(self, step: WaveStep) -> None:
         Shadow(step.wave.shadow).traits |= Trait.ATOMIC | Trait.ARRIVES * (step.form.family is Family.TENSOR)
 
-    def arrived(self, step: Step, barrier: Barrier) -> None:
+    def arrived(self, step: WaveStep, barrier: Barrier) -> None:
         shadow = Shadow(step.wave.shadow)
         if facts_of(step.form).flow is Flow.END:  # it waits for everything, but only those at the barrier can tell
             theirs = clocks.barrier_clock(shadow, barrier, barrier.completions)
             (theirs + shadow.index * clocks.ROW_BYTES).copy_from(shadow.issued, clocks.ROW_BYTES)
         call(shadow.launch.arrive, shadow.pointer, barrier.pointer)
 
-    def awaits(self, step: Step, barrier: Barrier, completions: U64) -> None:
+    def awaits(self, step: WaveStep, barrier: Barrier, completions: U64) -> None:
         shadow = Shadow(step.wave.shadow)
         shadow.awaited = clocks.barrier_clock(shadow, barrier, completions - 1)

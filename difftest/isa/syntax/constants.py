@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from difftest.isa import instruction
-from difftest.isa.instruction import Kind, Operand
+from difftest.isa.instruction import IsaOperand, Kind
 
 _FIRST_FLOAT_CODE = 240
 _FLOAT_TEXTS = ("0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0", "0.15915494")
@@ -50,7 +50,7 @@ _SPECIAL_NAMES = {
 }
 
 
-def constant_text(operand: Operand, style: str) -> str:
+def constant_text(operand: IsaOperand, style: str) -> str:
     kind, number, _ = operand
     if kind == Kind.SPECIAL:
         return _SPECIAL_NAMES[number]

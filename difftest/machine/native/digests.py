@@ -6,8 +6,8 @@ from typing import ClassVar
 from difftest.jit.control import Variable, count, set_bits, when
 from difftest.jit.pointers import Pointer, spilled
 from difftest.jit.values import U8, U32, U64
-from difftest.state.hooks import Hook, LaneAccess, Space
-from difftest.state.step import Step
+from difftest.state.hooks import LaneAccess, Space
+from difftest.state.step import Hook, WaveStep
 
 _ODD = 0x9E37_79B9_7F4A_7C15
 
@@ -30,7 +30,7 @@ def _of_bytes(address: U64, data: Pointer, size: U32) -> U64:
 class DigestHook(Hook):
     watches_alu: ClassVar[bool] = False
 
-    def accessed_by_lane(self, step: Step, access: LaneAccess, store: bool) -> None:
+    def accessed_by_lane(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
         if store and access.space is Space.GLOBAL:
             addresses, total = spilled(access.addresses), Variable(U64.of(0))
             for lane in set_bits(access.mask):  # a sum, so that the host can work on several lanes at once
@@ -39,6 +39,8 @@ class DigestHook(Hook):
             with when(access.mask != 0):
                 step.launch.store_digest = _mixed(step.launch.store_digest, total.value)
 
-    def accessed_by_wave(self, step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
+    def accessed_by_wave(
+        self, step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool
+    ) -> None:
         if store and space is Space.GLOBAL:
             step.launch.store_digest = _mixed(step.launch.store_digest, _of_bytes(address, data, size))

@@ -17,10 +17,10 @@ from difftest.machine.native.handlers import ALU_FAMILIES, emit_instruction
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow, Pipe
 from difftest.state import flow
-from difftest.state.form import Configuration, Form, record_size
+from difftest.state.form import Form, record_size
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import WaveRecord
-from difftest.state.step import Step
+from difftest.state.step import Configuration, WaveStep
 
 
 class Fusible(NamedTuple):
@@ -41,7 +41,7 @@ def _function(configuration: Configuration, members: Sequence[Fusible], exec_is_
             with when((wave.scalars + 4 * EXEC).load(UNSIGNED[configuration.lanes]) != -1, likely=False):
                 flow.run_record(wave, record + offset)
         for form, slots in members:
-            emit_instruction(Step(configuration, form, wave, record + offset, constants=slots, known=known))
+            emit_instruction(WaveStep(configuration, form, wave, record + offset, constants=slots, known=known))
             offset += record_size(form.slots)
         flow.run_record(wave, record + offset)
 

@@ -12,15 +12,15 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64
 from difftest.semantics.catalog import definition_of
 from difftest.state import flow, mode
-from difftest.state.form import Configuration, Form
+from difftest.state.form import Form
 from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, WaveRecord
 from difftest.state.replaceable import replacing
-from difftest.state.step import Step
+from difftest.state.step import Configuration, WaveStep
 
 ALU_FAMILIES = (Family.SALU, Family.VALU, Family.PACKED, Family.DUAL)
 
 
-def emit_instruction(step: Step) -> None:
+def emit_instruction(step: WaveStep) -> None:
     definition = definition_of(step.form)
     assert definition.emit is not None
     with replacing(step.configuration.replacements):
@@ -32,7 +32,7 @@ def emit_instruction(step: Step) -> None:
 
 def _handler(configuration: Configuration, form: Form) -> tuple[str, Body]:
     def body(wave: Pointer, record: Pointer) -> None:
-        step = Step(configuration, form, WaveRecord(wave), record)
+        step = WaveStep(configuration, form, WaveRecord(wave), record)
         emit_instruction(step)
         step.go_on()
 

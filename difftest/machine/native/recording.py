@@ -13,7 +13,7 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U8, U16, U32, U64, UNSIGNED, Bool, Int, select
 from difftest.semantics.tensor.descriptor import MAX_TRANSFER_BYTES
 from difftest.state import flow
-from difftest.state.hooks import Hook, LaneAccess, Space
+from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import (
     FIRST_AGPR,
     FIRST_VECTOR_ID,
@@ -25,7 +25,7 @@ from difftest.state.records import (
     WaveRecord,
     Workgroup,
 )
-from difftest.state.step import Step
+from difftest.state.step import Hook, WaveStep
 
 FINISHED, FAULTED = 1, 2  # in the column `end`
 
@@ -117,22 +117,22 @@ def _is_real(register: U32) -> Bool:
 
 @dataclass(frozen=True)
 class RecordingHook(Hook):
-    def read(self, step: Step, register: U32, dwords: int) -> None:
+    def read(self, step: WaveStep, register: U32, dwords: int) -> None:
         with when(_is_real(register)):
             _columns(step.wave).reserve("reads", dwords).store(register.to(U16) + U16.each(range(dwords)))
 
-    def wrote_scalars(self, step: Step, register: U32, dwords: int, values: Pointer) -> None:
+    def wrote_scalars(self, step: WaveStep, register: U32, dwords: int, values: Pointer) -> None:
         with when(_is_real(register)):
             for dword in count(dwords):
                 _columns(step.wave).add_register("writes", register + dword, 0, values + dword * 4, 1)
 
-    def wrote_vectors(self, step: Step, register: U32, dwords: int, values: Pointer, mask: U64) -> None:
+    def wrote_vectors(self, step: WaveStep, register: U32, dwords: int, values: Pointer, mask: U64) -> None:
         with when(mask != 0):
             for dword in count(dwords):
                 lanes = values + dword * 4 * step.lanes
                 _columns(step.wave).add_register("writes", register + dword, mask, lanes, step.lanes)
 
-    def accessed_by_lane(self, step: Step, access: LaneAccess, store: bool) -> None:
+    def accessed_by_lane(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
         columns, size = _columns(step.wave), access.size
         with when(access.mask != 0):
             columns.add_access(access.space, store, size, access.mask)
@@ -148,18 +148,20 @@ class RecordingHook(Hook):
                 for lane in set_bits(access.mask):
                     (data + lane * size).copy_from(access.data + lane * access.stride, size)
 
-    def accessed_by_wave(self, step: Step, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:
+    def accessed_by_wave(
+        self, step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool
+    ) -> None:
         columns = _columns(step.wave)
         columns.add_access(space, store, size, 0)
         columns.reserve("addresses", 1).store(address)
         columns.reserve("data", size).copy_from(data, size)
 
-    def ordered(self, step: Step) -> None:
+    def ordered(self, step: WaveStep) -> None:
         columns = _columns(step.wave)
         columns.amend_row("order", columns.ordered)
         columns.ordered += 1
 
-    def ended(self, step: Step) -> None:
+    def ended(self, step: WaveStep) -> None:
         _columns(step.wave).amend_row("end", U8.of(FINISHED))
 
 

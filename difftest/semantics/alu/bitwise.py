@@ -8,7 +8,7 @@ from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, sel
 from difftest.semantics.alu.operands import packed, scalar, vector
 from difftest.semantics.facts import SECOND_HAND, Implicit, Lanes
 from difftest.semantics.registry import instruction
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _ON_EXEC: dict[str, Any] = {"reads": Implicit.EXEC, "writes": Implicit.EXEC | Implicit.SCC}
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -32,7 +32,7 @@ def _define_logic(name: str, combine: Callable[[Any, Any], Any]) -> None:
         return a.of(combine(a, b))
 
     @instruction(f"s_{name}_{{saveexec,wrexec}}_{{b32,b64}}", lanes=Lanes.BITS, **_ON_EXEC)
-    def change_exec(step: Step) -> None:
+    def change_exec(step: WaveStep) -> None:
         kind = UNSIGNED[32 * step.dwords("sdst")]
         old = step.scalar_as(EXEC, kind)
         new = combine(step.read("src0", kind), old)
@@ -122,7 +122,7 @@ def _funnel(high: U32, low: U32, count: U32) -> U32:
 
 
 @vector("v_align{bit,byte}_b32")
-def align(high: U32, low: U32, count: U32, *, step: Step) -> U32:
+def align(high: U32, low: U32, count: U32, *, step: WaveStep) -> U32:
     if step.target.true16 and step.flag("op_sel", 2):
         count >>= 16
     return _funnel(high, low, count << 3 * ("byte" in step.form.name))
@@ -232,7 +232,7 @@ def sign_extend(value: N) -> I32:
 
 
 @scalar("s_pack_{ll,lh,hl,hh}_b32_b16")
-def pack_halves(a: U32, b: U32, *, step: Step) -> U32:
+def pack_halves(a: U32, b: U32, *, step: WaveStep) -> U32:
     first, second = tuple(step.form.name.split("_")[2])
     return U32.of(pair((a >> 16 * (first == "h")).to(U16), (b >> 16 * (second == "h")).to(U16)))
 
@@ -259,7 +259,7 @@ def next_random(state: U32) -> U32:
 
 
 @instruction("v_perm_pk16_{b4,b6,b8}_u4", accuracy=SECOND_HAND)
-def look_up_sixteen(step: Step) -> None:
+def look_up_sixteen(step: WaveStep) -> None:
     """src1 and then src0 are a table of sixteen packed entries, and src2 holds sixteen indices."""
     width = int(step.form.name.split("_")[3][1:])
     table, indices = step.read_dwords("src1") + step.read_dwords("src0"), step.read("src2", U64)

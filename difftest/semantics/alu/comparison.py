@@ -10,7 +10,7 @@ from difftest.semantics.alu.integer import add_overflowing
 from difftest.semantics.alu.operands import Fn, scalar, vector
 from difftest.semantics.facts import Action, Implicit
 from difftest.semantics.registry import instruction
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 Predicate = Callable[[Any, Any], Any]
 
@@ -43,7 +43,7 @@ def _define_comparison(name: str, types: str, holds: Predicate) -> None:
 
 def _define_immediate_comparison(name: str, holds: Predicate) -> None:
     @instruction(f"s_cmpk_{name}_{{i32,u32}}", "simm16", action=Action.COMPARE, writes=Implicit.SCC)
-    def compare(step: Step) -> None:
+    def compare(step: WaveStep) -> None:
         short, kind = (I16, I32) if step.form.name.endswith("i32") else (U16, U32)
         value: Int = step.read("src0", kind)
         step.scc = holds(value, step.immediate("simm16").to(short).to(kind))
@@ -82,27 +82,27 @@ def bit_is_clear(value: N, position: U32) -> Bool:
     return ~value.bit(position)
 
 
-def signed_immediate(step: Step) -> I32:
+def signed_immediate(step: WaveStep) -> I32:
     return step.immediate("simm16").to(I16).to(I32)
 
 
 @instruction("s_movk_i32", "simm16")
-def move_immediate(step: Step) -> None:
+def move_immediate(step: WaveStep) -> None:
     step.write("sdst", signed_immediate(step))
 
 
 @instruction("s_cmovk_i32", "simm16", reads=Implicit.SCC | Implicit.DESTINATION)
-def move_immediate_if(step: Step) -> None:
+def move_immediate_if(step: WaveStep) -> None:
     step.write("sdst", select(step.scc, signed_immediate(step), step.read("sdst", I32)))
 
 
 @instruction("s_addk_i32 s_addk_co_i32", "simm16", action=Action.ADD, reads=Implicit.DESTINATION, writes=Implicit.SCC)
-def add_immediate(step: Step) -> None:
+def add_immediate(step: WaveStep) -> None:
     total, overflowed = add_overflowing(step.read("sdst", I32), signed_immediate(step))
     step.write("sdst", total)
     step.scc = overflowed
 
 
 @instruction("s_mulk_i32", "simm16", reads=Implicit.DESTINATION)
-def multiply_immediate(step: Step) -> None:
+def multiply_immediate(step: WaveStep) -> None:
     step.write("sdst", step.read("sdst", I32) * signed_immediate(step))

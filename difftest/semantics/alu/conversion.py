@@ -8,7 +8,7 @@ from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector
 from difftest.semantics.facts import MEASURED, SECOND_HAND, Accuracy
 from difftest.state.assumptions import Assumption
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _STOCHASTIC: dict[str, Any] = {
     "accuracy": Accuracy("the manuals leave open which bits of the seed count; we follow rocJITsu", ulps=1),
@@ -25,7 +25,7 @@ def convert(value: V, *, result: type[Value]) -> Value:
 
 @vector("v_cvt_{f32_f16,f64_f32}")
 @scalar("s_cvt_f32_f16")
-def widen(value: F, *, result: type[Float], step: Step) -> Float:
+def widen(value: F, *, result: type[Float], step: WaveStep) -> Float:
     """The quiet bit is set by hand, as LLVM would cancel a widening against a narrowing that follows it."""
     wide = value.to(result)
     wide = select(wide.is_nan(), wide.quieted(), wide)
@@ -63,12 +63,12 @@ def convert_half_up(value: F32, *, clamp: bool) -> I32:
 
 
 @scalar("s_cvt_hi_f32_f16")
-def convert_high_half(value: U32, *, step: Step) -> Float:
+def convert_high_half(value: U32, *, step: WaveStep) -> Float:
     return widen(modifiers.admitted(step, from_bits(F16, value >> 16)), result=F32, step=step)
 
 
 @vector("v_cvt_f32_ubyte{0,1,2,3}")
-def convert_byte(value: U32, *, step: Step) -> F32:
+def convert_byte(value: U32, *, step: WaveStep) -> F32:
     return value.field(8 * int(step.form.name[-1]), 8).to(F32)
 
 
@@ -120,7 +120,7 @@ def saturate_to_bytes(halves: U32) -> list[U8]:
 
 
 @vector("v_sat_pk4_{i4_i8,u4_u8}", merges=True, accuracy=SECOND_HAND)
-def saturate_to_nibbles(word: U32, *, step: Step) -> U16:
+def saturate_to_nibbles(word: U32, *, step: WaveStep) -> U16:
     kind, low, high = (I8, -8, 7) if step.form.name.endswith("i8") else (U8, 0, 15)
     nibbles = (((word >> 8 * index).to(kind).max(low).min(high).to(U16) & 15) << 4 * index for index in range(4))
     return sum(nibbles, U16.of(0))
@@ -132,7 +132,7 @@ def shift_to_bytes(low: I32, high: I32, count: U32, *, result: type[Int]) -> lis
 
 
 @vector("v_cvt_sr_{f16,bf16}_f32", **_STOCHASTIC, zeroes_high_half=False)
-def round_stochastically(value: F32, seed: U32, *, result: type[ShortFloat], step: Step) -> ShortFloat:
+def round_stochastically(value: F32, seed: U32, *, result: type[ShortFloat], step: WaveStep) -> ShortFloat:
     """The top of the seed is added to the bits that are about to be dropped."""
     step.assume(Assumption.STOCHASTIC_BITS)
     dropped = F32.fraction_bits - result.fraction_bits
@@ -145,7 +145,7 @@ def round_stochastically(value: F32, seed: U32, *, result: type[ShortFloat], ste
 
 @vector("v_cvt_sr_pk_{f16,bf16}_f32", **_STOCHASTIC)
 def round_pair_stochastically(
-    low: F32, high: F32, seeds: U32, *, result: type[ShortFloat], step: Step
+    low: F32, high: F32, seeds: U32, *, result: type[ShortFloat], step: WaveStep
 ) -> list[ShortFloat]:
     seeded = ((low, seeds << 16), (high, seeds))
     return [round_stochastically(value, seed, result=result, step=step) for value, seed in seeded]

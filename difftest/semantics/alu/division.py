@@ -14,7 +14,7 @@ from difftest.jit.values import I32, U32, U64, Bool, bits_of, select
 from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import vector
 from difftest.semantics.facts import MEASURED, Implicit
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _TWO_OVER_PI_BITS = 1201
 
@@ -31,7 +31,7 @@ def _any_extreme(*values: Float) -> Bool:
 
 
 @vector("v_div_scale_{f32,f64}", accuracy=MEASURED)
-def scale_for_division(value: F, denominator: F, numerator: F, *, step: Step) -> tuple[F, Bool]:
+def scale_for_division(value: F, denominator: F, numerator: F, *, step: WaveStep) -> tuple[F, Bool]:
     """`value` is one of the other two. The flag says that only one of them is scaled, so the quotient will be."""
     scaled, flag = Variable(value.spread(step.lanes)), Variable(U64.of(0))
     with when(_any_extreme(value, denominator, numerator), likely=False):
@@ -68,7 +68,7 @@ def _fma_scaled_down(a: F, b: F, c: F) -> F:
 
 
 @vector("v_div_fmas_{f32,f64}", denormals="keep sources", reads=Implicit.VCC, accuracy=MEASURED)
-def fma_and_rescale(a: F, b: F, c: F, *, step: Step) -> F:
+def fma_and_rescale(a: F, b: F, c: F, *, step: WaveStep) -> F:
     """Where VCC is set, a large quotient is scaled up and a small one down."""
     result = Variable(a.fma(b, c).spread(step.lanes))
     flagged = step.scalar_mask(VCC)
@@ -80,14 +80,14 @@ def fma_and_rescale(a: F, b: F, c: F, *, step: Step) -> F:
 
 @vector("v_div_fixup_{f16,f32,f64}", denormals="keep", accuracy=MEASURED)
 @vector("v_div_fixup_legacy_f16", denormals="keep", zeroes_high_half=True, accuracy=MEASURED)
-def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: Step) -> F:
+def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: WaveStep) -> F:
     result = Variable(quotient.with_sign(denominator.is_negative() ^ numerator.is_negative()).spread(step.lanes))
     with when(_any_extreme(quotient, denominator, numerator), likely=False):
         result.value = _fixed(step, quotient, denominator, numerator)
     return result.value
 
 
-def _fixed(step: Step, quotient: F, denominator: F, numerator: F) -> F:
+def _fixed(step: WaveStep, quotient: F, denominator: F, numerator: F) -> F:
     denominator, numerator = modifiers.admitted(step, denominator), modifiers.admitted(step, numerator)
     negative = denominator.is_negative() ^ numerator.is_negative()
     result = select(quotient.is_finite(), quotient, quotient.largest().with_sign(negative) * 2)
@@ -117,7 +117,7 @@ def _two_over_pi_segments() -> list[int]:
 
 
 @vector("v_trig_preop_f64", rounding=Rounding.TO_ZERO)
-def two_over_pi_segment(angle: F64, segment: U32, *, step: Step) -> F64:
+def two_over_pi_segment(angle: F64, segment: U32, *, step: WaveStep) -> F64:
     """53 bits of 2 / pi, past those whose product with the angle is a whole number of turns."""
     skipped = (segment & 31).view(I32) * 53 + (angle.exponent_field - 1077).max(0)
     segments, entries = table(F64, _two_over_pi_segments()), spilled(skipped.min(_TWO_OVER_PI_BITS).spread(step.lanes))

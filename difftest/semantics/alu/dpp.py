@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from difftest.isa.instruction import Variant
 from difftest.jit.values import U64, Bool, V, select
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _ROW = 16
 
@@ -19,7 +19,7 @@ class Permutation(NamedTuple):
         return select(self.valid, value.shuffle(self.sources), 0) if self.sources else value
 
 
-def permutation(step: Step) -> Permutation:
+def permutation(step: WaveStep) -> Permutation:
     lanes = range(step.lanes)
     sources: list[int | None]
     if step.form.variant is Variant.DPP8:
@@ -39,7 +39,7 @@ def permutation(step: Step) -> Permutation:
     return Permutation((step.exec if zero_fills else step.mask_of(valid)) & unmasked, order, valid)
 
 
-def _source_lane(step: Step, control: int, lane: int) -> int | None:
+def _source_lane(step: WaveStep, control: int, lane: int) -> int | None:
     row, place, amount = lane & -_ROW, lane % _ROW, control & 15
     whole_wave = step.target.wave_dpp
     if control < 0x100:  # quad_perm

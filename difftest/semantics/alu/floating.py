@@ -8,7 +8,7 @@ from difftest.jit.values import I16, I32, Int, bits_of, select
 from difftest.semantics.alu.operands import packed, scalar, vector
 from difftest.semantics.facts import MEASURED, SECOND_HAND, Action
 from difftest.state import mode
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 @vector("v_add_{f16,f32,f64}")
@@ -54,7 +54,7 @@ def _fused(a: F, b: F, c: F, flushes: bool) -> F:
 @packed("v_pk_mul_{f16,f32}")
 @packed("v_pk_mul_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
 @scalar("s_mul_{f16,f32}")
-def multiply(a: F, b: F, *, step: Step) -> F:
+def multiply(a: F, b: F, *, step: WaveStep) -> F:
     return _product(a, b, mode.flushes_output(step.form.mode, type(a)))
 
 
@@ -63,14 +63,14 @@ def multiply(a: F, b: F, *, step: Step) -> F:
 @packed("v_pk_fma_{f16,f32}")
 @packed("v_pk_fma_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
 @scalar("s_{fmamk,fmaak}_f32")
-def fused_multiply_add(a: F, b: F, c: F, *, step: Step) -> F:
+def fused_multiply_add(a: F, b: F, c: F, *, step: WaveStep) -> F:
     return _fused(a, b, c, mode.flushes_output(step.form.mode, type(a)))
 
 
 @vector("v_fmac_{f16,f32,f64}", action=Action.FMA)
 @packed("v_pk_fmac_f16")
 @scalar("s_fmac_{f16,f32}")
-def fused_multiply_accumulate(a: F, b: F, old: F, *, step: Step) -> F:
+def fused_multiply_accumulate(a: F, b: F, old: F, *, step: WaveStep) -> F:
     return fused_multiply_add(a, b, old, step=step)
 
 
@@ -92,7 +92,7 @@ def _dx9_factors(a: F32, b: F32) -> tuple[F32, F32]:
 
 
 @vector("v_mul_{legacy,dx9_zero}_f32")
-def multiply_dx9(a: F32, b: F32, *, step: Step) -> F32:
+def multiply_dx9(a: F32, b: F32, *, step: WaveStep) -> F32:
     return multiply(*_dx9_factors(a, b), step=step)
 
 
@@ -112,7 +112,7 @@ def fused_multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
 
 
 @vector("v_mullit_f32")
-def multiply_for_lighting(a: F32, b: F32, c: F32, *, step: Step) -> F32:
+def multiply_for_lighting(a: F32, b: F32, c: F32, *, step: WaveStep) -> F32:
     return select((b > -F32.largest()) & (c > 0), multiply_dx9(a, b, step=step), -F32.largest())
 
 

@@ -10,10 +10,10 @@ from difftest.semantics.alu.operands import vector
 from difftest.semantics.facts import SECOND_HAND, Lanes
 from difftest.semantics.registry import DEFINITIONS, instruction
 from difftest.state.assumptions import Assumption
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
-def gathered(step: Step, value: U32, sources: U32) -> U32:
+def gathered(step: WaveStep, value: U32, sources: U32) -> U32:
     """Lane i gets lane sources[i] of the value. The sources wrap."""
     values, lanes = spilled(value.spread(step.lanes)), spilled((sources & step.lanes - 1).spread(step.lanes))
     for lane in count(step.lanes):
@@ -22,29 +22,29 @@ def gathered(step: Step, value: U32, sources: U32) -> U32:
 
 
 @instruction("v_readfirstlane_b32", lanes=Lanes.FIRST)
-def read_first_lane(step: Step) -> None:
+def read_first_lane(step: WaveStep) -> None:
     step.write("sdst", step.read("src0", U32).lane(step.exec.trailing_zeros()))
 
 
 @instruction("v_readlane_b32", lanes=Lanes.READ_ONE)
-def read_lane(step: Step) -> None:
+def read_lane(step: WaveStep) -> None:
     step.write("sdst", step.read("src0", U32).lane(step.read("src1", U32).lane(0)))
 
 
 @instruction("v_writelane_b32", lanes=Lanes.WRITE_ONE, merges=True)
-def write_lane(step: Step) -> None:
+def write_lane(step: WaveStep) -> None:
     lane = step.read("src1", U32).lane(0) & step.lanes - 1
     step.write("vdst", step.read("src0", U32), U64.of(1) << lane)
 
 
 @vector("v_mbcnt_{lo,hi}_u32_b32")
-def count_below(mask: U32, addend: U32, *, step: Step) -> U32:
+def count_below(mask: U32, addend: U32, *, step: WaveStep) -> U32:
     shift = 32 if "_hi_" in step.form.name else 0
     return (mask & U32.each((1 << lane) - 1 >> shift for lane in range(step.lanes))).count_ones() + addend
 
 
 @instruction("v_permlane{,x}16{,_var}_b32", lanes=Lanes.PERMUTED, merges=True)
-def permute_rows(step: Step) -> None:
+def permute_rows(step: WaveStep) -> None:
     """Each place in a row has a four-bit source, in src1 and src2 or in its own lane. The x form reads the next row."""
     place, selectors = step.lane_ids & 15, step.read("src1", U32)
     if step.has("src2"):
@@ -57,13 +57,13 @@ def permute_rows(step: Step) -> None:
 
 
 @instruction("v_permlane64_b32", lanes=Lanes.PERMUTED, merges=True)
-def exchange_halves(step: Step) -> None:
+def exchange_halves(step: WaveStep) -> None:
     if step.lanes == 64:
         step.write("vdst", step.read("src0", U32).shuffle(lane ^ 32 for lane in range(64)))
 
 
 @instruction("v_permlane{16,32}_swap_b32", lanes=Lanes.PERMUTED, **SWAPS)
-def swap_rows(step: Step) -> None:
+def swap_rows(step: WaveStep) -> None:
     """The odd rows of vdst change places with the even rows of src0."""
     row = 16 if "16" in step.form.name else 32
     partners = [lane ^ row for lane in range(step.lanes)]
@@ -76,7 +76,7 @@ def swap_rows(step: Step) -> None:
     step.write("src0", first, step.exec & ~odd_rows)
 
 
-def _group_width(step: Step, role: str) -> U32:
+def _group_width(step: WaveStep, role: str) -> U32:
     width = step.read(role, U32).lane(0)
     with when((width.count_ones() != 1) | (width > step.lanes), likely=False), when(step.exec != 0):
         step.refuse("a lane group whose width is not a power of two within the wave")
@@ -84,7 +84,7 @@ def _group_width(step: Step, role: str) -> U32:
 
 
 @instruction("v_permlane_{bcast,up,down,xor}_b32", lanes=Lanes.PERMUTED, accuracy=SECOND_HAND)
-def permute_groups(step: Step) -> None:
+def permute_groups(step: WaveStep) -> None:
     """A lane whose source would lie past its group keeps its own value."""
     lane, amount, width = step.lane_ids, step.read("src1", U32).lane(0), _group_width(step, "src2")
     first, place = lane & -width, lane & width - 1
@@ -101,14 +101,14 @@ def permute_groups(step: Step) -> None:
 
 
 @vector("v_permlane_idx_gen_b32", accuracy=SECOND_HAND)
-def address_in_group(index: U32, *, step: Step) -> U32:
+def address_in_group(index: U32, *, step: WaveStep) -> U32:
     """For ds_bpermute."""
     width = _group_width(step, "src1")
     return (step.lane_ids & -width | index & width - 1) << 2
 
 
 @instruction("v_dual")
-def both_halves(step: Step) -> None:
+def both_halves(step: WaveStep) -> None:
     with ExitStack() as writes:  # both halves read before either writes
         for half in step.halves:
             writes.enter_context(half.deferring_writes())

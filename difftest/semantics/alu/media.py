@@ -6,7 +6,7 @@ from difftest.semantics.alu.integer import add
 from difftest.semantics.alu.operands import joined, vector
 from difftest.semantics.facts import MEASURED
 from difftest.semantics.registry import instruction
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 def _distance(a: U32, b: U32, width: int, masked: bool = False) -> U32:
@@ -19,7 +19,7 @@ def _distance(a: U32, b: U32, width: int, masked: bool = False) -> U32:
 
 
 @vector("v_sad_{u8,u16,u32} v_msad_u8")
-def add_distance(a: U32, b: U32, total: U32, *, step: Step, clamp: bool) -> U32:
+def add_distance(a: U32, b: U32, total: U32, *, step: WaveStep, clamp: bool) -> U32:
     name = step.form.name
     return add(total, _distance(a, b, int(name.rpartition("_u")[2]), "msad" in name), clamp=clamp)
 
@@ -30,7 +30,7 @@ def add_distance_high(a: U32, b: U32, total: U32, *, clamp: bool) -> U32:
 
 
 @instruction("v_{qsad,mqsad}_pk_u16_u8 v_mqsad_u32_u8")
-def add_four_distances(step: Step) -> None:
+def add_four_distances(step: WaveStep) -> None:
     """From src1 to the four windows that start at the low bytes of src0."""
     pixels, reference, name = step.read("src0", U64), step.read("src1", U32), step.form.name
     distances = [_distance((pixels >> 8 * index).to(U32), reference, 8, "mqsad" in name) for index in range(4)]

@@ -8,12 +8,12 @@ from difftest.semantics.alu.operands import with_half
 from difftest.semantics.facts import Accuracy
 from difftest.semantics.registry import instruction
 from difftest.state import mode
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _ROUNDS_ONCE = Accuracy("rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first", ulps=1)
 
 
-def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
+def _source(step: WaveStep, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
     high = step.flag("op_sel", number)
     if step.flag("op_sel_hi", number):
         half = modifiers.admitted(step, modifiers.source(step, number, short, high))
@@ -28,7 +28,7 @@ def _source(step: Step, number: int, short: type[ShortFloat], permutation: dpp.P
 @instruction("v_fma_mix_f32{,_bf16}")
 @instruction("v_fma_mixlo_{f16,bf16}", half=0, accuracy=_ROUNDS_ONCE)
 @instruction("v_fma_mixhi_{f16,bf16}", half=1, accuracy=_ROUNDS_ONCE)
-def mixed_multiply_add(step: Step) -> None:
+def mixed_multiply_add(step: WaveStep) -> None:
     name, permutation = step.form.name, dpp.permutation(step)
     short: type[ShortFloat] = BF16 if name.endswith("bf16") else F16
     a, b, c = sources = [_source(step, number, short, permutation) for number in range(3)]

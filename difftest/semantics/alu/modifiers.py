@@ -8,7 +8,7 @@ from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 # Whatever MODE says, an instruction may flush all denormals, or keep all, or keep those on one side.
 Denormals = Literal["mode", "flush", "keep", "keep sources", "keep result"]
@@ -18,11 +18,11 @@ _PAD, _SIGN_EXTEND, _PRESERVE = range(3)
 _OMOD_FACTORS = {1: 2.0, 2: 4.0, 3: 0.5}
 
 
-def quiets_nans(step: Step) -> bool:
+def quiets_nans(step: WaveStep) -> bool:
     return not step.target.ieee_mode or bool(step.form.mode & mode.IEEE)
 
 
-def source(step: Step, number: int, kind: type[V], high: bool = False) -> V:
+def source(step: WaveStep, number: int, kind: type[V], high: bool = False) -> V:
     """`high` takes a 16-bit source from the upper half."""
     role = f"src{number}"
     if kind is BF16 and step.source(role) is Origin.FIXED and step.target.f32_inline_for_bf16:
@@ -32,7 +32,7 @@ def source(step: Step, number: int, kind: type[V], high: bool = False) -> V:
     return step.read(role, kind, high=high)
 
 
-def signed(step: Step, number: int, value: V) -> V:
+def signed(step: WaveStep, number: int, value: V) -> V:
     """With `abs` and `neg` applied."""
     if not isinstance(value, Float):
         return value
@@ -40,18 +40,18 @@ def signed(step: Step, number: int, value: V) -> V:
     return cast(V, -magnitude if step.flag("neg", number) else magnitude)
 
 
-def admitted(step: Step, value: V, denormals: Denormals = "mode") -> V:
+def admitted(step: WaveStep, value: V, denormals: Denormals = "mode") -> V:
     """A source as arithmetic sees it."""
     if not isinstance(value, Float) or denormals in ("keep", "keep sources"):
         return value
     return value.flushed() if denormals == "flush" or mode.flushes_input(step.form.mode, type(value)) else value
 
 
-def written(step: Step, value: F) -> F:
+def written(step: WaveStep, value: F) -> F:
     return value.flushed() if mode.flushes_output(step.form.mode, type(value)) else value
 
 
-def finished(step: Step, value: F, sources: Sequence[Value], denormals: Denormals = "mode") -> F:
+def finished(step: WaveStep, value: F, sources: Sequence[Value], denormals: Denormals = "mode") -> F:
     """A result as it is written."""
     flushes = denormals == "flush" or mode.flushes_output(step.form.mode, type(value))
     if flushes and denormals not in ("keep", "keep result"):
@@ -84,13 +84,13 @@ def saturated(result: F, sources: Sequence[Value]) -> F:
     return select(overflowed, result.largest().with_sign(result.is_negative()), result)
 
 
-def _sdwa_field(step: Step, selector: str) -> tuple[int, int]:
+def _sdwa_field(step: WaveStep, selector: str) -> tuple[int, int]:
     if step.modifier(selector) >= len(_SDWA_FIELDS):
         step.unsupported(f"the reserved {selector} {step.modifier(selector)}")
     return _SDWA_FIELDS[step.modifier(selector)]
 
 
-def sub_dword(step: Step, number: int, kind: type[V]) -> V:
+def sub_dword(step: WaveStep, number: int, kind: type[V]) -> V:
     role = f"src{number}"
     is_inline_float = step.source(role) is Origin.FIXED  # whose bits depend on the type
     word = bits_of(step.read(role, kind)).to(U32) if is_inline_float else step.read(role, U32)
@@ -98,7 +98,7 @@ def sub_dword(step: Step, number: int, kind: type[V]) -> V:
     return from_bits(kind, (word.view(I32) if step.flag("sext", number) else word).field(low, width))
 
 
-def placed_sub_dword(step: Step, value: Value) -> U32:
+def placed_sub_dword(step: WaveStep, value: Value) -> U32:
     low, width = _sdwa_field(step, "dst_sel")
     bits, unused = bits_of(value).to(U32), step.modifier("dst_unused")
     if unused == _SIGN_EXTEND:

@@ -9,25 +9,25 @@ from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector, with_half
 from difftest.semantics.facts import Action, Implicit, Lanes
 from difftest.semantics.registry import instruction
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 SWAPS: dict[str, Any] = {"reads": Implicit.DESTINATION, "writes": Implicit.SOURCE}
 
 
-def _displace_source(step: Step) -> None:
+def _displace_source(step: WaveStep) -> None:
     step.displace("src0", step.scalar(M0))
 
 
-def _displace_destination(step: Step) -> None:
+def _displace_destination(step: WaveStep) -> None:
     step.displace("vdst" if step.has("vdst") else "sdst", step.scalar(M0))
 
 
-def _displace_both(step: Step) -> None:
+def _displace_both(step: WaveStep) -> None:
     _displace_source(step)
     _displace_destination(step)
 
 
-def _displace_apart(step: Step) -> None:
+def _displace_apart(step: WaveStep) -> None:
     step.displace("src0", step.scalar(M0).field(0, 10))
     step.displace("vdst" if step.has("vdst") else "sdst", step.scalar(M0).field(16, 10))
 
@@ -52,38 +52,38 @@ def move_signed(value: F32) -> U32:
 
 
 @vector("v_mov_b16")
-def move_half(value: U16, *, step: Step) -> U16:
+def move_half(value: U16, *, step: WaveStep) -> U16:
     """It takes `neg` and `abs` too, but the inline constants of an integer."""
     return modifiers.signed(step, 0, value.view(F16)).view(U16)
 
 
 @instruction("v_accvgpr_{read,write}_b32")
-def move_accumulator(step: Step) -> None:
+def move_accumulator(step: WaveStep) -> None:
     step.modifier("op_sel_hi")  # these are encoded as packed instructions, and are not
     step.write("vdst", step.read("src0", U32))
 
 
 @instruction("v_pk_mov_b32")
-def move_pair(step: Step) -> None:
+def move_pair(step: WaveStep) -> None:
     step.modifier("op_sel_hi")
     step.write_dwords("vdst", [step.read(f"src{half}", U32, step.flag("op_sel", half)) for half in range(2)])
 
 
 @instruction("v_swap_b32", **SWAPS)
-def swap(step: Step) -> None:
+def swap(step: WaveStep) -> None:
     first, second = step.read("vdst", U32), step.read("src0", U32)
     step.write("vdst", second)
     step.write("src0", first)
 
 
 @instruction("v_swaprel_b32", reads=Implicit.DESTINATION | Implicit.M0, writes=Implicit.SOURCE, indexes=True)
-def swap_relative(step: Step) -> None:
+def swap_relative(step: WaveStep) -> None:
     _displace_apart(step)
     swap(step)
 
 
 @instruction("v_swap_b16", **SWAPS)
-def swap_halves(step: Step) -> None:
+def swap_halves(step: WaveStep) -> None:
     is_high = {"vdst": step.flag("op_sel", 3), "src0": step.flag("op_sel", 0)}
     values = [step.read(role, U16, high=high) for role, high in is_high.items()]
     for (role, high), value in zip(is_high.items(), reversed(values), strict=True):

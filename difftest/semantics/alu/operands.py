@@ -25,7 +25,7 @@ from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
 from difftest.state.replaceable import Function, in_force
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 Fn = TypeVar("Fn", bound=Function)
 Fetch = Callable[[int | None, type[Value]], Value]  # a source by its number, or with None the destination
@@ -42,7 +42,7 @@ class AluOperation(NamedTuple):
     rounding: Rounding | None = None  # by default, MODE's for the first float type in the mnemonic
     zeroes_high_half: bool | None = None  # of a 16-bit result on gfx9; by default, those with under three sources do
     scc_if_nonzero: bool = False
-    prepare: Callable[[Step], None] | None = None  # runs before any operand is fetched
+    prepare: Callable[[WaveStep], None] | None = None  # runs before any operand is fetched
 
 
 class AluResult(NamedTuple):
@@ -50,7 +50,7 @@ class AluResult(NamedTuple):
     condition: Bool | None
 
 
-def _evaluate(step: Step, operation: AluOperation, fetch: Fetch) -> AluResult:
+def _evaluate(step: WaveStep, operation: AluOperation, fetch: Fetch) -> AluResult:
     named_types = [TYPES[word] for word in step.form.name.split("_") if word in TYPES]
     sources: list[Value] = []
     keywords: dict[str, Any] = {}
@@ -74,20 +74,20 @@ def _evaluate(step: Step, operation: AluOperation, fetch: Fetch) -> AluResult:
         return AluResult(_finished(step, operation, value, sources), condition)
 
 
-def _refuse_omod(step: Step) -> None:
+def _refuse_omod(step: WaveStep) -> None:
     """The manuals say that packed results ignore it, and rocJITsu scales some of them."""
     if step.modifier("omod"):
         step.unsupported("omod on a packed result")
 
 
-def _rounding(step: Step, operation: AluOperation, named_types: list[type[Value]]) -> Rounding:
+def _rounding(step: WaveStep, operation: AluOperation, named_types: list[type[Value]]) -> Rounding:
     if operation.rounding is not None:
         return operation.rounding
     floats = (mode.rounding_of(step.form.mode, kind) for kind in named_types if issubclass(kind, Float))
     return next(floats, Rounding.NEAREST)
 
 
-def _finished(step: Step, operation: AluOperation, value: Value, sources: list[Value]) -> Value:
+def _finished(step: WaveStep, operation: AluOperation, value: Value, sources: list[Value]) -> Value:
     return modifiers.finished(step, value, sources, operation.denormals) if isinstance(value, Float) else value
 
 
@@ -99,11 +99,11 @@ def joined(parts: Sequence[Value]) -> Int:
     return whole
 
 
-def _write_scalar(step: Step, value: Value) -> None:
+def _write_scalar(step: WaveStep, value: Value) -> None:
     step.write("sdst", bits_of(value).to(U32) if value.bits < 32 else value)
 
 
-def _emit_scalar(operation: AluOperation, step: Step) -> None:
+def _emit_scalar(operation: AluOperation, step: WaveStep) -> None:
     if operation.prepare:
         operation.prepare(step)
 
@@ -118,7 +118,7 @@ def _emit_scalar(operation: AluOperation, step: Step) -> None:
         step.scc = condition
 
 
-def _emit_vector(operation: AluOperation, step: Step) -> None:
+def _emit_vector(operation: AluOperation, step: WaveStep) -> None:
     if operation.prepare:
         operation.prepare(step)
     permutation = dpp.permutation(step)
@@ -155,14 +155,14 @@ def _emit_vector(operation: AluOperation, step: Step) -> None:
         step.write("vdst", value, enabled)
 
 
-def _write_condition(step: Step, mask: Any) -> None:
+def _write_condition(step: WaveStep, mask: Any) -> None:
     if step.has("sdst"):
         step.write("sdst", mask)
     if step.form.name.startswith("v_cmpx_"):
         step.set_scalar(EXEC, mask)
 
 
-def _placed_half(step: Step, operation: AluOperation, value: Value) -> U32:
+def _placed_half(step: WaveStep, operation: AluOperation, value: Value) -> U32:
     high = step.flag("op_sel", _DESTINATION_BIT)
     zeroes = not step.has("src2") if operation.zeroes_high_half is None else operation.zeroes_high_half
     if not step.target.true16 and zeroes and not high:
@@ -175,7 +175,7 @@ def with_half(old: U32, value: Value, high: bool) -> U32:
     return old & 0xFFFF | bits << 16 if high else old & 0xFFFF0000 | bits
 
 
-def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
+def _packed_word(step: WaveStep, role: str, kind: type[Value], high: bool) -> Value:
     """A constant is one dword, which feeds both halves. On gfx1250, so is an SGPR."""
     is_constant = step.source(role) > Origin.UNIFORM
     if step.target.repeats_packed_sgprs:
@@ -186,7 +186,7 @@ def _packed_word(step: Step, role: str, kind: type[Value], high: bool) -> Value:
     return value
 
 
-def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> Value:
+def _packed_source(step: WaveStep, number: int, kind: type[Value], upper: bool) -> Value:
     """The half of a source that feeds one half of a packed result."""
     if step.form.family is not Family.PACKED:  # v_pk_fmac_f16, which has no op_sel
         is_repeated = step.target.repeats_inline_floats and step.source(f"src{number}") is Origin.FIXED
@@ -199,7 +199,7 @@ def _packed_source(step: Step, number: int, kind: type[Value], upper: bool) -> V
     return -value if isinstance(value, Float) and step.flag("neg_hi" if upper else "neg", number) else value
 
 
-def _emit_packed(operation: AluOperation, step: Step) -> None:
+def _emit_packed(operation: AluOperation, step: WaveStep) -> None:
     if step.form.variant is Variant.SDWA:
         step.unsupported("SDWA on a packed instruction")
     _refuse_omod(step)
@@ -232,7 +232,7 @@ def _implied(operation: AluOperation, is_scalar: bool) -> dict[str, Any]:
     return facts | {"action": Action.COMPARE} if returned is Bool else facts
 
 
-def _decorator(emit: Callable[[AluOperation, Step], None], patterns: str, **options: Any) -> Callable[[Fn], Fn]:
+def _decorator(emit: Callable[[AluOperation, WaveStep], None], patterns: str, **options: Any) -> Callable[[Fn], Fn]:
     facts = {name: options.pop(name) for name in options.keys() - AluOperation._fields}
 
     def register(function: Fn) -> Fn:

@@ -8,7 +8,7 @@ from difftest.jit.floats import F
 from difftest.jit.values import select
 from difftest.semantics.alu.operands import packed, scalar, vector
 from difftest.state import mode
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _SELECTS: dict[str, Any] = {"denormals": "keep result"}
 
@@ -28,7 +28,7 @@ def _unless_nan(a: F, b: F, chosen: F, for_nans: Callable[[], F]) -> F:
     return result.value
 
 
-def _number(step: Step, a: F, b: F) -> F:
+def _number(step: WaveStep, a: F, b: F) -> F:
     """Of two values with a NaN among them. Before gfx12, a signalling NaN wins in IEEE mode."""
     is_modern = not step.target.ieee_mode
     of_two_nans = a.quieted() if is_modern else b if step.target.gcn_min_max else a
@@ -38,7 +38,7 @@ def _number(step: Step, a: F, b: F) -> F:
     return select(a.is_signalling(), a.quieted(), select(b.is_signalling(), b.quieted(), result))
 
 
-def _preferring_numbers(step: Step, a: F, b: F, chosen: F) -> F:
+def _preferring_numbers(step: WaveStep, a: F, b: F, chosen: F) -> F:
     return _unless_nan(a, b, chosen, lambda: _number(step, a, b))
 
 
@@ -49,35 +49,35 @@ def _preferring_nans(a: F, b: F, chosen: F) -> F:
 @vector("v_min_{,num_}{f16,f32,f64}", **_SELECTS)
 @packed("v_pk_min_{f16,num_f16,num_bf16}", **_SELECTS)
 @scalar("s_min_{,num_}{f16,f32}", **_SELECTS)
-def minimum_number(a: F, b: F, *, step: Step) -> F:
+def minimum_number(a: F, b: F, *, step: WaveStep) -> F:
     return _preferring_numbers(step, a, b, _lesser(a, b))
 
 
 @vector("v_max_{,num_}{f16,f32,f64}", **_SELECTS)
 @packed("v_pk_max_{f16,num_f16,num_bf16}", **_SELECTS)
 @scalar("s_max_{,num_}{f16,f32}", **_SELECTS)
-def maximum_number(a: F, b: F, *, step: Step) -> F:
+def maximum_number(a: F, b: F, *, step: WaveStep) -> F:
     return _preferring_numbers(step, a, b, _greater(a, b))
 
 
 @vector("v_minimum_{f16,f32,f64}", **_SELECTS)
 @packed("v_pk_minimum_f16", **_SELECTS)
 @scalar("s_minimum_{f16,f32}", **_SELECTS)
-def minimum(a: F, b: F, *, step: Step) -> F:
+def minimum(a: F, b: F, *, step: WaveStep) -> F:
     return _preferring_nans(a, b, _lesser(a, b))
 
 
 @vector("v_maximum_{f16,f32,f64}", **_SELECTS)
 @packed("v_pk_maximum_f16", **_SELECTS)
 @scalar("s_maximum_{f16,f32}", **_SELECTS)
-def maximum(a: F, b: F, *, step: Step) -> F:
+def maximum(a: F, b: F, *, step: WaveStep) -> F:
     return _preferring_nans(a, b, _greater(a, b))
 
 
 def _define_chain(name: str, first: Callable[..., Any], second: Callable[..., Any]) -> None:
     @vector(f"v_{name}_{{f16,f32}}", **_SELECTS)
     @packed(f"v_pk_{name}_f16", **_SELECTS)
-    def chain(a: F, b: F, c: F, *, step: Step) -> F:
+    def chain(a: F, b: F, c: F, *, step: WaveStep) -> F:
         return a.of(second(first(a, b, step=step), c, step=step))
 
 
@@ -92,7 +92,7 @@ _define_chain("maximumminimum", maximum, minimum)
 
 
 @vector("v_med3_{,num_}{f16,f32}", **_SELECTS)
-def median(a: F, b: F, c: F, *, step: Step) -> F:
+def median(a: F, b: F, c: F, *, step: WaveStep) -> F:
     least = minimum_number(minimum_number(a, b, step=step), c, step=step)
     if step.target.gcn_min_max:  # which drops the first source that equals the largest, as -0 does +0
         largest = _greater(_greater(a, b), c)

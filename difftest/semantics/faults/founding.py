@@ -7,17 +7,17 @@ from difftest.semantics.memory import copies, flat, transposing
 from difftest.semantics.tensor import tile, transfer
 from difftest.state import memory
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _UNBOUNDED = 1 << 62
 
 
-def _read_zeros(step: Step, address: U64, size: U32, data: Pointer) -> None:
+def _read_zeros(step: WaveStep, address: U64, size: U32, data: Pointer) -> None:
     data.clear(size)
     memory.note_by_wave(step, Space.GLOBAL, address, size, data, False)
 
 
-def _deliver_to_first_of_pair(step: Step, access: LaneAccess) -> None:
+def _deliver_to_first_of_pair(step: WaveStep, access: LaneAccess) -> None:
     """Workgroup 2n + 1 has the upper half of the pair's LDS, so without its base it writes below its own.
 
     Workgroup 2n has finished by then, which is one of the orders in which the two can run.
@@ -26,7 +26,7 @@ def _deliver_to_first_of_pair(step: Step, access: LaneAccess) -> None:
     memory.store(step, access._replace(addresses=access.addresses.to(U32) - base))
 
 
-def _source_among_four_lanes(step: Step, transpose: transposing.Transpose, lane: int, element: int) -> int:
+def _source_among_four_lanes(step: WaveStep, transpose: transposing.Transpose, lane: int, element: int) -> int:
     return (lane & ~3) + element if step.form.name == "ds_read_b64_tr_b16" else transpose.source(lane, element)
 
 

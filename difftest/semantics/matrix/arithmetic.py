@@ -6,7 +6,7 @@ from difftest.semantics.matrix.aligned import Cdna3, Rdna3, Rdna4
 from difftest.semantics.matrix.elements import FactorType
 from difftest.semantics.matrix.summation import Fused, Pairwise, RoundedOnce, Saturating, Summation
 from difftest.state import mode
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 FUSED = Accuracy("assumed: f32 FMA stands in for an unmeasured sum", ulps=1, per_term=2**-23)
 MODELLED = FUSED._replace(
@@ -15,11 +15,11 @@ MODELLED = FUSED._replace(
 )
 
 
-def fused(step: Step, element: FactorType) -> Summation:
+def fused(step: WaveStep, element: FactorType) -> Summation:
     return Fused(flushes_factors=element.bits == 16 and step.target.summation == "pairwise")
 
 
-def float_summation(step: Step, element: FactorType, depth: int, result: type[Float] = F32) -> Summation:
+def float_summation(step: WaveStep, element: FactorType, depth: int, result: type[Float] = F32) -> Summation:
     """The measured models are for factors narrower than f32."""
     is_minifloat, is_bf16 = element.bits == 8, element.name == "bf16"
     saturates = bool(step.form.mode & mode.FP16_OVERFLOW)
@@ -37,7 +37,7 @@ def float_summation(step: Step, element: FactorType, depth: int, result: type[Fl
     return fused(step, element)
 
 
-def saturating_summation(step: Step, element: FactorType, depth: int) -> Summation:
+def saturating_summation(step: WaveStep, element: FactorType, depth: int) -> Summation:
     """RDNA saturates part of the way through, as rocJITsu measured."""
     products = {"rdna3": 16 // element.bits, "rdna4": depth // 2}
     return Saturating(products.get(step.target.summation or "", depth))

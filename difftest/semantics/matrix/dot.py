@@ -15,7 +15,7 @@ from difftest.semantics.minifloat.packing import fields_of
 from difftest.semantics.registry import expand
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _MODELLED = FUSED._replace(
     evidence="assumed, for other emulators and CDNA; on RDNA, ours are the exact models that rocJITsu validated"
@@ -33,12 +33,12 @@ def _dot(patterns: str, **options: Any) -> Callable[[Fn], Fn]:
     return register
 
 
-def _elements(step: Step) -> tuple[FactorType, FactorType]:
+def _elements(step: WaveStep) -> tuple[FactorType, FactorType]:
     names = step.form.name.split("_")[3:]
     return element_named(step, names[0], 0), element_named(step, names[-1], 1)
 
 
-def _fields(step: Step, number: int, word: U32, element: FactorType) -> list[U32]:
+def _fields(step: WaveStep, number: int, word: U32, element: FactorType) -> list[U32]:
     if element.bits != 16:
         return fields_of([word], element.bits)
     role, is_packed = f"src{number}", step.form.family is Family.PACKED
@@ -56,13 +56,13 @@ def _fields(step: Step, number: int, word: U32, element: FactorType) -> list[U32
     return [half ^ step.flag(modifier, number) << 15 for half, modifier in zip(halves, ("neg", "neg_hi"), strict=True)]
 
 
-def _factors(step: Step, number: int, word: U32) -> list[Any]:
+def _factors(step: WaveStep, number: int, word: U32) -> list[Any]:
     element = _elements(step)[number]
     return [element.decoded(field) for field in _fields(step, number, word, element)]
 
 
 @_dot("v_dot2_{i32_i16,u32_u16} v_dot4_{i32_i8,u32_u8,i32_iu8} v_dot8_{i32_i4,u32_u4,i32_iu4}")
-def integer_dot(a: U32, b: U32, addend: U32, *, step: Step, clamp: bool) -> Int:
+def integer_dot(a: U32, b: U32, addend: U32, *, step: WaveStep, clamp: bool) -> Int:
     kind = I32 if "_i32_" in step.form.name else U32
     total = addend.view(kind).to(I64 if clamp else I32)
     for left, right in zip(_factors(step, 0, a), _factors(step, 1, b), strict=True):
@@ -71,11 +71,11 @@ def integer_dot(a: U32, b: U32, addend: U32, *, step: Step, clamp: bool) -> Int:
 
 
 @_dot("v_dot2c_i32_i16 v_dot4c_i32_i8 v_dot8c_i32_i4")
-def accumulate_integer_dot(a: U32, b: U32, old: U32, *, step: Step, clamp: bool) -> Int:
+def accumulate_integer_dot(a: U32, b: U32, old: U32, *, step: WaveStep, clamp: bool) -> Int:
     return integer_dot(a, b, old, step=step, clamp=clamp)
 
 
-def _summed(step: Step, summation: Summation, a: U32, b: U32, addend: F32) -> F32:
+def _summed(step: WaveStep, summation: Summation, a: U32, b: U32, addend: F32) -> F32:
     left, right = (
         [summation.factor(value, element) for value in _factors(step, number, word)]
         for number, (word, element) in enumerate(zip((a, b), _elements(step), strict=True))
@@ -85,7 +85,7 @@ def _summed(step: Step, summation: Summation, a: U32, b: U32, addend: F32) -> F3
 
 
 @_dot("v_dot2_f32_{f16,bf16}", accuracy=_MODELLED)
-def float_dot(a: U32, b: U32, addend: F32, *, step: Step) -> F32:
+def float_dot(a: U32, b: U32, addend: F32, *, step: WaveStep) -> F32:
     element = _elements(step)[0]
     if step.target.float_dots is None:
         step.unsupported(f"{step.form.name}, which this target decodes but does not have,")
@@ -99,19 +99,19 @@ def float_dot(a: U32, b: U32, addend: F32, *, step: Step) -> F32:
 
 
 @_dot("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED)
-def accumulate_float_dot(a: U32, b: U32, old: F32, *, step: Step) -> F32:
+def accumulate_float_dot(a: U32, b: U32, old: F32, *, step: WaveStep) -> F32:
     return float_dot(a, b, old, step=step)
 
 
 @_dot("v_dot4_f32_{fp8,bf8}_{fp8,bf8}", accuracy=_MODELLED)
-def minifloat_dot(a: U32, b: U32, addend: U32, *, step: Step) -> F32:
+def minifloat_dot(a: U32, b: U32, addend: U32, *, step: WaveStep) -> F32:
     """neg_hi takes the addend's absolute value."""
     value = abs(addend.view(F32)) if step.flag("neg_hi", 2) else addend.view(F32)
     return float_dot(a, b, -value if step.flag("neg", 2) else value, step=step)
 
 
 @_dot("v_dot2_f16_f16 v_dot2_bf16_bf16", accuracy=FUSED)
-def short_dot(a: U32, b: U32, addend: F, *, step: Step) -> F:
+def short_dot(a: U32, b: U32, addend: F, *, step: WaveStep) -> F:
     """The manuals have bf16 flush its denormals."""
     if isinstance(addend, BF16):
         return _summed(step, Fused(flushes_factors=True), a, b, addend.flushed().to(F32)).to(type(addend)).flushed()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from difftest.jit.floats import BF16, F16, F32, F64
 from difftest.jit.values import I32, U32, from_bits
 from difftest.semantics.minifloat.formats import OCP, minifloat_named
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class FactorType(NamedTuple):
@@ -39,7 +39,7 @@ def integer(bits: int, is_signed: bool) -> FactorType:
     return FactorType(f"{'ui'[is_signed]}{bits}", bits, decoded)
 
 
-def element_named(step: Step, name: str, number: int) -> FactorType:
+def element_named(step: WaveStep, name: str, number: int) -> FactorType:
     """The type of source `number`, by the word for it in the mnemonic."""
     if name in FLOATS:
         return FLOATS[name]
@@ -49,7 +49,7 @@ def element_named(step: Step, name: str, number: int) -> FactorType:
     return integer(int(name.lstrip("iu")), step.flag("neg", number) if name.startswith("iu") else name[0] == "i")
 
 
-def element_numbered(step: Step, modifier: str) -> FactorType:
+def element_numbered(step: WaveStep, modifier: str) -> FactorType:
     """The type that a modifier of an f8f6f4 instruction chooses."""
     if step.modifier(modifier) >= len(OCP):
         step.unsupported(f"the reserved format {step.modifier(modifier)}")

@@ -11,10 +11,10 @@ from difftest.semantics.matrix.elements import FactorType, element_named, elemen
 from difftest.semantics.matrix.layouts import Position, mfma_layout
 from difftest.semantics.matrix.mnemonic import FP8_PAIRS, matrix, parse, unpacked_scales
 from difftest.semantics.matrix.operands import Accumulator, Unpacked
-from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
+from difftest.semantics.matrix.product import Factors, MatrixProduct, Scales, multiply
 from difftest.semantics.matrix.summation import Fused
 from difftest.semantics.minifloat.formats import e8m0_scale
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _IN_ORDER = Accuracy("MMA-Sim measured one FMA a product, in order of k; extrapolated to gfx950")
 # By blgp, the quarter of the wave that each quarter reads B from.
@@ -25,7 +25,7 @@ def _from_lanes(source: Callable[[int], int]) -> Callable[[U32], U32]:
     return lambda word: word.shuffle(map(source, range(word.lanes)))
 
 
-def _broadcast_a(step: Step, size: int, blocks: int) -> Callable[[U32], U32]:
+def _broadcast_a(step: WaveStep, size: int, blocks: int) -> Callable[[U32], U32]:
     """Each group of 2^cbsz blocks shares the A of its block number abid."""
     group, chosen = 1 << step.modifier("cbsz"), step.modifier("abid")
     if group > blocks or chosen >= group:
@@ -33,7 +33,7 @@ def _broadcast_a(step: Step, size: int, blocks: int) -> Callable[[U32], U32]:
     return _from_lanes(lambda lane: lane + (chosen - lane // size % group) * size)
 
 
-def _honouring_mode(step: Step, element: FactorType) -> FactorType:
+def _honouring_mode(step: WaveStep, element: FactorType) -> FactorType:
     """Of all a product's operands, only f32 factors are subject to MODE's flushing, by the CDNA3 manual."""
     return element._replace(decoded=lambda bits: modifiers.admitted(step, bits.view(F32)))
 
@@ -50,13 +50,13 @@ def _honouring_mode(step: Step, element: FactorType) -> FactorType:
     + FP8_PAIRS,
     accuracy=MODELLED,
 )
-def mfma(step: Step) -> None:
+def mfma(step: WaveStep) -> None:
     name = parse(step.form.name)
     a, b = (element_named(step, word, number) for number, word in enumerate(name.factors))
     if a.name == "f32":
         a = b = _honouring_mode(step, a)
     blocks, quarters = step.dwords("vdst") * step.lanes // name.rows**2, _B_QUARTERS[step.modifier("blgp")]
-    product = Product(
+    product = MatrixProduct(
         mfma_layout(name.rows, name.depth, blocks, (a.bits, b.bits), is_sparse=False),
         Fused() if a.is_integer or a.name == "f32" else float_summation(step, a, name.depth),
         Accumulator(name.addend, name.result),
@@ -66,30 +66,30 @@ def mfma(step: Step) -> None:
 
 
 @matrix("v_mfma_f64_{16x16x4,4x4x4}f64 v_mfma_f64_{16x16x4,4x4x4_4b}_f64", accuracy=_IN_ORDER)
-def mfma_double(step: Step) -> None:
+def mfma_double(step: WaveStep) -> None:
     """From CDNA3 on, where the mnemonic is spelled with an underscore, blgp negates A, B and C."""
     name = parse(step.form.name)
     negated = [step.form.name.endswith("_f64") and step.flag("blgp", number) for number in range(3)]
     plain = element_named(step, "f64", 0)
     a, b = (plain._replace(decoded=lambda bits: -bits.view(F64)) if flag else plain for flag in negated[:2])
     layout = mfma_layout(name.rows, name.depth, step.dwords("vdst") * 32 // name.rows**2, (64, 64), is_sparse=False)
-    multiply(step, Product(layout, Fused(), Accumulator(F64, F64, negated=negated[2])), Factors(a), Factors(b))
+    multiply(step, MatrixProduct(layout, Fused(), Accumulator(F64, F64, negated=negated[2])), Factors(a), Factors(b))
 
 
-def _scales(step: Step, number: int, size: int) -> tuple[Unpacked, Position]:
+def _scales(step: WaveStep, number: int, size: int) -> tuple[Unpacked, Position]:
     byte = step.flag("op_sel", number) + 2 * step.flag("op_sel_hi", number)
     return unpacked_scales(step, f"scale{number}", e8m0_scale, byte), lambda _, run: byte * step.lanes + run * size
 
 
 @matrix("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=FUSED)
-def mfma_mixed(step: Step) -> None:
+def mfma_mixed(step: WaveStep) -> None:
     name, a, b = parse(step.form.name), element_numbered(step, "cbsz"), element_numbered(step, "blgp")
     scales = None
     if step.has("scale0"):
         (a_scales, a_position), (b_scales, b_position) = (_scales(step, number, name.rows) for number in range(2))
         scales = Scales(32, a_scales, b_scales, a_position, b_position)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=False)
-    multiply(step, Product(layout, Fused(), Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
+    multiply(step, MatrixProduct(layout, Fused(), Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
 
 
 @matrix("v_smfmac_i32_{16x16x64,16x16x128,32x32x32,32x32x64}_i8")
@@ -98,11 +98,11 @@ def mfma_mixed(step: Step) -> None:
     + FP8_PAIRS,
     accuracy=FUSED,
 )
-def smfmac(step: Step) -> None:
+def smfmac(step: WaveStep) -> None:
     """abid chooses among the sets of indices in src2, unless cbsz is set."""
     name, chosen = parse(step.form.name), step.modifier("abid")
     a, b = (element_named(step, word, number) for number, word in enumerate(name.factors))
     is_fixed = step.flag("cbsz", 0) | step.flag("cbsz", 1)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=True)
-    product = Product(layout, Fused(), Accumulator(name.addend, name.result, "vdst"), 0 if is_fixed else chosen)
+    product = MatrixProduct(layout, Fused(), Accumulator(name.addend, name.result, "vdst"), 0 if is_fixed else chosen)
     multiply(step, product, Factors(a), Factors(b))

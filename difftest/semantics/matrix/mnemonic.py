@@ -11,7 +11,7 @@ from difftest.semantics.alu.operands import TYPES
 from difftest.semantics.facts import EXACT, Accuracy, Implicit, Pipe, Terms
 from difftest.semantics.matrix.operands import Unpacked, unpacked
 from difftest.semantics.registry import E, expand, instruction
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 FP8_PAIRS = "{fp8,bf8}_{fp8,bf8}"
 _NAME = re.compile(
@@ -56,7 +56,9 @@ def matrix(patterns: str, accuracy: Accuracy = EXACT) -> Callable[[E], E]:
     return register
 
 
-def unpacked_scales(step: Step, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None) -> Unpacked:
+def unpacked_scales(
+    step: WaveStep, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None
+) -> Unpacked:
     """An element for each byte. All of them count, unless the instruction chooses one."""
     constant = None
     if not step.is_vector(role):

@@ -14,7 +14,7 @@ from difftest.semantics.matrix.summation import Factor, narrowed
 from difftest.semantics.minifloat.packing import fields_of, words_of
 from difftest.state import mode
 from difftest.state.form import Origin
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class Unpacked(NamedTuple):
@@ -28,7 +28,7 @@ class Unpacked(NamedTuple):
 
 
 def unpacked(
-    step: Step,
+    step: WaveStep,
     role: str,
     bits: int,
     convert: Callable[[Any], Factor],
@@ -67,7 +67,7 @@ class Accumulator(NamedTuple):
 
 
 @contextmanager
-def accumulating(step: Step, accumulator: Accumulator) -> Iterator[Pointer]:
+def accumulating(step: WaveStep, accumulator: Accumulator) -> Iterator[Pointer]:
     """An array that holds C, widened to 32 bits at least, and becomes D. Every other source must have been read."""
     dwords, is_direct = step.dwords("vdst"), accumulator.result.bits == 32
     is_plain = not accumulator.absolute and not accumulator.negated and step.is_vector(accumulator.role)
@@ -86,7 +86,7 @@ def accumulating(step: Step, accumulator: Accumulator) -> Iterator[Pointer]:
     step.note_write("vdst", 0, dwords, U64.of(step.all_lanes))
 
 
-def _addends(step: Step, accumulator: Accumulator) -> Pointer:
+def _addends(step: WaveStep, accumulator: Accumulator) -> Pointer:
     kind, role, half = accumulator.addend, accumulator.role, accumulator.half
     constant: Any = None
     if not step.is_vector(role):
@@ -105,7 +105,7 @@ def _addends(step: Step, accumulator: Accumulator) -> Pointer:
     return unpacked(step, role, kind.bits if half is None else 32, convert, constant=constant).parts[0][0]
 
 
-def _store_results(step: Step, accumulator: Accumulator, sums: Pointer) -> None:
+def _store_results(step: WaveStep, accumulator: Accumulator, sums: Pointer) -> None:
     kind, half, lanes = accumulator.result, accumulator.half, step.lanes
     saturates, size = bool(step.form.mode & mode.FP16_OVERFLOW), 4 * lanes
 

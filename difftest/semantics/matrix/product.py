@@ -13,7 +13,7 @@ from difftest.semantics.matrix.elements import FactorType
 from difftest.semantics.matrix.layouts import MatrixLayout, Position
 from difftest.semantics.matrix.operands import Accumulator, Unpacked, accumulating, unpacked
 from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _PRODUCTS_IN_FLIGHT = 128
 
@@ -36,7 +36,7 @@ class Scales(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Product:
+class MatrixProduct:
     layout: MatrixLayout
     summation: Summation
     accumulator: Accumulator
@@ -44,7 +44,7 @@ class Product:
     scales: Scales | None = None
 
 
-def multiply(step: Step, product: Product, a: Factors, b: Factors) -> None:
+def multiply(step: WaveStep, product: MatrixProduct, a: Factors, b: Factors) -> None:
     def unpack(role: str, factors: Factors) -> Unpacked:
         element, factor = factors.element, product.summation.factor
         return unpacked(step, role, element.bits, lambda bits: factor(element.decoded(bits), element), factors.adjust)
@@ -61,7 +61,7 @@ def multiply(step: Step, product: Product, a: Factors, b: Factors) -> None:
 class _Loops:
     """A tile of whole rows stays in host registers while k runs, with each element of A spread over a row of B."""
 
-    def __init__(self, product: Product, a: Unpacked, b: Unpacked, indices: Unpacked | None) -> None:
+    def __init__(self, product: MatrixProduct, a: Unpacked, b: Unpacked, indices: Unpacked | None) -> None:
         self.layout, self.summation, self.scales = product.layout, product.summation, product.scales
         self.a, self.b, self.indices = a, b, indices
         self.kind: type[Value] = F32 if product.accumulator.result.bits == 16 else product.accumulator.result

@@ -9,24 +9,24 @@ from difftest.semantics.matrix.elements import FactorType, element_named, elemen
 from difftest.semantics.matrix.layouts import Position, wmma_layout
 from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, matrix, parse, unpacked_scales
 from difftest.semantics.matrix.operands import Accumulator, Unpacked
-from difftest.semantics.matrix.product import Factors, Product, Scales, multiply
+from difftest.semantics.matrix.product import Factors, MatrixProduct, Scales, multiply
 from difftest.semantics.matrix.summation import Fused, Summation
 from difftest.semantics.minifloat.formats import E4M3, E5M3, e8m0_scale
 from difftest.state.assumptions import Assumption
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _SCALE_FORMATS = (e8m0_scale, E5M3.decoded, E4M3.decoded)
 _LARGEST_INTEGER_SUM = 1 << 23  # of 128 products of bytes
 
 
-def _elements(step: Step, name: Mnemonic) -> tuple[FactorType, FactorType]:
+def _elements(step: WaveStep, name: Mnemonic) -> tuple[FactorType, FactorType]:
     if name.factors[0] == "f8f6f4":
         return element_numbered(step, "matrix_a_fmt"), element_numbered(step, "matrix_b_fmt")
     a, b = (element_named(step, "fp4" if word == "f4" else word, number) for number, word in enumerate(name.factors))
     return a, b
 
 
-def _negated_halves(step: Step, element: FactorType) -> int:
+def _negated_halves(step: WaveStep, element: FactorType) -> int:
     """The sign bits to flip in A. Negating B is the same, since even a sparse B's goes by the product's parity.
 
     gfx1250 is left out: no source says which of its factors these bits negate.
@@ -37,7 +37,7 @@ def _negated_halves(step: Step, element: FactorType) -> int:
     return low << 15 | high << 31
 
 
-def _accumulator(step: Step, name: Mnemonic, element: FactorType) -> Accumulator:
+def _accumulator(step: WaveStep, name: Mnemonic, element: FactorType) -> Accumulator:
     role, is_rdna3 = "vdst" if name.is_sparse else "src2", step.target.wmma_layout == "copied"
     if element.is_integer:
         if is_rdna3:
@@ -50,7 +50,7 @@ def _accumulator(step: Step, name: Mnemonic, element: FactorType) -> Accumulator
     return Accumulator(name.addend, name.result, role, half, absolute, negated)
 
 
-def _summation(step: Step, name: Mnemonic, element: FactorType) -> Summation:
+def _summation(step: WaveStep, name: Mnemonic, element: FactorType) -> Summation:
     depth = name.depth >> name.is_sparse
     if issubclass(name.result, Float):
         return float_summation(step, element, depth, name.result)
@@ -63,7 +63,7 @@ def _summation(step: Step, name: Mnemonic, element: FactorType) -> Summation:
     return saturating_summation(step, element, depth)
 
 
-def _scales(step: Step, name: Mnemonic) -> Scales:
+def _scales(step: WaveStep, name: Mnemonic) -> Scales:
     def array(role: str, letter: str) -> Unpacked:
         chosen = step.modifier(f"matrix_{letter}_scale_fmt")
         if chosen >= len(_SCALE_FORMATS):
@@ -79,7 +79,7 @@ def _scales(step: Step, name: Mnemonic) -> Scales:
     return Scales(run, array("scale0", "a"), array("scale1", "b"), a_position, position(b_lane, 0))
 
 
-def _index_set(step: Step, name: Mnemonic) -> int:
+def _index_set(step: WaveStep, name: Mnemonic) -> int:
     if not name.is_sparse:
         return 0
     if step.target.wmma_layout == "halved":
@@ -88,12 +88,12 @@ def _index_set(step: Step, name: Mnemonic) -> int:
     return 0
 
 
-def _emit(step: Step) -> None:
+def _emit(step: WaveStep) -> None:
     name = parse(step.form.name)
     for hint in "matrix_a_reuse", "matrix_b_reuse", "op_sel_hi":
         step.modifier(hint)
     a, b = _elements(step, name)
-    product = Product(
+    product = MatrixProduct(
         wmma_layout(step.target, step.lanes, name.rows, name.depth, (a.bits, b.bits), name.is_sparse),
         _summation(step, name, a),
         _accumulator(step, name, a),
@@ -111,7 +111,7 @@ def _emit(step: Step) -> None:
     "v_{wmma_f32_16x16x16,swmmac_f32_16x16x32}_" + FP8_PAIRS,
     accuracy=MODELLED,
 )
-def rdna_product(step: Step) -> None:
+def rdna_product(step: WaveStep) -> None:
     if step.target.wmma_layout == "dealt":
         step.unsupported(f"{step.form.name}, which this target decodes but does not have,")
     _emit(step)
@@ -125,5 +125,5 @@ def rdna_product(step: Step) -> None:
     "v_swmmac_{f32,f16}_16x16x128_" + FP8_PAIRS + " v_wmma_{f32,f16}_16x16x{64,128}_" + FP8_PAIRS,
     accuracy=FUSED,
 )
-def cdna_product(step: Step) -> None:
+def cdna_product(step: WaveStep) -> None:
     _emit(step)

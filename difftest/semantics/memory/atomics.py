@@ -13,7 +13,7 @@ from difftest.semantics.registry import expand
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class Atomic(NamedTuple):
@@ -25,14 +25,14 @@ class Atomic(NamedTuple):
     def facts(self) -> dict[str, Any]:
         return {"action": Action.ATOMIC, "update": self.name}
 
-    def apply(self, step: Step, space: Space, old: V, *operands: V) -> V:
+    def apply(self, step: WaveStep, space: Space, old: V, *operands: V) -> V:
         return old.of(self.function(Unit(step, space), old, *operands))
 
 
 class Unit(NamedTuple):
     """Where an atomic is computed. It always rounds to nearest, and only in LDS does it heed MODE's denormal fields."""
 
-    step: Step
+    step: WaveStep
     space: Space
 
     def _flushes(self, kind: type[Float], field: Callable[[int, type[Float]], bool]) -> bool:

@@ -14,12 +14,12 @@ from difftest.semantics.registry import instruction
 from difftest.state import memory
 from difftest.state.hooks import LaneAccess
 from difftest.state.memory import Staging
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _REGISTERS = 32
 
 
-def _move(step: Step, reach: Reach, registers: Pointer, perform: Perform) -> None:
+def _move(step: WaveStep, reach: Reach, registers: Pointer, perform: Perform) -> None:
     if step.modifier("scale_offset"):
         step.unsupported("scale_offset on a block")
 
@@ -31,7 +31,7 @@ def _move(step: Step, reach: Reach, registers: Pointer, perform: Perform) -> Non
     reach(step, Staging(step, 4), each_chosen)
 
 
-def _load(reach: Reach, step: Step) -> None:
+def _load(reach: Reach, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=True)
     size = _REGISTERS * 4 * step.lanes
     registers, chosen = stack(size), step.scalar(M0)
@@ -42,7 +42,7 @@ def _load(reach: Reach, step: Step) -> None:
             step.write_dwords("vdst", [(registers + index * 4 * step.lanes).load(U32, step.lanes)], first=index)
 
 
-def _store(reach: Reach, step: Step) -> None:
+def _store(reach: Reach, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=False)
     chosen = step.scalar(M0)
     for index in range(_REGISTERS):

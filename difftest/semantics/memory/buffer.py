@@ -15,7 +15,7 @@ from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class _Request(NamedTuple):
@@ -31,7 +31,7 @@ class _Request(NamedTuple):
     def _row_start(self) -> U64:
         return self.row.to(U64) * self.resource.stride.to(U64)
 
-    def swizzled_addresses(self, step: Step, extra: U32) -> U64:
+    def swizzled_addresses(self, step: WaveStep, extra: U32) -> U64:
         resource, offset = self.resource, self.offset + extra
         base = resource.base + self.scalar_offset
         if step.target.wide_descriptors:
@@ -40,7 +40,7 @@ class _Request(NamedTuple):
         outer = (self.row // rows * resource.stride + offset // element * element).to(U64) * rows.to(U64)
         return base + outer + (self.row % rows * element + offset % element).to(U64)
 
-    def room(self, step: Step) -> Int:
+    def room(self, step: WaveStep) -> Int:
         """For each lane, the bytes that are in range from its address on."""
         resource = self.resource
         if not step.target.wide_descriptors:
@@ -53,7 +53,7 @@ class _Request(NamedTuple):
         return select(resource.swizzled, UNLIMITED, room)
 
 
-def _request(step: Step) -> _Request:
+def _request(step: WaveStep) -> _Request:
     indexed = bool(step.modifier("idxen"))
     index = step.read("addr", U32) if indexed else U32.of(0)
     offset = step.immediate("offset")
@@ -65,7 +65,7 @@ def _request(step: Step) -> _Request:
     return _Request(read_resource(step, "rsrc"), scalar_offset, index, offset, indexed)
 
 
-def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = False) -> None:
+def _reach(step: WaveStep, staging: Staging, perform: Perform, *, whole: bool = False) -> None:
     """Each dword is range-checked alone, unless the access is `whole`."""
     request, size = _request(step), staging.size
     resource = request.resource
@@ -87,7 +87,7 @@ def _reach(step: Step, staging: Staging, perform: Perform, *, whole: bool = Fals
         _reach_piecemeal(step, request, staging, perform, U32.of(size), 4 if is_split else size, whole=not is_split)
 
 
-def reach_texel(size: U32, step: Step, staging: Staging, perform: Perform) -> None:
+def reach_texel(size: U32, step: WaveStep, staging: Staging, perform: Perform) -> None:
     """For a formatted access, whose size only its format tells. It is in range as a whole or not at all."""
     request = _request(step)
     if step.modifier("may_reach_scratch"):
@@ -99,7 +99,7 @@ def reach_texel(size: U32, step: Step, staging: Staging, perform: Perform) -> No
 
 
 def _reach_piecemeal(
-    step: Step, request: _Request, staging: Staging, perform: Perform, size: U32, piece: int, *, whole: bool
+    step: WaveStep, request: _Request, staging: Staging, perform: Perform, size: U32, piece: int, *, whole: bool
 ) -> None:
     resource = request.resource
     request = request._replace(row=request.row + select(resource.adds_lane_id, step.lane_ids, 0))
@@ -113,13 +113,13 @@ def _reach_piecemeal(
         perform(access._replace(size=piece, data=staging.data + start, is_rare=True))
 
 
-def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+def _update(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
     transfers.global_atomic(atomic, kind, partial(_reach, whole=True), step, "vdst" if step.has("vdst") else "data0")
 
 
 def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str, **facts: Any) -> None:
     @instruction(patterns, *IMMEDIATES, *immediates, **facts)
-    def unless_ignored(step: Step) -> None:
+    def unless_ignored(step: WaveStep) -> None:
         with when(is_buffer(step, "rsrc"), likely=True):
             emit(step)
 

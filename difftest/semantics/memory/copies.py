@@ -14,21 +14,21 @@ from difftest.state.assumptions import Assumption
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.memory import Staging
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 @replaceable
-def direct_lds_offset(step: Step) -> U32:
+def direct_lds_offset(step: WaveStep) -> U32:
     """The immediate moves this end of the copy as well as the other."""
     return step.immediate("offset")
 
 
 @replaceable
-def deliver_to_lds(step: Step, access: LaneAccess) -> None:
+def deliver_to_lds(step: WaveStep, access: LaneAccess) -> None:
     memory.store(step, access)
 
 
-def load_to_lds(element: DataType, reach: Reach, step: Step) -> None:
+def load_to_lds(element: DataType, reach: Reach, step: WaveStep) -> None:
     """gfx9: lane after lane from M0 on. Short data is widened to a dword, and out-of-range lanes write zeros."""
     transfers.order_if_coherent(step, polls=False)
     staging = transfers.fetch(step, element.size, reach)
@@ -43,22 +43,22 @@ def load_to_lds(element: DataType, reach: Reach, step: Step) -> None:
     deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))
 
 
-def load_to_registers_or_lds(element: DataType, reach: Reach, step: Step) -> None:
+def load_to_registers_or_lds(element: DataType, reach: Reach, step: WaveStep) -> None:
     (load_to_lds if step.modifier("lds") else transfers.load)(element, reach, step)
 
 
 @replaceable
-def async_lds_addresses(step: Step, role: str) -> U32:
+def async_lds_addresses(step: WaveStep, role: str) -> U32:
     return step.read(role, U32) + step.immediate("offset")
 
 
-def _in_lds(step: Step, addresses: Int, size: int, store: bool) -> U64:
+def _in_lds(step: WaveStep, addresses: Int, size: int, store: bool) -> U64:
     inside = step.mask_of(addresses.to(U64) + size <= step.wave.lds_size.to(U64))
     memory.note_overrun(step, addresses, U32.of(size), step.exec & ~inside, store)
     return inside
 
 
-def _load_async(size: int, step: Step) -> None:
+def _load_async(size: int, step: WaveStep) -> None:
     """A lane whose LDS address is out of range does not touch global memory either: that is how kernels mask it."""
     transfers.order_if_coherent(step, polls=False)
     staging, addresses = Staging(step, size), async_lds_addresses(step, "vdst")
@@ -68,7 +68,7 @@ def _load_async(size: int, step: Step) -> None:
     memory.store(step, staging.access(Space.LDS, addresses, mask))
 
 
-def _store_async(size: int, step: Step) -> None:
+def _store_async(size: int, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=False)
     staging, addresses = Staging(step, size), async_lds_addresses(step, "data0")
     staging.clear()

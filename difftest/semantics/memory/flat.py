@@ -16,9 +16,9 @@ from difftest.state.hooks import Space
 from difftest.state.memory import Staging
 from difftest.state.ordering import note_poll
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
-Move = Callable[[DataType, Reach, Step], None]
+Move = Callable[[DataType, Reach, WaveStep], None]
 
 _FLAT_SCRATCH_LANE_SHIFT = 52  # gfx1250
 
@@ -29,38 +29,38 @@ without_effect("global_wb buffer_wbl2", Action.WRITE_BACK)
 @instruction("global_inv buffer_{inv,invl2,wbinvl1,wbinvl1_vol}", "next_pc", action=Action.INVALIDATE)
 @instruction("global_wbinv", "next_pc", action=Action.INVALIDATE, queue=Queue.STORE)
 @instruction("buffer_gl{0,1}_inv", "next_pc", action=Action.INVALIDATE, queue=Queue.NONE)
-def invalidate(step: Step) -> None:
+def invalidate(step: WaveStep) -> None:
     """There are no caches, but a loop that invalidates them is probably waiting for another workgroup."""
     step.modifier("coherent")
     note_poll(step)
 
 
-def signed_offset(step: Step) -> U64:
+def signed_offset(step: WaveStep) -> U64:
     return step.immediate("offset").view(I32).to(U64)
 
 
 @replaceable
-def widen_offset(step: Step, offset: U32) -> U64:
+def widen_offset(step: WaveStep, offset: U32) -> U64:
     """The VGPR that is added to a base in SGPRs."""
     return offset.view(I32).to(U64) if step.target.signed_global_offset else offset.to(U64)
 
 
-def _scale(step: Step, size: int) -> int:
+def _scale(step: WaveStep, size: int) -> int:
     return size if step.modifier("scale_offset") else 1
 
 
-def global_addresses(step: Step, size: int) -> U64:
+def global_addresses(step: WaveStep, size: int) -> U64:
     if not step.has("saddr"):
         return step.read("addr", U64) + signed_offset(step)
     base = step.read("saddr", U64) + signed_offset(step)
     return widen_offset(step, step.read("addr", U32)) * _scale(step, size) + base
 
 
-def reach_global(step: Step, staging: Staging, perform: Perform) -> None:
+def reach_global(step: WaveStep, staging: Staging, perform: Perform) -> None:
     perform(staging.access(Space.GLOBAL, global_addresses(step, staging.size), step.exec))
 
 
-def reach_scratch(step: Step, staging: Staging, perform: Perform) -> None:
+def reach_scratch(step: WaveStep, staging: Staging, perform: Perform) -> None:
     offsets = step.immediate("offset")
     if step.has("saddr"):
         offsets += step.read("saddr", U32)
@@ -69,7 +69,7 @@ def reach_scratch(step: Step, staging: Staging, perform: Perform) -> None:
     perform(staging.access(Space.SCRATCH, offsets, step.exec))
 
 
-def _reach_flat(step: Step, staging: Staging, perform: Perform) -> None:
+def _reach_flat(step: WaveStep, staging: Staging, perform: Perform) -> None:
     addresses = global_addresses(step, staging.size).spread(step.lanes)
     shared = step.mask_of(addresses >> 32 == SHARED_APERTURE >> 32)
     private_bits = _FLAT_SCRATCH_LANE_SHIFT + 6 if step.target.global_scratch else 32
@@ -88,7 +88,7 @@ def _reach_flat(step: Step, staging: Staging, perform: Perform) -> None:
             perform(staging.access(space, within, mask))
 
 
-def _reach_by_lane_id(step: Step, staging: Staging, perform: Perform) -> None:
+def _reach_by_lane_id(step: WaveStep, staging: Staging, perform: Perform) -> None:
     addresses = step.read("saddr", U64) + signed_offset(step) + step.lane_ids.to(U64) * 4
     perform(staging.access(Space.GLOBAL, addresses, step.exec))
 

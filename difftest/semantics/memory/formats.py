@@ -20,7 +20,7 @@ from difftest.semantics.memory.resource import read_resource
 from difftest.state import memory
 from difftest.state.assumptions import Assumption
 from difftest.state.memory import Staging
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class Number(IntEnum):
@@ -68,7 +68,7 @@ class _Channel(NamedTuple):
 
 
 class _Format:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: WaveStep) -> None:
         resource, is_typed = read_resource(step, "rsrc"), step.form.name.startswith("t")
         code = step.immediate("format") if is_typed else resource.format
         entry = table(U64, _entries(step.target)).item(U64, code & 0x7F)
@@ -105,7 +105,7 @@ def _entries(target: Target) -> list[int]:
     return entries
 
 
-def _rows(step: Step, values: list[U32]) -> Pointer:
+def _rows(step: WaveStep, values: list[U32]) -> Pointer:
     """Registers in memory, where a loop can index them."""
     rows = stack(len(values) * 4 * step.lanes)
     for index, value in enumerate(values):
@@ -113,11 +113,11 @@ def _rows(step: Step, values: list[U32]) -> Pointer:
     return rows
 
 
-def _row(step: Step, rows: Pointer, index: U32 | int) -> Pointer:
+def _row(step: WaveStep, rows: Pointer, index: U32 | int) -> Pointer:
     return rows + index * 4 * step.lanes
 
 
-def _half_of(step: Step, value: F32, applies: Bool) -> U32:
+def _half_of(step: WaveStep, value: F32, applies: Bool) -> U32:
     with rounding(Rounding.TO_ZERO):
         half = value.to(F16)
     step.assume(Assumption.FORMAT_ROUNDING, applies & (step.mask_of(half.to(F32).view(U32) != value.view(U32)) != 0))
@@ -136,7 +136,7 @@ def _decoded(form: _Format, channel: _Channel, word: U32) -> U32:
     return select(form.is_integer | (channel.width == 32), integer, real.view(U32))
 
 
-def _encoded(step: Step, form: _Format, channel: _Channel, value: U32) -> U32:
+def _encoded(step: WaveStep, form: _Format, channel: _Channel, value: U32) -> U32:
     largest, real = channel.ones >> form.is_signed.to(U32), value.view(F32)
     signed = value.view(I32).min(largest.view(I32)).max(~largest.view(I32)).view(U32)
     integer = select(form.is_signed, signed, value.min(largest))
@@ -152,7 +152,7 @@ def _encoded(step: Step, form: _Format, channel: _Channel, value: U32) -> U32:
     return select(is_normalized, product.round_even().to(I32).view(U32), others) & channel.ones
 
 
-def _load(components: int, half: int | None, step: Step) -> None:
+def _load(components: int, half: int | None, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=True)
     form = _Format(step)
     texel = transfers.fetch(step, _TEXEL_BYTES, partial(reach_texel, form.size))
@@ -180,7 +180,7 @@ def _widened(form: _Format, half: U16) -> U32:
     return select(form.is_integer, integer, half.view(F16).to(F32).view(U32))
 
 
-def _store(components: int, half: int | None, step: Step) -> None:
+def _store(components: int, half: int | None, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=False)
     form, values = _Format(step), step.read_dwords("data0")
     is_packed_float = form.holds(Number.FLOAT) & (form.widths & 0x0F != 0)
@@ -204,7 +204,7 @@ def _store(components: int, half: int | None, step: Step) -> None:
     reach_texel(form.size, step, texel, partial(memory.store, step))
 
 
-def _without_lds(components: int, half: int | None, step: Step) -> None:
+def _without_lds(components: int, half: int | None, step: WaveStep) -> None:
     if step.modifier("lds"):
         step.unsupported("a formatted load to LDS")
     _load(components, half, step)

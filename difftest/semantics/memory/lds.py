@@ -16,23 +16,23 @@ from difftest.semantics.registry import instruction
 from difftest.state import memory
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _BARRIER_COUNT_BITS = 29
 
 
-def _reaching(addresses: Callable[[Step], U32]) -> Reach:
-    def reach(step: Step, staging: Staging, perform: Perform) -> None:
+def _reaching(addresses: Callable[[WaveStep], U32]) -> Reach:
+    def reach(step: WaveStep, staging: Staging, perform: Perform) -> None:
         perform(staging.access(Space.LDS, addresses(step), step.exec))
 
     return reach
 
 
-def lds_addresses(step: Step) -> U32:
+def lds_addresses(step: WaveStep) -> U32:
     return step.read("addr", U32) + step.immediate("offset")
 
 
-def _address_in_m0(step: Step) -> U32:
+def _address_in_m0(step: WaveStep) -> U32:
     return step.scalar(M0).field(0, step.target.lds_bits_in_m0) + step.immediate("offset")
 
 
@@ -40,7 +40,7 @@ _reach = _reaching(lds_addresses)
 _reach_by_lane_id = _reaching(lambda step: step.lane_ids * 4 + _address_in_m0(step))
 
 
-def _distance(step: Step, which: int, size: int) -> U32:
+def _distance(step: WaveStep, which: int, size: int) -> U32:
     unit = 64 * size if "st64" in step.form.name or "stride64" in step.form.name else size
     return step.immediate(f"offset{which}") * unit
 
@@ -49,7 +49,7 @@ def _reach_one_of_two(which: int, size: int) -> Reach:
     return _reaching(lambda step: step.read("addr", U32) + _distance(step, which, size))
 
 
-def _load_two(size: int, step: Step) -> None:
+def _load_two(size: int, step: WaveStep) -> None:
     def write(parts: list[Staging]) -> None:
         step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
 
@@ -61,14 +61,14 @@ def _load_two(size: int, step: Step) -> None:
         write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
 
 
-def _store_two(size: int, step: Step) -> None:
+def _store_two(size: int, step: WaveStep) -> None:
     """Equal offsets ask for one store, of the first operand."""
     transfers.store(DataType(size), _reach_one_of_two(0, size), step)
     with when(step.immediate("offset0") != step.immediate("offset1"), likely=True):
         transfers.store(DataType(size), _reach_one_of_two(1, size), step, "data1")
 
 
-def _exchange_two(size: int, step: Step) -> None:
+def _exchange_two(size: int, step: WaveStep) -> None:
     kind = UNSIGNED[8 * size]
     with when(step.immediate("offset0") == step.immediate("offset1"), likely=False):
         step.refuse("an exchange at two equal offsets")  # the manuals' text and pseudocode disagree
@@ -79,14 +79,14 @@ def _exchange_two(size: int, step: Step) -> None:
     step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
 
 
-def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+def _update(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
     operands = [step.read(f"data{index}", kind) for index in range(atomic.operands)]
     old = transfers.update(step, atomic, kind, operands, _reach)
     if step.has("vdst"):
         step.write_dwords("vdst", old.dwords())
 
 
-def _update_from_memory(atomic: Atomic, kind: type[Value], step: Step) -> None:
+def _update_from_memory(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
     """The operand lies a signed number of dwords from the place to update."""
     offset, addresses = step.immediate("offset"), step.read("addr", U32)
     with when(offset.bit(15), likely=False):
@@ -97,7 +97,7 @@ def _update_from_memory(atomic: Atomic, kind: type[Value], step: Step) -> None:
 
 
 @instruction("ds_condxchg32_rtn_b64", "offset", action=Action.ATOMIC, update="condxchg")
-def exchange_marked_dwords(step: Step) -> None:
+def exchange_marked_dwords(step: WaveStep) -> None:
     def exchange(_: Unit, old: U64, data: U64) -> U64:
         return select(data.view(U32).bit(31), data.view(U32) & 0x7FFF_FFFF, old.view(U32)).view(U64)
 
@@ -119,7 +119,7 @@ def _arrived(word: U64, arrivals: U64) -> U64:
 ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals), name="arrive")
 
 
-def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
+def update_by_wave(step: WaveStep, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
     size, data = U32.of(kind.bits // 8), stack(8)
     for hook in step.hooks:
         hook.updating(step)
@@ -131,32 +131,32 @@ def update_by_wave(step: Step, address: U32, kind: type[Value], operation: Calla
 
 
 @instruction("ds_atomic_async_barrier_arrive_b64", "offset", queue=Queue.ASYNC_LOAD, **ARRIVE.facts)
-def arrive_after_async_loads(step: Step) -> None:
+def arrive_after_async_loads(step: WaveStep) -> None:
     transfers.update(step, ARRIVE, U64, [U64.of(1)], _reach)
 
 
 @instruction("ds_{append,consume}", "offset", action=Action.ATOMIC, update="add", reads=Implicit.M0, lanes=Lanes.ANY)
-def count_active_lanes(step: Step) -> None:
+def count_active_lanes(step: WaveStep) -> None:
     active = step.exec.count_ones().to(U32)
     change = active if step.form.name == "ds_append" else -active
     with when(step.exec != 0):
         step.write("vdst", update_by_wave(step, _address_in_m0(step), U32, lambda old: change + old.view(U32)))
 
 
-def _permuted_lanes(step: Step) -> U32:
+def _permuted_lanes(step: WaveStep) -> U32:
     lanes = lds_addresses(step) >> 2
     return lanes & 31 | step.lane_ids & 32 if step.target.half_wave_permutes else lanes & step.lanes - 1
 
 
 @instruction("ds_bpermute_{b32,fi_b32}", "offset", lanes=Lanes.ANY, space=None)
-def pull_lanes(step: Step) -> None:
+def pull_lanes(step: WaveStep) -> None:
     data = step.read("data0", U32)
     visible = data if "_fi_" in step.form.name else select(step.active, data, 0)
     step.write("vdst", gathered(step, visible, _permuted_lanes(step)))
 
 
 @instruction("ds_permute_b32", "offset", lanes=Lanes.ANY, space=None)
-def push_lanes(step: Step) -> None:
+def push_lanes(step: WaveStep) -> None:
     data, destinations = spilled(step.read("data0", U32)), spilled(_permuted_lanes(step))
     received = spilled(U32.of(0).spread(step.lanes))
     for lane in set_bits(step.exec):
@@ -178,7 +178,7 @@ def _swizzle_source(pattern: int, lane: int) -> int:
 
 
 @instruction("ds_swizzle_b32", lanes=Lanes.ANY, space=None)
-def swizzle(step: Step) -> None:
+def swizzle(step: WaveStep) -> None:
     sources = [_swizzle_source(step.modifier("offset"), lane) for lane in range(step.lanes)]
     step.write("vdst", select(step.active, step.read("addr", U32), 0).shuffle(sources))
 

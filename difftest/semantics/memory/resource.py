@@ -5,7 +5,7 @@ from typing import NamedTuple
 from difftest.isa.instruction import Family
 from difftest.jit.values import U32, U64, Bool, pair, select
 from difftest.state.apertures import SCRATCH_WINDOW
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 UNLIMITED = 2**63
 _STRIDE_MULTIPLIERS = 0x20_08_04_01  # a byte each
@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     offset: U64
 
 
-def is_buffer(step: Step, role: str) -> Bool:
+def is_buffer(step: WaveStep, role: str) -> Bool:
     """The other types are images, and a buffer instruction ignores them."""
     return step.read_dwords(role)[3] >> 30 == 0
 
@@ -46,12 +46,12 @@ def is_scratch(base: U64) -> Bool:
     return (base - SCRATCH_WINDOW) >> 32 == 0
 
 
-def read_resource(step: Step, role: str) -> Resource:
+def read_resource(step: WaveStep, role: str) -> Resource:
     words = step.read_dwords(role)
     return _wide_resource(step, words) if step.target.wide_descriptors else _narrow_resource(step, words)
 
 
-def _wide_resource(step: Step, words: list[U32]) -> Resource:
+def _wide_resource(step: WaveStep, words: list[U32]) -> Resource:
     low, high, stride = pair(words[0], words[1]), pair(words[2], words[3]), words[3].field(12, 14)
     if step.form.family is Family.BUFFER:
         stride *= U32.of(_STRIDE_MULTIPLIERS) >> (words[3].field(26, 2) << 3) & 0xFF
@@ -59,7 +59,7 @@ def _wide_resource(step: Step, words: list[U32]) -> Resource:
     return Resource(low.field(0, 57), stride, records, words[3].bit(28), words[3].field(29, 1), U32.of(16), U32.of(32))
 
 
-def _narrow_resource(step: Step, words: list[U32]) -> Resource:
+def _narrow_resource(step: WaveStep, words: list[U32]) -> Resource:
     stride, adds_lane_id = words[1].field(16, 14), words[3].bit(23)
     if not step.target.unified_formats:
         swizzled, element_size, layout = words[1].bit(31), U32.of(4), words[3].field(15, 4)
@@ -84,7 +84,7 @@ def _narrow_resource(step: Step, words: list[U32]) -> Resource:
     )
 
 
-def limits(step: Step, resource: Resource, scalar_offset: U64, indexed: bool) -> Limits:
+def limits(step: WaveStep, resource: Resource, scalar_offset: U64, indexed: bool) -> Limits:
     """For targets before gfx1250. The offset is the VGPR's plus the immediate."""
     records, stride = resource.records, resource.stride.to(U64)
     raw = records.saturating_sub(scalar_offset)

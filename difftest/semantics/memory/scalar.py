@@ -15,7 +15,7 @@ from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
 from difftest.state.hooks import Space
 from difftest.state.ordering import note_poll, take_turn
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _LINE = 64  # bytes
 
@@ -25,11 +25,11 @@ without_effect("s_prefetch_{inst,data}{,_pc_rel} s_buffer_prefetch_data", pipe=P
 
 
 @instruction("s_dcache_inv{,_vol} s_gl1_inv", "next_pc", action=Action.INVALIDATE)
-def invalidate(step: Step) -> None:
+def invalidate(step: WaveStep) -> None:
     note_poll(step)
 
 
-def _locate(step: Step, size: int) -> tuple[U64, U32]:
+def _locate(step: WaveStep, size: int) -> tuple[U64, U32]:
     """The address, and how many bytes of the access lie within a descriptor's range."""
     is_buffer, unit = step.form.name.startswith("s_buffer_"), min(size, 4)
     offset = step.read("soffset", U32).to(U64) if step.has("soffset") else U64.of(0)
@@ -51,7 +51,7 @@ def _locate(step: Step, size: int) -> tuple[U64, U32]:
     return (resource.base & -unit) + offset, room.min(size).to(U32) & -unit
 
 
-def _load(element: DataType, step: Step) -> None:
+def _load(element: DataType, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=True)
     address, size = _locate(step, element.size)
     data = stack(max(element.size, 4))
@@ -72,7 +72,7 @@ def _load(element: DataType, step: Step) -> None:
     step.write("sdst", data.load(U32, max(element.size // 4, 1)))
 
 
-def _store(element: DataType, step: Step) -> None:
+def _store(element: DataType, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=False)
     address, size = _locate(step, element.size)
     data = stack(element.size)
@@ -81,7 +81,7 @@ def _store(element: DataType, step: Step) -> None:
     memory.store_by_wave(step, Space.GLOBAL, address, size, data)
 
 
-def _update(atomic: Atomic, kind: type[Value], step: Step) -> None:
+def _update(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
     step.modifier("coherent")
     take_turn(step)
     address, size = _locate(step, kind.bits // 8)

@@ -13,10 +13,10 @@ from difftest.state import memory
 from difftest.state.hooks import LaneAccess
 from difftest.state.memory import Staging
 from difftest.state.ordering import note_poll, take_turn
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 Perform = Callable[[LaneAccess], None]
-Reach = Callable[[Step, Staging, Perform], None]  # forms the addresses, and performs the access in each space
+Reach = Callable[[WaveStep, Staging, Perform], None]  # forms the addresses, and performs the access in each space
 
 IMMEDIATES = ("offset", "next_pc")
 
@@ -50,14 +50,14 @@ _SIZED |= {f"b{bits}": DataType(bits // 8) for bits in (32, 64, 96, 128, 256, 51
 ELEMENTS = _elements(_GFX9 | _SIZED, "{type}_{d16}") | _elements(_SIZED, "{d16}_{type}")  # by the end of the mnemonic
 
 
-def order_if_coherent(step: Step, polls: bool) -> None:
+def order_if_coherent(step: WaveStep, polls: bool) -> None:
     if step.modifier("coherent"):
         take_turn(step)
         if polls:
             note_poll(step)
 
 
-def fetch(step: Step, size: int, reach: Reach) -> Staging:
+def fetch(step: WaveStep, size: int, reach: Reach) -> Staging:
     """Lanes that are inactive or out of range hold zeros."""
     staging = Staging(step, size)
     with memory.loading(step, staging) as load_into_staging:
@@ -69,13 +69,13 @@ def extended(dword: U32, element: DataType) -> U32:
     return dword.view(I32).field(0, 8 * element.size).view(U32) if element.signed else dword
 
 
-def merged_half(step: Step, value: U32, half: int, dword: int = 0) -> U32:
+def merged_half(step: WaveStep, value: U32, half: int, dword: int = 0) -> U32:
     """What a d16 load leaves in its register. With SRAM ECC a register is only ever written whole."""
     other = U32.of(0) if step.configuration.sram_ecc else step.read("vdst", U32, dword)
     return U32.of(with_half(other, value.to(U16), bool(half)))
 
 
-def load(element: DataType, reach: Reach, step: Step) -> None:
+def load(element: DataType, reach: Reach, step: WaveStep) -> None:
     order_if_coherent(step, polls=True)
     dwords = [extended(dword, element) for dword in fetch(step, element.size, reach).dwords()]
     if element.half is not None:
@@ -83,7 +83,7 @@ def load(element: DataType, reach: Reach, step: Step) -> None:
     step.write_dwords("vdst", dwords)
 
 
-def store(element: DataType, reach: Reach, step: Step, role: str = "data0") -> None:
+def store(element: DataType, reach: Reach, step: WaveStep, role: str = "data0") -> None:
     order_if_coherent(step, polls=False)
     dwords = step.read_dwords(role)
     staging = Staging(step, element.size)
@@ -91,7 +91,7 @@ def store(element: DataType, reach: Reach, step: Step, role: str = "data0") -> N
     reach(step, staging, partial(memory.store, step))
 
 
-def update(step: Step, atomic: Atomic, kind: type[Value], operands: list[Value], reach: Reach) -> Staging:
+def update(step: WaveStep, atomic: Atomic, kind: type[Value], operands: list[Value], reach: Reach) -> Staging:
     """Returns the old values."""
     by_lane = [spilled(bits_of(operand).spread(step.lanes)) for operand in operands]
     staging = Staging(step, kind.bits // 8)
@@ -107,7 +107,7 @@ def update(step: Step, atomic: Atomic, kind: type[Value], operands: list[Value],
     return staging
 
 
-def global_atomic(atomic: Atomic, kind: type[Value], reach: Reach, step: Step, returns_to: str = "vdst") -> None:
+def global_atomic(atomic: Atomic, kind: type[Value], reach: Reach, step: WaveStep, returns_to: str = "vdst") -> None:
     step.modifier("coherent")
     take_turn(step)
     operands = [step.read("data0", kind, index * kind.bits // 32) for index in range(atomic.operands)]

@@ -18,7 +18,7 @@ from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _PIECE = 16  # lanes
 
@@ -43,11 +43,11 @@ _TRANSPOSES = {
 
 
 @replaceable
-def source_lane(step: Step, transpose: Transpose, lane: int, element: int) -> int:
+def source_lane(step: WaveStep, transpose: Transpose, lane: int, element: int) -> int:
     return transpose.source(lane, element)
 
 
-def _transposed(step: Step, transpose: Transpose, read: Staging) -> list[U32]:
+def _transposed(step: WaveStep, transpose: Transpose, read: Staging) -> list[U32]:
     size, bits, _ = transpose
     elements = 8 * size // bits
 
@@ -74,7 +74,7 @@ def _transposed(step: Step, transpose: Transpose, read: Staging) -> list[U32]:
     return traded.dwords()
 
 
-def _load(transpose: Transpose, step: Step) -> None:
+def _load(transpose: Transpose, step: WaveStep) -> None:
     """EXEC is ignored, except that a global load is skipped when it is zero."""
     transfers.order_if_coherent(step, polls=False)
     read, everyone = Staging(step, transpose.size), U64.of(step.all_lanes)

@@ -18,7 +18,7 @@ from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _NAME = re.compile(r"v_cvt_(?P<scale>scale\w*?_)?(?P<sr>sr_)?(?P<pk>(?:2x)?pk(?P<count>\d*)_)?(?P<to>\w+)_(?P<of>\w+)")
 _FLOATS: dict[str, type[Float]] = {"f16": F16, "bf16": BF16, "f32": F32}
@@ -34,25 +34,25 @@ class _Conversion(NamedTuple):
     is_stochastic: bool
 
 
-def _parse(step: Step) -> _Conversion:
+def _parse(step: WaveStep) -> _Conversion:
     name = _NAME.fullmatch(step.form.name)
     assert name
     elements = int(name["count"] or 2) * (1 + name["pk"].startswith("2x")) if name["pk"] else 1
     return _Conversion(name["to"], name["of"], elements, bool(name["scale"]), bool(name["sr"]))
 
 
-def _format(step: Step, name: str) -> Minifloat:
+def _format(step: WaveStep, name: str) -> Minifloat:
     """gfx1250 reuses the clamp bit of its unscaled f32 conversions to choose an unsigned format."""
     has_choice = step.target.e5m3 and step.form.name.endswith(("_fp8_f32", "_f32_fp8"))
     return E5M3 if has_choice and step.modifier("clamp") else minifloat_named(name, step.target)
 
 
-def _check_registers(step: Step, role: str) -> None:
+def _check_registers(step: WaveStep, role: str) -> None:
     if step.dwords(role) > 1 and step.source(role) > Origin.SCALAR:
         step.unsupported(f"a constant as the {role} of this conversion")
 
 
-def _mapped(step: Step, values: Sequence[V], convert: Callable[[V], U32]) -> list[U32]:
+def _mapped(step: WaveStep, values: Sequence[V], convert: Callable[[V], U32]) -> list[U32]:
     """Many elements go through a run-time loop, which keeps the handler quick to compile."""
     if len(values) <= 2:
         return [convert(value) for value in values]
@@ -65,7 +65,7 @@ def _mapped(step: Step, values: Sequence[V], convert: Callable[[V], U32]) -> lis
     return [(array + index * size).load(U32, step.lanes) for index in range(len(values))]
 
 
-def _write(step: Step, permutation: dpp.Permutation, fields: Sequence[U32], bits: int) -> None:
+def _write(step: WaveStep, permutation: dpp.Permutation, fields: Sequence[U32], bits: int) -> None:
     """A result narrower than its register leaves the rest of it alone."""
     words, width = words_of(fields, bits), len(fields) * bits
     if width == 8 and step.target.byte_sel:
@@ -77,7 +77,7 @@ def _write(step: Step, permutation: dpp.Permutation, fields: Sequence[U32], bits
     step.write_dwords("vdst", words, permutation.enabled)
 
 
-def _source_shift(step: Step, width: int) -> int:
+def _source_shift(step: WaveStep, width: int) -> int:
     """Where in src0 the codes start, if they fill only part of it."""
     if step.form.variant is Variant.SDWA:
         selector = step.modifier("src0_sel")
@@ -90,12 +90,12 @@ def _source_shift(step: Step, width: int) -> int:
     return 8 * step.modifier("byte_sel")
 
 
-def _own_scale(step: Step, role: str) -> U32:
+def _own_scale(step: WaveStep, role: str) -> U32:
     """Only the exponent of the f32 counts."""
     return modifiers.signed(step, int(role[-1]), step.read(role, F32)).view(U32) >> F32.fraction_bits
 
 
-def _shared_scale(step: Step, code_bits: int) -> U32:
+def _shared_scale(step: WaveStep, code_bits: int) -> U32:
     """On gfx1250, one half of the wave holds the scales of both, as Composable Kernel tabulates."""
     selector = step.modifier("scale_sel")
     if code_bits == 8 and selector < 8:
@@ -118,7 +118,7 @@ def _shared_scale(step: Step, code_bits: int) -> U32:
 )
 @instruction("v_cvt_scale_pk16_{f32,f16,bf16}_{fp6,bf6}", accuracy=_WIDENING, lanes=Lanes.ANY)
 @instruction("v_cvt_scale_pk8_{f32,f16,bf16}_{fp8,bf8,fp4}", accuracy=_WIDENING, lanes=Lanes.ANY)
-def widen(step: Step) -> None:
+def widen(step: WaveStep) -> None:
     name, permutation = _parse(step), dpp.permutation(step)
     source, kind = _format(step, name.source), _FLOATS[name.result]
     _check_registers(step, "src0")
@@ -143,7 +143,7 @@ def widen(step: Step) -> None:
     _write(step, permutation, _mapped(step, fields_of(words, source.bits)[: name.elements], convert), kind.bits)
 
 
-def _wide_sources(step: Step, name: _Conversion, permutation: dpp.Permutation) -> tuple[list[F32], int]:
+def _wide_sources(step: WaveStep, name: _Conversion, permutation: dpp.Permutation) -> tuple[list[F32], int]:
     """The values, interleaved if they come from two operands, and the number of the next operand."""
     kind = _FLOATS[name.source]
     operands = max(1, name.elements * kind.bits // (32 * step.dwords("src0")))
@@ -172,7 +172,7 @@ def _wide_sources(step: Step, name: _Conversion, permutation: dpp.Permutation) -
     accuracy=_NARROWING,
     merges=True,
 )
-def narrow(step: Step) -> None:
+def narrow(step: WaveStep) -> None:
     name, permutation = _parse(step), dpp.permutation(step)
     result, kind = _format(step, name.result), _FLOATS[name.source]
     values, number = _wide_sources(step, name, permutation)

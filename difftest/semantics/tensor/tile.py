@@ -11,7 +11,7 @@ from difftest.jit.values import U16, U32, U64, Bool, select
 from difftest.semantics.tensor.descriptor import FIELDS, GROUP_DWORDS, MAX_PASSES, MAX_RANK, MAX_TRANSFER_BYTES
 from difftest.state.assumptions import Assumption
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 
 class TileRow(NamedTuple):
@@ -22,7 +22,7 @@ class TileRow(NamedTuple):
 
 
 class Tile:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: WaveStep) -> None:
         self.step = step
         self._groups = [
             [word.to(U64) for word in step.read_dwords(role)] if step.has(role) else [U64.of(0)] * dwords

@@ -12,7 +12,7 @@ from difftest.state import memory
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
 from difftest.state.replaceable import replaceable
-from difftest.state.step import Step
+from difftest.state.step import WaveStep
 
 _PIECE = 1024  # bytes; the longest padding interval
 
@@ -23,16 +23,16 @@ def is_enabled(tile: Tile) -> Bool:
 
 
 @replaceable
-def read_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
+def read_global(step: WaveStep, address: U64, size: U32, data: Pointer) -> None:
     memory.load_by_wave(step, Space.GLOBAL, address, size, data)
 
 
 @replaceable
-def write_global(step: Step, address: U64, size: U32, data: Pointer) -> None:
+def write_global(step: WaveStep, address: U64, size: U32, data: Pointer) -> None:
     memory.store_by_wave(step, Space.GLOBAL, address, size, data)
 
 
-def _move_row(step: Step, tile: Tile, row: TileRow) -> None:
+def _move_row(step: WaveStep, tile: Tile, row: TileRow) -> None:
     """A load writes zeros for elements outside the tensor, and pads. A store skips them, and does not pad."""
     is_load = tile.is_load
     pads = (tile["pad_enable"] != 0) & is_load
@@ -60,7 +60,7 @@ def _move_row(step: Step, tile: Tile, row: TileRow) -> None:
 
 @instruction("tensor_load_to_lds", action=Action.COPY_TO_LDS)
 @instruction("tensor_store_from_lds", action=Action.COPY_FROM_LDS)
-def transfer(step: Step) -> None:
+def transfer(step: WaveStep) -> None:
     order_if_coherent(step, polls=False)
     tile = Tile(step)
     with when(is_enabled(tile)):
