@@ -127,10 +127,10 @@ def dispatch_of(
 
 
 def _dim3(name: str, shape: Shape) -> Dim3:
-    sizes = np.atleast_1d(shape)
+    sizes = np.array(shape, ndmin=1)
     if sizes.dtype.kind not in "iu" or sizes.ndim != 1 or not 1 <= len(sizes) <= 3:
         raise BadInputError(f"{name} must be one to three integers, not {shape!r}")
-    x, y, z = [*map(int, sizes), 1, 1][:3]
+    x, y, z = [*sizes.tolist(), 1, 1][:3]
     return x, y, z
 
 

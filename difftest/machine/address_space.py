@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -161,11 +161,15 @@ class AddressSpace:
 
     @contextmanager
     def holding(self, packet: Packet) -> Iterator[None]:
-        with ExitStack() as stack:
+        mapped = []
+        try:
             for block in packet.blocks:
                 self._map(block)
-                stack.callback(self._unmap, block.address)
+                mapped.append(block)
             yield
+        finally:
+            for block in mapped:
+                self._unmap(block.address)
 
     def bytes_at(self, address: int, size: int) -> NDArray[np.uint8]:
         mapping = self.tree.below(address)

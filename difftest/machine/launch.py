@@ -20,7 +20,6 @@ from difftest.machine.translator import Translation
 from difftest.state import records
 from difftest.state.records import (
     CLAIM_STRIDE,
-    COUNTERS,
     FIRST_AGPR,
     NEVER,
     VECTOR_FILE,
@@ -52,9 +51,9 @@ class ResidentLaunch:
         self.threads = min(threads, self.clusters)
         self._claims = np.zeros(self.threads * CLAIM_STRIDE // 8, np.uint64)
         self.claims = self._claims[:: CLAIM_STRIDE // 8]
-        self._dispatcher = np.array([handlers.dispatch()], np.uint64)
+        self._dispatcher = ctypes.c_uint64(handlers.dispatch())
         waves = len(self.places) * self.waves_in_workgroup
-        self._templates = zeros(waves * Template.record_size).reshape(waves, -1)
+        self._templates = np.zeros((waves, Template.record_size), np.uint8)
         self._fill_templates()
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.LaunchRecord.new(
@@ -63,7 +62,7 @@ class ResidentLaunch:
             regions=space.tree.root,
             load_address=packet.load_address,
             templates=address_of(self._templates),
-            dispatcher=address_of(self._dispatcher),
+            dispatcher=ctypes.addressof(self._dispatcher),
             wave_stride=VECTOR_FILE + 4 * self.lanes * (FIRST_AGPR + agprs if agprs else vgprs),
             threads=self.threads,
             workgroups_in_cluster=len(self.places),
@@ -90,7 +89,7 @@ class ResidentLaunch:
             wave = self.template(index)
             for register, value in self.start.scalars(number, place).items():
                 wave.scalars[register] = value
-            wave.pc, wave.resume = start.entry_pc(self.dispatch.kernel), address_of(self._dispatcher)
+            wave.pc, wave.resume = start.entry_pc(self.dispatch.kernel), ctypes.addressof(self._dispatcher)
             wave.deadline, wave.watched_step = QUANTUM, NEVER
             ids = self.start.workitem_ids(number).view(np.uint8)
             self._templates[index, Template.offset_of("workitem_ids") :][: len(ids)] = ids
@@ -108,21 +107,16 @@ class ResidentCluster:
         shared, translation = launch.shared, launch.translation
         workgroups, waves = len(launch.places), len(launch.places) * launch.waves_in_workgroup
         scratch = start.scratch_bytes(launch.dispatch.kernel)
-        self._wild_addresses = np.zeros(launch.lanes, np.uint64)
+        self.wild_addresses = (ctypes.c_uint64 * launch.lanes)()
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
         sizes += [waves * scratch * launch.lanes, records.Cluster.record_size]
         offsets = [0, *itertools.accumulate(round_up(size, _LINE) for size in sizes)]
         self._memory = zeros(offsets[-1] + _GAP * (launch.threads > 1))[: offsets[-1]]
-        first_wave, first_workgroup, first_lds, first_scratch, self.address, _ = (
-            address_of(self._memory) + offset for offset in offsets
-        )
+        base = address_of(self._memory)
+        first_wave, first_workgroup, first_lds, first_scratch, self.address, _ = (base + offset for offset in offsets)
         self.state = records.Cluster.at(self.address)
-        self.state.launch, self.state.workgroups, self.state.waves = (
-            ctypes.addressof(shared),
-            first_workgroup,
-            first_wave,
-        )
-        self.state.claim = address_of(launch.claims[thread:])
+        self.state.launch, self.state.claim = ctypes.addressof(shared), shared.claims + thread * CLAIM_STRIDE
+        self.state.workgroups, self.state.waves = first_workgroup, first_wave
         self.waves = [WaveRecord.at(first_wave + index * shared.wave_stride) for index in range(waves)]
         for index, place in enumerate(launch.places):
             workgroup = Workgroup.at(first_workgroup + index * Workgroup.record_size)
@@ -135,10 +129,9 @@ class ResidentCluster:
             wave.scratch, wave.scratch_size = first_scratch + index * scratch * launch.lanes, scratch
             wave.blocks = translation.table_address
             wave.text_address, wave.text_size = translation.text_address, translation.text_size
-            wave.wild_addresses = address_of(self._wild_addresses)
-        self._runs_asked = np.full(COUNTERS, _RUNS_UNTIL_HOT, np.uint32)
-        self._runs_left = np.ctypeslib.as_array(self.state.runs_left)
-        self._runs_left[:] = self._runs_asked
+            wave.wild_addresses = ctypes.addressof(self.wild_addresses)
+        self._runs_asked: dict[int, int] = {}
+        np.frombuffer(self.state.runs_left, np.uint32).fill(_RUNS_UNTIL_HOT)
         self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
 
     @property
@@ -149,10 +142,6 @@ class ResidentCluster:
     def live_waves(self) -> list[Any]:
         return [wave for wave in self.waves if wave.awaited_count != NEVER]
 
-    @property
-    def wild_addresses(self) -> list[int]:
-        return [int(address) for address in self._wild_addresses]
-
     def has_full_exec(self, wave: Any) -> bool:
         return all(half == 0xFFFF_FFFF for half in wave.scalars[EXEC : EXEC + self.launch.lanes // 32])
 
@@ -160,10 +149,9 @@ class ResidentCluster:
         wave, launch = self.current, self.launch
         counter = BlockHeader.at(wave.resume).counter
         progress = (self.state.index + 1) / launch.clusters
-        runs = launch.translation.note_hot(
-            wave.resume, int(self._runs_asked[counter]), progress, self.has_full_exec(wave)
-        )
-        self._runs_left[counter] = self._runs_asked[counter] = runs
+        asked = self._runs_asked.get(counter, _RUNS_UNTIL_HOT)
+        runs = launch.translation.note_hot(wave.resume, asked, progress, self.has_full_exec(wave))
+        self.state.runs_left[counter] = self._runs_asked[counter] = runs
 
     def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:
         return self._memory[host_address - address_of(self._memory) :][:size]

@@ -20,9 +20,9 @@ class Mapping:
     def __init__(self, region: Region, array: NDArray[Any], writable: bool = False, offset: int = 0) -> None:
         self.region, self.array, self.address = region, array, region.address + offset
         self.data = data = array.reshape(-1).view(np.uint8)
-        self.record = Extent.new(start=self.address, size=min(len(data), region.size), readable=len(data))
-        self.record.hosts[:], self.record.writable = [address_of(data)] * 2, len(data) * writable
-        self.record.priority = zlib.crc32(self.address.to_bytes(8))
+        self.record = record = Extent.new(start=self.address, size=min(len(data), region.size), readable=len(data))
+        record.hosts[0] = record.hosts[1] = address_of(data)
+        record.writable, record.priority = len(data) * writable, zlib.crc32(self.address.to_bytes(8))
         self.is_shared = False
         self.twin = NO_BYTES  # a monitor's copy, at `record.hosts[1]`
 

@@ -16,6 +16,7 @@ from difftest.workload.fill import poisoned
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 
 _MARGIN = LEAST_SPACING // 4  # a pointer may lie so far outside its buffer
+_ALIGNMENT = 4  # of pointers in packed structures, such as hipBLASLt's
 _PAGE = 4096
 
 
@@ -33,7 +34,8 @@ def snapshot(space: AddressSpace, dispatch: Dispatch) -> Workload:
 
 
 def _words(data: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    return data[: len(data) - len(data) % POINTER_BYTES].view(np.uint64)
+    """They overlap, as there is one at each dword."""
+    return np.ndarray(max(len(data) // _ALIGNMENT - 1, 0), np.uint64, data, strides=(_ALIGNMENT,))
 
 
 def _name(mapping: Mapping) -> str:
@@ -42,7 +44,7 @@ def _name(mapping: Mapping) -> str:
 
 class _Reach:
     def __init__(self, space: AddressSpace) -> None:
-        self._space, self._seen = space, set[Mapping]()
+        self._space, self._seen, self._lowest = space, set[Mapping](), space.lowest - _MARGIN
         self.mappings: list[Mapping] = []
 
     def _pointer(self, address: int) -> BufferPointer | None:
@@ -58,11 +60,13 @@ class _Reach:
                 return BufferPointer(_name(mapping), address - region.address)
         return None
 
-    def pointers(self, data: NDArray[np.uint8]) -> dict[int, BufferPointer]:
+    def pointers(self, data: NDArray[np.uint8], among: NDArray[np.bool_] | bool = True) -> dict[int, BufferPointer]:
         """By their offsets."""
-        words = _words(data)
-        places = np.flatnonzero((words >= self._space.lowest - _MARGIN) & (words < SCRATCH_WINDOW)).tolist()
-        return {place * POINTER_BYTES: found for place in places if (found := self._pointer(int(words[place])))}
+        words, found = _words(data), dict[int, BufferPointer]()
+        for place in np.flatnonzero(among & (words >= self._lowest) & (words < SCRATCH_WINDOW)).tolist():
+            if (place - 1) * _ALIGNMENT not in found and (pointer := self._pointer(int(words[place]))):
+                found[place * _ALIGNMENT] = pointer
+        return found
 
     def argument(self, value: ArgumentValue) -> ArgumentValue:
         data = encode_argument(value, self._space.buffer_addresses)
@@ -79,8 +83,8 @@ class _Reach:
         base, elf = self._space.load(code), bytearray(code.elf)
         for mapping, segment in zip(self._space.code[code], code.segments(base), strict=True):
             if segment.writable and not np.array_equal(mapping.data, segment.data):
-                now, before = (_words(each.data[-segment.address % POINTER_BYTES :]) for each in (mapping, segment))
-                self.pointers(now[now != before].view(np.uint8))
+                now, before = (each.data[-segment.address % _ALIGNMENT :] for each in (mapping, segment))
+                self.pointers(now, _words(now) != _words(before))
                 _replace_segment(elf, segment.address, mapping.data.tobytes())
         if len(elf) == len(code.elf):
             return code

@@ -161,8 +161,8 @@ class StartState:
             (descriptor.enable_private_segment_size, struct.pack("<I", scratch_bytes(self._dispatch.kernel))),
             (True, kernarg[start : start + size].ljust(size, b"\0")),
         ]
-        words = np.frombuffer(b"".join(part for is_on, part in parts if is_on), "<u4")
-        return [int(word) for word in words[: descriptor.user_sgpr_count]]
+        words = memoryview(b"".join(part for is_on, part in parts if is_on)).cast("I")
+        return words[: descriptor.user_sgpr_count].tolist()
 
     def scalars(self, wave: int, place: Dim3) -> dict[int, int]:
         """For a wave of the workgroup that is at `place` in its cluster."""

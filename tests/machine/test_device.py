@@ -143,11 +143,13 @@ def test_a_late_dispatch_has_a_trace_like_a_first(code, tmp_path):
     assert difftest.bisect(workload, run.trace).verdict == "agree"
 
 
-def test_a_workload_holds_all_that_pointers_reach_and_no_more(code, tmp_path):
+@pytest.mark.parametrize("offset", [4, 8])
+def test_a_workload_holds_all_that_pointers_reach_and_no_more(code, offset, tmp_path):
     device, following = difftest.Device(), 0
     device.upload(LANES, "unrelated")
     for value in range(5):  # each node lies in the middle of its buffer
-        following = device.upload(np.uint64([7, following, 10**value]), f"node{value}").address + 8
+        node = np.frombuffer(bytes(offset) + np.uint64([following, 10**value]).tobytes(), np.uint8)
+        following = device.upload(node, f"node{value}").address + offset
     args = [np.uint64(following), device.allocate(1, np.uint64, "out")]
     workload = device.workload(code["sum_list"], args=args, **ONE)
     assert set(workload.buffers) == {"out", *(f"node{value}" for value in range(5))}
