@@ -30,7 +30,7 @@ def ranges(numbers: Iterable[int]) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def wave_name(dispatch: int, workgroup: tuple[int, int, int], wave: int) -> str:

@@ -15,6 +15,7 @@ from difftest.hazards.checked import CHECKS
 from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.workload.build import build
+from tests.app import rocm
 from tests.sources import KERNELS, compiled_by_triton, require_triton, shared_folder
 
 TRACES = Path(__file__).resolve().parents[1] / "traces"
@@ -30,6 +31,13 @@ def shared():
 def llvm():
     if not shutil.which("llvm-objdump-22"):
         pytest.skip("needs LLVM 22 (llvm-objdump-22 and llvm-mc-22)")
+
+
+@pytest.fixture(scope="session")
+def hipcc(tmp_path_factory):
+    if not rocm.is_installed():
+        pytest.skip("needs clang 22, and ROCm 7.2 unpacked in the folder that DIFFTEST_ROCM names")
+    return rocm.install_hipcc(tmp_path_factory.mktemp("rocm"))
 
 
 @pytest.fixture(scope="session")

@@ -113,7 +113,9 @@ def check_command(command, shown, status, capfd):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_every_snippet_runs(page, checkout, capfd):
+def test_every_snippet_runs(page, checkout, capfd, monkeypatch, request):
+    if "hipcc " in page.read_text():
+        monkeypatch.setenv("PATH", str(request.getfixturevalue("hipcc").parent), prepend=os.pathsep)
     namespace = {}
     for mark, argument, language, indented in BLOCK.findall(page.read_text()):
         text = dedent(indented)

@@ -9,17 +9,12 @@ from typing import Any, NamedTuple
 from difftest.codeobject.kernel import Kernel
 from difftest.wording import printable
 from difftest.workload.build import load_code
-from difftest.workload.dtypes import DTYPES
+from difftest.workload.dtypes import DTYPES, c_element_type
 from difftest.workload.export import toml_string
 from difftest.workload.manifest import chosen_kernel
 from difftest.workload.triton.cache import read_cache
 
 _ELEMENTS = 65536
-_C_TYPES = {"half": "f16", "float": "f32", "double": "f64"} | {
-    f"{prefix}{name}": f"{sign}{bits}"
-    for prefix, sign in (("", "i"), ("u", "u"))
-    for name, bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64))
-}
 
 
 class _Slot(NamedTuple):
@@ -57,7 +52,7 @@ def _slot(argument: dict[str, Any]) -> _Slot:
     declared = str(argument.get(".type_name", ""))
     is_pointer = argument[".value_kind"] == "global_buffer"
     stated = str(argument.get(".value_type", "")).lower()
-    dtype = stated if stated in DTYPES else _C_TYPES.get(re.sub(r"\d*( __attribute__.*)?\*?$", "", declared))
+    dtype = stated if stated in DTYPES else c_element_type(declared)
     if dtype and not is_pointer and DTYPES[dtype].itemsize != argument[".size"]:
         dtype = None
     return _Slot(argument.get(".name", ""), dtype, is_pointer, argument[".size"], declared.partition(" __")[0])

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
 from difftest.analysis.elements import Outputs, outputs_of
 from difftest.machine.execution import execute
 from difftest.machine.settings import DEFAULTS, Settings
-from difftest.trace.importers.formats import Capture
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
+
+if TYPE_CHECKING:
+    from difftest.trace.importers.formats import Capture  # pyarrow takes long to import
 
 TIMEOUT = 300.0  # seconds
 
@@ -58,7 +60,7 @@ class Side:
         return None
 
 
-Given = Side | Capture | Workload | Executor | Path | str | None
+Given: TypeAlias = "Side | Capture | Workload | Executor | Path | str | None"
 
 
 class GivesOutputs(Side, ABC):
@@ -69,7 +71,7 @@ class GivesOutputs(Side, ABC):
 
 class GivesRows(Side, ABC):
     @abstractmethod
-    def rows(self) -> Capture: ...
+    def rows(self) -> "Capture": ...
 
 
 class RunsWorkloads(Side, ABC):

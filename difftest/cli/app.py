@@ -1,11 +1,13 @@
 """difftest app"""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from difftest.api import app as api
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, judge
+from difftest.bisection.side import TIMEOUT
+from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
 from difftest.report.verdict import Verdict
 from difftest.state.form import Arithmetic
 
@@ -13,12 +15,15 @@ from difftest.state.form import Arithmetic
 def app(
     *command: Annotated[str, Parameter(allow_leading_hyphen=False)],
     target: str,
+    record: Path | None = None,
+    against: str | None = None,
     kernel: str = "*",
     no_hazards: bool = False,
     fault: tuple[str, ...] = (),
     arithmetic: Arithmetic | None = None,
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
+    timeout: Timeout = TIMEOUT,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Run a HIP or OpenCL program on an emulated GPU, and check its kernels.
@@ -29,8 +34,12 @@ def app(
         The program and its arguments, after `--`.
     target
         The GPU, such as gfx942.
+    record
+        Save each dispatch as a workload, in this new or empty folder.
+    against
+        Compare each dispatch with exec:COMMAND, fault:NAME, or a folder that --record wrote.
     kernel
-        Look only at the kernels whose names match this glob.
+        Check, record and compare only the kernels whose names match this glob.
     fault
         Run under a fault model; `difftest faults` lists them.
     arithmetic
@@ -41,7 +50,10 @@ def app(
         return api.app(
             command,
             target,
+            record=record,
+            against=against,
             kernel=kernel,
+            timeout=timeout,
             hazards=not no_hazards,
             faults=fault,
             arithmetic=arithmetic,

@@ -2,21 +2,27 @@
 
 import threading
 from collections.abc import Callable
-from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from difftest.analysis.elements import Outputs
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import ProgramEnd, Stats
-from difftest.analysis.remarks import Note, Obstacle
+from difftest.analysis.remarks import Note, Obstacle, Remark
 from difftest.bisection.context import sources_of
 from difftest.codeobject.kernel import Kernel
-from difftest.codeobject.names import demangled
 from difftest.errors import UnsupportedError
+from difftest.hosts.extraction import Extracted, extract
+from difftest.hosts.recordings import MOST_BYTES, RecordingWriter
+from difftest.kernel_names import demangled, kernel_matches
 from difftest.machine.device import Device
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.wording import shorten
-from difftest.workload.model import Dispatch
+from difftest.workload.model import Dispatch, Workload
+
+if TYPE_CHECKING:
+    from difftest.hosts.comparison import ProgramComparison
 
 MOST_FINDINGS = 10_000
 
@@ -24,34 +30,66 @@ MOST_FINDINGS = 10_000
 class Account:
     """Processes may call it at the same time."""
 
-    def __init__(self, kernels: str, is_checked: bool, running_test: Callable[[], str]) -> None:
-        """`kernels` is a glob for those that are looked at."""
+    def __init__(
+        self,
+        kernels: str,
+        is_checked: bool,
+        running_test: Callable[[], str],
+        recording: RecordingWriter | None = None,
+        comparison: "ProgramComparison | None" = None,
+    ) -> None:
+        """`kernels` is a glob for those that are checked, recorded and compared."""
         self._glob, self._running_test, self._lock = kernels, running_test, threading.Lock()
-        self.evidence = Evidence(hazards=Hazards() if is_checked else None)
-        self.dispatches = 0
-        self.refused_calls: dict[str, None] = {}
-        self.error: Exception | None = None
+        self._recording, self._comparison = recording, comparison
+        self._evidence = Evidence(hazards=Hazards() if is_checked else None)
+        self._dispatches = self._chosen = 0
+        self._refused_calls: dict[str, None] = {}
+        self._error: Exception | None = None
         self._hazards: dict[tuple[object, ...], Finding] = {}
+        self._unrecorded: list[Remark] = []
 
     def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Finding | None:
-        with self._lock:
-            number = self.dispatches
-            self.dispatches += is_the_programs
         name = demangled(dispatch.kernel.name)
-        is_chosen = is_the_programs and any(fnmatchcase(each, self._glob) for each in (name, dispatch.kernel.name))
+        is_chosen = is_the_programs and kernel_matches(dispatch.kernel.name, self._glob)
+        with self._lock:
+            number = self._dispatches
+            self._dispatches, self._chosen = number + is_the_programs, self._chosen + is_chosen
+            extracted = self._extracted(device, dispatch, number) if is_chosen else None
         try:
             run = device.dispatch(dispatch)
         except UnsupportedError as error:
             test = self._running_test()
-            raise UnsupportedError(
-                f"dispatch {number}, {shorten(name, 200)}{f', in {test}' * bool(test)}: {error}"
-            ) from error
+            place = f"dispatch {number}, {shorten(name, 200)}" + f", in {test}" * bool(test)
+            raise UnsupportedError(f"{place}: {error}") from error
         with self._lock:
+            is_first = not (self._hazards or self._evidence.stops)
             self._add(run, dispatch.kernel, number, is_chosen)
+            if extracted and not device.is_cancelled:
+                self._pass_on(number, extracted.workload, None if run.findings else extracted.outputs(device), is_first)
         return next(iter(run.findings), None)
 
+    def _extracted(self, device: Device, dispatch: Dispatch, number: int) -> Extracted | None:
+        recording, comparison = self._recording, self._comparison
+        if not ((recording and not recording.is_full) or (comparison and not comparison.found)):
+            return None
+        try:
+            return extract(device, dispatch)
+        except UnsupportedError as error:
+            if recording and not self._unrecorded:
+                self._unrecorded.append(Note("not-recorded", dispatch=number, reason=error))
+            if comparison:
+                comparison.pass_over(number, error)
+            return None
+
+    def _pass_on(self, number: int, workload: Workload, outputs: Outputs | None, had_no_finding: bool) -> None:
+        manifest = self._recording.add(number, workload, outputs) if self._recording else None
+        if manifest and had_no_finding and (self._hazards or self._evidence.stops):
+            self._evidence.next_command = "run", str(manifest)
+        if (comparison := self._comparison) and not comparison.found and outputs is not None:
+            comparison.compare(number, workload, outputs, manifest)
+
     def _add(self, run: Run, kernel: Kernel, number: int, is_chosen: bool) -> None:
-        evidence = self.evidence
+        evidence = self._evidence
         evidence.stats = Stats(evidence.stats.instructions + run.instructions, evidence.stats.seconds + run.seconds)
         evidence.assumptions = tuple(dict.fromkeys((*evidence.assumptions, *run.assumptions)))
         evidence.stops += tuple(self._placed(each, kernel, number) for each in run.findings)
@@ -67,31 +105,32 @@ class Account:
         evidence.hazards = msgspec.structs.replace(evidence.hazards, omitted=notes)
 
     def _placed(self, finding: Finding, kernel: Kernel, number: int) -> Finding:
-        self.evidence.sources += tuple(sources_of(kernel, 0, number, (finding.pc, finding.other_pc)))
+        self._evidence.sources += tuple(sources_of(kernel, 0, number, (finding.pc, finding.other_pc)))
         return msgspec.structs.replace(
             finding, dispatch=number, kernel=demangled(kernel.name), test=self._running_test()
         )
 
     def note_refused_call(self, call: str) -> None:
-        self.refused_calls[call] = None
+        self._refused_calls[call] = None
 
     def note_error(self, error: Exception) -> None:
-        self.error = self.error or error
+        self._error = self._error or error
 
     def closed(self, name: str, status: int) -> Evidence:
-        evidence = self.evidence
-        if self.error and not isinstance(self.error, UnsupportedError):
-            raise self.error
-        evidence.sides, evidence.program = (name,), ProgramEnd(status, self.dispatches)
+        evidence, error = self._evidence, self._error
+        if error and not isinstance(error, UnsupportedError):
+            raise error
+        evidence.sides, evidence.program = (name,), ProgramEnd(status, self._dispatches)
         if evidence.hazards:
             evidence.hazards = msgspec.structs.replace(evidence.hazards, findings=tuple(self._hazards.values()))
-        evidence.notes += [Note("refused-call", call=call) for call in self.refused_calls]
-        if self.error:
-            evidence.refusal = str(self.error)
-        elif self.refused_calls and status:
-            evidence.refusal = (
-                f"the program failed after calling {next(iter(self.refused_calls))}, which is not supported"
+        evidence.notes += [Note("refused-call", call=call) for call in self._refused_calls]
+        if recording := self._recording:
+            evidence.notes += [Note("recorded", dispatches=recording.saved, folder=recording.folder), *self._unrecorded]
+            evidence.notes += [Note("recording-full", limit=MOST_BYTES >> 30)] * recording.is_full
+        if error or (self._refused_calls and status):
+            evidence.refusal = str(
+                error or f"{next(iter(self._refused_calls))} is not supported, and the program failed"
             )
-        elif not self.dispatches and not status and not evidence.stops:
-            evidence.obstacle = Obstacle("no-kernel")
-        return evidence
+        elif not (self._chosen or status or evidence.stops):
+            evidence.obstacle = Obstacle("none-chosen", glob=self._glob) if self._dispatches else Obstacle("no-kernel")
+        return self._comparison.conclude(evidence, self._dispatches) if self._comparison else evidence

@@ -61,7 +61,7 @@ class Device:
         self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
         self.arithmetic = settings.arithmetic or "exact"
         self.dispatches, self._awaits_host = 0, awaits_host
-        self._is_cancelled = False
+        self.is_cancelled = False
         self._running: ResidentLaunch | None = None
         self._translations: dict[tuple[Any, ...], Translation] = {}
         self._monitor = settings.checks[0].monitor(tuple(settings.checks)) if settings.checks else None
@@ -125,7 +125,7 @@ class Device:
 
     def cancel(self) -> None:
         """From another thread: the running dispatch ends soon, with its work undone, and no other starts."""
-        self._is_cancelled = True
+        self.is_cancelled = True
         if launch := self._running:
             launch.shared.clusters = 0
 
@@ -180,7 +180,7 @@ class Device:
                     self.dispatches, launch.assumptions = launch.number + 1, assumptions
                     _narrow(launch, part)
                     self._running = launch
-                    if self._is_cancelled:
+                    if self.is_cancelled:
                         break
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from difftest.analysis.observations import DescriptorField, Difference, Operand, Source, Step, Transfer
+from difftest.kernel_names import demangled
 from difftest.machine.outcome import Finding
 from difftest.report.record import EXIT_STATUS, Case, Divergence, Report
 from difftest.wording import count, ranges, shorten, wave_name
@@ -181,7 +182,7 @@ def kernel_of(verdict: Report) -> KernelName | None:
         return None
     launch = verdict.launches[named.dispatch] if named.dispatch < len(verdict.launches) else None
     name = named.kernel or (launch and launch.kernel)
-    return KernelName(name, launch.target if launch else "") if name else None
+    return KernelName(demangled(name), launch.target if launch else "") if name else None
 
 
 def conclusions(verdict: Report) -> Iterator[tuple[str, str]]:

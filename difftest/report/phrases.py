@@ -141,6 +141,8 @@ PHRASES[remarks.Obstacle] = {
     "input-overwritten": "The kernel reads bytes of {buffer} that it also writes, so its input is not in the capture.",
     "untouched-bytes": "All that the emulator stores is as on the hardware,"
     " but it never touches {idle:byte} of {buffer}, and the capture cannot tell whether the hardware stored those.",
+    "dispatch-not-compared": "Dispatch {dispatch:,} could not be compared: {reason}",
+    "none-chosen": "No kernel matches --kernel {glob}, so none was looked at.",
     "no-kernel": "The program launched no kernel. If it has a path for the CPU, it may have taken that.",
     "lost-in-saving": "Once saved in {folder}, it no longer fails alike: {evidence}",
 }
@@ -150,6 +152,7 @@ PHRASES[remarks.Agreement] = {
     " and in all registers and LDS after every {interval:,}.",
     "outputs": "The outputs agree: {buffers}.",
     "builds": "Both builds leave the same contents in every buffer. They write {buffers}.",
+    "dispatches": "The two sides agree in {dispatches:dispatch}.",
     "runs": "Every buffer is the same, bit for bit, in {runs} runs.",
 }
 PHRASES[remarks.Caveat] = {
@@ -185,6 +188,12 @@ PHRASES[remarks.Note] = {
     "kerncap-replayer": "kerncap's replayer saves a true before and after with --dump-output.",
     "untyped": "The capture has no element types, so bytes were compared exactly, and rounding counts as a difference.",
     "hazards-unchecked": "Hazards could not be checked: {reason}.",
+    "first-dispatch": "Dispatch {dispatch:,} is the first that differs; {agreed:,} before it agreed.",
+    "rounded-dispatches": "The outputs of {dispatches:dispatch} differed only by rounding.",
+    "dispatches-compared": "{agreed:dispatch} agreed, and {others:,} could not be compared.",
+    "recorded": "{dispatches:dispatch} recorded in {folder}.",
+    "recording-full": "The recording stops there, as it would pass {limit} GiB or fill the disk. --kernel narrows it.",
+    "not-recorded": "Dispatch {dispatch:,} was not recorded: {reason}.",
     "refused-call": "The program called {call}, which is not supported, and was told so.",
     "no-failure": "There is no failure to reduce.",
     "unshrunk-capture": "A capture cannot run a smaller workload, so that stays as it is.",

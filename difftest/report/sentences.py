@@ -5,7 +5,7 @@ from string import Formatter
 from typing import Any
 
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.observations import SYNCHRONISATION, Site, Slice, Step
+from difftest.analysis.observations import SYNCHRONISATION, ProgramEnd, Site, Slice, Step
 from difftest.analysis.remarks import Caveat, Remark
 from difftest.report.phrases import PHRASES
 from difftest.wording import count, ranges, wave_name
@@ -55,8 +55,7 @@ def _answer(evidence: Evidence) -> str:
     if evidence.refusal:
         return f"{evidence.refusal.rstrip('.')}."
     if (program := evidence.program) and (program.status or not evidence.agreement):
-        dispatches = f"{program.dispatches:,} dispatch{'es' * (program.dispatches != 1)}"
-        return f"The program {ending(program.status)} after {dispatches}. Nothing was found in its kernels."
+        return program_sentence(program) + " Nothing was found in its kernels." * bool(program.dispatches)
     if evidence.agreement:
         return word(evidence.agreement)
     if wrong := next((check for check in evidence.outputs if check.wrong), None):
@@ -69,8 +68,10 @@ def _answer(evidence: Evidence) -> str:
     return "The workload ran to its end. It has no `expect`, so no output was checked."
 
 
-def ending(status: int) -> str:
-    return f"exited with {status}" if status >= 0 else f"was ended by signal {-status} ({signal.strsignal(-status)})"
+def program_sentence(program: ProgramEnd) -> str:
+    status = program.status
+    ending = f"exited with {status}" if status >= 0 else f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"The program {ending} after {count(program.dispatches, 'dispatch')}."
 
 
 def _divergence(evidence: Evidence) -> str:

@@ -14,7 +14,7 @@ from difftest.analysis.remarks import Caveat
 from difftest.errors import UnsupportedError
 from difftest.report.hints import hints_of
 from difftest.report.record import Case, CaseStatus, Divergence, Report
-from difftest.report.sentences import store_sentence, summary, word
+from difftest.report.sentences import program_sentence, store_sentence, summary, word
 from difftest.wording import count
 
 _SWEEP_RANKING: dict[CaseStatus, Judgement] = {
@@ -104,6 +104,8 @@ def _divergence(evidence: Evidence) -> Divergence | None:
 
 def _notes(evidence: Evidence) -> Iterator[str]:
     yield from (word(note) for note in evidence.notes if not isinstance(note, Caveat))
+    if evidence.program and (evidence.findings or evidence.site or evidence.obstacle) and evidence.program.dispatches:
+        yield program_sentence(evidence.program)
     if evidence.slices and evidence.judgement == "fault":
         yield f"Up to that point: {store_sentence(evidence.slices[0])}"
     yield from evidence.hazards.omitted if evidence.hazards else ()

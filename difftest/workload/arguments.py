@@ -54,6 +54,15 @@ def check_buffer_exists(name: str, buffers: Collection[str]) -> None:
         raise BadInputError(f"there is no buffer {name!r}; the buffers are {', '.join(buffers) or 'none'}")
 
 
+def without_services(kernel: Kernel, segment: bytes) -> bytes:
+    """With null in place of each pointer to something that only a runtime has."""
+    cleared = bytearray(segment)
+    for slot in kernel.arguments:
+        if slot.is_hidden and slot.value_kind.removeprefix("hidden_") in _RUNTIME_SERVICES:
+            cleared[slot.offset : slot.offset + slot.size] = bytes(slot.size)
+    return bytes(cleared)
+
+
 def _is_whole_segment(args: Sequence[ArgumentValue]) -> bool:
     return len(args) == 1 and isinstance(args[0], Structure) and args[0].whole_segment
 

@@ -1,5 +1,6 @@
 """The element types of buffers and arguments, by the names that manifests use."""
 
+import re
 from typing import Any
 
 import ml_dtypes
@@ -79,3 +80,20 @@ def scalar_bytes(value: float, dtype: DType) -> bytes:
     if not low <= value <= high or value != int(value):
         raise BadInputError(f"{value} is not a {dtype_name(dtype)}, which holds the integers from {low} to {high}")
     return np.array(int(value), dtype).tobytes()
+
+
+_C_TYPES = {"float": "f32", "double": "f64"}
+_C_TYPES |= dict.fromkeys(("half", "__half", "_Float16", "__fp16"), "f16")
+_C_TYPES |= dict.fromkeys(("__bf16", "std::bfloat16_t", "hip_bfloat16", "__hip_bfloat16", "rocblas_bfloat16"), "bf16")
+for _name, _bits in ("char", 8), ("short", 16), ("int", 32), ("long", 64), ("long long", 64):
+    _C_TYPES |= {_name: f"i{_bits}", f"signed {_name}": f"i{_bits}"}
+    _C_TYPES |= {f"u{_name}": f"u{_bits}", f"unsigned {_name}": f"u{_bits}"}
+
+
+def c_element_type(declared: str) -> str | None:
+    """The dtype of a scalar or vector type of C++ or OpenCL, or of what a pointer to one points to."""
+    bare = re.sub(r" __attribute__.*|\b(const|volatile|restrict|AS\d)\b| vector\[\d+\]", "", declared)
+    bare = bare.strip().removesuffix("*").strip()
+    if wrapped := re.fullmatch(r"(HIP_vector_type|std::complex|rocblas_complex_num)<([^,>]+).*", bare):
+        bare = wrapped[2]
+    return _C_TYPES.get(bare) or _C_TYPES.get(re.sub(r"\d+$", "", bare))

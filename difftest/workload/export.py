@@ -3,7 +3,11 @@
 import json
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import CodeObject
 from difftest.codeobject.metadata import Argument
@@ -16,12 +20,16 @@ from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispat
 
 MANIFEST_NAME = "workload.toml"
 
+ArraySaver = Callable[[Path, NDArray[Any]], None]
 
-def save_workload(workload: Workload, folder: Path | str, code_folder: Path | None = None) -> Path:
+
+def save_workload(
+    workload: Workload, folder: Path | str, code_folder: Path | None = None, save: ArraySaver = save_array
+) -> Path:
     """Saves the buffers as they are now, and returns the manifest's path. Workloads may share a `code_folder`."""
     folder = Path(folder)
     lines = [f"arithmetic = {toml_string(workload.arithmetic)}", ""] * (workload.arithmetic != "exact") + ["[buffers]"]
-    lines += [_save_buffer(name, buffer, folder) for name, buffer in workload.buffers.items()]
+    lines += [_save_buffer(name, buffer, folder, save) for name, buffer in workload.buffers.items()]
     for dispatch in workload.dispatches:
         code = _save_code(dispatch.kernel.code_object, code_folder or folder)
         lines += ["", "[[dispatch]]", *_dispatch_lines(dispatch, Path(os.path.relpath(code, folder)))]
@@ -38,16 +46,16 @@ def _save_code(code_object: CodeObject, folder: Path) -> Path:
     return path
 
 
-def _save_buffer(name: str, buffer: Buffer, folder: Path) -> str:
+def _save_buffer(name: str, buffer: Buffer, folder: Path, save: ArraySaver) -> str:
     check_buffer_name(name)
-    save_array(folder / f"{name}.npy", buffer.data)
+    save(folder / f"{name}.npy", buffer.data)
     keys = {
         "file": toml_string(f"{name}.npy"),
         "dtype": toml_string(dtype_name(buffer.data.dtype)),
         "shape": str(list(buffer.data.shape)),
     }
     if buffer.expect:
-        save_array(folder / "expected" / f"{name}.npy", buffer.expect.values)
+        save(folder / "expected" / f"{name}.npy", buffer.expect.values)
         tolerance = buffer.expect.tolerance
         keys["expect"] = toml_string(f"expected/{name}.npy")
         keys |= {"exact": "true"} if tolerance.exact else {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}

@@ -70,6 +70,8 @@ class Runtime:
             return self._calls[name](arguments) or Status.SUCCESS
         except StatusError as error:
             return error.status
+        except BadInputError:
+            return Status.INVALID_ARGUMENT
         except UnsupportedError as error:
             self._supervisor.note_refused_call(f"hsa_{name}" + f" ({error})" * bool(str(error)))
             return Status.NOT_SUPPORTED

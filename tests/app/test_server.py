@@ -1,0 +1,63 @@
+"""The runtime's calls and its lifetime, without ROCm."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import difftest
+
+CLIENT = [sys.executable, str(Path(__file__).with_name("client.py"))]
+APP = [sys.executable, "-m", "difftest", "app", "--target", "gfx1100", "--"]
+
+
+@pytest.mark.parametrize("scene", ["bad_pointers", "forked", "handler"])
+def test_calls_answer_as_the_headers_say(scene):
+    assert difftest.app([*CLIENT, scene], "gfx942").program.status == 0
+
+
+def test_an_unsupported_call_fails_and_is_named():
+    verdict = difftest.app([*CLIENT, "unsupported"], "gfx942")
+    assert (verdict.exit_status, verdict.program.status) == (3, 1) and "hsa_amd_ipc_memory_create" in verdict.summary
+
+
+def test_the_program_keeps_its_input_and_output():
+    run = subprocess.run([*APP, "sh", "-c", "cat; echo $1; exit 7", "sh", "--help"], input=b"in\n", capture_output=True)
+    assert (run.returncode, run.stdout) == (1, b"in\n--help\n")
+    assert b"exited with 7" in run.stderr
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_process_that_waits_for_the_gpu_ends_with_difftest(tmp_path, number):
+    """The shell makes it a grandchild, which gets no signal of its own."""
+    command = [*APP, "sh", "-c", '"$@"; true', "sh", *CLIENT, "wait_for_ever"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+
+    def restore_interrupts():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, preexec_fn=restore_interrupts) as server:
+        client = int(server.stdout.readline())
+        server.send_signal(number)
+        assert server.wait(30) in (-number, 128 + number)
+    deadline = time.monotonic() + 30
+    while is_alive(client) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not is_alive(client) and not list(tmp_path.iterdir())
+
+
+def test_difftest_ends_when_the_program_is_killed():
+    with subprocess.Popen([*APP, *CLIENT, "wait_for_ever"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as server:
+        os.kill(int(server.stdout.readline()), signal.SIGKILL)
+        assert b"signal 9" in server.communicate(timeout=30)[1] and server.returncode == 1
