@@ -3,7 +3,7 @@
 A comment on the line before a block changes that:
 
     <!-- needs: a GPU -->    it is not run; see NEEDS for the reasons
-    <!-- file: NAME -->      it is saved for later blocks
+    <!-- file: NAME -->      it is saved for later blocks; a new kind of side joins the package
     <!-- exits: 1 -->        its commands end with that status; `# exits 1` says so of one command
     <!-- printed -->         it is what the Python block before it prints
     <!-- excerpt -->         it must be a quotation from the package, or from the tests of its semantics
@@ -24,6 +24,8 @@ from textwrap import dedent
 
 import pytest
 
+from difftest.bisection import sides
+from difftest.bisection.side import Side
 from difftest.cli.examples import EXAMPLES
 from difftest.cli.main import COMMANDS, main
 from difftest.report.record import EXIT_STATUS
@@ -31,10 +33,11 @@ from difftest.semantics.faults import FAULTS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "corpus/README.md", ROOT / "reports/README.md"]
-FOR_DEVELOPERS = {"architecture.md", "extending.md", "python.md"}  # these open with a map of what follows
+FOR_DEVELOPERS = {"python.md"}  # it opens with a map of what follows
 MANUAL = [page for page in PAGES if page.name not in FOR_DEVELOPERS]
 # Those of the glossary's words that have no everyday sense in these pages.
 OUR_WORDS = ("workload", "manifest", "executor", "probe", "fault model", "poison", "sweep", "shard", "epoch")
+SIDES = "difftest/bisection/sides"
 NEEDS = {"a GPU", "outside files", "the network"}
 BLOCK = re.compile(r"^(?: *<!-- *(\w+):? *([^\n]*?) *-->\n)? *```(\w*)\n(.*?)^ *```", re.M | re.S)
 SET_UP = re.compile(
@@ -54,8 +57,13 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_PLUGINS", "difftest.pytest_plugin")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+    (tmp_path / SIDES).mkdir(parents=True)
+    monkeypatch.setattr(sides, "__path__", [*sides.__path__, str(tmp_path / SIDES)])
     faults = set(FAULTS)
     yield
+    for path in (tmp_path / SIDES).glob("*.py"):
+        module = sys.modules.pop(f"{sides.__name__}.{path.stem}")
+        Side.kinds[:] = [kind for kind in Side.kinds if kind.__module__ != module.__name__]
     for name in set(FAULTS) - faults:
         del FAULTS[name]
 
