@@ -21,6 +21,8 @@ _CODE_GENERATORS = (
     "hazards/footprint.py",
     "isa/instruction.py",
     "isa/targets.py",
+    "isa/opcodes.py",
+    "isa/tables/*.txt",  # they number the hardware registers
 )
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

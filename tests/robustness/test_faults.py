@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -33,6 +33,12 @@ def partial_files():
     return list(Path().rglob(".*.partial"))
 
 
+def is_in_mid_write():
+    with suppress(FileNotFoundError):  # a file may go between the listing and the look at it
+        return any(path.stat().st_size for path in partial_files())
+    return False
+
+
 @contextmanager
 def running(line, until):
     with subprocess.Popen([sys.executable, "-m", "difftest", *line.split()]) as process:
@@ -52,7 +58,7 @@ def test_a_kill_in_mid_write_leaves_the_earlier_files(workloads, command, number
     for path in outputs:
         path.write_bytes(EARLIER)
     line = "run endless.toml --trace trace.arrow --json report.json"
-    with running(line, until=lambda: any(path.stat().st_size for path in partial_files())) as process:
+    with running(line, until=is_in_mid_write) as process:
         process.send_signal(number)
         assert process.wait() == status
     assert [path.read_bytes() for path in outputs] == [EARLIER, EARLIER]
