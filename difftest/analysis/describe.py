@@ -1,10 +1,11 @@
 """Turns a blame into the plain values of a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from difftest.analysis import transfers
 from difftest.analysis.blame import Blame
@@ -22,8 +23,8 @@ from difftest.trace.regions import name_address, region_at
 from difftest.trace.row import Row, Write
 from difftest.trace.wave import Wave
 
-MOST_DIFFERENCES = 512
-MOST_ADDRESSES = 64
+_MOST_DIFFERENCES = 512
+_MOST_ADDRESSES = 64
 STEPS_BEFORE, STEPS_AFTER = 12, 4
 
 
@@ -32,6 +33,25 @@ def step_of(row: Row) -> Step:
     return Step(
         dispatch=dispatch, workgroup=workgroup, wave=wave, step=row.step, pc=row.pc, instruction=row.instruction
     )
+
+
+def site_at(
+    step: Step, kind: DivergenceKind, differences: Sequence[Difference], addresses: Iterable[str] = (), **details: Any
+) -> Site:
+    """`details` are other fields of `Site`. By default, the lanes and the type follow from the rest."""
+    derived: dict[str, Any] = {
+        "kind": kind,
+        "lanes": tuple(sorted({each.lane for each in differences if each.lane is not None})),
+        "addresses": tuple(islice(addresses, _MOST_ADDRESSES)),
+        "dtype": facts_of(step.instruction).shown_type,
+        "differences": tuple(differences[:_MOST_DIFFERENCES]),
+        "unlisted_differences": len(differences[_MOST_DIFFERENCES:]),
+    }
+    return Site(**asdict(step) | derived | details)
+
+
+def _steps_around(wave: Wave, position: int) -> tuple[Step, ...]:
+    return tuple(map(step_of, wave.rows(position - STEPS_BEFORE, position + STEPS_AFTER + 1)))
 
 
 def describe(blame: Blame) -> Site:
@@ -54,20 +74,12 @@ def describe(blame: Blame) -> Site:
         lanes = each.misplaced if blame.kind == "address" else each.common[0].lanes[each.unequal]
         masks.append(mask_of(lanes[lanes >= 0]))
     addresses = (address for each in memory for address in differing_addresses(twins.headers, each))
-    ours, theirs = (
-        tuple(map(step_of, wave.rows(at.position - STEPS_BEFORE, at.position + STEPS_AFTER + 1)))
-        for wave, at in zip(twins.waves, pair.rows, strict=True)
-    )
-    return Site(
-        dispatch=row.key.dispatch,
-        workgroup=row.key.workgroup,
-        wave=row.key.wave,
-        step=row.step,
-        pc=row.pc if row.pc is not None else pair.right.pc,
-        instruction=pair.text,
-        kind=blame.kind,
+    return site_at(
+        replace(step_of(row), pc=pair.right.pc if row.pc is None else row.pc, instruction=pair.text),
+        blame.kind,
+        differences,
+        addresses,
         lanes=tuple(lanes_of(union(*masks))),
-        addresses=tuple(islice(addresses, MOST_ADDRESSES)),
         kernel=twins.waves[side].dispatch.kernel,
         wave_size=row.wave_size,
         exec=row.exec,
@@ -75,11 +87,9 @@ def describe(blame: Blame) -> Site:
         other=step_of(pair.right) if pair.absent is None else None,
         changed=twins.changed(pair),
         only_on=None if pair.absent is None else side,
-        differences=tuple(differences[:MOST_DIFFERENCES]),
-        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         operands=tuple(_operands(blame)),
         symptom=step_of(blame.symptom) if blame.symptom else None,
-        context=(ours, theirs),
+        context=tuple(_steps_around(wave, at.position) for wave, at in zip(twins.waves, pair.rows, strict=True)),
         transfer=_transfer(blame),
     )
 
@@ -94,18 +104,8 @@ def suspect_at(
 ) -> Evidence:
     """For evidence that has no row to set beside this one."""
     row = wave.row(position)
-    site = Site(
-        **asdict(step_of(row)),
-        kind=kind,
-        lanes=tuple(sorted({each.lane for each in differences if each.lane is not None})),
-        kernel=wave.dispatch.kernel,
-        wave_size=row.wave_size,
-        exec=row.exec,
-        dtype=facts_of(row.instruction).shown_type,
-        differences=tuple(differences[:MOST_DIFFERENCES]),
-        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
-        context=(tuple(map(step_of, wave.rows(position - STEPS_BEFORE, position + STEPS_AFTER + 1))), ()),
-    )
+    details = {"kernel": wave.dispatch.kernel, "wave_size": row.wave_size, "exec": row.exec}
+    site = site_at(step_of(row), kind, differences, (), context=(_steps_around(wave, position), ()), **details)
     return Evidence(site=site, doubts=[doubt])
 
 

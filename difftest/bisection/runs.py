@@ -16,7 +16,7 @@ from difftest.machine.device import Part
 from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Run
-from difftest.machine.recorder import Recording
+from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import EVERYTHING, Filter, Region
 from difftest.trace.reader import Trace
@@ -83,6 +83,12 @@ class Tracer:
 def tracing() -> Iterator[Tracer]:
     with TemporaryDirectory(prefix="difftest-") as folder:
         yield Tracer(Path(folder))
+
+
+def record(workload: Workload, settings: Settings, selection: Filter = EVERYTHING) -> tuple[Run, Trace]:
+    """Updates the buffers in place, and keeps the rows in memory. A `Tracer` is for traces that may be long."""
+    collector = Collector()
+    return execute(workload, settings, recording=Recording(collector.open, selection)), collector.trace()
 
 
 def single_dispatch(workload: Workload, number: int, settings: Settings) -> Workload:

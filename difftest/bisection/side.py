@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
 from difftest.analysis.elements import Outputs, outputs_of
 from difftest.machine.execution import execute
-from difftest.machine.settings import DEFAULTS, Settings
+from difftest.machine.settings import Settings
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
 
@@ -92,6 +92,6 @@ class IsEmulated(Side):
     def counterpart(self, workload: Workload, settings: Settings) -> tuple[Workload, Settings]:
         return self.build or replace(workload, name=self.name), replace(settings, faults=self.faults)
 
-    def run(self, workload: Workload, settings: Settings = DEFAULTS) -> Outputs | Crash:
+    def run(self, workload: Workload, settings: Settings) -> Outputs | Crash:
         findings = execute(workload, replace(settings, faults=self.faults)).findings
         return Crash(findings[0].message) if findings else outputs_of(workload)

@@ -166,6 +166,7 @@ PHRASES[remarks.Note] = {
     "harmless-changes": "The two sides' code differs, but not in what it did in this run.",
     "several-changes": "The two sides' code differs in several instructions.",
     "relocated": "Addresses were compared as region plus offset; values derived from pointers were not compared.",
+    "partial-capture": "The capture holds only part of the run, and only that part was compared.",
     "filtered": "The {side} trace is filtered: only what both traces hold was compared.",
     "unrecorded": "The {side} trace does not record {registers}.",
     "null-column": "The {side} trace lacks the {contents} of {rows:row}.",

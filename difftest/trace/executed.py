@@ -1,7 +1,7 @@
 """Whole batches of difftest's own rows as Python values. It trusts them to be complete, and so is faster than `Row`."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,10 @@ def executed_rows(batch: pa.RecordBatch) -> list[Executed]:
     row_writes = (dict(writes[start:stop]) for start, stop in _bounds(batch["writes"]))
     row_accesses = (accesses[start:stop] for start, stop in _bounds(batch["memory"]))
     return list(map(Executed, keys, *plain, row_writes, row_accesses))
+
+
+def executed_in(batches: Iterable[pa.RecordBatch]) -> Iterator[Executed]:
+    return chain.from_iterable(map(executed_rows, batches))
 
 
 def _bounds(lists: pa.ListArray) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from difftest.codeobject.rewrite import with_scratch
 from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named
 from difftest.machine.execution import execute
-from difftest.machine.settings import Settings
+from difftest.machine.settings import DEFAULTS, Settings
 from difftest.workload.model import BufferPointer
 from tests.analysis.executors import emulator, mutating, mutating_everywhere, unkind
 from tests.analysis.subjects import record, triton_workload
@@ -89,7 +89,7 @@ def test_a_stray_write_to_the_idle_register_that_dumps_give_up(target):
     """The lost write to v2 would change only the lanes from 4 on, but the stray one changes them all."""
     lines = "v_mov_b32 v2, 3; v_max_u32 {}, 3, v0; global_store_dword v1, v2, s[6:7]"
     right, wrong = (workload_of(target, lines.format(name)) for name in ("v2", "v63"))
-    assert Plan(right).spare.number == 63
+    assert Plan(right, DEFAULTS).spare.number == 63
     found, _ = assert_found_as_by_traces(right, wrong)
     assert found.lanes == tuple(range(found.wave_size))
 
@@ -104,7 +104,7 @@ def test_a_kernel_that_leaves_no_room_at_all_is_judged_by_its_outputs():
 
 def test_the_scratch_that_a_probe_takes_is_declared(llvm, kernel_sources, tmp_path):
     assert kernel_of(workload := crowded("gfx942")).descriptor.private_segment_size == 0
-    assert Plan(workload).kernel.descriptor.private_segment_size == 8
+    assert Plan(workload, DEFAULTS).kernel.descriptor.private_segment_size == 8
     kernel = load(kernel_sources.parents[1] / "traces/exchange.cl", "gfx942")["exchange"].code
     (tmp_path / "grown.hsaco").write_bytes(with_scratch(kernel, 24).code_object.elf)
     notes = subprocess.check_output(["llvm-readelf-22", "--notes", tmp_path / "grown.hsaco"], text=True)

@@ -8,7 +8,7 @@ from functools import cache
 from difftest.bisection.captured.atomics import Update
 from difftest.bisection.captured.orders import Misfit, find_order
 from difftest.semantics.catalog import facts_of
-from difftest.trace.executed import Executed, executed_rows
+from difftest.trace.executed import Executed, executed_in
 from difftest.trace.header import Filter, promised_waves
 from difftest.trace.index import WaveKey
 from difftest.trace.reader import Trace
@@ -64,7 +64,7 @@ class Contention:
                 yield row.key.dispatch, row.pc
 
     def _rows(self) -> Iterator[Executed]:
-        return (row for batch in self._trace.batches() for row in executed_rows(batch) if row.memory)
+        return (row for row in executed_in(self._trace.batches()) if row.memory)
 
     def _holds_every_wave(self, dispatch: int, workgroup: tuple[int, int, int] | None) -> bool:
         held = sum(key.dispatch == dispatch and workgroup in (None, key.workgroup) for key in self._captured)

@@ -89,6 +89,10 @@ class Follower:
         # What still differs is past its bound, so the sides' arithmetic now counts as the same.
         header = replace(capture.header, arithmetic=trace.header.arithmetic, regions=tuple(ours.regions))
         evidence = compare_traces(trace, capture.with_header(header))
+        if (filtered := Note("filtered", side="first")) in evidence.notes:  # we chose that filter, to suit the capture
+            evidence.notes.remove(filtered)
+            if Note("filtered", side="second") not in evidence.notes:
+                evidence.notes.insert(0, Note("partial-capture"))
         if not padding and evidence.site and fetches_arguments(evidence.site.instruction):
             self._adopts_padding = True
             return self._compare(adoption, surveys=surveys)

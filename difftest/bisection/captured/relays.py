@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest.analysis.taints import ROUNDING, Taint, rounded_after
 from difftest.trace.arrays import Array
-from difftest.trace.executed import executed_rows
+from difftest.trace.executed import executed_in
 from difftest.trace.index import WaveKey
 from difftest.trace.reader import Trace
 from difftest.trace.regions import region_at
@@ -31,7 +31,7 @@ def rounded_loads(trace: Trace, captured: Container[WaveKey]) -> Iterator[tuple[
             return bool(lds[key[:2]][_places(access)].any())
         return access.space == "global" and region_at(trace.header, int(access.addresses[0])) in buffers
 
-    for row in (row for batch in trace.batches() for row in executed_rows(batch)):
+    for row in executed_in(trace.batches()):
         accesses = [access for access in row.memory if len(access.addresses)]
         loaded = {access.space for access in accesses if not access.store and is_rounded(access, row.key)}
         if loaded and row.key in captured:

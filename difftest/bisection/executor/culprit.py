@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict, replace
 
 from difftest.analysis.describe import (
-    MOST_ADDRESSES,
-    MOST_DIFFERENCES,
     STEPS_AFTER,
     STEPS_BEFORE,
     differing_addresses,
     memory_differences,
+    site_at,
 )
 from difftest.analysis.effects import MemoryDifference, first_lane_of_mask
 from difftest.analysis.observations import Difference, DivergenceKind, Operand, Site, Step
@@ -124,18 +122,16 @@ def describe(prober: Prober, bracket: Bracket, row: Executed, dispatch: int) -> 
         step_in(dispatch, each) for each in path.rows[max(row.step - STEPS_BEFORE, 0) : row.step + STEPS_AFTER + 1]
     )
     step = step_in(dispatch, row)
-    return Site(
-        **asdict(step),
-        kind=kind,
+    return site_at(
+        step,
+        kind,
+        differences,
+        (difference.location for difference in words),
         lanes=tuple(sorted(lanes)),
-        addresses=tuple(difference.location for difference in words[:MOST_ADDRESSES]),
         kernel=prober.plan.kernel.name,
         wave_size=prober.plan.lanes,
         exec=row.exec,
-        dtype=facts_of(row.instruction).shown_type,
         other=step,
-        differences=tuple(differences[:MOST_DIFFERENCES]),
-        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
         operands=tuple(_operand(name, before.get(name), path.rows[: row.step], dispatch) for name in row.reads),
         context=(context, context[: min(row.step, STEPS_BEFORE) + 1]),
     )
@@ -145,14 +141,9 @@ def with_survey(prober: Prober, found: Site, stores: MemoryDifference) -> Site:
     """Puts what each lane stores in place of what the dump shows. A store far astray may have gone unseen."""
     headers = [prober.header] * 2
     differences = list(memory_differences(headers, stores, absent="nothing seen"))
-    return replace(
-        found,
-        kind="address" if len(stores.misplaced) else "value",
-        lanes=tuple(sorted({*stores.misplaced.tolist(), *lanes_of(stores.unequal_lanes)})),
-        addresses=tuple(differing_addresses(headers, stores))[:MOST_ADDRESSES],
-        differences=tuple(differences[:MOST_DIFFERENCES]),
-        unlisted_differences=len(differences[MOST_DIFFERENCES:]),
-    )
+    lanes = tuple(sorted({*stores.misplaced.tolist(), *lanes_of(stores.unequal_lanes)}))
+    kind: DivergenceKind = "address" if len(stores.misplaced) else "value"
+    return site_at(found, kind, differences, differing_addresses(headers, stores), lanes=lanes)
 
 
 def _operand(name: str, values: Array | None, earlier: list[Executed], dispatch: int) -> Operand:

@@ -44,7 +44,7 @@ class Locator:
         judge = OutputJudge(single, slicer.finished)
         is_grave, reason = not observed or bool(judge.wrong(observed)), _GONE
         scopes = tee(self._scopes(single, _likely_workgroups(slicer, judge, observed), is_grave))
-        for plan, own in zip(_plans(single, crashes=not observed), scopes, strict=False):
+        for plan, own in zip(_plans(single, self._settings, crashes=not observed), scopes, strict=False):
             for scope in own:
                 try:
                     prober = Prober(plan, scope, self._executor, slicer.outcome.instructions)
@@ -102,11 +102,11 @@ class Locator:
         return grid[0] - 1, grid[1] - 1, grid[2] - 1
 
 
-def _plans(workload: Workload, crashes: bool) -> Iterator[Plan]:
+def _plans(workload: Workload, settings: Settings, crashes: bool) -> Iterator[Plan]:
     """The dumps make a buffer longer, which can hide a crash from running over its end."""
-    yield (first := Plan(workload))
+    yield (first := Plan(workload, settings))
     if crashes and len({pointer.buffer for pointer in first.pointers.values()}) > 1:
-        yield Plan(workload, spared=[first.carrier])
+        yield Plan(workload, settings, spared=[first.carrier])
 
 
 def _likely_workgroups(slicer: Slicer, judge: OutputJudge, observed: Outputs | None) -> Iterator[Dim3]:

@@ -66,10 +66,10 @@ class _Usage:
 class Plan:
     """A wave's *slot* is rows of one dword a lane: what it saw at its start, its registers, scratch, and LDS."""
 
-    def __init__(self, workload: Workload, spared: Container[str] = ()) -> None:
+    def __init__(self, workload: Workload, settings: Settings, spared: Container[str] = ()) -> None:
         """The workload has one dispatch. The dumps go behind a `spared` buffer only if there is no other."""
         (self.dispatch,) = workload.dispatches
-        self.workload, original = workload, self.dispatch.kernel
+        self.workload, self.settings, original = workload, settings, self.dispatch.kernel
         self.target, self.lanes, descriptor = original.code_object.target, original.wave_size, original.descriptor
         self.start = StartState(self.dispatch, Addresses(0, 0, 0), b"")
         self.waves = waves_in_workgroup(self.dispatch)
@@ -77,16 +77,12 @@ class Plan:
         self._refuse_what_cannot_be_probed()
         can_reach_scratch = self.target.architected_scratch or may_reach_scratch(original)
         usage = _Usage(can_reach_scratch and scratch_bytes(original) > 0)
-        execute(
-            workload.copy(),
-            Settings(max_instructions=MAX_INSTRUCTIONS),
-            recording=Recording(lambda _: nullcontext(usage)),
-        )
+        recording = Recording(lambda _: nullcontext(usage))
+        execute(workload.copy(), settings.limited_to(MAX_INSTRUCTIONS), recording=recording)
         self.reads_mode = any(facts_of(text).sets_mode for text in usage.texts)
         self.sets_banks = any(facts_of(text).action is Action.SET_BANKS for text in usage.texts)
-        self.reads_pc = any(
-            facts_of(text).reads_pc for text in usage.texts
-        )  # some executors lack that, so a probe does likewise
+        # Some executors cannot read the pc, so a probe does so only if the kernel does.
+        self.reads_pc = any(facts_of(text).reads_pc for text in usage.texts)
 
         roomy, room = with_room(original.code_object, _ROOM)
         self.kernel = replace(original, code_object=roomy)

@@ -16,16 +16,15 @@ from difftest.bisection.executor.paths import ProbedPath, ProbeSite
 from difftest.bisection.executor.plan import MARK, START_WORDS, Plan
 from difftest.bisection.executor.prologue import Scope
 from difftest.bisection.executor.rewriter import Arrival, probed_kernel
+from difftest.bisection.runs import record
 from difftest.bisection.side import Crash, Executor
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine.execution import execute
-from difftest.machine.recorder import Collector, Recording
-from difftest.machine.settings import Settings
 from difftest.machine.start import entry_pc
 from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
-from difftest.trace.executed import Executed, executed_rows
+from difftest.trace.executed import Executed, executed_in
 from difftest.trace.header import Filter, Region
 from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Workload
@@ -59,22 +58,18 @@ class Look(NamedTuple):
 
 
 class Prober:
-    def __init__(self, plan: Plan, scope: Scope, executor: Executor, limit: int) -> None:
-        """`limit` is the length of the dispatch without a probe."""
+    def __init__(self, plan: Plan, scope: Scope, executor: Executor, length: int) -> None:
+        """`length` counts the instructions of the dispatch without a probe."""
         self.plan, self.scope, self._executor = plan, scope, executor
-        self._limit = 30 * limit + 1_000_000
-        collector = Collector()
-        recording = Recording(collector.open, Filter(workgroups=(scope.workgroup,)))
-        outcome = execute(
-            self._fresh(probed_kernel(plan, scope, None)), Settings(max_instructions=self._limit), recording=recording
-        )
-        trace = collector.trace()
+        self._settings = plan.settings.limited_to(30 * length + 1_000_000)
+        probed = self._fresh(probed_kernel(plan, scope, None))
+        outcome, trace = record(probed, self._settings, Filter(workgroups=(scope.workgroup,)))
         if outcome.findings:
             raise UnsupportedError(f"with a probe, the kernel fails in the emulator: {outcome.findings[0].message}")
         if sum(map(len, trace.batches())) > _LONGEST_WORKGROUP:
             raise UnsupportedError(f"a workgroup of more than {_LONGEST_WORKGROUP:,} instructions cannot be probed")
         self.header, own = trace.header, defaultdict[int, list[Executed]](list)
-        for row in (row for batch in trace.batches() for row in executed_rows(batch)):
+        for row in executed_in(trace.batches()):
             if not plan.free[(row.pc - plan.kernel.code_object.text_address) // 4]:  # else it is the probe's
                 own[row.key.wave].append(row)
         self.paths = [ProbedPath(plan, own[wave]) for wave in range(plan.waves)]
@@ -170,7 +165,7 @@ class Prober:
 
     def _emulate(self, run: Workload, regions: tuple[Region, ...]) -> Outputs | None:
         try:
-            outcome = execute(run, Settings(threads=1, max_instructions=self._limit), regions=regions)
+            outcome = execute(run, replace(self._settings, threads=1), regions=regions)
         except UnsupportedError:
             return None
         return None if outcome.findings else outputs_of(run)

@@ -35,7 +35,7 @@ def capture_window(
     if not 0 <= dispatch < len(workload.dispatches):
         raise BadInputError(f"there is no dispatch {dispatch}: {workload.name} has {len(workload.dispatches)}")
     single = single_dispatch(workload, dispatch, settings)
-    plan, grid = Plan(single), single.dispatches[0].workgroups
+    plan, grid = Plan(single, settings), single.dispatches[0].workgroups
     if not (0 <= wave < plan.waves and all(0 <= index < size for index, size in zip(workgroup, grid, strict=True))):
         raise BadInputError(
             f"the dispatch has {list(grid)} workgroups of {count(plan.waves, 'wave')}, and no such wave"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from difftest.isa.encoder import encode
 from difftest.isa.instruction import Instruction, Kind
 from difftest.machine.device import Part, Substitute
 from difftest.machine.execution import execute
-from difftest.machine.settings import Settings
 from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import bits_of
@@ -86,12 +86,13 @@ class Laboratory:
 
     def __init__(self, slicer: Slicer, judge: OutputJudge, observed: Outputs, workgroups: Iterable[Owner]) -> None:
         self._original, self.instructions = slicer.original, slicer.outcome.instructions
+        self._settings = replace(slicer.settings, threads=1)
         self._only: dict[int, set[Dim3]] | None = None
         self._places: dict[str, Array | slice] = dict.fromkeys(observed, slice(None))
         if self.instructions > _LONGEST_RUN_WHOLE:
             self._narrow(slicer, judge.wrong(observed), workgroups)
         else:
-            execute(self._original.copy(), Settings(threads=1))  # translates the blocks that the experiments will share
+            execute(self._original.copy(), self._settings)  # translates the blocks that the experiments will share
         self._judge = judge.at(self._places)
         self._observed = self._errors(observed)
 
@@ -99,7 +100,7 @@ class Laboratory:
         only, part = defaultdict(set), self._original.copy()
         for dispatch, workgroup in workgroups:
             only[dispatch].add(workgroup)
-        outcome = execute(part, Settings(threads=1, max_instructions=self.instructions), part=Part(only=only))
+        outcome = execute(part, self._settings.limited_to(self.instructions), part=Part(only=only))
         places = {}
         for name in self._places:
             start, partial, whole = (
@@ -120,12 +121,10 @@ class Laboratory:
         return np.arange(len(self._judge.flat(name))) if isinstance(places, slice) else places
 
     def harm_of(self, dispatch: int, pc: int, damage: Damage) -> Harm:
-        damaged, limit = self._original.copy(), 2 * self.instructions + 1000
+        damaged, settings = self._original.copy(), self._settings.limited_to(2 * self.instructions + 1000)
         try:
             substitute = Substitute(dispatch, pc, damage.code)
-            if execute(
-                damaged, Settings(threads=1, max_instructions=limit), part=Part(only=self._only, substitute=substitute)
-            ).findings:
+            if execute(damaged, settings, part=Part(only=self._only, substitute=substitute)).findings:
                 return Harm()
         except DifftestError:
             return Harm()

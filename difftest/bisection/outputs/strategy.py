@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
+from difftest.analysis.describe import site_at
 from difftest.analysis.elements import OutputJudge, Outputs
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Difference, Site, Slice
@@ -51,17 +52,11 @@ def store_site(workload: Workload, found: Slice, other_value: str) -> Site | Non
     """The store of a wrong element, which is never more than a suspect."""
     if not found.links:
         return None
-    store = found.links[0]
+    store, lanes = found.links[0].as_step(), found.links[0].lanes
     kernel = workload.dispatches[store.dispatch].kernel
-    return Site(
-        **asdict(store.as_step()),
-        kind="value",
-        lanes=store.lanes,
-        kernel=kernel.name,
-        wave_size=kernel.wave_size,
-        differences=(Difference(found.element, store.lanes[0] if store.lanes else None, (found.value, other_value)),),
-        context=((store.as_step(),), ()),
-    )
+    difference = Difference(found.element, lanes[0] if lanes else None, (found.value, other_value))
+    details = {"lanes": lanes, "kernel": kernel.name, "wave_size": kernel.wave_size, "context": ((store,), ())}
+    return site_at(store, "value", [difference], (), dtype=None, **details)  # its values are decoded already
 
 
 def _agreeing(evidence: Evidence, judge: OutputJudge, observed: Outputs) -> Evidence:

@@ -86,7 +86,8 @@ def _from_histories(sweep: BackwardSweep, bad: int, good: int) -> list[_Candidat
         members = (visit.bits | visit.bits >> MOST_ELEMENTS) % 2**MOST_ELEMENTS
         in_bad, in_good = (members % 2**bad).bit_count(), (members >> bad).bit_count()
         if in_bad:
-            history = f"behind {in_bad} of {bad} wrong and {in_good} of {good} right elements sampled"
+            right = f" and {in_good} of {good} right" if good else ""
+            history = f"behind {in_bad} of {bad} wrong{right} elements sampled"
             candidates.append(_Candidate(visit.row, in_bad / (bad * (in_bad + in_good)) ** 0.5, history))
     return sorted(candidates, key=lambda candidate: -candidate.score)
 

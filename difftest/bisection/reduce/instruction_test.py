@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -13,17 +14,16 @@ from difftest.analysis.observations import Site, Step
 from difftest.analysis.remarks import Note, Remark
 from difftest.bisection.reduce.program import KERNEL, Program
 from difftest.bisection.reduce.situation import Situation
-from difftest.bisection.runs import single_dispatch
+from difftest.bisection.runs import record, single_dispatch
 from difftest.bisection.side import Crash, IsEmulated, RunsWorkloads, Side
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import replacing
 from difftest.machine.execution import execute
-from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.state import mode
 from difftest.trace.arrays import lane_flags
-from difftest.trace.executed import Executed, executed_rows
+from difftest.trace.executed import Executed, executed_in
 from difftest.workload.arrays import save_array
 from difftest.workload.build import load_code
 from difftest.workload.export import save_workload
@@ -46,16 +46,17 @@ def save_instruction_test(
 ) -> Remark:
     """Says what came of it."""
     build = other.build if isinstance(other, IsEmulated) else None
+    unlimited = replace(settings, max_instructions=None)  # a test may be longer than its kernel
     try:
         sides = _situations(workload, blamed, is_proved, build, settings)
-        tests = _tests(sides, blamed, is_proved, workload)
+        tests = _tests(sides, blamed, is_proved, workload, unlimited)
         if any(_effect(test.row) != _effect(side.row) for test, side in zip(tests, sides, strict=True)):
             raise UnsupportedError("it does not do the same alone, even in the emulator")
         if _take_operands(sides[0], blamed):
-            tests = _tests(sides, blamed, is_proved, workload)
+            tests = _tests(sides, blamed, is_proved, workload, unlimited)
     except (UnsupportedError, BadInputError) as error:
         return Note("no-test", reason=str(error))
-    execute(finished := tests[0].workload.copy())
+    execute(finished := tests[0].workload.copy(), unlimited)
     for name, buffer in tests[0].workload.buffers.items():  # which the tests share
         if name != "vectors":
             buffer.expect = Expectation(finished.buffers[name].data, Tolerance(exact=True))
@@ -64,7 +65,9 @@ def save_instruction_test(
     if not isinstance(other, IsEmulated | RunsWorkloads):
         return said
     said = Note("test-of-build", test=said, manifest=others[0]) if others else said
-    if isinstance(observed := other.run(tests[-1].workload.copy()), Crash):
+    test = tests[-1].workload.copy()
+    observed = other.run(test, unlimited) if isinstance(other, IsEmulated) else other.run(test)
+    if isinstance(observed, Crash):
         return Note("test-crashes", test=said, reason=observed.reason)
     if not OutputJudge(tests[0].workload, finished).wrong(observed):
         return Note("test-passes", test=said)
@@ -91,8 +94,7 @@ def _situations(
         steps.append((other, blamed.other))
     elif blamed.changed:
         raise UnsupportedError("the capture has another instruction there")
-    limit = settings.max_instructions
-    sides = [Situation(single_dispatch(side, step.dispatch, settings), step, limit) for side, step in steps]
+    sides = [Situation(single_dispatch(side, step.dispatch, settings), step, settings) for side, step in steps]
     if sides[0].is_branch != sides[-1].is_branch:
         raise UnsupportedError("only one of the builds has a branch there")
     return sides
@@ -108,21 +110,26 @@ def _take_operands(situation: Situation, blamed: Site) -> bool:
     return changed
 
 
-def _tests(sides: list[Situation], blamed: Site, is_proved: bool, workload: Workload) -> list[_Test]:
+def _tests(
+    sides: list[Situation], blamed: Site, is_proved: bool, workload: Workload, settings: Settings
+) -> list[_Test]:
     """Each side's instruction, in the same program."""
     watched = [difference.location for difference in blamed.differences]
     program = Program(sides[0], [*watched, *sides[-1].row.writes], sides[-1].row.reads)
-    return [_built(side, program, _heading(side, program, blamed, is_proved), workload) for side in sides]
+    return [_built(side, program, _heading(side, program, blamed, is_proved), workload, settings) for side in sides]
 
 
-def _built(situation: Situation, program: Program, lines: Iterator[str], workload: Workload) -> _Test:
+def _built(
+    situation: Situation, program: Program, lines: Iterator[str], workload: Workload, settings: Settings
+) -> _Test:
     heading = "".join(f"// {line}".rstrip() + "\n" for line in lines)
     kernel, source = _assembled(situation, program, heading)
     dispatch = Dispatch(kernel, program.workgroups, program.workgroup_size, program.args)
-    test, collector = Workload(KERNEL, program.buffers, [dispatch], arithmetic=workload.arithmetic), Collector()
-    if findings := execute(test.copy(), recording=Recording(collector.open)).findings:
-        raise UnsupportedError(f"alone, it fails in the emulator ({findings[0].message})")
-    rows = (row for batch in collector.trace().batches() for row in executed_rows(batch))
+    test = Workload(KERNEL, program.buffers, [dispatch], arithmetic=workload.arithmetic)
+    run, trace = record(test.copy(), settings)
+    if run.findings:
+        raise UnsupportedError(f"alone, it fails in the emulator ({run.findings[0].message})")
+    rows = executed_in(trace.batches())
     return _Test(test, source, next(row for row in rows if row.pc == kernel.entry + program.offset))
 
 

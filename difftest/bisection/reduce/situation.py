@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from difftest.analysis.observations import Step
+from difftest.bisection.runs import record
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Kind
 from difftest.isa.registers import register_name
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
-from difftest.machine.execution import execute
-from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.machine.start import lds_bytes, scratch_bytes
 from difftest.semantics.catalog import facts_of
@@ -33,13 +32,11 @@ _WIDEST = 1 << 28  # bytes
 
 
 class Situation:
-    def __init__(self, workload: Workload, step: Step, limit: int | None) -> None:
+    def __init__(self, workload: Workload, step: Step, settings: Settings) -> None:
         """The workload has only the step's dispatch."""
         (dispatch,) = workload.dispatches
         self.kernel, self.lanes = dispatch.kernel, dispatch.kernel.wave_size
-        collector, start = Collector(), workload.copy()
-        execute(start, Settings(max_instructions=limit), recording=Recording(collector.open, Filter((step.workgroup,))))
-        trace = collector.trace()
+        _, trace = record(workload.copy(), settings, Filter((step.workgroup,)))
         self._header = trace.header
         self.registers: dict[str, Array] = defaultdict(lambda: np.zeros(self.lanes, np.uint32))
         self.lds = np.zeros(lds_bytes(dispatch), np.uint8)

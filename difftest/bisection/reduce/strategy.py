@@ -13,12 +13,12 @@ from difftest.bisection.context import add_sources
 from difftest.bisection.engine import find_divergence
 from difftest.bisection.outputs.builds import same_buffers
 from difftest.bisection.reduce.instruction_test import save_instruction_test
+from difftest.bisection.runs import record
 from difftest.bisection.side import Crash, GivesOutputs, GivesRows, IsEmulated, RunsWorkloads, Side
 from difftest.bisection.sides.outputs import Expected
 from difftest.bisection.single_run import command_after, run_and_check
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.execution import execute
-from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
@@ -147,13 +147,12 @@ def _keeping_the_blame_on_an_executor(sides: Sides, first: Evidence, side: RunsW
     selection = Filter(pcs=((blamed.pc, blamed.pc),))
 
     def fails(candidate: Sides) -> bool:
-        (start,), collector = candidate, Collector()
+        (start,) = candidate
         try:
-            recording = Recording(collector.open, selection)
-            outcome = execute(finished := start.copy(), settings, recording=recording)
+            outcome, trace = record(finished := start.copy(), settings, selection)
         except DifftestError:
             return False
-        if outcome.findings or not any(map(len, collector.trace().batches())):
+        if outcome.findings or not any(map(len, trace.batches())):
             return False
         result = side.run(start.copy())
         return isinstance(result, Crash) or bool(OutputJudge(start, finished).wrong(result))
