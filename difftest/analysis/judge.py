@@ -111,9 +111,9 @@ class Judge:
         pair = blame.pair
         doubts = [*blame.doubts, *inputs.doubts, *hidden_inputs(self._twins, pair)]
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
-        if blind and blame.kind == "value" and facts_of(pair.text).is_load and not self._twins.changed(pair):
-            doubts.append(Unseen("loaded-bytes"))
         if facts_of(pair.text).is_load and not self._twins.changed(pair):
+            if blind and blame.kind == "value":
+                doubts.append(Unseen("loaded-bytes"))
             doubts += late_results(self._twins, pair)
         if doubts and self._twins.relocation.unknown:
             doubts.append(Unseen("regions"))
