@@ -1,8 +1,8 @@
 """An emulated GPU that lasts: its memory, its loaded code, its translations, and what its checks know."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from difftest.machine.launch import ResidentLaunch
 from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
+from difftest.machine.pool import in_pieces
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
 from difftest.machine.threads import AwaitsHost, LaunchRun, Observer
@@ -51,6 +52,8 @@ class Part(NamedTuple):
 
 WHOLE = Part()
 
+Transfer = Callable[[NDArray[np.uint8], int], None]  # gets a piece of a copy, and its offset in that
+
 
 class Device:
     def __init__(
@@ -61,7 +64,7 @@ class Device:
         self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
         self.arithmetic = settings.arithmetic or "exact"
         self.dispatches, self._awaits_host = 0, awaits_host
-        self.is_cancelled = False
+        self._threads, self.is_cancelled = settings.threads or usable_cores(), False
         self._running: ResidentLaunch | None = None
         self._translations: dict[tuple[Any, ...], Translation] = {}
         self._monitor = settings.checks[0].monitor(tuple(settings.checks)) if settings.checks else None
@@ -96,20 +99,36 @@ class Device:
         mapping, part = self._span(address, size)
         return mapping.data[part]
 
-    @contextmanager
-    def writing(self, address: int, size: int) -> Iterator[NDArray[np.uint8]]:
-        """For the host to set all of these bytes."""
-        mapping, part = self._span(address, size, writes=True)
-        yield mapping.data[part]
-        if self._monitor:
-            self._monitor.host_wrote(mapping, part)
+    def store(self, address: int, size: int, produce: Transfer) -> None:
+        """`produce` sets each piece of these bytes for the host, in any order and on any thread."""
+        mapping, whole = self._span(address, size, writes=True)
+
+        def store_piece(piece: slice) -> None:
+            part = _within(whole, piece)
+            produce(mapping.data[part], piece.start)
+            if self._monitor:
+                self._monitor.host_wrote(mapping, part)
+
+        in_pieces(size, self._threads, store_piece)
+        mapping.record.unwritten &= size < len(mapping.data)
+
+    def fetch(self, address: int, size: int, consume: Transfer) -> None:
+        data = self.bytes_at(address, size)
+        in_pieces(size, self._threads, lambda piece: consume(data[piece], piece.start))
 
     def copy(self, destination: int, source: int, size: int) -> None:
         """Bytes that nothing wrote stay so in the copy."""
         (target, place), (origin, part) = self._span(destination, size, writes=True), self._span(source, size)
-        target.data[place] = origin.data[part]
-        if self._monitor:
-            self._monitor.host_copied(target, place, origin, part)
+
+        def copy_piece(piece: slice) -> None:
+            target.data[_within(place, piece)] = origin.data[_within(part, piece)]
+            if self._monitor:
+                self._monitor.host_copied(target, _within(place, piece), origin, _within(part, piece))
+
+        if abs(destination - source) < size:
+            copy_piece(slice(0, size))
+        else:
+            in_pieces(size, self._threads, copy_piece)
 
     def _span(self, address: int, size: int, writes: bool = False) -> tuple[mappings.Mapping, slice]:
         mapping = self.space.tree.below(address)
@@ -163,7 +182,7 @@ class Device:
         """
         settings, monitor, resume = self.settings, self._monitor, part.resume
         budget = settings.max_instructions or (recording.default_budget if recording else MAX_INSTRUCTIONS)
-        threads = 1 if recording or monitor or on_checkpoint else settings.threads or usable_cores()
+        threads = 1 if recording or monitor or on_checkpoint else self._threads
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
@@ -216,6 +235,10 @@ class Device:
             single_encodings(configuration.target)
             scheduler(configuration.lanes)
         return self._translations[key]
+
+
+def _within(whole: slice, piece: slice) -> slice:
+    return slice(whole.start + piece.start, whole.start + piece.stop)
 
 
 def _narrow(launch: ResidentLaunch, part: Part) -> None:

@@ -1,20 +1,18 @@
 """Runs a launch on threads, and serves whatever native code comes back for."""
 
-import os
-import sys
 import threading
 import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from concurrent.futures import Future, wait
 
 from difftest.machine import stops
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.monitoring import Monitor
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding
+from difftest.machine.pool import pool
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
 
@@ -26,12 +24,6 @@ _FIRST_STRIDE = 1 << 15  # instructions
 _MOST_PARKED = 2048  # clusters; a GPU holds only so many too
 _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Starting threads would take longer than many a launch. A forked process has none of its parent's."""
-    return ThreadPoolExecutor(sys.maxsize, "difftest")
 
 
 class Observer:
@@ -98,7 +90,7 @@ class LaunchRun:
         others: list[Future[None]] = []
         try:
             for thread in range(1, self._launch.threads):
-                others.append(_pool(os.getpid()).submit(self._work, thread))
+                others.append(pool().submit(self._work, thread))
             self._work(0)
             for other in others:
                 other.result()

@@ -156,10 +156,9 @@ class Memory:
                 case True, True:
                     device.copy(destination, source, size)
                 case True, False:
-                    with device.writing(destination, size) as data:
-                        self._process.read_into(data, source)
+                    device.store(destination, size, lambda data, at: self._process.read_into(data, source + at))
                 case False, True:
-                    self._process.write(destination, device.bytes_at(source, size))
+                    device.fetch(source, size, lambda data, at: self._process.write(destination + at, data))
                 case _:
                     self._process.write(destination, self._process.read(source, size))
 
@@ -173,8 +172,7 @@ class Memory:
             if not self._device.region_at(address):
                 self._process.write(address, pattern * (size // len(pattern)))
                 return
-            with self._device.writing(address, size) as data:
-                _repeat(data, pattern)
+            self._device.store(address, size, partial(_repeat, pattern))
 
     @serves("amd_memory_fill")
     def _fill_words(self, address: int, word: Word, count: int) -> None:
@@ -221,7 +219,8 @@ class Memory:
         return spans
 
 
-def _repeat(data: NDArray[np.uint8], pattern: bytes) -> None:
+def _repeat(pattern: bytes, data: NDArray[np.uint8], offset: int) -> None:
+    pattern = pattern[offset % len(pattern) :] + pattern[: offset % len(pattern)]
     if len(set(pattern)) == 1:
         data.fill(pattern[0])
         return
