@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -33,8 +33,12 @@ def app(
     max_instructions: int | None = None,
     timeout: float = TIMEOUT,
     env: Mapping[str, str] | None = None,
+    on_dispatch: Callable[[int, str], None] | None = None,
 ) -> Verdict:
-    """The program keeps this process's input and output. `max_instructions` is for each dispatch."""
+    """The program keeps this process's input and output. `max_instructions` is for each dispatch.
+
+    `on_dispatch` gets each dispatch's number and kernel, before it runs.
+    """
     if isinstance(command, str) or not (words := [os.fspath(word) for word in command]):
         raise BadInputError("give the program and its arguments as a list, or on the command line after `--`")
     product_of(gpu := target_named(target))
@@ -48,7 +52,7 @@ def app(
         comparison = ProgramComparison(against, settings, timeout)
     recording = RecordingWriter(Path(record)) if record else None
     with closing(googletest.TestWatcher()) as tests:
-        account = Account(kernel, bool(settings.checks), lambda: tests.running, recording, comparison)
+        account = Account(kernel, bool(settings.checks), lambda: tests.running, recording, comparison, on_dispatch)
         environment = {googletest.VARIABLE: tests.address, **(os.environ if env is None else env)}
         status = Server(gpu, settings, account).run(words, environment)
     return Verdict.of(account.closed(shlex.join(words), status))

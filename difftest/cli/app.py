@@ -1,5 +1,6 @@
 """difftest app"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def app(
     threads: Threads = None,
     max_instructions: MaxInstructions = None,
     timeout: Timeout = TIMEOUT,
+    verbose: bool = False,
     reports: Reports = NO_REPORTS,
 ) -> int:
     """Run a HIP or OpenCL program on an emulated GPU, and check its kernels.
@@ -44,6 +46,8 @@ def app(
         Run under a fault model; `difftest faults` lists them.
     arithmetic
         Of matrix and dot products: the hardware's rounding where known, or f32 FMA.
+    verbose
+        Name each dispatch on standard error as it starts.
     """
 
     def decide() -> Verdict:
@@ -59,6 +63,11 @@ def app(
             arithmetic=arithmetic,
             threads=threads,
             max_instructions=max_instructions,
+            on_dispatch=_announce if verbose else None,
         )
 
     return judge(decide, reports, [], spinner=False, stderr=True)
+
+
+def _announce(number: int, kernel: str) -> None:
+    sys.stderr.write(f"difftest: dispatch {number}: {kernel}\n")  # in one piece, as the program writes there too

@@ -37,10 +37,11 @@ class Account:
         running_test: Callable[[], str],
         recording: RecordingWriter | None = None,
         comparison: "ProgramComparison | None" = None,
+        on_dispatch: Callable[[int, str], None] | None = None,
     ) -> None:
         """`kernels` is a glob for those that are checked, recorded and compared."""
         self._glob, self._running_test, self._lock = kernels, running_test, threading.Lock()
-        self._recording, self._comparison = recording, comparison
+        self._recording, self._comparison, self._on_dispatch = recording, comparison, on_dispatch
         self._evidence = Evidence(hazards=Hazards() if is_checked else None)
         self._dispatches = self._chosen = 0
         self._refused_calls: dict[str, None] = {}
@@ -54,6 +55,8 @@ class Account:
         with self._lock:
             number = self._dispatches
             self._dispatches, self._chosen = number + is_the_programs, self._chosen + is_chosen
+            if is_the_programs and self._on_dispatch:
+                self._on_dispatch(number, name)
             extracted = self._extracted(device, dispatch, number) if is_chosen else None
         try:
             run = device.dispatch(dispatch)

@@ -1,6 +1,9 @@
 """`--record` and `--against`, on AMD's own HIP."""
 
 import json
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -95,3 +98,19 @@ def test_a_bad_side_is_refused_before_the_program_starts(tmp_path, side):
     with pytest.raises(difftest.BadInputError):
         difftest.app(["touch", tmp_path / "started"], "gfx942", against=side)
     assert not (tmp_path / "started").exists()
+
+
+def test_verbose_names_each_of_the_programs_own_dispatches(built):
+    command = [
+        sys.executable,
+        "-m",
+        "difftest",
+        "app",
+        "--target",
+        "gfx942",
+        "--verbose",
+        "--",
+        built(SMOOTH, "gfx942"),
+    ]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"^difftest: dispatch (\d+): (\w+)", said, re.M) == [("0", "fill"), ("1", "smooth")]
