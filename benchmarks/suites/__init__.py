@@ -1,0 +1,1 @@
+"""The test suites of GPU libraries, run under `difftest app`."""
