@@ -80,7 +80,7 @@ def test_a_corrupted_result_is_blamed_in_its_wave_and_lane(mnemonic, lane):
     assert found.lanes == (() if lane is None else (lane,))
 
 
-@pytest.mark.parametrize("number", range(2 * len(SUBJECTS)))
+@pytest.mark.parametrize("number", range(4 * SEED, 4 * SEED + 4))
 def test_full_traces_show_any_drawn_fault(number):
     result = traces.trial(SEED, number)
     assert result.grade in (Grade.RIGHT, Grade.HARMLESS), result

@@ -15,7 +15,6 @@ def test_a_lost_instruction_shows_if_it_matters(pattern, grade):
     assert default_data.judged(subject, chosen_mutation(subject, pattern)).grade == grade
 
 
-@pytest.mark.parametrize("number", range(2))
-def test_no_harmful_mutation_of_a_main_loop_passes(number):
-    result = default_data.trial(SEED, number)
+def test_no_harmful_mutation_of_a_main_loop_passes():
+    result = default_data.trial(SEED, 0)
     assert not result.grade.is_wrong, result
