@@ -122,6 +122,17 @@ def test_unchanged_code_runs_in_a_block_and_the_driver_is_put_back():
     assert triton.runtime.driver._active is None
 
 
+def test_an_autotuner_keeps_no_emulated_choice(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    x, out = arrays()
+    configurations = [triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})]
+    tuned = triton.autotune(configurations, key=["n"], cache_results=True)(scale)
+    emulate(tuned, "gfx942")[grid](x, out, 1008, 3.0, 1)
+    np.testing.assert_array_equal(out, x * 3)
+    assert not list(tmp_path.rglob("*.autotune.json"))
+    assert (tuned.cache, tuned.cache_results) == ({}, True)
+
+
 def test_a_launch_is_a_workload_with_named_buffers():
     x, out = arrays()
     workload = emulate(scale, "gfx942").workload(grid, x, out, 992, 2.0, 1, BLOCK=256)

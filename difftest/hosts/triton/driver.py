@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
+from unittest.mock import patch
 
 import msgspec
 from triton.backends.compiler import GPUTarget
-from triton.runtime import driver
+from triton.runtime import Autotuner, driver
 from triton.runtime.jit import TensorWrapper
 
 from difftest.codeobject.kernel import CodeObject, Kernel
@@ -90,10 +91,24 @@ def _kernel(name: str, elf: bytes) -> Kernel:
 
 
 @contextmanager
+def _tuning_apart() -> Iterator[None]:
+    """What an autotuner chooses here must not reach a real GPU, through the disk or through its own memory."""
+    run, choices = Autotuner.run, dict[Autotuner, dict[Any, Any]]()
+
+    def run_apart(tuner: Autotuner, /, *args: Any, **keywords: Any) -> Any:
+        with patch.multiple(tuner, cache=choices.setdefault(tuner, {}), cache_results=False):
+            return run(tuner, *args, **keywords)
+
+    with patch.object(Autotuner, "run", run_apart):
+        yield
+
+
+@contextmanager
 def intercepting(target: Target, on_launch: Callable[[Workload], None]) -> Iterator[None]:
     previous = driver._active  # `active` would go looking for a GPU
     driver.set_active(_Driver(target, on_launch))
     try:
-        yield
+        with _tuning_apart():
+            yield
     finally:
         driver.set_active(previous)
