@@ -15,6 +15,8 @@ from difftest.workload.manifest import chosen_kernel
 from difftest.workload.triton.cache import read_cache
 
 _ELEMENTS = 65536
+_LOCAL_BYTES = 4096  # for each `local` pointer
+_LOCAL_ALIGNMENT = 128  # that of OpenCL's largest type
 
 
 class _Slot(NamedTuple):
@@ -23,6 +25,7 @@ class _Slot(NamedTuple):
     is_pointer: bool
     size: int = 0
     remark: str = ""
+    value: int = 0
 
 
 def init(code: Path | str, *, kernel: str | None = None, target: str | None = None, folder: Path | str = ".") -> str:
@@ -41,11 +44,26 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
         shape += [f"lds = {facts.shared}", *([f"cluster = {facts.num_ctas}"] if facts.num_ctas > 1 else [])]
     else:
         chosen = chosen_kernel(load_code(path, target, ["-cl-kernel-arg-info"] * (path.suffix == ".cl")), kernel)
-        slots = [_slot(each) for each in chosen.metadata.get(".args", ()) if "hidden_" not in each[".value_kind"]]
+        slots, lds = _slots(chosen)
         size = list(chosen.required_workgroup_size or ()) or f"{chosen.wave_size}  # the kernel does not say"
         cluster = list(chosen.required_cluster or ())
         shape = [f"workgroups = {cluster or 1}", f"workgroup_size = {size}", *[f"cluster = {cluster}"] * bool(cluster)]
+        shape += [f"lds = {lds}  # {_LOCAL_BYTES} bytes for each local pointer"] * bool(lds)
     return "\n".join(_lines(chosen, Path(os.path.relpath(path, folder)), target, shape, slots)) + "\n"
+
+
+def _slots(kernel: Kernel) -> tuple[list[_Slot], int]:
+    """Also the bytes of dynamic LDS. `local` pointers are offsets into that, which follows the kernel's own LDS."""
+    slots = []
+    own = end = kernel.descriptor.group_segment_size
+    for argument in kernel.metadata.get(".args", ()):
+        if argument[".value_kind"] == "dynamic_shared_pointer":
+            start = end + -end % _LOCAL_ALIGNMENT
+            slots.append(_slot(argument)._replace(dtype="u32", remark="an offset into LDS", value=start))
+            end = start + _LOCAL_BYTES
+        elif "hidden_" not in argument[".value_kind"]:
+            slots.append(_slot(argument))
+    return slots, end - own
 
 
 def _slot(argument: dict[str, Any]) -> _Slot:
@@ -87,4 +105,4 @@ def _value(name: str, slot: _Slot) -> str:
     if slot.is_pointer:
         return f'"{name}"'
     dtype = slot.dtype or f"u{8 * slot.size}"
-    return f"{{ {dtype} = 0 }}" if dtype in DTYPES else f'{{ bytes = "{"00" * slot.size}" }}'
+    return f"{{ {dtype} = {slot.value} }}" if dtype in DTYPES else f'{{ bytes = "{"00" * slot.size}" }}'
