@@ -23,6 +23,7 @@ from difftest.wording import wave_name
 from difftest.workload.arguments import NULL
 from difftest.workload.build import load_code
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dim3, Dispatch, Workload
+from difftest.workload.reuse import delivering
 
 Scalar = np.generic | bytes | None
 Shape = int | Sequence[int]
@@ -100,7 +101,8 @@ Kernel = LoadedKernel  # its public name
 def launch(
     workload: Workload, *, trace: Destination = False, filter: Filter | None = None, **options: Unpack[EmulationOptions]
 ) -> Run:
-    run = traced(partial(execute, workload, settings_of(**options)), trace, filter)
+    with delivering(workload):
+        run = traced(partial(execute, workload, settings_of(**options)), trace, filter)
     if run.findings:
         raise KernelFaultError(run, workload.dispatches[run.findings[0].dispatch])
     return run

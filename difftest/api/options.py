@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from difftest.machine.settings import Settings
-from difftest.workload.manifest import load_workload
+from difftest.workload.manifest import load_disposable
 from difftest.workload.model import Workload
+from difftest.workload.reuse import as_given
 
 if TYPE_CHECKING:
     from difftest.machine.monitoring import Check
 
 
 def as_workload(workload: Workload | Path | str) -> Workload:
-    return workload if isinstance(workload, Workload) else load_workload(workload)
+    """For a function that leaves the buffers alone."""
+    return as_given(workload) if isinstance(workload, Workload) else load_disposable(workload)
 
 
 def settings_of(*, hazards: "bool | Sequence[Check]" = False, **others: Any) -> Settings:

@@ -15,6 +15,7 @@ from difftest.trace.header import EVERYTHING, Filter
 from difftest.workload.arrays import save_array
 from difftest.workload.manifest import check_buffer_name
 from difftest.workload.model import Workload
+from difftest.workload.reuse import from_its_start
 
 
 def run(
@@ -33,9 +34,11 @@ def run(
 ) -> Verdict:
     """Updates the workload's buffers in place. A run that faults still leaves its trace and buffers.
 
+    A second run starts where the first did, except in the buffers that the caller has changed since.
+
     `output_map` is for the page. It costs a copy of the buffers, and a second run if an output is wrong.
     """
-    workload = as_workload(workload)
+    workload = workload if isinstance(workload, Workload) else as_workload(workload)
     saved = saved_files(workload, Path(save)) if save else {}
     protect_inputs([Path(trace) if trace else None, *saved.values()], workload.files)
     recording = None
@@ -55,7 +58,8 @@ def run(
         threads=threads,
         max_instructions=max_instructions,
     )
-    evidence = run_and_check(workload, settings, recording, output_map)
+    with from_its_start(workload):
+        evidence = run_and_check(workload, settings, recording, output_map)
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     evidence.next_command = command_after(evidence, workload.name, settings, trace)

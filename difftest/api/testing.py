@@ -25,7 +25,8 @@ def expect(
 ) -> None:
     """Gives a buffer its expected contents, as `expect` does in a manifest.
 
-    The buffer is filled with poison, so that a lost store shows. Turn that off if the kernel also reads it.
+    The kernel finds poison in the buffer, so that a lost store shows. Turn that off if the kernel also reads it.
+    The poison never reaches the caller's array.
     """
     if buffer not in workload.buffers:
         raise BadInputError(f"there is no buffer {buffer!r}; the buffers are {', '.join(workload.buffers) or 'none'}")
@@ -37,13 +38,15 @@ def expect(
         )
     expected = converted(given, chosen.data.dtype, "the expectation", rounding=True)
     chosen.expect = Expectation(expected, Tolerance.chosen(expected, rtol, atol, exact))
+    if chosen.stands_for is not None:
+        chosen.data, chosen.stands_for, chosen.last_run, chosen.unwritten = chosen.stands_for, None, None, False
     if poison:
-        chosen.data[...] = poisoned(expected.dtype, expected.shape, chosen.expect)
-        chosen.unwritten = True
+        chosen.stands_for, chosen.data = chosen.data, poisoned(expected.dtype, expected.shape, chosen.expect)
+        chosen.last_run, chosen.unwritten = None, True
 
 
 def assert_agrees(verdict: Verdict) -> None:
     """Fails with the report as its message. A run with nothing to check does not agree."""
     __tracebackhide__ = True
-    if verdict.verdict != "agree" or verdict.exit_status:
+    if not verdict:
         raise AssertionError(render(verdict))

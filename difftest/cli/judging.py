@@ -59,9 +59,9 @@ class Reports:
 
     def load_workload(self, path: Path) -> Workload:
         """Also makes sure that no report will replace a file that the manifest names."""
-        from difftest.workload.manifest import load_workload
+        from difftest.workload.manifest import load_disposable
 
-        workload = load_workload(path)
+        workload = load_disposable(path)
         protect_inputs(self.paths, workload.files)
         return workload
 

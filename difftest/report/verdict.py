@@ -85,6 +85,10 @@ class Verdict(Report, frozen=True, kw_only=True):
             next_command=next_command,
         )
 
+    def __bool__(self) -> bool:
+        """Whether something was checked, and passed. So `assert run(workload)` means what it seems to."""
+        return self.verdict != "ran" and not self.exit_status
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         from difftest.report.notebook import mime_bundle  # only a notebook pays for the renderers
 

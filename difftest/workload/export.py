@@ -17,6 +17,7 @@ from difftest.workload.arrays import save_array
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.manifest import NULL_NAME, check_buffer_name
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
+from difftest.workload.reuse import as_given
 
 MANIFEST_NAME = "workload.toml"
 
@@ -26,8 +27,8 @@ ArraySaver = Callable[[Path, NDArray[Any]], None]
 def save_workload(
     workload: Workload, folder: Path | str, code_folder: Path | None = None, save: ArraySaver = save_array
 ) -> Path:
-    """Saves the buffers as they are now, and returns the manifest's path. Workloads may share a `code_folder`."""
-    folder = Path(folder)
+    """Saves the buffers as `run` would find them, and returns the manifest. Workloads may share a `code_folder`."""
+    workload, folder = as_given(workload), Path(folder)
     lines = [f"arithmetic = {toml_string(workload.arithmetic)}", ""] * (workload.arithmetic != "exact") + ["[buffers]"]
     lines += [_save_buffer(name, buffer, folder, save) for name, buffer in workload.buffers.items()]
     for dispatch in workload.dispatches:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -98,6 +99,10 @@ def load_workload(path: str | os.PathLike[str]) -> Workload:
     if os.path.isfile(inside := path / "workload.toml"):  # noqa: PTH113 (Path's own raises on a long name)
         raise BadInputError(f"{path} is a folder; give the manifest, {inside}")
     return _Loader(path).load()
+
+
+def load_disposable(path: str | os.PathLike[str]) -> Workload:
+    return replace(load_workload(path), is_disposable=True)
 
 
 def files_named_by(path: Path) -> list[Path]:

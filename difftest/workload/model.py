@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -49,6 +49,11 @@ class Expectation:
     tolerance: Tolerance
 
 
+class LastRun(NamedTuple):
+    before: NDArray[Any]
+    after: NDArray[Any]
+
+
 @dataclass
 class Buffer:
     data: NDArray[Any]  # C-contiguous and writable; a run updates it in place
@@ -56,6 +61,9 @@ class Buffer:
     pointers: dict[int, BufferPointer] = field(default_factory=dict)  # by byte offset; filled in before a run
     expect: Expectation | None = None
     unwritten: bool = False  # it starts as poison, which the kernel must not use
+    # These tie it to the caller's array, so no copy has them. reuse.py keeps them.
+    stands_for: NDArray[Any] | None = field(default=None, init=False, repr=False)  # if `data` is poison in its place
+    last_run: LastRun | None = field(default=None, init=False, repr=False)  # if that changed `data`
     is_shared: bool = False  # the host may read and write it at any time
 
     def copy(self) -> "Buffer":
@@ -79,6 +87,7 @@ class Workload:
     dispatches: list[Dispatch]
     files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace
     arithmetic: Arithmetic = "exact"
+    is_disposable: bool = False  # no caller holds it, so a run need not keep its start
 
     def copy(self) -> "Workload":
         """With buffers of its own, so that running it leaves this one as it is."""

@@ -36,6 +36,7 @@ def test_every_command_has_a_function():
 def test_the_assertion_fails_with_the_report_unless_something_agreed(workloads, name):
     difftest.assert_agrees(difftest.run("good.toml"))
     verdict = difftest.run(f"{name}.toml")
+    assert difftest.run("good.toml") and not verdict
     with pytest.raises(AssertionError) as failure:
         difftest.assert_agrees(verdict)
     assert str(failure.value) == difftest.render(verdict)
@@ -86,3 +87,17 @@ def test_a_drafted_manifest_runs_and_replaces_nothing(workloads, command):
     assert command("run drafts/exchange.toml").startswith("ran: ")
     assert "exists" in command("init exchange.cl --target gfx942 --output good.toml", 2)
     assert "it has exchange" in command("init exchange.cl --target gfx942 --kernel exchang", 2)
+
+
+def test_a_draft_gives_each_local_pointer_lds_of_its_own(tmp_path):
+    (tmp_path / "k.cl").write_text("""
+        kernel void k(global float *out, local float *a, local float *b) {
+          volatile local float own[64];
+          size_t i = get_local_id(0);
+          own[i] = 1, a[i] = 20, b[i] = 300;
+          barrier(CLK_LOCAL_MEM_FENCE);
+          out[i] = own[63 - i] + a[63 - i] + b[63 - i];
+        }""")
+    (tmp_path / "k.toml").write_text(difftest.init(tmp_path / "k.cl", target="gfx942", folder=tmp_path))
+    difftest.launch(workload := difftest.load_workload(tmp_path / "k.toml"))
+    assert (workload.buffers["out"].data[:64] == 321).all()

@@ -4,6 +4,7 @@ from typing import Self
 
 from difftest.bisection.side import Against, IsEmulated
 from difftest.workload.model import Workload
+from difftest.workload.reuse import as_given
 
 
 class OtherBuild(IsEmulated):
@@ -13,7 +14,7 @@ class OtherBuild(IsEmulated):
     def open(cls, against: Against) -> Self | None:
         path = against.path
         build = against.load(path) if path and path.suffix.lower() == ".toml" else against.given
-        return cls(build.name, build) if isinstance(build, Workload) else None
+        return cls(build.name, as_given(build)) if isinstance(build, Workload) else None
 
 
 class UnderFault(IsEmulated):
