@@ -2,13 +2,16 @@
 
 import importlib
 import math
+import pickle
 import pkgutil
 import re
 from functools import cache, lru_cache
+from typing import Any
 
 from difftest import semantics
 from difftest.errors import UnsupportedError
 from difftest.isa.instruction import Instruction, Variant
+from difftest.jit.cache import cached, code_folder
 from difftest.semantics.facts import EXACT, Accuracy, Action, Facts, Implicit, Lanes, Pipe, completed
 from difftest.semantics.registry import DECLARED, DEFINITIONS, REASONS, Definition
 from difftest.state.form import Form
@@ -25,6 +28,19 @@ def definitions() -> dict[str, Definition]:
     for module in pkgutil.walk_packages(semantics.__path__, f"{semantics.__name__}."):
         importlib.import_module(module.name)
     return DEFINITIONS
+
+
+@cache
+def _declarations() -> tuple[set[str], dict[str, dict[str, Any]]]:
+    """The names that have semantics, and the facts that are declared.
+
+    A process that runs nothing takes them from the code cache, as importing the semantics takes far longer.
+    """
+    if definitions.cache_info().currsize:
+        return set(DEFINITIONS), DECLARED
+    stored = cached(code_folder("any host"), "facts", lambda: pickle.dumps((set(definitions()), DECLARED)))
+    known, declared = pickle.loads(stored)
+    return known, declared
 
 
 def definition_of(instruction: Instruction | Form) -> Definition:
@@ -57,8 +73,9 @@ def _facts_in(text: str) -> Facts:
 
 @lru_cache(maxsize=1 << 14)
 def _facts_named(name: str, is_dpp: bool, is_to_lds: bool) -> Facts:
-    is_known = name in definitions()
-    facts = completed(name, DECLARED[name] if is_known else _UNKNOWN | DECLARED.get(name, {}))
+    known, declared = _declarations()
+    is_known = name in known
+    facts = completed(name, declared[name] if is_known else _UNKNOWN | declared.get(name, {}))
     if not is_known and facts.pipe is Pipe.VALU:
         facts = facts._replace(writes_lane_mask=True, accuracy=_UNBOUNDED if facts.obeys_float_mode else EXACT)
     if is_to_lds and facts.action is Action.LOAD:  # before gfx942, a modifier makes the copy

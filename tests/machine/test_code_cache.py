@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from difftest.jit.cache import cached, code_folder
+from difftest.semantics.catalog import definitions
+from difftest.semantics.registry import REASONS
 
 GEMM = Path(__file__).parents[2] / "corpus" / "gemm" / "gemm.toml"
 
@@ -47,3 +49,15 @@ def test_eight_processes_share_one_empty_cache(folder):
     command = [sys.executable, "-m", "difftest", "run", GEMM]
     processes = [subprocess.Popen(command, env=os.environ, stdout=subprocess.PIPE, text=True) for _ in range(8)]
     assert [process.communicate()[0].split(":")[0] for process in processes] == ["agree"] * 8
+
+
+def test_a_second_process_has_the_same_facts_without_importing_the_semantics(folder):
+    program = """
+import sys
+from difftest.semantics.catalog import facts_of
+print([facts_of(name) for name in sys.argv[1:]])
+print("difftest.semantics.alu.comparison" in sys.modules)
+"""
+    command = [sys.executable, "-c", program, *definitions(), *REASONS, "v_unheard_of_f32"]
+    first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
+    assert first[0] == second[0] and (first[1], second[1]) == ("True", "False")
