@@ -14,6 +14,7 @@ from benchmarks.suites.catalog import SUITES, Suite
 from benchmarks.suites.watching import Batch, Outcome, Result, Watch, app
 
 _MOST_CHARACTERS = 60_000  # of names in one argument; Linux allows 128 KiB
+_MOST_CASES = 20_000  # kept from a listing, which may have millions
 _LISTING_SECONDS = 600
 
 
@@ -40,14 +41,12 @@ class Sample:
         if not (path := self._scratch / f"{self.target}.cases.json").exists():
             programs = sorted(self.root.glob(self.suite.programs))
             found = [(str(each.relative_to(self.root)), case) for each in programs for case in self._listed(each)]
-            path.write_bytes(msgspec.json.encode(list(dict.fromkeys(found))))
+            path.write_bytes(msgspec.json.encode(self._some(list(dict.fromkeys(found)), _MOST_CASES)))
         return msgspec.json.decode(path.read_bytes(), type=list[tuple[str, str]])
 
     @cached_property
     def drawn(self) -> list[tuple[str, str]]:
-        order = list(range(len(self.cases)))
-        random.Random(self.seed).shuffle(order)
-        return [self.cases[nth] for nth in sorted(order[: self.size])]
+        return self._some(self.cases, self.size)
 
     def batches(self) -> list[Batch]:
         lines = self._journal.read_bytes().splitlines() if self._journal.exists() else []
@@ -75,6 +74,11 @@ class Sample:
                     journal.write(msgspec.json.encode(batch) + b"\n")
                 ended = {each.case for each in batch.results}
                 cases[:] = [case for case in cases if case not in ended]
+
+    def _some(self, cases: list[tuple[str, str]], count: int) -> list[tuple[str, str]]:
+        order = list(range(len(cases)))
+        random.Random(self.seed).shuffle(order)
+        return [cases[nth] for nth in sorted(order[:count])]
 
     @cached_property
     def _scratch(self) -> Path:
