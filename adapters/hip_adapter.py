@@ -47,8 +47,8 @@ def checked_arguments(dispatch: Dispatch, addresses: dict[str, int]) -> bytes:
 
 
 def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
-    if dispatch.cluster != (1, 1, 1):
-        raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters")
+    if dispatch.cluster != (1, 1, 1) or dispatch.is_partial:
+        raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters or partial workgroups")
     kernel, module, function = dispatch.kernel, c_void_p(), c_void_p()
     hip("hipModuleLoadData", byref(module), kernel.code_object.elf)
     hip("hipModuleGetFunction", byref(function), module, str(kernel.metadata.get(".name", kernel.name)).encode())

@@ -35,6 +35,8 @@ def launch(emulator: Any, dispatch: Dispatch, addresses: dict[str, int]) -> None
     architecture, lds_blocks = _ARCHITECTURES.get(code.target.generation), -(-lds_bytes(dispatch) // _LDS_GRANULE)
     if not architecture or kernel.wave_size != code.target.wave_sizes[0] or lds_blocks > _LARGEST_LDS:
         raise UnsupportedError(f"tinygrad does not emulate {code.target.name} with waves of {kernel.wave_size}")
+    if dispatch.is_partial:
+        raise UnsupportedError("tinygrad launches only whole workgroups")
     image = placed(bytes(code.image_size))
     for segment in code.segments(image.ctypes.data):
         image[segment.address :][: len(segment.data)] = segment.data
@@ -50,7 +52,7 @@ def launch(emulator: Any, dispatch: Dispatch, addresses: dict[str, int]) -> None
         *dispatch.workgroup_size,
         kernarg.ctypes.data,
         resources,
-        scratch_bytes(kernel),
+        scratch_bytes(dispatch),
         architecture,
         [start.get(number, 0) for number in range(kernel.descriptor.user_sgpr_count)],
     )

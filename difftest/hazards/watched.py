@@ -54,7 +54,7 @@ class WatchedLaunch:
             waves=self.waves,
             lds_size=descriptor.group_segment_size + launch.dispatch.lds,
             largest_lds=self.target.lds_bytes,
-            scratch_size=start.scratch_bytes(kernel) if has_stack else descriptor.private_segment_size,
+            scratch_size=start.scratch_bytes(launch.dispatch) if has_stack else descriptor.private_segment_size,
         )
         self.shadow.capacities[:] = [capacity(queue, self.target) for queue in Queue]
         allocated = registers(0, SCALAR_REGISTERS) | registers(FIRST_VECTOR_ID, launch.shared.vgprs)

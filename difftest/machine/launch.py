@@ -53,8 +53,10 @@ class ResidentLaunch:
         self.claims = self._claims[:: CLAIM_STRIDE // 8]
         self._dispatcher = ctypes.c_uint64(handlers.dispatch())
         waves = len(self.places) * self.waves_in_workgroup
-        self._templates = np.zeros((waves, Template.record_size), np.uint8)
-        self._fill_templates()
+        shapes = start.workgroup_shapes(dispatch)
+        self._templates = np.zeros((len(shapes) * waves, Template.record_size), np.uint8)
+        self.templates = [WaveRecord.at(address_of(each)) for each in self._templates]  # only their start state
+        self._fill_templates(shapes)
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.LaunchRecord.new(
             clusters=self.clusters,
@@ -62,6 +64,7 @@ class ResidentLaunch:
             regions=space.tree.root,
             load_address=packet.load_address,
             templates=address_of(self._templates),
+            has_partial_workgroups=len(shapes) > 1,
             dispatcher=ctypes.addressof(self._dispatcher),
             wave_stride=VECTOR_FILE + 4 * self.lanes * (FIRST_AGPR + agprs if agprs else vgprs),
             threads=self.threads,
@@ -84,19 +87,19 @@ class ResidentLaunch:
         self.shared.chosen = address_of(self._chosen)
         self.clusters = self.shared.clusters = len(self._chosen)
 
-    def _fill_templates(self) -> None:
-        for index, (place, number) in enumerate(itertools.product(self.places, range(self.waves_in_workgroup))):
-            wave = self.template(index)
-            for register, value in self.start.scalars(number, place).items():
+    def _fill_templates(self, shapes: list[Dim3]) -> None:
+        waves = itertools.product(shapes, self.places, range(self.waves_in_workgroup))
+        for index, (shape, place, number) in enumerate(waves):
+            wave = self.templates[index]
+            if number * self.lanes >= math.prod(shape):
+                wave.awaited_count = NEVER
+                continue
+            for register, value in self.start.scalars(number, place, shape).items():
                 wave.scalars[register] = value
             wave.pc, wave.resume = start.entry_pc(self.dispatch.kernel), ctypes.addressof(self._dispatcher)
             wave.deadline, wave.watched_step = QUANTUM, NEVER
-            ids = self.start.workitem_ids(number).view(np.uint8)
+            ids = self.start.workitem_ids(number, shape).view(np.uint8)
             self._templates[index, Template.offset_of("workitem_ids") :][: len(ids)] = ids
-
-    def template(self, index: int) -> Any:
-        """Only the fields of the start state may be touched."""
-        return WaveRecord.at(address_of(self._templates[index]))
 
 
 class ResidentCluster:
@@ -106,7 +109,7 @@ class ResidentCluster:
         self.launch = launch
         shared, translation = launch.shared, launch.translation
         workgroups, waves = len(launch.places), len(launch.places) * launch.waves_in_workgroup
-        scratch = start.scratch_bytes(launch.dispatch.kernel)
+        scratch = start.scratch_bytes(launch.dispatch)
         self.wild_addresses = (ctypes.c_uint64 * launch.lanes)()
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
         sizes += [waves * scratch * launch.lanes, records.Cluster.record_size]

@@ -109,8 +109,9 @@ class Recorder(Observer):
         if self._is_on or instructions < self._start:
             return
         self._is_on, per_workgroup = True, self._launch.waves_in_workgroup
-        for index in range(len(self._launch.places) * per_workgroup):
-            for wave in self._launch.template(index), *(cluster.waves[index] for cluster in clusters):
+        waves = len(self._launch.places) * per_workgroup
+        for index in range(waves):
+            for wave in *self._launch.templates[index::waves], *(cluster.waves[index] for cluster in clusters):
                 wave.recorded = RECORDED * (not self._waves or index % per_workgroup in self._waves)
                 wave.watched_step = 0 if self._interventions else NEVER
         for cluster in clusters:

@@ -1,5 +1,6 @@
 """The state that each wave starts in, as the kernel descriptor asks for it."""
 
+import itertools
 import math
 import struct
 from functools import lru_cache
@@ -51,9 +52,17 @@ def lds_bytes(dispatch: Dispatch) -> int:
     return round_up(requested, dispatch.kernel.code_object.target.lds_granule)
 
 
-def scratch_bytes(kernel: Kernel) -> int:
-    descriptor = kernel.descriptor
-    return round_up(descriptor.private_segment_size + DYNAMIC_STACK_BYTES * descriptor.uses_dynamic_stack, 16)
+def scratch_bytes(dispatch: Dispatch) -> int:
+    descriptor = dispatch.kernel.descriptor
+    fixed = descriptor.private_segment_size
+    with_stack = fixed + DYNAMIC_STACK_BYTES if dispatch.scratch is None else max(fixed, dispatch.scratch)
+    return round_up(with_stack if descriptor.uses_dynamic_stack else fixed, 16)
+
+
+def workgroup_shapes(dispatch: Dispatch) -> list[Dim3]:
+    """If any is partial, there are eight. An index has a bit for each axis along which the workgroup is the last."""
+    axes = [(size, items % size or size) for items, size in zip(dispatch.grid, dispatch.workgroup_size, strict=True)]
+    return [(x, y, z) for z, y, x in itertools.product(*axes[::-1])][: 8 if dispatch.is_partial else 1]
 
 
 def waves_in_workgroup(dispatch: Dispatch) -> int:
@@ -79,14 +88,16 @@ def check_launch(dispatch: Dispatch) -> None:
         problem = f"{target.name} allows at most 65536 workgroups along y and z"
     elif math.prod(cluster) > most_in_cluster or any(count % each for count, each in zip(grid, cluster, strict=True)):
         problem = f"a cluster on {target.name} has at most {most_in_cluster} workgroups, and must divide the grid"
+    elif dispatch.is_partial and math.prod(cluster) > 1:
+        problem = "a cluster cannot hold a partial workgroup"
     elif kernel.required_cluster not in (None, tuple(cluster)):
         problem = f"it was compiled for clusters of {list(kernel.required_cluster or ())}, not {list(cluster)}"
     elif kernel.entry % ENTRY_ALIGNMENT:
         problem = f"a GPU cannot start at {kernel.entry:#x}; put `.p2align 8` before the kernel's label"
     elif lds_bytes(dispatch) > target.lds_bytes:
         problem = f"{lds_bytes(dispatch)} bytes of LDS are more than the {target.lds_bytes} that {target.name} has"
-    elif scratch_bytes(kernel) > MAX_SCRATCH_BYTES:
-        problem = f"{scratch_bytes(kernel)} bytes of scratch a lane are past the limit of {MAX_SCRATCH_BYTES}"
+    elif scratch_bytes(dispatch) > MAX_SCRATCH_BYTES:
+        problem = f"{scratch_bytes(dispatch)} bytes of scratch a lane are past the limit of {MAX_SCRATCH_BYTES}"
     if problem:
         raise BadInputError(f"cannot launch {kernel.name}: {problem}")
     if kernel.descriptor.dynamic_vgprs:
@@ -100,7 +111,8 @@ def entry_pc(kernel: Kernel) -> int:
 def describe_dispatch(dispatch: Dispatch, load_address: int | None = None) -> DispatchInfo:
     kernel, code = dispatch.kernel, dispatch.kernel.code_object
     shape = kernel.wave_size, dispatch.workgroups, dispatch.workgroup_size
-    return DispatchInfo(kernel.name, code.target.name, *shape, entry_pc(kernel), load_address, code.digest)
+    items = dispatch.grid if dispatch.is_partial else None
+    return DispatchInfo(kernel.name, code.target.name, *shape, entry_pc(kernel), load_address, code.digest, items)
 
 
 def describe_dispatches(workload: Workload) -> tuple[DispatchInfo, ...]:
@@ -121,10 +133,10 @@ def may_reach_scratch(kernel: Kernel) -> bool:
 def dispatch_packet(dispatch: Dispatch, load_address: int, kernarg: int) -> bytes:
     """HSA's AQL packet, from which some kernels read their sizes."""
     kernel = dispatch.kernel
-    grid = [count * size for count, size in zip(dispatch.workgroups, dispatch.workgroup_size, strict=True)]
-    segments = kernel.descriptor.private_segment_size, kernel.descriptor.group_segment_size + dispatch.lds
+    scratch = max(kernel.descriptor.private_segment_size, dispatch.scratch or 0)
+    segments = scratch, kernel.descriptor.group_segment_size + dispatch.lds
     kernel_dispatch, dimensions = 2, 3
-    fields = kernel_dispatch, dimensions, *dispatch.workgroup_size, *grid, *segments
+    fields = kernel_dispatch, dimensions, *dispatch.workgroup_size, *dispatch.grid, *segments
     return struct.pack("<5H2x5I2Q16x", *fields, load_address + kernel.descriptor_address, kernarg)
 
 
@@ -158,20 +170,21 @@ class StartState:
             (descriptor.enable_kernarg_segment_ptr, struct.pack("<Q", addresses.kernarg)),
             (descriptor.enable_dispatch_id, bytes(8)),
             (descriptor.enable_flat_scratch_init, struct.pack("<Q", SCRATCH_WINDOW)),
-            (descriptor.enable_private_segment_size, struct.pack("<I", scratch_bytes(self._dispatch.kernel))),
+            (descriptor.enable_private_segment_size, struct.pack("<I", scratch_bytes(self._dispatch))),
             (True, kernarg[start : start + size].ljust(size, b"\0")),
         ]
         words = memoryview(b"".join(part for is_on, part in parts if is_on)).cast("I")
         return words[: descriptor.user_sgpr_count].tolist()
 
-    def scalars(self, wave: int, place: Dim3) -> dict[int, int]:
-        """For a wave of the workgroup that is at `place` in its cluster."""
+    def scalars(self, wave: int, place: Dim3, shape: Dim3 | None = None) -> dict[int, int]:
+        """For a wave of the workgroup that is at `place` in its cluster. A partial one has its own `shape`."""
         dispatch, lanes = self._dispatch, self._dispatch.kernel.wave_size
-        active = (1 << min(math.prod(dispatch.workgroup_size) - wave * lanes, lanes)) - 1
+        items = math.prod(shape or dispatch.workgroup_size)
+        active = (1 << min(items - wave * lanes, lanes)) - 1
         registers = self._common | {EXEC + half: active >> 32 * half & 0xFFFF_FFFF for half in range(lanes // 32)}
         if self._info_register is not None:
             wave_id = wave << 20 if self._target.wave_id_in_workgroup_info else 0
-            registers[self._info_register] = (wave == 0) << 31 | wave_id | waves_in_workgroup(dispatch)
+            registers[self._info_register] = (wave == 0) << 31 | wave_id | -(-items // lanes)
         if self._target.architected_sgprs:
             registers[TTMP0 + 8] = 1 << 30 | wave << 25
         if self._target.clusters:
@@ -179,11 +192,10 @@ class StartState:
             registers[TTMP0 + 6] = sum(nibble << 4 * index for index, nibble in enumerate(nibbles))
         return registers
 
-    def workitem_ids(self, wave: int) -> NDArray[np.uint32]:
+    def workitem_ids(self, wave: int, shape: Dim3) -> NDArray[np.uint32]:
         """v0 to v2, one after the other."""
-        kernel, size = self._dispatch.kernel, self._dispatch.workgroup_size
-        dimensions = self._descriptor.workitem_id_dimensions
-        return _workitem_ids(wave, kernel.wave_size, *size, dimensions, self._target.packed_workitem_ids)
+        lanes, dimensions = self._dispatch.kernel.wave_size, self._descriptor.workitem_id_dimensions
+        return _workitem_ids(wave, lanes, *shape, dimensions, self._target.packed_workitem_ids)
 
 
 @lru_cache(maxsize=1024)

@@ -159,7 +159,7 @@ class LaunchRecord(Layout):
     regions = Field(Pointer)  # the root of a tree of extents, one of which is empty and starts at 0
     region_guesses = Array(Pointer, REGION_GUESSES)  # by those bits of an address
     load_address = Field(U64)
-    templates = Field(Pointer)  # a Template for each wave of a cluster
+    templates = Field(Pointer)  # a Template for each wave of a cluster, for each shape of workgroup
     dispatcher = Field(Pointer)  # a record that jumps to the wave's pc
     recorder = Field(Pointer)
     selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
@@ -173,7 +173,8 @@ class LaunchRecord(Layout):
     id_registers = Array(U32, 3)  # where a cluster's id goes, for each axis
     id_shifts = Array(U32, 3)
     workgroups_in_cluster = Field(U32)
-    waves_in_workgroup = Field(U32)
+    waves_in_workgroup = Field(U32)  # a partial one has the rest as if they had ended
+    has_partial_workgroups = Field(U32)
     vgprs = Field(U32)
     agprs = Field(U32)
     named_barriers = Field(U32)

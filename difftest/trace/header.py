@@ -1,7 +1,9 @@
 """What a trace says about itself. It is apart from the columns, so that a run with no trace need not import pyarrow."""
 
+import itertools
 import math
 import operator
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -35,6 +37,7 @@ class DispatchInfo(msgspec.Struct, frozen=True):
     entry: _Address  # ELF address
     load_address: _Address | None = None  # guest address of ELF address 0
     code_digest: str | None = None  # equal digests mean the same code
+    work_items: tuple[_Extent, _Extent, _Extent] | None = None  # if the last workgroups are partial
 
 
 class Filter(msgspec.Struct, frozen=True):
@@ -74,7 +77,16 @@ def header_from(fields: dict[str, Any], name: str) -> Header:
 
 
 def promised_waves(dispatch: DispatchInfo, selection: Filter) -> int:
-    per_workgroup = math.ceil(math.prod(dispatch.workgroup_size) / dispatch.wave_size)
-    waves = sum(wave < per_workgroup for wave in set(selection.waves)) if selection.waves else per_workgroup
-    inside = sum(all(map(operator.lt, workgroup, dispatch.workgroups)) for workgroup in set(selection.workgroups))
-    return waves * (inside if selection.workgroups else math.prod(dispatch.workgroups))
+    def waves(shape: Iterable[int]) -> int:
+        present = math.ceil(math.prod(shape) / dispatch.wave_size)
+        return sum(wave < present for wave in set(selection.waves)) if selection.waves else present
+
+    sizes = dispatch.workgroup_size
+    axes = list(zip(dispatch.work_items or map(operator.mul, dispatch.workgroups, sizes), sizes, strict=True))
+    if selection.workgroups:
+        return sum(
+            waves(min(max(items - index * size, 0), size) for index, (items, size) in zip(each, axes, strict=True))
+            for each in set(selection.workgroups)
+        )
+    kinds = itertools.product(*([(items // size, size), (1, items % size)] for items, size in axes))
+    return sum(math.prod(count for count, _ in kind) * waves(size for _, size in kind) for kind in kinds)

@@ -130,11 +130,11 @@ def _describe(slot: Argument) -> str:
 def _hidden_values(dispatch: Dispatch) -> dict[str, int]:
     values = dict.fromkeys(_RUNTIME_SERVICES, 0) | {"grid_dims": 3, "dynamic_lds_size": dispatch.lds}
     values |= {"private_base": PRIVATE_APERTURE >> 32, "shared_base": SHARED_APERTURE >> 32}
-    for axis, count, size in zip("xyz", dispatch.workgroups, dispatch.workgroup_size, strict=True):
+    for axis, items, size in zip("xyz", dispatch.grid, dispatch.workgroup_size, strict=True):
         values |= {
-            f"block_count_{axis}": count,
+            f"block_count_{axis}": items // size,  # of whole workgroups
             f"group_size_{axis}": size,
-            f"remainder_{axis}": 0,
+            f"remainder_{axis}": items % size,
             f"global_offset_{axis}": 0,
         }
     return {f"hidden_{name}": value for name, value in values.items()}

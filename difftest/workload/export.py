@@ -72,10 +72,11 @@ def _dispatch_lines(dispatch: Dispatch, code: Path) -> list[str]:
     return [
         f"code = {toml_string(code.as_posix())}",
         f"kernel = {toml_string(dispatch.kernel.name)}",
-        f"workgroups = {list(dispatch.workgroups)}",
+        f"work_items = {list(dispatch.grid)}" if dispatch.is_partial else f"workgroups = {list(dispatch.workgroups)}",
         f"workgroup_size = {list(dispatch.workgroup_size)}",
         f"lds = {dispatch.lds}",
         *([f"cluster = {list(dispatch.cluster)}"] if dispatch.cluster != (1, 1, 1) else []),
+        *([f"scratch = {dispatch.scratch}"] if dispatch.scratch is not None else []),
         "args = [",
         *(
             f"    {_value(value, slot)}," + (f"  # {slot.name}" if slot.name and slot.name.isprintable() else "")

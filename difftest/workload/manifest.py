@@ -33,6 +33,7 @@ from difftest.workload.model import (
     Structure,
     Workload,
     check_total_size,
+    covering_workgroups,
 )
 from difftest.workload.tolerance import Tolerance
 
@@ -73,12 +74,14 @@ class _BufferEntry(msgspec.Struct, forbid_unknown_fields=True):
 
 class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
     code: str
-    workgroups: _Extents
     workgroup_size: _Extents
+    workgroups: _Extents | None = None
+    work_items: _Extents | None = None
     kernel: str | None = None
     target: str | None = None
     options: tuple[str, ...] = ()
     lds: _Natural = 0
+    scratch: _Natural | None = None
     cluster: _Extents = 1
     args: tuple[Any, ...] = ()
 
@@ -205,9 +208,11 @@ class _Loader:
             with _at(f"argument {index}"):
                 args.append(self._argument(value))
         explicit_slots(kernel, args)
-        return Dispatch(
-            kernel, _dim3(entry.workgroups), _dim3(entry.workgroup_size), args, entry.lds, _dim3(entry.cluster)
-        )
+        if (entry.workgroups is None) == (entry.work_items is None):
+            raise BadInputError("give either `workgroups` or `work_items`")
+        size, items = _dim3(entry.workgroup_size), None if entry.work_items is None else _dim3(entry.work_items)
+        workgroups = covering_workgroups(items, size) if items else _dim3(entry.workgroups or 0)
+        return Dispatch(kernel, workgroups, size, args, entry.lds, _dim3(entry.cluster), items, entry.scratch)
 
     def _argument(self, value: object) -> ArgumentValue:
         match value:

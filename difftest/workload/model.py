@@ -1,5 +1,6 @@
 """A workload: buffers, and the dispatches that run on them in order."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -78,6 +79,24 @@ class Dispatch:
     args: Sequence[ArgumentValue]  # one for each explicit argument of the kernel
     lds: int = 0  # dynamic LDS bytes
     cluster: Dim3 = (1, 1, 1)  # workgroups in a cluster
+    work_items: Dim3 | None = None  # the grid ends here, even in the middle of a workgroup
+    scratch: int | None = None  # bytes for each lane, if the kernel has a dynamic stack
+
+    @property
+    def grid(self) -> Dim3:
+        """In work-items."""
+        x, y, z = map(operator.mul, self.workgroups, self.workgroup_size)
+        most_x, most_y, most_z = self.work_items or (x, y, z)
+        return min(x, most_x), min(y, most_y), min(z, most_z)
+
+    @property
+    def is_partial(self) -> bool:
+        return any(map(operator.mod, self.grid, self.workgroup_size))
+
+
+def covering_workgroups(work_items: Dim3, workgroup_size: Dim3) -> Dim3:
+    x, y, z = (-(-items // max(size, 1)) for items, size in zip(work_items, workgroup_size, strict=True))
+    return x, y, z
 
 
 @dataclass

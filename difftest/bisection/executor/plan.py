@@ -76,7 +76,7 @@ class Plan:
         self.pointers = dict(_pointers(self.dispatch.args, explicit_slots(original, self.dispatch.args)))
         self._refuse_what_cannot_be_probed()
         can_reach_scratch = self.target.architected_scratch or may_reach_scratch(original)
-        usage = _Usage(can_reach_scratch and scratch_bytes(original) > 0)
+        usage = _Usage(can_reach_scratch and scratch_bytes(self.dispatch) > 0)
         recording = Recording(lambda _: nullcontext(usage))
         execute(workload.copy(), settings.limited_to(MAX_INSTRUCTIONS), recording=recording)
         self.reads_mode = any(facts_of(text).sets_mode for text in usage.texts)
@@ -123,6 +123,8 @@ class Plan:
         dispatch, descriptor = self.dispatch, self.dispatch.kernel.descriptor
         if not (descriptor.enable_kernarg_segment_ptr and self.pointers):
             raise UnsupportedError("a probe needs a kernel with a pointer among its arguments")
+        if dispatch.is_partial:
+            raise UnsupportedError("a probe cannot tell the waves of a partial workgroup apart")
         if math.prod(dispatch.workgroup_size[descriptor.workitem_id_dimensions :]) > 1:
             raise UnsupportedError("the kernel is not given all its work-item ids, so a probe cannot tell waves apart")
 
@@ -161,7 +163,7 @@ class Plan:
     def _last_resort(self, used: set[str]) -> Stash:
         """Older targets reach scratch memory only through a register, but their base for it is a plain pair."""
         if self.target.architected_scratch:
-            offset = scratch_bytes(self.kernel)
+            offset = scratch_bytes(self.dispatch)
             if offset + SCRATCH_BYTES <= self.target.largest_scratch_offset:
                 self.kernel = with_scratch(self.kernel, offset + SCRATCH_BYTES)
                 return InScratch(offset)

@@ -40,7 +40,7 @@ class Situation:
         self._header = trace.header
         self.registers: dict[str, Array] = defaultdict(lambda: np.zeros(self.lanes, np.uint32))
         self.lds = np.zeros(lds_bytes(dispatch), np.uint8)
-        self.scratch = np.zeros((self.lanes, scratch_bytes(self.kernel)), np.uint8)
+        self.scratch = np.zeros((self.lanes, scratch_bytes(dispatch)), np.uint8)
         stores: list[Access] = []
         self.row = self._replay(trace, step, stores)
         self.instruction = self.kernel.instruction_at(self.row.pc)

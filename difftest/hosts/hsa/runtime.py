@@ -25,7 +25,7 @@ from difftest.machine.address_space import AddressSpace
 from difftest.machine.device import Device
 from difftest.machine.outcome import Finding
 from difftest.machine.settings import Settings
-from difftest.workload.model import Buffer, Dispatch, Structure, Workload
+from difftest.workload.model import Buffer, Dispatch, Structure, Workload, covering_workgroups
 
 PATIENCE_SECONDS = 10.0  # with a kernel that only spins, for the host to let it go on
 
@@ -118,17 +118,16 @@ class Runtime:
                 return blit()
             if self._is_in_kernel:
                 return False
-            x, y, z = (
-                -(-items // max(size, 1)) for items, size in zip(packet.work_items, packet.workgroup_size, strict=True)
-            )
-            if not x * y * z:
+            if not all(packet.work_items):
                 return True
             dispatch = Dispatch(
                 kernel if is_the_programs else _unbounded(kernel),
-                (x, y, z),
+                covering_workgroups(packet.work_items, packet.workgroup_size),
                 packet.workgroup_size,
                 [Structure([arguments], whole_segment=True)],
                 max(packet.lds - kernel.descriptor.group_segment_size, 0),
+                work_items=packet.work_items,
+                scratch=packet.scratch if kernel.descriptor.uses_dynamic_stack else None,
             )
             self._is_in_kernel = True
             with self._memory.for_kernel(arguments):

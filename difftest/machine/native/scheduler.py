@@ -12,6 +12,7 @@ from difftest.jit.values import U8, U32, U64, select
 from difftest.state.records import (
     FIRST_AGPR,
     NAMED_BARRIERS,
+    NEVER,
     VECTOR_FILE,
     Barrier,
     Claim,
@@ -44,7 +45,9 @@ def _start_cluster(cluster: Cluster, lanes: int) -> None:
     ids = [place.value % grid[0], place.value // grid[0] % grid[1], place.value // (grid[0] * grid[1])]
     cluster.barrier.clear(Barrier.record_size)
     Barrier(cluster.barrier).members = launch.workgroups_in_cluster
-    cluster.live_waves = launch.workgroups_in_cluster * launch.waves_in_workgroup
+    is_last = [(ids[axis] + 1 == grid[axis]).to(U32) for axis in range(3)]
+    shape = (is_last[0] | is_last[1] << 1 | is_last[2] << 2) * launch.has_partial_workgroups
+    cluster.live_waves = 0
     cluster.cursor = 0
     cluster.polls = 0
     for member in count(launch.workgroups_in_cluster):
@@ -55,18 +58,21 @@ def _start_cluster(cluster: Cluster, lanes: int) -> None:
             workgroup.id.set_item(axis, ids[axis].to(U32) * size + workgroup.place.item(U32, axis))
             flat_id = flat_id * grid[axis] * size.to(U64) + workgroup.id.item(U32, axis).to(U64)
         workgroup.barriers.clear((1 + NAMED_BARRIERS) * Barrier.record_size)
-        Barrier(workgroup.barriers).members = launch.waves_in_workgroup
         with when(launch.lds_size != 0):
             workgroup.lds.clear(launch.lds_size)
         for index in count(launch.waves_in_workgroup):
-            wave = _start_wave(cluster, member * launch.waves_in_workgroup + index, ids, lanes)
+            wave = _start_wave(cluster, member * launch.waves_in_workgroup + index, shape, ids, lanes)
+            exists = (wave.awaited_count != NEVER).to(U32)
+            cluster.live_waves += exists
+            Barrier(workgroup.barriers).members += exists
             with when(~launch.selected.is_null()), when(launch.selected.item(U8, flat_id) == 0):
                 wave.recorded = 0
 
 
-def _start_wave(cluster: Cluster, index: U32, ids: list[U64], lanes: int) -> WaveRecord:
+def _start_wave(cluster: Cluster, index: U32, shape: U32, ids: list[U64], lanes: int) -> WaveRecord:
     launch, wave = LaunchRecord(cluster.launch), _wave(cluster, index)
-    template, vectors = Template.nth(launch.templates, index), wave.pointer + VECTOR_FILE
+    template = Template.nth(launch.templates, shape * launch.waves_in_workgroup + index)
+    vectors = wave.pointer + VECTOR_FILE
     wave.pointer.copy_from(template.wave, WaveRecord.offset_of("launch"))
     wave.awaited = Workgroup(wave.workgroup).barriers
     vectors.copy_from(template.workitem_ids, 3 * 4 * lanes)
