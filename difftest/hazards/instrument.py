@@ -154,6 +154,7 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.ARRIVES: facts.update == "arrive",
         Trait.SCOPED: is_marked and _moves_word(facts),
         Trait.STORES_WORD: _moves_word(facts) and not footprint.writes,
+        Trait.MEETS_GRID: facts.action is Action.GRID_BARRIER,
         Trait.TESTS_VCC: Implicit.VCC in tested,
         Trait.TESTS_EXEC: Implicit.EXEC in tested,
     }

@@ -7,12 +7,18 @@ from difftest.errors import BadInputError
 from difftest.hazards.instrument import HazardInstrument, instrument_for
 from difftest.hazards.native.handlers import Checks, handlers
 from difftest.hazards.native.shadow import SEATS
+from difftest.hazards.plugin import Plugin
 from difftest.hazards.watched import WatchedLaunch
-from difftest.machine.host_memory import address_of
+from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
 from difftest.machine.outcome import Finding, Hazards
+
+
+def _is_followed(mapping: Mapping) -> bool:
+    """Whether the twin's copy is kept up to date."""
+    return mapping.record.writable and not mapping.record.is_shared
 
 
 class HazardMonitor(Monitor):
@@ -20,23 +26,29 @@ class HazardMonitor(Monitor):
         if len(checks) > SEATS:
             raise BadInputError(f"at most {SEATS} checkers can run together")
         self._checks, self.instrument = checks, instrument_for(checks)
+        self._checkers: list[Plugin] = []  # of the launch that is running
 
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
-        mapping.twin = np.zeros(len(mapping.data), np.uint8)  # numpy asks for huge pages
+        size = len(mapping.data)
+        mapping.twin = zeros(size) if mapping.record.is_shared else np.zeros(size, np.uint8)  # numpy has huge pages
         mapping.record.hosts[1] = address_of(mapping.twin)
+        for checker in self._checkers:
+            checker.mapped(mapping.record)
         if not mapping.record.unwritten:
-            mapping.twin[:] = mapping.data
+            self.host_wrote(mapping, slice(None))
         elif not mapping.data[:1].any():
             mapping.twin[:] = 0xFF
 
     def host_wrote(self, mapping: Mapping, part: slice) -> None:
+        if not _is_followed(mapping):
+            return
         mapping.twin[part] = mapping.data[part]
         if len(mapping.twin[part]) == len(mapping.twin):
             mapping.record.unwritten = False
 
     def host_copied(self, target: Mapping, place: slice, origin: Mapping, part: slice) -> None:
-        if target.is_shared or not origin.record.unwritten:
+        if not (_is_followed(target) and origin.record.unwritten):
             self.host_wrote(target, place)
         else:
             target.twin[place], target.record.unwritten = origin.twin[part], True
@@ -69,7 +81,8 @@ class HazardMonitor(Monitor):
         hazards = Hazards(tuple(filter(None, described)))
         for checker in self._checkers:
             hazards = checker.conclude(hazards)
-        del self._watched, self._checkers, self._clusters
+        self._checkers = []
+        del self._watched, self._clusters
         found: dict[object, Finding] = {}
         for finding in hazards.findings:
             found.setdefault((finding.kind, frozenset((finding.pc, finding.other_pc))), finding)

@@ -21,7 +21,7 @@ class Plugin(Narrator):
     wave_state: ClassVar[type[Layout] | None] = None  # at `shadow.state`; zeros at the start of the launch
     launch_state: ClassVar[type[Layout] | None] = None  # at `shadow.launch_state`; likewise
     sees_every_instruction: ClassVar[bool] = False  # in `before`; that is slow
-    knows_written: ClassVar[bool] = False  # `accessed` sets `meets_garbage`, which spares the twin most loads
+    knows_written: ClassVar[bool] = False  # `accessed` calls `twin.note_read`, which spares the twin most loads
 
     @staticmethod
     def started(shadow: Shadow) -> None:
@@ -60,6 +60,9 @@ class Plugin(Narrator):
 
     def attach(self, states: Sequence[Any]) -> None:
         """Fills in the state of each wave. Cluster after cluster may use these."""
+
+    def mapped(self, extent: Any) -> None:
+        """For a buffer that the host adds while the launch runs."""
 
     def describe(self, hit: Any) -> Finding | None:
         """For each `Hit`, in the order in which they first showed."""

@@ -43,7 +43,8 @@ class Account:
         self._glob, self._running_test, self._lock = kernels, running_test, threading.Lock()
         self._recording, self._comparison, self._on_dispatch = recording, comparison, on_dispatch
         self._evidence = Evidence(hazards=Hazards() if is_checked else None)
-        self._dispatches = self._chosen = 0
+        self.copies_memory = bool(recording or comparison)
+        self._dispatches = self._chosen = self._unfinished = 0
         self._refused_calls: dict[str, None] = {}
         self._error: Exception | None = None
         self._hazards: dict[tuple[object, ...], Finding] = {}
@@ -116,6 +117,10 @@ class Account:
     def note_refused_call(self, call: str) -> None:
         self._refused_calls[call] = None
 
+    def note_unfinished(self, dispatches: int) -> None:
+        with self._lock:
+            self._unfinished += dispatches
+
     def note_error(self, error: Exception) -> None:
         self._error = self._error or error
 
@@ -134,6 +139,10 @@ class Account:
             evidence.refusal = str(
                 error or f"{next(iter(self._refused_calls))} is not supported, and the program failed"
             )
+        elif self._unfinished and (status or evidence.findings):
+            evidence.notes.append(Note("unfinished", dispatches=self._unfinished))
+        elif self._unfinished:
+            evidence.obstacle = Obstacle("unfinished", dispatches=self._unfinished)
         elif not (self._chosen or status or evidence.stops):
             evidence.obstacle = Obstacle("none-chosen", glob=self._glob) if self._dispatches else Obstacle("no-kernel")
         return self._comparison.conclude(evidence, self._dispatches) if self._comparison else evidence

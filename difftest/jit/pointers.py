@@ -53,6 +53,11 @@ class Pointer(Value):
     def fetch_add(self, value: U64) -> U64:
         return U64.computed(f"atomicrmw add {self.typed}, {value.typed} seq_cst", 1)
 
+    def replace(self, expected: Int, new: Int) -> Bool:
+        """Atomically, if it still holds what is expected. It must be aligned."""
+        outcome = builder().compute(f"cmpxchg {self.typed}, {expected.typed}, {new.typed} seq_cst seq_cst")
+        return Bool.computed(f"extractvalue {{{expected.element}, i1}} {outcome}, 1", 1)
+
     def copy_from(self, source: "Pointer", size: Int | int) -> None:
         if isinstance(size, Int):
             _call_library("memcpy.p0.p0", self, ("ptr", source.ir), size)

@@ -106,7 +106,7 @@ class AddressSpace:
             self._make_room(name, buffer.address, data.nbytes)
         region = self._place(name, data.nbytes, _QUARANTINE, dtype_name(data.dtype), data.shape)
         mapping = Mapping(region, data, data.flags.writeable)
-        mapping.record.unwritten, mapping.is_shared = buffer.unwritten, buffer.is_shared
+        mapping.record.unwritten, mapping.record.is_shared = buffer.unwritten, buffer.is_shared
         self._map(mapping)
         self.buffer_addresses[name] = region.address
         return region
@@ -143,6 +143,14 @@ class AddressSpace:
     def unload(self, code_object: CodeObject) -> None:
         (region,) = {self._unmap(mapping.address) for mapping in self.code.pop(code_object)}
         self._regions.pop(region).append(region.address)
+
+    def holds_constants(self, mapping: Mapping) -> bool:
+        """Whether it is a segment of a code object, and not the one with the instructions."""
+        start = mapping.address - mapping.region.address
+        return any(
+            mapping in segments and not start <= code.text_address < start + len(mapping.data)
+            for code, segments in self.code.items()
+        )
 
     def prepare(self, dispatch: Dispatch, number: int) -> Packet:
         check_launch(dispatch)

@@ -15,6 +15,7 @@ from difftest.isa.opcodes import load_table, single_encodings
 from difftest.machine import mappings
 from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
+from difftest.machine.host import Host
 from difftest.machine.launch import ResidentLaunch
 from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
@@ -22,7 +23,7 @@ from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
-from difftest.machine.threads import AwaitsHost, LaunchRun, Observer
+from difftest.machine.threads import LaunchRun, Observer
 from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
 from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
@@ -57,13 +58,13 @@ Transfer = Callable[[NDArray[np.uint8], int], None]  # gets a piece of a copy, a
 
 class Device:
     def __init__(
-        self, settings: Settings = DEFAULTS, space: AddressSpace | None = None, awaits_host: AwaitsHost | None = None
+        self, settings: Settings = DEFAULTS, space: AddressSpace | None = None, host: Host | None = None
     ) -> None:
         if settings.straddle and not space:
             raise BadInputError("only the buffers of a workload can be made to straddle")
         self.settings, self.space = settings, space or AddressSpace(Workload("", {}, []))
         self.arithmetic = settings.arithmetic or "exact"
-        self.dispatches, self._awaits_host = 0, awaits_host
+        self.dispatches, self._host = 0, host
         self._threads, self.is_cancelled = settings.threads or usable_cores(), False
         self._running: ResidentLaunch | None = None
         self._translations: dict[tuple[Any, ...], Translation] = {}
@@ -132,8 +133,12 @@ class Device:
 
     def _span(self, address: int, size: int, writes: bool = False) -> tuple[mappings.Mapping, slice]:
         mapping = self.space.tree.below(address)
-        if (start := address - mapping.address) + size > (mapping.record.writable if writes else len(mapping.data)):
-            raise BadInputError(f"the {size:,} bytes at {address:#x} do not lie in one {'writable ' * writes}buffer")
+        if (start := address - mapping.address) + size > len(mapping.data):
+            raise BadInputError(f"the {size:,} bytes at {address:#x} do not lie in one buffer")
+        if writes and not mapping.record.writable:
+            if not self.space.holds_constants(mapping):
+                raise BadInputError(f"{address:#x} lies in {mapping.region.name}, which cannot be written")
+            mapping.own_bytes()
         return mapping, slice(start, start + size)
 
     def unload(self, code_object: CodeObject) -> None:
@@ -203,7 +208,7 @@ class Device:
                         break
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
-                    run = LaunchRun(launch, budget - instructions, observer, monitor, self._awaits_host)
+                    run = LaunchRun(launch, budget - instructions, observer, monitor, self._host)
                     faults = run.run()
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if recorder:

@@ -145,6 +145,11 @@ class ResidentCluster:
     def live_waves(self) -> list[Any]:
         return [wave for wave in self.waves if wave.awaited_count != NEVER]
 
+    @property
+    def awaits_grid(self) -> bool:
+        place = self.state.launch + records.LaunchRecord.offset_of("grid_barrier")
+        return any(wave.awaited == place + records.Barrier.offset_of("completions") for wave in self.live_waves)
+
     def has_full_exec(self, wave: Any) -> bool:
         return all(half == 0xFFFF_FFFF for half in wave.scalars[EXEC : EXEC + self.launch.lanes // 32])
 

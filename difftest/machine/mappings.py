@@ -22,9 +22,14 @@ class Mapping:
         self.data = data = array.reshape(-1).view(np.uint8)
         self.record = record = Extent.new(start=self.address, size=min(len(data), region.size), readable=len(data))
         record.hosts[0] = record.hosts[1] = address_of(data)
-        record.writable, record.priority = len(data) * writable, zlib.crc32(self.address.to_bytes(8))
-        self.is_shared = False
+        record.writable, record.priority = len(data) * writable, zlib.crc32(self.address.to_bytes(8)) >> 1
         self.twin = NO_BYTES  # a monitor's copy, at `record.hosts[1]`
+
+    def own_bytes(self) -> None:
+        """So that the host can change what is a view of a code object."""
+        if not self.data.flags.writeable:
+            self.array = self.data = self.data.copy()
+            self.record.hosts[0] = self.record.hosts[1] = address_of(self.data)
 
 
 class MappingTree:
@@ -32,7 +37,9 @@ class MappingTree:
 
     def __init__(self) -> None:
         self.root, self._mappings = 0, dict[int, Mapping]()
-        self.add(Mapping(Region("", 0, 0), NO_BYTES))
+        nothing = Mapping(Region("", 0, 0), NO_BYTES)
+        nothing.record.priority = 1 << 31  # it stays the root, so a launch finds what is added while it runs
+        self.add(nothing)
         self.nothing = self.root
 
     def add(self, mapping: Mapping) -> None:

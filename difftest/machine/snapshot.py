@@ -82,7 +82,7 @@ class _Reach:
         """With its variables as they are now."""
         base, elf = self._space.load(code), bytearray(code.elf)
         for mapping, segment in zip(self._space.code[code], code.segments(base), strict=True):
-            if segment.writable and not np.array_equal(mapping.data, segment.data):
+            if mapping.data.flags.writeable and not np.array_equal(mapping.data, segment.data):
                 now, before = (each.data[-segment.address % _ALIGNMENT :] for each in (mapping, segment))
                 self.pointers(now, _words(now) != _words(before))
                 _replace_segment(elf, segment.address, mapping.data.tobytes())
@@ -90,7 +90,7 @@ class _Reach:
             return code
         changed = CodeObject(bytes(elf), code.name)
         for mapping, segment in zip(self._space.code[code], changed.segments(base), strict=True):
-            if segment.writable and not np.array_equal(mapping.data, segment.data):
+            if mapping.data.flags.writeable and not np.array_equal(mapping.data, segment.data):
                 raise UnsupportedError(f"a workload cannot change a pointer that the loader sets in {code.name}")
         return changed
 

@@ -4,10 +4,11 @@ import ctypes
 from typing import Any
 
 from difftest.errors import UnsupportedError
-from difftest.isa.instruction import TTMP0
+from difftest.isa.instruction import EXEC, TTMP0
 from difftest.machine.blocks import BlockSite
 from difftest.machine.launch import ResidentCluster, workgroup_of
 from difftest.machine.outcome import Finding
+from difftest.semantics.catalog import facts_of
 from difftest.semantics.tensor.descriptor import describe_registers, registers_of
 from difftest.state.records import MODE_REGISTER, Exit
 from difftest.trace.regions import name_address, region_near
@@ -74,14 +75,31 @@ def explain(cluster: ResidentCluster, reason: Exit) -> Stop:
     if reason is Exit.REFUSE:
         return _refusal(cluster, site, message)
     kind, _, text = message.partition(":")
-    lanes = tuple(lane for lane in range(cluster.launch.lanes) if wave.wild_lanes >> lane & 1)
-    addresses = tuple(cluster.wild_addresses[lane] for lane in lanes or [0]) if reason is Exit.WILD_ACCESS else ()
+    lanes, addresses = wild_access(cluster) if reason is Exit.WILD_ACCESS else ((), ())
+    if text.endswith("scratch") and cluster.launch.dispatch.kernel.descriptor.uses_dynamic_stack:
+        text += f" of {wave.scratch_size:,} bytes, so its stack may be too small"
     if addresses and text.endswith("buffer"):  # and not scratch
         text += ", at " + name_address(cluster.launch.space, "global", addresses[0]).removesuffix(" (outside)")
         if region := region_near(cluster.launch.space, addresses[0]):
             text += f", of {region.size:#x} bytes"
     details = {"lanes": lanes, "addresses": addresses, "descriptor": _descriptor(cluster, wave, site)}
     return _finding(cluster, wave, site, kind, text, **details)
+
+
+def wild_access(cluster: ResidentCluster) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Its lanes, unless the wave made it as a whole, and its addresses."""
+    lanes = tuple(lane for lane in range(cluster.launch.lanes) if cluster.current.wild_lanes >> lane & 1)
+    return lanes, tuple(cluster.wild_addresses[lane] for lane in lanes or [0])
+
+
+def prepare_retry(cluster: ResidentCluster) -> UnsupportedError | None:
+    """Of a wild access. The lanes that were not wild have made theirs, and will again."""
+    wave, site = cluster.current, _last_site(cluster, cluster.current)
+    cluster.wild_addresses[:] = [0] * cluster.launch.lanes
+    active = (wave.scalars[EXEC] | wave.scalars[EXEC + 1] << 32) % (1 << cluster.launch.lanes)
+    if facts_of(cluster.launch.translation.text_at(site.pc, site.mode)).is_atomic and 0 < wave.wild_lanes < active:
+        return _refusal(cluster, site, "one atomic that reaches both registered and other memory is not supported")
+    return None
 
 
 def _descriptor(cluster: ResidentCluster, wave: Any, site: BlockSite) -> tuple[tuple[str, int], ...]:

@@ -4,10 +4,12 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 
 from difftest.machine import stops
+from difftest.machine.host import Host
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.monitoring import Monitor
 from difftest.machine.native.scheduler import scheduler
@@ -16,12 +18,11 @@ from difftest.machine.pool import pool
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
 
-AwaitsHost = Callable[[float], bool]  # is told how long a launch has only spun, and says whether it may yet be let go
-
 _SLICE = 1 << 20  # instructions between looks at the budget
 _PAUSE_SECONDS = 0.05  # between returns to Python, which alone can take a signal
 _FIRST_STRIDE = 1 << 15  # instructions
 _MOST_PARKED = 2048  # clusters; a GPU holds only so many too
+_HOSTS_WAIT_SECONDS = 0.2  # for its turn, while parked clusters do new things but none ends
 _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
 
@@ -45,7 +46,7 @@ class Observer:
 class _StallDetector:
     """The machine is deterministic, so if its whole state comes round again, it always will."""
 
-    def __init__(self, launch: ResidentLaunch, awaits_host: AwaitsHost | None = None) -> None:
+    def __init__(self, launch: ResidentLaunch, awaits_host: Callable[[float], bool] | None = None) -> None:
         self._launch = launch
         self._seen: dict[tuple[object, ...], int | None] = {}
         self._awaits_host, self._changed = awaits_host, 0.0
@@ -72,9 +73,12 @@ class LaunchRun:
         budget: int,
         observer: Observer,
         monitor: Monitor | None,
-        awaits_host: AwaitsHost | None = None,
+        host: Host | None = None,
     ) -> None:
-        self._awaits_host = awaits_host
+        self._host, self._provisions = host, 0
+        self._gate, self._in_native_code = threading.Lock(), set[ResidentCluster]()
+        waves = len(launch.places) * launch.waves_in_workgroup
+        self._most_parked = host.resident_waves // waves if host else _MOST_PARKED
         self._launch, self._budget, self._observer, self._monitor = launch, budget, observer, monitor
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
@@ -120,7 +124,7 @@ class LaunchRun:
                     break
                 cluster.state.claim = 0
                 self._parked.append(cluster)
-                self._resume_parked(leave=_MOST_PARKED - 1)
+                self._resume_parked(leave=self._most_parked - 1)
         except BaseException:
             self._launch.shared.clusters = 0
             raise
@@ -129,20 +133,51 @@ class LaunchRun:
 
     def _resume_parked(self, leave: int) -> None:
         """Only the thread whose turn it is gets here."""
-        is_alone = not leave or self._launch.threads == 1  # the host may allocate while it is awaited
-        detector, rounds = _StallDetector(self._launch, self._awaits_host if is_alone else None), 0
+        detector, rounds, latest_end = _StallDetector(self._launch, self._await_host), 0, time.monotonic()
         while len(self._parked) > leave and self.stop is None and self._launch.shared.clusters:
             for _ in range(len(self._parked)):
                 cluster = self._parked.popleft()
                 cluster.state.polls = 0
                 if self._advance(cluster) is Exit.PARK:
                     self._parked.append(cluster)
+                else:
+                    latest_end = time.monotonic()
             rounds += 1
+            if time.monotonic() - latest_end > _HOSTS_WAIT_SECONDS:  # a wave may count its polls, and never repeat
+                self._await_host(0.0)
             if self._parked and rounds % _ROUNDS_BETWEEN_STALL_CHECKS == 0 and detector.has_seen(list(self._parked)):
                 message = "the wave spins, and nothing is left that could change what it sees"
                 if leave:
-                    message = f"{_MOST_PARKED:,} workgroups wait for others, and no more than that can run at once"
+                    message = f"{self._most_parked:,} workgroups wait for others, and no more than that can run at once"
                 self._halt(self._parked[0], stops.cut_off(self._parked[0], "deadlock", message))
+
+    @contextmanager
+    def _standing_still(self) -> Iterator[None]:
+        with self._gate:
+            while self._in_native_code:
+                time.sleep(0)
+            yield
+
+    def _await_host(self, stalled_seconds: float) -> bool:
+        if not self._host:
+            return False
+        with self._standing_still():
+            return self._host.take_turn(stalled_seconds)
+
+    def _is_provided_for(self, cluster: ResidentCluster, earlier_provisions: int) -> bool:
+        """Whether a wild access may now succeed. Another thread may have asked for the same memory."""
+        if self._host:
+            with self._standing_still():
+                self._provisions += self._host.provide(stops.wild_access(cluster)[1])
+        return self._provisions != earlier_provisions
+
+    def _run_natively(self, cluster: ResidentCluster) -> Exit:
+        with self._gate:
+            self._in_native_code.add(cluster)
+        try:
+            return Exit(self._scheduler(cluster.address, None))
+        finally:
+            self._in_native_code.discard(cluster)
 
     def _is_abandoned(self, cluster: ResidentCluster) -> bool:
         return bool(cluster.state.index >= self._launch.shared.clusters)
@@ -153,9 +188,9 @@ class LaunchRun:
         detector, slices, index = _StallDetector(self._launch), 0, state.index
         slice_end = self._slice_end(cluster)
         while True:
-            before, started = state.executed, time.perf_counter()
+            before, provisions, started = state.executed, self._provisions, time.perf_counter()
             state.slice_end = min(slice_end, before + self._stride)
-            reason = Exit(self._scheduler(cluster.address, None))
+            reason = self._run_natively(cluster)
             with self._lock:
                 self.instructions += state.executed - before
                 self._launch.assumptions |= state.assumptions
@@ -180,6 +215,11 @@ class LaunchRun:
                     self._observer.between_clusters(self.instructions, state.index)
             elif reason is Exit.WAIT_TURN:
                 time.sleep(0)
+            elif reason is Exit.DEADLOCK and cluster.awaits_grid:
+                return Exit.PARK
+            elif reason is Exit.WILD_ACCESS and self._is_provided_for(cluster, provisions):
+                if refusal := stops.prepare_retry(cluster):
+                    return self._halt(cluster, refusal)
             elif reason is not Exit.SLICE:
                 return self._halt(cluster, stops.explain(cluster, reason))
             elif self.instructions > self._budget:

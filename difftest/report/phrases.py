@@ -8,6 +8,7 @@ _FENCED = (
 _UNFENCED = ": a wait or a barrier is missing, or does not work there"
 _MISORDERED = "no order of the atomics at {place} gives what each found there in the capture"
 _CUT_OFF = "the {side} trace stops before the end of {waves:wave}, first {first}"
+_UNFINISHED = "The program ended with {dispatches:dispatch} still running or queued, and so not fully checked."
 _ON_PATH = "Every wave of the capture ({waves:,}) follows the path of an emulated one, over {steps:instruction}"
 _HAZARDS = "The kernel has {hazards:hazard}; the first is {first.kind} at pc {first.pc:#x}"
 _ADOPTED = "{updates:atomic update} found other values in the capture, which were adopted."
@@ -143,6 +144,7 @@ PHRASES[remarks.Obstacle] = {
     " but it never touches {idle:byte} of {buffer}, and the capture cannot tell whether the hardware stored those.",
     "dispatch-not-compared": "Dispatch {dispatch:,} could not be compared: {reason}",
     "none-chosen": "No kernel matches --kernel {glob}, so none was looked at.",
+    "unfinished": _UNFINISHED,
     "no-kernel": "The program launched no kernel. If it has a path for the CPU, it may have taken that.",
     "lost-in-saving": "Once saved in {folder}, it no longer fails alike: {evidence}",
 }
@@ -195,6 +197,7 @@ PHRASES[remarks.Note] = {
     "recorded": "{dispatches:dispatch} recorded in {folder}.",
     "recording-full": "The recording stops there, as it would pass {limit} GiB or fill the disk. --kernel narrows it.",
     "not-recorded": "Dispatch {dispatch:,} was not recorded: {reason}.",
+    "unfinished": _UNFINISHED,
     "refused-call": "The program called {call}, which is not supported, and was told so.",
     "no-failure": "There is no failure to reduce.",
     "unshrunk-capture": "A capture cannot run a smaller workload, so that stays as it is.",

@@ -5,7 +5,9 @@ from difftest.jit.control import block, finish, when
 from difftest.jit.values import I16, I32, U32, U64, Bool, select
 from difftest.semantics.facts import Action, Flow, Implicit, Queue
 from difftest.semantics.registry import instruction, without_effect
+from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
+from difftest.state.ordering import take_turn
 from difftest.state.records import NAMED_BARRIERS, NEVER, Barrier, Exit
 from difftest.state.step import WaveStep
 
@@ -48,9 +50,13 @@ def _wait(step: WaveStep, barrier: Barrier, epoch: str) -> None:
     setattr(step.wave, epoch, awaited)
     for hook in step.hooks:
         hook.awaits(step, barrier, awaited)
-    with when(barrier.completions < awaited):
+    _sleep_until(step, barrier, awaited)
+
+
+def _sleep_until(step: WaveStep, barrier: Barrier, completions: U64) -> None:
+    with when(barrier.completions < completions):
         step.wave.awaited = barrier.pointer + Barrier.offset_of("completions")
-        step.wave.awaited_count = awaited
+        step.wave.awaited_count = completions
         step.pause()
 
 
@@ -58,6 +64,22 @@ def _wait(step: WaveStep, barrier: Barrier, epoch: str) -> None:
 def barrier(step: WaveStep) -> None:
     _signal(step, _of_workgroup(step))
     _wait(step, _of_workgroup(step), "epoch")
+
+
+@instruction("ds_gws_barrier", "offset", action=Action.GRID_BARRIER, space=None, reads=Implicit.M0, samples_m0=True)
+def grid_barrier(step: WaveStep) -> None:
+    """The operand counts the other waves that take part."""
+    step.modifier("gds")
+    with when((step.scalar(M0).field(16, 6) + step.immediate("offset")) % 64 != 0, likely=False):
+        step.refuse("a GWS resource other than 0")
+    take_turn(step)
+    step.assume(Assumption.GRID_BARRIER)
+    shared = Barrier(step.launch.grid_barrier)
+    step.wave.grid_epoch = shared.completions + 1
+    shared.members = step.read("addr", U32).lane(step.exec.trailing_zeros()) + 1
+    shared.signals += 1
+    _complete_if_full(shared)
+    _sleep_until(step, shared, step.wave.grid_epoch)
 
 
 def _named_by(step: WaveStep) -> I32:

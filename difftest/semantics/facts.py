@@ -32,6 +32,7 @@ class Action(Enum):
     WAIT = auto()
     SLEEP = auto()
     BARRIER = auto()  # a signal and a wait in one
+    GRID_BARRIER = auto()
     MEMBERSHIP = auto()  # of a named barrier
     SIGNAL = auto()
     AWAIT = auto()
@@ -217,7 +218,7 @@ class Facts(NamedTuple):
     @property
     def is_repeatable(self) -> bool:
         """Its results follow from registers and memory, and it changes nothing else."""
-        outward = Action.SLEEP, Action.INVALIDATE, Action.MESSAGE, Action.SYSTEM, Action.UNKNOWN
+        outward = Action.SLEEP, Action.INVALIDATE, Action.MESSAGE, Action.SYSTEM, Action.GRID_BARRIER, Action.UNKNOWN
         is_outward = self.action in outward or self.is_barrier or self.is_transfer
         return not (is_outward or self.reads & (Implicit.PC | Implicit.CLOCK | Implicit.HARDWARE_REGISTER))
 

@@ -12,7 +12,7 @@ unsupported("s_subvector_loop_{begin,end}", "LLVM lists it for gfx11, but the ma
 unsupported("s_alloc_vgpr", "it needs a launch with dynamic VGPRs, which is not modelled")
 unsupported("v_{exp,log}_legacy_f32", "no source says how it differs from the ordinary form")
 unsupported(
-    "ds_gws_{init,barrier,sema_v,sema_br,sema_p,sema_release_all} ds_ordered_count",
+    "ds_gws_{init,sema_v,sema_br,sema_p,sema_release_all} ds_ordered_count",
     "it uses the global data share, which is set up outside the code object",
 )
 unsupported("buffer_store_lds_dword", "the manuals do not say which LDS bytes each lane supplies")

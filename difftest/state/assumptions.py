@@ -47,6 +47,7 @@ class Assumption(Enum):
     INLINE_DOT_FACTOR = "An inline float filled both halves of a dot product's source on RDNA, and the low one on CDNA."
     CLAMPED_DOT = "A float dot product with `clamp` was clamped to [0, 1]; no measurement shows that hardware does."
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
+    GRID_BARRIER = "A GWS barrier was taken to be set up for the count that it names, as HIP's cooperative launch does."
     INTERRUPT = "The kernel interrupted the host, as printf and signals do. No host runs here, so nothing answered."
 
     @cached_property

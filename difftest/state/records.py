@@ -63,6 +63,7 @@ class WaveRecord(Layout):
     epoch = Field(U64)  # completions seen of the workgroup barrier
     cluster_epoch = Field(U64)
     named_epoch = Field(U64)
+    grid_epoch = Field(U64)
     next_recorded_step = Field(U64)
     watched_step = Field(U64)  # an intervention is due before this step
     last_poll = Field(U32)  # the pc of the latest access that may be a poll
@@ -131,6 +132,7 @@ class Extent(Layout):
     higher = Field(Pointer)
     priority = Field(U32)
     unwritten = Field(U32)  # it began as poison
+    is_shared = Field(U32)  # the host may read and write it at any time
     shadow = Field(Pointer)  # a monitor's own state for it
     shadowed_in = Field(U64)  # and the launch that this is of
 
@@ -164,6 +166,7 @@ class LaunchRecord(Layout):
     recorder = Field(Pointer)
     selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
     chosen = Field(Pointer)  # the place in the grid of each cluster that runs, or null if all do
+    grid_barrier = Array(U8, Barrier.record_size)
     store_digest = Field(U64)
     wave_stride = Field(U64)
     view = Field(U32)

@@ -36,6 +36,7 @@ class Trait(IntFlag):
     IS_GUESS = auto()  # its result is what a compare-and-swap expects
     TESTS_VCC = auto()  # only for being zero
     TESTS_EXEC = auto()
+    MEETS_GRID = auto()
 
 
 class Probe(Layout):
@@ -134,6 +135,7 @@ class Shadow(Layout):
     queues = Field(U32)  # a bit for each that it has entered
     source = Field(U32)  # the origin of an input that differs in the twin, or 0
     meets_garbage = Field(U32)  # it has read memory that may differ in the twin
+    meets_host = Field(U32)  # it has read memory that the host may change before the twin reads it
     stores = Field(U32)
     in_twin = Field(U32)
     digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's

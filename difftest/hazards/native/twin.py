@@ -9,7 +9,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from difftest.hazards.native.accesses import Stretch, WaveAccess, piece_at, pieces
+from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, piece_at, pieces
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.jit.control import Variable, block, call, count, set_bits, when
@@ -179,10 +179,20 @@ def run_twin(shadow: Shadow, mark: Marker, lanes: int, tell: Listener) -> None:
                 done.leave()
         for probe in mark.probes():
             for register, bit in probe.registers(_allocated(shadow, probe, probe.changes)):
+                with when((shadow.meets_host != 0) & (probe.writes & bit != 0), likely=False):
+                    _take_result(shadow, register, lanes)
                 differing = _differing_lanes(shadow, register, lanes)
                 with when(differing != 0):
                     _trace_origin(shadow, probe, register, bit, differing)
                 probe.put(shadow.differs, bit, differing != 0)
+
+
+def _take_result(shadow: Shadow, register: U32, lanes: int) -> None:
+    with when(register >= FIRST_VECTOR_ID):
+        real, twin = (_vector(wave, register, lanes) for wave in (shadow.real, shadow.twin))
+        twin.store(select(Bool.from_mask(shadow.touched_lanes, lanes), real.load(U32, lanes), twin.load(U32, lanes)))
+    with when(register < FIRST_VECTOR_ID):
+        _scalar(shadow.twin, register).copy_from(_scalar(shadow.real, register), 4)
 
 
 def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differing: U64) -> None:
@@ -196,15 +206,30 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
 
 
 def note_access(shadow: Shadow, access: WaveAccess, knows_written: bool) -> None:
-    """With `meets_garbage` from a checker that knows what has been written, this can spare the twin a load."""
+    """With `note_read` from a checker that knows what has been written, this can spare the twin a load."""
     group = ClusterShadow(shadow.group)
     shadow.stores |= access.stores
     if access.space is Space.SCRATCH or not knows_written:
         shadow.meets_garbage = 1
+        if access.space is Space.GLOBAL and not access.stores:
+            for piece in pieces(shadow, access):
+                note_read(shadow, piece)
     elif access.space is Space.LDS:
         shadow.meets_garbage |= group.lds_has_garbage
         if access.stores:
             group.lds_has_garbage |= shadow.meets_garbage | shadow.source
+
+
+def note_read(shadow: Shadow, piece: Piece) -> None:
+    """The twin's copy of memory that the host shares is brought up to date only here."""
+    shadow.meets_garbage |= piece.region.unwritten
+    with when(piece.region.is_shared != 0, likely=False):
+        shadow.meets_host = 1
+        _take_bytes(piece)
+
+
+def _take_bytes(piece: Piece) -> None:
+    (piece.region.host(1) + piece.offset).copy_from(piece.region.host(0) + piece.offset, piece.size)
 
 
 def note_addresses(shadow: Shadow, access: WaveAccess) -> None:
@@ -218,9 +243,10 @@ def note_addresses(shadow: Shadow, access: WaveAccess) -> None:
 def check_store(shadow: Shadow, access: WaveAccess, tell: Listener) -> None:
     """Once both have stored to global memory. The twin then takes the wave's bytes, so that one fault shows once."""
     for piece in pieces(shadow, access):
-        with when(~piece.is_as_in_twin(), likely=False):
+        may_differ = (shadow.meets_host == 0) | (shadow.source != 0)  # an atomic has not met the same in the twin
+        with when(may_differ & ~piece.is_as_in_twin(), likely=False):
             tell(_effect(shadow, Dependent.DATA, _differing_stores(shadow, access), piece.address))
-            (piece.region.host(1) + piece.offset).copy_from(piece.region.host(0) + piece.offset, piece.size)
+            _take_bytes(piece)
 
 
 def _differing_stores(shadow: Shadow, access: WaveAccess) -> U64:

@@ -21,6 +21,8 @@ _ISA = 0x30
 _TICKS = 10**9  # in a second
 _PAGE = 4096
 _PCIE = 2
+# HIP has no pitch for hipMallocPitch without this extension. With limits of zero, it still offers no images.
+_IMAGES, _IMAGE_LIMITS, _WORDS_OF_IMAGE_LIMITS = 2, 0x3000, (1, 1, 1, 2, 2, 2, 2, 3, 1, 1, 1, 1)
 
 
 def answer(process: Process, attributes: Attributes, attribute: int, out: int) -> None:
@@ -111,7 +113,8 @@ class Agents:
             9: ("3I", 2**31 - 1, *[2**16 - 1] * 2),
             18: ("4I", 1 << 15, 1 << 22, 0, 0),
             19: ("Q", _ISA * is_gpu),
-            20: ("128x",),
+            20: ("B127x", _IMAGES * is_gpu),
+            **{_IMAGE_LIMITS + nth: (f"{4 * words}x",) for nth, words in enumerate(_WORDS_OF_IMAGE_LIMITS)},
             21: ("H", 1),
             22: ("H", 1),
             24: ("?", is_gpu),

@@ -3,9 +3,8 @@
 import itertools
 import os
 import struct
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.hosts.hsa.arena import Arena
+from difftest.hosts.hsa.lock import DeviceLock
+from difftest.hosts.hsa.pins import Pins
 from difftest.hosts.hsa.process import Process, Word, serves
 from difftest.hosts.hsa.protocol import Status, StatusError
 from difftest.machine.device import Device
@@ -25,7 +26,6 @@ CPU, GPU = 0x10, 0x20  # the agents' handles
 _KERNARG, _FINE, _COARSE, _EXTENDED = 1, 2, 4, 8
 _UNKNOWN, _ALLOCATED, _PINNED = 0, 1, 2  # kinds of pointer
 _HUGE_PAGE = 1 << 21
-_MOST_MIRRORED_UNASKED = 1 << 24  # bytes
 
 
 class Pool(NamedTuple):
@@ -54,11 +54,11 @@ class Memory:
 
     def __init__(self, process: Process, arena: Arena, device: Device) -> None:
         self._process, self._arena, self._device = process, arena, device
-        self.lock = threading.RLock()
+        self.lock = DeviceLock()
         self.capacity = self.available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
         self._allocations: dict[int, _Allocation] = {}
         self._numbers = itertools.count(1)
-        self._pins: list[range] = []
+        self.pins = Pins(process, arena, device)
         self._put_off: list[Callable[[], None]] | None = None  # while a kernel runs
 
     def pool(self, handle: int) -> Pool:
@@ -112,37 +112,16 @@ class Memory:
     def _allow(self) -> None:
         """The GPU reaches every allocation already, and registering is only a hint."""
 
-    @serves("amd_memory_lock_to_pool")
-    def _pin_to_pool(
-        self, address: int, size: int, agents: int, count: Word, _pool: int, _flags: Word, out: int
-    ) -> None:
-        self._pin(address, size, agents, count, out)
-
-    @serves("amd_memory_lock")
-    def _pin(self, address: int, size: int, _agents: int, _count: Word, out: int) -> None:
-        if not address or not size:
-            raise StatusError(Status.INVALID_ARGUMENT)
-        for end in address, address + size - 1:
-            self._process.read(end, 1)
-        self._pins.append(range(address, address + size))
-        self._process.pack("Q", out, address)
-
-    @serves("amd_memory_unlock")
-    def _unpin(self, address: int) -> None:
-        if not (pin := next((each for each in self._pins[::-1] if each.start == address), None)):
-            raise StatusError(Status.INVALID_ARGUMENT)
-        self._pins.remove(pin)
-
     @serves("amd_pointer_info")
     def _describe(self, address: int, out: int) -> None:
         with self.lock:
-            region = self._device.region_at(address)
+            region = self._region_at(address)
             allocation = region and self._allocations.get(region.address)
         fields = _UNKNOWN, 0, 0, 0, 0, 0, 0
         if allocation:
             start, pool = allocation.region.address, allocation.pool
             fields = _ALLOCATED, start, start * (pool.owner == CPU), allocation.region.size, 0, pool.owner, pool.flags
-        elif pin := next((each for each in self._pins[:] if address in each), None):
+        elif pin := self.pins.at(address):
             fields = _PINNED, pin.start, pin.start, len(pin), 0, CPU, _COARSE
         (room,) = self._process.unpack("I", out)
         self._process.write(out + 4, struct.pack("<I5QI", *fields)[: room - 4])
@@ -152,7 +131,7 @@ class Memory:
         """Either may be any memory of the host's."""
         with self.lock:
             device = self._device
-            match bool(device.region_at(destination)), bool(device.region_at(source)):
+            match bool(self._region_at(destination)), bool(self._region_at(source)):
                 case True, True:
                     device.copy(destination, source, size)
                 case True, False:
@@ -164,12 +143,12 @@ class Memory:
 
     def read(self, address: int, size: int) -> bytes:
         with self.lock:
-            is_ours = self._device.region_at(address)
+            is_ours = self._region_at(address)
             return self._device.bytes_at(address, size).tobytes() if is_ours else self._process.read(address, size)
 
     def fill(self, address: int, size: int, pattern: bytes) -> None:
         with self.lock:
-            if not self._device.region_at(address):
+            if not self._region_at(address):
                 self._process.write(address, pattern * (size // len(pattern)))
                 return
             self._device.store(address, size, partial(_repeat, pattern))
@@ -180,43 +159,33 @@ class Memory:
 
     def is_reachable(self, address: int, size: int) -> bool:
         """By the GPU."""
-        region = self._device.region_at(address)
-        spans = [range(region.address, region.address + region.size)] if region else self._pinned_spans()
+        region = self._region_at(address)
+        spans = [range(region.address, region.address + region.size)] if region else self.pins.spans
         return any(address in span and address + size <= span.stop for span in spans)
 
+    def _region_at(self, address: int) -> Region | None:
+        """A mirror is for its kernel alone."""
+        return None if self.pins.is_mirrored(address) else self._device.region_at(address)
+
     @contextmanager
-    def for_kernel(self, arguments: bytes) -> Iterator[None]:
-        """Pinned memory lies in the program's own pages, so the kernel works on a copy, and its changes go back."""
-        spans, words = self._pinned_spans(), np.frombuffer(arguments, np.uint64, len(arguments) // 8).tolist()
-        if sum(map(len, spans)) > _MOST_MIRRORED_UNASKED:
-            spans = [span for span in spans if any(span.start <= word <= span.stop for word in words)]
-        mirrors: list[tuple[Region, NDArray[np.uint8], NDArray[np.uint8]]] = []
+    def for_kernel(self, mirrors_all_pins: bool) -> Iterator[None]:
+        self.pins.start_kernel(mirrors_all_pins)
         self._put_off = []
         try:
-            for span in spans:
-                with suppress(StatusError):  # HIP keeps its pins for a while, even of memory that has been freed
-                    before = np.frombuffer(self._process.read(span.start, len(span)), np.uint8)
-                    buffer = Buffer(before.copy(), span.start)
-                    mirrors.append((self._device.allocate(f"pinned{len(mirrors) + 1}", buffer), before, buffer.data))
             yield
         finally:
             put_off, self._put_off = self._put_off, None
             for unmap in put_off:
                 unmap()
-            for region, before, after in mirrors:
-                self._device.free(region, remember=False)
-                for start, stop in np.flatnonzero(np.diff(before != after, prepend=False, append=False)).reshape(-1, 2):
-                    self._process.write(region.address + int(start), after[start:stop])
+            self.pins.end_kernel()
 
-    def _pinned_spans(self) -> list[range]:
-        """With those that overlap joined."""
-        spans: list[range] = []
-        for pin in sorted(self._pins, key=lambda each: each.start):
-            if spans and pin.start <= spans[-1].stop:
-                spans[-1] = range(spans[-1].start, max(spans[-1].stop, pin.stop))
-            elif not self._arena.holds(pin.start):
-                spans.append(pin)
-        return spans
+    @contextmanager
+    def for_host(self) -> Iterator[None]:
+        """In the middle of a kernel."""
+        self.pins.push()
+        with self.lock.lent():
+            yield
+        self.pins.pull()
 
 
 def _repeat(pattern: bytes, data: NDArray[np.uint8], offset: int) -> None:

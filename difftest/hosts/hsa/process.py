@@ -21,6 +21,7 @@ Handler = TypeVar("Handler", bound=Callable[..., int | None])
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 _PAGE = 4096
+_MOST_VECTORS = 1024  # in one call
 _Vector = ctypes.c_uint64 * 2
 for _function in LIBC.process_vm_readv, LIBC.process_vm_writev:
     _function.restype = ctypes.c_ssize_t
@@ -88,13 +89,24 @@ def iterate(function: int, handles: list[int], data: int) -> int:
 
 class Process:
     def __init__(self, pid: int) -> None:
-        self.pid = pid
+        self.pid, self.is_gone = pid, False  # after an exec, the same number is another program
 
     def read_into(self, data: NDArray[np.uint8], address: int) -> None:
         self._move(LIBC.process_vm_readv, data, address)
 
     def write(self, address: int, data: NDArray[np.uint8] | bytes) -> None:
         self._move(LIBC.process_vm_writev, np.frombuffer(data, np.uint8), address)
+
+    def write_some(self, address: int, data: NDArray[np.uint8], wanted: NDArray[np.bool_]) -> None:
+        runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
+        runs[:, 1] -= runs[:, 0]
+        for first in range(0, len(runs), _MOST_VECTORS):
+            batch = runs[first : first + _MOST_VECTORS]
+            ours, theirs = (batch + np.array([start, 0]) for start in (address_of(data), address))
+            vectors = address_of(ours), len(batch), address_of(theirs), len(batch)
+            if self._call(LIBC.process_vm_writev, *vectors) != batch[:, 1].sum():
+                for start, size in batch.tolist():
+                    self.write(address + start, data[start : start + size])
 
     def read(self, address: int, size: int) -> bytes:
         self.read_into(data := np.empty(size, np.uint8), address)
@@ -116,11 +128,14 @@ class Process:
         done, local = 0, address_of(data)
         while done < len(data):
             ours, theirs = (_Vector(start + done, len(data) - done) for start in (local, address))
-            if (moved := function(self.pid, ours, 1, theirs, 1, 0)) > 0:
-                done += moved
-            elif (code := ctypes.get_errno()) == errno.EFAULT:
-                raise StatusError(Status.INVALID_ARGUMENT)
-            elif code == errno.ESRCH:
-                raise GoneError
-            else:
-                raise UnsupportedError(f"difftest may not reach the program's memory: {os.strerror(code)}")
+            done += self._call(function, ours, 1, theirs, 1)
+
+    def _call(self, function: Any, *vectors: object) -> int:
+        """Returns how many bytes it moved."""
+        if not self.is_gone and (moved := int(function(self.pid, *vectors, 0))) > 0:
+            return moved
+        if self.is_gone or (code := ctypes.get_errno()) == errno.ESRCH:
+            raise GoneError
+        if code == errno.EFAULT:
+            raise StatusError(Status.INVALID_ARGUMENT)
+        raise UnsupportedError(f"difftest may not reach the program's memory: {os.strerror(code)}")

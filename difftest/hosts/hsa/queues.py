@@ -4,7 +4,7 @@ import itertools
 import struct
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from difftest.hosts.hsa.signals import Signals
 _PACKET_BYTES = 64
 _RING = 4096  # bytes from a queue's record to its packets
 _VENDOR, _INVALID, _KERNEL, _BARRIER_AND, _BARRIER_OR = 0, 1, 2, 3, 5
+_INDICES = QUEUE_READ_INDEX, QUEUE_WRITE_INDEX
 _BARRIER_VALUE = 2  # a vendor's packet
-_IDLE_SECONDS, _BLOCKED_SECONDS = 0.05, 0.001  # the program may store to a signal without saying so
 
 
 class KernelPacket(NamedTuple):
@@ -32,6 +32,11 @@ class KernelPacket(NamedTuple):
     arguments: int
 
 
+def _kernel_packet(packet: bytes) -> KernelPacket:
+    a, b, c, x, y, z, *others = struct.unpack_from("<4x3H2x5I2Q", packet)
+    return KernelPacket((a, b, c), (x, y, z), *others)
+
+
 @dataclass
 class HardwareQueue:
     address: int
@@ -40,6 +45,9 @@ class HardwareQueue:
     on_error: int  # the program's callback, and its data
     data: int
     is_running: bool = False
+
+    def place_of(self, index: int) -> int:
+        return self.address + _RING + index % self.size * _PACKET_BYTES
 
 
 class _Copy(NamedTuple):
@@ -105,9 +113,9 @@ class Queues:
         self._copies.append(_Copy(pieces, signals, self._signals.checked(completion)))
         self._arena.announce()
 
-    def work(self, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> None:
-        """Does all that can be done now, or else waits a little. `launch` says whether the packet is done with."""
-        changes, has_progressed = self._arena.changes, False
+    def work(self, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> bool:
+        """Says whether anything could be done now. `launch` says whether the packet is done with."""
+        has_progressed = False
         while self._destroyed and not self._destroyed[0].is_running:
             queue = self._destroyed.popleft()
             self._signals.destroy(queue.doorbell)
@@ -123,29 +131,27 @@ class Queues:
             has_progressed = True
         for queue in [each for each in list(self._queues.values()) if not each.is_running]:
             has_progressed |= self._advance(queue, launch)
-        if not has_progressed:
-            self._arena.wait(changes, _BLOCKED_SECONDS if self.pending() else _IDLE_SECONDS)
+        return has_progressed
 
-    def pending(self) -> int:
-        """How many queues hold packets."""
-        indices = (
-            (queue.address + QUEUE_WRITE_INDEX, queue.address + QUEUE_READ_INDEX)
-            for queue in list(self._queues.values())
-        )
-        return sum(self._arena.unpack("Q", write) != self._arena.unpack("Q", read) for write, read in indices)
+    def pending(self) -> Iterator[KernelPacket | None]:
+        """The packets that are not done with. Any other than a kernel's is None."""
+        for queue in list(self._queues.values()):
+            (read,), (write,) = (self._arena.unpack("Q", queue.address + at) for at in _INDICES)
+            for index in range(read, min(write, read + queue.size)):
+                packet = self._arena.bytes_at(queue.place_of(index), _PACKET_BYTES).tobytes()
+                yield _kernel_packet(packet) if packet[0] == _KERNEL else None
 
     def _advance(self, queue: HardwareQueue, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> bool:
         arena, started = self._arena, time.monotonic_ns()
         (index,) = arena.unpack("Q", queue.address + QUEUE_READ_INDEX)
-        place = queue.address + _RING + index % queue.size * _PACKET_BYTES
+        place = queue.place_of(index)
         kind, _, vendor_kind = arena.unpack("3B", place)  # the program writes the header last
         if kind == _INVALID or arena.unpack("Q", queue.address + QUEUE_WRITE_INDEX)[0] <= index:
             return False
         packet = arena.bytes_at(place, _PACKET_BYTES).tobytes()
         if kind == _KERNEL:
-            a, b, c, x, y, z, *others = struct.unpack_from("<4x3H2x5I2Q", packet)
             queue.is_running = True
-            is_done = launch(queue, KernelPacket((a, b, c), (x, y, z), *others))
+            is_done = launch(queue, _kernel_packet(packet))
             queue.is_running = False
         elif kind in (_BARRIER_AND, _BARRIER_OR):
             zeros = [not arena.value_of(signal) for signal in struct.unpack_from("<8x5Q", packet) if signal]

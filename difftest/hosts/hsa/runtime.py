@@ -4,7 +4,8 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Protocol
@@ -16,10 +17,12 @@ from difftest.hosts.hsa.agents import Agents
 from difftest.hosts.hsa.arena import SIGNALS, SIGNALS_BYTES, Arena
 from difftest.hosts.hsa.executables import Executables
 from difftest.hosts.hsa.memory import GPU, Memory
+from difftest.hosts.hsa.patience import Patience
 from difftest.hosts.hsa.process import Caller, GoneError, Process, Word, call_back, serves
 from difftest.hosts.hsa.protocol import Reply, Status, StatusError
 from difftest.hosts.hsa.queues import HardwareQueue, KernelPacket, Queues
 from difftest.hosts.hsa.signals import Signals
+from difftest.hosts.parts import product_of
 from difftest.isa.targets import Target
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.device import Device
@@ -27,19 +30,24 @@ from difftest.machine.outcome import Finding
 from difftest.machine.settings import Settings
 from difftest.workload.model import Buffer, Dispatch, Structure, Workload, covering_workgroups
 
-PATIENCE_SECONDS = 10.0  # with a kernel that only spins, for the host to let it go on
-
-_FIRST_ADDRESS = 0x1000_0010_0000  # far below anything that Linux gives a process, so that pointers tell their side
+# Far below anything that Linux gives a process, so that pointers tell their side. `malloc` wants 2 MiB alignment.
+_FIRST_ADDRESS = 0x1000_0020_0000
+_IDLE_SECONDS, _BLOCKED_SECONDS = 0.05, 0.001  # the program may store to a signal without saying so
+_AFTERLIFE_SECONDS = 2.0  # for the kernels that a process has left behind
 _MEMORY_FAULT, _PAGE_NOT_PRESENT = 0, 1
 
 
 class Supervisor(Protocol):
     """It runs the kernels of all the program's processes, and keeps the account."""
 
+    copies_memory: bool  # all that a dispatch may reach, before that runs
+
     def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Finding | None:
         """Returns the fault that stopped it, if one did."""
 
     def note_refused_call(self, call: str) -> None: ...
+
+    def note_unfinished(self, dispatches: int) -> None: ...
 
     def note_error(self, error: Exception) -> None:
         """The process is about to be aborted for it."""
@@ -48,22 +56,25 @@ class Supervisor(Protocol):
 class Runtime:
     def __init__(self, pid: int, file: int, target: Target, settings: Settings, supervisor: Supervisor) -> None:
         self._supervisor, self._process = supervisor, Process(pid)
+        self._patience, product = Patience(pid), product_of(target)
+        self.resident_waves = product.compute_units * product.waves
         self._arena = arena = Arena(os.open(f"/proc/{pid}/fd/{file}", os.O_RDWR))
         space = AddressSpace(Workload("", {}, []), first_address=_FIRST_ADDRESS)
-        self._device = device = Device(settings, space, awaits_host=self._await_host)
+        self._device = device = Device(settings, space, host=self)
         device.allocate("signals", Buffer(arena.bytes_at(SIGNALS, SIGNALS_BYTES), SIGNALS, is_shared=True))
         self._signals, self._memory = Signals(self._process, arena), Memory(self._process, arena, device)
         self._executables = Executables(self._process, self._memory, device, target)
         self._queues = Queues(self._process, arena, self._signals, self._memory)
         agents = Agents(self._process, arena, self._memory, target)
-        parts = self, agents, self._signals, self._memory, self._executables, self._queues
+        parts = self, agents, self._signals, self._memory, self._memory.pins, self._executables, self._queues
         self._calls = {name: call for part in parts for name, call in _calls_of(part)}
         self._fault_handlers: list[tuple[int, int]] = []
-        self._is_over, self._is_in_kernel = False, False
+        self._is_over = self._is_in_kernel = self._holds_up_kernel = False
         self._worker = threading.Thread(target=self._work, name=f"GPU of {pid}", daemon=True)
         self._worker.start()
 
     def serve(self, name: str, arguments: list[int]) -> int:
+        self._patience.note_activity()
         try:
             if name not in self._calls:
                 raise UnsupportedError("")
@@ -76,12 +87,29 @@ class Runtime:
             self._supervisor.note_refused_call(f"hsa_{name}" + f" ({error})" * bool(str(error)))
             return Status.NOT_SUPPORTED
 
-    def close(self) -> None:
-        """A kernel that is still running is abandoned."""
+    def close(self, finishes_work: bool) -> None:
+        """A kernel that is then still running is abandoned."""
+        self._process.is_gone, deadline = True, time.monotonic() + _AFTERLIFE_SECONDS * finishes_work
+        while time.monotonic() < deadline and self._worker.is_alive() and any(self._unfinished()):
+            time.sleep(_BLOCKED_SECONDS)
         self._is_over = True
         self._device.cancel()
         self._arena.announce()
         self._worker.join()
+
+    def take_turn(self, stalled_seconds: float) -> bool:
+        self._holds_up_kernel = False
+        with self._memory.for_host():
+            self._arena.announce()  # a host call has rung its bell
+            if self._work_or_wait(_BLOCKED_SECONDS * bool(stalled_seconds)):
+                self._patience.note_activity()
+        is_hopeful = not stalled_seconds or self._patience.lasts(stalled_seconds)
+        if self._holds_up_kernel and not is_hopeful:
+            raise UnsupportedError("a kernel spins while another stream has one, but only one kernel runs at a time")
+        return is_hopeful
+
+    def provide(self, addresses: Iterable[int]) -> bool:
+        return self._memory.pins.provide(addresses)
 
     @serves("init", "shut_down")
     def _start_or_stop(self) -> None:
@@ -92,7 +120,7 @@ class Runtime:
         try:
             self._signals.deliver()
         finally:
-            self.close()
+            self.close(finishes_work=True)
 
     @serves("amd_register_system_event_handler")
     def _add_fault_handler(self, function: int, data: int) -> None:
@@ -100,13 +128,30 @@ class Runtime:
 
     def _work(self) -> None:
         try:
-            while not self._is_over:
-                self._queues.work(self._launch)
-        except (GoneError, _FaultedError):
+            with suppress(GoneError):
+                while not self._is_over:
+                    self._work_or_wait(_IDLE_SECONDS)
+            self._supervisor.note_unfinished(sum(self._unfinished()))
+        except _FaultedError:
             pass
         except Exception as error:  # the program would otherwise wait for ever
-            self._supervisor.note_error(error)
+            is_lost = isinstance(error, StatusError)
+            self._supervisor.note_error(BadInputError("queued work uses memory that is gone") if is_lost else error)
             self._signals.post(_abort)
+
+    def _work_or_wait(self, seconds: float) -> bool:
+        changes = self._arena.changes
+        if self._queues.work(self._launch):
+            return True
+        is_blocked = any(True for _ in self._queues.pending())
+        self._arena.wait(changes, min(seconds, _BLOCKED_SECONDS) if is_blocked else seconds)
+        return False
+
+    def _unfinished(self) -> Iterator[bool]:
+        """For each queued kernel, whether it is the program's."""
+        for packet in filter(None, self._queues.pending()):
+            kernel = self._executables.kernel_at(packet.descriptor)
+            yield not (kernel and kernel.name.startswith(blits.PREFIX))
 
     def _launch(self, queue: HardwareQueue, packet: KernelPacket) -> bool:
         if not (kernel := self._executables.kernel_at(packet.descriptor)):
@@ -117,6 +162,7 @@ class Runtime:
             if not is_the_programs and (blit := blits.shortcut(kernel, arguments, self._memory)):
                 return blit()
             if self._is_in_kernel:
+                self._holds_up_kernel = True
                 return False
             if not all(packet.work_items):
                 return True
@@ -130,25 +176,13 @@ class Runtime:
                 scratch=packet.scratch if kernel.descriptor.uses_dynamic_stack else None,
             )
             self._is_in_kernel = True
-            with self._memory.for_kernel(arguments):
+            with self._memory.for_kernel(self._supervisor.copies_memory):
                 fault = self._supervisor.dispatch(self._device, dispatch, is_the_programs)
             self._is_in_kernel = False
         if fault:
             self._signals.post(lambda: self._raise(fault, queue))
             raise _FaultedError
-        return True
-
-    def _await_host(self, seconds: float) -> bool:
-        """The kernel has done nothing new for so long. Says whether to go on waiting."""
-        self._memory.lock.release()
-        try:
-            self._queues.work(self._launch)
-            time.sleep(0)
-        finally:
-            self._memory.lock.acquire()
-        if seconds > PATIENCE_SECONDS and self._queues.pending() > 1:
-            raise UnsupportedError("a kernel spins while other streams have work, but only one kernel runs at a time")
-        return seconds <= PATIENCE_SECONDS
+        return not self._device.is_cancelled
 
     def _raise(self, fault: Finding, queue: HardwareQueue) -> None:
         """As ROCr does: a memory fault goes to the system's handlers, and any other to the queue's."""

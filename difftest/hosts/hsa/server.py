@@ -21,6 +21,7 @@ from difftest.machine.settings import Settings
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _GRACE_SECONDS = 1.0
+_DEFAULTS = {"DEBUG_HIP_MEM_POOL_VMHEAP": "0"}  # hipMallocAsync then asks for each block, and not for one large heap
 _SWITCH_SECONDS = 0.0002  # a call must not wait long for the GIL while a kernel is being translated
 
 
@@ -46,21 +47,21 @@ class Server:
             listener.listen()
             preloaded = f"{environment.get('LD_PRELOAD', '')} /proc/{os.getpid()}/fd/{library.fileno()}".strip()
             program = stack.enter_context(
-                _started(command, {**environment, SOCKET_VARIABLE: name, "LD_PRELOAD": preloaded})
+                _started(command, {**_DEFAULTS, **environment, SOCKET_VARIABLE: name, "LD_PRELOAD": preloaded})
             )
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_SECONDS)
             threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
-            stack.callback(self._hang_up, listener)
+            stack.push(lambda error, *_: self._hang_up(listener, is_interrupted=bool(error)))
             return program.wait()
 
-    def _hang_up(self, listener: socket.socket) -> None:
+    def _hang_up(self, listener: socket.socket, is_interrupted: bool) -> None:
         """Any process that still uses the GPU then ends itself."""
         for each in listener, *list(self._connections):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
         for runtime in list(self._runtimes.values()):
-            runtime.close()
+            runtime.close(finishes_work=not is_interrupted)
 
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):

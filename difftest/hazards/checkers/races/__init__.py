@@ -14,7 +14,7 @@ from difftest.hazards.checkers.races.state import SYNC_WORDS, Encounter, LaunchR
 from difftest.hazards.findings import byte_range
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import ROW_BYTES
-from difftest.hazards.native.shadow import SITE_BITS, Shadow, Trait
+from difftest.hazards.native.shadow import SITE_BITS, Marker, Shadow, Trait
 from difftest.jit.control import when
 from difftest.machine.outcome import Finding, Hazards
 from difftest.semantics.facts import Queue
@@ -33,6 +33,16 @@ class Races(Checker):
             lds.forget_writes(shadow)
 
     @staticmethod
+    def before(shadow: Shadow, mark: Marker) -> None:
+        with when(shadow.has(Trait.MEETS_GRID), likely=False):
+            global_memory.arrive_at_grid(shadow)
+
+    @staticmethod
+    def issued(shadow: Shadow, mark: Marker) -> None:
+        with when(shadow.has(Trait.MEETS_GRID), likely=False):
+            global_memory.leave_grid(shadow)
+
+    @staticmethod
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         if access.space is Space.SCRATCH:
             return
@@ -48,6 +58,10 @@ class Races(Checker):
         state.releases_plainly = not self.target.write_back_fences
         room = global_memory.room_for_cells(len(space.writable), space.writable_bytes)
         state.room[:] = watched.reserve(room), watched.reserve(room, huge_pages=True)
+
+    def mapped(self, extent: Any) -> None:
+        room = self.watched.reserve(global_memory.room_for_cells(1, extent.writable))
+        global_memory.place_cells(extent, room, self._state.number)
 
     def attach(self, states: Sequence[Any]) -> None:
         take, waves, size = self.watched.take, self.launch.waves_in_workgroup, self.launch.shared.lds_size

@@ -5,13 +5,13 @@ and then made an atomic or coherent store, a *release*, and the second must have
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from difftest.hazards.checkers.races import flags
 from difftest.hazards.checkers.races.cells import BATCH, FIRST_SHIFT, Cells, covering, plane, plane_bytes
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.state import Encounter, LaunchRaces, WaveRaces
-from difftest.hazards.native import clocks
+from difftest.hazards.native import clocks, twin
 from difftest.hazards.native.accesses import Piece, WaveAccess, pieces
 from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
 from difftest.hazards.native.hits import report
@@ -45,6 +45,30 @@ def _released(shadow: Shadow, cluster: U32) -> Pointer:
     return LaunchRaces(shadow.launch_state).released + cluster.to(U64) * (shadow.launch.waves * ROW_BYTES).to(U64)
 
 
+def _release(shadow: Shadow) -> None:
+    run, issued = LaunchRaces(shadow.launch_state), clocks.known_issued(shadow)
+    released = _released(shadow, Cluster(WaveRecord(shadow.real).cluster).index.to(U32))
+    run.time += 1
+    shadow.launch.has_wrapped |= (run.time == 0).to(U32)
+    clocks.merge_rows(released, shadow.clock, shadow.launch.waves)
+    for wave in count(shadow.launch.waves * run.releases_issued):
+        with when(wave != shadow.index):
+            clocks.merge_rows(released + wave * ROW_BYTES, issued + wave * ROW_BYTES, U32.of(1))
+
+
+def arrive_at_grid(shadow: Shadow) -> None:
+    _release(shadow)
+    run = LaunchRaces(shadow.launch_state)
+    run.meetings.set_item(WaveRecord(shadow.real).grid_epoch & 1, run.time)
+
+
+def leave_grid(shadow: Shadow) -> None:
+    """Others may have reached the next meeting by now, and that orders nothing yet."""
+    met = LaunchRaces(shadow.launch_state).meetings.item(U32, WaveRecord(shadow.real).grid_epoch - 1 & 1)
+    group = WaveRaces(shadow.of_wave(0).state)
+    group.horizon = group.horizon.max(met)
+
+
 class _GlobalCheck:
     def __init__(self, shadow: Shadow, access: WaveAccess) -> None:
         self.shadow, self.access, self.run = shadow, access, LaunchRaces(shadow.launch_state)
@@ -54,7 +78,7 @@ class _GlobalCheck:
         self.role = flags.take_role(shadow, access)
         if access.stores:
             with when(self.is_coherent | self.may_be_coherent(self.role)):
-                self.release()
+                _release(shadow)
             flags.release(shadow, access, self.role, Token.latest(shadow, access.queue))
         token = Token.latest(shadow, access.queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
         self.own = _Visit(Token(token), pair(self.run.time, self.cluster))
@@ -62,14 +86,10 @@ class _GlobalCheck:
     def may_be_coherent(self, role: U32) -> Bool:
         return (self.run.releases_plainly != 0) & flags.has(role, Role.SIGNALS)
 
-    def release(self) -> None:
-        shadow, released = self.shadow, _released(self.shadow, self.cluster)
-        self.run.time += 1
-        shadow.launch.has_wrapped |= (self.run.time == 0).to(U32)
-        clocks.merge_rows(released, shadow.clock, shadow.launch.waves)
-        for wave in count(shadow.launch.waves * self.run.releases_issued):
-            with when(wave != shadow.index):
-                clocks.merge_rows(released + wave * ROW_BYTES, self.issued + wave * ROW_BYTES, U32.of(1))
+    def hear_from_host(self) -> None:
+        """The host may have set the word that is polled in answer to any release so far."""
+        with when(self.shadow.has(Trait.ACQUIRES) & flags.has(self.role, Role.POLLS)):
+            self.group.horizon = self.run.time
 
     def follows(self, other: _Visit) -> Bool:
         token, result = other.token, Variable(other.token.bits == 0)
@@ -198,6 +218,13 @@ def _provide_cells(run: LaunchRaces, region: Extent) -> None:
         room.store(cells.planes + cells.stride * _PLANES)
 
 
+def place_cells(region: Any, address: int, number: int) -> None:
+    """Likewise, for a buffer that the launch has no room for."""
+    cells, size = Cells.at(address), region.writable
+    region.shadow, region.shadowed_in = address, number
+    cells.planes, cells.stride, cells.size, cells.shift = address + _HEADER, plane_bytes(size), size, FIRST_SHIFT
+
+
 def _cells(piece: Piece) -> Cells:
     return Cells(piece.region.shadow)
 
@@ -223,7 +250,11 @@ def _put(piece: Piece, first: int, cell: U64, seen: _Visit, cells: int = 1) -> N
 def check(shadow: Shadow, access: WaveAccess) -> None:
     checker, reads = _GlobalCheck(shadow, access), shadow.has(Trait.ATOMIC) | (not access.stores)
     for piece in pieces(shadow, access):
-        shadow.meets_garbage |= piece.region.unwritten & reads.to(U32)
+        with when(reads):
+            twin.note_read(shadow, piece)
+        if not access.stores:
+            with when(piece.region.is_shared != 0, likely=False):
+                checker.hear_from_host()
         _provide_cells(checker.run, piece.region)
         for cell in covering(_cells(piece), piece.offset, piece.size, partial(checker.batch, piece)):
             (checker.store if access.stores else checker.load)(piece, cell)

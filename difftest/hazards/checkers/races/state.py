@@ -22,6 +22,7 @@ class LaunchRaces(Layout):
     released = Field(Pointer)  # for each cluster, what it knew to be complete when it last released
     roles = Field(Pointer)  # a dword for each site
     time = Field(U32)  # releases so far
+    meetings = Array(U32, 2)  # the times of the latest arrivals at the grid's barrier, by the parity of its phase
     releases_issued = Field(U32)  # a release covers what other waves had only issued before a barrier
     releases_plainly = Field(U32)  # an atomic store to the device has no mark
 
