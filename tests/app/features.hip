@@ -225,7 +225,8 @@ __global__ void converse(int *words, int *out, bool counts_polls) {
     int sum = 0, polls = 0;
     for (int question = 1; question <= 5; question++) {
         __hip_atomic_store(words, question, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
-        while (__hip_atomic_load(words + 1, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM) != question) polls += counts_polls;
+        while (__hip_atomic_load(words + 1, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM) != question)
+            polls += counts_polls;
         sum += words[2];
     }
     out[0] = sum, out[1] = polls;

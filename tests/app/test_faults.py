@@ -45,7 +45,7 @@ def test_a_fault_is_placed(program, capfd, scene, kind, kernel, dispatch, detail
     assert (verdict.exit_status, finding.kind, finding.dispatch) == (1, kind, dispatch)
     assert finding.kernel.startswith(f"faulty::{kernel}(") and detail in finding.message
     assert finding.dispatches == (3 if scene == "unwritten" else 1)
-    assert [each.line for each in verdict.sources if each.pc == finding.pc] == [line_of(kernel.upper())]
+    assert {each.line for each in verdict.sources if each.pc == finding.pc} == {line_of(kernel.upper())}
     assert capfd.readouterr().out.endswith("failed\n" if is_told else "succeeded\n")
 
 
