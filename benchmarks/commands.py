@@ -24,7 +24,7 @@ def _record(path: Path) -> float:
     args = [*np.zeros((2, 64 * waves), np.uint32), np.int32(_ROWS // waves // instructions_in_loop)]
     workload = speed_kernel("alu").workload(workgroups=waves // 4, workgroup_size=256, args=args)
     path.unlink(missing_ok=True)
-    return timed(lambda: difftest.run(workload, trace=path))()
+    return timed(lambda: difftest.run(workload, trace=path, hazards=False))()
 
 
 def _read(path: Path) -> pa.Table:
@@ -70,13 +70,15 @@ def long_bisect() -> Measurement:
     workload = kernel.workload(workgroups=workgroups, workgroup_size=256, args=args)
 
     def bisect() -> None:
-        found = difftest.bisect(workload, _FAULT).divergence
+        found = difftest.bisect(workload, _FAULT, hazards=False).divergence
         assert found and found.workgroup == (workgroups - 1, 0, 0)
 
-    result = measure(timed(bisect), timed(lambda: difftest.run(workload, threads=1)), 2)
+    result = measure(timed(bisect), timed(lambda: difftest.run(workload, threads=1, hazards=False)), 2)
     with tempfile.TemporaryDirectory() as folder:
-        report = command("bisect", difftest.save_workload(workload, folder), "--against", _FAULT)
-    return result._replace(instructions=difftest.run(workload).stats.instructions, mebibytes=report.mebibytes)
+        report = command("bisect", difftest.save_workload(workload, folder), "--against", _FAULT, "--no-hazards")
+    return result._replace(
+        instructions=difftest.run(workload, hazards=False).stats.instructions, mebibytes=report.mebibytes
+    )
 
 
 def _process(*arguments: object, empty_cache: bool = False) -> Callable[[], float]:
@@ -91,6 +93,6 @@ def _process(*arguments: object, empty_cache: bool = False) -> Callable[[], floa
 
 
 def replay_command(empty_cache: bool) -> Measurement:
-    replay = "replay", f16_library(), "--size", "64,64,1,512", "--sample", 1
+    replay = "replay", f16_library(), "--size", "64,64,1,512", "--sample", 1, "--no-hazards"
     baseline = _process("-c", "import numpy, pyarrow, llvmlite.binding")
     return measure(_process("-m", "difftest", *replay, empty_cache=empty_cache), baseline)

@@ -38,7 +38,10 @@ def run_by_command(workload: Workload, repeats: int = 2) -> Report:
     """On one thread. The memory is what it takes beyond the workload's arrays."""
     with tempfile.TemporaryDirectory() as folder:
         manifest = difftest.save_workload(workload, folder)
-        best = min((command("run", manifest, "--threads", 1) for _ in range(repeats)), key=lambda each: each.seconds)
+        best = min(
+            (command("run", manifest, "--threads", 1, "--no-hazards") for _ in range(repeats)),
+            key=lambda each: each.seconds,
+        )
     assert best.verdict in ("agree", "ran")
     arrays = sum(each.data.nbytes * (2 if each.expect else 1) for each in workload.buffers.values())
     return best._replace(mebibytes=best.mebibytes - arrays / 2**20)

@@ -78,7 +78,7 @@ def workload_of(case: Case, target: str, workgroups: int) -> Workload:
 
 def _in_python(workload: Workload) -> float:
     """Millions of instructions a second, on one thread with a warm cache."""
-    verdicts = [difftest.run(workload.copy(), threads=1) for _ in range(3)]
+    verdicts = [difftest.run(workload.copy(), threads=1, hazards=False) for _ in range(3)]
     assert all(verdict.verdict == "agree" for verdict in verdicts)
     return max(verdict.stats.instructions / verdict.stats.seconds / 1e6 for verdict in verdicts)
 

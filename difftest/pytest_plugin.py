@@ -8,7 +8,11 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("difftest", "AMD GPU workloads")
     group.addoption("--difftest-html", metavar="DIR", type=Path, help="Write a page for each workload that fails.")
-    group.addoption("--difftest-hazards", action="store_true", help="Also check each workload for hazards.")
+    group.addoption("--difftest-hazards", action="store_true", default=True, help="Check for hazards (the default).")
+    group.addoption("--difftest-no-hazards", action="store_false", dest="difftest_hazards", help="Do not.")
+    group.addoption(
+        "--difftest-allow", metavar="KIND[:KERNEL]", action="append", default=[], help="Do not fail for such findings."
+    )
     parser.addini("difftest_known_failures", "A file of the workloads that are expected to fail.", type="paths")
 
 

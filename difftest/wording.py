@@ -1,6 +1,6 @@
 """Wording that verdicts, reports and commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 
@@ -39,3 +39,7 @@ def wave_name(dispatch: int, workgroup: tuple[int, int, int], wave: int) -> str:
 
 def wave_options(workgroup: tuple[int, int, int], wave: int) -> str:
     return f"--workgroup {','.join(map(str, workgroup))} --wave {wave}"
+
+
+def in_lanes(lanes: Sequence[int], clause: str) -> str:
+    return f"in {'lanes' if lanes[1:] else 'lane'} {ranges(lanes)}, {clause}" if lanes else clause

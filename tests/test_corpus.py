@@ -56,9 +56,14 @@ def test_tiers_and_threads_leave_the_same_bits(monkeypatch):
         assert len(results) == 1, path
 
 
-def test_every_workload_passes():
-    verdict = difftest.check([CORPUS])
+def test_every_workload_has_the_right_outputs():
+    verdict = difftest.check([CORPUS], hazards=False)
     assert (verdict.verdict, verdict.cases.passed) == ("agree", len(list(CORPUS.rglob("*.toml"))))
+
+
+def test_only_the_faulty_hazards_have_findings():
+    failed = [Path(case.name) for case in difftest.check([CORPUS]).results if case.status != "passed"]
+    assert {(path.parts[-3], path.name[:6]) for path in failed} == {("hazards", "faulty")}
 
 
 def test_every_built_in_fault_model_has_a_workload():

@@ -37,7 +37,7 @@ class Evidence(msgspec.Struct, kw_only=True):
     obstacle: Remark | None = None
     agreement: Remark | None = None
     stops: tuple[Finding, ...] = ()  # of the emulator
-    hazards: Hazards | None = None  # if they were checked
+    hazards: Hazards | None = None
     outputs: tuple[OutputCheck, ...] = ()  # against `expect`
     program: ProgramEnd | None = None
     refusal: str = ""  # what was not supported
@@ -63,7 +63,12 @@ class Evidence(msgspec.Struct, kw_only=True):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return (*self.stops, *(self.hazards.findings if self.hazards else ()))
+        """Those that fail."""
+        return (*self.stops, *(each for each in (self.hazards or Hazards()).findings if not each.allowed))
+
+    @property
+    def allowed(self) -> tuple[Finding, ...]:
+        return tuple(each for each in (self.hazards or Hazards()).findings if each.allowed)
 
     @property
     def licence(self) -> Remark | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from difftest.api.options import settings_of
+from difftest.api.options import judging_settings
 from difftest.bisection.side import TIMEOUT, Given
 from difftest.errors import BadInputError
 from difftest.hosts import googletest
@@ -27,6 +27,7 @@ def app(
     against: Given = None,
     kernel: str = "*",
     hazards: bool = True,
+    allow: Sequence[str] = (),
     faults: Sequence[str] = (),
     arithmetic: Arithmetic | None = None,
     threads: int | None = None,
@@ -42,8 +43,13 @@ def app(
     if isinstance(command, str) or not (words := [os.fspath(word) for word in command]):
         raise BadInputError("give the program and its arguments as a list, or on the command line after `--`")
     product_of(gpu := target_named(target))
-    settings = settings_of(
-        hazards=hazards, faults=faults, arithmetic=arithmetic, threads=threads, max_instructions=max_instructions
+    settings = judging_settings(
+        hazards=hazards,
+        allow=allow,
+        faults=faults,
+        arithmetic=arithmetic,
+        threads=threads,
+        max_instructions=max_instructions,
     )
     comparison = None
     if against is not None:

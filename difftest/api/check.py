@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from difftest.api.options import settings_of
+from difftest.api.options import judging_settings
 from difftest.errors import BadInputError
 from difftest.report.verdict import Verdict
 from difftest.sweep.manifests import ManifestTask, key_of, verdict_on_manifests
@@ -18,7 +18,8 @@ def check(
     sweep: Sweep = IN_THIS_PROCESS,
     shard: tuple[int, int] = (1, 1),
     faults: Sequence[str] = (),
-    hazards: bool = False,
+    hazards: bool = True,
+    allow: Sequence[str] = (),
     straddle: bool = False,
     threads: int | None = None,
     max_instructions: int | None = None,
@@ -37,8 +38,13 @@ def check(
         on_inputs([path for files in inputs.values() for path in files])
     chosen = list(inputs)[part - 1 :: parts]
     threads = threads or sweep.threads_for_each(len(chosen))
-    settings = settings_of(
-        faults=tuple(faults), hazards=hazards, straddle=straddle, threads=threads, max_instructions=max_instructions
+    settings = judging_settings(
+        faults=faults,
+        hazards=hazards,
+        allow=allow,
+        straddle=straddle,
+        threads=threads,
+        max_instructions=max_instructions,
     )
     results = sweep.run([ManifestTask(key_of(inputs[manifest], settings), manifest, settings) for manifest in chosen])
     return verdict_on_manifests(" ".join(map(str, roots)), results, settings)

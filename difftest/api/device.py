@@ -62,9 +62,7 @@ class NumpyDevice:
     ) -> Run:
         dispatch = self._dispatch(kernel, args, grid)
         run = launch.traced(partial(self._device.dispatch, dispatch), trace, filter)
-        if run.findings:
-            raise launch.KernelFaultError(run, dispatch)
-        return run
+        return launch.heeded(run, lambda _: dispatch)
 
     def workload(self, kernel: Kernel, *, args: Arguments = (), **grid: Unpack[Grid]) -> Workload:
         """The dispatch as it would run now, with a copy of the memory that it can reach."""

@@ -1,6 +1,7 @@
 """Launches a kernel on numpy arrays."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.execution import execute
 from difftest.machine.monitoring import Check
-from difftest.machine.outcome import Run
+from difftest.machine.outcome import Finding, Run
 from difftest.state.form import Arithmetic
 from difftest.trace.header import Filter
 from difftest.wording import wave_name
@@ -40,6 +41,7 @@ class Grid(TypedDict):
 
 class EmulationOptions(TypedDict, total=False):
     hazards: bool | Sequence[Check]
+    allow: Sequence[str]
     faults: Sequence[str]
     arithmetic: Arithmetic | None
     threads: int | None
@@ -60,11 +62,7 @@ class KernelFaultError(DifftestError):
     exit_status = 1
 
     def __init__(self, run: Run, dispatch: Dispatch) -> None:
-        first = run.findings[0]
-        source = SourceLines(dispatch.kernel.code_object).at(first.pc)
-        wave = wave_name(first.dispatch, first.workgroup, first.wave)
-        place = f"pc {first.pc:#x}, `{first.instruction}`, step {first.step} of {wave}"
-        super().__init__(f"{source}: " * bool(source) + f"{first.message} ({place})")
+        super().__init__(_placed(run.findings[0], dispatch))
         self.run = run
 
 
@@ -103,9 +101,24 @@ def launch(
 ) -> Run:
     with delivering(workload):
         run = traced(partial(execute, workload, settings_of(**options)), trace, filter)
+    return heeded(run, lambda finding: workload.dispatches[finding.dispatch])
+
+
+def heeded(run: Run, origin: Callable[[Finding], Dispatch]) -> Run:
+    """Raises if the kernel stopped. Nobody looks for findings after an unchecked run, so its over-reads warn."""
     if run.findings:
-        raise KernelFaultError(run, workload.dispatches[run.findings[0].dispatch])
+        raise KernelFaultError(run, origin(run.findings[0]))
+    for finding in run.hazards.findings if run.hazards and not run.hazards.are_checked else ():
+        if not finding.allowed:
+            warnings.warn(_placed(finding, origin(finding)), RuntimeWarning, stacklevel=3)
     return run
+
+
+def _placed(finding: Finding, dispatch: Dispatch) -> str:
+    source = SourceLines(dispatch.kernel.code_object).at(finding.pc)
+    wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
+    place = f"pc {finding.pc:#x}, `{finding.instruction}`, step {finding.step} of {wave}"
+    return f"{source}: " * bool(source) + f"{finding.message} ({place})"
 
 
 def traced(emulate: Callable[..., Run], trace: Destination, selection: Filter | None) -> Run:

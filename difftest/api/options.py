@@ -18,6 +18,11 @@ def as_workload(workload: Workload | Path | str) -> Workload:
     return as_given(workload) if isinstance(workload, Workload) else load_disposable(workload)
 
 
+def judging_settings(*, hazards: bool, faults: Sequence[str] = (), **others: Any) -> Settings:
+    """For what gives a verdict. Hazards are faults of the kernel, which a fault model would be mistaken for."""
+    return settings_of(hazards=hazards and not faults, faults=tuple(faults), **others)
+
+
 def settings_of(*, hazards: "bool | Sequence[Check]" = False, **others: Any) -> Settings:
     if not hazards or isinstance(hazards, Sequence):
         return Settings(checks=hazards or (), **others)

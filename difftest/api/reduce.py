@@ -1,8 +1,9 @@
 """Shrinks a failing workload while it still fails in the same way."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from difftest.api.options import as_workload, settings_of
+from difftest.api.options import as_workload, judging_settings
 from difftest.bisection.reduce.strategy import reduced
 from difftest.bisection.side import TIMEOUT, Against, Given
 from difftest.bisection.sides import open_side
@@ -16,7 +17,9 @@ def reduce(
     output: Path | str,
     against: Given = None,
     *,
-    hazards: bool = False,
+    hazards: bool = True,
+    allow: Sequence[str] = (),
+    threads: int | None = None,
     max_instructions: int | None = None,
     timeout: float = TIMEOUT,
 ) -> Verdict:
@@ -24,10 +27,8 @@ def reduce(
     folder = Path(output)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInputError(f"will not write to {folder}: it is not an empty folder")
-    if against is not None and hazards:
-        raise BadInputError("give --against or --hazards, not both")
     workload, settings = (
         as_workload(workload),
-        settings_of(hazards=hazards, threads=1, max_instructions=max_instructions),
+        judging_settings(hazards=hazards, allow=allow, threads=threads or 1, max_instructions=max_instructions),
     )
     return Verdict.of(reduced(workload, open_side(Against(against, workload, timeout)), settings, folder))

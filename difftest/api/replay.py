@@ -1,9 +1,9 @@
 """Replays TensileLite work against a numpy reference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from difftest.api.options import settings_of
+from difftest.api.options import judging_settings
 from difftest.files import file_stamp
 from difftest.report.verdict import Verdict
 from difftest.sweep.solutions import Export, SolutionTask, verdict_on_solutions
@@ -21,7 +21,8 @@ def replay(
     *,
     sweep: Sweep = IN_THIS_PROCESS,
     export: Path | str | None = None,
-    hazards: bool = False,
+    hazards: bool = True,
+    allow: Sequence[str] = (),
     threads: int | None = None,
     max_instructions: int | None = None,
     on_inputs: Callable[[list[Path]], None] | None = None,
@@ -33,7 +34,7 @@ def replay(
     paths = [Path(source) for source in sources]
     cases = plan(paths, selection)
     threads = threads or sweep.threads_for_each(len(cases))
-    settings = settings_of(hazards=hazards, threads=threads, max_instructions=max_instructions)
+    settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
     saving = Export(Path(export), len(cases) <= MOST_CASES_EXPORTED_WHOLE) if export else None
     inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
     if on_inputs:

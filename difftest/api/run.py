@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from difftest.api.options import as_workload, settings_of
+from difftest.api.options import as_workload, judging_settings
 from difftest.bisection.context import add_sources
 from difftest.bisection.single_run import command_after, run_and_check
 from difftest.errors import BadInputError
@@ -25,7 +25,8 @@ def run(
     filter: Filter = EVERYTHING,
     save: Path | str | None = None,
     faults: Sequence[str] = (),
-    hazards: bool = False,
+    hazards: bool = True,
+    allow: Sequence[str] = (),
     straddle: bool = False,
     arithmetic: Arithmetic | None = None,
     threads: int | None = None,
@@ -50,9 +51,10 @@ def run(
         if Path(trace).suffix.lower() in SUFFIXES:
             raise BadInputError(f"JSON Lines are only read; end the name of {trace} in .arrow or .parquet")
         recording = Recording(partial(TraceWriter, trace), filter)
-    settings = settings_of(
+    settings = judging_settings(
         faults=faults,
         hazards=hazards,
+        allow=allow,
         straddle=straddle,
         arithmetic=arithmetic,
         threads=threads,

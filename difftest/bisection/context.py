@@ -44,4 +44,8 @@ def _mentioned(evidence: Evidence) -> Iterator[tuple[int, int, int | None]]:
     if evidence.output_map and (store := evidence.output_map.first_wrong_store):
         yield 0, store.dispatch, store.pc
     if len(evidence.sides) == 1:  # otherwise a finding may be either side's
-        yield from ((0, each.dispatch, pc) for each in evidence.findings for pc in (each.pc, each.other_pc))
+        yield from (
+            (0, each.dispatch, pc)
+            for each in (*evidence.findings, *evidence.allowed)
+            for pc in (each.pc, each.other_pc)
+        )

@@ -10,7 +10,7 @@ from difftest.bisection.captured.strategy import against_capture
 from difftest.bisection.context import add_sources
 from difftest.bisection.emulated.strategy import against_emulation
 from difftest.bisection.executor.strategy import against_executor
-from difftest.bisection.kernel_faults import add_hazards
+from difftest.bisection.kernel_faults import KernelChecks
 from difftest.bisection.outputs.builds import by_stores, same_buffers
 from difftest.bisection.outputs.output_map import MOST_INSTRUCTIONS_RETRACED, map_difference
 from difftest.bisection.outputs.strategy import against_outputs
@@ -22,10 +22,10 @@ from difftest.workload.model import Workload
 
 def find_divergence(workload: Workload, side: Side, settings: Settings, output_map: bool = False) -> Evidence:
     """Neither side's buffers are changed."""
-    evidence = examine(side, workload, settings)
-    if side.is_machine:
-        add_hazards(evidence, workload, settings)
-    is_mapped = output_map and evidence.judgement == "diverge" and not evidence.findings
+    checks, settings = KernelChecks(workload, side, settings), settings.unchecked
+    evidence = examine(side, workload, checks.repeatable(settings))
+    checks.add_to(evidence)
+    is_mapped = output_map and evidence.judgement == "diverge" and not evidence.stops
     if is_mapped and evidence.stats.instructions <= MOST_INSTRUCTIONS_RETRACED:
         theirs = evidence.observed or _final_outputs(side, workload, settings.limited_to(MOST_INSTRUCTIONS_RETRACED))
         evidence.output_map = map_difference(workload, theirs, settings) if theirs else None

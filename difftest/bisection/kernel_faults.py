@@ -1,12 +1,14 @@
-"""When another machine differs from the emulator, the kernel itself may be at fault."""
+"""The kernel itself may be at fault: for a difference from another machine, or for an agreement that is only luck."""
 
 import dataclasses
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Site
 from difftest.analysis.remarks import Caveat, Licence, Note, Race
+from difftest.bisection.side import GivesRows, IsEmulated, Side
 from difftest.errors import UnsupportedError
 from difftest.machine.execution import execute
 from difftest.machine.outcome import Finding, Hazards
@@ -18,27 +20,75 @@ from difftest.workload.model import Workload
 _OF_TIMING = ("missing-wait", "race", "wait-states")
 
 
-def add_hazards(evidence: Evidence, workload: Workload, settings: Settings) -> None:
-    """To a divergence, first those that feed it."""
-    site = evidence.site
-    if evidence.judgement != "diverge" or (evidence.stops and not site):
-        return
-    from difftest.hazards.checked import CHECKS  # sides that agree do not pay for the checks
+class KernelChecks:
+    """Sides that agree are checked if the settings ask. A machine that differs always needs it, for the proof."""
+
+    def __init__(self, workload: Workload, side: Side, settings: Settings) -> None:
+        self._workload, self._side, self._settings = workload, side, settings
+
+    @cached_property
+    def _ours(self) -> Hazards | Note | None:
+        return _hazards_of(self._workload, self._settings)
+
+    def repeatable(self, settings: Settings) -> Settings:
+        """On several threads, a kernel with a race would give other outputs from run to run."""
+        is_traced = isinstance(self._side, GivesRows | IsEmulated)  # which takes one thread anyway
+        may_race = self._settings.checks and (is_traced or not isinstance(self._ours, Hazards) or self._ours.findings)
+        return dataclasses.replace(settings, threads=1) if may_race else settings
+
+    def add_to(self, evidence: Evidence) -> None:
+        side, is_asked = self._side, bool(self._settings.checks)
+        if evidence.stops and not evidence.site:
+            return
+        if evidence.judgement == "diverge":
+            may_explain = side.is_machine or (is_asked and not isinstance(side, IsEmulated))
+            if may_explain and (hazards := _noted(evidence, self._ours)):
+                _add_to_divergence(evidence, hazards)
+        elif is_asked and evidence.judgement != "inconclusive":
+            evidence.hazards = _noted(evidence, self._ours) or evidence.hazards
+            if evidence.findings:
+                evidence.next_command = "run", self._workload.name
+            elif isinstance(side, IsEmulated) and side.build:
+                _add_second_build(evidence, side.build, self._settings)
+
+
+def _hazards_of(workload: Workload, settings: Settings) -> Hazards | Note | None:
+    """A note says why there are none. A run that stops early and finds nothing has shown nothing."""
+    from difftest.hazards.checked import CHECKS  # an unchecked run does not even import the checks
 
     try:
-        run = execute(workload.copy(), dataclasses.replace(settings, checks=CHECKS))
+        run = execute(workload.copy(), dataclasses.replace(settings, checks=settings.checks or CHECKS))
     except UnsupportedError as error:
-        evidence.notes.append(Note("hazards-unchecked", reason=str(error)))
-        return
-    if run.hazards is None or (run.findings and not run.hazards.findings):
-        return
+        return Note("hazards-unchecked", reason=str(error))
+    return None if run.findings and not (run.hazards and run.hazards.findings) else run.hazards
+
+
+def _noted(evidence: Evidence, outcome: Hazards | Note | None) -> Hazards | None:
+    if isinstance(outcome, Note):
+        evidence.notes.append(outcome)
+        return None
+    return outcome
+
+
+def _add_second_build(evidence: Evidence, build: Workload, settings: Settings) -> None:
+    theirs, ours = _noted(evidence, _hazards_of(build, settings)), evidence.hazards or Hazards(are_checked=False)
+    findings = tuple(dict.fromkeys((*ours.findings, *(theirs.findings if theirs else ()))))
+    evidence.hazards = replace(ours, findings=findings, are_checked=ours.are_checked and theirs is not None)
+    if evidence.findings:
+        evidence.notes.append(Caveat("hazard-of-build", build=build.name))
+        evidence.next_command = "run", build.name
+
+
+def _add_to_divergence(evidence: Evidence, hazards: Hazards) -> None:
+    """First come those that feed it. One that is allowed may still be the cause."""
+    site = evidence.site
     history = _history(evidence)
 
     def relevance(finding: Finding) -> int:
         return sum((finding.dispatch, pc) in history for pc in (finding.pc, finding.other_pc))
 
-    findings = sorted(run.hazards.findings, key=relevance, reverse=True)
-    evidence.hazards = replace(run.hazards, findings=tuple(findings))
+    findings = sorted(hazards.findings, key=relevance, reverse=True)
+    evidence.hazards = replace(hazards, findings=tuple(findings))
     if findings:
         feeds = relevance(findings[0])
         evidence.notes.append(Caveat("feeding-hazard" if feeds else "hazard", hazards=len(findings), first=findings[0]))
@@ -46,7 +96,7 @@ def add_hazards(evidence: Evidence, workload: Workload, settings: Settings) -> N
         # A row does not show when its result landed, so a hazard anywhere can change an input that looks equal.
         earlier = [each for each in findings if each.kind in _OF_TIMING and each.dispatch <= site.dispatch]
         evidence.doubts += [Race("hazard", pc=each.pc) for each in earlier[:1]]
-    elif site and not evidence.findings and _reads_flag(site, run.hazards):
+    elif site and not (evidence.stops or findings) and _reads_flag(site, hazards):
         evidence.doubts.append(Licence("flag"))
         evidence.next_command = ()
 

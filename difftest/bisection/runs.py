@@ -15,7 +15,7 @@ from difftest.machine.checkpoints import BEGINNING, Savepoint
 from difftest.machine.device import Part
 from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
-from difftest.machine.outcome import Run
+from difftest.machine.outcome import Hazards, Run
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import EVERYTHING, Filter, Region
@@ -70,6 +70,8 @@ class Tracer:
         """Adds what the runs showed to what their traces did."""
         runs = self.runs
         evidence.stops = tuple(dict.fromkeys(finding for run in runs for finding in run.findings))
+        if over_reads := tuple(dict.fromkeys(each for run in runs for each in run.over_reads)):
+            evidence.hazards = Hazards(over_reads, are_checked=False)
         evidence.outputs = tuple(check_outputs(ours.finished)) if ours.finished else ()
         evidence.assumptions = tuple(dict.fromkeys(chain(evidence.assumptions, *(run.assumptions for run in runs))))
         evidence.stats = Stats(sum(run.instructions for run in runs), sum(run.seconds for run in runs))

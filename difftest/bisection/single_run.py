@@ -52,5 +52,5 @@ def command_after(evidence: Evidence, name: str, settings: Settings, trace: Path
             else [*again, "--trace", "wave.arrow", *wave]
         )
     if not settings.checks:  # a missing barrier spoils outputs here too, and only these checks name it
-        return [*again, "--hazards"]
+        return [word for word in again if word != "--no-hazards"]
     return [] if settings.straddle else ["bisect", name]

@@ -8,9 +8,9 @@ from cyclopts import Parameter
 
 from difftest.api import app as api
 from difftest.bisection.side import TIMEOUT
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
+from difftest.cli.emulating import DEFAULT_EMULATION, Arithmetic, Emulation, Faults
+from difftest.cli.judging import NO_REPORTS, Reports, Timeout, judge
 from difftest.report.verdict import Verdict
-from difftest.state.form import Arithmetic
 
 
 def app(
@@ -19,11 +19,9 @@ def app(
     record: Path | None = None,
     against: str | None = None,
     kernel: str = "*",
-    no_hazards: bool = False,
-    fault: tuple[str, ...] = (),
-    arithmetic: Arithmetic | None = None,
-    threads: Threads = None,
-    max_instructions: MaxInstructions = None,
+    fault: Faults = (),
+    arithmetic: Arithmetic = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     timeout: Timeout = TIMEOUT,
     verbose: bool = False,
     reports: Reports = NO_REPORTS,
@@ -42,10 +40,6 @@ def app(
         Compare each dispatch with exec:COMMAND, fault:NAME, or a folder that --record wrote.
     kernel
         Check, record and compare only the kernels whose names match this glob.
-    fault
-        Run under a fault model; `difftest faults` lists them.
-    arithmetic
-        Of matrix and dot products: the hardware's rounding where known, or f32 FMA.
     verbose
         Name each dispatch on standard error as it starts.
     """
@@ -58,12 +52,10 @@ def app(
             against=against,
             kernel=kernel,
             timeout=timeout,
-            hazards=not no_hazards,
             faults=fault,
             arithmetic=arithmetic,
-            threads=threads,
-            max_instructions=max_instructions,
             on_dispatch=_announce if verbose else None,
+            **emulation.keywords,
         )
 
     return judge(decide, reports, [], spinner=False, stderr=True)

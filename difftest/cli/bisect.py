@@ -8,7 +8,8 @@ from cyclopts import Parameter
 from difftest.api import bisect as api
 from difftest.bisection.side import TIMEOUT, Against
 from difftest.bisection.sides import open_side
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, Threads, Timeout, judge
+from difftest.cli.emulating import DEFAULT_EMULATION, Emulation
+from difftest.cli.judging import NO_REPORTS, Reports, Timeout, judge
 from difftest.report.verdict import Verdict
 
 _EVIDENCE_IN_A_FOLDER = ("*.npy", "*.bin", "*.raw", "code.json", "se*_wv*.json")
@@ -22,8 +23,7 @@ def bisect(
     /,
     *,
     against: _Side = None,
-    threads: Threads = None,
-    max_instructions: MaxInstructions = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     timeout: Timeout = TIMEOUT,
     reports: Reports = NO_REPORTS,
 ) -> int:
@@ -41,9 +41,7 @@ def bisect(
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
         side = open_side(Against(against, loaded, timeout, reports.load_workload))
-        return api.bisect(
-            loaded, side, threads=threads, max_instructions=max_instructions, output_map=bool(reports.html)
-        )
+        return api.bisect(loaded, side, output_map=bool(reports.html), **emulation.keywords)
 
     other = Path(against or workload)
     patterns = () if str(against).startswith("exec:") else _EVIDENCE_IN_A_FOLDER

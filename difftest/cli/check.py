@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from difftest.api import check as api
-from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads
+from difftest.cli.emulating import DEFAULT_EMULATION, Emulation, Faults, Straddle
+from difftest.cli.judging import NO_REPORTS, Reports
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 from difftest.report.verdict import Verdict
 from difftest.sweep.workers import Sweep
@@ -13,11 +14,9 @@ def check(
     paths: list[Path],
     /,
     *,
-    fault: tuple[str, ...] = (),
-    hazards: Hazards = False,
+    fault: Faults = (),
     straddle: Straddle = False,
-    threads: Threads = None,
-    max_instructions: MaxInstructions = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     sweeping: SweepOptions = DEFAULT_SWEEP,
     reports: Reports = NO_REPORTS,
 ) -> int:
@@ -27,8 +26,6 @@ def check(
     ----------
     paths
         Manifests, or folders to search for them.
-    fault
-        Run under a fault model, to see whether the workloads would catch it.
     """
 
     def decide(sweep: Sweep, on_inputs: OnInputs) -> Verdict:
@@ -37,11 +34,9 @@ def check(
             sweep=sweep,
             shard=sweeping.part,
             faults=fault,
-            hazards=hazards,
             straddle=straddle,
-            threads=threads,
-            max_instructions=max_instructions,
             on_inputs=on_inputs,
+            **emulation.keywords,
         )
 
     return judge_sweep(decide, sweeping, reports, paths)

@@ -6,7 +6,7 @@ EXAMPLES = {
     "app": ["--target gfx942 -- /opt/my_tests --gtest_filter='Gemm*'"],
     "run": [
         f"{_GEMM} --html report.html",
-        f"{_GEMM} --hazards",
+        f"{_GEMM} --straddle --allow over-read",
         f"{_GEMM} --trace a.arrow --save outputs",
         "corpus/gemm/faulty.toml --trace b.arrow",
     ],

@@ -18,14 +18,6 @@ from difftest.report.terminal import print_verdict, standard_console
 from difftest.report.verdict import Verdict
 from difftest.workload.model import Workload
 
-Threads = Annotated[
-    int | None,
-    Parameter(help="Host threads that run workgroups. The default is every core.", validator=validators.Number(gte=1)),
-]
-Hazards = Annotated[
-    bool, Parameter(help="Also look for missing waits, races and other faults that only show on hardware.")
-]
-Straddle = Annotated[bool, Parameter(help="Place each buffer across a multiple of 4 GiB, so that a lost carry shows.")]
 Timeout = Annotated[
     float,
     Parameter(
@@ -33,10 +25,6 @@ Timeout = Annotated[
         show_default=True,
         validator=validators.Number(gt=0, lte=10**6),
     ),
-]
-MaxInstructions = Annotated[
-    int | None,
-    Parameter(help="Stop a run that executes more instructions than this.", validator=validators.Number(gte=1)),
 ]
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from difftest.api import reduce as api
 from difftest.bisection.side import TIMEOUT, Against
 from difftest.bisection.sides import open_side
-from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Timeout, judge
+from difftest.cli.emulating import DEFAULT_EMULATION, Emulation
+from difftest.cli.judging import NO_REPORTS, Reports, Timeout, judge
 from difftest.report.verdict import Verdict
 
 
@@ -15,8 +16,7 @@ def reduce(
     *,
     output: Path = Path("reduced"),
     against: str | None = None,
-    hazards: Hazards = False,
-    max_instructions: MaxInstructions = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     timeout: Timeout = TIMEOUT,
     reports: Reports = NO_REPORTS,
 ) -> int:
@@ -36,6 +36,6 @@ def reduce(
     def decide() -> Verdict:
         loaded = reports.load_workload(workload)
         side = None if against is None else open_side(Against(against, loaded, timeout, reports.load_workload))
-        return api.reduce(loaded, output, side, hazards=hazards, max_instructions=max_instructions)
+        return api.reduce(loaded, output, side, **emulation.keywords)
 
     return judge(decide, reports, [workload, Path(against or workload)])

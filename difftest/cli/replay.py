@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from difftest.api import replay as api
-from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Threads
+from difftest.cli.emulating import DEFAULT_EMULATION, Emulation
+from difftest.cli.judging import NO_REPORTS, Reports
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 from difftest.report.verdict import Verdict
 from difftest.sweep.workers import Sweep
@@ -31,9 +32,7 @@ def replay(
     library: list[Path] | None = None,
     line: int | None = None,
     export: Path | None = None,
-    hazards: Hazards = False,
-    threads: Threads = None,
-    max_instructions: MaxInstructions = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     sweeping: SweepOptions = DEFAULT_SWEEP,
     reports: Reports = NO_REPORTS,
 ) -> int:
@@ -86,10 +85,8 @@ def replay(
             selection,
             sweep=sweep,
             export=export,
-            hazards=hazards,
-            threads=threads,
-            max_instructions=max_instructions,
             on_inputs=on_inputs,
+            **emulation.keywords,
         )
 
     return judge_sweep(decide, sweeping, reports, sources)

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from difftest.api import run as api
-from difftest.cli.judging import NO_REPORTS, Hazards, MaxInstructions, Reports, Straddle, Threads, judge
+from difftest.cli.emulating import DEFAULT_EMULATION, Arithmetic, Emulation, Faults, Straddle
+from difftest.cli.judging import NO_REPORTS, Reports, judge
 from difftest.cli.selection import NO_SELECTION, RowOptions
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
 from difftest.report.verdict import Verdict
-from difftest.state.form import Arithmetic
 
 
 def run(
@@ -17,12 +17,10 @@ def run(
     *,
     trace: Path | None = None,
     save: Path | None = None,
-    fault: tuple[str, ...] = (),
-    hazards: Hazards = False,
+    fault: Faults = (),
     straddle: Straddle = False,
-    arithmetic: Arithmetic | None = None,
-    threads: Threads = None,
-    max_instructions: MaxInstructions = None,
+    arithmetic: Arithmetic = None,
+    emulation: Emulation = DEFAULT_EMULATION,
     selection: RowOptions = NO_SELECTION,
     reports: Reports = NO_REPORTS,
 ) -> int:
@@ -36,10 +34,6 @@ def run(
         Record every instruction to this Arrow file, or to Parquet if the name ends in .parquet.
     save
         Save each buffer in this folder, as NAME.npy.
-    fault
-        Run under a fault model; `difftest faults` lists them.
-    arithmetic
-        Of matrix and dot products: the hardware's rounding where known, or f32 FMA. By default, the workload's.
     """
     if selection != NO_SELECTION and not trace:
         raise BadInputError("--workgroup, --wave and --pc choose what is recorded, so they need --trace")
@@ -53,12 +47,10 @@ def run(
             filter=selection.filter(),
             save=save,
             faults=fault,
-            hazards=hazards,
             straddle=straddle,
             arithmetic=arithmetic,
-            threads=threads,
-            max_instructions=max_instructions,
             output_map=bool(reports.html),
+            **emulation.keywords,
         )
 
     return judge(decide, reports, [workload], [trace])

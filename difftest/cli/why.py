@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from difftest.api import why as api
-from difftest.cli.judging import NO_REPORTS, MaxInstructions, Reports, judge
+from difftest.cli.emulating import MaxInstructions
+from difftest.cli.judging import NO_REPORTS, Reports, judge
 
 
 def why(

@@ -10,7 +10,7 @@ from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import register_names
 from difftest.machine.outcome import Finding
 from difftest.semantics.facts import Queue
-from difftest.wording import ranges
+from difftest.wording import in_lanes
 from difftest.workload.model import Dim3
 
 
@@ -34,7 +34,7 @@ class Narrator:
         lanes = () if is_scalar else tuple(lane for lane in range(self.launch.lanes) if hit.lanes >> lane & 1)
         return Finding(
             kind=kind,
-            message=f"in {'lanes' if lanes[1:] else 'lane'} {ranges(lanes)}, {message}" if lanes else message,
+            message=in_lanes(lanes, message),
             cure=cure,
             dispatch=self.launch.number,
             workgroup=workgroup,

@@ -14,6 +14,7 @@ from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
 from difftest.machine.outcome import Finding, Hazards
+from difftest.machine.over_reads import OverReads
 
 
 def _is_followed(mapping: Mapping) -> bool:
@@ -74,18 +75,19 @@ class HazardMonitor(Monitor):
                     shadow.states[checker.seat] = self._watched.take(layout.record_size)
                 checker.attach([layout.at(shadow.states[checker.seat]) for shadow in shadows])
 
-    def finish(self) -> Hazards:
+    def finish(self, over_reads: OverReads) -> Hazards:
         """There is one finding of a kind for each pair of instructions."""
         self._mend_twin()
         described = (self._checkers[hit.seat].describe(hit) for hit in self._watched.hits())
-        hazards = Hazards(tuple(filter(None, described)))
+        uses = next(filter(None, (checker.unwritten_uses() for checker in self._checkers)), ((), "unknown"))
+        hazards = Hazards((*over_reads.findings(*uses), *filter(None, described)))
         for checker in self._checkers:
             hazards = checker.conclude(hazards)
         self._checkers = []
         del self._watched, self._clusters
         found: dict[object, Finding] = {}
         for finding in hazards.findings:
-            found.setdefault((finding.kind, frozenset((finding.pc, finding.other_pc))), finding)
+            found.setdefault(finding.identity, finding)
         return replace(hazards, findings=tuple(found.values()))
 
     def _mend_twin(self) -> None:

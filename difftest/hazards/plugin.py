@@ -1,6 +1,6 @@
 """The hooks of a checker. docs/checkers.md has an example."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from difftest.hazards.findings import Narrator
@@ -9,7 +9,7 @@ from difftest.hazards.native.shadow import Marker, Shadow
 from difftest.hazards.native.twin import Effect
 from difftest.jit.layout import Layout
 from difftest.jit.values import U32
-from difftest.machine.outcome import Finding, Hazards
+from difftest.machine.outcome import Finding, Hazards, Use
 
 
 class Plugin(Narrator):
@@ -66,6 +66,9 @@ class Plugin(Narrator):
 
     def describe(self, hit: Any) -> Finding | None:
         """For each `Hit`, in the order in which they first showed."""
+
+    def unwritten_uses(self) -> tuple[Collection[int], Use] | None:
+        """If it knows: the pcs of the loads whose unwritten bytes had an effect, and what goes for other loads."""
 
     def conclude(self, hazards: Hazards) -> Hazards:
         """A last look at what all the checkers found."""

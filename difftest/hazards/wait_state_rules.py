@@ -1,6 +1,7 @@
 """The dependencies that CDNA hardware does not interlock, and the wait states that software must leave for each.
 
-The numbers are those that LLVM's hazard recogniser enforces. Any instruction is one wait state, and `s_nop N` is N + 1.
+The numbers are those that LLVM's hazard recogniser enforces, unless the manuals ask for fewer.
+Any instruction is one wait state, and `s_nop N` is N + 1.
 """
 
 from collections.abc import Callable
@@ -110,7 +111,7 @@ _ALWAYS = (
     Rule(_VALU_SCALAR, ("matrix", "exec"), 4),
 )
 _FORWARDED = (
-    Rule(_VALU_SCALAR, ("valu", "scalar_reads"), 2),
+    Rule(_VALU_SCALAR, ("valu", "constants"), 2),
     Rule(_VALU_SCALAR, ("lane_access", "exec"), 4),
     Rule(_VALU_VECTOR, ("lane_read", "vector_reads"), 1),
     Rule(("transcendental", "vector_writes"), ("not_transcendental", "vector_reads"), 1),
@@ -211,12 +212,15 @@ def operation_of(footprint: Footprint, target: Target) -> Operation:
     instruction, roles, reads, writes, _, _ = footprint
     terms = footprint.facts.terms if footprint.facts.pipe is Pipe.MATRIX else None
     addend = writes if terms and terms.is_sparse else roles.get("src2", reads & writes)
+    takes_carry = footprint.facts.action in (Action.CARRY, Action.SELECT)  # the lanes' bits are no constant
+    constants = roles.get("src0", 0) | roles.get("src1", 0) if takes_carry else reads
     tested = {operand.number for operand in instruction.operands.values() if operand.kind is Kind.SPECIAL}
     operands = {
         "vector_reads": reads & VECTORS,
         "vector_writes": writes & VECTORS,
         "vector_uses": (reads | writes) & VECTORS,
         "scalar_reads": reads & SCALARS,
+        "constants": constants & SCALARS,
         "scalar_writes": writes & SCALARS,
         "factors": (roles.get("src0", 0) | roles.get("src1", 0) | reads & ~addend) & VECTORS,
         "addend": addend & VECTORS,

@@ -48,6 +48,7 @@ class Account:
         self._refused_calls: dict[str, None] = {}
         self._error: Exception | None = None
         self._hazards: dict[tuple[object, ...], Finding] = {}
+        self._has_failed = False
         self._unrecorded: list[Remark] = []
 
     def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Finding | None:
@@ -66,7 +67,7 @@ class Account:
             place = f"dispatch {number}, {shorten(name, 200)}" + f", in {test}" * bool(test)
             raise UnsupportedError(f"{place}: {error}") from error
         with self._lock:
-            is_first = not (self._hazards or self._evidence.stops)
+            is_first = not self._has_failed
             self._add(run, dispatch.kernel, number, is_chosen)
             if extracted and not device.is_cancelled:
                 self._pass_on(number, extracted.workload, None if run.findings else extracted.outputs(device), is_first)
@@ -87,7 +88,7 @@ class Account:
 
     def _pass_on(self, number: int, workload: Workload, outputs: Outputs | None, had_no_finding: bool) -> None:
         manifest = self._recording.add(number, workload, outputs) if self._recording else None
-        if manifest and had_no_finding and (self._hazards or self._evidence.stops):
+        if manifest and had_no_finding and self._has_failed:
             self._evidence.next_command = "run", str(manifest)
         if (comparison := self._comparison) and not comparison.found and outputs is not None:
             comparison.compare(number, workload, outputs, manifest)
@@ -97,14 +98,17 @@ class Account:
         evidence.stats = Stats(evidence.stats.instructions + run.instructions, evidence.stats.seconds + run.seconds)
         evidence.assumptions = tuple(dict.fromkeys((*evidence.assumptions, *run.assumptions)))
         evidence.stops += tuple(self._placed(each, kernel, number) for each in run.findings)
-        if not (is_chosen and run.hazards and evidence.hazards):
+        self._has_failed |= bool(run.findings)
+        if not (is_chosen and run.hazards):
             return
+        evidence.hazards = evidence.hazards or Hazards(are_checked=False)
         for each in run.hazards.findings:
-            key = kernel.name, each.kind, each.pc, each.other_pc
+            key = kernel.name, each.identity
             if known := self._hazards.get(key):
                 self._hazards[key] = msgspec.structs.replace(known, dispatches=known.dispatches + 1)
-            elif len(self._hazards) < MOST_FINDINGS:
+            elif len(self._hazards) < MOST_FINDINGS or not (each.allowed or self._has_failed):
                 self._hazards[key] = self._placed(each, kernel, number)
+            self._has_failed |= not each.allowed
         notes = tuple(dict.fromkeys((*evidence.hazards.omitted, *run.hazards.omitted)))
         evidence.hazards = msgspec.structs.replace(evidence.hazards, omitted=notes)
 

@@ -26,7 +26,7 @@ class ProgramComparison:
     def __init__(self, given: Given, settings: Settings, timeout: float) -> None:
         if settings.faults:
             raise BadInputError("give --against or --fault, not both")
-        self._settings = replace(settings, checks=())
+        self._settings = settings.unchecked
         self._recorded: dict[int, Path] = {}
         self._side: RunsWorkloads | IsEmulated | None = None
         if isinstance(given, str | Path) and Path(given).is_dir():

@@ -107,6 +107,7 @@ class AddressSpace:
         region = self._place(name, data.nbytes, _QUARANTINE, dtype_name(data.dtype), data.shape)
         mapping = Mapping(region, data, data.flags.writeable)
         mapping.record.unwritten, mapping.record.is_shared = buffer.unwritten, buffer.is_shared
+        mapping.record.is_buffer = True
         self._map(mapping)
         self.buffer_addresses[name] = region.address
         return region
@@ -126,7 +127,8 @@ class AddressSpace:
             return
         freed = Region(f"freed {region.name}", region.address, region.size)
         self._unmap(region.address)
-        self._map(Mapping(freed, NO_BYTES))
+        self._map(marker := Mapping(freed, NO_BYTES))
+        marker.record.forbidden = region.size
         self._regions[freed] = self._regions.pop(region)
         self._regions[freed].append(self.buffer_addresses.pop(region.name))
 

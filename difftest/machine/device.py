@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import CodeObject, Kernel
@@ -28,6 +29,7 @@ from difftest.machine.translator import Translation, configuration_of, forced_ti
 from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
 from difftest.trace.header import Region
+from difftest.workload.allowances import OVER_READ, is_allowed
 from difftest.workload.arguments import POINTER_BYTES
 from difftest.workload.model import Buffer, Dim3, Dispatch, Workload
 
@@ -164,7 +166,7 @@ class Device:
 
     def workload(self, dispatch: Dispatch) -> Workload:
         """The dispatch as it would run now, with a copy of the memory that it can reach."""
-        return replace(snapshot(self.space, dispatch), arithmetic=self.arithmetic)
+        return replace(snapshot(self.space, dispatch), arithmetic=self.arithmetic, allow=tuple(self.settings.allow))
 
     def dispatch(self, dispatch: Dispatch, recording: "Recording | None" = None) -> Run:
         packet = self.space.prepare(dispatch, 0)
@@ -213,13 +215,34 @@ class Device:
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if recorder:
                     recorder.finish(*faults)
-                if monitor:
-                    hazards.append((packet.dispatch.kernel.code_object, monitor.finish()))
+                if found := self._hazards(run):
+                    hazards.append((packet.dispatch.kernel, found))
                 if faults:
                     break
             seconds = time.perf_counter() - started
         relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-        return Run(instructions, seconds, tuple(faults), relied_on, _merged(hazards) if monitor else None)
+        return Run(instructions, seconds, tuple(faults), relied_on, self._merged(hazards))
+
+    def _hazards(self, run: LaunchRun) -> Hazards | None:
+        if self._monitor:
+            return self._monitor.finish(run.over_reads)
+        findings = () if self.settings.faults else tuple(run.over_reads.findings((), "unknown"))  # it may be to blame
+        return Hazards(findings) if findings else None
+
+    def _merged(self, parts: Sequence[tuple[Kernel, Hazards]]) -> Hazards | None:
+        """Each pair of instructions is reported once."""
+        if not (parts or self._monitor):
+            return None
+        findings: dict[object, Finding] = {}
+        for kernel, hazards in parts:
+            for each in hazards.findings:
+                allowed = is_allowed(self.settings.allow, [each.kind, *[OVER_READ] * bool(each.over_read)], kernel.name)
+                findings.setdefault(
+                    (kernel.code_object, each.identity, allowed), structs.replace(each, allowed=allowed)
+                )
+        notes = dict.fromkeys(note for _, hazards in parts for note in hazards.omitted)
+        flag_accesses = frozenset(access for _, hazards in parts for access in hazards.flag_accesses)
+        return Hazards(tuple(findings.values()), tuple(notes), flag_accesses, are_checked=bool(self._monitor))
 
     def _mapping(self, region: Region) -> mappings.Mapping:
         mapping = self.space.tree.below(region.address)
@@ -254,14 +277,3 @@ def _narrow(launch: ResidentLaunch, part: Part) -> None:
         launch.shared.next_cluster = resume.cluster
     if only is not None:
         launch.restrict_to(only.get(number, ()))
-
-
-def _merged(parts: Sequence[tuple[CodeObject, Hazards]]) -> Hazards:
-    """Each pair of instructions is reported once."""
-    findings: dict[object, Finding] = {}
-    for code, hazards in parts:
-        for each in hazards.findings:
-            findings.setdefault((code, each.kind, each.pc, each.other_pc), each)
-    notes = dict.fromkeys(note for _, hazards in parts for note in hazards.omitted)
-    flag_accesses = frozenset(access for _, hazards in parts for access in hazards.flag_accesses)
-    return Hazards(tuple(findings.values()), tuple(notes), flag_accesses)

@@ -27,5 +27,6 @@ def execute(
 ) -> Run:
     """Updates the buffers in place. `regions` pins memory, by name, where another run had it. See `Device.run`."""
     space = AddressSpace(workload, straddling_regions(workload) if settings.straddle and not regions else regions)
-    device = Device(replace(settings, arithmetic=settings.arithmetic or workload.arithmetic), space)
+    arithmetic, allow = settings.arithmetic or workload.arithmetic, (*settings.allow, *workload.allow)
+    device = Device(replace(settings, arithmetic=arithmetic, allow=allow), space)
     return device.run(space.packets, recording, on_checkpoint, part)

@@ -18,6 +18,7 @@ from difftest.machine.native import handlers
 from difftest.machine.native.scheduler import QUANTUM
 from difftest.machine.translator import Translation
 from difftest.state import records
+from difftest.state.over_reads import MOST_OVER_READS, OverRead
 from difftest.state.records import (
     CLAIM_STRIDE,
     FIRST_AGPR,
@@ -31,6 +32,7 @@ from difftest.state.records import (
 from difftest.workload.model import Dim3
 
 _LINE = 64
+_LOG_BYTES = MOST_OVER_READS * OverRead.record_size
 _GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride over waves into the next thread's
 _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
@@ -62,6 +64,8 @@ class ResidentLaunch:
             clusters=self.clusters,
             claims=address_of(self._claims),
             regions=space.tree.root,
+            nothing=space.tree.nothing,
+            over_read=handlers.over_read(),
             load_address=packet.load_address,
             templates=address_of(self._templates),
             has_partial_workgroups=len(shapes) > 1,
@@ -112,14 +116,14 @@ class ResidentCluster:
         scratch = start.scratch_bytes(launch.dispatch)
         self.wild_addresses = (ctypes.c_uint64 * launch.lanes)()
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
-        sizes += [waves * scratch * launch.lanes, records.Cluster.record_size]
+        sizes += [waves * scratch * launch.lanes, records.Cluster.record_size, _LOG_BYTES]
         offsets = [0, *itertools.accumulate(round_up(size, _LINE) for size in sizes)]
         self._memory = zeros(offsets[-1] + _GAP * (launch.threads > 1))[: offsets[-1]]
         base = address_of(self._memory)
-        first_wave, first_workgroup, first_lds, first_scratch, self.address, _ = (base + offset for offset in offsets)
+        first_wave, first_workgroup, first_lds, first_scratch, self.address, log = (base + at for at in offsets[:-1])
         self.state = records.Cluster.at(self.address)
         self.state.launch, self.state.claim = ctypes.addressof(shared), shared.claims + thread * CLAIM_STRIDE
-        self.state.workgroups, self.state.waves = first_workgroup, first_wave
+        self.state.workgroups, self.state.waves, self.state.over_reads = first_workgroup, first_wave, log
         self.waves = [WaveRecord.at(first_wave + index * shared.wave_stride) for index in range(waves)]
         for index, place in enumerate(launch.places):
             workgroup = Workgroup.at(first_workgroup + index * Workgroup.record_size)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.machine.host_memory import address_of
+from difftest.state.over_reads import NEAR
 from difftest.state.records import Extent
 from difftest.trace.header import Region
 
@@ -41,6 +42,7 @@ class MappingTree:
         nothing.record.priority = 1 << 31  # it stays the root, so a launch finds what is added while it runs
         self.add(nothing)
         self.nothing = self.root
+        Extent.at(self.nothing).forbidden = NEAR  # a null pointer
 
     def add(self, mapping: Mapping) -> None:
         node = ctypes.addressof(mapping.record)

@@ -8,6 +8,7 @@ from difftest.machine.instrumentation import Instrument
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.outcome import Hazards
+from difftest.machine.over_reads import OverReads
 
 
 class Monitor:
@@ -30,9 +31,9 @@ class Monitor:
     def attach(self, cluster: ResidentCluster) -> None:
         """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""
 
-    def finish(self) -> Hazards:
+    def finish(self, over_reads: OverReads) -> Hazards:
         """After each dispatch."""
-        return Hazards()
+        return Hazards(tuple(over_reads.findings((), "unknown")))
 
 
 class Check(Protocol):

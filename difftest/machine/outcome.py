@@ -1,11 +1,13 @@
 """What a run of the machine comes to."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 if TYPE_CHECKING:
     from difftest.trace.reader import Trace
+
+Use = Literal["used", "unused", "unknown"]
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,15 +29,23 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     other_workgroup: tuple[int, int, int] | None = None  # of a conflicting access
     other_wave: int | None = None
     cure: str = ""
+    over_read: Use | None = None  # for a load near a buffer: what became of the bytes outside it
+    allowed: bool = False  # so it does not fail
     kernel: str = ""  # these are for a finding in a program
     test: str = ""  # the googletest test that was running
     dispatches: int = 1  # that had it
+
+    @property
+    def identity(self) -> object:
+        """Within one code object, findings that share this are the same."""
+        return self.kind, self.over_read, frozenset((self.pc, self.other_pc))
 
 
 class Hazards(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # they do not stop the run
     omitted: tuple[str, ...] = ()  # notes on what was not checked, or was let pass on a guess
     flag_accesses: frozenset[tuple[int, int]] = frozenset()  # by dispatch and pc; what they find may depend on timing
+    are_checked: bool = True  # if not, it has only over-reads, which every run sees
 
 
 class Run(msgspec.Struct, frozen=True):
@@ -43,5 +53,9 @@ class Run(msgspec.Struct, frozen=True):
     seconds: float  # the dispatches, translation included
     findings: tuple[Finding, ...] = ()  # a fault stops the run
     assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open
-    hazards: Hazards | None = None  # if they were checked
+    hazards: Hazards | None = None  # if they were checked, or a load read outside its buffer
     trace: "Trace | None" = None  # if a launch was asked for one
+
+    @property
+    def over_reads(self) -> tuple[Finding, ...]:
+        return tuple(each for each in (self.hazards or Hazards()).findings if each.over_read)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self, get_args
 
 from difftest.errors import BadInputError
 from difftest.state.form import Arithmetic
+from difftest.workload.allowances import allowances
 
 if TYPE_CHECKING:
     from difftest.machine.monitoring import Check
@@ -20,11 +21,13 @@ class Settings:
     threads: int | None = None  # by default, every core
     arithmetic: Arithmetic | None = None  # by default, the workload's
     checks: Sequence["Check"] = ()
+    allow: Sequence[str] = ()  # findings that do not fail, besides the workload's own
     faults: Sequence[str] = ()  # names of fault models
     max_instructions: int | None = None
     straddle: bool = False  # each buffer lies across a multiple of 4 GiB
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "allow", allowances(self.allow))
         if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
             raise BadInputError(f"the number of threads must be from 1 to {MAX_THREADS}, not {self.threads}")
         if self.max_instructions is not None and self.max_instructions < 1:
@@ -37,10 +40,14 @@ class Settings:
     @property
     def options(self) -> list[str]:
         """Those of `difftest run` that can change its verdict."""
-        valued = [("--fault", name) for name in self.faults]
+        valued = [("--fault", name) for name in self.faults] + [("--allow", text) for text in self.allow]
         valued += [("--arithmetic", self.arithmetic or ""), ("--max-instructions", str(self.max_instructions or ""))]
-        switches = ["--hazards"] * bool(self.checks) + ["--straddle"] * self.straddle
+        switches = ["--no-hazards"] * (not self.checks and not self.faults) + ["--straddle"] * self.straddle
         return [*(word for pair in valued if pair[1] for word in pair), *switches]
+
+    @property
+    def unchecked(self) -> Self:
+        return replace(self, checks=())
 
     def limited_to(self, instructions: int) -> Self:
         return replace(self, max_instructions=instructions)

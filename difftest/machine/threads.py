@@ -14,6 +14,7 @@ from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.monitoring import Monitor
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding
+from difftest.machine.over_reads import OverReads
 from difftest.machine.pool import pool
 from difftest.state import mode
 from difftest.state.records import MODE_REGISTER, NEVER, Exit
@@ -85,6 +86,7 @@ class LaunchRun:
         self._lock = threading.Lock()
         self._stride = _FIRST_STRIDE
         self.instructions = 0
+        self.over_reads = OverReads(launch)
         self.stop: stops.Stop | None = None
 
     def run(self) -> list[Finding]:
@@ -104,6 +106,7 @@ class LaunchRun:
             raise
         self._resume_parked(leave=0)
         self._observer.look(self.instructions, [])
+        self.over_reads.is_cut_short = self.stop is not None
         if isinstance(self.stop, Exception):
             raise self.stop
         return [self.stop] if self.stop else []
@@ -194,6 +197,8 @@ class LaunchRun:
             with self._lock:
                 self.instructions += state.executed - before
                 self._launch.assumptions |= state.assumptions
+                if state.over_read_count:
+                    self.over_reads.collect(cluster)
             if reason in (Exit.DONE, Exit.PARK):
                 return reason
             if self._is_abandoned(cluster):

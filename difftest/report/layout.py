@@ -260,7 +260,9 @@ def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.descriptor:
         texts = ((name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor)
         yield "descriptor", descriptor_text(texts)
-    if finding.cure:
+    if finding.allowed:
+        yield "allowed", "this finding does not fail the run."
+    elif finding.cure:
         yield "cure", f"{finding.cure}."
 
 

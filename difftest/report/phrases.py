@@ -159,6 +159,7 @@ PHRASES[remarks.Agreement] = {
 }
 PHRASES[remarks.Caveat] = {
     "unchecked-atomics": "The values of {updates:atomic update} were adopted, and could not be checked.",
+    "hazard-of-build": "That is in {build}.",
     "feeding-hazard": _HAZARDS + ", which feeds what differs.",
     "hazard": _HAZARDS + ", not seen to feed what differs.",
 }

@@ -1,6 +1,8 @@
 """Puts evidence into words."""
 
 import signal
+from collections import Counter
+from collections.abc import Sequence
 from string import Formatter
 from typing import Any
 
@@ -9,6 +11,7 @@ from difftest.analysis.observations import SYNCHRONISATION, ProgramEnd, Site, Sl
 from difftest.analysis.remarks import Caveat, Remark
 from difftest.report.phrases import PHRASES
 from difftest.wording import count, ranges, wave_name
+from difftest.workload.allowances import OVER_READ
 
 _DEEDS = {
     "value": "gives a different value",
@@ -34,7 +37,18 @@ def word(remark: Remark) -> str:
 
 
 def summary(evidence: Evidence) -> str:
-    return " ".join([_answer(evidence), *(word(note) for note in evidence.notes if isinstance(note, Caveat))])
+    caveats = [word(note) for note in evidence.notes if isinstance(note, Caveat)]
+    return " ".join([_answer(evidence), *caveats, *allowed_sentences(allowed_kinds(evidence))])
+
+
+def allowed_kinds(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(OVER_READ if each.over_read else each.kind for each in evidence.allowed)
+
+
+def allowed_sentences(kinds: Sequence[str]) -> list[str]:
+    """One or none."""
+    tally = ", ".join(f"{number:,} {kind}" for kind, number in Counter(kinds).items())
+    return [f"{count(len(kinds), 'finding')} {'were' if kinds[1:] else 'was'} allowed: {tally}."] if kinds else []
 
 
 def _answer(evidence: Evidence) -> str:
@@ -48,14 +62,17 @@ def _answer(evidence: Evidence) -> str:
     if step := evidence.shared_fault:
         return f"Both sides fault alike, at {step.place}: {step.instruction}."
     for first in evidence.findings[:1]:
-        if evidence.agreement and not evidence.program:
+        is_compared = evidence.agreement and not evidence.program
+        if is_compared and evidence.stops:
             return f"The recorded steps agree, but the run stopped outside them: {first.message}."
         place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
-        return f"{first.message.rstrip('.')} ({place})."
+        luck = "The sides agree here, but the kernel has a hazard: " * bool(is_compared)
+        return f"{luck}{first.message.rstrip('.')} ({place})."
     if evidence.refusal:
         return f"{evidence.refusal.rstrip('.')}."
     if (program := evidence.program) and (program.status or not evidence.agreement):
-        return program_sentence(program) + " Nothing was found in its kernels." * bool(program.dispatches)
+        nothing = f" Nothing {'else ' * bool(evidence.allowed)}was found in its kernels."
+        return program_sentence(program) + nothing * bool(program.dispatches)
     if evidence.agreement:
         return word(evidence.agreement)
     if wrong := next((check for check in evidence.outputs if check.wrong), None):

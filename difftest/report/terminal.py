@@ -76,9 +76,10 @@ def _report(verdict: Report, width: int) -> Iterator[Line]:
         evidence += [Text(), *_listing(verdict.divergence, sources, width)]
         if not (len(verdict.slices) == 2 and layout.names_only_a_store(verdict)):  # the summary has both values
             evidence += _tables(verdict.divergence, width)
+    elif all(finding.allowed for finding in verdict.findings):
+        evidence += _wrong_output(verdict, sources, width)
     for finding in verdict.findings[: 1 if verdict.divergence else _MOST_FINDINGS]:
         evidence += _finding(finding, verdict, sources, width)
-    evidence = evidence or list(_wrong_output(verdict, sources, width))
     evidence += _sweep(verdict, width)
     yield from [*evidence, Text()] if evidence else ()
     yield from _remarks(verdict, sources, width)
@@ -91,7 +92,7 @@ def _subject(verdict: Report, width: int) -> Iterator[Text]:
         parts.append("   ".join(f"{label}: {name}" for label, name in zip(SIDE_LABELS, names, strict=True)))
     if kernel := layout.kernel_of(verdict):
         target = f" for {kernel.target}" if kernel.target else ""
-        lead = f"{verdict.findings[0].kind} in" if verdict.findings and not verdict.divergence else "in"
+        lead = f"{verdict.findings[0].kind} in" if verdict.verdict == "fault" and verdict.findings else "in"
         parts.append(f"{lead} {shorten(kernel.name, max(width - 4 - len(lead + target), 12))}{target}")
     joined = "   ".join(parts)
     yield from (plain(f"  {part}", "dim") for part in ([joined] if 0 < len(joined) <= width - 2 else parts))

@@ -10,6 +10,7 @@ from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
+from difftest.state.over_reads import loads_near_buffer
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
 from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
@@ -134,6 +135,17 @@ def _visit(step: WaveStep, access: LaneAccess, store: bool, visitor: Visitor) ->
     return wild.value
 
 
+def _over_read(step: WaveStep, access: LaneAccess, missed: U64) -> U64:
+    """Loads for the lanes that are near a buffer, and returns the others."""
+    wild, by_lane, data = Variable(missed), spilled(access.addresses), stack(access.size)
+    for lane in set_bits(missed):
+        bit = U64.of(1) << lane
+        with when(loads_near_buffer(step, by_lane.item(U64, lane), U32.of(access.size), data, bit)):
+            (access.data + lane * access.stride).copy_from(data, access.size)
+            wild.value &= ~bit
+    return wild.value
+
+
 def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> None:
     """Tells the hooks, and deals with lanes that were out of range. LDS ignores those, as hardware does."""
     is_lds = access.space is Space.LDS
@@ -184,6 +196,9 @@ def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callabl
                     patterns.load_broadcasts(access, window_at(U64.of(0)), done)
         before_lanes()
         missed.value = _visit(step, access, store, visitor)
+        if access.space is Space.GLOBAL and not store:
+            with when(missed.value != 0, likely=False):
+                missed.value = _over_read(step, access, missed.value)
     _settle(step, access, missed.value, store)
 
 
@@ -269,6 +284,11 @@ def _move_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: P
     host, available = span(step, space, address, store)
     fitting = available.min(size.to(U64)).to(U32)
     _copy(*((host, data) if store else (data, host)), fitting)
+    if space is Space.GLOBAL and not store:
+        moved = Variable(fitting)
+        with when(fitting != size, likely=False), when(loads_near_buffer(step, address, size, data, U64.of(0))):
+            moved.value = size
+        fitting = moved.value
     note_by_wave(step, space, address, fitting, data, store)
     if space is Space.GLOBAL:
         with when(fitting != size, likely=False):

@@ -21,6 +21,7 @@ FIRST_VECTOR_ID = 256  # hooks number the scalar file first and the vector file 
 NAMED_BARRIERS = 16
 COUNTERS = 1024
 NEVER = 2**64 - 1
+GARBAGE = 0x7FFF_FFFF  # unwritten, in a monitor's view: a large integer, and a NaN in any format
 
 
 class Exit(IntEnum):
@@ -111,6 +112,8 @@ class Cluster(Layout):
     executed_before = Field(U64)  # when this cluster began
     slice_end = Field(U64)
     assumptions = Field(U64)
+    over_reads = Field(Pointer)  # a log, which Python empties
+    over_read_count = Field(U32)
     live_waves = Field(U32)
     cursor = Field(U32)
     polls = Field(U32)
@@ -128,9 +131,11 @@ class Extent(Layout):
     hosts = Array(Pointer, 2)  # the memory, and a monitor's copy; a launch's `view` chooses
     readable = Field(U64)  # bytes
     writable = Field(U64)
+    forbidden = Field(U64)  # bytes that fault however near a buffer is
     lower = Field(Pointer)
     higher = Field(Pointer)
     priority = Field(U32)
+    is_buffer = Field(U32)  # and not code or arguments
     unwritten = Field(U32)  # it began as poison
     is_shared = Field(U32)  # the host may read and write it at any time
     shadow = Field(Pointer)  # a monitor's own state for it
@@ -159,6 +164,8 @@ class LaunchRecord(Layout):
     clusters = Field(U64)  # those from this index on are not started
     claims = Field(Pointer)
     regions = Field(Pointer)  # the root of a tree of extents, one of which is empty and starts at 0
+    nothing = Field(Pointer)  # that one
+    over_read = Field(Pointer)  # a routine
     region_guesses = Array(Pointer, REGION_GUESSES)  # by those bits of an address
     load_address = Field(U64)
     templates = Field(Pointer)  # a Template for each wave of a cluster, for each shape of workgroup

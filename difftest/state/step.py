@@ -72,6 +72,9 @@ class Hook:
     def overran_lds(self, step: "WaveStep", addresses: Int, size: U32, mask: U64, store: bool) -> None:
         """These lanes were dropped, as their bytes lie outside the workgroup's LDS. A uniform address has mask 1."""
 
+    def read_unwritten(self, step: "WaveStep") -> None:
+        """The access that follows has bytes outside every buffer."""
+
     def updating(self, step: "WaveStep") -> None:
         """The accesses that follow are one atomic update, made by the wave as a whole."""
 

@@ -12,6 +12,7 @@ from difftest.errors import BadInputError
 from difftest.files import replacing
 from difftest.machine.settings import Settings
 from difftest.report.record import Case
+from difftest.report.sentences import allowed_kinds, allowed_sentences
 from difftest.report.verdict import Verdict
 from difftest.workload.expect import OutputCheck
 
@@ -24,6 +25,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     assumptions: tuple[str, ...] = ()
     crashed: bool = False
     omitted_checks: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()  # the kind of each finding that was
     exported: str = ""  # the manifest that was written for it
 
     @classmethod
@@ -35,6 +37,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
             tolerance="; ".join(f"{each.buffer}: {each.tolerance}" for each in outputs if each.tolerance != "exact"),
             assumptions=evidence.assumptions,
             omitted_checks=evidence.hazards.omitted if evidence.hazards else (),
+            allowed=allowed_kinds(evidence),
         )
 
 
@@ -43,6 +46,7 @@ def verdict_on(
 ) -> Verdict:
     assumptions = [assumption for result in results for assumption in result.assumptions]
     notes = [*notes, *(note for result in results for note in result.omitted_checks)]
+    notes += allowed_sentences([kind for result in results for kind in result.allowed])
     cases = [result.case for result in results]
     return Verdict.of_sweep(name, cases, assumptions, notes, hazards_checked=bool(settings.checks), **others)
 
@@ -88,6 +92,7 @@ def _write_parquet(path: Path, results: list[Result]) -> None:
     schema = pa.schema(
         {"name": text, "status": text, "reason": text, "command": text, "instructions": number, "seconds": pa.float64()}
         | {"elements": number, "tolerance": text, "assumptions": pa.list_(text), "crashed": pa.bool_(), "key": text}
+        | {"allowed": pa.list_(text)}
     )
     rows = [msgspec.structs.asdict(result) | msgspec.structs.asdict(result.case) for result in results]
     with replacing(path) as temporary:

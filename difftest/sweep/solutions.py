@@ -45,7 +45,7 @@ class SolutionTask:
 
     def describe(self) -> tuple[str, str]:
         name, command = self.case.describe()
-        return name, " ".join([command, *self.settings.options])
+        return name, f"{command} {shlex.join(self.settings.options)}".rstrip()
 
     def run(self) -> Result:
         (name, command), export = self.describe(), self.export
@@ -69,7 +69,7 @@ class SolutionTask:
 
     def _workload(self, name: str) -> Workload:
         """Its data makes every order of summation exact, and the reference is the exact sum."""
-        return dataclasses.replace(self.case.workload(name), arithmetic="fast")
+        return dataclasses.replace(self.case.workload(name), arithmetic="fast", allow=tuple(self.settings.allow))
 
     def _saved(self, workload: Workload, folder: Path) -> str:
         words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))

@@ -32,12 +32,12 @@ def name_address(header: HasRegions, space: str, address: int) -> str:
     if space != "global":
         return f"{space}+{address:#x}"
     if region := region_at(header, address):
-        return _relative(region, address)
+        return relative(region, address)
     if region := region_near(header, address):
-        return f"{_relative(region, address)} (outside)"
+        return f"{relative(region, address)} (outside)"
     return f"{address:#x}" + " (unmapped)" * bool(header.regions)
 
 
-def _relative(region: Region, address: int) -> str:
+def relative(region: Region, address: int) -> str:
     name = f"({region.name})" if " " in region.name else region.name
     return f"{name}{address - region.address:+#x}"

@@ -29,7 +29,9 @@ def save_workload(
 ) -> Path:
     """Saves the buffers as `run` would find them, and returns the manifest. Workloads may share a `code_folder`."""
     workload, folder = as_given(workload), Path(folder)
-    lines = [f"arithmetic = {toml_string(workload.arithmetic)}", ""] * (workload.arithmetic != "exact") + ["[buffers]"]
+    keys = [f"arithmetic = {toml_string(workload.arithmetic)}"] * (workload.arithmetic != "exact")
+    keys += [f"allow = [{', '.join(map(toml_string, workload.allow))}]"] * bool(workload.allow)
+    lines = [*keys, *[""] * bool(keys), "[buffers]"]
     lines += [_save_buffer(name, buffer, folder, save) for name, buffer in workload.buffers.items()]
     for dispatch in workload.dispatches:
         code = _save_code(dispatch.kernel.code_object, code_folder or folder)

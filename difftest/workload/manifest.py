@@ -17,6 +17,7 @@ from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
 from difftest.errors import BadInputError
 from difftest.files import file_stamp, read_text
 from difftest.state.form import Arithmetic
+from difftest.workload.allowances import allowances
 from difftest.workload.arguments import NULL, POINTER_BYTES, check_buffer_exists, explicit_slots
 from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build
@@ -90,6 +91,7 @@ class _ManifestFile(msgspec.Struct, forbid_unknown_fields=True):
     dispatch: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     buffers: dict[str, Any] = {}
     arithmetic: Arithmetic = "exact"
+    allow: str | tuple[str, ...] = ()
     target: str | None = None
 
 
@@ -150,7 +152,7 @@ class _Loader:
     def load(self) -> Workload:
         manifest = _parse(self._path)
         with _at(str(self._path)):
-            entries = {}
+            entries, allow = {}, allowances(manifest.allow)
             for name, table in manifest.buffers.items():
                 check_buffer_name(name)
                 with _at(f"buffer {name}"):
@@ -163,7 +165,7 @@ class _Loader:
             for index, table in enumerate(manifest.dispatch):
                 with _at(f"dispatch {index}"):
                     dispatches.append(self._dispatch(_convert(table, _DispatchEntry), manifest.target))
-        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files), arithmetic=manifest.arithmetic)
+        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files), manifest.arithmetic, allow)
 
     def _file(self, name: str) -> Path:
         self._files.append(self._path.parent / name)

@@ -106,6 +106,7 @@ class Workload:
     dispatches: list[Dispatch]
     files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace
     arithmetic: Arithmetic = "exact"
+    allow: tuple[str, ...] = ()  # findings that do not fail
     is_disposable: bool = False  # no caller holds it, so a run need not keep its start
 
     def copy(self) -> "Workload":

@@ -27,7 +27,8 @@ def emulator(change=lambda workload: workload, limit=3_000_000, on_run=lambda wo
             outcome = execute(workload, Settings(threads=1, max_instructions=limit, **options), regions=moved)
         except UnsupportedError as error:
             return Crash(str(error))
-        return Crash(outcome.findings[0].message) if outcome.findings else outputs_of(workload)
+        failures = outcome.findings or outcome.over_reads  # its buffers end where their pages do
+        return Crash(failures[0].message) if failures else outputs_of(workload)
 
     return executor
 

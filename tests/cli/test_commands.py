@@ -203,11 +203,11 @@ def test_a_closed_pipe_is_quiet(line):
 
 
 def test_the_next_commands_lead_from_a_wrong_output_through_hazards_to_its_history(difftest):
-    steps = ["run wrong.toml"]
+    steps = ["run wrong.toml --no-hazards"]
     for _ in range(3):
         difftest(f"{steps[-1]} --json r.json", 1)
         steps.append(report()["next_command"].removeprefix("difftest "))
-    assert steps[1:3] == ["run wrong.toml --hazards", "bisect wrong.toml"]
+    assert steps[1:3] == ["run wrong.toml", "bisect wrong.toml"]
     assert "made from: " in difftest(steps[3])
 
 

@@ -73,6 +73,7 @@ SGPR_WRITE = "v_readfirstlane_b32 s8, v0"
         ("gfx90a", "s_mov_b64 exec, 0; global_store_dwordx3 v1, v[4:6], s[6:7]", "v_mov_b32 v6, 0", 1),
         ("gfx942", "s_mov_b64 exec, 0; global_store_dwordx3 v1, v[4:6], s[6:7]", "v_mov_b32 v6, 0", 2),
         ("gfx942", SGPR_WRITE, "v_mov_b32 v2, s8", 2),
+        ("gfx950", SGPR_WRITE, "v_add_co_u32 v2, vcc, s8, v0", 2),
         ("gfx942", "v_mov_b32 v2, v0", "v_readfirstlane_b32 s8, v2", 1),
         ("gfx942", "v_rcp_f32 v2, v0", "v_mov_b32 v3, v2", 1),
         ("gfx942", "v_mov_b32_sdwa v2, v0 dst_sel:WORD_1 dst_unused:UNUSED_PAD", "v_mov_b32 v3, v2", 1),
@@ -89,6 +90,19 @@ def test_a_pair_needs_exactly_its_wait_states(target, first, second, states):
     finding = only_finding(target, f"{first}; .rept {{{states - 1}|{states}}}; s_nop 0; .endr; {second}", agprs=8)
     assert finding.kind == "wait-states"
     assert finding.instruction.startswith(second.split()[0])
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("carry", ["vcc", "s[8:9]"])
+@pytest.mark.parametrize("name", ["v_addc_co_u32", "v_subb_co_u32", "v_subbrev_co_u32"])
+def test_a_carry_in_needs_no_wait_state(target, carry, name):
+    """As table 11 of the CDNA3 and CDNA4 manuals says."""
+    assert findings_of(target, f"v_add_co_u32 v2, {carry}, v0, v0; {name} v3, {carry}, 0, v0, {carry}") == []
+
+
+def test_nor_does_the_mask_of_a_select():
+    """The manuals ask for wait states only before a constant, and hipSPARSELt's gfx950 kernels leave none here."""
+    assert findings_of("gfx950", "v_cmp_eq_u32 s[8:9], 0, v0; v_cndmask_b32 v2, 0, v0, s[8:9]") == []
 
 
 def test_only_paths_that_were_taken_count():

@@ -85,7 +85,7 @@ def test_checkpoints_do_not_depend_on_when_a_loop_is_fused(monkeypatch):
 
 
 def test_a_fault_that_changes_nothing_agrees():
-    verdict = difftest.bisect(workload(4), "fault:global-offset-unsigned")
+    verdict = difftest.bisect(workload(4), "fault:global-offset-unsigned", hazards=False)
     assert verdict.verdict == "agree"
     assert f"{4 * (3 * (PASSES + 1) + 9):,} instructions" in verdict.summary
 

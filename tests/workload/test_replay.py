@@ -1,6 +1,7 @@
 """`difftest replay` on a GEMM of our own, into which mistakes can be planted, and on real libraries."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -136,5 +137,7 @@ def test_a_sample_of_every_real_library(replay, shared):
     assert libraries
     for library in libraries:
         status, report = replay(library, "--sample", 2)
-        assert [(case["command"], case["reason"]) for case in report["results"] if case["status"] != "passed"] == []
-        assert status == 0
+        failed = [case for case in report["results"] if case["status"] != "passed"]
+        early = r"gfx90a .* needs 19 wait states after `v_mfma.* and has 18"  # see docs/tensilelite.md
+        assert [case for case in failed if not re.match(early, f"{case['name']} {case['reason']}")] == []
+        assert status == bool(failed)

@@ -36,7 +36,7 @@ def against_executor(workload: Workload, side: RunsWorkloads, settings: Settings
 
 def _bisect(workload: Workload, executor: Executor, name: str, settings: Settings) -> Evidence:
     evidence = Evidence.of_run(workload.name, execute(finished := workload.copy(), settings))
-    if evidence.findings:
+    if evidence.stops:
         return evidence
     judge = OutputJudge(workload, finished)
     results = [executor(workload.copy()) for _ in range(2)]

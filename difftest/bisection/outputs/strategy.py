@@ -24,7 +24,7 @@ from difftest.workload.model import Workload
 def against_outputs(workload: Workload, observed: Outputs, side: str, settings: Settings) -> Evidence:
     slicer = Slicer(workload, settings)
     evidence = replace(Evidence.of_run(workload.name, slicer.outcome), sides=(workload.name, side))
-    if evidence.findings:
+    if evidence.stops:
         return evidence
     judge = OutputJudge(workload, slicer.finished)
     if not (wrong := judge.wrong(observed)):

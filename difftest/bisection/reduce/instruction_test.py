@@ -127,8 +127,8 @@ def _built(
     dispatch = Dispatch(kernel, program.workgroups, program.workgroup_size, program.args)
     test = Workload(KERNEL, program.buffers, [dispatch], arithmetic=workload.arithmetic)
     run, trace = record(test.copy(), settings)
-    if run.findings:
-        raise UnsupportedError(f"alone, it fails in the emulator ({run.findings[0].message})")
+    if failures := run.findings or run.over_reads:
+        raise UnsupportedError(f"alone, it fails in the emulator ({failures[0].message})")
     rows = executed_in(trace.batches())
     return _Test(test, source, next(row for row in rows if row.pc == kernel.entry + program.offset))
 

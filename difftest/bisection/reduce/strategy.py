@@ -1,6 +1,7 @@
 """Shrinks a failing workload while it still fails in the same way."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from difftest.bisection.sides.outputs import Expected
 from difftest.bisection.single_run import command_after, run_and_check
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.execution import execute
+from difftest.machine.outcome import Finding, Run
 from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
@@ -96,7 +98,7 @@ def _judge(sides: Sides, side: Side, settings: Settings) -> Evidence:
 
 def _expecting(workload: Workload, outputs: Outputs, settings: Settings) -> Workload:
     """It expects these and no others, within the tolerances that `bisect` would allow."""
-    execute(finished := workload.copy(), settings)
+    execute(finished := workload.copy(), settings.unchecked)
     judge = OutputJudge(workload, finished)
     buffers = {
         name: replace(buffer, expect=Expectation(outputs[name], judge.tolerance(name)) if name in outputs else None)
@@ -113,7 +115,9 @@ def _instruction_test(
     if evidence.slices:
         return [Note("no-test-of-store")]
     return [
-        save_instruction_test(workload, evidence.blamed, evidence.is_proved, side, settings, folder / "instruction")
+        save_instruction_test(
+            workload, evidence.blamed, evidence.is_proved, side, settings.unchecked, folder / "instruction"
+        )
     ]
 
 
@@ -121,7 +125,13 @@ def _signature(evidence: Evidence) -> object:
     """What must stay the same. A finding that was not there before means that shrinking has broken something."""
     site = evidence.blamed
     blame = site and (site.kernel, site.pc, site.kind, evidence.is_proved)
-    return evidence.judgement, blame, [(each.kind, each.pc, each.other_pc) for each in evidence.findings[:1]]
+    over_reads = {each.pc for each in (*evidence.findings, *evidence.allowed) if each.over_read}
+    return evidence.judgement, blame, [each.identity for each in evidence.findings[:1]], over_reads
+
+
+def _is_broken(run: Run, known: Sequence[Finding]) -> bool:
+    """Whether a smaller workload stops, or reads outside a buffer where the whole one did not."""
+    return bool(run.findings or {each.pc for each in run.over_reads} - {each.pc for each in known})
 
 
 def _keeping_the_blame(sides: Sides, first: Evidence, side: Side, settings: Settings) -> Sides:
@@ -149,10 +159,10 @@ def _keeping_the_blame_on_an_executor(sides: Sides, first: Evidence, side: RunsW
     def fails(candidate: Sides) -> bool:
         (start,) = candidate
         try:
-            outcome, trace = record(finished := start.copy(), settings, selection)
+            outcome, trace = record(finished := start.copy(), settings.unchecked, selection)
         except DifftestError:
             return False
-        if outcome.findings or not any(map(len, trace.batches())):
+        if _is_broken(outcome, (*first.findings, *first.allowed)) or not any(map(len, trace.batches())):
             return False
         result = side.run(start.copy())
         return isinstance(result, Crash) or bool(OutputJudge(start, finished).wrong(result))
@@ -166,14 +176,14 @@ def _keeping_the_blame_on_an_executor(sides: Sides, first: Evidence, side: RunsW
 
 def _keeping_a_wrong_element(workload: Workload, settings: Settings) -> Workload:
     """`expect` holds only for the whole problem, so each element must end as it did there, or stay untouched."""
-    settings = replace(settings, checks=())
-    execute(whole := workload.copy(), settings)
+    settings = settings.unchecked
+    original_run = execute(whole := workload.copy(), settings)
 
     def narrowed(candidate: Workload) -> Workload | None:
         """It expects nothing new of untouched elements. None if the run does not keep a stored, wrong one."""
         finished, buffers, keeps_one = candidate.copy(), dict(candidate.buffers), False
         try:
-            if execute(finished, settings).findings:
+            if _is_broken(execute(finished, settings), original_run.over_reads):
                 return None
         except DifftestError:
             return None

@@ -6,10 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from difftest.hazards.checkers import Checker
+from difftest.hazards.footprint import footprint_of
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import Shadow
 from difftest.hazards.native.twin import CAUSE_BITS, REGISTER_BITS, Dependent, Effect, Exposure
-from difftest.machine.outcome import Finding, Hazards
+from difftest.machine.outcome import Finding, Hazards, Use
 
 _DEPENDENTS = {
     Dependent.ADDRESS: "the address, or which lanes take part,",
@@ -29,6 +30,11 @@ _ORIGINS = {
 }
 
 
+def _origin(hit: Any) -> tuple[Exposure, int]:
+    exposure, register = divmod(hit.value % (1 << REGISTER_BITS + CAUSE_BITS), 1 << REGISTER_BITS)
+    return Exposure(exposure), register
+
+
 class Uninitialized(Checker):
     @staticmethod
     def differed(shadow: Shadow, effect: Effect) -> None:
@@ -42,11 +48,21 @@ class Uninitialized(Checker):
 
     def describe(self, hit: Any) -> Finding:
         hit = self._of_addresses.get((hit.site, hit.other_site), hit)  # a store to another place also stores other data
-        exposure, register = divmod(hit.value % (1 << REGISTER_BITS + CAUSE_BITS), 1 << REGISTER_BITS)
-        source = "it" if hit.other_site == hit.site else self.quoted(self.sites[hit.other_site])
+        exposure, register = _origin(hit)
+        source = (
+            f"`{self.text(self.sites[hit.site])}`"
+            if hit.other_site == hit.site
+            else self.quoted(self.sites[hit.other_site])
+        )
         origin, cure = (each.format(register=self.register(register), source=source) for each in _ORIGINS[exposure])
         message, addresses = f"{_DEPENDENTS[hit.problem]} depends on {origin}", (hit.address,)
         return self.finding(hit, "uninitialized", message, cure, addresses=addresses * (hit.problem == Dependent.DATA))
+
+    def unwritten_uses(self) -> tuple[set[int], Use]:
+        """A value that has been through LDS or scratch is traced back only that far, so any load may have made it."""
+        loads = [self.sites[hit.other_site] for hit in self.hits if _origin(hit)[0] == Exposure.READ_MEMORY]
+        is_traced = all(footprint_of(each.code, each.context).facts.space == "global" for each in loads)
+        return {each.pc for each in loads}, "unused" if is_traced else "unknown"
 
     def conclude(self, hazards: Hazards) -> Hazards:
         """A load that races may have run before the store here, and then what it read says nothing more."""

@@ -218,8 +218,7 @@ class WaitStates(Checker):
     def _too_close(self, hit: Any, shortfall: ClosePair) -> Finding:
         first, second, shared, needed, present = shortfall
         register = self.register((shared & -shared).bit_length() - 1)
-        message = (
-            f"it needs {count(needed, 'wait state')} after {self.quoted(first)}, for {register}, and has {present}"
-        )
+        message = f"`{self.text(second)}` needs {count(needed, 'wait state')} after {self.quoted(first)}"
+        message += f", for {register}, and has {present}"
         nops = "; ".join(f"s_nop {min(left, _LONGEST_NOP) - 1}" for left in range(needed - present, 0, -_LONGEST_NOP))
         return self.finding(hit, "wait-states", message, f"put `{nops}` before it", (first, second))

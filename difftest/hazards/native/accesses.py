@@ -91,10 +91,15 @@ class Piece(NamedTuple):
 
 def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
     """At run time, one or none."""
-    region = region_of(LaunchRecord(WaveRecord(shadow.real).launch), stretch.address)
-    offset = stretch.address - region.start
+    launch, end = LaunchRecord(WaveRecord(shadow.real).launch), stretch.address + stretch.size
+    found = Variable(region_of(launch, stretch.address).pointer)
+    with when(stretch.address - Extent(found.value).start >= Extent(found.value).size, likely=False):
+        found.value = region_of(launch, end - 1).pointer  # a load may begin before its buffer
+    region = Extent(found.value)
+    address = stretch.address.max(region.start)
+    offset = address - region.start
     with when(offset < region.writable):
-        yield Piece(stretch.address, offset, stretch.size.min(region.writable - offset), region)
+        yield Piece(address, offset, (end - address).min(region.writable - offset), region)
 
 
 def pieces(shadow: Shadow, access: WaveAccess) -> Iterator[Piece]:

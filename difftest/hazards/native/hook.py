@@ -47,6 +47,9 @@ class HazardHook(Hook):
         routine = Shadow(step.wave.shadow).launch.check_overrun.item(Pointer, store)
         _hand_over(step, routine, Space.LDS, addresses, size, mask, store)
 
+    def read_unwritten(self, step: WaveStep) -> None:
+        Shadow(step.wave.shadow).meets_garbage = 1
+
     def updating(self, step: WaveStep) -> None:
         Shadow(step.wave.shadow).traits |= Trait.ATOMIC | Trait.ARRIVES * (step.form.family is Family.TENSOR)
 

@@ -18,6 +18,7 @@ from difftest.jit.values import U32, U64, UNSIGNED, Bool, select
 from difftest.state.hooks import Space
 from difftest.state.records import (
     FIRST_VECTOR_ID,
+    GARBAGE,
     MODE_REGISTER,
     SCALAR_REGISTERS,
     SCC_REGISTER,
@@ -25,7 +26,6 @@ from difftest.state.records import (
     WaveRecord,
 )
 
-GARBAGE = 0x7FFF_FFFF  # where the wave has 0: a large integer, and a NaN in any format
 REGISTER_BITS, CAUSE_BITS = 11, 2  # of an origin, below its site
 _IMPLIED = (VCC, VCC + 1, M0, EXEC, EXEC + 1, SCC_REGISTER, MODE_REGISTER)
 _DIGEST_FACTOR = 0x100_0000_01B3

@@ -11,7 +11,7 @@ from difftest.jit.native import native_function, object_code
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64
 from difftest.semantics.catalog import definition_of
-from difftest.state import flow, mode
+from difftest.state import flow, mode, over_reads
 from difftest.state.form import Form
 from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, WaveRecord
 from difftest.state.replaceable import replacing
@@ -73,6 +73,11 @@ def enter_block(wave: WaveRecord, record: Pointer) -> None:
         runs_left.store(runs_left.load(U32) - 1)
     wave.steps += header.instructions.to(U64)
     flow.run_record(wave, record + BlockHeader.record_size)
+
+
+@cache
+def over_read() -> int:
+    return native_function("over-read", over_reads.over_read)
 
 
 class Goto(Layout):

@@ -54,23 +54,25 @@ def test_a_masked_async_load_touches_no_memory():
     check(GFX1250, [case])
 
 
-@pytest.mark.parametrize(("target", "distance"), [("gfx1250", -4), ("gfx1200", 2**32 - 4), ("gfx942", 2**32 - 4)])
+@pytest.mark.parametrize(
+    ("target", "distance"), [("gfx1250", -(2**24)), ("gfx1200", 0xFF00_0000), ("gfx942", 0xFF00_0000)]
+)
 def test_the_sign_of_an_offset_beside_a_scalar_base(target, distance):
     def wild_address(offset):
         with pytest.raises(difftest.KernelFaultError) as error:
             run(target, "global_load_dword v1, v0, s[40:41]", {"v0": offset, "exec": 1}, buffers=[np.zeros(1)])
         return error.value.run.findings[0].addresses[0]
 
-    assert wild_address(0xFFFF_FFFC) - wild_address(8) == distance - 8
+    assert wild_address(0xFF00_0000) - wild_address(2**24) == distance - 2**24
 
 
 @pytest.mark.parametrize(
     ("text", "lanes"),
     [
-        ("global_load_dwordx2 v[2:3], v0, s[40:41]", (3, 4)),
+        ("global_store_dwordx2 v0, v[2:3], s[40:41]", (3, 4)),
         ("global_atomic_add v0, v1, s[40:41]", (4,)),
         ("scratch_store_dword v0, v1, off", (4,)),
-        ("s_load_dword s0, s[40:41], 16", ()),
+        ("s_store_dword s0, s[40:41], 16", ()),
     ],
 )
 def test_an_access_past_the_end_is_a_finding_with_its_lanes(text, lanes):

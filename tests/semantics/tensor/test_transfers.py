@@ -158,7 +158,7 @@ def test_all_48_bits_of_a_stride_reach_the_address(dimension):
         assert error.value.run.findings[0].kind == "out-of-bounds"
         return error.value.run.findings[0].addresses[0]
 
-    assert wild_address(2**48 - 1) - wild_address(2**20) == 2**48 - 1 - 2**20
+    assert wild_address(2**48 - 1) - wild_address(2**24) == 2**48 - 1 - 2**24
 
 
 @pytest.mark.parametrize(
@@ -188,6 +188,7 @@ def test_overlapping_strides_do_no_harm_while_the_origin_stays():
     check([replace(PLAIN, strides=[4], iterate=(2, 0, 32)), replace(PLAIN, strides=[4], iterate=(1, 16, 32))])
 
 
+@pytest.mark.filterwarnings("ignore:.*a load reaches outside its buffer")
 def test_arbitrary_bits_end_in_a_result_or_a_finding():
     rng, kinds = np.random.default_rng(2), set()
     memory, lds = np.zeros(MEMORY, np.uint8), np.zeros(LDS, np.uint8)
