@@ -105,6 +105,11 @@ def test_nor_does_the_mask_of_a_select():
     assert findings_of("gfx950", "v_cmp_eq_u32 s[8:9], 0, v0; v_cndmask_b32 v2, 0, v0, s[8:9]") == []
 
 
+@pytest.mark.parametrize(("replaced", "findings"), [("s8", 0), ("s9", 1)])
+def test_a_result_that_the_salu_has_replaced_asks_for_nothing(replaced, findings):
+    assert len(findings_of("gfx942", f"{SGPR_WRITE}; s_mov_b32 {replaced}, 0; v_mov_b32 v2, s8")) == findings
+
+
 def test_only_paths_that_were_taken_count():
     lines = f"{MFMA.format('v[4:7]', 0)}; s_cmp_eq_u32 s2, {{0|1}}; s_cbranch_scc1 1f; s_nop 7; 1: s_branch 2f; 2:"
     assert "has 3" in only_finding("gfx90a", f"{lines} v_mov_b32 v9, v4").message

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from difftest.hazards.checkers import Checker
-from difftest.hazards.footprint import footprint_of
+from difftest.hazards.footprint import SCALARS, footprint_of
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import SITE_BITS, Shadow
 from difftest.hazards.wait_state_rules import LONGEST, Operation, Rule, operation_of, rules_of
@@ -22,7 +22,7 @@ from difftest.jit.values import U32, U64
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context
 from difftest.machine.outcome import Finding, Hazards
-from difftest.semantics.facts import Action, Flow
+from difftest.semantics.facts import Action, Flow, Pipe
 from difftest.wording import count
 
 Edge = tuple[int, int]  # from one block to another, by their first sites
@@ -47,6 +47,7 @@ class _Timed:
     reach: int  # the most wait states that it can ask for
     armed: int  # the registers through which it can be the first of a pair
     exposed: int  # and the second
+    replaces: int  # those that the SALU writes, which it does only after an earlier write has landed
 
 
 @cache
@@ -71,17 +72,18 @@ def _timed(code: bytes, context: Context) -> _Timed:
         LONGEST if operation.passes else 5 * bool(leading),
         reduce(or_, (operation.operands[rule.first[1]] for rule in leading), 0),
         reduce(or_, (operation.operands[rule.second[1]] for rule in following), 0),
+        footprint.writes & SCALARS if footprint.facts.pipe is Pipe.SALU else 0,
     )
 
 
 @lru_cache(maxsize=1 << 16)
-def _needed(earlier: _Timed, later: _Timed) -> tuple[int, int]:
+def _needed(earlier: _Timed, later: _Timed, replaced: int) -> tuple[int, int]:
     """The wait states, and the registers that ask for them."""
     target, first, second = earlier.target, earlier.operation, later.operation
     needs = (
         (rule.states if isinstance(rule.states, int) else rule.states(target, first, second), shared)
         for rule in _rules(target, first.classes, second.classes)
-        if (shared := first.operands[rule.first[1]] & second.operands[rule.second[1]])
+        if (shared := first.operands[rule.first[1]] & second.operands[rule.second[1]] & ~replaced)
     )
     return max(needs, default=(0, 0))
 
@@ -93,26 +95,27 @@ class _Gap(NamedTuple):
     timed: _Timed
     present: int = 0
     stall: int = 0  # the passes that are left of a matrix instruction which lies between
+    replaced: int = 0  # its results that no longer stand
 
 
 def _follow(
     window: _Gap, block: Sequence[Placed], timing: Sequence[_Timed], start: int, found: list[ClosePair]
 ) -> _Gap | None:
     """Judges the rest of a block, and returns the window if it is still open at the end."""
-    earlier, first, present, stall = window
+    earlier, first, present, stall, replaced = window
     for index in range(start, min(len(timing), start + first.reach)):
         second = timing[index]
         if first.armed & second.exposed:
-            needed, registers = _needed(first, second)
+            needed, registers = _needed(first, second, replaced)
             # A matrix instruction also waits out the passes of one that lies between, and TensileLite relies on that.
             if needed > present + (stall if second.passes else 0):
                 found.append(ClosePair(earlier, block[index], registers, needed, present))
-        present += second.states
+        present, replaced = present + second.states, replaced | first.armed & second.replaces
         if present >= first.reach:
             return None
         if stall or second.passes:
             stall = max(stall - second.states, second.passes - 1, 0)
-    return _Gap(earlier, first, present, stall)
+    return _Gap(earlier, first, present, stall, replaced)
 
 
 class _TimedBlock:
@@ -158,7 +161,7 @@ class _Paths:
         self, origin: int, opened: _Gap, successors: Mapping[int, Mapping[int, int]]
     ) -> Iterator[tuple[Edge, ClosePair]]:
         """A path that enters a function leaves it for its own caller, not for any that the function has had."""
-        soonest: dict[tuple[int, int | None], int] = {}  # the fewest wait states with which each has been reached
+        soonest: dict[tuple[int, int | None, int], int] = {}  # the fewest wait states with which each has been reached
         paths: list[tuple[int, _Gap, int | None]] = [(origin, opened, None)]
         while paths:
             site, window, caller = paths.pop()
@@ -167,8 +170,8 @@ class _Paths:
             if block.may_return and caller in onward.values():
                 onward, caller = {each: pc for each, pc in onward.items() if pc == caller}, None
             for successor in onward:
-                if window.present < soonest.get((successor, caller), window.timed.reach):
-                    soonest[successor, caller] = window.present
+                if window.present < soonest.get(way := (successor, caller, window.replaced), window.timed.reach):
+                    soonest[way] = window.present
                     following = self._block(successor)
                     found: list[ClosePair] = []
                     if still_open := _follow(window, following.placed, following.timing, 0, found):
