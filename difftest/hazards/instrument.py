@@ -52,7 +52,9 @@ class HazardInstrument:
         return [bytes(entrance) + records[0], *records[1:]]
 
     def _use_of(self, placed: Placed) -> int:
-        return self._uses.of(placed) if _may_watch(placed.code, placed.context) else 0
+        if _may_watch(placed.code, placed.context):
+            return self._uses.of(placed)
+        return self._uses.of_store(placed) if _may_signal_through_fence(placed.code, placed.context) else 0
 
 
 @cache
@@ -74,6 +76,13 @@ def _may_watch(code: bytes, context: Context) -> bool:
     footprint = footprint_of(code, context)
     facts = footprint.facts
     return bool(footprint.writes) and facts.space != "scratch" and (_moves_word(facts) or facts.is_atomic)
+
+
+@lru_cache(maxsize=1 << 16)
+def _may_signal_through_fence(code: bytes, context: Context) -> bool:
+    facts = footprint_of(code, context).facts
+    is_global_store = facts.action is Action.STORE and facts.space in ("global", "flat")
+    return context.configuration.target.write_back_fences and is_global_store and _moves_word(facts)
 
 
 def _around(checks: Checks, placed: Placed, site: int, traits: int) -> bytes:

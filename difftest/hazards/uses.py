@@ -18,6 +18,7 @@ from difftest.state.records import FIRST_VECTOR_ID
 
 _MOST_STEPS = 400
 _PATIENCE_IN_REGISTERS, _PATIENCE_IN_SPILLS = 24, 120  # instructions that may pass without a use
+_FENCES = Action.INVALIDATE, Action.WRITE_BACK
 _RETURNED = registers(FIRST_VECTOR_ID, 2)
 
 
@@ -41,33 +42,49 @@ class Uses:
                 found |= Trait.IS_TESTED
             if holders & _expected(footprint):
                 found |= Trait.IS_GUESS
-        is_awaited = Trait.IS_TESTED in found and self._waits(load.pc, context, may_be_peeled=True)
-        return found | Trait.IS_AWAITED if is_awaited else found
+        return found | self._waiting(load.pc, context, may_be_peeled=True) if Trait.IS_TESTED in found else found
 
-    def _waits(self, start: int, context: Context, may_be_peeled: bool) -> bool:
-        """Whether the wave may sleep after a load, or repeat it, before it does anything else with memory."""
+    def of_store(self, store: Placed) -> Trait:
+        context, pcs = store.context._replace(mode=0), [store.pc + len(store.code)]
+        for pc in pcs:
+            if len(pcs) > _PATIENCE_IN_REGISTERS or not (step := self._step(pc, context)):
+                continue
+            if step.footprint.facts.action in _FENCES:
+                return Trait.IS_FENCED
+            if step.footprint.instruction.family not in MEMORY_FAMILIES:
+                pcs += [each for each in step.successors if each not in pcs]
+        return Trait(0)
+
+    def _waiting(self, start: int, context: Context, may_be_peeled: bool) -> Trait:
+        """Whether the wave may sleep after a load, or repeat it, before it does anything else with memory.
+
+        If it invalidates the cache before each repeat, the load sees other workgroups' stores as a coherent one would.
+        """
         first = self._step(start, context)
         assert first
-        own = first.footprint
-        paths = [(first.successors[0], not own.reads & own.writes)]
-        for pc, has_address in paths:
+        own, found = first.footprint, Trait(0)
+        paths = [(first.successors[0], not own.reads & own.writes, False)]
+        for pc, has_address, is_fresh in paths:
             if len(paths) > _MOST_STEPS or not (step := self._step(pc, context)):
                 continue
             footprint, facts = step.footprint, step.footprint.facts
-            if facts.action is Action.SLEEP or (pc == start and has_address):
-                return True
-            is_alike = footprint.instruction.name == own.instruction.name
-            if may_be_peeled and is_alike and self._waits(pc, context, may_be_peeled=False):
-                return True
+            if facts.action is Action.SLEEP:
+                found |= Trait.IS_AWAITED
+            if pc == start and has_address:
+                found |= Trait.IS_AWAITED | (Trait.COHERENT | Trait.ACQUIRES) * is_fresh
+            elif may_be_peeled and footprint.instruction.name == own.instruction.name:
+                repeated = self._waiting(pc, context, may_be_peeled=False)
+                found |= repeated if is_fresh else repeated & Trait.IS_AWAITED
             is_access = footprint.instruction.family in MEMORY_FAMILIES and not self._spill(footprint)
             is_argument = facts.pipe is Pipe.SMEM and facts.action is Action.LOAD and facts.space == "global"
-            if not facts.is_barrier and (not is_access or is_argument or facts.action is Action.INVALIDATE):
+            if not facts.is_barrier and (not is_access or is_argument or facts.action in _FENCES):
                 # Of a branch on EXEC, only the way that an active lane goes.
                 is_on_exec = facts.flow is Flow.CONDITIONAL and Implicit.EXEC in facts.reads
                 successors = step.successors[facts.branches_if :][:1] if is_on_exec else step.successors
-                following = ((each, has_address and not footprint.writes & own.reads) for each in successors)
-                paths += [each for each in following if each not in paths]
-        return False
+                invalidates = facts.action is Action.INVALIDATE and facts.pipe is own.facts.pipe
+                state = has_address and not footprint.writes & own.reads, is_fresh or invalidates
+                paths += [(each, *state) for each in successors if (each, *state) not in paths]
+        return found
 
     def _readers(self, load: Placed, context: Context) -> Iterator[tuple[Footprint, int]]:
         """Each instruction that may read the value, with the registers that then hold it."""

@@ -40,6 +40,23 @@ def test_the_verdict_owns_up_to_what_it_took_for_a_flag(kernel_sources):
     assert notes["grid_barrier"] == notes["double_buffer"] == ()
 
 
+@pytest.mark.parametrize(
+    ("target", "between_polls", "after_signal", "races"),
+    [
+        *((target, "FENCE", "FENCE", False) for target in ("gfx90a", "gfx942", "gfx1100", "gfx1201")),
+        ("gfx90a", "NOTHING", "FENCE", True),  # it may poll its own cache for ever
+        ("gfx942", "FENCE", "NOTHING", True),  # the signal may stay in its die's cache
+    ],
+)
+def test_fences_carry_a_plain_flag_between_workgroups(kernel_sources, target, between_polls, after_signal, races):
+    options = [f"-DBETWEEN_POLLS={between_polls}", f"-DAFTER_SIGNAL={after_signal}"]
+    relay = difftest.load(kernel_sources / "fenced_flag.cl", target, options=options)["relay"]
+    args = [np.zeros(size, np.uint32) for size in (1, 640)]
+    verdict = difftest.run(relay.workload(workgroups=4, workgroup_size=128, args=args), hazards=True)
+    assert {each.kind for each in verdict.findings} == ({"race"} if races else set())
+    assert races or "race unless they are atomic" in verdict.notes[-1]
+
+
 ZERO = "v_mov_b32 v4, 0; v_mov_b32 v5, 1"
 SET = "v_cmp_eq_u32 vcc, 64, v0; s_and_saveexec_b64 s[10:11], vcc; ds_write_b32 v4, v5; s_mov_b64 exec, s[10:11]"
 SETTLE = "s_waitcnt lgkmcnt(0); s_barrier"

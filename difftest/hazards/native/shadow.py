@@ -34,6 +34,7 @@ class Trait(IntFlag):
     IS_TESTED = auto()  # its result is compared as an integer
     IS_AWAITED = auto()  # and then the wave may sleep, or load it again
     IS_GUESS = auto()  # its result is what a compare-and-swap expects
+    IS_FENCED = auto()  # a store that a fence follows, before any other access
     TESTS_VCC = auto()  # only for being zero
     TESTS_EXEC = auto()
     MEETS_GRID = auto()

@@ -27,6 +27,7 @@ class Role(IntFlag):
     WATCHES = auto()  # or of one that is written alone
     POLLS = auto()  # or of any word
     GUESSES = auto()  # what a compare-and-swap will find, which puts a wrong guess right
+    FENCED = auto()  # a fence takes it to other workgroups
 
 
 def role_of(shadow: Shadow, token: Token) -> U32:
@@ -57,6 +58,7 @@ def take_role(shadow: Shadow, access: WaveAccess, overwrites: Bool | bool = True
         if access.stores:
             role.value |= _given(is_scoped | Bool.of(overwrites), Role.SIGNALS) | _given(is_atomic, Role.UPDATES)
             role.value |= _given(is_spread, Role.SPREAD)
+            role.value |= _given(shadow.has(Trait.IS_FENCED) & ~is_spread, Role.FENCED)
         else:
             role.value |= _given(is_scoped | (is_tested & ~is_spread), Role.WATCHES) | _given(is_tested, Role.PEEKS)
             role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES)

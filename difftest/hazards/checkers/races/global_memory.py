@@ -84,7 +84,7 @@ class _GlobalCheck:
         self.own = _Visit(Token(token), pair(self.run.time, self.cluster))
 
     def may_be_coherent(self, role: U32) -> Bool:
-        return (self.run.releases_plainly != 0) & flags.has(role, Role.SIGNALS)
+        return ((self.run.releases_plainly != 0) | flags.has(role, Role.FENCED)) & flags.has(role, Role.SIGNALS)
 
     def hear_from_host(self) -> None:
         """The host may have set the word that is polled in answer to any release so far."""
