@@ -141,6 +141,14 @@ class Memory:
                 case _:
                     self._process.write(destination, self._process.read(source, size))
 
+    def split(self, destination: int, source: int, size: int) -> Iterator[tuple[int, int, int]]:
+        """A copy, cut wherever it leaves a buffer. Mapped buffers may adjoin."""
+        while size:
+            ends = ((self._region_at(at), at) for at in (destination, source))
+            part = min([size, *(region.address + region.size - at for region, at in ends if region)])
+            yield destination, source, part
+            destination, source, size = destination + part, source + part, size - part
+
     def read(self, address: int, size: int) -> bytes:
         with self.lock:
             is_ours = self._region_at(address)

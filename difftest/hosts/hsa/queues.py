@@ -107,6 +107,7 @@ class Queues:
 
     def _enqueue(self, pieces: list[tuple[int, int, int]], count: int, after: int, completion: int) -> None:
         with self._memory.lock:
+            pieces = [part for piece in pieces for part in self._memory.split(*piece)]
             if not all(self._memory.is_reachable(at, size) for *ends, size in pieces if size for at in ends):
                 raise StatusError(Status.INVALID_ARGUMENT)
         signals = tuple(map(self._signals.checked, self._process.unpack(f"{count}Q", after) if count else ()))

@@ -22,6 +22,7 @@ from difftest.hosts.hsa.process import Caller, GoneError, Process, Word, call_ba
 from difftest.hosts.hsa.protocol import Reply, Status, StatusError
 from difftest.hosts.hsa.queues import HardwareQueue, KernelPacket, Queues
 from difftest.hosts.hsa.signals import Signals
+from difftest.hosts.hsa.virtual_memory import VirtualMemory
 from difftest.hosts.parts import product_of
 from difftest.isa.targets import Target
 from difftest.machine.address_space import AddressSpace
@@ -66,7 +67,8 @@ class Runtime:
         self._executables = Executables(self._process, self._memory, device, target)
         self._queues = Queues(self._process, arena, self._signals, self._memory)
         agents = Agents(self._process, arena, self._memory, target)
-        parts = self, agents, self._signals, self._memory, self._memory.pins, self._executables, self._queues
+        memories = self._memory, self._memory.pins, VirtualMemory(self._process, self._memory, device)
+        parts = self, agents, self._signals, *memories, self._executables, self._queues
         self._calls = {name: call for part in parts for name, call in _calls_of(part)}
         self._fault_handlers: list[tuple[int, int]] = []
         self._is_over = self._is_in_kernel = self._holds_up_kernel = False
