@@ -149,6 +149,9 @@ class Watch:
             batch.trouble = report.summary
         if report.program is None:
             batch.trouble = report.summary
+        last = max((nth for nth, each in enumerate(batch.results) if each.dispatches), default=0)
+        if batch.results[last].outcome == "failed":  # a program may outlive its GPU, and then fail all the rest
+            del batch.results[last + 1 :]
         owners = [each.case for each in batch.results for _ in range(each.dispatches)]
         for finding in report.findings:
             finding["test"] = finding["test"] or "".join(owners[finding["dispatch"] :][:1])
