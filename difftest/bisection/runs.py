@@ -20,6 +20,7 @@ from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import EVERYTHING, Filter, Region
 from difftest.trace.reader import Trace
+from difftest.trace.spool import Spool
 from difftest.trace.writer import TraceWriter
 from difftest.wording import wave_options
 from difftest.workload.expect import check_outputs
@@ -47,8 +48,9 @@ class SideRun:
 
 
 class Tracer:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, bounded: int | None) -> None:
+        self._folder, self._bounded = folder, bounded
+        self.is_cut_short = False  # a trace lacks its later rows, for want of room
         self.runs: list[Run] = []  # those that the evidence rests on
 
     def record(
@@ -60,8 +62,11 @@ class Tracer:
         resume: Savepoint = BEGINNING,
     ) -> Trace:
         path = self._folder / f"{len(list(self._folder.iterdir()))}.arrow"
-        recording = Recording(partial(TraceWriter, path), selection, start, interventions=side.interventions)
+        spool = Spool(path, self._bounded) if self._bounded else None
+        sink = spool.open if spool else partial(TraceWriter, path)
+        recording = Recording(sink, selection, start, interventions=side.interventions)
         self.runs.append(side(limit, recording=recording, part=Part(resume)))
+        self.is_cut_short |= bool(spool and spool.is_cut_short)
         trace = Trace.open(path)
         trace.name = side.workload.name
         return trace
@@ -82,9 +87,10 @@ class Tracer:
 
 
 @contextmanager
-def tracing() -> Iterator[Tracer]:
+def tracing(bounded: int | None = None) -> Iterator[Tracer]:
+    """`bounded` is the number of traces that will share the bound on temporary ones."""
     with TemporaryDirectory(prefix="difftest-") as folder:
-        yield Tracer(Path(folder))
+        yield Tracer(Path(folder), bounded)
 
 
 def record(workload: Workload, settings: Settings, selection: Filter = EVERYTHING) -> tuple[Run, Trace]:

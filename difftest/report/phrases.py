@@ -84,7 +84,7 @@ PHRASES[remarks.Alignment] = {
     "no-pcs": "pcs were not recorded, so the sides may have parted earlier",
     "unrecorded-fork": "the sides parted at this instruction or in the unrecorded steps after it",
     "inseparable": "no probe could part this step from {others:other} around it",
-    "only-stores": "the builds' instructions do not correspond, so only stores were compared;"
+    "only-stores": "the builds' instructions could not be lined up, so only stores were compared;"
     " the cause is in the histories",
     "wave-of-dump": "of the registers that differ when {wave} stops, this wrote the oldest;"
     " a dump does not name its wave or step",
@@ -122,6 +122,7 @@ PHRASES[remarks.Obstacle] = {
     "nothing-compared": "Nothing was compared: {why}.",
     "partly-compared": "No divergence in {compared:instruction}, but {why}.",
     "untraceable": "The sides differ within {stop:,} instructions, but not in a way that their traces show.",
+    "no-room": "The sides differ within {stop:,} instructions, but not in the 1 GiB of traces that there is room for.",
     "idle-builds": "The builds differ too much to compare instructions, and neither changes a buffer.",
     "idle-kernel": "The kernel changes no buffer on either side.",
     "outputs-missing": "Nothing that the kernel writes was compared: the other side lacks {buffers}.",
@@ -176,6 +177,8 @@ PHRASES[remarks.Note] = {
     "untraced-start": "Digests show no lasting difference in the first {start:,} instructions,"
     " so few of those were traced.",
     "only-stores": "The builds differ in several instructions, so registers and LDS were not compared.",
+    "untraced-end": "The runs are too long to trace whole in 1 GiB, so only their beginnings were compared.",
+    "untraced-builds": "The runs are too long to trace whole in 1 GiB, so only their final buffers were compared.",
     "uncompared-outputs": "The kernel also writes {buffers}, which the other side lacks.",
     "no-probes": "Probes could not be used: {reason}.",
     "within-tolerance": "The outputs differ only within their tolerance.",
@@ -201,6 +204,7 @@ PHRASES[remarks.Note] = {
     "unfinished": _UNFINISHED,
     "refused-call": "The program called {call}, which is not supported, and was told so.",
     "no-failure": "There is no failure to reduce.",
+    "no-divergence": "There is no divergence to reduce. Without --against, the wrong output is reduced.",
     "unshrunk-capture": "A capture cannot run a smaller workload, so that stays as it is.",
     "reduced": "Reduced from {before} to {after}, in {manifest}.",
     "no-test": "The instruction has no test of its own: {reason}.",

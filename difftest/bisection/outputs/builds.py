@@ -25,11 +25,14 @@ def by_stores(first: Workload, second: Workload, aligned: Evidence, settings: Se
     if ours.outcome.findings or theirs.outcome.findings:
         return aligned
     judge, observed = OutputJudge(first, ours.finished, exact=True), outputs_of(theirs.finished)
+    is_long = aligned.obstacle is not None and aligned.obstacle.topic in ("untraceable", "no-room")
     if not (wrong := judge.wrong(observed)):
         if not judge.changed:
             return Evidence(sides=aligned.sides, obstacle=Obstacle("idle-builds"))
         agreement = Agreement("builds", buffers=judge.with_tolerances(judge.changed))
-        return Evidence(sides=aligned.sides, agreement=agreement, notes=[Note("only-stores")])
+        return Evidence(
+            sides=aligned.sides, agreement=agreement, notes=[Note("untraced-builds" if is_long else "only-stores")]
+        )
     element = ours.owners.earliest(wrong)
     left, right = ours.follow([element]), theirs.follow([element])
     slices = ours.slice(element, left, right[0]), theirs.slice(element, right, left[0])
@@ -40,7 +43,9 @@ def by_stores(first: Workload, second: Workload, aligned: Evidence, settings: Se
     if not site and (lone := store_site(second, slices[1], slices[0].value)):
         differences = tuple(replace(each, values=(slices[0].value, slices[1].value)) for each in lone.differences)
         site = replace(lone, only_on=1, changed=True, differences=differences, context=((), lone.context[0]))
-    return replace(evidence, site=site, doubts=[Alignment("only-stores")], compared=None, notes=[])
+    return replace(
+        evidence, site=site, doubts=[Alignment("only-stores")], compared=None, notes=[Note("untraced-builds")] * is_long
+    )
 
 
 def _gives_a_lone_value(suspect: Site, slices: tuple[Slice, Slice]) -> bool:

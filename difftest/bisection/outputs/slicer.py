@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -20,9 +18,8 @@ from difftest.machine.settings import Settings
 from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import executed_rows
 from difftest.trace.header import Filter
-from difftest.trace.reader import Trace
 from difftest.trace.regions import name_address
-from difftest.trace.writer import TraceWriter
+from difftest.trace.spool import Spool, batches_backwards
 from difftest.wording import count, wave_name
 from difftest.workload.copies import Original
 from difftest.workload.model import Dim3, Workload
@@ -70,13 +67,13 @@ class Slicer:
         )
         if not workgroups:
             return sweep
-        with TemporaryDirectory(prefix="difftest-") as folder:
-            path = Path(folder, "slice.arrow")
-            recording = Recording(lambda header: TraceWriter(path, header), Filter(workgroups=tuple(workgroups)))
+
+        def record(spool: Spool) -> None:
+            recording = Recording(spool.open, Filter(workgroups=tuple(workgroups)))
             execute(self.original.copy(), self.settings, recording=recording)
-            trace = Trace.open(path)
-            for number in reversed(range(trace.batch_count)):
-                sweep.feed(reversed(executed_rows(trace.batch(number))))
+
+        for batch in batches_backwards(record):
+            sweep.feed(reversed(executed_rows(batch)))
         return sweep
 
     def slice(
