@@ -96,8 +96,6 @@ class Evidence(msgspec.Struct, kw_only=True):
             return "unsupported"
         if self.program and self.program.status:
             return "fault"
-        if self.agreement:
-            return "agree"
-        if any(check.wrong for check in self.outputs):
+        if any(check.wrong for check in self.outputs):  # even if another side is wrong alike
             return "diverge"
-        return "agree" if any(check.elements for check in self.outputs) else "ran"
+        return "agree" if self.agreement or any(check.elements for check in self.outputs) else "ran"

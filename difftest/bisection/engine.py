@@ -15,6 +15,8 @@ from difftest.bisection.outputs.builds import by_stores, same_buffers
 from difftest.bisection.outputs.output_map import MOST_INSTRUCTIONS_RETRACED, map_difference
 from difftest.bisection.outputs.strategy import against_outputs
 from difftest.bisection.side import Crash, GivesOutputs, GivesRows, IsEmulated, RunsWorkloads, Side
+from difftest.bisection.sides.outputs import Expected
+from difftest.bisection.single_run import run_and_check
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
@@ -25,12 +27,25 @@ def find_divergence(workload: Workload, side: Side, settings: Settings, output_m
     checks, settings = KernelChecks(workload, side, settings), settings.unchecked
     evidence = examine(side, workload, checks.repeatable(settings))
     checks.add_to(evidence)
-    is_mapped = output_map and evidence.judgement == "diverge" and not evidence.stops
+    if evidence.agreement and not isinstance(side, Expected):
+        builds = [side.build] if isinstance(side, IsEmulated) and side.build else []
+        _add_expectations(evidence, checks.repeatable(settings), workload, *builds)
+    is_mapped = output_map and evidence.judgement == "diverge" and not (evidence.stops or evidence.agreement)
     if is_mapped and evidence.stats.instructions <= MOST_INSTRUCTIONS_RETRACED:
         theirs = evidence.observed or _final_outputs(side, workload, settings.limited_to(MOST_INSTRUCTIONS_RETRACED))
         evidence.output_map = map_difference(workload, theirs, settings) if theirs else None
     add_sources(evidence, workload, *[side.build or workload] if isinstance(side, IsEmulated) else [])
     return evidence
+
+
+def _add_expectations(evidence: Evidence, settings: Settings, *sides: Workload) -> None:
+    """Sides that agree may be wrong alike."""
+    for side in sides:
+        if not evidence.outputs and any(buffer.expect for buffer in side.buffers.values()):
+            evidence.outputs = run_and_check(side.copy(), settings).outputs
+        if any(check.wrong for check in evidence.outputs):
+            evidence.next_command = "bisect", side.name
+            return
 
 
 @singledispatch

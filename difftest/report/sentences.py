@@ -73,10 +73,11 @@ def _answer(evidence: Evidence) -> str:
     if (program := evidence.program) and (program.status or not evidence.agreement):
         nothing = f" Nothing {'else ' * bool(evidence.allowed)}was found in its kernels."
         return program_sentence(program) + nothing * bool(program.dispatches)
+    if wrong := next((check for check in evidence.outputs if check.wrong), None):
+        fault = f"{wrong.buffer} is wrong in {wrong.wrong:,} of {count(wrong.elements, 'element')}: {wrong.detail}."
+        return f"{fault} The other side is no different. {word(evidence.agreement)}" if evidence.agreement else fault
     if evidence.agreement:
         return word(evidence.agreement)
-    if wrong := next((check for check in evidence.outputs if check.wrong), None):
-        return f"{wrong.buffer} is wrong in {wrong.wrong:,} of {count(wrong.elements, 'element')}: {wrong.detail}."
     if elements := sum(check.elements for check in evidence.outputs):
         names = ", ".join(check.buffer for check in evidence.outputs)
         return f"Every output is as expected: {count(elements, 'element')} of {names}."

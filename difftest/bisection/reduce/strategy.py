@@ -41,6 +41,8 @@ def reduced(workload: Workload, side: Side, settings: Settings, folder: Path) ->
     first = _judge(sides, side, settings)
     if first.judgement not in ("diverge", "fault"):
         return _noting(first, Note("no-failure"))
+    if first.agreement and not first.findings:
+        return _noting(first, Note("no-divergence"))
     if not isinstance(side, GivesOutputs) and not (first.blamed or first.findings):
         raise BadInputError("no instruction is blamed, so there is nothing to hold on to; `difftest bisect` says why")
     settings = settings.limited_to(settings.max_instructions or 2 * first.stats.instructions + 100_000)
