@@ -1,16 +1,24 @@
 """Reads inputs. Outputs appear whole or not at all, and never take the place of an input."""
 
 import errno
+import hashlib
+import os
+import shutil
 import stat
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from operator import attrgetter
 from pathlib import Path
 
 from difftest.errors import BadInputError
 
 MAX_FILE_BYTES = 16 << 30  # of one that is read whole
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 
 
 @contextmanager
@@ -21,7 +29,8 @@ def reading(path: Path) -> Iterator[None]:
         raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_input(path: Path, most_bytes: int = -1) -> bytes:
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
     with reading(path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # a device or a pipe might never end
@@ -29,7 +38,12 @@ def read_input(path: Path, most_bytes: int = -1) -> bytes:
         if status.st_size > MAX_FILE_BYTES:
             raise ValueError(f"it has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES >> 30} GiB")
         with path.open("rb") as file:
-            return file.read(most_bytes)
+            yield file
+
+
+def read_input(path: Path, most_bytes: int = -1) -> bytes:
+    with _opened(path) as file:
+        return file.read(most_bytes)
 
 
 def read_text(path: Path) -> str:
@@ -48,7 +62,14 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which is renamed over `path` if the block succeeds."""
+    """Yields a temporary path, which is renamed over `path` if the block succeeds.
+
+    A name for one of our open files, such as /dev/stdout, is added to instead: the shell has chosen what it keeps.
+    """
+    if (descriptor := descriptor_of(path)) is not None:
+        with _appending(descriptor) as temporary:
+            yield temporary
+        return
     if path.exists() and not path.is_file():
         raise BadInputError(f"cannot write {path}: it is not a regular file")
     target = path.resolve()
@@ -61,6 +82,8 @@ def replacing(path: Path) -> Iterator[Path]:
         raise BadInputError(f"cannot write {path}: {error.strerror}") from error
     try:
         yield temporary
+        with suppress(OSError):  # a private file stays private
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
         if error.errno in NO_ROOM and not error.filename:
@@ -70,10 +93,54 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def file_stamp(path: Path) -> tuple[int, int]:
+def descriptor_of(path: Path) -> int | None:
+    """The open file of this process that the path names, if any."""
+    if path.name.isdecimal() and os.path.realpath(path.parent) == os.path.realpath("/dev/fd"):
+        return int(path.name)
+    for descriptor in STANDARD_OUTPUT, _STANDARD_ERROR:
+        with suppress(OSError, ValueError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+@contextmanager
+def _appending(descriptor: int) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="difftest-") as folder:
+        yield (temporary := Path(folder, "output"))
+        sys.stdout.flush()
+        with temporary.open("rb") as source, os.fdopen(descriptor, "wb", closefd=False) as destination:
+            shutil.copyfileobj(source, destination)
+
+
+def files_under(root: Path) -> list[Path]:
+    """Sorted. Symbolic links are followed, but no folder is listed twice, and none is passed over in silence."""
+    found: list[Path] = []
+    folders, seen = [root], set(root.resolve().parents)
+    while folders:
+        folder = folders.pop()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        with reading(folder), os.scandir(folder) as entries:
+            for entry in sorted(entries, key=attrgetter("name")):
+                if not os.path.isdir(entry):  # noqa: PTH112 (the entry's own raises on a loop of links)
+                    found.append(folder / entry.name)
+                else:  # links come last, so that a folder keeps its own name
+                    folders.insert(0 if entry.is_symlink() else len(folders), folder / entry.name)
+    return sorted(found)
+
+
+def file_stamp(path: Path) -> tuple[int, ...]:
+    """Any edit changes it, even one that puts the time of modification back."""
     with reading(path):
         status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_digest(path: Path) -> str:
+    with _opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def protect_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:

@@ -9,7 +9,7 @@ import pytest
 import difftest
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import replacing
-from difftest.wording import printable_lines
+from difftest.wording import printable
 
 if TYPE_CHECKING:
     from difftest.report.verdict import Verdict
@@ -27,7 +27,7 @@ class WorkloadItem(pytest.Item):
         try:
             self._conclude(self._emulate())
         except BadInputError as error:
-            raise pytest.fail.Exception(printable_lines(f"error: {error}"), pytrace=False) from None
+            raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self._case_name
@@ -51,9 +51,9 @@ class WorkloadItem(pytest.Item):
         for path in self.config.getini("difftest_known_failures"):
             case = difftest.KnownFailures(path).mark(case)
         if case.standing == "known":
-            pytest.xfail(printable_lines(str(case.known)))
+            pytest.xfail(printable(str(case.known)))
         if case.standing == "unexpected pass":
-            pytest.fail(printable_lines(f"It passes, but is listed as a known failure: {case.known}"), pytrace=False)
+            pytest.fail(printable(f"It passes, but is listed as a known failure: {case.known}"), pytrace=False)
         if verdict.exit_status:
             self._write_page(verdict)
             pytest.fail(difftest.render(verdict), pytrace=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -11,8 +12,13 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+def encodable(tree: Any) -> Any:
+    """Spells out the bytes of file names that are not UTF-8, in all the text of some lists and dictionaries."""
+    if isinstance(tree, str):
+        return tree if tree.isascii() else tree.encode(errors="backslashreplace").decode()
+    if isinstance(tree, dict):
+        return {key: encodable(value) for key, value in tree.items()}
+    return list(map(encodable, tree)) if isinstance(tree, list | tuple) else tree
 
 
 def shorten(name: str, width: int = 60) -> str:

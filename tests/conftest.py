@@ -22,6 +22,14 @@ TRACES = Path(__file__).resolve().parents[1] / "traces"
 S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_sources():
+    """Manifests in temporary folders may name them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIFFTEST_READ", os.pathsep.join(map(str, (KERNELS, TRACES))))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     return shared_folder()

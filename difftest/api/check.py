@@ -6,10 +6,12 @@ from pathlib import Path
 from difftest.api.options import judging_settings
 from difftest.errors import BadInputError
 from difftest.report.verdict import Verdict
-from difftest.sweep.manifests import ManifestTask, key_of, verdict_on_manifests
+from difftest.sweep.fingerprints import Fingerprints
+from difftest.sweep.manifests import ManifestTask, verdict_on_manifests
 from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
 from difftest.workload.discovery import manifests_under
 from difftest.workload.manifest import files_named_by
+from difftest.workload.reach import Reach
 
 
 def check(
@@ -33,7 +35,8 @@ def check(
     if not 1 <= part <= parts:
         raise BadInputError(f"a shard is (I, N), with I from 1 to N, not {shard}")
     roots = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
-    inputs = {manifest: [manifest, *files_named_by(manifest)] for manifest in manifests_under(roots)}
+    found = {root: manifests_under(root) for root in roots}
+    inputs = {manifest: [manifest, *files_named_by(manifest)] for each in found.values() for manifest in each}
     if on_inputs:
         on_inputs([path for files in inputs.values() for path in files])
     chosen = list(inputs)[part - 1 :: parts]
@@ -46,5 +49,9 @@ def check(
         threads=threads,
         max_instructions=max_instructions,
     )
-    results = sweep.run([ManifestTask(key_of(inputs[manifest], settings), manifest, settings) for manifest in chosen])
-    return verdict_on_manifests(" ".join(map(str, roots)), results, settings)
+    fingerprint = Fingerprints(are_kept=bool(sweep.results)).of
+    results = sweep.run(
+        [ManifestTask(each, settings, fingerprint(inputs[each], Reach.around(each.parent))) for each in chosen]
+    )
+    empty = [root for root in roots if not found[root]]
+    return verdict_on_manifests(" ".join(map(str, roots)), results, settings, empty)

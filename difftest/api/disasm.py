@@ -12,6 +12,7 @@ from difftest.isa.instruction import Instruction
 from difftest.isa.listing import Listing, ListingMark
 from difftest.wording import printable
 from difftest.workload.build import load_code
+from difftest.workload.reach import Reach
 
 
 def disasm(
@@ -23,7 +24,7 @@ def disasm(
     """
     if Path(file).suffix.lower() == ".toml":
         return chain.from_iterable([_lines(each.code_object, each, host) for each in _launched(Path(file), kernel)])
-    code_object = load_code(file, target)
+    code_object = load_code(file, target, reach=Reach.around(Path(file).parent))
     return _lines(code_object, None if kernel is None else code_object.kernels[kernel], host)
 
 

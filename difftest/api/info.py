@@ -35,7 +35,7 @@ def info(file: Path | str, *, kernel: str | None = None, target: str | None = No
 
 
 def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[str]:
-    if is_trace(file) or file.suffix.lower() in SUFFIXES:
+    if is_trace(file) or file.suffix.lower() in SUFFIXES or file.is_fifo():
         return header_lines(Waves(open_trace(file)))
     data = read_input(file)
     if is_bundle(data) and not (kernel or target):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from difftest.codeobject.kernel import Kernel
 from difftest.wording import printable
-from difftest.workload.build import load_code
+from difftest.workload.build import is_source, load_code
 from difftest.workload.dtypes import DTYPES, c_element_type
 from difftest.workload.export import toml_string
 from difftest.workload.manifest import chosen_kernel
+from difftest.workload.reach import VARIABLE, Reach
 from difftest.workload.triton.cache import read_cache
 
 _ELEMENTS = 65536
@@ -43,12 +44,15 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
         shape = [f"workgroups = {facts.num_ctas}  # the grid", f"workgroup_size = {entry.compiled.workgroup_size}"]
         shape += [f"lds = {facts.shared}", *([f"cluster = {facts.num_ctas}"] if facts.num_ctas > 1 else [])]
     else:
-        chosen = chosen_kernel(load_code(path, target, ["-cl-kernel-arg-info"] * (path.suffix == ".cl")), kernel)
+        options = ["-cl-kernel-arg-info"] * (path.suffix == ".cl")
+        chosen = chosen_kernel(load_code(path, target, options, Reach.around(path.parent)), kernel)
         slots, lds = _slots(chosen)
         size = list(chosen.required_workgroup_size or ()) or f"{chosen.wave_size}  # the kernel does not say"
         cluster = list(chosen.required_cluster or ())
         shape = [f"workgroups = {cluster or 1}", f"workgroup_size = {size}", *[f"cluster = {cluster}"] * bool(cluster)]
         shape += [f"lds = {lds}  # {_LOCAL_BYTES} bytes for each local pointer"] * bool(lds)
+    if is_source(path) and not Reach.around(Path(folder)).holds(path):
+        shape.insert(0, f"# The source is outside this folder. Move it here, or name its folder in {VARIABLE}.")
     return "\n".join(_lines(chosen, Path(os.path.relpath(path, folder)), target, shape, slots)) + "\n"
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from difftest.api.options import judging_settings
-from difftest.files import file_stamp
 from difftest.report.verdict import Verdict
+from difftest.sweep.fingerprints import Fingerprints
 from difftest.sweep.solutions import Export, SolutionTask, verdict_on_solutions
 from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
 from difftest.workload.tensile.sources.plan import Selection, plan
@@ -32,16 +32,18 @@ def replay(
     `on_inputs` is told which files the cases read, before any runs.
     """
     paths = [Path(source) for source in sources]
-    cases = plan(paths, selection)
+    left_out: list[str] = []
+    cases = plan(paths, selection, left_out.append)
     threads = threads or sweep.threads_for_each(len(cases))
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
     saving = Export(Path(export), len(cases) <= MOST_CASES_EXPORTED_WHOLE) if export else None
     inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
     if on_inputs:
         on_inputs([*paths, *(path for each in inputs.values() for path in each)])
-    stamps = {files: repr([file_stamp(path) for path in each]) for files, each in inputs.items()}
+    fingerprints = Fingerprints(are_kept=bool(sweep.results))
+    stamps = {files: fingerprints.of(each) for files, each in inputs.items()}
     numbers = {files: number for number, files in enumerate(inputs)}
     results = sweep.run(
         [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files]) for case in cases]
     )
-    return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving)
+    return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)

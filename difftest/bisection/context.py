@@ -10,6 +10,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError
 from difftest.workload.model import Workload
+from difftest.workload.reach import Reach
 
 _lines_of = lru_cache(maxsize=4)(SourceLines)
 
@@ -18,7 +19,8 @@ def add_sources(evidence: Evidence, *sides: Workload) -> None:
     """`sides` are those whose code is known, in order."""
     for side, dispatch, pc in dict.fromkeys(_mentioned(evidence)):
         if side < len(sides) and dispatch < len(sides[side].dispatches):
-            evidence.sources += tuple(sources_of(sides[side].dispatches[dispatch].kernel, side, dispatch, [pc]))
+            kernel = sides[side].dispatches[dispatch].kernel
+            evidence.sources += tuple(sources_of(kernel, side, dispatch, [pc], sides[side].reach))
     evidence.launches = tuple(
         Launch(kernel.name, kernel.code_object.target.name, kernel.wave_size, each.workgroups, each.workgroup_size)
         for each in sides[0].dispatches
@@ -28,10 +30,12 @@ def add_sources(evidence: Evidence, *sides: Workload) -> None:
         evidence.next_command = ()
 
 
-def sources_of(kernel: Kernel, side: int, dispatch: int, pcs: Iterable[int | None]) -> Iterator[Source]:
+def sources_of(
+    kernel: Kernel, side: int, dispatch: int, pcs: Iterable[int | None], reach: Reach | None = None
+) -> Iterator[Source]:
     for pc in pcs:
         with suppress(BadInputError):  # damaged DWARF must not cost the verdict
-            if pc is not None and (found := _lines_of(kernel.code_object).line_at(pc)):
+            if pc is not None and (found := _lines_of(kernel.code_object).line_at(pc, reach.holds if reach else None)):
                 yield Source(side, dispatch, pc, *found)
 
 

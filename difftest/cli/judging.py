@@ -11,7 +11,7 @@ from cyclopts import Parameter, validators
 
 from difftest.cli.waiting import spinning
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.files import protect_inputs, replacing
+from difftest.files import STANDARD_OUTPUT, descriptor_of, protect_inputs, replacing
 from difftest.report import github
 from difftest.report.formats import Format, render
 from difftest.report.terminal import print_verdict, standard_console
@@ -66,7 +66,7 @@ def judge(
     stderr: bool = False,
 ) -> int:
     """Reaches a verdict, reports it, and returns the exit status. `outputs` are the command's other files."""
-    inputs = list(inputs)
+    inputs, outputs = list(inputs), list(outputs)
     protect_inputs([*reports.paths, *outputs], inputs)
     job_summary = _job_summary() if reports.github else None
     with github.commands_suspended() if job_summary else nullcontext():
@@ -79,7 +79,8 @@ def judge(
             if path:
                 with replacing(path) as temporary:
                     temporary.write_text(render(verdict, format), encoding="utf-8")
-        print_verdict(verdict, standard_console(stderr))
+        is_taken = STANDARD_OUTPUT in map(descriptor_of, filter(None, [*reports.paths, *outputs]))
+        print_verdict(verdict, standard_console(stderr or is_taken))
     if job_summary:
         with job_summary.open("a", encoding="utf-8") as file:
             file.write(render(verdict, "markdown"))

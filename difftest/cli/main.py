@@ -14,7 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from difftest.cli.examples import epilogue
 from difftest.errors import INTERNAL_ERROR, BadInputError, DifftestError
 from difftest.files import NO_ROOM
-from difftest.wording import printable_lines
+from difftest.wording import printable
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
 COMMANDS = {
@@ -92,10 +92,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         remedy = "; make room, or write elsewhere (TMPDIR moves temporary files)" * (error.errno in NO_ROOM)
         cause = f"{error.filename}: {os.strerror(error.errno)}" if error.filename and error.errno else str(error)
-        return _complain(cause + remedy, BadInputError.exit_status)
+        return _complain(printable(cause) + remedy, BadInputError.exit_status)
     except UnicodeEncodeError as error:
         text = error.object[max(error.start - 40, 0) : error.end + 40]
-        return _complain(f"cannot write {text!a} as {error.encoding}; rename the file", BadInputError.exit_status)
+        return _complain(
+            f"{text!a} holds a name that is not {error.encoding}; rename that file or folder", BadInputError.exit_status
+        )
     except MemoryError:
         return _complain("there is not enough memory for this input", BadInputError.exit_status)
     except Exception:
@@ -105,5 +107,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str, status: int) -> int:
-    print("error:", printable_lines(message), file=sys.stderr)
+    print("error:", message, file=sys.stderr)
     return status

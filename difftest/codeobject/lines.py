@@ -4,6 +4,7 @@ import io
 import os
 import zlib
 from bisect import bisect_right
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -42,13 +43,13 @@ class SourceLines:
         place = self._place_of(pc)
         return f"{place[0].name}:{place[1]}" if place else ""
 
-    def line_at(self, pc: int) -> tuple[str, int, str] | None:
+    def line_at(self, pc: int, may_quote: Callable[[Path], bool] | None = None) -> tuple[str, int, str] | None:
         """The file, the line's number, and its text if the file is at hand."""
         if not (place := self._place_of(pc)):
             return None
         named, number = place
         path = Path(os.path.normpath(self._folder / named))
-        lines = self._read(path)
+        lines = self._read(path) if may_quote is None or may_quote(path) else []
         text = lines[number - 1].decode(errors="replace").expandtabs(4).strip() if number <= len(lines) else ""
         return (
             str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path),

@@ -3,6 +3,7 @@
 import msgspec
 
 from difftest.report.record import Report
+from difftest.wording import encodable
 
 
 def render_json(verdict: Report) -> str:
@@ -10,4 +11,4 @@ def render_json(verdict: Report) -> str:
 
 
 def indented(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+    return msgspec.json.format(msgspec.json.encode(encodable(msgspec.to_builtins(value)))).decode() + "\n"

@@ -9,11 +9,12 @@ import msgspec
 
 from difftest.analysis.evidence import Evidence
 from difftest.errors import BadInputError
-from difftest.files import replacing
+from difftest.files import read_input, replacing
 from difftest.machine.settings import Settings
 from difftest.report.record import Case
 from difftest.report.sentences import allowed_kinds, allowed_sentences
 from difftest.report.verdict import Verdict
+from difftest.wording import encodable
 from difftest.workload.expect import OutputCheck
 
 
@@ -72,7 +73,7 @@ class ResultFile:
 
     def add(self, result: Result) -> None:
         if self._journal:
-            self._journal.write(msgspec.json.encode(result) + b"\n")
+            self._journal.write(msgspec.json.encode(encodable(msgspec.to_builtins(result))) + b"\n")
 
     def finish(self, results: list[Result]) -> None:
         if self._path:
@@ -93,10 +94,11 @@ def _write_parquet(path: Path, results: list[Result]) -> None:
         {"name": text, "status": text, "reason": text, "command": text, "instructions": number, "seconds": pa.float64()}
         | {"elements": number, "tolerance": text, "assumptions": pa.list_(text), "crashed": pa.bool_(), "key": text}
         | {"allowed": pa.list_(text)}
+        | {"omitted_checks": pa.list_(text), "exported": text}
     )
     rows = [msgspec.structs.asdict(result) | msgspec.structs.asdict(result.case) for result in results]
-    with replacing(path) as temporary:
-        parquet.write_table(pa.Table.from_pylist(rows, schema), temporary)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        parquet.write_table(pa.Table.from_pylist(encodable(rows), schema), file)
 
 
 def _read(path: Path) -> Iterator[Result]:
@@ -105,7 +107,7 @@ def _read(path: Path) -> Iterator[Result]:
         from pyarrow import parquet
 
         try:
-            for row in parquet.read_table(path).to_pylist():
+            for row in parquet.ParquetFile(pa.BufferReader(read_input(path))).read().to_pylist():
                 yield msgspec.convert(row | {"case": row}, Result)
         except (pa.ArrowException, msgspec.ValidationError) as error:
             raise BadInputError(f"{path} does not hold the results of a sweep: {error}") from error

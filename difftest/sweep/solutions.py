@@ -1,9 +1,9 @@
 """A sweep over TensileLite's solutions, each held against numpy."""
 
 import dataclasses
-import hashlib
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.report.record import Case
 from difftest.report.verdict import Verdict
+from difftest.sweep.fingerprints import key_of
 from difftest.sweep.results import Result, verdict_on
 from difftest.wording import count
 from difftest.workload.expect import check_outputs
@@ -36,12 +37,12 @@ class SolutionTask:
     case: tensile.GemmCase
     settings: Settings
     export: Export | None
-    stamp: str  # of its files
+    fingerprint: str  # of its files
     library_number: int  # indices repeat between the libraries of separate builds
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(repr((self.case, self.stamp, self.settings.options)).encode()).hexdigest()[:24]
+        return key_of(self.case, self.fingerprint, self.settings.options, self.export)
 
     def describe(self) -> tuple[str, str]:
         name, command = self.case.describe()
@@ -58,7 +59,7 @@ class SolutionTask:
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
             return Result(key=self.key, case=case)
         except BadInputError as error:
-            raise BadInputError(f"{name}: {error}") from error
+            raise error.at(name) from error
         evidence.outputs = () if evidence.stops else tuple(check_outputs(workload))
         evidence.assumptions = *self.case.assumptions, *evidence.assumptions
         outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
@@ -78,16 +79,16 @@ class SolutionTask:
         return str(save_workload(workload, folder / "-".join(words), folder))
 
 
-def verdict_on_solutions(name: str, results: list[Result], settings: Settings, export: Export | None) -> Verdict:
-    notes = []
+def verdict_on_solutions(
+    name: str, results: list[Result], settings: Settings, export: Export | None, left_out: Sequence[str]
+) -> Verdict:
+    notes = [*left_out]
     if elements := sum(result.elements for result in results):
         inexact = sum(bool(result.tolerance) for result in results)
         manner = f"exactly but for {count(inexact, 'case')} that cannot be computed exactly" if inexact else "exactly"
         notes.append(f"{count(elements, 'output element')} were compared with numpy's, {manner}.")
     if export:
         notes.append(f"{'Each case' if export.everything else 'Each failure'} is a workload under {export.folder}.")
-    if not results:
-        notes.append("No solution is left after --target, --line, --sample and --shard; `difftest info` lists them.")
     failure = next((result for result in results if result.case.status == "failed"), None)
     return verdict_on(name, results, settings, notes, next_command=failure and _next_command(failure, settings))
 

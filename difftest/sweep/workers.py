@@ -1,15 +1,18 @@
 """Runs many cases, on local processes or a dask cluster. A case that crashes its worker costs only itself."""
 
+import logging
 import os
 import signal
+import threading
+import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.settings import usable_cores
@@ -19,6 +22,8 @@ from difftest.sweep.results import Result, ResultFile
 _LARGEST_BATCH = 24
 _BATCHES_IN_FLIGHT = 2  # for each worker
 _CONNECT_SECONDS = 10
+_LOOK_SECONDS = 1.0
+_WORKERLESS_SECONDS = 60.0  # a cluster that grows on demand needs a while
 
 
 class Task(Protocol):
@@ -56,48 +61,73 @@ class Sweep:
         with ResultFile(self.results, self.resume) as file:
             done = {key: file.earlier[key] for key in keys if key in file.earlier}
             failed = sum(result.case.status == "failed" for result in done.values())
-            for result in self._results([task for key, task in zip(keys, tasks, strict=True) if key not in done]):
-                file.add(result)
-                done[result.key] = result
-                failed += result.case.status == "failed"
-                if self.progress:
-                    self.progress(len(done), failed, len(tasks))
+            with closing(self._results([task for task in tasks if task.key not in done])) as arriving:
+                for result in arriving:
+                    file.add(result)
+                    done[result.key] = result
+                    failed += result.case.status == "failed"
+                    if self.progress:
+                        self.progress(len(done), failed, len(tasks))
             results = [done[key] for key in keys]
             file.finish(results)
         return results
 
-    def _results(self, tasks: list[Task]) -> Iterator[Result]:
+    def _results(self, tasks: list[Task]) -> Generator[Result, None, None]:
+        """Closing it ends the workers."""
         workers = self.workers(len(tasks))
         if address := self.scheduler:
             return _distribute(tasks, lambda: _cluster(address))
-        return map(_attempt, tasks) if workers == 1 else _distribute(tasks, lambda: _processes(workers))
+        return (_attempt(task) for task in tasks) if workers == 1 else _distribute(tasks, lambda: _processes(workers))
 
 
 IN_THIS_PROCESS = Sweep()
 
 
-_Workers = tuple[Executor, int]
+_Batch = Future[list[Result]]
 
 
-def _distribute(tasks: list[Task], start: Callable[[], AbstractContextManager[_Workers]]) -> Iterator[Result]:
+class _Workers(NamedTuple):
+    executor: Executor
+    count_now: Callable[[], int]
+
+    def first_done(self, batches: Iterable[_Batch]) -> set[_Batch]:
+        """A cluster may have no worker from the start, or lose its last."""
+        since = None
+        while not (done := wait(batches, _LOOK_SECONDS, FIRST_COMPLETED).done):
+            if self.count_now():
+                since = None
+            elif since is None:
+                since = time.monotonic()
+                logging.getLogger(__name__).warning(
+                    "The dask scheduler has no workers. Waiting %g s for one.", _WORKERLESS_SECONDS
+                )
+            elif time.monotonic() - since > _WORKERLESS_SECONDS:
+                raise BadInputError("the dask scheduler has no workers; start some with `dask worker ADDRESS`")
+        return done
+
+
+def _distribute(
+    tasks: list[Task], start: Callable[[], AbstractContextManager[_Workers]]
+) -> Generator[Result, None, None]:
     """A worker's death loses every batch in flight. Their cases then run one at a time, to find the one to blame."""
     waiting = deque(tasks)
     suspects: deque[Task] = deque()
     while waiting or suspects:
-        with start() as (executor, workers):
+        with start() as workers:
             broken = False
             while suspects and not broken:
                 task = suspects.popleft()
-                future = _submit(executor, [task])
+                (future,) = workers.first_done([_submit(workers.executor, [task])])
                 broken = _was_lost(future)
                 yield _crashed(task, "its worker process died") if broken else future.result()[0]
-            running: dict[Future[list[Result]], list[Task]] = {}
+            running: dict[_Batch, list[Task]] = {}
             while running or (waiting and not broken):
-                while waiting and not broken and len(running) < workers * _BATCHES_IN_FLIGHT:
-                    size = max(1, min(_LARGEST_BATCH, len(waiting) // (2 * workers * _BATCHES_IN_FLIGHT)))
+                room = max(1, workers.count_now()) * _BATCHES_IN_FLIGHT
+                while waiting and not broken and len(running) < room:
+                    size = max(1, min(_LARGEST_BATCH, len(waiting) // (2 * room)))
                     batch = [waiting.popleft() for _ in range(size)]
-                    running[_submit(executor, batch)] = batch
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    running[_submit(workers.executor, batch)] = batch
+                for future in workers.first_done(running):
                     batch = running.pop(future)
                     if _was_lost(future):
                         broken = True
@@ -106,16 +136,16 @@ def _distribute(tasks: list[Task], start: Callable[[], AbstractContextManager[_W
                         yield from future.result()
 
 
-def _submit(executor: Executor, batch: list[Task]) -> Future[list[Result]]:
+def _submit(executor: Executor, batch: list[Task]) -> _Batch:
     try:
         return executor.submit(_attempt_all, batch)
     except BrokenExecutor as error:
-        lost: Future[list[Result]] = Future()
+        lost: _Batch = Future()
         lost.set_exception(error)
         return lost
 
 
-def _was_lost(future: Future[list[Result]]) -> bool:
+def _was_lost(future: _Batch) -> bool:
     return future.cancelled() or not isinstance(future.exception(), DifftestError | OSError | None)
 
 
@@ -149,13 +179,26 @@ def _processes(count: int) -> Iterator[_Workers]:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(count, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as executor:
+    with ProcessPoolExecutor(count, context, _become_worker) as executor:
         try:
-            yield executor, count
+            yield _Workers(executor, lambda: count)
         except BaseException:  # Ctrl-C must not wait for the batches in flight
             for worker in set(multiprocessing.active_children()) - others:
-                worker.terminate()
+                worker.kill()
             raise
+
+
+def _become_worker() -> None:
+    """The sweep's own process handles Ctrl-C. If that is killed, nothing else would end this one."""
+    import multiprocessing
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 @contextmanager
@@ -171,4 +214,4 @@ def _cluster(address: str) -> Iterator[_Workers]:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:
             raise BadInputError(f"cannot reach a dask scheduler at {address}: {error}") from error
-        yield client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
+        yield _Workers(client.get_executor(pure=False), lambda: sum(client.nthreads().values()))

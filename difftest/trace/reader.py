@@ -1,6 +1,7 @@
 """Opens a trace and hands out its rows, a batch at a time."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -121,7 +122,7 @@ def _blaming(name: str) -> Iterator[None]:
 
 def _open_arrow(path: Path) -> tuple[pa.Schema, int, Callable[[int], pa.RecordBatch]]:
     def mapped() -> pa.ipc.RecordBatchFileReader:
-        return pa.ipc.open_file(pa.memory_map(str(path)))
+        return pa.ipc.open_file(pa.memory_map(os.fsencode(path)))
 
     # Each batch has a mapping of its own, so its pages leave the resident set when it is dropped.
     file = mapped()
@@ -131,7 +132,7 @@ def _open_arrow(path: Path) -> tuple[pa.Schema, int, Callable[[int], pa.RecordBa
 def _open_parquet(path: Path) -> tuple[pa.Schema, int, Callable[[int], pa.RecordBatch]]:
     from pyarrow import parquet
 
-    file = parquet.ParquetFile(path, memory_map=True)
+    file = parquet.ParquetFile(pa.memory_map(os.fsencode(path)))
 
     def read(index: int) -> pa.RecordBatch:
         table = file.read_row_group(index)

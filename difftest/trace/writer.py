@@ -1,5 +1,6 @@
 """Writes a trace batch by batch."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,12 +24,12 @@ def TraceWriter(path: Path | str, header: Header) -> Iterator[Any]:
 
     The file appears only if the block succeeds.
     """
-    with replacing(Path(path)) as temporary:
+    with replacing(Path(path)) as temporary, pa.OSFile(os.fsencode(temporary), "wb") as file:
         if Path(path).suffix.lower() == ".parquet":
             from pyarrow import parquet
 
-            with parquet.ParquetWriter(str(temporary), schema_with(header), compression="zstd") as writer:
+            with parquet.ParquetWriter(file, schema_with(header), compression="zstd") as writer:
                 yield writer
         else:
-            with pa.OSFile(str(temporary), "wb") as file, pa.ipc.new_file(file, schema_with(header)) as writer:
+            with pa.ipc.new_file(file, schema_with(header)) as writer:
                 yield writer

@@ -1,19 +1,19 @@
 """Tells manifests from other TOML files. The pytest plugin uses it, so it imports nothing heavy."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from difftest.errors import BadInputError
+from difftest.files import files_under, read_input
 
 _KEYS = re.compile(rb"""(?:^|[\[{,])[ \t]*["']?(dispatch|buffers|workgroups|workgroup_size)["']?[ \t]*[\].=]""", re.M)
 
 
 def _keys_in(path: Path) -> set[bytes]:
-    """Found without parsing, so that a manifest with a syntax error is reported and not passed over."""
-    if path.suffix.lower() != ".toml" or path.name == "pyproject.toml" or not path.is_file():
+    """Found without parsing, so that a manifest with bad syntax or encoding is reported and not passed over."""
+    if path.suffix.lower() != ".toml" or path.name == "pyproject.toml":
         return set()
-    return set(_KEYS.findall(path.read_bytes()))
+    return set(_KEYS.findall(read_input(path).replace(b"\0", b"")))  # UTF-16 pads its letters with zeros
 
 
 def is_plainly_manifest(path: Path) -> bool:
@@ -26,11 +26,8 @@ def _may_be_manifest(path: Path) -> bool:
     return b"dispatch" in _keys_in(path) or is_plainly_manifest(path)
 
 
-def manifests_under(roots: Iterable[Path]) -> list[Path]:
-    """These folders were named as holding manifests, so whatever may be one counts."""
-    found = []
-    for root in roots:
-        if not root.exists():
-            raise BadInputError(f"{root} does not exist")
-        found += sorted(filter(_may_be_manifest, root.rglob("*"))) if root.is_dir() else [root]
-    return list(dict.fromkeys(found))
+def manifests_under(root: Path) -> list[Path]:
+    """This folder was named as holding manifests, so whatever may be one counts."""
+    if not root.exists():
+        raise BadInputError(f"{root} does not exist")
+    return list(filter(_may_be_manifest, files_under(root))) if root.is_dir() else [root]

@@ -10,6 +10,7 @@ from difftest.codeobject.kernel import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input, read_text
 from difftest.workload.model import Buffer, Dispatch, Structure, Workload, check_total_size
+from difftest.workload.reach import Reach
 
 _T = TypeVar("_T")
 _Size = Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
@@ -48,6 +49,9 @@ def load_kerncap(folder: Path) -> Workload:
     """Each region is a buffer of bytes at its own address, named as its file is."""
     if not (folder / "capture_complete").exists():
         raise BadInputError(f"{folder} has no capture_complete, so kerncap did not finish writing it")
+    files, reach = tuple(path for path in folder.rglob("*") if path.is_file()), Reach.around(folder)
+    for path in *folder.glob("*.json"), *folder.glob("*.bin"), *folder.glob("memory/*.bin"):
+        reach.checked(path)
     launch, code = _read(folder / "dispatch.json", _KerncapDispatch), load_code_object(folder / "kernel.hsaco")
     kernel = code.kernels[launch.mangled_name.removesuffix(".kd")]
     if any(items % size for items, size in zip(launch.grid, launch.block, strict=True)):
@@ -66,8 +70,8 @@ def load_kerncap(folder: Path) -> Workload:
     x, y, z = (items // size for items, size in zip(launch.grid, launch.block, strict=True))
     arguments = Structure([kernarg], whole_segment=True)
     lds = max(launch.group_segment_size - kernel.descriptor.group_segment_size, 0)
-    files = tuple(path for path in folder.rglob("*") if path.is_file())
-    return Workload(str(folder), buffers, [Dispatch(kernel, (x, y, z), launch.block, [arguments], lds)], files)
+    dispatch = Dispatch(kernel, (x, y, z), launch.block, [arguments], lds)
+    return Workload(str(folder), buffers, [dispatch], files, reach=reach)
 
 
 def _buffers(folder: Path, kernarg: bytes) -> dict[str, Buffer]:

@@ -20,7 +20,7 @@ from difftest.state.form import Arithmetic
 from difftest.workload.allowances import allowances
 from difftest.workload.arguments import NULL, POINTER_BYTES, check_buffer_exists, explicit_slots
 from difftest.workload.arrays import load_array
-from difftest.workload.build import SOURCE_SUFFIXES, build
+from difftest.workload.build import SOURCE_SUFFIXES, build, is_source
 from difftest.workload.dtypes import dtype_named, scalar_bytes
 from difftest.workload.fill import filled, poisoned
 from difftest.workload.kerncap import is_kerncap, load_kerncap
@@ -36,6 +36,7 @@ from difftest.workload.model import (
     check_total_size,
     covering_workgroups,
 )
+from difftest.workload.reach import Reach
 from difftest.workload.tolerance import Tolerance
 
 NULL_NAME = "null"
@@ -115,8 +116,12 @@ def files_named_by(path: Path) -> list[Path]:
     manifest = _parse(path)
     with _at(str(path)):
         tables = [table for table in (*manifest.buffers.values(), *manifest.dispatch) if isinstance(table, dict)]
-        names = [table.get(key) for table in tables for key in ("file", "expect", "code")]
-        files = [path.parent / name for name in names if isinstance(name, str)]
+        names = [(key, table.get(key)) for table in tables for key in ("file", "expect", "code")]
+        named, reach = (
+            [(key, path.parent / name) for key, name in names if isinstance(name, str)],
+            Reach.around(path.parent),
+        )
+        files = [file if key == "code" and not is_source(file) else reach.checked(file) for key, file in named]
         for file in files:
             file_stamp(file)
     return files
@@ -146,6 +151,7 @@ class _Loader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._files = [path]
+        self._reach = Reach.around(path.parent)
         self._buffers: dict[str, Buffer] = {}
         self._code_objects: dict[tuple[str, str | None, tuple[str, ...]], CodeObject] = {}
 
@@ -165,7 +171,8 @@ class _Loader:
             for index, table in enumerate(manifest.dispatch):
                 with _at(f"dispatch {index}"):
                     dispatches.append(self._dispatch(_convert(table, _DispatchEntry), manifest.target))
-        return Workload(str(self._path), self._buffers, dispatches, tuple(self._files), manifest.arithmetic, allow)
+        files = tuple(self._files)
+        return Workload(str(self._path), self._buffers, dispatches, files, manifest.arithmetic, allow, self._reach)
 
     def _file(self, name: str) -> Path:
         self._files.append(self._path.parent / name)
@@ -178,10 +185,10 @@ class _Loader:
         shape = None if entry.shape is None else (entry.shape,) if isinstance(entry.shape, int) else tuple(entry.shape)
         data = expected = None
         if entry.file is not None:
-            data = load_array(self._file(entry.file), dtype, shape)
+            data = load_array(self._reach.checked(self._file(entry.file)), dtype, shape)
             dtype, shape = data.dtype, data.shape
         if entry.expect is not None:
-            expected = load_array(self._file(entry.expect), dtype, shape, rounding=True)
+            expected = load_array(self._reach.checked(self._file(entry.expect)), dtype, shape, rounding=True)
             dtype, shape = expected.dtype, expected.shape
         if dtype is None or shape is None:
             raise BadInputError("give a file, or a dtype and a shape")
@@ -203,7 +210,7 @@ class _Loader:
     def _dispatch(self, entry: _DispatchEntry, default_target: str | None) -> Dispatch:
         key = (entry.code, entry.target or default_target, entry.options)
         if key not in self._code_objects:
-            self._code_objects[key] = _code_object(self._file(entry.code), *key[1:])
+            self._code_objects[key] = _code_object(self._file(entry.code), *key[1:], self._reach)
         kernel = chosen_kernel(self._code_objects[key], entry.kernel)
         args = []
         for index, value in enumerate(entry.args):
@@ -252,8 +259,8 @@ def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:
     return None
 
 
-def _code_object(path: Path, target: str | None, options: tuple[str, ...]) -> CodeObject:
-    if path.suffix.lower() not in SOURCE_SUFFIXES:
+def _code_object(path: Path, target: str | None, options: tuple[str, ...], reach: Reach) -> CodeObject:
+    if not is_source(path):
         if options:
             raise BadInputError(f"options are for source files, and {path.name} is already built")
         return load_code_object(path, target)
@@ -262,7 +269,7 @@ def _code_object(path: Path, target: str | None, options: tuple[str, ...]) -> Co
     for option in options:
         if not _BUILD_OPTION.fullmatch(option):
             raise BadInputError(f"a manifest may not pass {option!r} to clang; build the code object yourself")
-    return CodeObject(build(path, target, options), str(path))
+    return CodeObject(build(path, target, options, reach), str(path))
 
 
 def chosen_kernel(code_object: CodeObject, name: str | None) -> Kernel:
@@ -293,7 +300,9 @@ def _convert(table: object, entry_type: type[_Entry]) -> _Entry:
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except (BadInputError, msgspec.DecodeError, OverflowError) as error:
+    except BadInputError as error:
+        raise error.at(place) from error
+    except (msgspec.DecodeError, OverflowError) as error:
         raise BadInputError(f"{place}: {error}") from error
     except RecursionError as error:
         raise BadInputError(f"{place}: it nests too deeply") from error

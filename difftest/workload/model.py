@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.state.form import Arithmetic
+from difftest.workload.reach import Reach
 from difftest.workload.tolerance import Tolerance
 
 Dim3 = tuple[int, int, int]
@@ -107,6 +108,7 @@ class Workload:
     files: tuple[Path, ...] = ()  # those that it was read from, which no output may replace
     arithmetic: Arithmetic = "exact"
     allow: tuple[str, ...] = ()  # findings that do not fail
+    reach: Reach | None = None  # if it was read from files: those that a report on it may quote
     is_disposable: bool = False  # no caller holds it, so a run need not keep its start
 
     def copy(self) -> "Workload":

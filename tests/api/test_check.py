@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,6 +13,7 @@ import pytest
 import difftest
 from difftest.report.record import CRASHED, Case
 from difftest.report.verdict import Verdict
+from difftest.sweep import fingerprints
 from tools.verdict_schema import render_schema
 
 pytestmark = pytest.mark.usefixtures("workloads")
@@ -47,6 +49,42 @@ def test_resuming_reruns_a_workload_whose_files_changed():
     assert difftest.check("good.toml", sweep=sweep).results == first.results
     np.save("out.npy", np.zeros(128, np.int32))
     assert (first.verdict, difftest.check("good.toml", sweep=sweep).verdict) == ("agree", "diverge")
+
+
+def test_resuming_goes_by_contents(monkeypatch, tmp_path):
+    monkeypatch.setattr(fingerprints, "_PACKAGE", package := tmp_path / "package")
+    package.mkdir()
+    sweep, before = difftest.Sweep(results=Path("r.parquet"), resume=True), Path("out.npy").stat()
+    (first,) = difftest.check("good.toml", sweep=sweep).results
+    Path("out.npy").touch()
+    assert difftest.check("good.toml", sweep=sweep).results == (first,)
+    (package / "upgrade.py").touch()
+    assert difftest.check("good.toml", sweep=sweep).results[0].seconds != first.seconds
+    np.save("out.npy", np.zeros(128, np.int32))
+    os.utime("out.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert difftest.check("good.toml", sweep=sweep).verdict == "diverge"
+
+
+def test_linked_folders_are_searched_once():
+    for folder in "suite/own", "elsewhere":
+        Path(folder).mkdir(parents=True)
+        for name in "good.toml", "exchange.cl", "out.npy":
+            shutil.copy(name, folder)
+    for link, target in {"again": "own", "linked": "../elsewhere", "own/loop": "..", "up": "..", "me": "me"}.items():
+        Path("suite", link).symlink_to(target)
+    assert names(difftest.check("suite")) == ["suite/linked/good.toml", "suite/own/good.toml"]
+
+
+def test_what_cannot_run_is_named(command):
+    good = Path("good.toml").read_text()
+    Path("suite").mkdir()
+    assert "suite holds no manifest" in command("check good.toml suite")
+    Path("suite/wide.toml").write_text(good, encoding="utf-16")
+    assert "wide.toml, line 1: it is not UTF-8" in command("check suite", 2)
+    Path("suite/gone.toml").symlink_to("nowhere")
+    assert "cannot read suite/gone.toml" in command("check suite", 2)
+    Path("large.toml").write_text(good.replace("workgroup_size = 64", "workgroup_size = 2048"))
+    assert "large.toml: cannot launch" in command("check good.toml large.toml --jobs 1", 2)
 
 
 def test_resuming_does_not_trust_a_source_that_includes_another():

@@ -84,6 +84,8 @@ def test_a_long_command_shows_that_it_is_alive_and_leaves_no_mark(monkeypatch, c
 
 def test_a_drafted_manifest_runs_and_replaces_nothing(workloads, command):
     command("init exchange.cl --target gfx942 --output drafts/exchange.toml")
+    assert "DIFFTEST_READ" in Path("drafts/exchange.toml").read_text()
+    Path(".difftest-root").touch()
     assert command("run drafts/exchange.toml").startswith("ran: ")
     assert "exists" in command("init exchange.cl --target gfx942 --output good.toml", 2)
     assert "it has exchange" in command("init exchange.cl --target gfx942 --kernel exchang", 2)
@@ -101,3 +103,21 @@ def test_a_draft_gives_each_local_pointer_lds_of_its_own(tmp_path):
     (tmp_path / "k.toml").write_text(difftest.init(tmp_path / "k.cl", target="gfx942", folder=tmp_path))
     difftest.launch(workload := difftest.load_workload(tmp_path / "k.toml"))
     assert (workload.buffers["out"].data[:64] == 321).all()
+
+
+@pytest.mark.parametrize("side", ["fault:lds-direct-offset", "wrong.toml", "saved", "t.arrow", "function"])
+def test_sides_that_are_wrong_alike_do_not_pass(workloads, side):
+    def emulator(workload):
+        difftest.launch(workload)
+        return {name: buffer.data for name, buffer in workload.buffers.items()}
+
+    difftest.run("wrong.toml", save="saved", trace="t.arrow")
+    verdict = difftest.bisect("wrong.toml", emulator if side == "function" else side)
+    assert (verdict.exit_status, verdict.divergence) == (1, None)
+    assert verdict.summary.startswith("out is wrong in") and "The other side is no different" in verdict.summary
+
+
+def test_the_other_builds_expectation_counts_too(workloads, command):
+    Path("bare.toml").write_text(Path("unchecked.toml").read_text() + 'options = ["-DSHIFT=2"]')
+    assert "next: difftest bisect wrong.toml" in command("bisect bare.toml --against wrong.toml", 1)
+    assert "no divergence to reduce" in command("reduce wrong.toml --against bare.toml", 1)

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from difftest.cli.main import main
@@ -65,6 +67,25 @@ def test_a_kill_in_mid_write_leaves_the_earlier_files(workloads, command, number
     assert len(partial_files()) == left
     command("run good.toml --trace trace.arrow --json report.json")
     command("compare trace.arrow trace.arrow")
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
+def test_workers_end_with_their_sweep(workloads, number, status):
+    def busy_workers():
+        children = psutil.Process().children(recursive=True)
+        return [each for each in children if "spawn_main" in " ".join(each.cmdline()) and each.cpu_times().user > 1.5]
+
+    endless(PRODUCT)
+    shutil.copy("endless.toml", "second.toml")
+    with running("check endless.toml second.toml --jobs 2", until=lambda: len(busy_workers()) == 2) as process:
+        workers = busy_workers()
+        process.send_signal(number)
+        assert process.wait(10) == status
+    _, alive = psutil.wait_procs(workers, timeout=5)
+    survivors = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+    for each in survivors:
+        each.kill()
+    assert not survivors
 
 
 def test_termination_ends_the_executor_too(workloads):

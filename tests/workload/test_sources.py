@@ -1,6 +1,7 @@
 """The files other than libraries that `difftest replay` reads."""
 
 import math
+import os
 import struct
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from difftest.cli.main import main
+from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError
 from difftest.workload.arguments import pack_arguments
 from difftest.workload.tensile.sources.plan import Selection, plan
@@ -106,6 +108,66 @@ def test_bench_lines(replay, own_library, tmp_path):
     (workload,) = workloads(log, libraries=[library], line=2)
     scalars = pack_arguments(workload.dispatches[0], dict.fromkeys("ABCD", 0))
     assert scalars[:88] == struct.pack("<4I32x8I2f", 5, 3, 2, 7, 6, 18, 5, 15, 9, 0, 7, 21, 0.3, -1)
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("-m 5 -n 3 -k 7", "--sizem 5 --sizen=3 --sizek 7"),
+        (" --alpha", " \\\n    --alpha"),
+        (" --alpha ", " --alpha \\ \r\n"),
+        (" --alpha", "\n--alpha"),
+        (" --alpha ", " --alpha\n"),
+        ("hipblaslt-bench ", '$ "./hipblaslt-bench" \\\n'),
+        ("--transA T", "--transA 'T' -r f32_r"),
+        ("--compute_type f32_r", "--compute_type f32_r | tee -a log  # --beta 5"),
+    ],
+)
+def test_a_bench_line_as_people_write_it(own_library, tmp_path, usual, other):
+    (tmp_path / "usual").write_text(BENCH)
+    (tmp_path / "other").write_text(f"{BENCH.replace(usual, other)}\nls -l")
+    cases = plan([tmp_path / "usual", tmp_path / "other"], Selection(libraries=[own_library()]))
+    first, second = (case.request.problems_for(case.solution, 0) for case in cases)
+    assert first == second
+
+
+def test_work_in_a_log_that_is_not_run_is_named(replay, own_library, tmp_path):
+    lines = [BENCH, "rocblas-bench -f gemm -m 4 -n 4 -k 4", "epoch 2", "- { function: matmul, M: 4 }", "Kernel cut_off"]
+    (tmp_path / "log").write_text("\n".join([*lines, launch_text("Transform", 64, (1, 1, 1), [])]))
+    _, report = replay(tmp_path / "log", "--library", own_library())
+    assert report["notes"][0].startswith("Not run: 4 lines of") and report["notes"][0].endswith(": 2, 4-6.")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--target gfx942 --sample 3", "--target gfx942 leaves no solution: these are for gfx90a."),
+        ("--line 99", "--line 99 leaves no case: the problems are on lines"),
+        ("--sample 0", "--sample 0"),
+        ("--shard 2/2", "--shard 2/2 is empty"),
+    ],
+)
+def test_the_option_that_leaves_nothing_is_named(replay, ini, options, words):
+    status, report = replay(ini, *options.split())
+    assert status == 4 and words in report["notes"][0]
+
+
+def test_a_problem_that_is_not_a_setting_is_refused(ini):
+    ini.write_text(f"{INI}problem-size: 8,8,1,8\n")
+    with pytest.raises(BadInputError, match="must be KEY=VALUE"):
+        workloads(ini)
+
+
+def test_resuming_sees_a_library_rebuilt_in_place(replay, own_library, tmp_path):
+    options = "--shape", "ragged", "--results", tmp_path / "r.parquet", "--resume"
+    library = own_library()
+    assert replay(library, *options)[0] == 0
+    code = library.with_name("TensileLibrary_gfx90a.co")
+    before, elf = code.stat(), code.read_bytes()
+    start = elf.index(load_code_object(elf).text)
+    code.write_bytes(elf[:start] + bytes.fromhex("000081bf") + elf[start + 4 :])  # s_endpgm
+    os.utime(code, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert replay(library, *options)[0] == 1
 
 
 def test_a_bench_line_of_hipblaslt_7(replay, own_library, tmp_path):

@@ -76,3 +76,12 @@ def test_a_dask_cluster_survives_a_lost_worker(tasks):
         results = Sweep(scheduler=cluster.scheduler_address).run(tasks(12, t5="dies"))
     assert len(results) == 12
     assert crashes(results) == {"t5": "difftest crashed: its worker process died"}
+
+
+def test_a_dask_cluster_with_no_workers_is_not_waited_on_for_ever(tasks, monkeypatch, caplog):
+    distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+    monkeypatch.setattr("difftest.sweep.workers._WORKERLESS_SECONDS", 0.5)
+    cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+    with cluster, pytest.raises(BadInputError, match="has no workers"):
+        Sweep(scheduler=cluster.scheduler_address).run(tasks(3))
+    assert "Waiting 0.5 s" in caplog.text

@@ -12,6 +12,7 @@ from difftest.files import read_input
 from difftest.wording import count
 from difftest.workload.arrays import load_array
 from difftest.workload.model import Workload
+from difftest.workload.reach import Reach
 
 _RAW_SUFFIXES = (".bin", ".raw", "")
 
@@ -47,6 +48,7 @@ class OutputFolder(GivesOutputs):
             data, paths = buffer.data, (self._folder / f"{name}{suffix}" for suffix in (".npy", *_RAW_SUFFIXES))
             if not (path := next(filter(Path.is_file, paths), None)):
                 continue
+            Reach.around(self._folder).checked(path)
             if path.name == f"{name}.npy":
                 outputs[name] = load_array(path, data.dtype, data.shape)
             elif len(raw := read_input(path)) == data.nbytes:

@@ -10,10 +10,11 @@ import msgspec
 import pyarrow as pa
 
 from difftest.errors import BadInputError
-from difftest.files import numbered_lines
+from difftest.files import numbered_lines, read_input
 from difftest.trace.header import DispatchInfo, Header, header_from, register_stem
 from difftest.trace.reader import Trace
 from difftest.trace.schema import MAX_ACCESS_BYTES, MEMORY_ACCESS, SCHEMA
+from difftest.wording import printable
 
 SUFFIXES = (".jsonl", ".ndjson")
 
@@ -52,6 +53,11 @@ class _JsonLine(msgspec.Struct, forbid_unknown_fields=True):
     end: str | None = None
 
 
+def is_json_lines(path: Path) -> bool:
+    """A pipe has no name to go by, and no other format of trace can be read from one."""
+    return path.suffix.lower() in SUFFIXES or path.is_fifo() or (path.is_file() and read_input(path, 2) == b'{"')
+
+
 def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trace:
     """`dispatches` stand in for those that the file does not describe."""
     decode, header, number = msgspec.json.Decoder(_JsonLine).decode, None, 0
@@ -73,7 +79,8 @@ def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trac
         stream = rows()
         batches = [pa.RecordBatch.from_pylist([first, *islice(stream, _BATCH_ROWS - 1)], SCHEMA) for first in stream]
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise BadInputError(f"{path}, line {number}: {error}") from error
+        remedy = "; only JSON Lines can come through a pipe" * (header is None and path.is_fifo())
+        raise BadInputError(f"{path}, line {number}: {error}{remedy}") from error
     if not batches or not header:
         raise BadInputError(f"{path} has no rows")
     stems = {register_stem(name.strip().lower()) for name in mentioned}
@@ -85,7 +92,9 @@ def read_json_lines(path: Path, dispatches: Sequence[DispatchInfo] = ()) -> Trac
 def _header(fields: dict[str, Any], path: Path, dispatches: Sequence[DispatchInfo]) -> Header:
     # Nothing says that the capture is of the very same code, or of code at the same address.
     known = [msgspec.structs.replace(each, load_address=None, code_digest=None) for each in dispatches]
-    header = header_from({"producer": path.name, "dispatches": msgspec.to_builtins(known)} | fields, str(path))
+    header = header_from(
+        {"producer": printable(path.name), "dispatches": msgspec.to_builtins(known)} | fields, str(path)
+    )
     if not header.dispatches:
         raise ValueError("without a header that lists `dispatches`, only `difftest bisect` can read this file")
     return header

@@ -39,12 +39,13 @@ class LibraryFiles:
 
     path: Path
     code: tuple[Path, ...] = ()  # beyond the code objects that lie beside it
+    dumps: tuple[Path, ...] = ()  # of tensors, which its cases read
 
     def open(self) -> "Library":
         return _open(self, file_stamp(self.path))
 
     def inputs(self) -> list[Path]:
-        return [self.path, *self.code_paths(None), *self.helper_paths(None)]
+        return [self.path, *self.code_paths(None), *self.helper_paths(None), *self.dumps]
 
     def code_paths(self, target: str | None) -> list[Path]:
         named = [path for path in self.code if not path.name.startswith(_HELPER_PREFIX)]
@@ -143,15 +144,15 @@ def _pattern(target: str | None) -> str:
 
 # The stamps keep a long-lived process from using a file that has since been rebuilt.
 @lru_cache(maxsize=2)
-def _open(files: LibraryFiles, stamp: tuple[int, int]) -> Library:
+def _open(files: LibraryFiles, stamp: tuple[int, ...]) -> Library:
     return Library(files)
 
 
 @lru_cache(maxsize=3)
-def _load(path: Path, stamp: tuple[int, int]) -> CodeObject:
+def _load(path: Path, stamp: tuple[int, ...]) -> CodeObject:
     return load_code_object(path)
 
 
 @lru_cache(maxsize=16)
-def _glob(folder: Path, pattern: str, stamp: tuple[int, int]) -> list[Path]:
+def _glob(folder: Path, pattern: str, stamp: tuple[int, ...]) -> list[Path]:
     return sorted(folder.glob(pattern))

@@ -10,7 +10,7 @@ import msgspec
 
 from difftest.codeobject.kernel import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.files import read_input, read_text
+from difftest.files import files_under, read_input, read_text
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Workload
 from difftest.workload.triton.launches import Compiled, Metadata, Parameter
@@ -72,12 +72,12 @@ def read_cache(folder: Path, name: str | None) -> CacheEntry:
 
 
 def _find(folder: Path, name: str | None) -> Path:
-    found = sorted(path for path in folder.rglob("*.hsaco") if name in (None, path.stem))
+    found = [path for path in files_under(folder) if path.suffix == ".hsaco" and name in (None, path.stem)]
     if not found:
         raise BadInputError(f"{folder} holds no {name or 'kernel'} that Triton compiled for an AMD GPU")
     if len(found) > 1:
-        listed = "".join(f"\n  {path.parent} ({path.stem})" for path in found[:_LISTED_FOLDERS])
-        raise BadInputError(f"{folder} holds {len(found):,} kernels; choose by name or by folder, such as:{listed}")
+        listed = (f"  {path.parent} ({path.stem})" for path in found[:_LISTED_FOLDERS])
+        raise BadInputError(f"{folder} holds {len(found):,} kernels; choose by name or by folder, such as:", *listed)
     return found[0]
 
 

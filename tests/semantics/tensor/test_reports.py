@@ -94,7 +94,8 @@ def test_a_transfer_that_another_change_feeds_is_not_blamed_on_the_first():
 
 def test_a_fix_that_adds_an_instruction_still_names_the_field(tmp_path):
     folder = shutil.copytree(CORPUS / "tdm-stride-packing", tmp_path / "stride")
-    shutil.copy(CORPUS / "common.inc", tmp_path)
+    for shared in "common.inc", ".difftest-root":
+        shutil.copy(CORPUS / shared, tmp_path)
     source = (folder / "cube.s").read_text()
     (folder / "cube.s").write_text(re.sub(r"(?s)\.ifdef FAULTY.*s27, s14", "s_mov_b32 s27, s13", source))
     found = difftest.bisect(folder / "workload.toml", CORPUS / "tdm-stride-packing/workload.toml").divergence

@@ -1,6 +1,7 @@
 """The hipblaslt-bench command lines that hipBLASLt logs under HIPBLASLT_LOG_MASK=32."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,15 @@ from difftest.workload.tensile.problem import GemmProblem, Size, Strides
 from difftest.workload.tensile.solution import ProblemType, Solution
 from difftest.workload.tensile.sources.captured import Captured
 
-_COMMAND = re.compile(r"hipblaslt-bench((?:\s+-.*)?\s-m\s+\d.*)")
+_COMMAND = re.compile(r"""hipblaslt-bench(?:\.exe)?["']?((?:\s+--?[A-Za-z])(?:(?!hipblaslt-bench)[^;|&>#])*)""")
+# Where two lines meet: before an option, or between an option and its value.
+_WRAPPED = re.compile(r"\n--?[A-Za-z]|\s--?[A-Za-z]\w*\n(?!\S*bench)[\w.-]+\s+--?[A-Za-z]")
+# Another tool's command, the rest of one that other output cut off, or a record of HIPBLASLT_LOG_MASK=64.
+_LIKE_A_GEMM = re.compile(r"(?<!\S)(?:--size[mnk]|-[mnk] \d+ -[mnk]|--(?:trans|ld)\w+|--solution_index)\b|\bfunction: ")
 _OPTION = re.compile(r"(?<!\S)--?([A-Za-z]\w*)(?:(?:\s+|=)(?!--?[A-Za-z])(\S+))?")
+
+_SPELLINGS = {"sizem": "m", "sizen": "n", "sizek": "k", "r": "precision", "f": "function"}
+_DEFAULT_SIZE = 128  # as hipblaslt-bench has it
 
 _TYPES = {
     "f32_r": "Float", "f64_r": "Double", "f16_r": "Half", "bf16_r": "BFloat16", "i8_r": "Int8", "i32_r": "Int32",
@@ -97,9 +105,10 @@ class BenchLine(Captured):
         activation = "silu" if activation == "swish" else activation
         scales = {name for name in ("scaleA", "scaleB") if _SCALE_MODES.get(options.get(name, "0"))}
         bias_type = _TYPES.get(options.get("bias_type", ""), solution.problem_type.d_type)
+        m, n, k = (options.get(key, _DEFAULT_SIZE) for key in "mnk")
         with self.blaming():
             return GemmProblem(
-                size=Size.parse(f"{options['m']},{options['n']},{options.get('batch_count', 1)},{options['k']}"),
+                size=Size.parse(f"{m},{n},{options.get('batch_count', 1)},{k}"),
                 alpha=float(options.get("alpha", 1)),
                 beta=float(options.get("beta", 0)),
                 strides=(
@@ -118,11 +127,27 @@ class BenchLine(Captured):
             )
 
 
-def read_bench_lines(path: Path, text: str) -> list[BenchLine]:
-    """A call that the application repeats is taken once."""
-    lines: dict[object, BenchLine] = {}
+def read_bench_lines(path: Path, text: str) -> tuple[list[BenchLine], list[int]]:
+    """A call that the application repeats is taken once. Also the lines that look like a GEMM, and are no call."""
+    calls: dict[object, BenchLine] = {}
+    unread = []
+    for number, line in _whole_lines(text):
+        for command in (commands := _COMMAND.findall(line)):
+            options = tuple((_SPELLINGS.get(key, key), value.strip("\"'")) for key, value in _OPTION.findall(command))
+            if dict(options).keys().isdisjoint(("help", "h", "version")):
+                calls.setdefault(options, BenchLine(path, number, options))
+        if not commands and _LIKE_A_GEMM.search(line):
+            unread.append(number)
+    return list(calls.values()), unread
+
+
+def _whole_lines(text: str) -> Iterator[tuple[int, str]]:
+    """A command goes on after a backslash, and where a mail or an editor has wrapped it."""
+    first, whole = 1, ""
     for number, line in enumerate(text.splitlines(), 1):
-        if command := _COMMAND.search(line):
-            options = tuple(_OPTION.findall(command[1]))
-            lines.setdefault(options, BenchLine(path, number, options))
-    return list(lines.values())
+        if whole.endswith("\\") or ("hipblaslt-bench" in whole and _WRAPPED.search(f"{whole}\n{line.strip()}")):
+            whole = whole.removesuffix("\\") + " " + line.strip()
+        else:
+            yield first, whole
+            first, whole = number, line.strip()
+    yield first, whole

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.workload.reach import Reach
 from difftest.workload.tensile.activation import default_activation_arguments
 from difftest.workload.tensile.case import RejectedError
 from difftest.workload.tensile.defaults import default_factors
@@ -23,6 +24,7 @@ SIGNATURE = re.compile(r"^[ \t]*library-file[ \t]*=", re.MULTILINE | re.IGNORECA
 MAX_PROBLEMS = 1 << 20
 
 _TENSORS = ("A", "B", "C", "E", "bias", *SCALES)
+_DUMPED_INPUTS = ("A", "B", "C", "bias")
 _INIT_KEYS = {name: f"init-{name.lower()}" for name in _TENSORS}
 _INIT_KEYS |= {"MXSA": "init-mx-a", "MXSB": "init-mx-b", "Metadata": ""}  # we always prune at random
 _Settings = tuple[tuple[str, str], ...]
@@ -76,7 +78,7 @@ class ClientRun(Captured):
     def _with_dumps(self, solution: Solution, problem: GemmProblem) -> GemmProblem:
         tensors = tensors_of(solution.problem_type, problem)
         contents = dict(problem.contents)
-        for name in ("A", "B", "C", "bias", *(["D"] if self.against_dump else [])):
+        for name in (*_DUMPED_INPUTS, *(["D"] if self.against_dump else [])):
             dump = _dump(self.path, name)
             if name in tensors and dump.is_file():
                 if name == solution.problem_type.sparse_operand or element_type(tensors[name].type_name).packed_bits:
@@ -97,8 +99,10 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
     for number, line in enumerate(text.splitlines(), 1):
         key, equals, value = (part.strip() for part in line.partition("#")[0].partition("="))
         key = key.lower()
-        if not equals or key.startswith(";"):
+        if key.startswith((";", "[")) or not (key or equals):
             continue
+        if not equals:
+            raise BadInputError(f"{path}:{number}: a line must be KEY=VALUE, or a comment that starts with #")
         if key == "problem-size":
             problems.append((number, {key: value}))
         elif key.endswith("-strides") and problems:
@@ -112,6 +116,7 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
     files = LibraryFiles(
         _relocate(values["library-file"][-1], path),
         tuple(_relocate(name, path) for name in values.get("code-object", [])),
+        tuple(dump for name in (*_DUMPED_INPUTS, "D") if (dump := _dump(path, name)).is_file()),
     )
     varied = [key for key in ("bias-type-args", "activation-enum-args", "factor-dim-args") if key in values]
     if (total := len(problems) * math.prod(len(set(values[key])) for key in varied)) > MAX_PROBLEMS:
@@ -129,7 +134,7 @@ def read_client_parameters(path: Path, text: str) -> tuple[LibraryFiles, list[Cl
 
 
 def _dump(ini: Path, tensor: str) -> Path:
-    return ini.with_name(f"tensor_{tensor}.bin")
+    return Reach.around(ini.parent).checked(ini.with_name(f"tensor_{tensor}.bin"))
 
 
 def _relocate(written: str, ini: Path) -> Path:

@@ -25,8 +25,9 @@ class LoggedLaunch:
     table: Arguments = ()  # what the host last wrote to device memory for this kernel, if it is a grouped GEMM
 
 
-def read_launches(path: Path, text: str) -> list[tuple[int, LoggedLaunch]]:
-    """Each with the number of its first line."""
+def read_launches(path: Path, text: str) -> tuple[list[tuple[int, LoggedLaunch]], list[int]]:
+    """Each with the number of its first line. Also the lines that hold only a launch's name, or only its grid."""
+    halves: list[int] = []
     launches: list[tuple[int, LoggedLaunch, _LogBlock]] = []
     tables: dict[str, _LogBlock] = {}
     heading: tuple[int, str] | None = None
@@ -36,8 +37,13 @@ def read_launches(path: Path, text: str) -> list[tuple[int, LoggedLaunch]]:
         if _TABLE_HEADING in line:
             block, awaits_name = _LogBlock(), True
         elif match := _KERNEL.search(line):
+            halves += heading[:1] if heading else ()
             heading = number, match[1]
-        elif heading and (match := _GRID.search(line)):
+        elif match := _GRID.search(line):
+            if not heading:
+                halves.append(number)
+                block = None
+                continue
             a, b, c, x, y, z = map(int, match.groups())
             (start, kernel), heading, block = heading, None, _LogBlock()
             table = tuple(tables[kernel].arguments) if kernel in tables else ()
@@ -47,7 +53,8 @@ def read_launches(path: Path, text: str) -> list[tuple[int, LoggedLaunch]]:
                 raise BadInputError(f"{path}:{number}: argument bytes are missing; is the log mixed from two threads?")
         elif block and awaits_name and line.strip():
             tables[line.split()[-1]], awaits_name = block, False
-    return [(start, replace(launch, arguments=tuple(block.arguments))) for start, launch, block in launches]
+    halves += heading[:1] if heading else ()
+    return [(start, replace(launch, arguments=tuple(block.arguments))) for start, launch, block in launches], halves
 
 
 class _LogBlock:

@@ -149,22 +149,29 @@ class LoggedCall(Captured):
         return {name: value for launch in (*self.launches, self.gemm) for name, value in launch.arguments}
 
 
-def read_launch_log(path: Path, text: str) -> list[LoggedCall]:
-    """A call that the application repeats, perhaps on other buffers, is taken once."""
+def read_launch_log(path: Path, text: str) -> tuple[list[LoggedCall], list[int]]:
+    """A call that the application repeats, perhaps on other buffers, is taken once.
+
+    Also the lines of launches that are part of no call.
+    """
     calls: list[LoggedCall] = []
-    before: tuple[LoggedLaunch, ...] = ()
-    for line, launch in read_launches(path, text):
+    before: dict[int, LoggedLaunch] = {}  # by line
+    launches, unread = read_launches(path, text)
+    for line, launch in launches:
         if _GEMM_NAME.match(launch.kernel) or "size_3" in dict(launch.arguments):
-            calls.append(LoggedCall(path, line, launch, (*before, launch)))
-            before = ()
-        elif _AFTER_GEMM.match(launch.kernel):
-            calls[-1:] = [replace(call, launches=(*call.launches, launch)) for call in calls[-1:]]
+            calls.append(LoggedCall(path, line, launch, (*before.values(), launch)))
+            before = {}
+        elif _AFTER_GEMM.match(launch.kernel) and calls:
+            calls[-1] = replace(calls[-1], launches=(*calls[-1].launches, launch))
         elif _BEFORE_GEMM.match(launch.kernel):
-            before = (launch,)
+            unread += before
+            before = {line: launch}
+        else:
+            unread.append(line)
     distinct: dict[object, LoggedCall] = {}
     for call in calls:
         distinct.setdefault(_without_addresses(call), call)
-    return list(distinct.values())
+    return list(distinct.values()), [*unread, *before]
 
 
 def _without_addresses(call: LoggedCall) -> object:

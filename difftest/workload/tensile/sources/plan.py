@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TypeVar
 from difftest.codeobject.bundle import is_bundle
 from difftest.codeobject.elf import ELF_MAGIC
 from difftest.errors import BadInputError
-from difftest.files import read_input
+from difftest.files import files_under, read_input
+from difftest.wording import count, ranges, shorten
 from difftest.workload.tensile.case import GemmCase, GemmRequest
 from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, TileShape
 from difftest.workload.tensile.library import LibraryFiles, is_msgpack_map
@@ -25,6 +26,7 @@ from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_l
 _Captured = TypeVar("_Captured", bound=Captured)
 
 _LIBRARY_SUFFIXES = (".dat", ".yaml")
+_LONGEST_LIST = 200  # characters
 _YAML_LIBRARY = re.compile(r"""^[{ ]*["']?solutions["']?\s*:""", re.MULTILINE)
 
 
@@ -64,21 +66,29 @@ class _PlanEntry:
     symbol: str
 
 
-def plan(sources: Sequence[Path], selection: Selection) -> list[GemmCase]:
-    """The cases of one solution come together, as do those of one library."""
-    planner = _Planner(selection)
+def plan(sources: Sequence[Path], selection: Selection, note: Callable[[str], None] = lambda _: None) -> list[GemmCase]:
+    """The cases of one solution come together, as do those of one library. `note` is told of work that is left out."""
+    planner = _Planner(selection, note)
     requests: dict[_PlanEntry, dict[GemmRequest, None]] = {}
     for source in sources:
         for entry, wanted in planner.read(source):
             requests.setdefault(entry, {}).update(dict.fromkeys(wanted))
     entries = [entry for entry in requests if requests[entry] and entry.index in (selection.solutions or [entry.index])]
+    if not entries:
+        note(planner.why_nothing())
     if missing := set(selection.solutions) - {entry.index for entry in entries}:
-        raise BadInputError(f"there is no solution {min(missing)} here; `difftest info LIBRARY` lists the solutions")
+        raise BadInputError(
+            f"there is no solution {min(missing)} {planner.where}; `difftest info LIBRARY` lists the solutions"
+        )
     if selection.sample is not None and selection.sample < len(entries):
         entries = [
             entries[at] for at in sorted(random.Random(selection.seed).sample(range(len(entries)), selection.sample))
         ]
+        if not entries:
+            note("--sample 0 leaves no solution.")
     shard, shards = selection.shard
+    if 0 < len(entries) < shard:
+        note(f"--shard {shard}/{shards} is empty, with only {count(len(entries), 'solution')} to share out.")
     return [
         GemmCase(entry.files, entry.position, entry.index, request, selection.seed)
         for entry in entries[shard - 1 :: shards]
@@ -91,8 +101,10 @@ def is_library(data: bytes) -> bool:
 
 
 class _Planner:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
+    def __init__(self, selection: Selection, note: Callable[[str], None]) -> None:
+        self._selection, self._note = selection, note
+        self._targets: set[str] = set()  # of the solutions, and the lines of the problems, before any is chosen
+        self._lines: set[int] = set()
         self._chosen: list[GemmRequest] = [
             *(Recipe(size, selection.epilogue or LINEAR, selection.padding or 0) for size in selection.sizes),
             *(
@@ -102,9 +114,21 @@ class _Planner:
         ]
         self._read: set[LibraryFiles] = set()
 
+    @property
+    def where(self) -> str:
+        return f"for {self._selection.target}" if self._selection.target else "here"
+
+    def why_nothing(self) -> str:
+        target, line = self._selection.target, self._selection.line
+        if self._lines and line not in (None, *self._lines):
+            return f"--line {line} leaves no case: the problems are on lines {shorten(ranges(sorted(self._lines)))}."
+        if target and self._targets:
+            return f"--target {target} leaves no solution: these are for {', '.join(sorted(self._targets))}."
+        return "The libraries hold no solution."
+
     def read(self, source: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         if source.is_dir():
-            parameters = sorted(source.rglob("ClientParameters*.ini"))
+            parameters = [path for path in files_under(source) if path.match("ClientParameters*.ini")]
             for path in parameters:
                 yield from self.read(path)
             yield from self._whole([] if parameters else _libraries_in(source))
@@ -121,7 +145,7 @@ class _Planner:
             requests = self._chosen if self._selection.chooses_problems else self._on_line(runs)
             yield from ((entry, requests) for entry in self._entries(files, set()))
         else:
-            yield from self._log(source, [*read_launch_log(source, text), *read_bench_lines(source, text)])
+            yield from self._log(source, text)
 
     def _whole(self, paths: Iterable[Path]) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         for path in paths:
@@ -136,15 +160,22 @@ class _Planner:
             return [entry for path in library.placeholders() for entry in self._entries(LibraryFiles(path), seen)]
         target = self._selection.target
         with library.blaming():
+            if target:
+                self._targets |= {str(listing.hardware("Processor")) for listing in library.listings}
             return [
                 _PlanEntry(files, position, listing.index, listing.symbol)
                 for position, listing in enumerate(library.listings)
                 if target is None or listing.hardware("Processor") == target.lower().partition(":")[0]
             ]
 
-    def _log(
-        self, path: Path, calls: list[LoggedCall | BenchLine]
-    ) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
+    def _log(self, path: Path, text: str) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
+        (launches, odd_launches), (commands, odd_commands) = read_launch_log(path, text), read_bench_lines(path, text)
+        calls: list[LoggedCall | BenchLine] = [*launches, *commands]
+        if unread := sorted({*odd_launches, *odd_commands}):
+            self._note(
+                f"Not run: {count(len(unread), 'line')} of {path} with work that is neither a whole hipblaslt-bench "
+                f"command nor the launch of a GEMM: {shorten(ranges(unread), _LONGEST_LIST)}."
+            )
         if not calls:
             raise BadInputError(
                 f"{path} is not a TensileLite library, a ClientParameters.ini, or a log with launches "
@@ -154,6 +185,8 @@ class _Planner:
             raise BadInputError(f"{path} is a log; say where its kernels are with --library")
         if self._selection.chooses_problems:
             raise BadInputError(f"{path} is a log, which gives its own sizes and epilogues")
+        if not self._catalogue:
+            return
         for call in self._on_line(calls):
             with call.blaming():
                 entries = self._logged(call) if isinstance(call, LoggedCall) else self._benchmarked(call)
@@ -179,6 +212,7 @@ class _Planner:
         return entries
 
     def _on_line(self, requests: Sequence[_Captured]) -> list[_Captured]:
+        self._lines |= {request.line for request in requests}
         return [request for request in requests if self._selection.line in (None, request.line)]
 
     @cached_property
@@ -203,11 +237,12 @@ def _type_of(entry: _PlanEntry) -> ProblemType:
 
 def _libraries_in(folder: Path) -> list[Path]:
     """One file for each stem. Lazy master files add nothing to a folder, and may name files that it lacks."""
+    files = files_under(folder)
     found = {
         path.with_suffix(""): path
         for suffix in reversed(_LIBRARY_SUFFIXES)
-        for path in folder.rglob(f"TensileLibrary*{suffix}")
-        if not path.name.startswith("TensileLibrary_lazy_")
+        for path in files
+        if path.match(f"TensileLibrary*{suffix}") and not path.name.startswith("TensileLibrary_lazy_")
     }
     if not found:
         raise BadInputError(f"{folder} holds no ClientParameters.ini and no TensileLibrary*.dat or .yaml")
