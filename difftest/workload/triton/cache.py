@@ -34,7 +34,7 @@ class Declared(NamedTuple):
         number = value
         if self.is_pointer and is_tensor(value):
             tensor = Tensor(value)
-            number, dtype = tensor.data_ptr(), dtype_name(tensor.dtype)
+            number, dtype = tensor.data_ptr(), dtype_name(tensor.array.dtype)
             if re.sub("^u", "i", dtype) != self.dtype:  # the IR's integers have no sign
                 raise BadInputError(f"the kernel was compiled for {self.name} to hold {self.dtype}, not {dtype}")
         if self.multiple_of > 1 and isinstance(number, int) and number % self.multiple_of:

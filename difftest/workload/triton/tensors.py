@@ -17,14 +17,25 @@ ALIGNMENT = 16  # Triton compiles other code for pointers that are multiples of 
 _PINNED_BASE, _PINNED_SPACING = 0x7E00_0010_0000, 1 << 36
 
 
+class _NamedType(NamedTuple):
+    """Triton remembers a dtype by its hash alone, and numpy gives several 8-bit floats the same one."""
+
+    name: str
+    itemsize: int
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Tensor:
     """A view of a numpy array or DLPack tensor, with the few methods of torch's that Triton calls."""
 
     def __init__(self, source: Any) -> None:
         self.array: NDArray[Any] = source.array if isinstance(source, Tensor) else shared_array(source)
-        self.dtype, self.shape = self.array.dtype, self.array.shape
-        if not self.dtype.isnative or self.dtype.hasobject:
-            raise BadInputError(f"a kernel cannot take an array of {self.dtype}; convert it with `astype`")
+        dtype, self.shape = self.array.dtype, self.array.shape
+        if not dtype.isnative or dtype.hasobject:
+            raise BadInputError(f"a kernel cannot take an array of {dtype}; convert it with `astype`")
+        self.dtype = _NamedType(dtype.name, dtype.itemsize)
 
     def data_ptr(self) -> int:
         return int(self.array.ctypes.data)
