@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 from difftest.jit.builder import builder, setting
 from difftest.jit.control import Variable, when
@@ -44,6 +44,37 @@ def current_rounding() -> Rounding:
 def quieting(is_on: bool) -> AbstractContextManager[object]:
     """With this off, arithmetic passes a signalling NaN on as it is."""
     return setting(_quieting, is_on)
+
+
+class Precision(NamedTuple):
+    fraction_bits: int
+    least_exponent: int  # of a normal number
+    largest: float
+
+
+class Rounder:
+    """Every operation and conversion that may round goes through the one in force. This one is IEEE 754's."""
+
+    def computed(self, name: str, first: F, *others: F) -> F:
+        return first._compute(name, *others)
+
+    def converted(self, value: "Float", kind: type[V]) -> V:
+        return kind.converted(value)
+
+    def before_narrowing(self, value: F, precision: Precision) -> F:
+        """For a format that the caller rounds to by itself."""
+        return value
+
+
+_rounder = ContextVar("rounder", default=Rounder())  # noqa: B039 (it has no state)
+
+
+def rounded_by(chosen: Rounder) -> AbstractContextManager[object]:
+    return setting(_rounder, chosen)
+
+
+def rounder() -> Rounder:
+    return _rounder.get()
 
 
 def _pinned(value: V) -> V:
@@ -95,6 +126,10 @@ class Float(Value):
         return (1 << cls.bits - cls.fraction_bits - 2) - 1
 
     @classmethod
+    def precision(cls) -> Precision:
+        return Precision(cls.fraction_bits, 1 - cls.bias(), (2 - 2.0**-cls.fraction_bits) * 2.0 ** cls.bias())
+
+    @classmethod
     def sign_bit(cls) -> int:
         return 1 << cls.bits - 1
 
@@ -125,6 +160,9 @@ class Float(Value):
     @property
     def exponent_field(self) -> I32:
         return (self.magnitude_bits >> self.fraction_bits).to(I32)
+
+    def to(self, kind: type[V]) -> V:
+        return self if isinstance(self, kind) else rounder().converted(self, kind)
 
     def is_negative(self) -> Bool:
         """Whether the sign bit is set."""
@@ -189,7 +227,7 @@ class Float(Value):
 
     def _operate(self, name: str, *others: Self | float) -> Self:
         operands = [self.of(other) for other in others]
-        return self._compute(name, *operands).or_nan_of(self, *operands, fused=name == "fma")
+        return rounder().computed(name, self, *operands).or_nan_of(self, *operands, fused=name == "fma")
 
     def _ordered(self, predicate: str, other: Self | float) -> Bool:
         return self._compare(f"fcmp {predicate}", other)

@@ -193,6 +193,7 @@ class Device:
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
+        precisions: list[int] = []
         for saved, mapping in zip(resume.memory, self.space.writable, strict=False):
             mapping.data[:] = saved
         with ExitStack() as stack:
@@ -204,6 +205,7 @@ class Device:
                 with self.space.holding(packet):
                     launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
                     self.dispatches, launch.assumptions = launch.number + 1, assumptions
+                    launch.shared.perturbation = settings.perturbation
                     _narrow(launch, part)
                     self._running = launch
                     if self.is_cancelled:
@@ -213,6 +215,8 @@ class Device:
                     run = LaunchRun(launch, budget - instructions, observer, monitor, self._host)
                     faults = run.run()
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
+                if settings.perturbation:
+                    precisions += np.flatnonzero(launch.shared.rounded_to).tolist()
                 if recorder:
                     recorder.finish(*faults)
                 if found := self._hazards(run):
@@ -221,7 +225,9 @@ class Device:
                     break
             seconds = time.perf_counter() - started
         relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-        return Run(instructions, seconds, tuple(faults), relied_on, self._merged(hazards))
+        return Run(
+            instructions, seconds, tuple(faults), relied_on, self._merged(hazards), min(precisions, default=None)
+        )
 
     def _hazards(self, run: LaunchRun) -> Hazards | None:
         if self._monitor:
@@ -256,6 +262,10 @@ class Device:
         if (key := (kernel, pcs, stores_only, has_digests)) not in self._translations:
             configuration = configuration_of(kernel, self.settings.faults, self.arithmetic)
             configuration = configuration._replace(hooks=(DigestHook(),) * has_digests)
+            if self.settings.perturbation:
+                from difftest.semantics.perturbed.stand_ins import perturbed  # it loads the semantics
+
+                configuration = perturbed(configuration)
             instrument = self._monitor.instrument if self._monitor else None
             self._translations[key] = translation_of(kernel, configuration, pcs, forced_tier(), instrument, stores_only)
             definitions()

@@ -54,6 +54,7 @@ class Run(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # a fault stops the run
     assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open
     hazards: Hazards | None = None  # if they were checked, or a load read outside its buffer
+    narrowest: int | None = None  # the fewest significant bits, under f32's, that perturbed rounding cut a value to
     trace: "Trace | None" = None  # if a launch was asked for one
 
     @property

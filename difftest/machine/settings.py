@@ -25,6 +25,7 @@ class Settings:
     faults: Sequence[str] = ()  # names of fault models
     max_instructions: int | None = None
     straddle: bool = False  # each buffer lies across a multiple of 4 GiB
+    perturbation: int = 0  # the seed of perturbed rounding; with 0, rounding is the hardware's
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allow", allowances(self.allow))

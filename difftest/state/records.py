@@ -14,7 +14,6 @@ ZEROS = 136  # what the null register reads
 SINK = 152  # where it writes
 SCALAR_SLOTS = 168
 
-VECTOR_FILE = 1024  # bytes from the start of a wave to v0
 FIRST_AGPR = 256  # its place in the vector file
 FIRST_VECTOR_ID = 256  # hooks number the scalar file first and the vector file from here
 
@@ -70,6 +69,7 @@ class WaveRecord(Layout):
     last_poll = Field(U32)  # the pc of the latest access that may be a poll
     joined = Field(U32)  # the named barrier that the wave listens to
     recorded = Field(U32)  # RECORDED or 0
+    float_registers = Array(U32, 32)  # where rounding is perturbed, a bit for each VGPR that holds an f32
 
     launch = Field(Pointer)
     cluster = Field(Pointer)
@@ -89,6 +89,9 @@ class WaveRecord(Layout):
     wild_lanes = Field(U64)
     wild_addresses = Field(Pointer)  # room for one for each lane
     shadow = Field(Pointer)  # a monitor's own state for the wave
+
+
+VECTOR_FILE = -(-WaveRecord.record_size // 256) * 256  # bytes from the start of a wave to v0
 
 
 class Workgroup(Layout):
@@ -189,6 +192,8 @@ class LaunchRecord(Layout):
     agprs = Field(U32)
     named_barriers = Field(U32)
     lds_size = Field(U32)
+    perturbation = Field(U32)  # the seed, where rounding is perturbed
+    rounded_to = Array(U8, 24)  # and a flag for each number of significant bits that a value was cut to
 
 
 class Template(Layout):

@@ -1,7 +1,7 @@
 """One wave executing one instruction, as its semantics see it: operands, modifiers, and ways to go on or stop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, NoReturn
 
@@ -51,6 +51,10 @@ class Hook:
     """
 
     watches_alu: ClassVar[bool] = True  # if not, ALU instructions may be fused
+
+    def emitting(self, step: "WaveStep") -> AbstractContextManager[object]:
+        """Around all of the instruction's semantics."""
+        return nullcontext()
 
     def read(self, step: "WaveStep", register: U32, dwords: int) -> None:
         """Before the instruction writes anything."""

@@ -1,6 +1,7 @@
 """Handlers: one native function for each instruction form, which does its work and tail-calls the next record's."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 
 from difftest.isa.instruction import Family
@@ -23,7 +24,9 @@ ALU_FAMILIES = (Family.SALU, Family.VALU, Family.PACKED, Family.DUAL)
 def emit_instruction(step: WaveStep) -> None:
     definition = definition_of(step.form)
     assert definition.emit is not None
-    with replacing(step.configuration.replacements):
+    with replacing(step.configuration.replacements), ExitStack() as stack:
+        for hook in step.hooks:
+            stack.enter_context(hook.emitting(step))
         definition.emit(step)
     step.check_modifiers()
     if definition.ends_block:

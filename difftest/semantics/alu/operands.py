@@ -24,7 +24,7 @@ from difftest.semantics.registry import Definition, define
 from difftest.state import mode
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
-from difftest.state.replaceable import Function, in_force
+from difftest.state.replaceable import Function, in_force, replaceable
 from difftest.state.step import WaveStep
 
 Fn = TypeVar("Fn", bound=Function)
@@ -50,7 +50,8 @@ class AluResult(NamedTuple):
     condition: Bool | None
 
 
-def _evaluate(step: WaveStep, operation: AluOperation, fetch: Fetch) -> AluResult:
+@replaceable
+def evaluate(step: WaveStep, operation: AluOperation, fetch: Fetch) -> AluResult:
     named_types = [TYPES[word] for word in step.form.name.split("_") if word in TYPES]
     sources: list[Value] = []
     keywords: dict[str, Any] = {}
@@ -110,7 +111,7 @@ def _emit_scalar(operation: AluOperation, step: WaveStep) -> None:
     def fetch(number: int | None, kind: type[Value]) -> Value:
         return step.scc if kind is Bool else step.read("sdst" if number is None else f"src{number}", kind)
 
-    value, condition = _evaluate(step, operation, fetch)
+    value, condition = evaluate(step, operation, fetch)
     if value is not None:
         _write_scalar(step, value)
         condition = bits_of(value) != 0 if operation.scc_if_nonzero else condition
@@ -140,7 +141,7 @@ def _emit_vector(operation: AluOperation, step: WaveStep) -> None:
             value = permutation.apply(value)
         return modifiers.signed(step, number, value)
 
-    value, condition = _evaluate(step, operation, fetch)
+    value, condition = evaluate(step, operation, fetch)
     if condition is not None:
         _write_condition(step, (condition.spread(step.lanes).mask() & enabled).to(step.mask_type))
     if value is None:
@@ -213,7 +214,7 @@ def _emit_packed(operation: AluOperation, step: WaveStep) -> None:
         value = _packed_source(step, number, kind, upper)
         return permutation.apply(value) if number == 0 else value
 
-    low, high = (_evaluate(step, operation, partial(fetch, upper)).value for upper in (False, True))
+    low, high = (evaluate(step, operation, partial(fetch, upper)).value for upper in (False, True))
     assert low is not None and high is not None
     words = [low, high] if low.bits == 32 else [joined([low, high])]
     step.write_dwords("vdst", [word.view(U32) for word in words], permutation.enabled)

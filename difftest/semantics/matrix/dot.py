@@ -15,6 +15,7 @@ from difftest.semantics.minifloat.packing import fields_of
 from difftest.semantics.registry import expand
 from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
+from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
 _MODELLED = FUSED._replace(
@@ -75,7 +76,8 @@ def accumulate_integer_dot(a: U32, b: U32, old: U32, *, step: WaveStep, clamp: b
     return integer_dot(a, b, old, step=step, clamp=clamp)
 
 
-def _summed(step: WaveStep, summation: Summation, a: U32, b: U32, addend: F32) -> F32:
+@replaceable
+def summed(step: WaveStep, summation: Summation, a: U32, b: U32, addend: F32) -> F32:
     left, right = (
         [summation.factor(value, element) for value in _factors(step, number, word)]
         for number, (word, element) in enumerate(zip((a, b), _elements(step), strict=True))
@@ -92,10 +94,10 @@ def float_dot(a: U32, b: U32, addend: F32, *, step: WaveStep) -> F32:
     if step.modifier("clamp"):
         step.assume(Assumption.CLAMPED_DOT)
     if step.target.float_dots == "as matrices":
-        return _summed(step, float_summation(step, element, 32 // element.bits), a, b, addend)
+        return summed(step, float_summation(step, element, 32 // element.bits), a, b, addend)
     if step.target.float_dots == "flushing":  # as LLVM documents for these targets
-        return _summed(step, fused(step, element), a, b, addend.flushed()).flushed()
-    return _summed(step, fused(step, element), a, b, addend)
+        return summed(step, fused(step, element), a, b, addend.flushed()).flushed()
+    return summed(step, fused(step, element), a, b, addend)
 
 
 @_dot("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED)
@@ -114,5 +116,5 @@ def minifloat_dot(a: U32, b: U32, addend: U32, *, step: WaveStep) -> F32:
 def short_dot(a: U32, b: U32, addend: F, *, step: WaveStep) -> F:
     """The manuals have bf16 flush its denormals."""
     if isinstance(addend, BF16):
-        return _summed(step, Fused(flushes_factors=True), a, b, addend.flushed().to(F32)).to(type(addend)).flushed()
-    return _summed(step, Fused(), a, b, addend.to(F32)).to(type(addend))
+        return summed(step, Fused(flushes_factors=True), a, b, addend.flushed().to(F32)).to(type(addend)).flushed()
+    return summed(step, Fused(), a, b, addend.to(F32)).to(type(addend))

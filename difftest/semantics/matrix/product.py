@@ -13,6 +13,7 @@ from difftest.semantics.matrix.elements import FactorType
 from difftest.semantics.matrix.layouts import MatrixLayout, Position
 from difftest.semantics.matrix.operands import Accumulator, Unpacked, accumulating, unpacked
 from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
+from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
 _PRODUCTS_IN_FLIGHT = 128
@@ -44,6 +45,7 @@ class MatrixProduct:
     scales: Scales | None = None
 
 
+@replaceable
 def multiply(step: WaveStep, product: MatrixProduct, a: Factors, b: Factors) -> None:
     def unpack(role: str, factors: Factors) -> Unpacked:
         element, factor = factors.element, product.summation.factor

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from difftest.isa.targets import Target
-from difftest.jit.floats import F32
+from difftest.jit.floats import F32, Precision, rounder
 from difftest.jit.values import I32, U32, Bool, select
 
 
@@ -35,6 +35,12 @@ class Minifloat(NamedTuple):
         reserved = {Specials.NAN: 1, Specials.IEEE: 1 << self.fraction_bits}.get(self.specials, 0)
         return (1 << self.magnitude_bits) - 1 - reserved
 
+    @property
+    def precision(self) -> Precision:
+        exponent, fraction = divmod(self.largest_code, 1 << self.fraction_bits)
+        largest = (1 + fraction / (1 << self.fraction_bits)) * 2.0 ** (exponent - self.bias)
+        return Precision(self.fraction_bits, 1 - self.bias, largest)
+
     def decoded(self, code: U32) -> F32:
         """Bits above the code are ignored."""
         shift = F32.fraction_bits - self.fraction_bits
@@ -56,6 +62,7 @@ class Minifloat(NamedTuple):
 
     def encoded(self, value: F32, saturates: Bool, noise: U32 | None = None) -> U32:
         """Rounds to nearest even, or else adds the top bits of `noise` below the last place and truncates."""
+        value = rounder().before_narrowing(value, self.precision)
         exponent = value.exponent_field - (F32.bias() - self.bias)
         significand = value.view(U32).field(0, F32.fraction_bits) | 1 << F32.fraction_bits
         dropped, alignment = F32.fraction_bits - self.fraction_bits, (1 - exponent).max(0).view(U32)
