@@ -17,6 +17,7 @@ from difftest.workload.dtypes import bits_of
 from difftest.workload.expect import element_text
 from difftest.workload.fill import poison_bits
 from difftest.workload.model import Buffer, Workload
+from difftest.workload.noise import NO_NOISE, Noise
 from difftest.workload.tolerance import Tolerance
 
 Outputs = Mapping[str, Array]
@@ -71,11 +72,12 @@ def _tolerance(buffers: Mapping[str, Buffer], inexact: Collection[str], name: st
 class OutputJudge:
     """Holds other outputs against those of a finished run. Only what the kernel changed is allowed any tolerance."""
 
-    def __init__(self, start: Workload, finished: Workload, exact: bool = False) -> None:
-        self.buffers = finished.buffers
+    def __init__(self, start: Workload, finished: Workload, noise: Noise = NO_NOISE) -> None:
+        self.buffers, self._noise = finished.buffers, noise
+        self._places: Mapping[str, Array | slice] = {}
         self.changed = [name for name, buffer in self.buffers.items() if self._differs(buffer, start.buffers[name])]
         # A default takes long to work out for a large workspace, which is seldom compared.
-        self.tolerance = cache(partial(_tolerance, self.buffers, () if exact else self.changed))
+        self.tolerance = cache(partial(_tolerance, self.buffers, self.changed))
 
     def against(self, buffers: dict[str, Buffer]) -> Self:
         """With the same tolerances."""
@@ -89,7 +91,9 @@ class OutputJudge:
         for name, own in places.items():
             pointers = self.buffers[name].pointers if isinstance(own, slice) else {}
             buffers[name] = replace(self.buffers[name], data=self.flat(name)[own], pointers=pointers)
-        return self.against(buffers)
+        judge = self.against(buffers)
+        judge._places = places
+        return judge
 
     def flat(self, name: str) -> Array:
         return self.buffers[name].data.reshape(-1)
@@ -105,14 +109,16 @@ class OutputJudge:
             buffer, ours, theirs = self.buffers[name], self.flat(name), data.reshape(-1)
             flagged = without_pointers(buffer, bits_of(ours) != bits_of(theirs))
             if flagged.any():
-                flagged[flagged] = self.rejects(name, theirs[flagged], ours[flagged], exactly)
+                flagged[flagged] = self.rejects(name, np.flatnonzero(flagged), theirs[flagged], ours[flagged], exactly)
             if flagged.any():
                 found[name] = flagged
         return found
 
-    def rejects(self, name: str, theirs: Array, ours: Array, exactly: bool) -> Array:
+    def rejects(self, name: str, places: Array, theirs: Array, ours: Array, exactly: bool) -> Array:
         """For any elements of that buffer."""
-        flagged = (Tolerance(exact=True) if exactly else self.tolerance(name)).rejects(theirs, ours)
+        tolerance, chosen = Tolerance(exact=True) if exactly else self.tolerance(name), self._places.get(name)
+        places = chosen[places] if isinstance(chosen, np.ndarray) else places
+        flagged = self._noise.rejects(name, tolerance, theirs, ours, places)
         if self.buffers[name].unwritten:  # poison is a NaN, and would pass for any other
             poison = poison_bits(ours.dtype)[0]
             flagged |= (bits_of(ours) == poison) != (bits_of(theirs) == poison)
@@ -125,7 +131,7 @@ class OutputJudge:
         return tuple(self._pattern(name, flags, outputs[name]) for name, flags in self.wrong(outputs, exactly).items())
 
     def with_tolerances(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(f"{name} ({self.tolerance(name)})" for name in names)
+        return tuple(f"{name} ({self._noise.text(name, self.tolerance(name))})" for name in names)
 
     def _pattern(self, name: str, wrong: Array, theirs: Array) -> Pattern:
         buffer, first = self.buffers[name], int(wrong.argmax())
@@ -136,7 +142,8 @@ class OutputJudge:
             where=describe_places(wrong.reshape(buffer.data.shape)),
             first=Element(name, first).name(buffer.data.shape),
             values=(value_text(buffer, buffer.data, first), value_text(buffer, theirs, first)),
-            tolerance=str(self.tolerance(name)),
+            tolerance=self._noise.text(name, self.tolerance(name)),
+            noise=self._noise.measured.get(name),
         )
 
 

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 from difftest.wording import wave_name
+from difftest.workload.noise import MeasuredNoise
 
 DivergenceKind = Literal["value", "address", "exec", "control"]
 Origin = Literal["instruction", "launch", "unwritten", "unrecorded"]
@@ -145,6 +146,7 @@ class Pattern(msgspec.Struct, frozen=True, kw_only=True):
     first: str  # an element, such as c[3,17]
     values: tuple[str, str]  # of that element, on each side
     tolerance: str
+    noise: MeasuredNoise | None = None  # if the default tolerance had to measure it
 
 
 class Suspect(msgspec.Struct, frozen=True, kw_only=True):

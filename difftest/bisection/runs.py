@@ -16,6 +16,7 @@ from difftest.machine.device import Part
 from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
 from difftest.machine.outcome import Hazards, Run
+from difftest.machine.perturbation import noise_of
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
 from difftest.trace.header import EVERYTHING, Filter, Region
@@ -36,6 +37,7 @@ class SideRun:
     regions: Sequence[Region] = ()
     interventions: Sequence[Intervention] = ()
     finished: Workload | None = None  # the latest copy, if that run reached its end
+    instructions: int = 0  # of that run
 
     def __call__(self, limit: int | None = None, **options: Any) -> Run:
         """`limit` may only lower that of the settings."""
@@ -43,7 +45,7 @@ class SideRun:
         if limit:
             settings = settings.limited_to(min(limit, settings.max_instructions or limit))
         run = execute(copy, settings, regions=self.regions, **options)
-        self.finished = None if run.findings else copy
+        self.finished, self.instructions = None if run.findings else copy, run.instructions
         return run
 
 
@@ -77,7 +79,9 @@ class Tracer:
         evidence.stops = tuple(dict.fromkeys(finding for run in runs for finding in run.findings))
         if over_reads := tuple(dict.fromkeys(each for run in runs for each in run.over_reads)):
             evidence.hazards = Hazards(over_reads, are_checked=False)
-        evidence.outputs = tuple(check_outputs(ours.finished)) if ours.finished else ()
+        if ours.finished:
+            noise = noise_of(ours.workload, ours.finished, ours.settings, ours.instructions)
+            evidence.outputs = tuple(check_outputs(ours.finished, noise))
         evidence.assumptions = tuple(dict.fromkeys(chain(evidence.assumptions, *(run.assumptions for run in runs))))
         evidence.stats = Stats(sum(run.instructions for run in runs), sum(run.seconds for run in runs))
         if site := evidence.blamed:

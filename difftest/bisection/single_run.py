@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from difftest.analysis.evidence import Evidence
 from difftest.machine.address_space import straddling_regions
 from difftest.machine.execution import execute
+from difftest.machine.perturbation import noise_of
 from difftest.machine.settings import Settings
 from difftest.wording import wave_options
 from difftest.workload.expect import check_outputs
@@ -21,11 +22,13 @@ def run_and_check(
     """Updates the buffers in place."""
     is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
     seeks_carry = (settings.checks or settings.straddle) and not settings.faults
-    untouched = workload.copy() if seeks_carry or is_mapped else workload
+    may_be_noisy = any(each.expect and each.expect.tolerance.is_default for each in workload.buffers.values())
+    untouched = workload.copy() if seeks_carry or is_mapped or may_be_noisy else workload
     run = execute(workload, settings, recording=recording)
     evidence = Evidence.of_run(workload.name, run)
+    noise = noise_of(untouched, workload, settings, run.instructions)
     if not run.findings:
-        evidence.outputs = tuple(check_outputs(workload))
+        evidence.outputs = tuple(check_outputs(workload, noise))
     elif seeks_carry:
         from difftest.hazards.carry import with_lost_carry  # only a failure pays for pyarrow
 
@@ -34,7 +37,7 @@ def run_and_check(
     if is_mapped and (wrong := next((check for check in evidence.outputs if check.wrong), None)):
         from difftest.bisection.outputs.output_map import map_expectation
 
-        evidence.output_map = map_expectation(wrong.buffer, untouched, workload, settings, run.instructions)
+        evidence.output_map = map_expectation(wrong.buffer, untouched, workload, settings, run.instructions, noise)
     return evidence
 
 

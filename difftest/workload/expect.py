@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from difftest.workload.dtypes import bits_of, is_float
 from difftest.workload.fill import poison_bits
 from difftest.workload.model import Expectation, Workload
+from difftest.workload.noise import NO_NOISE, MeasuredNoise, Noise
 
 _LISTED_ELEMENTS = 5
 
@@ -26,6 +27,7 @@ class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
     poisoned: int
     tolerance: str
     first_wrong: tuple[WrongElement, ...] = ()
+    noise: MeasuredNoise | None = None  # if the default tolerance had to measure it
 
     @property
     def detail(self) -> str:
@@ -36,20 +38,22 @@ class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.buffer}[{','.join(map(str, first.index))}] is {first.got}, expected {first.expected}"
 
 
-def check_outputs(workload: Workload) -> list[OutputCheck]:
+def check_outputs(workload: Workload, noise: Noise = NO_NOISE) -> list[OutputCheck]:
     """One check for each buffer that has an expectation."""
-    return [check_array(name, buffer.data, buffer.expect) for name, buffer in workload.buffers.items() if buffer.expect]
+    return [check_array(name, each.data, each.expect, noise) for name, each in workload.buffers.items() if each.expect]
 
 
-def wrong_elements(data: NDArray[Any], expect: Expectation) -> NDArray[np.bool_]:
+def wrong_elements(name: str, data: NDArray[Any], expect: Expectation, noise: Noise) -> NDArray[np.bool_]:
     wrong = expect.tolerance.rejects(data, expect.values)
+    if expect.tolerance.is_default and wrong.any():
+        wrong[wrong] = noise.rejects(name, expect.tolerance, data[wrong], expect.values[wrong], np.flatnonzero(wrong))
     if is_float(data.dtype) and data.dtype.itemsize > 1:  # narrower types have no value to spare
         wrong |= bits_of(data) == poison_bits(data.dtype)[0]
     return wrong
 
 
-def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputCheck:
-    places = np.flatnonzero(wrong_elements(data, expect))
+def check_array(name: str, data: NDArray[Any], expect: Expectation, noise: Noise) -> OutputCheck:
+    places = np.flatnonzero(wrong_elements(name, data, expect, noise))
     first_poison, second_poison = poison_bits(data.dtype)
     got, expected = data.reshape(-1)[places], expect.values.reshape(-1)[places]
     poison = (bits_of(got) == first_poison) | (bits_of(got) == second_poison)
@@ -66,8 +70,9 @@ def check_array(name: str, data: NDArray[Any], expect: Expectation) -> OutputChe
         elements=data.size,
         wrong=len(places),
         poisoned=int(poison.sum()),
-        tolerance=str(expect.tolerance),
+        tolerance=noise.text(name, expect.tolerance),
         first_wrong=tuple(listed),
+        noise=noise.measured.get(name),
     )
 
 

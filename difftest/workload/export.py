@@ -61,7 +61,10 @@ def _save_buffer(name: str, buffer: Buffer, folder: Path, save: ArraySaver) -> s
         save(folder / "expected" / f"{name}.npy", buffer.expect.values)
         tolerance = buffer.expect.tolerance
         keys["expect"] = toml_string(f"expected/{name}.npy")
-        keys |= {"exact": "true"} if tolerance.exact else {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}
+        if tolerance.exact:
+            keys["exact"] = "true"
+        elif not tolerance.is_default:
+            keys |= {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}
     if buffer.address is not None:
         keys["address"] = hex(buffer.address)
     if buffer.pointers:

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
-from difftest.workload.dtypes import DTYPES, bits_of, fraction_bits, is_float
+from difftest.workload.dtypes import DTYPES, bits_of, float_limits, is_float
 
-# A narrow type is rounded once from a wider sum, and gets one unit in the last place. These hold the sum itself.
-_WIDE_RTOL = {DTYPES["f32"]: 2.0**-15, DTYPES["f64"]: 2.0**-44}
-_LARGEST_ATOL_FRACTION = 2.0**-8
+_WIDE_ULPS = 4  # as libraries' f32 and f64 functions may be off by; a narrower type gets one
+_UNDERFLOW_REACH = 2.0**10  # a result that was flushed may have been scaled up since
 _PIECE = 1 << 16  # elements that are widened at a time, so that they stay in the cache
 
 
@@ -22,17 +21,25 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     exact: bool = False  # the same bits, which tells -0 from +0
+    ulps: int = 0  # what the bounds come to, if they are a float's default
+
+    @property
+    def is_default(self) -> bool:
+        """Then `noise.Noise` adds the rounding error of each element's own computation."""
+        return self.ulps > 0
 
     @classmethod
     def default_for(cls, expected: NDArray[Any]) -> Self:
-        """Cancellation leaves errors in proportion to a typical element: the median, which no outlier inflates."""
+        """A few ulp. Where there are larger elements, one at the very end of the range may also have been flushed."""
         if not is_float(expected.dtype) or expected.dtype == DTYPES["e8m0"]:
             return cls(exact=True)
-        rtol = _WIDE_RTOL.get(expected.dtype) or 2.0 ** -fraction_bits(expected.dtype)
-        magnitudes = np.abs(_widen(expected))
-        magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
-        typical = float(np.quantile(magnitudes, 0.5, method="lower")) if magnitudes.size else 0.0
-        return cls(rtol, min(rtol, _LARGEST_ATOL_FRACTION) * typical)
+        limits, ulps = float_limits(expected.dtype), _WIDE_ULPS if expected.itemsize >= 4 else 1
+        rtol, atol = ulps * float(limits.eps), ulps * float(limits.smallest_subnormal)
+        if limits.minexp <= np.finfo(np.float32).minexp:
+            flushed = _UNDERFLOW_REACH * float(limits.smallest_normal)
+            with np.errstate(invalid="ignore"):
+                atol = flushed if (np.abs(expected) > flushed / rtol).any() else atol
+        return cls(rtol, atol, ulps=ulps)
 
     @classmethod
     def chosen(cls, expected: NDArray[Any], rtol: float | None, atol: float | None, exact: bool) -> Self:
@@ -43,6 +50,8 @@ class Tolerance:
         return cls(rtol or 0.0, atol or 0.0, exact) if bounded or exact else cls.default_for(expected)
 
     def __str__(self) -> str:
+        if self.is_default:
+            return f"{self.ulps} ulp"
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "exact"
 
     def rejects(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
@@ -54,8 +63,12 @@ class Tolerance:
                 unequal[unequal] = ~self._accepts_unequal(*(each[start : start + _PIECE][unequal] for each in flat))
         return wrong
 
+    def excess(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+        """How far floats lie beyond the bounds."""
+        return np.abs(widened(got) - widened(expected)) - self.atol - self.rtol * np.abs(widened(expected))
+
     def _accepts_unequal(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-        wide_got, wide_expected = _widen(got), _widen(expected)
+        wide_got, wide_expected = widened(got), widened(expected)
         accepted: NDArray[np.bool_] = np.isnan(wide_got) & np.isnan(wide_expected)
         if self.exact:
             return accepted
@@ -68,6 +81,6 @@ class Tolerance:
         return accepted
 
 
-def _widen(values: NDArray[Any]) -> NDArray[np.float64]:
+def widened(values: NDArray[Any]) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):  # signalling NaNs
         return values.astype(np.float64)

@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 from difftest import UnsupportedError, Workload
 from difftest.analysis.elements import OutputJudge, outputs_of
 from difftest.isa.decoder import decode
+from difftest.machine.perturbation import noise_of
+from difftest.machine.settings import DEFAULTS
 from tests.analysis.subjects import finished
 
 NOP = bytes.fromhex("000080bf")
@@ -59,10 +61,10 @@ def chosen_mutation(subject, pattern, bit=None):
     return _mutation(subject, _rows_like(subject, pattern).slice(0, 1).to_pylist()[0], bit)
 
 
-def drawn_mutations(subject, generator):
+def drawn_mutations(subject, generator, kinds=KINDS):
     """A quarter are nops, and the rest flip one bit. Those that do not decode are left out."""
     for _ in range(1000):
-        rows = _rows_like(subject, generator.choice(KINDS)) or _rows_like(subject, "")
+        rows = _rows_like(subject, generator.choice(kinds)) or _rows_like(subject, "")
         row = rows.slice(generator.randrange(len(rows)), 1).to_pylist()[0]
         size = subject.workload.dispatches[row["dispatch"]].kernel.instruction_at(row["pc"]).size
         try:
@@ -86,7 +88,8 @@ def first_supported(faults, attempt):
 
 def harmful_mutation(subject, generator, may_fault):
     """One that spoils an output."""
-    judge = OutputJudge(subject.workload, finished(subject.workload)[0])
+    right, run = finished(subject.workload)
+    judge = OutputJudge(subject.workload, right, noise_of(subject.workload, right, DEFAULTS, run.instructions))
 
     def if_harmful(mutation):
         spoiled, outcome = finished(mutation.workload, max_instructions=3 * len(subject.table))

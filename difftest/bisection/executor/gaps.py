@@ -63,7 +63,7 @@ class GapFinder:
             gap.memory |= _differing_bytes(look, None, apart, 4)
         for name, places in look.differing.items():
             values = theirs.outputs[name][places], ours.outputs[name][places]
-            wrong = self._judge.rejects(name, *values, exactly="global" not in rounded)
+            wrong = self._judge.rejects(name, places, *values, exactly="global" not in rounded)
             gap.memory |= _differing_bytes(look, name, places[wrong], values[0].itemsize)
         return gap
 

@@ -21,8 +21,10 @@ from difftest.bisection.runs import single_dispatch
 from difftest.bisection.side import Crash, Executor
 from difftest.errors import UnsupportedError
 from difftest.machine.execution import execute
+from difftest.machine.perturbation import noise_of
 from difftest.machine.settings import Settings
 from difftest.workload.model import Dim3, Workload
+from difftest.workload.noise import Noise
 
 _GONE = "the failure goes away once a probe has filled registers, scratch and LDS: look for a race or an unset value"
 
@@ -41,7 +43,7 @@ class Locator:
         number, observed = self._first_failing_dispatch(workload, observed)
         single = single_dispatch(workload, number, self._settings)
         slicer = Slicer(single, self._settings)
-        judge = OutputJudge(single, slicer.finished)
+        judge = OutputJudge(single, slicer.finished, Noise(slicer.scatter))
         is_grave, reason = not observed or bool(judge.wrong(observed)), _GONE
         scopes = tee(self._scopes(single, _likely_workgroups(slicer, judge, observed), is_grave))
         for plan, own in zip(_plans(single, self._settings, crashes=not observed), scopes, strict=False):
@@ -58,10 +60,10 @@ class Locator:
 
     def _failure(self, workload: Workload) -> Outputs | Crash | None:
         """What the executor gives, if that is wrong. A part that fails in the emulator too shows nothing."""
-        if execute(finished := workload.copy(), self._settings).findings:
+        if (run := execute(finished := workload.copy(), self._settings)).findings:
             return None
         judge, results = (
-            OutputJudge(workload, finished),
+            OutputJudge(workload, finished, noise_of(workload, finished, self._settings, run.instructions)),
             (self._executor(workload.copy()) for _ in range(self._repeats)),
         )
         return next((result for result in results if differs(judge, result, exactly=False)), None)

@@ -11,6 +11,7 @@ from difftest.bisection.outputs.strategy import against_outputs
 from difftest.bisection.side import Crash, Executor, RunsWorkloads
 from difftest.errors import UnsupportedError
 from difftest.machine.execution import execute
+from difftest.machine.perturbation import noise_of
 from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 
@@ -38,7 +39,7 @@ def _bisect(workload: Workload, executor: Executor, name: str, settings: Setting
     evidence = Evidence.of_run(workload.name, execute(finished := workload.copy(), settings))
     if evidence.stops:
         return evidence
-    judge = OutputJudge(workload, finished)
+    judge = OutputJudge(workload, finished, noise_of(workload, finished, settings, evidence.stats.instructions))
     results = [executor(workload.copy()) for _ in range(2)]
     if not any(differs(judge, each) for each in results):
         results += [executor(workload.copy()) for _ in range(_RUNS_TO_AGREE - 2)]

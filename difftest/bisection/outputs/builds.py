@@ -10,6 +10,7 @@ from difftest.bisection.outputs.slicer import Slicer
 from difftest.bisection.outputs.strategy import store_site
 from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
+from difftest.workload.noise import Noise
 
 
 def same_buffers(first: Workload, second: Workload) -> bool:
@@ -24,7 +25,8 @@ def by_stores(first: Workload, second: Workload, aligned: Evidence, settings: Se
     ours, theirs = Slicer(first, settings), Slicer(second, settings)
     if ours.outcome.findings or theirs.outcome.findings:
         return aligned
-    judge, observed = OutputJudge(first, ours.finished, exact=True), outputs_of(theirs.finished)
+    judge = OutputJudge(first, ours.finished, Noise(ours.scatter, theirs.scatter))
+    observed = outputs_of(theirs.finished)
     is_long = aligned.obstacle is not None and aligned.obstacle.topic in ("untraceable", "no-room")
     if not (wrong := judge.wrong(observed)):
         if not judge.changed:

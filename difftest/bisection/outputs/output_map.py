@@ -10,12 +10,14 @@ from difftest.analysis.elements import Element, OutputJudge, Outputs, value_text
 from difftest.analysis.observations import OutputMap, Step
 from difftest.bisection.outputs.owners import Owners, run_for_owners
 from difftest.errors import DifftestError
+from difftest.machine.perturbation import noise_of
 from difftest.machine.settings import Settings
 from difftest.trace.arrays import Array
 from difftest.workload.dtypes import bits_of, dtype_name
 from difftest.workload.expect import wrong_elements
 from difftest.workload.fill import poison_bits
 from difftest.workload.model import Buffer, Workload
+from difftest.workload.noise import Noise
 
 MOST_INSTRUCTIONS_RETRACED = 50_000_000  # some seconds
 
@@ -25,33 +27,37 @@ _BOUNDS = (1e-3, 1e-1, 1.0)  # of relative errors
 _CLOSE, _WRONG, _NOT_FINITE, _POISON = 1, 2, 6, 7  # in OutputMap.LEVELS
 
 
-def map_expectation(name: str, start: Workload, finished: Workload, settings: Settings, instructions: int) -> OutputMap:
+def map_expectation(
+    name: str, start: Workload, finished: Workload, settings: Settings, instructions: int, noise: Noise
+) -> OutputMap:
     """The run, of so many instructions, is repeated from `start` to learn who stored what."""
     buffer = finished.buffers[name]
     assert buffer.expect
-    owners = _retrace(start, settings) if instructions <= MOST_INSTRUCTIONS_RETRACED else None
-    if (bits_of(start.buffers[name].data) != bits_of(buffer.data)).any():  # stores race, and the runs differ
+    again = start.copy()
+    owners = _retrace(again, settings)[0] if instructions <= MOST_INSTRUCTIONS_RETRACED else None
+    if (bits_of(again.buffers[name].data) != bits_of(buffer.data)).any():  # stores race, and the runs differ
         owners = None
-    wrong = wrong_elements(buffer.data, buffer.expect).reshape(-1)
+    wrong = wrong_elements(name, buffer.data, buffer.expect, noise).reshape(-1)
     return map_output(name, buffer, buffer.expect.values, wrong, ("got", "expected"), owners)
 
 
 def map_difference(start: Workload, theirs: Outputs, settings: Settings) -> OutputMap | None:
     """Of the first buffer in which the other side's outputs differ from those of `start`, which is not changed."""
-    owners = _retrace(finished := start.copy(), settings)
-    for name, wrong in OutputJudge(start, finished).wrong(theirs).items() if owners else ():
+    owners, instructions = _retrace(finished := start.copy(), settings)
+    judge = OutputJudge(start, finished, noise_of(start, finished, settings, instructions))
+    for name, wrong in judge.wrong(theirs).items() if owners else ():
         return map_output(name, finished.buffers[name], theirs[name], wrong, ("A", "B"), owners)
     return None
 
 
-def _retrace(workload: Workload, settings: Settings) -> Owners | None:
-    """None if the run does not reach its end."""
+def _retrace(workload: Workload, settings: Settings) -> tuple[Owners | None, int]:
+    """With the instructions that it took. No owners if the run does not reach its end."""
     with suppress(DifftestError):  # the evidence stands without a map
         owners, run = run_for_owners(
             workload, replace(settings, checks=(), max_instructions=MOST_INSTRUCTIONS_RETRACED)
         )
-        return None if run.findings else owners
-    return None
+        return None if run.findings else owners, run.instructions
+    return None, 0
 
 
 def map_output(

@@ -13,6 +13,7 @@ from difftest.analysis.slicing.sweep import BackwardSweep, Contribution
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
 from difftest.machine.execution import execute
+from difftest.machine.perturbation import scatter_of
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings
 from difftest.semantics.catalog import facts_of
@@ -34,6 +35,7 @@ class Slicer:
         self._lines = cache(SourceLines)
         self._owners_before = lru_cache(maxsize=2)(self._run_until)
         self.owners, self.outcome = run_for_owners(self.finished, self.settings)
+        self.scatter = scatter_of(workload, self.finished, settings, self.outcome.instructions)
 
     def _run_until(self, dispatch: int) -> Owners:
         start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])

@@ -19,6 +19,7 @@ from difftest.machine.settings import Settings
 from difftest.semantics.faults import FAULTS
 from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Workload
+from difftest.workload.noise import Noise
 
 
 def against_outputs(workload: Workload, observed: Outputs, side: str, settings: Settings) -> Evidence:
@@ -26,7 +27,7 @@ def against_outputs(workload: Workload, observed: Outputs, side: str, settings: 
     evidence = replace(Evidence.of_run(workload.name, slicer.outcome), sides=(workload.name, side))
     if evidence.stops:
         return evidence
-    judge = OutputJudge(workload, slicer.finished)
+    judge = OutputJudge(workload, slicer.finished, Noise(slicer.scatter))
     if not (wrong := judge.wrong(observed)):
         return _agreeing(evidence, judge, observed)
     element = slicer.owners.earliest(wrong)

@@ -21,6 +21,7 @@ from difftest.bisection.single_run import command_after, run_and_check
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.execution import execute
 from difftest.machine.outcome import Finding, Run
+from difftest.machine.perturbation import noise_of
 from difftest.machine.settings import Settings
 from difftest.trace.header import Filter
 from difftest.trace.reader import Trace
@@ -167,7 +168,8 @@ def _keeping_the_blame_on_an_executor(sides: Sides, first: Evidence, side: RunsW
         if _is_broken(outcome, (*first.findings, *first.allowed)) or not any(map(len, trace.batches())):
             return False
         result = side.run(start.copy())
-        return isinstance(result, Crash) or bool(OutputJudge(start, finished).wrong(result))
+        judge = OutputJudge(start, finished, noise_of(start, finished, settings, outcome.instructions))
+        return isinstance(result, Crash) or bool(judge.wrong(result))
 
     for boldly in True, False:
         smaller = shrink((_unchecked(sides[0]),), fails, numbers=boldly, buffers=boldly)
@@ -180,6 +182,10 @@ def _keeping_a_wrong_element(workload: Workload, settings: Settings) -> Workload
     """`expect` holds only for the whole problem, so each element must end as it did there, or stay untouched."""
     settings = settings.unchecked
     original_run = execute(whole := workload.copy(), settings)
+    noise = noise_of(workload, whole, settings, original_run.instructions)
+    wrong = {
+        name: wrong_elements(name, each.data, each.expect, noise) for name, each in whole.buffers.items() if each.expect
+    }
 
     def narrowed(candidate: Workload) -> Workload | None:
         """It expects nothing new of untouched elements. None if the run does not keep a stored, wrong one."""
@@ -193,10 +199,13 @@ def _keeping_a_wrong_element(workload: Workload, settings: Settings) -> Workload
             if start.expect:
                 data = finished.buffers[name].data
                 stored = bits_of(data) != bits_of(start.data)
-                original = whole.buffers[name].data.reshape(-1)[: data.size].reshape(data.shape)
+                original, was_wrong = (
+                    each.reshape(-1)[: data.size].reshape(data.shape)
+                    for each in (whole.buffers[name].data, wrong[name])
+                )
                 if (stored & (bits_of(data) != bits_of(original))).any():
                     return None
-                keeps_one |= bool((stored & wrong_elements(data, start.expect)).any())
+                keeps_one |= bool((stored & was_wrong).any())
                 initial = np.where(stored | (not start.unwritten), start.data, np.zeros_like(data))
                 expect = replace(start.expect, values=np.where(stored, start.expect.values, initial))
                 buffers[name] = replace(start, data=initial, expect=expect)
