@@ -31,8 +31,9 @@ class Transpose(NamedTuple):
 
 _TRANSPOSES = {
     "{ds,global}_load_tr16_b128 global_load_tr_b128": Transpose(16, 16, lambda lane, e: (lane & 24) + e),
-    "ds_load_tr8_b64": Transpose(8, 8, lambda lane, e: (lane & 16) + 4 * (lane // 8 % 2) + e % 4 + 8 * (e // 4)),
-    "global_load_tr{,8}_b64": Transpose(8, 8, lambda lane, e: (lane & 24) + e),
+    "{ds,global}_load_tr8_b64 global_load_tr_b64": Transpose(
+        8, 8, lambda lane, e: (lane & 16) + 4 * (lane // 8 % 2) + e % 4 + 8 * (e // 4)
+    ),
     "ds_load_tr4_b64": Transpose(8, 4, lambda lane, e: 8 * (lane // 16) + e % 8 + 16 * (e // 8)),
     "ds_load_tr6_b96": Transpose(12, 6, lambda lane, e: 4 * (lane // 16) + e % 4 + 8 * (e // 4)),
     "ds_read_b64_tr_b16": Transpose(8, 16, lambda lane, e: (lane & 48) + lane // 4 % 4 + 4 * e),

@@ -224,8 +224,9 @@ _EIGHTS = [list(range(first, first + 8)) for first in range(0, 32, 8)]
 _SIXTEENS = [list(range(first, first + 16)) for first in range(0, 64, 16)]
 _QUADS = [[group + row + 4 * e for e in range(4)] for group in range(0, 64, 16) for row in range(4)]
 _BLOCKS = {
-    "(ds|global)_load_tr(16)?_b128|global_load_tr8?_b64": _EIGHTS,
-    "ds_load_tr8_b64": [[first + n for n in (0, 1, 2, 3, 8, 9, 10, 11)] for first in (0, 4, 16, 20)],
+    "(ds|global)_load_tr(16)?_b128": _EIGHTS,
+    # The figure in CDNA5 10.9.2. hipBLASLt's fp8 kernels for gfx1201 are right only with this order.
+    "(ds|global)_load_tr8?_b64": [[first + n for n in (0, 1, 2, 3, 8, 9, 10, 11)] for first in (0, 4, 16, 20)],
     "ds_load_tr4_b64": [_EIGHTS[0] + _EIGHTS[2], _EIGHTS[1] + _EIGHTS[3]],
     "ds_load_tr6_b96": [[lane for lane in range(32) if lane // 4 % 2 == half] for half in (0, 1)],
     "ds_read_b64_tr_b16": _QUADS,
