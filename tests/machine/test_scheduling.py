@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import difftest
+from difftest.machine.start import register_counts
 from tests.semantics.bench import assemble
 
 
@@ -9,6 +12,14 @@ def finding_of(kernel, **launch):
     with pytest.raises(difftest.KernelFaultError) as raised:
         kernel.launch(**{"workgroups": 1, "workgroup_size": 64} | launch)
     return raised.value.run.findings[0]
+
+
+@pytest.mark.parametrize(("declared", "counts"), [((8, 0), (8, 8)), ((10, 2), (8, 8)), ((10, 0), (16, 0))])
+def test_a_kernel_without_agprs_may_keep_vgprs_in_their_place(declared, counts):
+    """hipBLASLt's softmax does, with this descriptor, and has a test that is meant to pass on gfx90a."""
+    kernel = assemble("gfx90a", "", vgprs=8, agprs=8).code
+    metadata = dict(zip((".vgpr_count", ".agpr_count"), declared, strict=True))
+    assert register_counts(replace(kernel, metadata=metadata)) == counts
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
