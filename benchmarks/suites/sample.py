@@ -2,10 +2,12 @@
 
 import random
 import subprocess
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -13,7 +15,7 @@ import msgspec
 from benchmarks.suites.catalog import SUITES, Suite
 from benchmarks.suites.watching import Batch, Outcome, Result, Watch, app
 
-_MOST_CHARACTERS = 60_000  # of names in one argument; Linux allows 128 KiB
+_MOST_CHARACTERS = 120_000  # of names in one argument; Linux allows 128 KiB
 _MOST_CASES = 20_000  # kept from a listing, which may have millions
 _LISTING_SECONDS = 600
 
@@ -65,7 +67,8 @@ class Sample:
         options = ["--target", self.target, *["--no-hazards"] * (not self.is_checked), *options]
         for program, cases in waiting.items():
             while cases:
-                chosen, batch = cases[: _MOST_CHARACTERS // max(map(len, cases))], Batch(program)
+                count = bisect(list(accumulate(len(case) + 1 for case in cases)), _MOST_CHARACTERS)
+                chosen, batch = cases[:count], Batch(program)
                 command = self._command(self.root / program, self.suite.choosing(chosen))
                 Watch(self.suite, batch, chosen, seconds).run(
                     options, command, self._folder, self._journal.with_suffix(".report.json")
