@@ -100,11 +100,6 @@ SCENE(assertion) {
     finish();
 }
 
-SCENE(assertion_everywhere) {
-    insist<<<4000, 256>>>(2);
-    finish();
-}
-
 SCENE(spin) {
     int *flag = pinned(1);
     *flag = 0;
@@ -117,6 +112,17 @@ SCENE(watched_spin) {
     *flag = 0;
     spin<<<1, 64>>>(flag);
     while (hipStreamQuery(nullptr) == hipErrorNotReady) usleep(1000);
+}
+
+SCENE(kernels_that_need_each_other) {
+    hipStream_t other;
+    HIP(hipStreamCreateWithFlags(&other, hipStreamNonBlocking));
+    int *flag = pinned(1);
+    *flag = 0;
+    spin<<<1, 64>>>(flag);
+    usleep(100000);
+    store<<<1, 1, 0, other>>>((char *)flag, 0);
+    finish();
 }
 
 SCENE(unsupported) {

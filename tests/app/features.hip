@@ -255,6 +255,26 @@ SCENE(conversation) {
     HIP(hipHostUnregister(registered));
 }
 
+__global__ void await(volatile int *flag, int *out) {
+    while (!*flag) {}
+    *out = *flag;
+}
+
+SCENE(release_by_another_stream) {
+    int *flag = on_device(1), *out = on_device(1), *value = pinned(1);
+    hipStream_t first = new_stream(), second = new_stream();
+    for (*value = 1; *value < 3; ++*value) {
+        HIP(hipMemset(flag, 0, 4));
+        HIP(hipDeviceSynchronize());
+        await<<<1, 1, 0, first>>>(flag, out);
+        usleep(50000);
+        HIP(*value == 1 ? hipStreamWriteValue32(second, flag, 1, 0)
+                        : hipMemcpyAsync(flag, value, 4, hipMemcpyHostToDevice, second));
+        HIP(hipDeviceSynchronize());
+        expect_count(out, 1, *value);
+    }
+}
+
 SCENE(slow_host) { answer(pinned(3), false, 3); }
 
 __global__ void count_often(int *word) {

@@ -55,7 +55,14 @@ def test_a_failed_assertion_prints_and_stops_the_program(program, capfd):
     assert "assertion `value == 1' failed" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize(("scene", "cause"), [("unsupported", "s_sendmsghalt"), ("sharing", "ipc_memory_create")])
+@pytest.mark.parametrize(
+    ("scene", "cause"),
+    [
+        ("unsupported", "s_sendmsghalt"),
+        ("sharing", "ipc_memory_create"),
+        ("kernels_that_need_each_other", "only one kernel runs at a time"),
+    ],
+)
 def test_what_is_not_supported_is_named(program, scene, cause):
     verdict = difftest.app([program, scene], "gfx942")
     assert verdict.exit_status == 3 and cause in verdict.summary
@@ -76,6 +83,12 @@ def test_those_that_take_too_long_leave_the_verdict_open(program, monkeypatch):
     monkeypatch.setattr(runtime, "_AFTERLIFE_SECONDS", 0.2)
     verdict = difftest.app([program, "early_exit"], "gfx942")
     assert verdict.exit_status == 4 and "2 dispatches still running or queued" in verdict.summary
+
+
+@pytest.mark.skipif(not Path("/usr/include/gtest").exists(), reason="needs googletest (libgtest-dev)")
+def test_a_finding_names_the_test_that_was_running(built):
+    verdict = difftest.app([built("tests/app/googletest.hip", "gfx942", "-lgtest", "-lgtest_main")], "gfx942")
+    assert [(each.test, each.dispatch, each.dispatches) for each in verdict.findings] == [("Some/Grid.Fills/1", 2, 2)]
 
 
 def test_an_interrupt_ends_a_long_kernel(program):

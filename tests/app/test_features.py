@@ -8,7 +8,7 @@ from tests.app.rocm import LIBRARIES
 TARGETS = "gfx90a", "gfx1100"
 SCENES = [
     "children threads events stream_values graphs pools boxes variables compilation dynamic_lds recursion",
-    "host_memory registered_behind_a_pointer conversation atomics_against_the_host",
+    "host_memory registered_behind_a_pointer conversation release_by_another_stream atomics_against_the_host",
     "cooperation heap",
 ]
 
@@ -45,6 +45,10 @@ def test_a_kernel_that_waits_long_for_the_host_is_no_deadlock(play):
 
 def test_a_stack_has_the_size_that_the_program_set(play):
     assert "scratch of 4,096 bytes, so its stack may be too small" in play("stack_overflow", "gfx1100").summary
+
+
+def test_a_cooperative_launch_may_fill_the_gpu(play):
+    assert play("cooperation_of_the_whole_gpu", "gfx90a").exit_status == 0
 
 
 def test_the_grids_barrier_orders_only_what_it_separates(play):

@@ -25,6 +25,17 @@ def test_an_unsupported_call_fails_and_is_named():
     assert (verdict.exit_status, verdict.program.status) == (3, 1) and "hsa_amd_ipc_memory_create" in verdict.summary
 
 
+def test_processes_that_have_ended_are_forgotten():
+    script = 'for each in 1 2 3 4 5 6 7 8; do "$@"; done; grep -c memfd:DIFFTEST /proc/$PPID/maps'
+    run = subprocess.run([*APP, "sh", "-c", script, "sh", *CLIENT, "bad_pointers"], capture_output=True)
+    assert 1 <= int(run.stdout) <= 3
+
+
+def test_another_users_process_is_turned_away(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert difftest.app([*CLIENT, "handler"], "gfx942").program.status == -signal.SIGKILL
+
+
 def test_the_program_keeps_its_input_and_output():
     run = subprocess.run([*APP, "sh", "-c", "cat; echo $1; exit 7", "sh", "--help"], input=b"in\n", capture_output=True)
     assert (run.returncode, run.stdout) == (1, b"in\n--help\n")

@@ -1,5 +1,6 @@
 """Starts a program on the stand-in runtime, and serves each of its processes until it ends."""
 
+import gc
 import os
 import secrets
 import signal
@@ -28,7 +29,9 @@ _SWITCH_SECONDS = 0.0002  # a call must not wait long for the GIL while a kernel
 class Server:
     def __init__(self, target: Target, settings: Settings, supervisor: Supervisor) -> None:
         self._target, self._settings, self._supervisor = target, settings, supervisor
-        self._runtimes: dict[int, Runtime] = {}
+        self._runtimes: dict[int, Runtime] = {}  # by process
+        self._open: set[Runtime] = set()  # with those that an exec has replaced, while they finish their work
+        self._has_garbage = False
         self._connections: set[socket.socket] = set()
 
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -60,7 +63,7 @@ class Server:
         for each in listener, *list(self._connections):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-        for runtime in list(self._runtimes.values()):
+        for runtime in list(self._open):
             runtime.close(finishes_work=not is_interrupted)
 
     def _accept(self, listener: socket.socket) -> None:
@@ -82,9 +85,13 @@ class Server:
             if name == "attach":
                 if arguments[0] >> 63:
                     raise UnsupportedError("the program cannot map the GPU's shared memory; lift `ulimit -v`")
+                if self._has_garbage:  # a runtime is full of cycles, and each holds a terabyte of address space
+                    self._has_garbage = False
+                    gc.collect()
                 runtime = self._runtimes[pid] = Runtime(
                     pid, arguments[0], self._target, self._settings, self._supervisor
                 )
+                self._open.add(runtime)
                 return Status.SUCCESS
             outlives_threads |= name == "deliver_events"
             return runtime.serve(name, arguments) if runtime else Status.NOT_INITIALIZED
@@ -99,8 +106,11 @@ class Server:
                 self._supervisor.note_error(error)
                 caller.reply(Reply.ABORT)
         self._connections.discard(connection)
-        if outlives_threads and self._runtimes.get(pid) is runtime:
-            del self._runtimes[pid]
+        if outlives_threads and runtime:
+            self._open.remove(runtime)
+            self._has_garbage = True
+            if self._runtimes.get(pid) is runtime:
+                del self._runtimes[pid]
 
 
 @contextmanager
