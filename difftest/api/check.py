@@ -11,7 +11,6 @@ from difftest.sweep.manifests import ManifestTask, verdict_on_manifests
 from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
 from difftest.workload.discovery import manifests_under
 from difftest.workload.manifest import files_named_by
-from difftest.workload.reach import Reach
 
 
 def check(
@@ -35,8 +34,9 @@ def check(
     if not 1 <= part <= parts:
         raise BadInputError(f"a shard is (I, N), with I from 1 to N, not {shard}")
     roots = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
-    found = {root: manifests_under(root) for root in roots}
-    inputs = {manifest: [manifest, *files_named_by(manifest)] for each in found.values() for manifest in each}
+    left_out: list[str] = []
+    found = [manifest for root in roots for manifest in manifests_under(root, left_out.append)]
+    inputs = {manifest: [manifest, *files_named_by(manifest)] for manifest in found}
     if on_inputs:
         on_inputs([path for files in inputs.values() for path in files])
     chosen = list(inputs)[part - 1 :: parts]
@@ -50,8 +50,5 @@ def check(
         max_instructions=max_instructions,
     )
     fingerprint = Fingerprints(are_kept=bool(sweep.results)).of
-    results = sweep.run(
-        [ManifestTask(each, settings, fingerprint(inputs[each], Reach.around(each.parent))) for each in chosen]
-    )
-    empty = [root for root in roots if not found[root]]
-    return verdict_on_manifests(" ".join(map(str, roots)), results, settings, empty)
+    results = sweep.run([ManifestTask(each, settings, fingerprint(inputs[each])) for each in chosen])
+    return verdict_on_manifests(" ".join(map(str, roots)), results, settings, left_out)

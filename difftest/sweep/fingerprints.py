@@ -2,14 +2,13 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from difftest.files import file_digest
 from difftest.workload.build import is_source
 from difftest.workload.includes import includes_of
-from difftest.workload.reach import Reach
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("capstone", "llvmlite", "ml_dtypes", "numpy", "ziglang")  # those that can change a result
@@ -22,15 +21,12 @@ class Fingerprints:
         self._own = _own_code() if are_kept else None
         self._digest = cache(file_digest)
 
-    def of(self, files: Iterable[Path], reach: Reach | None = None) -> str:
-        """Covers their contents, what sources among them include, and difftest itself."""
+    def of(self, files: Sequence[Path]) -> str:
+        """Covers their contents, and difftest itself. What a source is known to include must be among them."""
         if self._own is None:
             return ""
-        files = list(files)
-        for includes in [includes_of(file, reach) for file in files if is_source(file)]:
-            if not includes.are_all_known:  # then no earlier result may match
-                return uuid.uuid4().hex
-            files += includes.files
+        if not all(includes_of(file, None).are_all_known for file in files if is_source(file)):
+            return uuid.uuid4().hex  # no earlier result may match
         return key_of(self._own, *map(self._digest, files))
 
 

@@ -42,7 +42,8 @@ class KnownFailures:
         try:
             self._entries = msgspec.toml.decode(read_text(Path(path)), type=_File).known
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise BadInputError(f"{path}: {str(error).replace('$.', '')}") from error
+            remedy = "; a status is failed or unsupported" * str(error).endswith(".status`")
+            raise BadInputError(f"{path}: {str(error).replace('$.', '')}{remedy}") from error
 
     def mark(self, case: Case) -> Case:
         """A listed case is marked if it fails as described, or passes. Any other failure is a new one."""

@@ -43,8 +43,8 @@ class ManifestTask:
             raise error.at(str(self.manifest)) from error
 
 
-def verdict_on_manifests(name: str, results: list[Result], settings: Settings, empty: list[Path]) -> Verdict:
+def verdict_on_manifests(name: str, results: list[Result], settings: Settings, left_out: list[str]) -> Verdict:
     unchecked = sum(result.case.status == "passed" and not result.elements for result in results)
     notes = [f"{count(unchecked, 'workload')} ran with no `expect`, and so with no output checked."] * bool(unchecked)
-    notes += [f"{folder} holds no manifest." for folder in empty]
+    notes += left_out
     return verdict_on(name, results, settings, notes, outputs_checked=not 0 < unchecked == len(results))

@@ -1,6 +1,7 @@
 """Tells manifests from other TOML files. The pytest plugin uses it, so it imports nothing heavy."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from difftest.errors import BadInputError
@@ -26,8 +27,22 @@ def _may_be_manifest(path: Path) -> bool:
     return b"dispatch" in _keys_in(path) or is_plainly_manifest(path)
 
 
-def manifests_under(root: Path) -> list[Path]:
-    """This folder was named as holding manifests, so whatever may be one counts."""
+def _may_be_cut_short(path: Path) -> bool:
+    return path.suffix.lower() == ".toml" and (bool(_keys_in(path)) or not path.stat().st_size)
+
+
+def manifests_under(root: Path, note: Callable[[str], None]) -> list[Path]:
+    """This folder was named as holding manifests, so whatever may be one counts. `note` is told of the doubtful."""
     if not root.exists():
         raise BadInputError(f"{root} does not exist")
-    return list(filter(_may_be_manifest, files_under(root))) if root.is_dir() else [root]
+    if not root.is_dir():
+        return [root]
+    found = []
+    for path in files_under(root):
+        if _may_be_manifest(path):
+            found.append(path)
+        elif _may_be_cut_short(path):
+            note(f"Not run: {path}, which has no dispatch.")
+    if not found:
+        note(f"{root} holds no manifest.")
+    return found

@@ -23,6 +23,7 @@ from difftest.workload.arrays import load_array
 from difftest.workload.build import SOURCE_SUFFIXES, build, is_source
 from difftest.workload.dtypes import dtype_named, scalar_bytes
 from difftest.workload.fill import filled, poisoned
+from difftest.workload.includes import includes_of
 from difftest.workload.kerncap import is_kerncap, load_kerncap
 from difftest.workload.model import (
     ArgumentValue,
@@ -124,6 +125,7 @@ def files_named_by(path: Path) -> list[Path]:
         files = [file if key == "code" and not is_source(file) else reach.checked(file) for key, file in named]
         for file in files:
             file_stamp(file)
+        files += [each for file in files if is_source(file) for each in includes_of(file, reach).files]
     return files
 
 
@@ -211,6 +213,7 @@ class _Loader:
         key = (entry.code, entry.target or default_target, entry.options)
         if key not in self._code_objects:
             self._code_objects[key] = _code_object(self._file(entry.code), *key[1:], self._reach)
+            self._files += includes_of(self._files[-1], self._reach).files if is_source(self._files[-1]) else ()
         kernel = chosen_kernel(self._code_objects[key], entry.kernel)
         args = []
         for index, value in enumerate(entry.args):

@@ -79,6 +79,8 @@ def test_what_cannot_run_is_named(command):
     good = Path("good.toml").read_text()
     Path("suite").mkdir()
     assert "suite holds no manifest" in command("check good.toml suite")
+    Path("suite/empty.toml").touch()
+    assert "Not run: suite/empty.toml" in command("check good.toml suite")
     Path("suite/wide.toml").write_text(good, encoding="utf-16")
     assert "wide.toml, line 1: it is not UTF-8" in command("check suite", 2)
     Path("suite/gone.toml").symlink_to("nowhere")
@@ -136,6 +138,8 @@ def test_known_failures_hide_neither_a_crash_nor_an_empty_sweep():
 def test_a_bad_file_of_known_failures_is_refused(command):
     list_known({"case": "wrong.toml"})
     assert "`why`" in command("check good.toml --known-failures known.toml", 2)
+    list_known(WRONG | {"status": "FAILED"})
+    assert "failed or unsupported" in command("check good.toml --known-failures known.toml", 2)
     list_known(WRONG)
     assert "will not write" in command("check good.toml --known-failures known.toml --json known.toml", 2)
 

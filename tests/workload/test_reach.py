@@ -141,3 +141,9 @@ def test_a_folder_of_outputs_links_to_nothing_elsewhere():
     Path("outputs/x.npy").symlink_to("../home/x.npy")
     with pytest.raises(BadInputError, match="is outside"):
         difftest.bisect(load(buffer='x = { file = "x.npy" }'), "outputs")
+
+
+@pytest.mark.parametrize("name", ["run", "check"])
+def test_no_report_replaces_an_included_file(command, name):
+    including("#include", "x.h")
+    assert "it is also an input" in command(f"{name} tree/case/w.toml --json tree/case/x.h", 2)

@@ -132,10 +132,20 @@ def test_a_bench_line_as_people_write_it(own_library, tmp_path, usual, other):
 
 
 def test_work_in_a_log_that_is_not_run_is_named(replay, own_library, tmp_path):
-    lines = [BENCH, "rocblas-bench -f gemm -m 4 -n 4 -k 4", "epoch 2", "- { function: matmul, M: 4 }", "Kernel cut_off"]
+    lines = [
+        BENCH,
+        "rocblas-bench -f gemm -m 4 -n 4 -k 4",
+        "hipblaslt-bench --yaml sizes.yaml",
+        "epoch 2",
+        "- { function: matmul, M: 4 }",
+        "Kernel cut_off",
+    ]
     (tmp_path / "log").write_text("\n".join([*lines, launch_text("Transform", 64, (1, 1, 1), [])]))
     _, report = replay(tmp_path / "log", "--library", own_library())
-    assert report["notes"][0].startswith("Not run: 4 lines of") and report["notes"][0].endswith(": 2, 4-6.")
+    assert report["notes"][0].startswith("Not run: 5 lines of") and report["notes"][0].endswith(": 2-3, 5-7.")
+    (tmp_path / "log").write_text(BENCH, encoding="utf-16")
+    with pytest.raises(BadInputError, match="not UTF-8"):
+        workloads(tmp_path / "log")
 
 
 @pytest.mark.parametrize(

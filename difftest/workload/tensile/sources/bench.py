@@ -134,7 +134,10 @@ def read_bench_lines(path: Path, text: str) -> tuple[list[BenchLine], list[int]]
     for number, line in _whole_lines(text):
         for command in (commands := _COMMAND.findall(line)):
             options = tuple((_SPELLINGS.get(key, key), value.strip("\"'")) for key, value in _OPTION.findall(command))
-            if dict(options).keys().isdisjoint(("help", "h", "version")):
+            keys = dict(options).keys()
+            if keys & {"yaml", "data"}:  # its problems are in another file
+                unread.append(number)
+            elif keys.isdisjoint(("help", "h", "version")):
                 calls.setdefault(options, BenchLine(path, number, options))
         if not commands and _LIKE_A_GEMM.search(line):
             unread.append(number)

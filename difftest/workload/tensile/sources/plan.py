@@ -11,7 +11,7 @@ from typing import TypeVar
 from difftest.codeobject.bundle import is_bundle
 from difftest.codeobject.elf import ELF_MAGIC
 from difftest.errors import BadInputError
-from difftest.files import files_under, read_input
+from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
 from difftest.workload.tensile.case import GemmCase, GemmRequest
 from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, TileShape
@@ -177,6 +177,7 @@ class _Planner:
                 f"command nor the launch of a GEMM: {shorten(ranges(unread), _LONGEST_LIST)}."
             )
         if not calls:
+            read_text(path)  # if its encoding is the cause, that says so
             raise BadInputError(
                 f"{path} is not a TensileLite library, a ClientParameters.ini, or a log with launches "
                 "(TENSILE_DB=0x40) or hipblaslt-bench lines (HIPBLASLT_LOG_MASK=32)"
