@@ -23,6 +23,13 @@ TILE = (  # 32 dwords from `data` to LDS byte 0
 TENSOR = "tensor_load_to_lds s[16:19], s[20:27]"
 
 
+def test_a_kernel_that_is_launched_without_its_lds_has_one_finding():
+    lines = f"{WRITE}; {WRITE} offset:256; {READ} offset:512; s_waitcnt lgkmcnt(0); {STORE}"
+    (finding,) = findings_of("gfx942", lines, lds=0)
+    assert "as do 2 other instructions" in finding.message
+    assert "`lds` of at least 768" in finding.cure
+
+
 def wave(index, lanes):
     """Skips to label 9 in the other waves."""
     return f"v_readfirstlane_b32 s10, v0; s_cmp_lg_u32 s10, {index * lanes}; s_cbranch_scc1 9f"

@@ -7,13 +7,21 @@ from difftest.hazards.findings import byte_range
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import Shadow
-from difftest.jit.control import when
+from difftest.jit.control import set_bits, when
+from difftest.jit.layout import Array, Layout
+from difftest.jit.values import U64
 from difftest.machine.outcome import Finding
 from difftest.state.hooks import Space
 from difftest.wording import count
 
 
+class _Reach(Layout):
+    ends = Array(U64, len(Space))  # the furthest that an access went past each
+
+
 class Bounds(Checker):
+    launch_state = _Reach
+
     @staticmethod
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         if access.space is Space.GLOBAL:
@@ -25,14 +33,27 @@ class Bounds(Checker):
                 outside &= (access.by_lane() < run.largest_lds).mask()
             with when(outside != 0):
                 first = access.address(outside.trailing_zeros())
+                ends = _Reach(shadow.launch_state).ends
+                for lane in set_bits(outside):
+                    ends.set_item(access.space, ends.item(U64, access.space).max(access.address(lane) + access.size))
                 report(shadow, access.space, lanes=outside, address=first, size=access.size, stores=access.stores)
 
     dropped = accessed
 
-    def describe(self, hit: Any) -> Finding:
-        run = self.watched.shadow
+    def prepare(self, state: Any) -> None:
+        self._reach = state
+
+    def describe(self, hit: Any) -> Finding | None:
+        """Too little room, or one bad address, shows in many instructions. The first stands for all."""
+        first, *others = (each for each in self.hits if each.problem == hit.problem)
+        if hit.site != first.site:
+            return None
+        run, end = self.watched.shadow, self._reach.ends[hit.problem]
         space, size = ("LDS", run.lds_size) if hit.problem == Space.LDS else ("scratch", run.scratch_size)
         access = f"a {'store' if hit.stores else 'load'} of {space} {byte_range(hit.address, hit.size)}"
         message = f"{access} reaches past the kernel's {count(size, 'byte')}"
-        cure = f"correct the address, or ask for more {space}"
+        message += f", as {'do' if others[1:] else 'does'} {count(len(others), 'other instruction')}" * bool(others)
+        cure = f"correct the address, or ask for {end - size:,} more bytes of {space}"
+        if hit.problem == Space.LDS and not self.launch.dispatch.lds:
+            cure = f"correct the address, or launch it with an `lds` of at least {end - size}"
         return self.finding(hit, "out-of-bounds", message, cure, addresses=(hit.address,))
