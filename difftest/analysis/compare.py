@@ -17,6 +17,7 @@ from difftest.analysis.observations import Coverage, Stats
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.remarks import Agreement, Note, Obstacle, Race, Remark, Shortfall
 from difftest.analysis.screen import suspect_waves
+from difftest.analysis.starts import start_notes
 from difftest.analysis.transfers import open_choices
 from difftest.analysis.walk import Walk
 from difftest.analysis.writers import StoreHistory, Writer
@@ -55,6 +56,8 @@ class _Comparison:
             evidence.notes.append(Note("harmless-changes"))
         if evidence.site and self._code(evidence.site.dispatch).several_changes:
             evidence.notes.append(Note("several-changes"))
+        if not evidence.agreement:
+            evidence.notes += start_notes(left.header.dispatches, right.header.dispatches)
         if self._relocation:
             evidence.notes.append(Note("relocated"))
         common, compared = int((self._matches[0] >= 0).sum()), int(self._compared.sum())

@@ -10,6 +10,7 @@ from difftest.analysis.inputs import ExcusedInput, Inputs, examine_inputs, exec_
 from difftest.analysis.loads import LoadTracer, late_results, pointer_bytes
 from difftest.analysis.observations import Difference, DivergenceKind
 from difftest.analysis.remarks import Dependence, Inexact, Remark, Shortfall, Unseen
+from difftest.analysis.starts import start_doubts
 from difftest.semantics.catalog import facts_of
 from difftest.trace.arrays import ALL_LANES, lanes_of, mask_of
 from difftest.trace.row import Row
@@ -109,7 +110,7 @@ class Judge:
 
     def _accuse(self, blame: Blame, inputs: Inputs) -> Blame:
         pair = blame.pair
-        doubts = [*blame.doubts, *inputs.doubts, *hidden_inputs(self._twins, pair)]
+        doubts = [*blame.doubts, *start_doubts(blame), *inputs.doubts, *hidden_inputs(self._twins, pair)]
         blind = any(row.memory is None or any(each.data is None for each in row.memory) for _, row in pair.present)
         if facts_of(pair.text).is_load and not self._twins.changed(pair):
             if blind and blame.kind == "value":

@@ -25,6 +25,10 @@ class OtherMode(Remark):
     """A doubt: the sides may have run the instruction under different MODEs."""
 
 
+class OtherStart(Remark):
+    """A doubt: the sides were launched differently, in a way that can reach the instruction."""
+
+
 class Inexact(Remark):
     """A doubt: the difference may be only rounding."""
 

@@ -8,6 +8,7 @@ from difftest.analysis.evidence import Evidence
 from difftest.analysis.remarks import Note
 from difftest.bisection.captured.strategy import against_capture
 from difftest.bisection.context import add_sources
+from difftest.bisection.emulated.inputs import add_other_inputs
 from difftest.bisection.emulated.strategy import against_emulation
 from difftest.bisection.executor.strategy import against_executor
 from difftest.bisection.kernel_faults import KernelChecks
@@ -71,11 +72,13 @@ def _(side: RunsWorkloads, workload: Workload, settings: Settings) -> Evidence:
 
 @examine.register
 def _(side: IsEmulated, workload: Workload, settings: Settings) -> Evidence:
-    aligned = against_emulation(workload, side, settings)
-    is_unaligned = aligned.judgement == "inconclusive" or Note("several-changes") in aligned.notes
-    if side.build and is_unaligned and not aligned.is_proved and same_buffers(workload, side.build):
-        return by_stores(workload, side.build, aligned, settings)
-    return aligned
+    evidence = against_emulation(workload, side, settings)
+    is_unaligned = evidence.judgement == "inconclusive" or Note("several-changes") in evidence.notes
+    if side.build and is_unaligned and not evidence.is_proved and same_buffers(workload, side.build):
+        evidence = by_stores(workload, side.build, evidence, settings)
+    if side.build and evidence.judgement != "agree":
+        add_other_inputs(evidence, workload, side.build, bool(side.faults))
+    return evidence
 
 
 def _final_outputs(side: Side, workload: Workload, settings: Settings) -> Outputs:

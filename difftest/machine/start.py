@@ -16,7 +16,7 @@ from difftest.machine.host_memory import round_up
 from difftest.state import mode
 from difftest.state.apertures import PRIVATE_APERTURE, SCRATCH_WINDOW, SHARED_APERTURE
 from difftest.state.records import MODE_REGISTER, SINK
-from difftest.trace.header import DispatchInfo
+from difftest.trace.header import DispatchInfo, StartInfo
 from difftest.workload.model import Dim3, Dispatch, Workload
 
 DYNAMIC_STACK_BYTES = 8192  # for each lane of a kernel that recurses or calls through a pointer
@@ -115,7 +115,13 @@ def describe_dispatch(dispatch: Dispatch, load_address: int | None = None) -> Di
     kernel, code = dispatch.kernel, dispatch.kernel.code_object
     shape = kernel.wave_size, dispatch.workgroups, dispatch.workgroup_size
     items = dispatch.grid if dispatch.is_partial else None
-    return DispatchInfo(kernel.name, code.target.name, *shape, entry_pc(kernel), load_address, code.digest, items)
+    sizes = lds_bytes(dispatch), scratch_bytes(dispatch), *register_counts(kernel)
+    start = StartInfo(
+        start_mode(kernel), *sizes, kernel.descriptor.named_barrier_count, has_sram_ecc(kernel), dispatch.cluster
+    )
+    return DispatchInfo(
+        kernel.name, code.target.name, *shape, entry_pc(kernel), load_address, code.digest, items, start
+    )
 
 
 def describe_dispatches(workload: Workload) -> tuple[DispatchInfo, ...]:
@@ -126,6 +132,10 @@ def start_mode(kernel: Kernel) -> int:
     descriptor = kernel.descriptor
     flags = mode.DX10_CLAMP * descriptor.dx10_clamp | mode.IEEE * descriptor.ieee_mode
     return descriptor.float_mode | flags | mode.FP16_OVERFLOW * descriptor.fp16_overflow
+
+
+def has_sram_ecc(kernel: Kernel) -> bool:
+    return kernel.code_object.target.sram_ecc and kernel.code_object.sramecc is not False
 
 
 def may_reach_scratch(kernel: Kernel) -> bool:

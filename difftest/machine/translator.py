@@ -20,7 +20,7 @@ from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import fusion, handlers, recording
-from difftest.machine.start import may_reach_scratch, register_counts
+from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.faults import replacements_for
@@ -40,8 +40,7 @@ def forced_tier() -> str | None:
 
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
     target = kernel.code_object.target
-    sram_ecc = target.sram_ecc and kernel.code_object.sramecc is not False
-    return Configuration(target, kernel.wave_size, sram_ecc, (), replacements_for(faults), arithmetic)
+    return Configuration(target, kernel.wave_size, has_sram_ecc(kernel), (), replacements_for(faults), arithmetic)
 
 
 class Translation:

@@ -69,6 +69,12 @@ PHRASES[remarks.OtherMode] = {
     "changed-setter": "the builds differ at pc {pc:#x}, {instruction}, whose effect may not be recorded",
     "banks": "no SGPR is idle, so what s_set_vgpr_msb had set could not be dumped",
 }
+PHRASES[remarks.OtherStart] = {
+    "value": "{what} is {ours} in A and {theirs} in B",
+    "contents": "{what} holds other bytes in A than in B",
+    "unknown-lds": "the traces do not say how much LDS each side had, and an access beyond that is dropped",
+    "unnamed": "one emulator ran the same instruction on both sides, so something that they were given differs",
+}
 PHRASES[remarks.Inexact] = {
     "unbounded": "the sides' arithmetic is {ours} and {theirs}, so this instruction may round differently,"
     " and the difference was not bounded",
@@ -167,6 +173,8 @@ PHRASES[remarks.Caveat] = {
 PHRASES[remarks.Note] = {
     "also": "Also, {why}.",
     "earlier-suspect": "Step {step} of {wave} differs too, but {doubt}.",
+    "other-start": "Dispatch {dispatch:,} starts differently: {difference}.",
+    "other-input": "The sides start differently: {difference}.",
     "harmless-changes": "The two sides' code differs, but not in what it did in this run.",
     "several-changes": "The two sides' code differs in several instructions.",
     "relocated": "Addresses were compared as region plus offset; values derived from pointers were not compared.",

@@ -8,7 +8,7 @@ from typing import Any
 
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import SYNCHRONISATION, ProgramEnd, Site, Slice, Step
-from difftest.analysis.remarks import Caveat, Remark
+from difftest.analysis.remarks import Caveat, OtherStart, Remark
 from difftest.report.phrases import PHRASES
 from difftest.wording import count, ranges, wave_name
 from difftest.workload.allowances import OVER_READ
@@ -101,6 +101,8 @@ def _divergence(evidence: Evidence) -> str:
         ours, theirs = evidence.slices
         return f"The first store that differs is to {ours.element}: {ours.value} against {theirs.value}."
     if site and "all-but-outputs" not in doubts:
+        if start := next((doubt for doubt in evidence.doubts if isinstance(doubt, OtherStart) and doubt.facts), None):
+            return f"The sides start differently: {word(start)}. That may be why {_deed(site)}"
         return "Suspected: " * bool(doubts) + _deed(site)
     first, store = evidence.patterns[0], store_sentence(evidence.slices[0], nothing="nothing")
     share = f"{first.wrong:,} of {count(first.elements, 'element')} of {first.buffer}"

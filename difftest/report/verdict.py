@@ -107,7 +107,8 @@ def _divergence(evidence: Evidence) -> Divergence | None:
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
-    yield from (word(note) for note in evidence.notes if not isinstance(note, Caveat))
+    notes = (note for note in evidence.notes if not isinstance(note, Caveat))
+    yield from (word(note) for note in notes if note.facts.get("difference") not in evidence.doubts)
     if evidence.program and (evidence.findings or evidence.site or evidence.obstacle) and evidence.program.dispatches:
         yield program_sentence(evidence.program)
     if evidence.slices and evidence.judgement == "fault":

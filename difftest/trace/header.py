@@ -28,6 +28,19 @@ class Region(msgspec.Struct, frozen=True):
     shape: tuple[_Address, ...] = ()
 
 
+class StartInfo(msgspec.Struct, frozen=True):
+    """What else a dispatch was given."""
+
+    mode: _Index
+    lds: _Index  # bytes, as allocated
+    scratch: _Index  # likewise, for each lane
+    vgprs: _Index
+    agprs: _Index
+    named_barriers: _Index
+    sram_ecc: bool
+    cluster: tuple[_Extent, _Extent, _Extent]
+
+
 class DispatchInfo(msgspec.Struct, frozen=True):
     kernel: str
     target: str
@@ -38,6 +51,7 @@ class DispatchInfo(msgspec.Struct, frozen=True):
     load_address: _Address | None = None  # guest address of ELF address 0
     code_digest: str | None = None  # equal digests mean the same code
     work_items: tuple[_Extent, _Extent, _Extent] | None = None  # if the last workgroups are partial
+    start: StartInfo | None = None
 
 
 class Filter(msgspec.Struct, frozen=True):

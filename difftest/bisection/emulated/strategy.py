@@ -1,11 +1,11 @@
 """Traces both sides whole, or else the stretch in which their digests first differ."""
 
-import numpy as np
 from msgspec.structs import replace
 
 from difftest.analysis.compare import compare_traces
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.remarks import Agreement, Note, Obstacle, Race
+from difftest.bisection.emulated.inputs import have_same_start
 from difftest.bisection.emulated.window import Interval, first_window
 from difftest.bisection.runs import SideRun, Tracer, tracing
 from difftest.bisection.side import IsEmulated
@@ -13,7 +13,6 @@ from difftest.machine.address_space import AddressSpace
 from difftest.machine.checkpoints import INTERVAL
 from difftest.machine.recorder import START_SLACK
 from difftest.machine.settings import Settings
-from difftest.workload.dtypes import bits_of
 from difftest.workload.model import Workload
 
 _TRACED_WHOLE = 1_000_000  # instructions
@@ -23,7 +22,7 @@ _TRACED_WHOLE_IF_BUILDS_DIFFER = 20_000_000
 def against_emulation(workload: Workload, side: IsEmulated, settings: Settings) -> Evidence:
     ours = SideRun(workload, settings)
     theirs = SideRun(*side.counterpart(workload, settings), AddressSpace(workload.copy(), ()).regions)
-    same_start = _same_start(ours.workload, theirs.workload)
+    same_start = have_same_start(ours.workload, theirs.workload)
     with tracing(bounded=2) as tracer:
         if evidence := _from_the_start(tracer, ours, theirs, same_start):
             return tracer.completing(evidence, ours)
@@ -74,14 +73,3 @@ def _by_digests(tracer: Tracer, ours: SideRun, theirs: SideRun, same_start: bool
     if start:
         evidence.notes.append(Note("untraced-start", start=found.start))
     return evidence
-
-
-def _same_start(first: Workload, second: Workload) -> bool:
-    """Whether all memory that a kernel can read begins the same. Code objects hold constants, so they count."""
-    if first.dispatches != second.dispatches or first.buffers.keys() != second.buffers.keys():
-        return False
-    pairs = ((buffer, second.buffers[name]) for name, buffer in first.buffers.items())
-    return all(
-        ours.pointers == theirs.pointers and np.array_equal(bits_of(ours.data), bits_of(theirs.data))
-        for ours, theirs in pairs
-    )
