@@ -57,7 +57,7 @@ class WorkloadItem(pytest.Item):
         if verdict.exit_status:
             self._write_page(verdict)
             pytest.fail(difftest.render(verdict), pytrace=False)
-        if verdict.verdict == "ran":
+        if verdict.verdict == "ran" or verdict.findings:
             self.warn(pytest.PytestWarning(verdict.summary))
 
     def _write_page(self, verdict: "Verdict") -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Site
 from difftest.analysis.remarks import Caveat, Licence, Note, Race
-from difftest.bisection.side import GivesRows, IsEmulated, Side
+from difftest.bisection.side import IsEmulated, RunsWorkloads, Side
 from difftest.errors import UnsupportedError
 from difftest.machine.execution import execute
 from difftest.machine.outcome import Finding, Hazards
@@ -32,9 +32,10 @@ class KernelChecks:
 
     def repeatable(self, settings: Settings) -> Settings:
         """On several threads, a kernel with a race would give other outputs from run to run."""
-        is_traced = isinstance(self._side, GivesRows | IsEmulated)  # which takes one thread anyway
-        may_race = self._settings.checks and (is_traced or not isinstance(self._ours, Hazards) or self._ours.findings)
-        return dataclasses.replace(settings, threads=1) if may_race else settings
+        if not self._settings.checks or not isinstance(self._side, RunsWorkloads):  # the rest are traced, on one
+            return settings
+        is_sound = isinstance(self._ours, Hazards) and not self._ours.findings
+        return settings if is_sound else dataclasses.replace(settings, threads=1)
 
     def add_to(self, evidence: Evidence) -> None:
         side, is_asked = self._side, bool(self._settings.checks)

@@ -12,8 +12,8 @@ from functools import cache, lru_cache, partial, reduce
 from operator import or_
 
 from difftest.codeobject.kernel import Kernel
-from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
+from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Marker, Probe, Trait
@@ -40,7 +40,7 @@ class HazardInstrument:
     def records(self, block: Sequence[Placed]) -> list[bytes]:
         first = len(self.sites) + 1
         if (first + len(block)) >> SITE_BITS:
-            raise UnsupportedError(f"hazards cannot be checked in over {1 << SITE_BITS:,} instructions of one kernel")
+            raise uncheckable(f"in over {1 << SITE_BITS:,} instructions of one kernel")
         self.blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)

@@ -3,7 +3,7 @@
 Several queues may share a counter. A wait for N then leaves at most N pending in each, and that is all that it proves.
 """
 
-from difftest.errors import UnsupportedError
+from difftest.hazards.limits import uncheckable
 from difftest.isa.instruction import NULL, Instruction, IsaOperand, Kind
 from difftest.isa.syntax.immediates import waitcnt_fields
 from difftest.isa.targets import Target
@@ -60,7 +60,7 @@ def _awaited(instruction: Instruction, target: Target) -> dict[str, int]:
     if counters in (("everything",), tuple(fields)):  # split counters make the old instruction a wait for all
         return dict.fromkeys(_counters(target), 0)
     if counters and any(operand != IsaOperand(Kind.SGPR, NULL) for operand in instruction.operands.values()):
-        raise UnsupportedError(f"hazards cannot be checked where {instruction.name} takes its count from a register")
+        raise uncheckable(f"where {instruction.name} takes its count from a register")
     return {counter: value >> 8 * place & 63 for place, counter in enumerate(reversed(counters))}
 
 

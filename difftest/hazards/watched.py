@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from difftest.errors import UnsupportedError
 from difftest.hazards.footprint import registers
+from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
@@ -68,7 +68,7 @@ class WatchedLaunch:
         try:
             self._kept.append(zeros(size, huge_pages))
         except OSError as error:
-            raise UnsupportedError(f"checking hazards needs {size:,} more bytes of address space: {error}") from error
+            raise uncheckable(f"without {size:,} more bytes of address space ({error})") from error
         return address_of(self._kept[-1])
 
     def take(self, size: int) -> int:
@@ -105,7 +105,7 @@ class WatchedLaunch:
 
     def hits(self) -> list[Any]:
         if self.shadow.has_wrapped:
-            raise UnsupportedError("hazards cannot be checked in a dispatch of over 2 ** 32 memory instructions")
+            raise uncheckable("in a dispatch of over 2 ** 32 memory instructions")
         if self.shadow.hit_count == MOST_HITS:
-            raise UnsupportedError(f"the kernel has over {MOST_HITS:,} branches and hazards, too many to judge")
+            raise uncheckable(f"in a kernel of over {MOST_HITS:,} branches and hazards")
         return [Hit.at(self.shadow.hits + index * Hit.record_size) for index in range(self.shadow.hit_count)]

@@ -58,7 +58,7 @@ def backwards(workload, *errors):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(StartState, "scalars", lambda start, wave, *rest: scalars(start, last - wave, *rest))
-        patch.setattr(StartState, "workitem_ids", lambda start, wave: ids(start, last - wave))
+        patch.setattr(StartState, "workitem_ids", lambda start, wave, *rest: ids(start, last - wave, *rest))
         patch.setattr(ResidentCluster, "__init__", create_reversed)
         return record(workload, regions=elsewhere(workload), interventions=errors)[0]
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,20 @@ def test_each_manifest_is_a_test_whose_failure_is_the_report():
     assert {path.name for path in Path("pages").iterdir()} == {
         f"{name}.toml.html" for name in ("wrong", "wild", "unknown")
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ([], "1 failed"),
+        (["--difftest-hazards"], "1 failed"),
+        (["--difftest-no-hazards"], "1 passed in"),
+        (["--difftest-allow", "race:sum_*"], "1 finding was allowed"),
+    ],
+)
+def test_hazards_fail_unless_they_are_allowed_or_not_checked(options, words):
+    shutil.copytree(ROOT / "corpus", "corpus")
+    assert words in run_pytest("corpus/hazards/early-barrier/faulty.toml", *options).stdout
 
 
 def test_a_project_without_manifests_imports_nothing_heavy():

@@ -49,6 +49,13 @@ def test_a_fault_is_placed(program, capfd, scene, kind, kernel, dispatch, detail
     assert capfd.readouterr().out.endswith("failed\n" if is_told else "succeeded\n")
 
 
+def test_an_allowed_finding_is_shown_and_a_recording_keeps_the_allowance(program, tmp_path):
+    verdict = difftest.app([program, "race"], "gfx942", allow=["race:collide"], record=tmp_path / "recorded")
+    assert (verdict.exit_status, [each.allowed for each in verdict.findings]) == (0, [True])
+    assert difftest.check(tmp_path / "recorded").exit_status == 0
+    assert difftest.app([program, "race"], "gfx942", allow=["race:store"]).exit_status == 1
+
+
 def test_a_failed_assertion_prints_and_stops_the_program(program, capfd):
     verdict = difftest.app([program, "assertion"], "gfx942")
     assert [(each.kind, each.dispatch) for each in verdict.findings] == [("trap", 1)] and verdict.program.status

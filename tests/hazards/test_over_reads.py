@@ -86,6 +86,12 @@ def test_a_freed_buffer_stops_the_run_although_another_is_near():
     assert "freed arg0" in device.dispatch(dispatch).findings[0].message
 
 
+def test_bytes_past_memory_that_the_host_shares_are_unwritten_too():
+    workload = workload_of("gfx942", f"{HALF_OUTSIDE}; {STORE}")
+    workload.buffers["arg0"].is_shared = True
+    assert difftest.run(workload).findings[0].over_read == "used"
+
+
 def test_a_load_that_begins_before_its_buffer_can_still_race():
     lines = f"global_store_dword v1, v0, s[4:5]; {WAIT}; {load_at(-8)}"
     workload = workload_of("gfx942", lines, waves=2)

@@ -83,7 +83,7 @@ def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> N
     wave, mark = WaveRecord(pointer), Marker(record)
     shadow = Shadow(wave.shadow)
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
-    shadow.meets_garbage, shadow.meets_host, shadow.stores = 0, 0, 0
+    shadow.meets_garbage, shadow.reads_outside, shadow.meets_host, shadow.stores = 0, 0, 0, 0
     shadow.exec = (wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]).to(U64)
     _tell(checks, "before", shadow, mark)
     with when(shadow.has(Trait.IS_PURE)), when(~twin.needs_twin(shadow, mark, lanes)):

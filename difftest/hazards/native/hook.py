@@ -48,7 +48,8 @@ class HazardHook(Hook):
         _hand_over(step, routine, Space.LDS, addresses, size, mask, store)
 
     def read_unwritten(self, step: WaveStep) -> None:
-        Shadow(step.wave.shadow).meets_garbage = 1
+        shadow = Shadow(step.wave.shadow)
+        shadow.meets_garbage, shadow.reads_outside = 1, 1
 
     def updating(self, step: WaveStep) -> None:
         Shadow(step.wave.shadow).traits |= Trait.ATOMIC | Trait.ARRIVES * (step.form.family is Family.TENSOR)

@@ -136,6 +136,7 @@ class Shadow(Layout):
     queues = Field(U32)  # a bit for each that it has entered
     source = Field(U32)  # the origin of an input that differs in the twin, or 0
     meets_garbage = Field(U32)  # it has read memory that may differ in the twin
+    reads_outside = Field(U32)  # of every buffer
     meets_host = Field(U32)  # it has read memory that the host may change before the twin reads it
     stores = Field(U32)
     in_twin = Field(U32)

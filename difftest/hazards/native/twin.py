@@ -179,7 +179,8 @@ def run_twin(shadow: Shadow, mark: Marker, lanes: int, tell: Listener) -> None:
                 done.leave()
         for probe in mark.probes():
             for register, bit in probe.registers(_allocated(shadow, probe, probe.changes)):
-                with when((shadow.meets_host != 0) & (probe.writes & bit != 0), likely=False):
+                is_from_host = (shadow.meets_host != 0) & (shadow.reads_outside == 0)
+                with when(is_from_host & (probe.writes & bit != 0), likely=False):
                     _take_result(shadow, register, lanes)
                 differing = _differing_lanes(shadow, register, lanes)
                 with when(differing != 0):
