@@ -224,7 +224,7 @@ ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"
             "value when `global_load",
             ALL,
         ),
-        ("global_atomic_add v1, v0, s[{6:7|4:5}]", "when it read it", ALL),
+        ("global_atomic_add v1, v0, s[{6:7|4:5}]", "when `global_atomic_add v1, v0, s[6:7]` read it", ALL),
         (
             f"scratch_store_dword off, v0, off; scratch_load_dword v2, off, off offset:{{4|0}}; {DRAIN}; {STORE}",
             "value when `scratch_load",

@@ -15,12 +15,12 @@ from difftest.state.hooks import Space
 from difftest.wording import count
 
 
-class _Reach(Layout):
+class _Overruns(Layout):
     ends = Array(U64, len(Space))  # the furthest that an access went past each
 
 
 class Bounds(Checker):
-    launch_state = _Reach
+    launch_state = _Overruns
 
     @staticmethod
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
@@ -33,7 +33,7 @@ class Bounds(Checker):
                 outside &= (access.by_lane() < run.largest_lds).mask()
             with when(outside != 0):
                 first = access.address(outside.trailing_zeros())
-                ends = _Reach(shadow.launch_state).ends
+                ends = _Overruns(shadow.launch_state).ends
                 for lane in set_bits(outside):
                     ends.set_item(access.space, ends.item(U64, access.space).max(access.address(lane) + access.size))
                 report(shadow, access.space, lanes=outside, address=first, size=access.size, stores=access.stores)
@@ -41,14 +41,14 @@ class Bounds(Checker):
     dropped = accessed
 
     def prepare(self, state: Any) -> None:
-        self._reach = state
+        self._overruns = state
 
     def describe(self, hit: Any) -> Finding | None:
         """Too little room, or one bad address, shows in many instructions. The first stands for all."""
         first, *others = (each for each in self.hits if each.problem == hit.problem)
         if hit.site != first.site:
             return None
-        run, end = self.watched.shadow, self._reach.ends[hit.problem]
+        run, end = self.watched.shadow, self._overruns.ends[hit.problem]
         space, size = ("LDS", run.lds_size) if hit.problem == Space.LDS else ("scratch", run.scratch_size)
         access = f"a {'store' if hit.stores else 'load'} of {space} {byte_range(hit.address, hit.size)}"
         message = f"{access} reaches past the kernel's {count(size, 'byte')}"
