@@ -22,7 +22,7 @@ _PAGE = 4096
 
 def snapshot(space: AddressSpace, dispatch: Dispatch) -> Workload:
     """Buffers keep their addresses, so a word that only looks like a pointer keeps its value."""
-    reach = _Reach(space)
+    reach = _Reachable(space)
     args = [reach.argument(value) for value in dispatch.args]
     kernel = reach.code(dispatch.kernel.code_object).kernels[dispatch.kernel.name]
     buffers = {}
@@ -42,7 +42,7 @@ def _name(mapping: Mapping) -> str:
     return mapping.region.name if mapping.region.dtype else f"freed_{mapping.address:x}"
 
 
-class _Reach:
+class _Reachable:
     def __init__(self, space: AddressSpace) -> None:
         self._space, self._seen, self._lowest = space, set[Mapping](), space.lowest - _MARGIN
         self.mappings: list[Mapping] = []
