@@ -13,6 +13,7 @@ from difftest.workload.arguments import check_relocatable, explicit_slots, linke
 from difftest.workload.arrays import save_array
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Dispatch
+from difftest.workload.variables import bound_variables
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_...
 
@@ -46,11 +47,10 @@ def checked_arguments(dispatch: Dispatch, addresses: dict[str, int]) -> bytes:
     return segment
 
 
-def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
+def launch(hip: Hip, dispatch: Dispatch, module: c_void_p, addresses: dict[str, int]) -> None:
     if dispatch.cluster != (1, 1, 1) or dispatch.is_partial:
         raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters or partial workgroups")
-    kernel, module, function = dispatch.kernel, c_void_p(), c_void_p()
-    hip("hipModuleLoadData", byref(module), kernel.code_object.elf)
+    kernel, function = dispatch.kernel, c_void_p()
     hip("hipModuleGetFunction", byref(function), module, str(kernel.metadata.get(".name", kernel.name)).encode())
     # The runtime fills in the hidden arguments.
     size = c_size_t(max((slot.offset + slot.size for slot in explicit_slots(kernel, dispatch.args)), default=0))
@@ -63,16 +63,24 @@ def launch(hip: Hip, dispatch: Dispatch, addresses: dict[str, int]) -> None:
 
 def run(hip: Hip, manifest: Path, folder: Path) -> None:
     workload, addresses = load_workload(manifest), {}
-    check_relocatable(workload)
+    check_relocatable(workload, has_variables=True)
+    modules = {dispatch.kernel.code_object: c_void_p() for dispatch in workload.dispatches}
+    for code_object, module in modules.items():
+        hip("hipModuleLoadData", byref(module), code_object.elf)
+    variables = bound_variables(workload)
     for name, buffer in workload.buffers.items():
         pointer = c_void_p()
-        hip("hipMalloc", byref(pointer), c_size_t(max(buffer.data.nbytes, 1)))
+        if variable := variables.get(name):
+            module, symbol = modules[variable.code_object], variable.symbol.name.encode()
+            hip("hipModuleGetGlobal", byref(pointer), byref(c_size_t()), module, symbol)
+        else:
+            hip("hipMalloc", byref(pointer), c_size_t(max(buffer.data.nbytes, 1)))
         addresses[name] = pointer.value or 0
     for name, buffer in workload.buffers.items():
         data = linked_bytes(buffer, addresses)
         hip("hipMemcpyHtoD", c_void_p(addresses[name]), c_void_p(data.ctypes.data), c_size_t(len(data)))
     for dispatch in workload.dispatches:
-        launch(hip, dispatch, addresses)
+        launch(hip, dispatch, modules[dispatch.kernel.code_object], addresses)
     for name, buffer in workload.buffers.items():
         hip("hipMemcpyDtoH", c_void_p(buffer.data.ctypes.data), c_void_p(addresses[name]), c_size_t(buffer.data.nbytes))
         save_array(folder / f"{name}.npy", buffer.data)

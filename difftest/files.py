@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import mmap
 import os
 import shutil
 import stat
@@ -44,6 +45,12 @@ def _opened(path: Path) -> Iterator[BufferedReader]:
 def read_input(path: Path, most_bytes: int = -1) -> bytes:
     with _opened(path) as file:
         return file.read(most_bytes)
+
+
+def mapped_input(path: Path) -> memoryview:
+    """For a large file of which little is needed."""
+    with _opened(path) as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.read(1) else b"")
 
 
 def read_text(path: Path) -> str:

@@ -20,7 +20,7 @@ from difftest.analysis.observations import (
     Suspect,
 )
 from difftest.analysis.remarks import Licence, Remark
-from difftest.machine.outcome import Finding, Hazards, Run
+from difftest.machine.outcome import Finding, Hazards, Printed, Run
 from difftest.workload.expect import OutputCheck
 
 Judgement = Literal["agree", "diverge", "fault", "unsupported", "inconclusive", "ran"]
@@ -46,6 +46,7 @@ class Evidence(msgspec.Struct, kw_only=True):
     slices: tuple[Slice, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     notes: list[Remark] = []
+    printed: Printed | None = None
     assumptions: tuple[str, ...] = ()
     compared: Coverage | None = None
     stats: Stats = Stats()
@@ -59,7 +60,14 @@ class Evidence(msgspec.Struct, kw_only=True):
     @classmethod
     def of_run(cls, name: str, run: Run) -> Self:
         stats = Stats(run.instructions, run.seconds)
-        return cls(sides=(name,), stops=run.findings, hazards=run.hazards, assumptions=run.assumptions, stats=stats)
+        return cls(
+            sides=(name,),
+            stops=run.findings,
+            hazards=run.hazards,
+            assumptions=run.assumptions,
+            stats=stats,
+            printed=run.printed,
+        )
 
     @property
     def findings(self) -> tuple[Finding, ...]:

@@ -10,6 +10,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.isa.instruction import Instruction
 from difftest.isa.listing import Listing, ListingMark
+from difftest.kernel_names import symbols_called
 from difftest.wording import printable
 from difftest.workload.build import load_code
 from difftest.workload.reach import Reach
@@ -24,15 +25,19 @@ def disasm(
     """
     if Path(file).suffix.lower() == ".toml":
         return chain.from_iterable([_lines(each.code_object, each, host) for each in _launched(Path(file), kernel)])
-    code_object = load_code(file, target, reach=Reach.around(Path(file).parent))
-    return _lines(code_object, None if kernel is None else code_object.kernels[kernel], host)
+    code = load_code(file, target, reach=Reach.around(Path(file).parent))
+    if kernel is not None:
+        return _lines(code[kernel].code_object, code[kernel], host)
+    return chain.from_iterable(_lines(each, None, host) for each in code.code_objects.values())
 
 
 def _launched(manifest: Path, name: str | None) -> list[Kernel]:
     from difftest.workload.manifest import load_workload  # only a manifest pays for this
 
-    launched = (dispatch.kernel for dispatch in load_workload(manifest).dispatches)
-    kernels = {(id(each.code_object), each.name): each for each in launched if name in (None, each.name)}
+    launched = [dispatch.kernel for dispatch in load_workload(manifest).dispatches]
+    symbols = {each.name for each in launched}
+    wanted = symbols if name is None else symbols_called(name, symbols)
+    kernels = {(id(each.code_object), each.name): each for each in launched if each.name in wanted}
     if not kernels:
         raise BadInputError(f"{manifest} launches no kernel {name!r}; `difftest info` lists its dispatches")
     return list(kernels.values())

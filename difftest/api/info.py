@@ -5,23 +5,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from difftest.codeobject.bundle import bundle_entries, is_bundle
-from difftest.codeobject.elf import ELF_MAGIC
-from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
+from difftest.codeobject.bundle import is_bundle
+from difftest.codeobject.code_file import CodeFile, Container
+from difftest.codeobject.host_file import ELF_MAGIC, is_host_file
+from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
+from difftest.kernel_names import demangled
 from difftest.report.listing import header_lines
 from difftest.trace.importers.formats import open_trace
 from difftest.trace.importers.json_lines import SUFFIXES
 from difftest.trace.reader import is_trace
 from difftest.trace.wave import Waves
 from difftest.wording import count, printable
+from difftest.workload.build import is_source, load_code
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
+from difftest.workload.reach import Reach
 from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.sources.plan import is_library
 
+_MAGIC_BYTES = 64
 _SETTINGS = {None: "any", False: "off", True: "on"}
 _USER_SGPRS = (
     "private_segment_buffer", "dispatch_ptr", "queue_ptr", "kernarg_segment_ptr", "dispatch_id", "flat_scratch_init",
@@ -30,19 +35,20 @@ _USER_SGPRS = (
 
 
 def info(file: Path | str, *, kernel: str | None = None, target: str | None = None) -> str:
-    """Describes a code object, bundle, manifest, TensileLite library or trace."""
+    """Describes a code object, bundle, HIP program or library, source file, manifest, TensileLite library or trace."""
     return "\n".join(map(printable, _describe(Path(file), kernel, target)))
 
 
 def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[str]:
     if is_trace(file) or file.suffix.lower() in SUFFIXES or file.is_fifo():
         return header_lines(Waves(open_trace(file)))
+    start = memoryview(read_input(file, _MAGIC_BYTES))
+    if is_source(file):
+        return _code(load_code(file, target, reach=Reach.around(file.parent)), kernel)
+    if is_bundle(start) or is_host_file(start) or start[: len(ELF_MAGIC)] == ELF_MAGIC:
+        container = Container(file)
+        return _code(container.open(target), kernel) if kernel or target else _container(container)
     data = read_input(file)
-    if is_bundle(data) and not (kernel or target):
-        return _bundle(file, data)
-    if is_bundle(data) or data.startswith(ELF_MAGIC):
-        code_object = load_code_object(file, target)
-        return _kernel(code_object.kernels[kernel]) if kernel else _code_object(code_object)
     if is_library(data):
         library = LibraryFiles(file).open()
         return _solution(library, kernel) if kernel else _library(library)
@@ -51,21 +57,33 @@ def _describe(file: Path, kernel: str | None, target: str | None) -> Iterable[st
     raise BadInputError(f"{file} is not a code object, bundle, manifest, TensileLite library or trace")
 
 
-def _bundle(file: Path, data: bytes) -> Iterator[str]:
-    entries = bundle_entries(data, str(file))
-    yield f"{file}: an offload bundle for {', '.join(entries) or 'no AMD GPU'}"
-    for target, elf in entries.items():
-        yield ""
-        try:
-            yield from _code_object(CodeObject(bytes(elf), target))
-        except UnsupportedError as error:
-            yield str(error)
+def _container(container: Container) -> Iterator[str]:
+    targets = ", ".join(container.target_ids) or "no AMD GPU"
+    if not container.bundles or (container.is_host_file and len(container.target_ids) == 1):
+        yield from _code(container.open(None), None)
+    elif container.is_host_file:
+        yield f"{container.name}: {count(len(container.bundles), 'translation unit')} of HIP for {targets}"
+        yield "Choose one of those with --target to list its kernels."
+    else:
+        yield f"{container.name}: an offload bundle for {targets}"
+        for target in container.target_ids:
+            yield ""
+            try:
+                yield from _code(CodeFile(target, container.open(target).code_objects), None)
+            except UnsupportedError as error:
+                yield str(error)
 
 
-def _code_object(code: CodeObject) -> Iterator[str]:
-    features = f"sramecc {_SETTINGS[code.sramecc]}, xnack {_SETTINGS[code.xnack]}"
-    yield f"{code.name}: a code object of version {code.version} for {code.target.name} ({features})"
-    yield f"{count(len(code.kernels), 'kernel')} in {count(len(code.text), 'byte')} of code"
+def _code(file: CodeFile, name: str | None) -> Iterator[str]:
+    if name:
+        yield from _kernel(file[name])
+        return
+    first, *others = objects = file.code_objects.values()
+    features = f"sramecc {_SETTINGS[first.sramecc]}, xnack {_SETTINGS[first.xnack]}"
+    amount = f"{len(objects):,} code objects" if others else "a code object"
+    yield f"{file.name}: {amount} of version {first.version} for {first.target.name} ({features})"
+    kernels = dict(file)
+    yield f"{count(len(kernels), 'kernel')} in {count(sum(len(each.text) for each in objects), 'byte')} of code"
     rows = [
         (
             f"{kernel.entry:#x}",
@@ -75,11 +93,13 @@ def _code_object(code: CodeObject) -> Iterator[str]:
             kernel.descriptor.group_segment_size,
             kernel.descriptor.private_segment_size,
             len(kernel.explicit_arguments),
-            kernel.name,
+            kernel.title + key.removeprefix(kernel.name),
         )
-        for kernel in code.kernels.values()
+        for key, kernel in kernels.items()
     ]
     yield from _table(("entry", "bytes", "wave", "VGPRs", "LDS", "scratch", "args", "kernel"), rows)
+    variables = ((each.size, demangled(each.name)) for code in objects for each in code.variables)
+    yield from _table(("bytes", "variable"), dict.fromkeys(variables))
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:
@@ -89,6 +109,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         user_sgprs.append(f"{descriptor.preload_length} dwords of arguments from dword {descriptor.preload_offset}")
     bound = f"at most {kernel.largest_workgroup}" if kernel.largest_workgroup else "any"
     facts = {
+        **({"symbol": kernel.name} if kernel.title != kernel.name else {}),
         "target": f"{kernel.code_object.target.name}, wave{kernel.wave_size}",
         "code": f"{kernel.entry:#x} to {kernel.end:#x}",
         "VGPRs": f"{descriptor.vgpr_count}"
@@ -102,7 +123,7 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         + "".join(f", {mode}" for mode in ("ieee_mode", "dx10_clamp", "fp16_overflow") if getattr(descriptor, mode)),
         "arguments": count(kernel.kernarg_size, "byte"),
     }
-    yield kernel.name
+    yield kernel.title
     yield from (f"  {name:<11} {value}" for name, value in facts.items())
     rows = [(slot.offset, slot.size, slot.value_kind, slot.name) for slot in kernel.arguments]
     yield from _table(("offset", "bytes", "kind", "name"), rows)
@@ -155,7 +176,13 @@ def _workload(workload: Workload) -> Iterator[str]:
     ]
     yield from _table(("buffer", "dtype", "shape", "checked"), buffers)
     dispatches = [
-        (index, each.kernel.code_object.target.name, list(each.workgroups), list(each.workgroup_size), each.kernel.name)
+        (
+            index,
+            each.kernel.code_object.target.name,
+            list(each.workgroups),
+            list(each.workgroup_size),
+            each.kernel.title,
+        )
         for index, each in enumerate(workload.dispatches)
     ]
     yield from _table(("dispatch", "target", "workgroups", "size", "kernel"), dispatches)
@@ -167,4 +194,4 @@ def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Ite
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     if len(lines) > 1:
         yield ""
-        yield from ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        yield from ("  " + "  ".join(map(str.ljust, line, [*widths[:-1], 0])).rstrip() for line in lines)

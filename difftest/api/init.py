@@ -11,7 +11,6 @@ from difftest.wording import printable
 from difftest.workload.build import is_source, load_code
 from difftest.workload.dtypes import DTYPES, c_element_type
 from difftest.workload.export import toml_string
-from difftest.workload.manifest import chosen_kernel
 from difftest.workload.reach import VARIABLE, Reach
 from difftest.workload.triton.cache import read_cache
 
@@ -35,6 +34,7 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
     if path.is_dir():
         entry = read_cache(path, kernel)
         chosen, path, facts = entry.compiled.kernel, entry.path, entry.compiled.metadata
+        title = chosen.name
         slots = [
             _Slot(
                 name, dtype, is_pointer, remark=f"a multiple of {multiple}" if multiple > 1 and not is_pointer else ""
@@ -45,7 +45,8 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
         shape += [f"lds = {facts.shared}", *([f"cluster = {facts.num_ctas}"] if facts.num_ctas > 1 else [])]
     else:
         options = ["-cl-kernel-arg-info"] * (path.suffix == ".cl")
-        chosen = chosen_kernel(load_code(path, target, options, Reach.around(path.parent)), kernel)
+        file = load_code(path, target, options, Reach.around(path.parent))
+        title = file.name_of(chosen := file.chosen(kernel))
         slots, lds = _slots(chosen)
         size = list(chosen.required_workgroup_size or ()) or f"{chosen.wave_size}  # the kernel does not say"
         cluster = list(chosen.required_cluster or ())
@@ -53,34 +54,35 @@ def init(code: Path | str, *, kernel: str | None = None, target: str | None = No
         shape += [f"lds = {lds}  # {_LOCAL_BYTES} bytes for each local pointer"] * bool(lds)
     if is_source(path) and not Reach.around(Path(folder)).holds(path):
         shape.insert(0, f"# The source is outside this folder. Move it here, or name its folder in {VARIABLE}.")
-    return "\n".join(_lines(chosen, Path(os.path.relpath(path, folder)), target, shape, slots)) + "\n"
+    return "\n".join(_lines(chosen, title, Path(os.path.relpath(path, folder)), target, shape, slots)) + "\n"
 
 
 def _slots(kernel: Kernel) -> tuple[list[_Slot], int]:
     """Also the bytes of dynamic LDS. `local` pointers are offsets into that, which follows the kernel's own LDS."""
     slots = []
     own = end = kernel.descriptor.group_segment_size
-    for argument in kernel.metadata.get(".args", ()):
+    for argument, declared in kernel.parameters:
         if argument[".value_kind"] == "dynamic_shared_pointer":
             start = end + -end % _LOCAL_ALIGNMENT
-            slots.append(_slot(argument)._replace(dtype="u32", remark="an offset into LDS", value=start))
+            slots.append(_slot(argument, declared)._replace(dtype="u32", remark="an offset into LDS", value=start))
             end = start + _LOCAL_BYTES
-        elif "hidden_" not in argument[".value_kind"]:
-            slots.append(_slot(argument))
+        else:
+            slots.append(_slot(argument, declared))
     return slots, end - own
 
 
-def _slot(argument: dict[str, Any]) -> _Slot:
-    declared = str(argument.get(".type_name", ""))
+def _slot(argument: dict[str, Any], declared: str) -> _Slot:
     is_pointer = argument[".value_kind"] == "global_buffer"
     stated = str(argument.get(".value_type", "")).lower()
     dtype = stated if stated in DTYPES else c_element_type(declared)
     if dtype and not is_pointer and DTYPES[dtype].itemsize != argument[".size"]:
         dtype = None
-    return _Slot(argument.get(".name", ""), dtype, is_pointer, argument[".size"], declared.partition(" __")[0])
+    return _Slot(argument.get(".name", ""), dtype, is_pointer, argument[".size"], declared.partition(" __attr")[0])
 
 
-def _lines(kernel: Kernel, code: Path, target: str | None, shape: list[str], slots: list[_Slot]) -> Iterator[str]:
+def _lines(
+    kernel: Kernel, title: str, code: Path, target: str | None, shape: list[str], slots: list[_Slot]
+) -> Iterator[str]:
     names = [f"arg{index}" if _needs_number(slot, slots) else slot.name for index, slot in enumerate(slots)]
     yield "# A draft: the shapes, numbers and grid are stand-ins."
     yield '# Give each input a fill or a file = "NAME.npy", and each output only an expect = "NAME.npy".'
@@ -88,7 +90,7 @@ def _lines(kernel: Kernel, code: Path, target: str | None, shape: list[str], slo
     for name, slot in zip(names, slots, strict=True):
         if slot.is_pointer:
             yield f'{name} = {{ dtype = "{slot.dtype or "u8"}", shape = {_ELEMENTS}, fill = "zeros" }}'
-    yield from ("", "[[dispatch]]", f"code = {toml_string(code.as_posix())}", f"kernel = {toml_string(kernel.name)}")
+    yield from ("", "[[dispatch]]", f"code = {toml_string(code.as_posix())}", f"kernel = {toml_string(title)}")
     if target:
         yield f"target = {toml_string(target)}"
     yield from shape

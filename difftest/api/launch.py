@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from difftest.api.options import settings_of
-from difftest.codeobject import CodeObject, kernel, load_code_object
+from difftest.codeobject import CodeObject, kernel
+from difftest.codeobject.code_file import CodeFile, Container
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError, DifftestError
 from difftest.machine.execution import execute
@@ -106,6 +107,8 @@ def launch(
 
 def heeded(run: Run, origin: Callable[[Finding], Dispatch]) -> Run:
     """Raises if the kernel stopped. Nobody looks for findings after an unchecked run, so its over-reads warn."""
+    if run.printed:  # as it would from a GPU
+        print(run.printed, end="", flush=True)
     if run.findings:
         raise KernelFaultError(run, origin(run.findings[0]))
     for finding in run.hazards.findings if run.hazards and not run.hazards.are_checked else ():
@@ -115,7 +118,7 @@ def heeded(run: Run, origin: Callable[[Finding], Dispatch]) -> Run:
 
 
 def _placed(finding: Finding, dispatch: Dispatch) -> str:
-    source = SourceLines(dispatch.kernel.code_object).at(finding.pc)
+    source = "" if finding.kind == "assertion" else SourceLines(dispatch.kernel.code_object).at(finding.pc)
     wave = wave_name(finding.dispatch, finding.workgroup, finding.wave)
     place = f"pc {finding.pc:#x}, `{finding.instruction}`, step {finding.step} of {wave}"
     return f"{source}: " * bool(source) + f"{finding.message} ({place})"
@@ -168,23 +171,27 @@ def by_value(argument: object, index: int, for_memory: str) -> bytes:
 
 
 class LoadedKernels(Mapping[str, Kernel]):
-    def __init__(self, code_object: CodeObject) -> None:
-        self.code_object = code_object
+    def __init__(self, code: CodeFile) -> None:
+        self._code = code
+
+    @property
+    def code_object(self) -> CodeObject:
+        return self._code.code_object
 
     def __getitem__(self, name: str) -> Kernel:
-        return Kernel(self.code_object.kernels[name])
+        return Kernel(self._code[name])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.code_object.kernels)
+        return iter(self._code)
 
     def __len__(self) -> int:
-        return len(self.code_object.kernels)
+        return len(self._code)
 
 
 def load(source: FileName | bytes, target: str | None = None, *, options: Sequence[str] = ()) -> LoadedKernels:
-    """The kernels of a code object or bundle, by name.
+    """The kernels of a code object, a bundle, or a host's program, library or object file, by symbol or C++ name.
 
-    With the `build` extra and `target`, the source may be a .s, .cl or .ll file; `options` then go to clang.
+    With a `target`, the source may be a .s, .cl, .ll or .hip file; `options` then go to clang.
     """
-    code = load_code_object(source, target) if isinstance(source, bytes) else load_code(source, target, options)
+    code = Container(source).open(target) if isinstance(source, bytes) else load_code(source, target, options)
     return LoadedKernels(code)

@@ -1,8 +1,10 @@
 """Adds to evidence what reports show beside it: the launches, and the source lines of its instructions."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import PurePosixPath
 
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.observations import Launch, Source
@@ -12,15 +14,17 @@ from difftest.errors import BadInputError
 from difftest.workload.model import Workload
 from difftest.workload.reach import Reach
 
+_HIP_ASSERTION = re.compile(r"([^\0]+?):([1-9]\d{0,8}): .*Device-side assertion")
 _lines_of = lru_cache(maxsize=4)(SourceLines)
 
 
 def add_sources(evidence: Evidence, *sides: Workload) -> None:
     """`sides` are those whose code is known, in order."""
+    asserted: dict[int | None, str] = {each.pc: each.message for each in evidence.stops if each.kind == "assertion"}
     for side, dispatch, pc in dict.fromkeys(_mentioned(evidence)):
         if side < len(sides) and dispatch < len(sides[side].dispatches):
             kernel = sides[side].dispatches[dispatch].kernel
-            evidence.sources += tuple(sources_of(kernel, side, dispatch, [pc], sides[side].reach))
+            evidence.sources += tuple(sources_of(kernel, side, dispatch, [pc], sides[side].reach, asserted.get(pc)))
     evidence.launches = tuple(
         Launch(kernel.name, kernel.code_object.target.name, kernel.wave_size, each.workgroups, each.workgroup_size)
         for each in sides[0].dispatches
@@ -31,11 +35,21 @@ def add_sources(evidence: Evidence, *sides: Workload) -> None:
 
 
 def sources_of(
-    kernel: Kernel, side: int, dispatch: int, pcs: Iterable[int | None], reach: Reach | None = None
+    kernel: Kernel,
+    side: int,
+    dispatch: int,
+    pcs: Iterable[int | None],
+    reach: Reach | None = None,
+    assertion: str | None = None,
 ) -> Iterator[Source]:
-    for pc in pcs:
+    """All of HIP's assertions trap in one function of its own, so only the message says where one is."""
+    stated, may_quote = _HIP_ASSERTION.match(assertion or ""), reach.holds if reach else None
+    for pc in (pc for pc in pcs if pc is not None):
         with suppress(BadInputError):  # damaged DWARF must not cost the verdict
-            if pc is not None and (found := _lines_of(kernel.code_object).line_at(pc, reach.holds if reach else None)):
+            lines = _lines_of(kernel.code_object)
+            if stated:
+                yield Source(side, dispatch, pc, *lines.line_in(PurePosixPath(stated[1]), int(stated[2]), may_quote))
+            elif found := lines.line_at(pc, may_quote):
                 yield Source(side, dispatch, pc, *found)
 
 

@@ -14,7 +14,7 @@ def disasm(file: Path, /, *, kernel: str | None = None, target: str | None = Non
     Parameters
     ----------
     file
-        A code object, an offload bundle, a source file, or a manifest, whose kernels are listed.
+        A code object, a bundle, a HIP program or library, a source file, or a manifest, whose kernels are listed.
     kernel
         List only this kernel.
     target

@@ -7,7 +7,7 @@ from difftest.cli.waiting import spinning
 
 
 def info(file: Path, /, *, kernel: str | None = None, target: str | None = None) -> None:
-    """Describe a code object, bundle, manifest, TensileLite library or trace.
+    """Describe a code object, bundle, HIP program or library, source file, manifest, TensileLite library or trace.
 
     Parameters
     ----------
@@ -16,7 +16,7 @@ def info(file: Path, /, *, kernel: str | None = None, target: str | None = None)
     kernel
         Describe this kernel in detail: a name, or in a library a solution's index.
     target
-        Of a bundle, describe only the code for this GPU.
+        The GPU to build a source file for, or to take from a file that serves several.
     """
     with spinning():
         text = api.info(file, kernel=kernel, target=target)

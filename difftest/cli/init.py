@@ -14,7 +14,7 @@ def init(code: Path, /, *, kernel: str | None = None, target: str | None = None,
     Parameters
     ----------
     code
-        A code object, a bundle, a source file, or a folder of Triton's cache.
+        A code object, a bundle, a HIP program or library, a source file, or a folder of Triton's cache.
     kernel
         Its name, if there are several.
     target

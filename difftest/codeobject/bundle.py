@@ -3,6 +3,8 @@
 import re
 import struct
 import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import zstandard
@@ -13,37 +15,102 @@ PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 MAX_DECOMPRESSED_BYTES = 4 << 30
 
+_NEXT_BUNDLE = re.compile(PLAIN_MAGIC + b"|" + COMPRESSED_MAGIC + rb"[\1-\x0f]\0[\0-\x0f]\0")
 _COMPRESSED_PREFIX = struct.Struct("<4sHH")  # magic, version, method
 # By version: the file's size, which the first lacks, and the plain size.
 _COMPRESSED_HEADERS = {1: struct.Struct("<8xI8x"), 2: struct.Struct("<8xII8x"), 3: struct.Struct("<8xQQ8x")}
 _ZLIB, _ZSTD = 0, 1
 _COUNT = struct.Struct("<Q")
 _ENTRY = struct.Struct("<QQQ")  # offset, size, length of the id that follows
+_INDEX_BYTES = 1 << 16  # room for the entries of a thousand targets
 
 
-def is_bundle(data: bytes) -> bool:
-    return data.startswith((PLAIN_MAGIC, COMPRESSED_MAGIC))
+def is_bundle(data: bytes | memoryview) -> bool:
+    return bytes(data[: len(PLAIN_MAGIC)]).startswith((PLAIN_MAGIC, COMPRESSED_MAGIC))
 
 
-def bundle_entries(data: bytes, name: str) -> dict[str, memoryview]:
-    """The AMDGPU code objects by target id, such as `gfx90a:xnack-`."""
-    try:
-        return _entries(_decompress(data, name) if data.startswith(COMPRESSED_MAGIC) else memoryview(data))
-    except (struct.error, ValueError, zlib.error, zstandard.ZstdError) as error:
-        raise BadInputError(f"{name}: the offload bundle is damaged or cut short ({error})") from error
+class Bundle:
+    """The first in `data`. It is expanded only as far as the entry that is asked for."""
+
+    def __init__(self, data: memoryview, name: str) -> None:
+        self._name, self._payload, self._plain_size = name, data, len(data)
+        self._method: int | None = None
+        self.entries: dict[str, slice] = {}  # the AMDGPU code objects by target id, such as `gfx90a:xnack-`
+        self.size = 0  # or less, where the format does not say
+        with self._reading():
+            if data[: len(COMPRESSED_MAGIC)] == COMPRESSED_MAGIC:
+                self._read_compressed_header(data)
+            self._read_index(self._first_bytes(min(_INDEX_BYTES, self._plain_size)))
+
+    def code(self, target_id: str) -> bytes:
+        with self._reading():
+            return bytes(self._first_bytes(self.entries[target_id].stop)[self.entries[target_id]])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (struct.error, ValueError, zlib.error, zstandard.ZstdError) as error:
+            raise BadInputError(f"{self._name}: the offload bundle is damaged or cut short ({error})") from error
+
+    def _read_compressed_header(self, data: memoryview) -> None:
+        _, version, self._method = _COMPRESSED_PREFIX.unpack_from(data)
+        if version not in _COMPRESSED_HEADERS or self._method not in (_ZLIB, _ZSTD):
+            kind = f"version {version}, method {self._method}"
+            raise UnsupportedError(f"{self._name}: compressed bundles of {kind} are not supported")
+        header = _COMPRESSED_HEADERS[version]
+        *file_size, size = header.unpack_from(data)
+        if size > MAX_DECOMPRESSED_BYTES:
+            limit = MAX_DECOMPRESSED_BYTES
+            raise BadInputError(f"{self._name}: the bundle expands to {size} bytes; the limit is {limit}")
+        self._plain_size, self.size = size, max([header.size, *file_size])
+        self._payload = data[header.size : self.size if file_size else None]
+        if self.size > len(data):
+            raise ValueError("it runs past the end")
+        if self._method == _ZSTD and zstandard.frame_content_size(self._payload) not in (size, -1):
+            raise ValueError("its header and its contents disagree on the size")
+
+    def _first_bytes(self, size: int) -> memoryview:
+        if self._method is None or not size:
+            return self._payload[:size]
+        if self._method == _ZLIB:
+            plain = memoryview(zlib.decompressobj().decompress(self._payload, size))
+        else:
+            room = np.empty(size, np.uint8).data  # numpy asks for huge pages, which halves the time
+            plain = room[: zstandard.ZstdDecompressor().stream_reader(self._payload).readinto(room)]
+        if len(plain) != size:
+            raise ValueError(f"it expands to {len(plain)} bytes, not {self._plain_size}")
+        return plain
+
+    def _read_index(self, index: memoryview) -> None:
+        if index[: len(PLAIN_MAGIC)] != PLAIN_MAGIC:
+            raise ValueError("its contents are not a bundle")
+        (count,) = _COUNT.unpack_from(index, len(PLAIN_MAGIC))
+        end = position = len(PLAIN_MAGIC) + _COUNT.size
+        for _ in range(count):
+            offset, size, id_length = _ENTRY.unpack_from(index, position)
+            position += _ENTRY.size + id_length
+            if (end := max(end, position, offset + size)) > self._plain_size:
+                raise ValueError("an entry runs past the end")
+            if target_id := re.search(rb"amdgcn-.*?(gfx.*)", index[position - id_length : position]):
+                self.entries[target_id[1].decode()] = slice(offset, offset + size)
+        self.size = self.size or end
 
 
-def choose_entry(entries: dict[str, memoryview], target: str | None, name: str) -> memoryview:
+def bundles_in(data: memoryview, name: str) -> Iterator[Bundle]:
+    """A linker lays them end to end, with padding."""
+    while True:
+        yield (bundle := Bundle(data, name))
+        if not (following := _NEXT_BUNDLE.search(data, bundle.size)):
+            return
+        data = data[following.start() :]
+
+
+def suitable_ids(target_ids: Collection[str], target: str | None) -> list[str]:
     wanted = target and target.strip().lower()
-    if wanted in entries:
-        return entries[wanted]
-    matches = [entry for entry in entries if wanted is None or _suits(entry, wanted)]
-    if len(matches) == 1:
-        return entries[matches[0]]
-    if not entries:
-        raise BadInputError(f"{name}: the offload bundle holds no AMDGPU code")
-    problem = "holds several targets" if matches else f"holds no code for {target}"
-    raise BadInputError(f"{name}: the offload bundle {problem}; set the target to one of {', '.join(entries)}")
+    return (
+        [wanted] if wanted and wanted in target_ids else [id for id in target_ids if not wanted or _suits(id, wanted)]
+    )
 
 
 def _suits(entry: str, target: str) -> bool:
@@ -51,40 +118,3 @@ def _suits(entry: str, target: str) -> bool:
     (processor, *features), (wanted, *settings) = entry.split(":"), target.split(":")
     opposites = {setting.translate(str.maketrans("+-", "-+")) for setting in settings}
     return processor == wanted and opposites.isdisjoint(features)
-
-
-def _decompress(data: bytes, name: str) -> memoryview:
-    _, version, method = _COMPRESSED_PREFIX.unpack_from(data)
-    if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):
-        raise UnsupportedError(f"{name}: compressed bundles of version {version}, method {method} are not supported")
-    header = _COMPRESSED_HEADERS[version]
-    *_, file_size, plain_size = len(data), *header.unpack_from(data)
-    if plain_size > MAX_DECOMPRESSED_BYTES:
-        raise BadInputError(f"{name}: the bundle expands to {plain_size} bytes; the limit is {MAX_DECOMPRESSED_BYTES}")
-    payload = memoryview(data)[header.size : file_size]
-    if method == _ZLIB:
-        plain = memoryview(zlib.decompressobj().decompress(payload, plain_size + 1))
-    elif zstandard.frame_content_size(payload) in (plain_size, -1):
-        room = np.empty(plain_size + 1, np.uint8).data  # numpy asks for huge pages, which halves the time
-        plain = room[: zstandard.ZstdDecompressor().stream_reader(payload).readinto(room)]
-    else:
-        raise ValueError("its header and its contents disagree on the size")
-    if len(plain) != plain_size:
-        raise ValueError(f"it expands to {len(plain)} bytes, not {plain_size}")
-    return plain
-
-
-def _entries(data: memoryview) -> dict[str, memoryview]:
-    if data[: len(PLAIN_MAGIC)] != PLAIN_MAGIC:
-        raise ValueError("its contents are not a bundle")
-    (count,) = _COUNT.unpack_from(data, len(PLAIN_MAGIC))
-    position = len(PLAIN_MAGIC) + _COUNT.size
-    entries = {}
-    for _ in range(count):
-        offset, size, id_length = _ENTRY.unpack_from(data, position)
-        position += _ENTRY.size + id_length
-        if max(position, offset + size) > len(data):
-            raise ValueError("an entry runs past the end")
-        if target_id := re.search(rb"amdgcn-.*?(gfx.*)", data[position - id_length : position]):
-            entries[target_id[1].decode()] = data[offset : offset + size]
-    return entries

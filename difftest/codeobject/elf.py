@@ -15,13 +15,14 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
+from difftest.codeobject.host_file import ELF_MAGIC, NEEDS_LINKING
 from difftest.codeobject.symbols import SymbolTable
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.isa.targets import TARGETS, Target
 
-ELF_MAGIC = b"\x7fELF"
 MAX_IMAGE_BYTES = 4 << 30
 
+_BITCODE_MAGIC = b"BC\xc0\xde"
 _OSABI_OFFSET, _OSABI_HSA = 7, 64
 _VERSIONS = {2: 4, 3: 5, 4: 6}  # code object version by EI_ABIVERSION
 _MACHINE_MASK, _XNACK_SHIFT, _SRAMECC_SHIFT = 0xFF, 8, 10
@@ -57,6 +58,8 @@ class ElfFile:
     def __init__(self, elf: bytes, name: str) -> None:
         self.name = name
         self.elf = elf
+        if elf.startswith(_BITCODE_MAGIC):
+            raise BadInputError(f"{name} {NEEDS_LINKING}")
         if not elf.startswith(ELF_MAGIC):
             raise BadInputError(f"{name} is neither an ELF code object nor an offload bundle")
         try:

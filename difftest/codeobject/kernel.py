@@ -1,37 +1,53 @@
 """A code object and its kernels."""
 
-import difflib
-import os
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from difftest.codeobject.bundle import bundle_entries, choose_entry, is_bundle
 from difftest.codeobject.descriptor import DESCRIPTOR_BYTES, KernelDescriptor
 from difftest.codeobject.elf import ElfFile
-from difftest.codeobject.metadata import Argument, Signature, index_metadata
+from difftest.codeobject.metadata import Argument, Signature, index_metadata, printf_formats
+from difftest.codeobject.symbols import Symbol
 from difftest.errors import BadInputError
-from difftest.files import read_input
 from difftest.isa.decoder import decode
 from difftest.isa.instruction import Instruction
-from difftest.isa.targets import target_named
+from difftest.kernel_names import demangled, parameter_types, similar_names
 
 MAX_KERNELS = 1 << 20
 ENTRY_ALIGNMENT = 256
 
 _DESCRIPTOR_SUFFIX = ".kd"
-_SUGGESTIONS = 3
+_NO_VARIABLE = re.compile(r"\.kd$|^__(hip_cuid|oclc|ockl|ocml|const)[_.]|^\.")
+_INTERRUPTS = bytes.fromhex("010090bf"), bytes.fromhex("0100b6bf")  # s_sendmsg MSG_INTERRUPT, to gfx10 and since
 
 
 class CodeObject(ElfFile):
     @cached_property
     def kernels(self) -> "KernelTable":
         return KernelTable(self)
+
+    @cached_property
+    def variables(self) -> list[Symbol]:
+        """`__device__` and `__constant__` ones, without those that the compiler adds."""
+        return [each for each in self.symbols.objects() if each.size and not _NO_VARIABLE.search(each.name)]
+
+    @cached_property
+    def printf_formats(self) -> list[str]:
+        """Of printf calls that fill a buffer. Those that make hostcalls have none."""
+        try:
+            return printf_formats(self.notes)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise BadInputError(f"{self.name}: the printf metadata is damaged ({error})") from error
+
+    @cached_property
+    def interrupts_host(self) -> bool:
+        """Whether it may. ROCm's code for a hostcall has that instruction in it, whether or not it is reached."""
+        return any(each in self.elf for each in _INTERRUPTS)
 
     def patched(self, changes: Mapping[int, bytes]) -> Self:
         clone = super().patched(changes)
@@ -55,12 +71,25 @@ class Kernel:
     required_cluster: tuple[int, int, int] | None = None
 
     @property
+    def title(self) -> str:
+        """For people: `name` is the symbol."""
+        return demangled(self.name)
+
+    @property
     def wave_size(self) -> int:
         return self.descriptor.wave_size
 
     @property
     def explicit_arguments(self) -> list[Argument]:
         return [argument for argument in self.arguments if not argument.is_hidden]
+
+    @property
+    def parameters(self) -> list[tuple[dict[str, Any], str]]:
+        """Each explicit argument's metadata, and its type if OpenCL's metadata or a C++ name gives that."""
+        listed = [each for each in self.metadata.get(".args", ()) if not each[".value_kind"].startswith("hidden_")]
+        mangled = parameter_types(self.name)
+        types = mangled if len(mangled) == len(listed) else [""] * len(listed)
+        return [(each, str(each.get(".type_name") or other)) for each, other in zip(listed, types, strict=True)]
 
     def instruction_at(self, pc: int) -> Instruction:
         code = self.code_object
@@ -76,7 +105,7 @@ class Kernel:
 
 
 class NoSuchKernelError(BadInputError, KeyError):
-    __str__ = Exception.__str__  # KeyError would quote the message
+    __str__ = BadInputError.__str__  # KeyError would quote the message
 
 
 class KernelTable(Mapping[str, Kernel]):
@@ -104,7 +133,7 @@ class KernelTable(Mapping[str, Kernel]):
 
     def __getitem__(self, name: str) -> Kernel:
         if name not in self._descriptors:
-            raise NoSuchKernelError(f"{self._code_object.name} has no kernel {name!r}; {self._suggest(name)}")
+            raise NoSuchKernelError(f"{self._code_object.name} has no kernel {name!r}; {similar_names(name, self)}")
         if name not in self._decoded:
             try:
                 self._decoded[name] = self._decode(name)
@@ -145,23 +174,3 @@ class KernelTable(Mapping[str, Kernel]):
     @cached_property
     def _metadata(self) -> dict[str, msgspec.Raw]:
         return index_metadata(self._code_object.notes)
-
-    def _suggest(self, name: str) -> str:
-        if len(self) <= _SUGGESTIONS:
-            return f"it has {', '.join(self) or 'none'}"
-        # A prefilter, because difflib takes minutes over a thousand names of 400 characters.
-        words = set(name.lower().split("_"))
-        shortlist = sorted(self, key=lambda other: len(words ^ set(other.lower().split("_"))))[:20]
-        near = [other for other in self if name.lower() in other.lower()] or difflib.get_close_matches(name, shortlist)
-        return f"did you mean {' or '.join(near[:_SUGGESTIONS])}?" if near else "`difftest info` lists its kernels"
-
-
-def load_code_object(source: str | os.PathLike[str] | bytes, target: str | None = None) -> CodeObject:
-    """Loads a code object, or the one for `target` in an offload bundle."""
-    name, data = ("code object", source) if isinstance(source, bytes) else (str(source), read_input(Path(source)))
-    if is_bundle(data):
-        return CodeObject(bytes(choose_entry(bundle_entries(data, name), target, name)), name)
-    code_object = CodeObject(data, name)
-    if target is not None and target_named(target) != code_object.target:
-        raise BadInputError(f"{name} holds code for {code_object.target.name}, not {target}")
-    return code_object

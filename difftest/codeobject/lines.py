@@ -45,9 +45,12 @@ class SourceLines:
 
     def line_at(self, pc: int, may_quote: Callable[[Path], bool] | None = None) -> tuple[str, int, str] | None:
         """The file, the line's number, and its text if the file is at hand."""
-        if not (place := self._place_of(pc)):
-            return None
-        named, number = place
+        place = self._place_of(pc)
+        return place and self.line_in(*place, may_quote)
+
+    def line_in(
+        self, named: PurePosixPath, number: int, may_quote: Callable[[Path], bool] | None
+    ) -> tuple[str, int, str]:
         path = Path(os.path.normpath(self._folder / named))
         lines = self._read(path) if may_quote is None or may_quote(path) else []
         text = lines[number - 1].decode(errors="replace").expandtabs(4).strip() if number <= len(lines) else ""

@@ -47,6 +47,10 @@ class _ElfNote(msgspec.Struct):
     kernels: list[msgspec.Raw] = msgspec.field(name="amdhsa.kernels", default_factory=list)
 
 
+class _PrintfNote(msgspec.Struct):
+    formats: list[str] = msgspec.field(name="amdhsa.printf", default_factory=list)
+
+
 def index_metadata(note_sections: Iterable[memoryview]) -> dict[str, msgspec.Raw]:
     """Each kernel's metadata, still encoded, by the name of its descriptor's symbol."""
     decode_note = msgspec.msgpack.Decoder(_ElfNote).decode
@@ -57,6 +61,11 @@ def index_metadata(note_sections: Iterable[memoryview]) -> dict[str, msgspec.Raw
         for note in _metadata_notes(section)
         for kernel in decode_note(note).kernels
     }
+
+
+def printf_formats(note_sections: Iterable[memoryview]) -> list[str]:
+    notes = (note for section in note_sections for note in _metadata_notes(section))
+    return [each for note in notes for each in msgspec.msgpack.decode(note, type=_PrintfNote).formats]
 
 
 def _metadata_notes(section: memoryview) -> Iterator[memoryview]:

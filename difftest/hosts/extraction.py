@@ -1,12 +1,9 @@
 """Takes a dispatch out of a running program, as a workload that reads as if someone had written it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from difftest.analysis.elements import Outputs
-from difftest.codeobject.kernel import Kernel
-from difftest.kernel_names import parameter_types
 from difftest.machine.device import Device
 from difftest.workload.arguments import encode_argument, pack_arguments, without_services
 from difftest.workload.dtypes import DTYPES, c_element_type
@@ -29,7 +26,7 @@ def extract(device: Device, dispatch: Dispatch) -> Extracted:
     """Buffers are named after the arguments that lead to them, so that two runs of a program name them alike."""
     workload = device.workload(replace(dispatch, args=_arguments(dispatch)))
     (taken,), names, dtypes = workload.dispatches, dict[str, str](), dict[str, str]()
-    for index, (value, declared) in enumerate(zip(taken.args, _declared_types(taken.kernel), strict=False)):
+    for index, (value, (_, declared)) in enumerate(zip(taken.args, taken.kernel.parameters, strict=False)):
         if isinstance(value, BufferPointer):
             names.setdefault(value.buffer, f"arg{index}")
             dtype = c_element_type(declared) or "u8"
@@ -70,12 +67,3 @@ def _listed_bytes(dispatch: Dispatch) -> list[bytes]:
     if not any(slot.is_hidden for slot in slots):
         return [block]
     return [block[slot.offset :][: slot.size] for slot in slots if slot.value_kind != "hidden_grid_dims"]
-
-
-def _declared_types(kernel: Kernel) -> Iterator[str]:
-    """From OpenCL's metadata, or from a C++ name."""
-    listed = [each for each in kernel.metadata.get(".args", ()) if not each[".value_kind"].startswith("hidden_")]
-    mangled = parameter_types(kernel.name)
-    for index, argument in enumerate(listed):
-        yield str(argument.get(".type_name") or (mangled[index] if len(mangled) == len(listed) else ""))
-    yield ""

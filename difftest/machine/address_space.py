@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import CodeObject
 from difftest.errors import BadInputError
-from difftest.machine.host_memory import round_up
+from difftest.machine.host_memory import round_up, zeros
 from difftest.machine.mappings import NO_BYTES, Mapping, MappingTree
+from difftest.machine.services.memory import services_of
 from difftest.machine.start import QUEUE, Addresses, check_launch, dispatch_packet
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.records import REGION_SPACING_BITS
@@ -20,6 +21,7 @@ from difftest.trace.header import Region
 from difftest.workload.arguments import linked_bytes, pack_arguments
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Buffer, Dispatch, Workload
+from difftest.workload.variables import DeviceVariable, bound_variables
 
 # Regions lie far apart, so that no 32-bit offset from one lands in another, and a little above a multiple of 4 GiB,
 # so that both halves of an address matter. There is room for only so many like that, and the rest lie closer.
@@ -40,6 +42,7 @@ class Packet(NamedTuple):
     addresses: Addresses
     load_address: int
     blocks: list[Mapping]  # mapped only while it runs
+    services: dict[str, Mapping]  # some of those
 
 
 def straddling_regions(workload: Workload) -> list[Region]:
@@ -49,7 +52,7 @@ def straddling_regions(workload: Workload) -> list[Region]:
         size = buffer.data.nbytes
         boundary += round_up(size + _SPACING // 2, _SPACING)
         alignment = _ALIGNMENT if size >= 2 * _ALIGNMENT else _LEAST_ALIGNMENT
-        if buffer.address is None:
+        if buffer.address is None and not buffer.symbol:
             regions.append(Region(name, boundary - size // 2 // alignment * alignment, size, None, ()))
         boundary += size // _SPACING * _SPACING
     return regions
@@ -77,10 +80,16 @@ class AddressSpace:
         self._next, self.lowest = first_address, min([first_address, *self._pinned_starts])
         self._crowded, self._loads = first_address + _SPACED_REGIONS * _SPACING, 0
         self._announce: Callable[[Mapping], None] = lambda _: None
+        variables, self._variables = bound_variables(workload), dict[Region, Buffer]()
         for name, buffer in buffers:
-            self.allocate(name, buffer)
+            if name not in variables:
+                self.allocate(name, buffer)
+        for name, variable in variables.items():
+            self._bind(name, workload.buffers[name], variable)
         for buffer in workload.buffers.values():
             linked_bytes(buffer, self.buffer_addresses)
+        for region, buffer in self._variables.items():
+            self.bytes_at(region.address, region.size)[:] = buffer.data.reshape(-1).view(np.uint8)
         self.packets = [self.prepare(dispatch, number) for number, dispatch in enumerate(workload.dispatches)]
         for packet in self.packets if pinned else ():
             with self.holding(packet):  # so that an overlap shows before anything runs
@@ -88,7 +97,23 @@ class AddressSpace:
 
     @property
     def regions(self) -> list[Region]:
-        return list(self._regions)
+        """A variable comes before the code that it lies in."""
+        return [*self._variables, *self._regions]
+
+    def _bind(self, name: str, buffer: Buffer, variable: DeviceVariable) -> None:
+        """Its bytes are copied in and out, because one load may reach from a variable into its neighbour."""
+        address, data = self.load(variable.code_object) + variable.symbol.address, buffer.data
+        mapping = self.tree.below(address)
+        if mapping not in self.code[variable.code_object] or len(self.bytes_at(address, data.nbytes)) < data.nbytes:
+            raise BadInputError(f"{variable.code_object.name}: the variable {name} lies outside the file's segments")
+        mapping.own_bytes()
+        self._variables[Region(name, address, data.nbytes, dtype_name(data.dtype), data.shape)] = buffer
+        self.buffer_addresses[name] = address
+
+    def read_variables(self) -> None:
+        """Into their buffers."""
+        for region, buffer in self._variables.items():
+            buffer.data.reshape(-1).view(np.uint8)[:] = self.bytes_at(region.address, region.size)
 
     def announce_to(self, listener: Callable[[Mapping], None]) -> None:
         """It gets each writable mapping, now and to come."""
@@ -157,13 +182,22 @@ class AddressSpace:
     def prepare(self, dispatch: Dispatch, number: int) -> Packet:
         check_launch(dispatch)
         load_address = self.load(dispatch.kernel.code_object)
-        kernarg = pack_arguments(dispatch, self.buffer_addresses)
+        kernarg, services = pack_arguments(dispatch, self.buffer_addresses), {}
+        for service, slot, size in services_of(dispatch, kernarg):
+            region = self._place(f"{service} {number}", size)
+            services[service] = Mapping(region, zeros(size), writable=True)
+            kernarg = (
+                kernarg[: slot.offset]
+                + region.address.to_bytes(slot.size, "little")
+                + kernarg[slot.offset + slot.size :]
+            )
         arguments = self._block(f"arguments {number}", kernarg, bytes(_KERNARG_SLACK))
         contents = dispatch_packet(dispatch, load_address, arguments.address)
         packet = self._block(f"packet {number}", contents, QUEUE)
         queue = [self._block(f"queue {number}", QUEUE)] if packet.region.size < len(packet.data) else []
         addresses = arguments.address, packet.address, queue[0].address if queue else packet.address + len(contents)
-        return Packet(dispatch, number, kernarg, Addresses(*addresses), load_address, [arguments, packet, *queue])
+        blocks = [arguments, packet, *queue, *services.values()]
+        return Packet(dispatch, number, kernarg, Addresses(*addresses), load_address, blocks, services)
 
     def release(self, packet: Packet) -> None:
         for block in packet.blocks:

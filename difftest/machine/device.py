@@ -22,9 +22,10 @@ from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
+from difftest.machine.services.serving import LaunchServices, Transcript
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
-from difftest.machine.threads import LaunchRun, Observer
+from difftest.machine.threads import LaunchRun, Observer, Services
 from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
 from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
@@ -194,8 +195,7 @@ class Device:
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
         precisions: list[int] = []
-        for saved, mapping in zip(resume.memory, self.space.writable, strict=False):
-            mapping.data[:] = saved
+        transcript = Transcript()
         with ExitStack() as stack:
             if recording:
                 header = recording.header(packets, self.space, settings.faults, self.arithmetic)
@@ -206,13 +206,14 @@ class Device:
                     launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
                     self.dispatches, launch.assumptions = launch.number + 1, assumptions
                     launch.shared.perturbation = settings.perturbation
+                    services = LaunchServices(launch, transcript, monitor) if packet.services else Services()
                     _narrow(launch, part)
                     self._running = launch
                     if self.is_cancelled:
                         break
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
-                    run = LaunchRun(launch, budget - instructions, observer, monitor, self._host)
+                    run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host)
                     faults = run.run()
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if settings.perturbation:
@@ -225,9 +226,8 @@ class Device:
                     break
             seconds = time.perf_counter() - started
         relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-        return Run(
-            instructions, seconds, tuple(faults), relied_on, self._merged(hazards), min(precisions, default=None)
-        )
+        merged, precision = self._merged(hazards), min(precisions, default=None)
+        return Run(instructions, seconds, tuple(faults), relied_on, merged, precision, printed=transcript.printed())
 
     def _hazards(self, run: LaunchRun) -> Hazards | None:
         if self._monitor:
@@ -285,5 +285,7 @@ def _narrow(launch: ResidentLaunch, part: Part) -> None:
         launch.translation = launch.translation.substituting(substitute.pc, substitute.code)
     if number == resume.dispatch:
         launch.shared.next_cluster = resume.cluster
+        for saved, mapping in zip(resume.memory, launch.space.writable, strict=False):
+            mapping.data[:] = saved
     if only is not None:
         launch.restrict_to(only.get(number, ()))

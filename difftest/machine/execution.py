@@ -29,4 +29,7 @@ def execute(
     space = AddressSpace(workload, straddling_regions(workload) if settings.straddle and not regions else regions)
     arithmetic, allow = settings.arithmetic or workload.arithmetic, (*settings.allow, *workload.allow)
     device = Device(replace(settings, arithmetic=arithmetic, allow=allow), space)
-    return device.run(space.packets, recording, on_checkpoint, part)
+    try:
+        return device.run(space.packets, recording, on_checkpoint, part)
+    finally:
+        space.read_variables()

@@ -1,8 +1,11 @@
 """What a run of the machine comes to."""
 
+import re
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
+
+from difftest.wording import count, printable
 
 if TYPE_CHECKING:
     from difftest.trace.reader import Trace
@@ -48,6 +51,18 @@ class Hazards(msgspec.Struct, frozen=True):
     are_checked: bool = True  # if not, it has only over-reads, which every run sees
 
 
+class Printed(msgspec.Struct, frozen=True):
+    """What kernels wrote with printf."""
+
+    text: str
+    omitted: int = 0  # bytes after it, which were past the limit
+
+    def __str__(self) -> str:
+        """Safe for a terminal."""
+        shown = "".join(piece if piece in "\t\n" else printable(piece) for piece in re.split("([\t\n])", self.text))
+        return shown + f"\n... and {count(self.omitted, 'more byte')}\n" * bool(self.omitted)
+
+
 class Run(msgspec.Struct, frozen=True):
     instructions: int  # one for each instruction that each wave executed
     seconds: float  # the dispatches, translation included
@@ -56,6 +71,7 @@ class Run(msgspec.Struct, frozen=True):
     hazards: Hazards | None = None  # if they were checked, or a load read outside its buffer
     narrowest: int | None = None  # the fewest significant bits, under f32's, that perturbed rounding cut a value to
     trace: "Trace | None" = None  # if a launch was asked for one
+    printed: Printed | None = None
 
     @property
     def over_reads(self) -> tuple[Finding, ...]:

@@ -102,9 +102,9 @@ def check_launch(dispatch: Dispatch) -> None:
     elif scratch_bytes(dispatch) > MAX_SCRATCH_BYTES:
         problem = f"{scratch_bytes(dispatch)} bytes of scratch a lane are past the limit of {MAX_SCRATCH_BYTES}"
     if problem:
-        raise BadInputError(f"cannot launch {kernel.name}: {problem}")
+        raise BadInputError(f"cannot launch {kernel.title}: {problem}")
     if kernel.descriptor.dynamic_vgprs:
-        raise UnsupportedError(f"{kernel.name} allocates its VGPRs as it runs, which is not modelled")
+        raise UnsupportedError(f"{kernel.title} allocates its VGPRs as it runs, which is not modelled")
 
 
 def entry_pc(kernel: Kernel) -> int:

@@ -44,6 +44,17 @@ class Observer:
         """Where a cluster's `announces_start` has asked for it, and every earlier one has finished."""
 
 
+class Services:
+    """Those of a launch that can neither print nor assert."""
+
+    def serve(self, cluster: ResidentCluster) -> None:
+        """The hostcall of its current wave."""
+
+    def finish(self, fault: Finding | None) -> Finding | None:
+        """Returns the fault, in the light of what the host was told."""
+        return fault
+
+
 class _StallDetector:
     """The machine is deterministic, so if its whole state comes round again, it always will."""
 
@@ -74,9 +85,10 @@ class LaunchRun:
         budget: int,
         observer: Observer,
         monitor: Monitor | None,
+        services: Services,
         host: Host | None = None,
     ) -> None:
-        self._host, self._provisions = host, 0
+        self._services, self._host, self._provisions = services, host, 0
         self._gate, self._in_native_code = threading.Lock(), set[ResidentCluster]()
         waves = len(launch.places) * launch.waves_in_workgroup
         self._most_parked = host.resident_waves // waves if host else _MOST_PARKED
@@ -109,7 +121,7 @@ class LaunchRun:
         self.over_reads.is_cut_short = self.stop is not None
         if isinstance(self.stop, Exception):
             raise self.stop
-        return [self.stop] if self.stop else []
+        return [fault] if (fault := self._services.finish(self.stop)) else []
 
     def _new_cluster(self, thread: int) -> ResidentCluster:
         cluster = ResidentCluster(self._launch, thread)
@@ -215,6 +227,9 @@ class LaunchRun:
                 cluster.serve_hot_block()
             elif reason in (Exit.FLUSH, Exit.INTERVENE):
                 self._observer.serve(reason, cluster)
+            elif reason is Exit.HOSTCALL:
+                self._services.serve(cluster)
+                state.polls = 0
             elif reason is Exit.STARTED:
                 if not self._parked:
                     self._observer.between_clusters(self.instructions, state.index)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from difftest.kernel_names import demangled
 from difftest.trace.arrays import lanes_of
 from difftest.trace.header import Filter, Header
 from difftest.trace.index import TraceIndex
@@ -23,7 +24,7 @@ def header_lines(trace: TraceIndex) -> Iterator[str]:
     for number, dispatch in enumerate(header.dispatches):
         grid, group = ("x".join(map(str, extents)) for extents in (dispatch.workgroups, dispatch.workgroup_size))
         shape = f"{dispatch.target}, wave{dispatch.wave_size}, {grid} workgroups of {group}"
-        yield f"dispatch {number}: {shorten(dispatch.kernel)} ({shape})"
+        yield f"dispatch {number}: {shorten(demangled(dispatch.kernel))} ({shape})"
     if header.filter != Filter():
         yield "recorded under a filter"
     if header.faults:

@@ -99,6 +99,7 @@ PHRASES[remarks.Alignment] = {
 }
 PHRASES[remarks.Licence] = {
     "varying-source": "that depends on {instruction}, which may rightly give another result",
+    "printing": "the kernel prints, and the addresses and waits of that differ from one runtime to another",
     "flag": "it reads a flag that another wave sets, so it may rightly give another result",
     "unknown-address": "the capture's address of {region} could not be learnt. Give it in the header's `regions`",
 }

@@ -19,7 +19,7 @@ from difftest.analysis.observations import (
     Suspect,
 )
 from difftest.errors import INTERNAL_ERROR
-from difftest.machine.outcome import Finding
+from difftest.machine.outcome import Finding, Printed
 from difftest.workload.expect import OutputCheck
 
 CaseStatus = Literal["passed", "failed", "unsupported", "skipped"]
@@ -97,6 +97,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     stats: Stats = Stats()
     next_command: str | None = None
     program: ProgramEnd | None = None  # under `app`
+    printed: Printed | None = None  # by the kernels, on the emulator
     launches: tuple[Launch, ...] = ()
     sources: tuple[Source, ...] = ()  # of the instructions named above, where there is DWARF
     output_map: OutputMap | msgspec.UnsetType = msgspec.UNSET

@@ -67,6 +67,8 @@ class _Console(Console):
 
 
 def _report(verdict: Report, width: int) -> Iterator[Line]:
+    if verdict.printed:
+        yield from map(Text, [*str(verdict.printed).removesuffix("\n").split("\n"), ""])
     label = (f"{layout.headline(verdict)}: ", f"bold {_COLOURS[layout.tone(verdict)]}")
     yield Prose(Text.assemble(label, plain(verdict.summary, "bold")))
     yield from _subject(verdict, width)

@@ -47,6 +47,7 @@ class Verdict(Report, frozen=True, kw_only=True):
             stats=evidence.stats,
             next_command=shlex.join(["difftest", *evidence.next_command]) if evidence.next_command else None,
             program=evidence.program,
+            printed=evidence.printed,
             launches=evidence.launches,
             sources=evidence.sources,
             output_map=evidence.output_map or msgspec.UNSET,

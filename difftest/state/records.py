@@ -41,6 +41,7 @@ class Exit(IntEnum):
     WILD_ACCESS = 12  # a fault that comes with lanes and addresses
     HOT = 13  # a block has run often
     STARTED = 14  # a cluster is about to run, and `announces_start` was set
+    HOSTCALL = 15  # the current wave has rung the launch's doorbell
 
 
 class Barrier(Layout):
@@ -174,6 +175,7 @@ class LaunchRecord(Layout):
     templates = Field(Pointer)  # a Template for each wave of a cluster, for each shape of workgroup
     dispatcher = Field(Pointer)  # a record that jumps to the wave's pc
     recorder = Field(Pointer)
+    doorbell = Field(Pointer)  # null, or a U64 of guest memory that is not 0 while a wave waits for the host
     selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
     chosen = Field(Pointer)  # the place in the grid of each cluster that runs, or null if all do
     grid_barrier = Array(U8, Barrier.record_size)

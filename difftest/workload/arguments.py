@@ -14,7 +14,7 @@ from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispat
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
 
-# Compilers list these whether or not the kernel uses them. They stay null, as there is no runtime to serve them.
+# Compilers list these whether or not the kernel uses them. They are null here, and the machine sets those it serves.
 _RUNTIME_SERVICES = (
     "none",
     "printf_buffer",
@@ -42,9 +42,9 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
             if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
                 continue
             if slot.value_kind not in values:
-                raise UnsupportedError(f"{kernel.name}: the hidden argument {slot.value_kind} is not supported")
+                raise UnsupportedError(f"{kernel.title}: the hidden argument {slot.value_kind} is not supported")
             if values[slot.value_kind].bit_length() > 8 * slot.size:
-                raise BadInputError(f"{kernel.name}: {values[slot.value_kind]} is too large for {slot.value_kind}")
+                raise BadInputError(f"{kernel.title}: {values[slot.value_kind]} is too large for {slot.value_kind}")
             segment[slot.offset : slot.offset + slot.size] = values[slot.value_kind].to_bytes(slot.size, "little")
     return bytes(segment)
 
@@ -84,19 +84,19 @@ def explicit_slots(kernel: Kernel, args: Sequence[ArgumentValue]) -> list[Argume
     """Where each argument goes, once their number and sizes are seen to suit the kernel."""
     sizes = [argument_size(value) for value in args]
     if sum(sizes) > MAX_KERNARG_BYTES:
-        raise BadInputError(f"{kernel.name} is given {sum(sizes):,} bytes; the limit is {MAX_KERNARG_BYTES:,}")
+        raise BadInputError(f"{kernel.title} is given {sum(sizes):,} bytes; the limit is {MAX_KERNARG_BYTES:,}")
     if not kernel.metadata or _is_whole_segment(args):
         return _natural_slots(sizes)
     slots = kernel.explicit_arguments
     if len(slots) != len(args):
-        message = f"{kernel.name} takes {len(slots)} arguments ({', '.join(map(_describe, slots))}), not {len(args)}"
+        message = f"{kernel.title} takes {len(slots)} arguments ({', '.join(map(_describe, slots))}), not {len(args)}"
         if {slot.value_kind for slot in slots[len(args) :]} == {"global_buffer"}:
             message += '; for an unused pointer, such as the two that Triton appends, pass "null" (None in Python)'
         raise BadInputError(message)
     for index, (slot, value, size) in enumerate(zip(slots, args, sizes, strict=True)):
         if size != slot.size:
             given = f"the buffer {value.buffer}" if isinstance(value, BufferPointer) else f"{size} bytes"
-            raise BadInputError(f"argument {index} of {kernel.name} is {_describe(slot)}, but was given {given}")
+            raise BadInputError(f"argument {index} of {kernel.title} is {_describe(slot)}, but was given {given}")
     return slots
 
 
@@ -140,8 +140,10 @@ def _hidden_values(dispatch: Dispatch) -> dict[str, int]:
     return {f"hidden_{name}": value for name, value in values.items()}
 
 
-def check_relocatable(workload: Workload) -> None:
-    """For a machine that chooses its own addresses."""
+def check_relocatable(workload: Workload, has_variables: bool = False) -> None:
+    """For a machine that chooses its own addresses, and may not be able to reach device variables."""
+    if not has_variables and (names := [name for name, buffer in workload.buffers.items() if buffer.symbol]):
+        raise UnsupportedError(f"the workload sets or checks the device variable {names[0]}, which cannot be done here")
     values = [value for dispatch in workload.dispatches for value in dispatch.args]
     values += [field for value in values if isinstance(value, Structure) for field in value.fields]
     values += [pointer for buffer in workload.buffers.values() for pointer in buffer.pointers.values()]

@@ -4,6 +4,7 @@ import json
 import os
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from difftest.workload.dtypes import dtype_name
 from difftest.workload.manifest import NULL_NAME, check_buffer_name
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 from difftest.workload.reuse import as_given
+from difftest.workload.variables import bound_variables
 
 MANIFEST_NAME = "workload.toml"
 
@@ -32,7 +34,11 @@ def save_workload(
     keys = [f"arithmetic = {toml_string(workload.arithmetic)}"] * (workload.arithmetic != "exact")
     keys += [f"allow = [{', '.join(map(toml_string, workload.allow))}]"] * bool(workload.allow)
     lines = [*keys, *[""] * bool(keys), "[buffers]"]
-    lines += [_save_buffer(name, buffer, folder, save) for name, buffer in workload.buffers.items()]
+    variables, buffers = bound_variables(workload), workload.buffers
+    plain = {name: replace(buffer, symbol=None) for name, buffer in buffers.items() if name not in variables}
+    lines += [_save_buffer(name, buffer, folder, save) for name, buffer in plain.items()]
+    lines += ["", "[variables]"] * bool(variables)
+    lines += [_save_buffer(name, buffers[name], folder, save) for name in variables]
     for dispatch in workload.dispatches:
         code = _save_code(dispatch.kernel.code_object, code_folder or folder)
         lines += ["", "[[dispatch]]", *_dispatch_lines(dispatch, Path(os.path.relpath(code, folder)))]
@@ -65,6 +71,8 @@ def _save_buffer(name: str, buffer: Buffer, folder: Path, save: ArraySaver) -> s
             keys["exact"] = "true"
         elif not tolerance.is_default:
             keys |= {"rtol": repr(tolerance.rtol), "atol": repr(tolerance.atol)}
+    if buffer.symbol:
+        keys["symbol"] = toml_string(buffer.symbol)
     if buffer.address is not None:
         keys["address"] = hex(buffer.address)
     if buffer.pointers:

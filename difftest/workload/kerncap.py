@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
-from difftest.codeobject.kernel import load_code_object
+from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input, read_text
 from difftest.workload.model import Buffer, Dispatch, Structure, Workload, check_total_size

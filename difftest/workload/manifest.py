@@ -13,14 +13,15 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
+from difftest.codeobject.code_file import CodeFile
+from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.files import file_stamp, read_text
 from difftest.state.form import Arithmetic
 from difftest.workload.allowances import allowances
 from difftest.workload.arguments import NULL, POINTER_BYTES, check_buffer_exists, explicit_slots
 from difftest.workload.arrays import load_array
-from difftest.workload.build import SOURCE_SUFFIXES, build, is_source
+from difftest.workload.build import SOURCE_SUFFIXES, is_source, load_code
 from difftest.workload.dtypes import dtype_named, scalar_bytes
 from difftest.workload.fill import filled, poisoned
 from difftest.workload.includes import includes_of
@@ -39,6 +40,7 @@ from difftest.workload.model import (
 )
 from difftest.workload.reach import Reach
 from difftest.workload.tolerance import Tolerance
+from difftest.workload.variables import variable_called
 
 NULL_NAME = "null"
 
@@ -47,6 +49,7 @@ _BUFFER_NAME = re.compile(r"\w[\w.-]{0,59}")
 _BUILD_OPTION = re.compile(
     r"-O[0-3sz]|-g|-D\w+(=.*)?|-cl-[a-z-]+|-cl-std=\w+\.\d|-f(no-)?(fast-math|unroll-loops)|-ffp-contract=\w+"
     r"|-m(no-)?(wavefrontsize64|cumode|unsafe-fp-atomics)|-mcode-object-version=\d|-Wa,-defsym,\w+=\w+"
+    r"|-std=(c|gnu)\+\+\d\d|-mprintf-kind=(hostcall|buffered)"
 )
 
 _Entry = TypeVar("_Entry", bound=msgspec.Struct)
@@ -61,7 +64,7 @@ class _PointerEntry(msgspec.Struct, forbid_unknown_fields=True):
     offset: int = 0
 
 
-class _BufferEntry(msgspec.Struct, forbid_unknown_fields=True):
+class _MemoryEntry(msgspec.Struct, forbid_unknown_fields=True):
     file: str | None = None
     dtype: str | None = None
     shape: _Natural | Annotated[list[_Natural], Meta(max_length=32)] | None = None
@@ -71,8 +74,15 @@ class _BufferEntry(msgspec.Struct, forbid_unknown_fields=True):
     rtol: _Bound | None = None
     atol: _Bound | None = None
     exact: bool = False
-    address: _Natural | None = None
     pointers: dict[_Natural, str | dict[str, Any]] = {}
+
+
+class _BufferEntry(_MemoryEntry):
+    address: _Natural | None = None
+
+
+class _VariableEntry(_MemoryEntry):
+    symbol: str | None = None
 
 
 class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
@@ -92,6 +102,7 @@ class _DispatchEntry(msgspec.Struct, forbid_unknown_fields=True):
 class _ManifestFile(msgspec.Struct, forbid_unknown_fields=True):
     dispatch: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     buffers: dict[str, Any] = {}
+    variables: dict[str, Any] = {}
     arithmetic: Arithmetic = "exact"
     allow: str | tuple[str, ...] = ()
     target: str | None = None
@@ -116,7 +127,8 @@ def files_named_by(path: Path) -> list[Path]:
     """Those that loading the manifest would read, found without reading them."""
     manifest = _parse(path)
     with _at(str(path)):
-        tables = [table for table in (*manifest.buffers.values(), *manifest.dispatch) if isinstance(table, dict)]
+        entries = *manifest.buffers.values(), *manifest.variables.values(), *manifest.dispatch
+        tables = [table for table in entries if isinstance(table, dict)]
         names = [(key, table.get(key)) for table in tables for key in ("file", "expect", "code")]
         named, reach = (
             [(key, path.parent / name) for key, name in names if isinstance(name, str)],
@@ -155,17 +167,22 @@ class _Loader:
         self._files = [path]
         self._reach = Reach.around(path.parent)
         self._buffers: dict[str, Buffer] = {}
-        self._code_objects: dict[tuple[str, str | None, tuple[str, ...]], CodeObject] = {}
+        self._code_files: dict[tuple[str, str | None, tuple[str, ...]], CodeFile] = {}
 
     def load(self) -> Workload:
         manifest = _parse(self._path)
         with _at(str(self._path)):
-            entries, allow = {}, allowances(manifest.allow)
+            entries, allow = dict[str, _MemoryEntry](), allowances(manifest.allow)
             for name, table in manifest.buffers.items():
                 check_buffer_name(name)
                 with _at(f"buffer {name}"):
-                    entries[name] = _convert(table, _BufferEntry)
-                    self._buffers[name] = self._buffer(name, entries[name])
+                    entries[name] = given = _convert(table, _BufferEntry)
+                    self._buffers[name] = replace(self._buffer(name, given), address=given.address)
+            for name, table in manifest.variables.items():
+                check_buffer_name(name)
+                with _at(f"variable {name}"):
+                    entries[name] = stated = _convert(table, _VariableEntry)
+                    self._buffers[name] = self._variable(name, stated, manifest)
             for name, entry in entries.items():
                 with _at(f"buffer {name}"):
                     self._embed_pointers(self._buffers[name], entry)
@@ -180,7 +197,22 @@ class _Loader:
         self._files.append(self._path.parent / name)
         return self._files[-1]
 
-    def _buffer(self, name: str, entry: _BufferEntry) -> Buffer:
+    def _variable(self, name: str, entry: _VariableEntry, manifest: _ManifestFile) -> Buffer:
+        if name in self._buffers:
+            raise BadInputError("a buffer has that name too")
+        kernels = (self._kernel(_convert(table, _DispatchEntry), manifest.target) for table in manifest.dispatch)
+        variable = variable_called(entry.symbol or name, (kernel.code_object for kernel in kernels))
+        if others := [other for other, buffer in self._buffers.items() if buffer.symbol == variable.symbol.name]:
+            raise BadInputError(f"{others[0]} stands for that variable too")
+        if entry.dtype and entry.shape is None and not (entry.file or entry.expect):
+            entry.shape = variable.symbol.size // dtype_named(entry.dtype).itemsize
+        buffer = self._buffer(name, entry)
+        variable.check_size(buffer.data.nbytes)
+        if entry.file is None and entry.fill is None:
+            buffer.data = variable.initial_value(buffer.data.dtype, buffer.data.shape)
+        return replace(buffer, unwritten=False, symbol=variable.symbol.name)
+
+    def _buffer(self, name: str, entry: _MemoryEntry) -> Buffer:
         if entry.file is not None and entry.fill is not None:
             raise BadInputError("give a file or a fill, not both")
         dtype = None if entry.dtype is None else dtype_named(entry.dtype)
@@ -198,24 +230,26 @@ class _Loader:
         check_total_size(held + math.prod(extent or 1 for extent in shape) * dtype.itemsize)
         expect = _expectation(entry, expected)
         if data is not None:
-            return Buffer(data, entry.address, expect=expect)
+            return Buffer(data, expect=expect)
         if entry.fill is not None:
-            return Buffer(filled(entry.fill, dtype, shape, name, entry.seed), entry.address, expect=expect)
-        return Buffer(poisoned(dtype, shape, expect), entry.address, expect=expect, unwritten=not entry.pointers)
+            return Buffer(filled(entry.fill, dtype, shape, name, entry.seed), expect=expect)
+        return Buffer(poisoned(dtype, shape, expect), expect=expect, unwritten=not entry.pointers)
 
-    def _embed_pointers(self, buffer: Buffer, entry: _BufferEntry) -> None:
+    def _embed_pointers(self, buffer: Buffer, entry: _MemoryEntry) -> None:
         for offset, value in entry.pointers.items():
             if offset + POINTER_BYTES > buffer.data.nbytes:
                 raise BadInputError(f"a pointer at byte {offset} does not fit in its {buffer.data.nbytes} bytes")
             buffer.pointers[offset] = self._pointer(value)
 
-    def _dispatch(self, entry: _DispatchEntry, default_target: str | None) -> Dispatch:
+    def _kernel(self, entry: _DispatchEntry, default_target: str | None) -> Kernel:
         key = (entry.code, entry.target or default_target, entry.options)
-        if key not in self._code_objects:
-            self._code_objects[key] = _code_object(self._file(entry.code), *key[1:], self._reach)
+        if key not in self._code_files:
+            self._code_files[key] = _code_file(self._file(entry.code), *key[1:], self._reach)
             self._files += includes_of(self._files[-1], self._reach).files if is_source(self._files[-1]) else ()
-        kernel = chosen_kernel(self._code_objects[key], entry.kernel)
-        args = []
+        return self._code_files[key].chosen(entry.kernel)
+
+    def _dispatch(self, entry: _DispatchEntry, default_target: str | None) -> Dispatch:
+        kernel, args = self._kernel(entry, default_target), []
         for index, value in enumerate(entry.args):
             with _at(f"argument {index}"):
                 args.append(self._argument(value))
@@ -254,7 +288,7 @@ class _Loader:
         return BufferPointer(entry.buffer, entry.offset)
 
 
-def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:
+def _expectation(entry: _MemoryEntry, expected: Any) -> Expectation | None:
     if expected is not None:
         return Expectation(expected, Tolerance.chosen(expected, entry.rtol, entry.atol, entry.exact))
     if entry.rtol is not None or entry.atol is not None or entry.exact:
@@ -262,25 +296,13 @@ def _expectation(entry: _BufferEntry, expected: Any) -> Expectation | None:
     return None
 
 
-def _code_object(path: Path, target: str | None, options: tuple[str, ...], reach: Reach) -> CodeObject:
-    if not is_source(path):
-        if options:
-            raise BadInputError(f"options are for source files, and {path.name} is already built")
-        return load_code_object(path, target)
-    if target is None:
-        raise BadInputError(f'building {path.name} needs a target, such as target = "gfx942"')
+def _code_file(path: Path, target: str | None, options: tuple[str, ...], reach: Reach) -> CodeFile:
+    if options and not is_source(path):
+        raise BadInputError(f"options are for source files, and {path.name} is already built")
     for option in options:
         if not _BUILD_OPTION.fullmatch(option):
             raise BadInputError(f"a manifest may not pass {option!r} to clang; build the code object yourself")
-    return CodeObject(build(path, target, options, reach), str(path))
-
-
-def chosen_kernel(code_object: CodeObject, name: str | None) -> Kernel:
-    if name is None and len(code_object.kernels) != 1:
-        raise BadInputError(
-            f'{code_object.name} has {len(code_object.kernels)} kernels; choose one with kernel = "NAME" or --kernel'
-        )
-    return code_object.kernels[next(iter(code_object.kernels)) if name is None else name]
+    return load_code(path, target, options, reach)
 
 
 def _dim3(extents: int | list[int]) -> Dim3:

@@ -67,6 +67,7 @@ class Buffer:
     stands_for: NDArray[Any] | None = field(default=None, init=False, repr=False)  # if `data` is poison in its place
     last_run: LastRun | None = field(default=None, init=False, repr=False)  # if that changed `data`
     is_shared: bool = False  # the host may read and write it at any time
+    symbol: str | None = None  # of the device variable that it stands for
 
     def copy(self) -> "Buffer":
         return replace(self, data=self.data.copy())

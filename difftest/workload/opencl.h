@@ -50,5 +50,18 @@ BUILTIN void barrier(uint fences) {
   __builtin_amdgcn_s_barrier();
   if (fences) __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
+
+// The compiler turns printf into a call of __printf_alloc, and stores. The macro keeps that function alive until then.
+// The buffer starts with the number of its bytes that are in use, and the number that there are.
+static __attribute__((nodebug)) global char *__printf_alloc(uint size) {
+  if (!size) return NULL;
+  global uint *buffer = ((global uint *constant *)__builtin_amdgcn_implicitarg_ptr())[__PRINTF_ARGUMENT];
+  uint used = __atomic_load_n(buffer, __ATOMIC_RELAXED);
+  do if (used + size > buffer[1]) return NULL;
+  while (!__atomic_compare_exchange_n(buffer, &used, used + size, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return (global char *)(buffer + 2) + used;
+}
+int printf(constant const char *format, ...);
+#define printf(...) (__printf_alloc(0), printf(__VA_ARGS__))
 #undef BY_AXIS
 #undef BUILTIN

@@ -73,5 +73,5 @@ def _lengths(sides: Sides) -> Iterator[tuple[int, _Edit]]:
         return replace(side, buffers=side.buffers | {name: replace(buffer, data=buffer.data[kept], expect=expect)})
 
     for name, buffer in sides[0].buffers.items():
-        if not any(side.buffers[name].pointers for side in sides):
+        if not any(side.buffers[name].pointers or side.buffers[name].symbol for side in sides):
             yield from ((length, partial(edit, name, axis)) for axis, length in enumerate(buffer.data.shape))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from difftest.codeobject.kernel import load_code_object
+from difftest.codeobject import load_code_object
 from difftest.machine.execution import execute
 from difftest.machine.recorder import Recording
 from difftest.machine.settings import Settings

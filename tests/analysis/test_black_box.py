@@ -119,7 +119,7 @@ banked:
 @pytest.mark.parametrize("nth", [0, 1])
 def test_a_lost_switch_of_vgpr_banks_is_blamed_and_not_the_next_instruction(tmp_path, nth):
     (tmp_path / "banked.s").write_text(BANKED)
-    kernel = load_code(tmp_path / "banked.s", "gfx1250").kernels["banked"]
+    kernel = load_code(tmp_path / "banked.s", "gfx1250")["banked"]
     dispatch = Dispatch(kernel, (1, 1, 1), (32, 1, 1), [BufferPointer("out")])
     workload = Workload("banked", {"out": Buffer(np.zeros(32, np.uint32))}, [dispatch])
     switch = [row["pc"] for row in record(workload)[0].to_arrow().to_pylist() if "msb" in row["instruction"]][nth]

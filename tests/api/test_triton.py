@@ -48,7 +48,17 @@ def copy_block(source, destination):
 
 @triton.jit
 def prints(x):
-    tl.device_print("x", tl.load(x))
+    values = tl.load(x + tl.program_id(0) * 128 + tl.arange(0, 128))
+    tl.device_print("x", values)
+    tl.device_assert(values >= 0, "negative")
+
+
+@triton.jit
+def dot_loop(a, b, c, depth):
+    i, total = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for k in range(0, depth, 64):
+        total += tl.dot(tl.load(a + i[:, None] * depth + k + i), tl.load(b + i * depth + k + i[:, None]))
+    tl.store(c + i[:, None] * 64 + i, total)
 
 
 def grid(arguments):
@@ -107,9 +117,27 @@ def test_an_overrun_is_a_fault_and_an_empty_grid_is_nothing():
     assert kernel[grid](x, out, 0, 2.0, 1, BLOCK=256).instructions == 0
 
 
-def test_printing_is_refused_and_not_taken_for_a_fault():
-    with pytest.raises(difftest.UnsupportedError, match="prints"):
-        emulate(prints, "gfx942")[(1,)](arrays()[0])
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201", "gfx1250"])
+def test_a_kernel_prints_and_asserts(target, capsys):
+    x = np.arange(256, dtype=np.int32) * 3
+    run = emulate(prints, target, hazards=True)[(2,)](x, debug=True)
+    assert not run.hazards.findings
+    lines = {f"pid ({i // 128}, 0, 0) idx ({i % 128:3}) x: {3 * i}" for i in range(256)}
+    assert set(capsys.readouterr().out.splitlines()) == lines
+    x[200] = -1
+    with pytest.raises(difftest.KernelFaultError, match=r"assertion failed: 'negative'.*test_triton.py:\d+") as fault:
+        emulate(prints, target)[(2,)](x, debug=True)
+    assert [(each.kind, each.workgroup) for each in fault.value.run.findings] == [("assertion", (1, 0, 0))]
+
+
+def test_a_kernel_that_only_declares_a_hostcall_buffer_gets_none():
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 64, 256)).astype(np.float16)
+    c = np.zeros((64, 64), np.float32)
+    workload = emulate(dot_loop, "gfx950").workload((1,), a, b, c, 256)
+    assert "hidden_hostcall_buffer" in [each.value_kind for each in workload.dispatches[0].kernel.arguments]
+    regions = difftest.launch(workload, trace=True).trace.header.regions
+    assert not [each for each in regions if "hostcalls" in each.name]
+    assert np.array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
 
 
 def test_unchanged_code_runs_in_a_block_and_the_driver_is_put_back():

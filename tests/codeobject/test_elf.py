@@ -74,7 +74,7 @@ def test_a_missing_kernel_gets_suggestions(kernel_sources):
         (0, 0, BadInputError, "neither an ELF code object nor an offload bundle"),
         (8, 1, UnsupportedError, "versions 4 to 6"),
         (16, 1, BadInputError, "not linked"),
-        (18, 62, BadInputError, "for EM_X86_64"),
+        (18, 62, BadInputError, "for a host"),
         (48, 0x36, UnsupportedError, "unsupported GPU"),
     ],
 )

@@ -27,12 +27,16 @@ def against_capture(workload: Workload, capture: Capture, settings: Settings) ->
     ours = SideRun(workload, settings)
     with tracing() as tracer:
         if isinstance(capture, Trace):
-            return tracer.completing(_against_trace(tracer, ours, capture), ours)
-        waves = Waves(tracer.record(ours))
-        evidence = _against_unnamed_waves(tracer, ours, waves, capture)
-        evidence.sides = workload.name, capture.name
-        if evidence.site and (source := varying_source(waves, evidence.site)):
-            evidence.doubts.append(Licence("varying-source", instruction=source))
+            evidence = _against_trace(tracer, ours, capture)
+        else:
+            waves = Waves(tracer.record(ours))
+            evidence = _against_unnamed_waves(tracer, ours, waves, capture)
+            evidence.sides = workload.name, capture.name
+            if evidence.site and (source := varying_source(waves, evidence.site)):
+                evidence.doubts.append(Licence("varying-source", instruction=source))
+        is_ours = isinstance(capture, Trace) and capture.header.producer == "difftest"
+        if evidence.site and not is_ours and any(run.printed for run in tracer.runs):
+            evidence.doubts.append(Licence("printing"))
         return tracer.completing(evidence, ours)
 
 

@@ -123,6 +123,8 @@ class Plan:
         dispatch, descriptor = self.dispatch, self.dispatch.kernel.descriptor
         if not (descriptor.enable_kernarg_segment_ptr and self.pointers):
             raise UnsupportedError("a probe needs a kernel with a pointer among its arguments")
+        if any(self.workload.buffers[each.buffer].symbol for each in self.pointers.values()):
+            raise UnsupportedError("a probe cannot follow an argument that points into a device variable")
         if dispatch.is_partial:
             raise UnsupportedError("a probe cannot tell the waves of a partial workgroup apart")
         if math.prod(dispatch.workgroup_size[descriptor.workitem_id_dimensions :]) > 1:

@@ -51,6 +51,8 @@ def _bisect(workload: Workload, executor: Executor, name: str, settings: Setting
     tolerable = all(not isinstance(each, Crash) and not judge.wrong(each) for each in results)
     steady = len(failures) == len(results) and len({isinstance(each, Crash) for each in results}) == 1
     try:
+        if evidence.printed:
+            raise UnsupportedError("the kernel prints, and the registers that serve that differ between runtimes")
         found = Locator(executor, 1 if steady else FLAKY_REPEATS, settings).evidence(workload, observed)
     except UnsupportedError as error:
         if observed is None:

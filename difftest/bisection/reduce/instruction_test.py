@@ -146,7 +146,7 @@ def _assembled(situation: Situation, program: Program, heading: str) -> tuple[Ke
 
         def kernel_with(line: str) -> Kernel:
             path.write_text(f"{heading}\n{program.source(line)}", encoding="utf-8")
-            return load_code(path, target).kernels[KERNEL]
+            return load_code(path, target)[KERNEL]
 
         try:
             kernel = kernel_with(text)

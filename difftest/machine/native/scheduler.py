@@ -9,6 +9,7 @@ from difftest.jit.control import Variable, call, count, finish, loop, when
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U8, U32, U64, select
+from difftest.state.ordering import has_turn
 from difftest.state.records import (
     FIRST_AGPR,
     NAMED_BARRIERS,
@@ -136,6 +137,10 @@ def _schedule(cluster: Cluster, lanes: int, stop: Callable[[U32 | Exit], None]) 
                 stop(reason)
             wave.deadline = wave.steps + QUANTUM
             blocked.value = U32.of(0)
+            # It takes an atomic to ring, so the wave that just ran did that if its cluster has the turn.
+            has_doorbell = ~launch.doorbell.is_null()
+            with when(has_doorbell, likely=False), when(has_turn(cluster)), when(launch.doorbell.acquire() != 0):
+                stop(Exit.HOSTCALL)
         with when(blocked.value > waves, likely=False):
             stop(Exit.DEADLOCK)
         cluster.cursor += 1

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from difftest.codeobject.kernel import CodeObject, Kernel, load_code_object
+from difftest.codeobject import load_code_object
+from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp, read_input
 from difftest.workload.tensile.solution import Solution, SolutionList

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from difftest.codeobject.kernel import load_code_object
+from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import files_under, read_input, read_text
 from difftest.workload.dtypes import dtype_name

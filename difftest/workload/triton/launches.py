@@ -71,8 +71,6 @@ class Compiled:
         """It shares the tensors. An empty grid gives no dispatch."""
         if not 1 <= len(grid) <= 3 or min(grid) < 0:
             raise BadInputError(f"a grid is one to three sizes, not {grid!r}")
-        if any(each.value_kind == "hidden_hostcall_buffer" for each in self.kernel.arguments):
-            raise UnsupportedError(f"{self.kernel.name} prints or asserts, which needs the HIP runtime's hostcalls")
         x, y, z = [*map(operator.index, grid), 1, 1][:3]
         given = [each for each in parameters if each.points and each.value is not None]
         buffers, pointers = as_buffers({each.name: _tensor(each) for each in given})

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from difftest.codeobject.bundle import is_bundle
-from difftest.codeobject.elf import ELF_MAGIC
+from difftest.codeobject.host_file import ELF_MAGIC
 from difftest.errors import BadInputError
 from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
