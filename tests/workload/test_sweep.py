@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +55,16 @@ def test_a_crash_costs_only_its_case(tasks):
 def test_bad_input_in_a_worker_ends_the_sweep(tasks):
     with pytest.raises(BadInputError):
         Sweep(jobs=2).run(tasks(9, t3="refuses"))
+
+
+def test_an_interruption_between_results_ends_the_workers_at_once(tasks):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    others = multiprocessing.active_children()
+    with pytest.raises(KeyboardInterrupt) as interruption:  # its traceback keeps the sweep's frames alive
+        Sweep(jobs=2, progress=interrupt).run(tasks(60))
+    assert interruption.traceback and set(multiprocessing.active_children()) <= set(others)
 
 
 def test_an_interrupted_sweep_resumes(tasks, tmp_path):
