@@ -79,7 +79,7 @@ class Tracer:
         evidence.stops = tuple(dict.fromkeys(finding for run in runs for finding in run.findings))
         if over_reads := tuple(dict.fromkeys(each for run in runs for each in run.over_reads)):
             evidence.hazards = Hazards(over_reads, are_checked=False)
-        if ours.finished:
+        if ours.finished and not ours.interventions:  # with another side's values, the outputs are not its own
             noise = noise_of(ours.workload, ours.finished, ours.settings, ours.instructions)
             evidence.outputs = tuple(check_outputs(ours.finished, noise))
         evidence.assumptions = tuple(dict.fromkeys(chain(evidence.assumptions, *(run.assumptions for run in runs))))

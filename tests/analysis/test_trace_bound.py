@@ -12,6 +12,7 @@ from tests.semantics.bench import assemble
 BOUND = 16 << 20
 BODY = """
 s_load_b64 s[4:5], s[0:1], 0
+s_wait_kmcnt 0
 v_mov_b32 v1, 0
 {extra}
 v_mov_b32 v2, {early}

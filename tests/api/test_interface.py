@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def test_every_public_name_exists_is_typed_and_is_documented():
     typed = {
-        node.asname for node in ast.walk(ast.parse(Path(difftest.__file__).read_text())) if isinstance(node, ast.alias)
+        node.name for node in ast.walk(ast.parse(Path(difftest.__file__).read_text())) if isinstance(node, ast.alias)
     }
     manual = (ROOT / "docs" / "python.md").read_text()
     for name in difftest.__all__:
