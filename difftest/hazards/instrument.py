@@ -24,7 +24,7 @@ from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
 from difftest.machine.lowering import Context, lower
 from difftest.semantics.catalog import definition_of, facts_of
-from difftest.semantics.facts import Action, Facts, Flow, Implicit, Queue
+from difftest.semantics.facts import Action, Facts, Flow, Implicit, Pipe, Queue
 
 _HOOK = HazardHook()
 _WORD = (1 << 64) - 1
@@ -52,6 +52,9 @@ class HazardInstrument:
         return [bytes(entrance) + records[0], *records[1:]]
 
     def _use_of(self, placed: Placed) -> int:
+        if _moves_wide_word(placed.code, placed.context) and self._uses.is_awaited_at_once(placed):
+            scoped = Trait.SCOPED * (Trait.COHERENT in _description(placed.code, placed.context)[1])
+            return scoped if footprint_of(placed.code, placed.context).writes else scoped | Trait.STORES_WORD
         if _may_watch(placed.code, placed.context):
             return self._uses.of(placed)
         return self._uses.of_store(placed) if _may_signal_through_fence(placed.code, placed.context) else 0
@@ -65,6 +68,13 @@ def instrument_for(checks: Checks) -> Callable[[Kernel], HazardInstrument]:
 def _moves_word(facts: Facts) -> bool:
     """As an atomic load or store does."""
     return facts.action in (Action.LOAD, Action.STORE) and 0 < facts.size <= 8
+
+
+@lru_cache(maxsize=1 << 16)
+def _moves_wide_word(code: bytes, context: Context) -> bool:
+    """No compiler makes an atomic of 16 bytes, but rocPRIM does in assembly, each with its wait."""
+    facts = footprint_of(code, context).facts
+    return facts.pipe is Pipe.VMEM and facts.space in ("global", "flat") and facts.size == 16
 
 
 def _synchronises(facts: Facts) -> bool:

@@ -44,6 +44,10 @@ class Uses:
                 found |= Trait.IS_GUESS
         return found | self._waiting(load.pc, context, may_be_peeled=True) if Trait.IS_TESTED in found else found
 
+    def is_awaited_at_once(self, access: Placed) -> bool:
+        step = self._step(access.pc + len(access.code), access.context._replace(mode=0))
+        return bool(step and step.footprint.facts.action is Action.WAIT)
+
     def of_store(self, store: Placed) -> Trait:
         context, pcs = store.context._replace(mode=0), [store.pc + len(store.code)]
         for pc in pcs:

@@ -76,3 +76,10 @@ TEST = "s_waitcnt lgkmcnt(0); v_cmp_eq_u32 vcc, 0, v2"
 )
 def test_what_passes_for_a_flag(lines, races):
     assert [each.kind for each in findings_of("gfx942", f"{ZERO}; {lines}", waves=2)] == ["race"] * races
+
+
+@pytest.mark.parametrize(("mark", "races"), [("glc", False), ("", True)])
+def test_a_flag_may_have_16_bytes(kernel_sources, mark, races):
+    relay = difftest.load(kernel_sources / "wide_flag.cl", "gfx90a", options=[f'-DMARK="{mark}"'])["relay"]
+    verdict = difftest.run(relay.workload(workgroups=4, workgroup_size=1, args=[np.zeros(20, np.uint32)]))
+    assert {each.kind for each in verdict.findings} == ({"race"} if races else set())
