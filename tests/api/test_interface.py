@@ -18,9 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_every_public_name_exists_is_typed_and_is_documented():
-    typed = {
-        node.name for node in ast.walk(ast.parse(Path(difftest.__file__).read_text())) if isinstance(node, ast.alias)
-    }
+    stub = ast.parse(Path(difftest.__file__).with_suffix(".pyi").read_text())
+    typed = {node.asname for node in ast.walk(stub) if isinstance(node, ast.alias)}
     manual = (ROOT / "docs" / "python.md").read_text()
     for name in difftest.__all__:
         assert getattr(difftest, name) is not None
