@@ -246,22 +246,29 @@ def update(step: WaveStep, access: LaneAccess, kind: type[V], operation: Callabl
     written.clear(step.lanes * access.stride)
 
     def visitor(host: Pointer, offsets: Int, good: U64) -> None:
-        by_lane, is_global = spilled(offsets), access.space is Space.GLOBAL
-        if is_global:
-            is_shared = region_of(step.launch, access.addresses.lane(good.trailing_zeros()).to(U64)).is_shared != 0
-        for lane in set_bits(good):
-            place = host + by_lane.item(type(offsets), lane)
-            with loop() as attempts:
-                old = place.load(kind, volatile=is_global)
-                new = bits_of(operation(old, lane))
-                (access.data + lane * access.stride).store(old)
-                (written + lane * access.stride).store(new)
-                if is_global:
-                    with when(is_shared & ((place - Pointer.of(0)) % (kind.bits // 8) == 0), likely=False):
-                        attempts.leave_if(place.replace(bits_of(old), new))  # the host's threads may have come between
-                        attempts.repeat()
-                place.store(new)
-                attempts.leave()
+        by_lane = spilled(offsets)
+
+        def update_lanes(is_shared: bool) -> None:
+            for lane in set_bits(good):
+                place = host + by_lane.item(type(offsets), lane)
+                with block() as attempt:
+                    old = place.load(kind, volatile=is_shared)
+                    new = bits_of(operation(old, lane))
+                    (access.data + lane * access.stride).store(old)
+                    (written + lane * access.stride).store(new)
+                    if is_shared:
+                        with when((place - Pointer.of(0)) % (kind.bits // 8) == 0):
+                            attempt.leave_if(place.replace(bits_of(old), new))  # a thread of the host may come between
+                            attempt.repeat()
+                    place.store(new)
+
+        with block() as updated:
+            if access.space is Space.GLOBAL:
+                first = access.addresses.lane(good.trailing_zeros()).to(U64)
+                with when(region_of(step.launch, first).is_shared != 0, likely=False):
+                    update_lanes(True)
+                    updated.leave()
+            update_lanes(False)
 
     missed = _visit(step, access, True, visitor)
     for hook in step.hooks:
