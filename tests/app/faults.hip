@@ -33,6 +33,22 @@ SCENE(overrun) {
     finish();
 }
 
+SCENE(over_read) {
+    char *in = on_device<char>(255);
+    HIP(hipMemset(in, 0, 255));
+    twice<<<1, 64>>>(on_device(64), (int *)in);
+    finish();
+}
+
+SCENE(load_after_unregistering) {
+    int *in = new int[64](), *out = on_device(64);
+    HIP(hipHostRegister(in, 256, hipHostRegisterDefault));
+    twice<<<1, 64>>>(out, in);
+    HIP(hipHostUnregister(in));
+    twice<<<1, 64>>>(out, in);
+    finish();
+}
+
 SCENE(use_after_free) {
     char *data = on_device<char>(16);
     HIP(hipFree(data));

@@ -278,11 +278,11 @@ SCENE(release_by_another_stream) {
 SCENE(slow_host) { answer(pinned(3), false, 3); }
 
 __global__ void count_often(int *word) {
-    for (int round = 0; round < 2000; round++) atomicAdd_system(word + threadIdx.x % 2, 1);
+    for (int round = 0; round < 40000; round++) atomicAdd_system(word + threadIdx.x % 2, 1);
 }
 
-SCENE(atomics_against_the_host) {
-    int *words = pinned(2), own = 0;
+static void count_against_the_host(int *words) {
+    int own = 0;
     words[0] = words[1] = 0;
     std::atomic<bool> is_over = false;
     std::thread rival([&] { for (; !is_over; own++) __atomic_fetch_add(words, 1, __ATOMIC_RELAXED); });
@@ -290,7 +290,15 @@ SCENE(atomics_against_the_host) {
     HIP(hipDeviceSynchronize());
     is_over = true;
     rival.join();
-    EXPECT(words[0] - own == 256000 && words[1] == 256000);
+    EXPECT(words[0] - own == 5120000 && words[1] == 5120000);
+}
+
+SCENE(atomics_against_the_host) { count_against_the_host(pinned(2)); }
+
+SCENE(atomics_in_registered_memory) {
+    int *words = new int[2];
+    HIP(hipHostRegister(words, 8, hipHostRegisterDefault));
+    count_against_the_host(words);
 }
 
 __global__ void print() {

@@ -27,6 +27,8 @@ def line_of(word):
     ("scene", "kind", "kernel", "dispatch", "detail", "is_told"),
     [
         ("overrun", "out-of-bounds", "store", 1, "+0x3e9, of 0x3e9 bytes", True),
+        ("over_read", "out-of-bounds", "twice", 0, "up to 1 byte outside it, and the kernel uses", False),
+        ("load_after_unregistering", "out-of-bounds", "twice", 1, "(freed pinned", True),
         ("use_after_free", "out-of-bounds", "store", 0, "(freed device", True),
         ("use_of_freed_host_memory", "out-of-bounds", "store", 0, "(freed host", True),
         ("use_of_plain_host_memory", "out-of-bounds", "store", 0, "(unmapped)", True),
@@ -41,7 +43,8 @@ def line_of(word):
 )
 def test_a_fault_is_placed(program, capfd, scene, kind, kernel, dispatch, detail, is_told):
     verdict = difftest.app([program, scene], "gfx942")
-    (finding,) = verdict.findings
+    finding, *others = verdict.findings
+    assert [each.kind for each in others] == ["uninitialized"] * (scene == "over_read")
     assert (verdict.exit_status, finding.kind, finding.dispatch) == (1, kind, dispatch)
     assert finding.kernel.startswith(f"faulty::{kernel}(") and detail in finding.message
     assert finding.dispatches == (3 if scene == "unwritten" else 1)

@@ -43,6 +43,11 @@ def test_a_kernel_that_waits_long_for_the_host_is_no_deadlock(play):
     assert play("slow_host", "gfx1100").exit_status == 0
 
 
+def test_an_update_that_a_mirror_would_lose_is_refused(play):
+    verdict = play("atomics_in_registered_memory", "gfx90a")
+    assert verdict.exit_status == 3 and "the same registered bytes" in verdict.summary
+
+
 def test_a_stack_has_the_size_that_the_program_set(play):
     assert "scratch of 4,096 bytes, so its stack may be too small" in play("stack_overflow", "gfx1100").summary
 

@@ -105,3 +105,22 @@ def test_what_is_not_supported_is_refused_with_its_pc_but_only_if_it_runs(text, 
     assert raised.value.pc == kernel.code.entry + 4
     assert f"{raised.value.pc:#x}" in str(raised.value)
     assert assemble("gfx908", f"s_branch end\n{text}\nend:").launch(workgroups=1, workgroup_size=64).instructions == 2
+
+
+def test_a_gws_barrier_holds_workgroups_until_all_have_come(tmp_path):
+    (source := tmp_path / "meet.cl").write_text("""
+        kernel void meet(global int *own, global int *seen, int others) {
+            int index = __builtin_amdgcn_workgroup_id_x();
+            own[index] = index + 1;
+            __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+            __builtin_amdgcn_ds_gws_barrier(others, 0);
+            __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+            seen[index] = own[2 - index];
+        }""")
+    device = difftest.Device(hazards=True)
+    own, seen = (device.upload(np.zeros(3, np.int32)) for _ in range(2))
+    kernel = difftest.load(source, "gfx90a")["meet"]
+    run = device.dispatch(kernel, workgroups=3, workgroup_size=1, args=[own, seen, np.int32(2)])
+    assert (run.hazards.findings, device.read(seen).tolist()) == ((), [3, 2, 1])
+    with pytest.raises(difftest.KernelFaultError, match="nothing is left that could change"):
+        device.dispatch(kernel, workgroups=3, workgroup_size=1, args=[own, seen, np.int32(3)])

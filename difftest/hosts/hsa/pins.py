@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from difftest.errors import UnsupportedError
 from difftest.hosts.hsa.arena import Arena
 from difftest.hosts.hsa.process import Process, Word, serves
 from difftest.hosts.hsa.protocol import Status, StatusError
@@ -95,8 +96,16 @@ class Pins:
     def push(self) -> None:
         """Only the bytes that the kernel changed, as the program may have changed those between."""
         for region, data, base in self._mirrors.values():
+            if not (changed := data != base).any():
+                continue
             with suppress(StatusError):
-                self._process.write_some(region.address, data, data != base)
+                self._process.read_into(theirs := np.empty_like(base), region.address)
+                if (changed & (theirs != base)).any():
+                    raise UnsupportedError(
+                        "the program and a kernel change the same registered bytes at once. That is supported only in"
+                        " memory from hipHostMalloc or hipMallocManaged"
+                    )
+                self._process.write_some(region.address, data, changed)
 
     def pull(self) -> None:
         """After a `push`. If the first reading shows a flag, the second has what was written before that."""
