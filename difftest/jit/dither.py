@@ -15,15 +15,16 @@ from difftest.jit.values import I32, U32, Bool, V, Value, bits_of, select
 
 _GOLDEN = 0x9E37_79B9  # multiples of it spread evenly, so a few seeds try both directions
 _LEADING_BITS = 20
+_RESIDUAL = 16  # ulps of the product
 _NEGLIGIBLE = 2.0**-16  # ulps
 
 
 class Dither(Rounder):
     """The error follows from the seed and the operands alone, so equal operations agree in any lane and any order."""
 
-    def __init__(self, seed: Callable[[], U32], note: Callable[[int], None]) -> None:
+    def __init__(self, seed: Callable[[], U32], note: Callable[[int], None], active: Callable[[], Bool]) -> None:
         """`note` gets the significant bits of a format narrower than f32, where a value has lost some to it."""
-        self._seed, self.note = seed, note
+        self._seed, self.note, self._active = seed, note, active
 
     def draw(self, kind: type[F], *keys: Value) -> F:
         """Uniform from -1 to 1."""
@@ -37,7 +38,10 @@ class Dither(Rounder):
             if name not in _ERRORS or current_rounding() is not Rounding.NEAREST:
                 return plain
             if first.bits == 16:
-                wide = super().computed(name, *(operand.to(F32) for operand in (first, *others)))
+                operands = [operand.to(F32) for operand in (first, *others)]
+                wide = super().computed(name, *operands)
+                if name == "fma":
+                    wide = wide.unchecked("fadd", self._product_noise(wide, first.precision(), *operands[:2]))
                 return self.converted(wide, type(first))
             moved: F = self._moved(name, plain, first, *others)
             return moved
@@ -46,12 +50,29 @@ class Dither(Rounder):
         error, unit = _ERRORS[name](nearest, *operands), _unit(nearest, nearest.precision())
         # The operands' noisy bits are left out, so that a sum which absorbs a tiny term moves within a few seeds.
         leading = (bits_of(operand) >> operand.bits - _LEADING_BITS for operand in operands)
-        offset = self.draw(type(nearest), nearest, *leading).unchecked("fma", unit, error)
-        moved = nearest.unchecked("fadd", offset)
-        moves = (error != 0) & moved.is_finite()
+        # Libraries correct a root by one ulp, which would leave no sign that it is inexact.
+        width = unit.unchecked("fmul", 2) if name == "sqrt" else unit
+        offset, moves = self.draw(type(nearest), nearest, *leading).unchecked("fma", width, error), error != 0
         if name == "fma":  # Newton's last step all but hits an exact quotient or root, and that must stay whole
             moves &= (abs(error) > unit.unchecked("fmul", _NEGLIGIBLE)) | (nearest == operands[2])
-        return select(moves & ~_is_integer_arithmetic(name, moves, *operands), moved, nearest)
+            noise = self._product_noise(nearest, nearest.precision(), *operands[:2])
+            offset = select(moves, offset, 0).unchecked("fadd", noise)
+            moves |= noise != 0
+        moved = nearest.unchecked("fadd", offset)
+        return select(moves & moved.is_finite() & ~_is_integer_arithmetic(name, moves, *operands), moved, nearest)
+
+    def _product_noise(self, result: Any, precision: Precision, a: Any, b: Any) -> Any:
+        """An FMA's product is exact, but a factor may be a rounded constant, and a reference may not fuse.
+
+        That shows where the addend cancels. If it does in every lane, the code is after the product's very error.
+        """
+        product = a.unchecked("fmul", b)
+        unit = _unit(product, precision)
+        units = product.unchecked("fdiv", unit)
+        is_inexact = (a.unchecked("fma", b, -product) != 0) | (units != units.unchecked("roundeven"))
+        is_residual = (~(abs(result) > unit.unchecked("fmul", _RESIDUAL)) | ~self._active()).all()
+        counts = is_inexact & (abs(product) > abs(result)) & product.is_finite() & ~is_residual
+        return select(counts, self.draw(type(product), product).unchecked("fmul", unit), 0)
 
     def converted(self, value: Float, kind: type[V]) -> V:
         if not issubclass(kind, Float) or kind.bits >= value.bits:

@@ -33,6 +33,7 @@ from difftest.trace.header import Region
 from difftest.workload.allowances import OVER_READ, is_allowed
 from difftest.workload.arguments import POINTER_BYTES
 from difftest.workload.model import Buffer, Dim3, Dispatch, Workload
+from difftest.workload.noise import Narrowing
 
 if TYPE_CHECKING:
     from difftest.machine.recorder import Recording
@@ -194,7 +195,7 @@ class Device:
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
-        precisions: list[int] = []
+        narrowings: list[Narrowing] = []
         transcript = Transcript()
         with ExitStack() as stack:
             if recording:
@@ -216,8 +217,9 @@ class Device:
                     run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host)
                     faults = run.run()
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
-                if settings.perturbation:
-                    precisions += np.flatnonzero(launch.shared.rounded_to).tolist()
+                if settings.perturbation and len(bits := np.flatnonzero(launch.shared.rounded_to)):
+                    longest = np.flatnonzero(launch.shared.narrow_sums).max(initial=0)
+                    narrowings.append(Narrowing(int(bits[0]), int(longest)))
                 if recorder:
                     recorder.finish(*faults)
                 if found := self._hazards(run):
@@ -226,8 +228,8 @@ class Device:
                     break
             seconds = time.perf_counter() - started
         relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
-        merged, precision = self._merged(hazards), min(precisions, default=None)
-        return Run(instructions, seconds, tuple(faults), relied_on, merged, precision, printed=transcript.printed())
+        merged, printed = self._merged(hazards), transcript.printed()
+        return Run(instructions, seconds, tuple(faults), relied_on, merged, tuple(narrowings), printed=printed)
 
     def _hazards(self, run: LaunchRun) -> Hazards | None:
         if self._monitor:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from difftest.wording import count, printable
+from difftest.workload.noise import Narrowing
 
 if TYPE_CHECKING:
     from difftest.trace.reader import Trace
@@ -69,7 +70,7 @@ class Run(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...] = ()  # a fault stops the run
     assumptions: tuple[str, ...] = ()  # behaviours that the run relied on and that our sources leave open
     hazards: Hazards | None = None  # if they were checked, or a load read outside its buffer
-    narrowest: int | None = None  # the fewest significant bits, under f32's, that perturbed rounding cut a value to
+    narrowings: tuple[Narrowing, ...] = ()  # if rounding was perturbed, for each dispatch that had any
     trace: "Trace | None" = None  # if a launch was asked for one
     printed: Printed | None = None
 

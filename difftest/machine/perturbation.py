@@ -33,4 +33,4 @@ def _perturbed_runs(start: Workload, settings: Settings, instructions: int) -> I
         if run is None or run.findings or 2 * run.instructions + _DETOUR < instructions:
             yield PerturbedRun({})
         else:
-            yield PerturbedRun({name: buffer.data for name, buffer in copy.buffers.items()}, run.narrowest)
+            yield PerturbedRun({name: buffer.data for name, buffer in copy.buffers.items()}, run.narrowings)

@@ -17,6 +17,8 @@ SCALAR_SLOTS = 168
 FIRST_AGPR = 256  # its place in the vector file
 FIRST_VECTOR_ID = 256  # hooks number the scalar file first and the vector file from here
 
+MOST_VGPRS = 1024
+LONGEST_NARROW_SUM = 16  # roundings that are counted
 NAMED_BARRIERS = 16
 COUNTERS = 1024
 NEVER = 2**64 - 1
@@ -70,7 +72,6 @@ class WaveRecord(Layout):
     last_poll = Field(U32)  # the pc of the latest access that may be a poll
     joined = Field(U32)  # the named barrier that the wave listens to
     recorded = Field(U32)  # RECORDED or 0
-    float_registers = Array(U32, 32)  # where rounding is perturbed, a bit for each VGPR that holds an f32
 
     launch = Field(Pointer)
     cluster = Field(Pointer)
@@ -90,6 +91,8 @@ class WaveRecord(Layout):
     wild_lanes = Field(U64)
     wild_addresses = Field(Pointer)  # room for one for each lane
     shadow = Field(Pointer)  # a monitor's own state for the wave
+    roundings = Field(U32)  # these two are for perturbed rounding: see `semantics.perturbed.lineage`
+    lineage = Array(U8, MOST_VGPRS)
 
 
 VECTOR_FILE = -(-WaveRecord.record_size // 256) * 256  # bytes from the start of a wave to v0
@@ -196,6 +199,7 @@ class LaunchRecord(Layout):
     lds_size = Field(U32)
     perturbation = Field(U32)  # the seed, where rounding is perturbed
     rounded_to = Array(U8, 24)  # and a flag for each number of significant bits that a value was cut to
+    narrow_sums = Array(U8, LONGEST_NARROW_SUM + 1)  # and for each number of times that this befell one sum
 
 
 class Template(Layout):

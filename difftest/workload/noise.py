@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from difftest.state.records import LONGEST_NARROW_SUM
 from difftest.workload.dtypes import bits_of, float_limits, is_float, precision
 from difftest.workload.tolerance import Tolerance, widened
 
@@ -24,12 +25,20 @@ _ENOUGH_MOVES = 64  # to tell how many bits are significant
 _SURVEYED = 1 << 16  # elements, of a larger buffer
 _FILL_SHARE = 1 / 16  # a value that is this common is a mask or padding
 _SPARE_BITS = 2  # a dozen roundings to a narrow format cost so many, and a long sum in it costs more
+_SUM = 6  # roundings of one total; fewer may be a bias and a residual
 _NEEDED_BITS, _NEEDED_BITS_OF_F64 = 11, 32
+
+
+class Narrowing(NamedTuple):
+    """What a dispatch did in formats narrower than f32."""
+
+    bits: int  # that are significant in the narrowest
+    in_one_sum: int  # the most times that it rounded one sum to such a format
 
 
 class PerturbedRun(NamedTuple):
     outputs: Mapping[str, Array]  # empty if the run went astray, and shows nothing
-    narrowest: int | None = None  # the significant bits of the narrowest format under f32 that it rounded to
+    narrowings: tuple[Narrowing, ...] = ()
 
 
 class MeasuredNoise(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,6 +46,7 @@ class MeasuredNoise(msgspec.Struct, frozen=True, kw_only=True):
     allowed: float  # the most that it added to any element's tolerance
     bits: int | None  # that are significant in the typical element; None if rounding moves none
     needed_bits: int
+    sums_narrowly: bool  # in a format narrower than f32
 
     @property
     def is_excessive(self) -> bool:
@@ -44,14 +54,11 @@ class MeasuredNoise(msgspec.Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         if self.is_excessive:
-            return (
-                f"rounding leaves only {self.bits} significant bits, and {self.needed_bits} are needed to allow for it"
-            )
-        if self.bits is None:
-            return (
-                "perturbed rounding changes nothing" if self.runs else "every run with perturbed rounding went astray"
-            )
-        return f"plus rounding noise of up to {self.allowed:.2g}, measured in {self.runs} perturbed runs"
+            cause = "summing in a narrow float" if self.sums_narrowly else "rounding"
+            return f"{cause} leaves only {self.bits} significant bits, and {self.needed_bits} are needed"
+        if self.allowed:
+            return f"plus rounding noise of up to {self.allowed:.2g}, measured in {self.runs} perturbed runs"
+        return "rounding does not explain it" if self.runs else "every run with perturbed rounding went astray"
 
 
 class _Spread:
@@ -120,7 +127,7 @@ class Scatter:
 
     def __init__(self, outputs: Mapping[str, Array], runs: Iterator[PerturbedRun], dispatches: int) -> None:
         self._outputs = {name: data for name, data in outputs.items() if is_float(data.dtype)}
-        self._runs, self._narrowest = runs, list[int]()
+        self._runs, self._narrowings = runs, set[Narrowing]()
         self._spare_bits = _SPARE_BITS + int(math.log2(dispatches or 1)) // 2  # the errors of stages add up at random
         self.attempts = self.runs = 0
         self._spreads: dict[str, _Spread] = {}
@@ -131,9 +138,9 @@ class Scatter:
         return self._spreads[name]
 
     def extend(self) -> None:
-        outputs, narrowest = next(self._runs)
+        outputs, narrowings = next(self._runs)
         self.attempts, self.runs = self.attempts + 1, self.runs + bool(outputs)
-        self._narrowest += [narrowest] if narrowest else []
+        self._narrowings.update(narrowings)
         for name in self._outputs.keys() & outputs.keys():
             if not np.array_equal(bits_of(outputs[name]), bits_of(self._outputs[name])):
                 self.spread(name).add(outputs[name])
@@ -146,8 +153,13 @@ class Scatter:
         """A kernel may round to a narrow format now and then, but not pile up such errors."""
         if all(data.itemsize == 8 for data in self._outputs.values()):
             return _NEEDED_BITS_OF_F64
-        narrowest = min([precision(self._outputs[name].dtype), *self._narrowest])
-        return max(1, min(narrowest - self._spare_bits, _NEEDED_BITS))
+        excuses = [] if self.narrow_sum >= _SUM else [each.bits for each in self._narrowings]
+        spare = self._spare_bits - (self.narrow_sum >= LONGEST_NARROW_SUM)
+        return max(1, min(min([precision(self._outputs[name].dtype), *excuses]) - spare, _NEEDED_BITS))
+
+    @property
+    def narrow_sum(self) -> int:
+        return max((each.in_one_sum for each in self._narrowings), default=0)
 
 
 class Noise:
@@ -177,7 +189,9 @@ class Noise:
             sides = [(scatter.spread(name), scatter.needed_bits(name)) for scatter in self._scatters]
             spread, needed = min(sides, key=lambda side: math.inf if side[0].bits is None else side[0].bits - side[1])
             runs = max(scatter.runs for scatter in self._scatters)
-            self.measured[name] = found = MeasuredNoise(runs=runs, allowed=0, bits=spread.bits, needed_bits=needed)
+            is_narrow = any(scatter.narrow_sum >= _SUM for scatter in self._scatters)
+            found = MeasuredNoise(runs=runs, allowed=0, bits=spread.bits, needed_bits=needed, sums_narrowly=is_narrow)
+            self.measured[name] = found
             if found.is_excessive:
                 return np.ones(len(places), bool)
             ceilings = [spread.ceiling(needed) for spread, needed in sides]

@@ -113,6 +113,22 @@ def test_noise_that_leaves_too_few_bits_excuses_nothing(generator, name, dtype, 
     assert f"leaves only {check.noise.bits} significant bits" in " ".join(difftest.render(verdict).split())
 
 
+@pytest.mark.usefixtures("triton")
+@pytest.mark.parametrize(("total", "out", "k"), [("f16", "f32", 256), ("f16", "f16", 1024), ("bf16", "f32", 256)])
+def test_a_gemm_may_not_sum_in_a_narrow_type(generator, total, out, k):
+    check = check_of(gemm("gfx942", total, out, k, generator, total=total))
+    assert check.wrong
+    assert check.noise.sums_narrowly
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+@pytest.mark.parametrize("name", ["scaled_sum", "distance"])
+def test_an_error_that_only_cancellation_shows_is_allowed_for(generator, name, dtype):
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"]
+    check = check_of(opencl("gfx942", name, dtype, 2, generator, count=1 << 16, options=options))
+    assert not check.wrong
+
+
 def test_masks_do_not_count_as_significant_bits(generator):
     def mask(x):
         x[64:] = 0

@@ -35,6 +35,11 @@ ROWWISE(horner) {
 
 ROWWISE(determinant) { out[ID] = AT(0) * AT(3) - AT(1) * AT(2); }
 
+// One tenth is not a float, and that shows where the sum cancels.
+ROWWISE(scaled_sum) { out[ID] = AT(0) * (SUM)0.1 + AT(1); }
+
+ROWWISE(distance) { out[ID] = __builtin_elementwise_sqrt(__builtin_elementwise_abs(AT(0))) - AT(1); }
+
 ROWWISE(quotients) { out[ID] = AT(0) / (AT(1) * AT(1) + 1) - AT(2) / 3; }
 
 // Its indices come from integer divisions of 32 and of 64 bits, which compilers do in floats.

@@ -9,13 +9,10 @@ from difftest.jit.control import Variable, when
 from difftest.jit.dither import Dither
 from difftest.jit.floats import BF16, F32
 from difftest.jit.values import I32, U32, Bool, Int, Value, bits_of, select
-from difftest.semantics.catalog import facts_of
-from difftest.semantics.facts import Action
-from difftest.state.records import FIRST_VECTOR_ID
+from difftest.semantics.perturbed.lineage import SOURCES, holds_float
 from difftest.state.step import WaveStep
 
 _LOW_HALF, _HALF_ULP = 0xFFFF, 0x8000
-_SOURCES = "src0", "src1", "src2"
 
 
 def _is_ordinary(word: U32) -> Bool:
@@ -44,22 +41,6 @@ def rounding_sum(step: WaveStep, dither: Dither, total: U32, addends: list[U32])
     return result.value
 
 
-def holds_float(step: WaveStep, role: str) -> Bool:
-    index = step.register_id(role) - FIRST_VECTOR_ID
-    return step.wave.float_registers.item(U32, index >> 5).bit(index)
-
-
-def note_written(step: WaveStep, register: U32, dwords: int) -> None:
-    """Truncating an f32 and unpacking two bf16 are the same instruction, so we remember which VGPRs hold an f32."""
-    facts, sources = facts_of(step.form), [role for role in _SOURCES if step.is_vector(role)]
-    is_float = Bool.of(facts.is_alu and facts.result == "f32")
-    if facts.is_alu and facts.result == "b32" and (facts.action is Action.SELECT or not step.has("src1")):
-        is_float = reduce(or_, (holds_float(step, role) for role in sources), is_float)
-    for dword in range(dwords):
-        index, words = register + dword - FIRST_VECTOR_ID, step.wave.float_registers
-        words.set_item(index >> 5, words.item(U32, index >> 5) & ~(1 << index) | is_float.to(U32) << index)
-
-
 @contextmanager
 def truncating(step: WaveStep, dither: Dither, role: str, drops_low_half: Callable[[U32], Bool]) -> Iterator[None]:
     """For the while, the register holds a dithered bf16, if it held an f32 whose low half is about to be dropped."""
@@ -83,7 +64,7 @@ def _ignores_low_half(step: WaveStep, role: str, evaluate: Callable[[], Int], wo
 def with_truncation(step: WaveStep, dither: Dither, evaluate: Callable[[], Value]) -> Value:
     """Shifts, masks, permutes and packs can all truncate. Trying the instruction tells, whichever it is."""
     with ExitStack() as stack:
-        for role in filter(step.is_vector, _SOURCES):
+        for role in filter(step.is_vector, SOURCES):
             test = partial(_ignores_low_half, step, role, lambda: bits_of(evaluate()))
             stack.enter_context(truncating(step, dither, role, test))
         return evaluate()

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from inspect import unwrap
 from typing import Any
 
 from difftest.isa.instruction import Family
-from difftest.jit.control import when
 from difftest.jit.dither import Dither
 from difftest.jit.floats import F32, F64, Float, rounded_by, rounder
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U8, U32, U64, Bool, Value, select
-from difftest.semantics.alu import integer
+from difftest.jit.values import U32, U64, Bool, Value, select
+from difftest.semantics.alu import floating, integer
 from difftest.semantics.alu.operands import AluOperation, AluResult, Fetch, evaluate
 from difftest.semantics.catalog import facts_of
-from difftest.semantics.facts import Action
+from difftest.semantics.facts import Action, Pipe
 from difftest.semantics.matrix.dot import summed
 from difftest.semantics.matrix.product import Factors, MatrixProduct, multiply
 from difftest.semantics.matrix.summation import Pairs, Summation
-from difftest.semantics.perturbed import bfloat
+from difftest.semantics.perturbed import bfloat, lineage
 from difftest.state.replaceable import Replacements
 from difftest.state.step import Configuration, Hook, WaveStep
 
@@ -39,12 +39,7 @@ def perturbed(configuration: Configuration) -> Configuration:
 
 
 def _dither(step: WaveStep) -> Dither:
-    def note(bits: int) -> None:
-        flag = step.launch.rounded_to + bits
-        with when(flag.load(U8) == 0, likely=False):  # threads share it
-            flag.store(U8.of(1))
-
-    return Dither(lambda: step.launch.perturbation, note)
+    return Dither(lambda: step.launch.perturbation, partial(lineage.note_narrowed, step), lambda: step.active)
 
 
 @dataclass(frozen=True)
@@ -52,13 +47,17 @@ class PerturbingHook(Hook):
     @contextmanager
     def emitting(self, step: WaveStep) -> Iterator[None]:
         facts, dither = facts_of(step.form), _dither(step)
+        lineage.begin(step)
         with rounded_by(dither), ExitStack() as stack:
             if facts.action is Action.STORE and facts.half == 1 and facts.size == 2 and step.is_vector("data0"):
                 stack.enter_context(bfloat.truncating(step, dither, "data0", lambda _: Bool.of(1)))
             yield
 
     def wrote_vectors(self, step: WaveStep, register: U32, dwords: int, values: Pointer, mask: U64) -> None:
-        bfloat.note_written(step, register, dwords)
+        lineage.note_written(step, register, dwords)
+
+    def ended(self, step: WaveStep) -> None:
+        lineage.forget(step)  # which wave gets this memory next depends on the threads
 
 
 def _evaluate(step: WaveStep, operation: AluOperation, fetch: Fetch) -> AluResult:
@@ -70,6 +69,8 @@ def _evaluate(step: WaveStep, operation: AluOperation, fetch: Fetch) -> AluResul
     value: Any = result.value
     if value is None or result.condition is not None or not step.is_vector("vdst"):
         return result
+    if operation.function is floating.multiply or facts.pipe is Pipe.TRANSCENDENTAL:
+        lineage.note_scaled(step)
     if bound := facts.accuracy.absolute:  # half of it, as the judge adds a margin
         error = dither.draw(F32, value).unchecked("fmul", bound / 2).to(type(value))
         value = select(value.is_zero(), value, value + error)
@@ -88,7 +89,7 @@ class Dithered(Summation):
     def step(self, pairs: Pairs, total: F32 | F64) -> Any:
         wide = total.to(F64)
         for (a,), (b,) in pairs:
-            wide = a.fma(b, wide) if total.bits == 64 else a.to(F64).unchecked("fma", b.to(F64), wide)
+            wide = a * b + wide if total.bits == 64 else a.to(F64).unchecked("fma", b.to(F64), wide)
         return wide.to(type(total))
 
 
