@@ -51,7 +51,8 @@ def _faults(subject: Rounded, generator: random.Random, draws: int) -> Iterator[
             spoiled, run = finished(mutation.workload, max_instructions=3 * len(table))
         except UnsupportedError:
             continue
-        moves = np.abs(widened(spoiled.buffers[output].data) - right)
+        with np.errstate(invalid="ignore"):
+            moves = np.abs(widened(spoiled.buffers[output].data) - right)
         if not run.findings and not (moves <= bounds).all():
             yield mutation, bool(np.isfinite(moves).all())
 
