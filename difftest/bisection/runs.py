@@ -15,7 +15,7 @@ from difftest.machine.checkpoints import BEGINNING, Savepoint
 from difftest.machine.device import Part
 from difftest.machine.execution import execute
 from difftest.machine.intervention import Intervention
-from difftest.machine.outcome import Hazards, Run
+from difftest.machine.outcome import Run, over_reads_of
 from difftest.machine.perturbation import noise_of
 from difftest.machine.recorder import Collector, Recording
 from difftest.machine.settings import Settings
@@ -77,8 +77,7 @@ class Tracer:
         """Adds what the runs showed to what their traces did."""
         runs = self.runs
         evidence.stops = tuple(dict.fromkeys(finding for run in runs for finding in run.findings))
-        if over_reads := tuple(dict.fromkeys(each for run in runs for each in run.over_reads)):
-            evidence.hazards = Hazards(over_reads, are_checked=False)
+        evidence.hazards = over_reads_of(runs)
         if ours.finished and not ours.interventions:  # with another side's values, the outputs are not its own
             noise = noise_of(ours.workload, ours.finished, ours.settings, ours.instructions)
             evidence.outputs = tuple(check_outputs(ours.finished, noise))

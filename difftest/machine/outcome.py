@@ -1,6 +1,7 @@
 """What a run of the machine comes to."""
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -77,3 +78,9 @@ class Run(msgspec.Struct, frozen=True):
     @property
     def over_reads(self) -> tuple[Finding, ...]:
         return tuple(each for each in (self.hazards or Hazards()).findings if each.over_read)
+
+
+def over_reads_of(runs: Iterable[Run]) -> Hazards | None:
+    """All that these unchecked runs have found."""
+    findings = tuple(dict.fromkeys(each for run in runs for each in run.over_reads))
+    return Hazards(findings, are_checked=False) if findings else None

@@ -128,6 +128,16 @@ def test_the_finding_is_the_same_on_any_number_of_threads():
     assert len(found) == 1
 
 
+@pytest.mark.parametrize("hazards", [True, False])
+@pytest.mark.parametrize("other", ["", "v_add_u32 v9, v0, v0; v_xor_b32 v8, v0, v1; " * 20])
+def test_two_builds_do_not_agree_in_silence_if_the_second_over_reads(hazards, other):
+    store = "global_store_dword v1, v0, s[6:7]"
+    sides = [workload_of("gfx942", lines) for lines in (store, f"{store}; {other} s_load_dword s9, s[4:5], 0x1040")]
+    verdict = difftest.bisect(*sides, hazards=hazards)
+    assert verdict.exit_status == 1
+    assert [bool(each.over_read) for each in verdict.findings] == [True]
+
+
 def test_an_unchecked_launch_warns():
     with pytest.warns(RuntimeWarning, match="reaches outside its buffer, at arg0\\+0x1000"):
         difftest.launch(masked())

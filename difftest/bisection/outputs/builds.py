@@ -8,6 +8,7 @@ from difftest.analysis.observations import Site, Slice
 from difftest.analysis.remarks import Agreement, Alignment, Note, Obstacle
 from difftest.bisection.outputs.slicer import Slicer
 from difftest.bisection.outputs.strategy import store_site
+from difftest.machine.outcome import over_reads_of
 from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 from difftest.workload.noise import Noise
@@ -32,9 +33,11 @@ def by_stores(first: Workload, second: Workload, aligned: Evidence, settings: Se
         if not judge.changed:
             return Evidence(sides=aligned.sides, obstacle=Obstacle("idle-builds"))
         agreement = Agreement("builds", buffers=judge.with_tolerances(judge.changed))
-        return Evidence(
-            sides=aligned.sides, agreement=agreement, notes=[Note("untraced-builds" if is_long else "only-stores")]
+        note, hazards = (
+            Note("untraced-builds" if is_long else "only-stores"),
+            over_reads_of([ours.outcome, theirs.outcome]),
         )
+        return Evidence(sides=aligned.sides, agreement=agreement, hazards=hazards, notes=[note])
     element = ours.owners.earliest(wrong)
     left, right = ours.follow([element]), theirs.follow([element])
     slices = ours.slice(element, left, right[0]), theirs.slice(element, right, left[0])
