@@ -50,6 +50,8 @@ def wave(index, lanes):
         ("gfx942", f"s_mov_b64 exec, 3; {LOAD}; s_mov_b64 exec, {{6|4}}; v_mov_b32 v2, 0", "vmcnt(0)"),
         ("gfx942", "v_mov_b64 v[4:5], s[4:5]; flat_load_dword v2, v[4:5]; s_waitcnt {lgkmcnt|vmcnt}(0);" + USE, "vm"),
         ("gfx1100", "global_load_d16_hi_b16 v2, v1, s[4:5]; ds_store_b16{_d16_hi|} v1, v2", "vmcnt(0)"),
+        # LLVM waits for the other half too, under its feature `d16-write-vgpr32`.
+        ("gfx1100", "global_load_d16_hi_b16 v2, v1, s[4:5]; {|s_waitcnt vmcnt(0)}; v_not_b16 v3.l, v2.l", "vmcnt(0)"),
         ("gfx1250", f"{LOAD}; {READ_3}; s_wait_loadcnt_dscnt {{0x100|0x1}}; {USE}", "s_wait_loadcnt 0"),
         ("gfx1250", f"{READ}; {READ_3}; s_wait_dscnt {{2|1}}; {USE}", "s_wait_dscnt 1"),
         ("gfx1250", f"{SCALAR}; s_load_b32 s8, s[4:5], 4; s_wait_kmcnt {{1|0}}; s_mov_b32 s2, s9", "s_wait_kmcnt 0"),
