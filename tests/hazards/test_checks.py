@@ -226,6 +226,11 @@ ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"
             "value when `global_load",
             ALL,
         ),
+        (  # a load into its own address, of which only one lane was ever written
+            f"s_mov_b64 exec, 1; v_mov_b32 v2, v1; global_load_dword v2, v2, s[{{6:7|4:5}}]; {DRAIN}; {STORE}",
+            "value when `global_load",
+            (0,),
+        ),
         ("global_atomic_add v1, v0, s[{6:7|4:5}]", "when `global_atomic_add v1, v0, s[6:7]` read it", ALL),
         (
             f"scratch_store_dword off, v0, off; scratch_load_dword v2, off, off offset:{{4|0}}; {DRAIN}; {STORE}",

@@ -200,7 +200,8 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
     is_old = probe.word(shadow.differs) & bit != 0
     old = select(is_old, shadow.origins.item(U32, register), 0)
     kept = select((old != 0) | (probe.writes & bit == 0), old, _origin(shadow, Exposure.WROTE_PART, register))
-    is_loaded = ~shadow.has(Trait.IS_PURE) & ((probe.inputs & bit == 0) | ~is_old)
+    merges = probe.inputs & ~probe.reads & bit != 0  # an address that differed would have been the source
+    is_loaded = ~shadow.has(Trait.IS_PURE) & ~(merges & is_old)
     new = select(shadow.source != 0, shadow.source, select(is_loaded, _origin(shadow, Exposure.READ_MEMORY), kept))
     exec_differs = shadow.differs.item(U64, EXEC // 64) >> EXEC % 64 & 3 != 0
     shadow.origins.set_item(register, select((differing & shadow.touched_lanes != 0) | exec_differs, new, kept))
