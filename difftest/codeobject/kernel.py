@@ -22,7 +22,8 @@ MAX_KERNELS = 1 << 20
 ENTRY_ALIGNMENT = 256
 
 _DESCRIPTOR_SUFFIX = ".kd"
-_NO_VARIABLE = re.compile(r"\.kd$|^__(hip_cuid|oclc|ockl|ocml|const)[_.]|^\.")
+_MANAGED_SUFFIX = ".managed"
+_NO_VARIABLE = re.compile(r"^__(hip_cuid|oclc|ockl|ocml)_|\.")  # -fgpu-rdc adds `.static.`; no other has a dot
 _INTERRUPTS = bytes.fromhex("010090bf"), bytes.fromhex("0100b6bf")  # s_sendmsg MSG_INTERRUPT, to gfx10 and since
 
 
@@ -33,8 +34,22 @@ class CodeObject(ElfFile):
 
     @cached_property
     def variables(self) -> list[Symbol]:
-        """`__device__` and `__constant__` ones, without those that the compiler adds."""
-        return [each for each in self.symbols.objects() if each.size and not _NO_VARIABLE.search(each.name)]
+        """Those of the source, without those that the compiler adds."""
+        storage = {pointer: data._replace(name=pointer.name) for pointer, data in self.managed_variables}
+        found = (storage.get(each, each) for each in self.symbols.objects())
+        return [each for each in found if each.size and not _NO_VARIABLE.search(each.name.partition(".static.")[0])]
+
+    @cached_property
+    def managed_variables(self) -> list[tuple[Symbol, Symbol]]:
+        """Each `__managed__` one is a pointer, which a runtime must set, and its initial value."""
+        if not self.symbols.may_end_with(_MANAGED_SUFFIX):
+            return []
+        objects = {each.name: each for each in self.symbols.objects()}
+        return [
+            (each, objects[name + _MANAGED_SUFFIX])
+            for name, each in objects.items()
+            if name + _MANAGED_SUFFIX in objects
+        ]
 
     @cached_property
     def printf_formats(self) -> list[str]:

@@ -44,6 +44,10 @@ class SymbolTable:
     def object_count(self) -> int:
         return len(self._objects)
 
+    def may_end_with(self, suffix: str) -> bool:
+        """Whether any name may."""
+        return self._elf.find(suffix.encode() + b"\0", self._strings.start, self._strings.stop) >= 0
+
     def name_of(self, index: int) -> str:
         return self._name(int(self._rows[index]["name"]))
 

@@ -18,7 +18,7 @@ from difftest.machine.start import QUEUE, Addresses, check_launch, dispatch_pack
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.records import REGION_SPACING_BITS
 from difftest.trace.header import Region
-from difftest.workload.arguments import linked_bytes, pack_arguments
+from difftest.workload.arguments import POINTER_BYTES, linked_bytes, pack_arguments
 from difftest.workload.dtypes import dtype_name
 from difftest.workload.model import Buffer, Dispatch, Workload
 from difftest.workload.variables import DeviceVariable, bound_variables
@@ -91,6 +91,8 @@ class AddressSpace:
         for region, buffer in self._variables.items():
             self.bytes_at(region.address, region.size)[:] = buffer.data.reshape(-1).view(np.uint8)
         self.packets = [self.prepare(dispatch, number) for number, dispatch in enumerate(workload.dispatches)]
+        for code_object in self.code:
+            self._link_managed_variables(code_object)
         for packet in self.packets if pinned else ():
             with self.holding(packet):  # so that an overlap shows before anything runs
                 pass
@@ -109,6 +111,14 @@ class AddressSpace:
         mapping.own_bytes()
         self._variables[Region(name, address, data.nbytes, dtype_name(data.dtype), data.shape)] = buffer
         self.buffer_addresses[name] = address
+
+    def _link_managed_variables(self, code_object: CodeObject) -> None:
+        """Each stays where its initial value is, unless the code was recorded with it somewhere else."""
+        base = self.load(code_object)
+        for pointer, data in code_object.managed_variables:
+            self.tree.below(base + pointer.address).own_bytes()
+            if len(held := self.bytes_at(base + pointer.address, POINTER_BYTES)) == POINTER_BYTES and not held.any():
+                held.view("<u8")[0] = base + data.address
 
     def read_variables(self) -> None:
         """Into their buffers."""

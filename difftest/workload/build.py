@@ -48,8 +48,10 @@ _SYSTEM_HEADERS = Path("/usr/include"), Path("/usr/local/include")
 _TIMEOUT_SECONDS = 300
 _DIAGNOSTIC_LINES = 20
 _REMEDIES = {
-    r"\.cl:.*undeclared identifier": "Of OpenCL's functions, only barrier and those like get_global_id exist here. "
-    "For others use clang's builtins, such as __builtin_fmaxf.",
+    "undeclared identifier '__AMDGCN_WAVEFRONT_SIZE": "These HIP headers are older than this clang. "
+    "Set HIP_CLANG_PATH to the folder of the clang++ that came with them.",
+    r"\.cl:.*undeclared identifier": "Of OpenCL's functions, only barrier, printf and those like get_global_id exist "
+    "here. For others use clang's builtins, such as __builtin_fmaxf.",
     "Could not find inc|Permission denied": "A source may include only files in its workload's folder "
     f"or Git work tree. {VARIABLE} names more folders.",
 }

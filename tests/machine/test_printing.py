@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import difftest
 from difftest.api.launch import KernelFaultError
 from difftest.machine.services import serving
 from difftest.machine.services.formatting import PackedValues, formatted
 from difftest.report.formats import render_html
+from difftest.trace.writer import TraceWriter
 from tests.sources import KERNELS
 
 ONE = {"workgroups": 1, "workgroup_size": 1}
@@ -128,6 +130,27 @@ def test_reports_show_the_text_once_and_as_text(code, command, tmp_path, monkeyp
             "omitted": 0,
         }
     assert "checking \\x1b[31m&lt;b&gt;" in render_html(difftest.run("workload.toml"))
+
+
+def test_no_instruction_is_blamed_for_another_runtimes_protocol(code, tmp_path):
+    workload = checked(code(), {})
+    wrong = difftest.bisect(workload, lambda each: {name: buffer.data for name, buffer in each.buffers.items()})
+    assert wrong.verdict == "diverge"
+    assert any("the kernel prints" in note for note in wrong.notes)
+    other = checked(code(), {5: 6})
+    theirs = difftest.launch(other, trace=True).trace
+    for producer, verdict in ("difftest", "diverge"), ("a debugger", "inconclusive"):
+        with TraceWriter(tmp_path / "theirs.arrow", replace(theirs.header, producer=producer)) as writer:
+            for batch in theirs.batches():
+                writer.write(batch)
+        assert difftest.bisect(workload, tmp_path / "theirs.arrow").verdict == verdict
+
+
+def test_more_waves_than_packets(code):
+    lengths = np.zeros(3000, np.int32)
+    run = difftest.load(code())["everyone"].launch(workgroups=3000, workgroup_size=1, args=[lengths], hazards=True)
+    assert [int(line.split()[1]) for line in run.printed.text.splitlines()] == list(range(3000))
+    assert not run.hazards.findings
 
 
 def test_malloc_is_refused(code):

@@ -10,7 +10,7 @@ import pytest
 
 import difftest
 from difftest.workload.arguments import check_relocatable
-from tests.analysis.executors import emulator
+from tests.analysis.executors import emulator, mutating
 from tests.app import rocm
 from tests.sources import KERNELS
 
@@ -77,6 +77,14 @@ def test_a_variable_may_hold_a_pointer_or_be_an_argument(manifest):
     assert np.array_equal(workload.buffers["out"].data, IN * np.tile([1, 2, 3, 4], 16) - 1)
 
 
+def test_a_managed_variable_needs_no_runtime(manifest):
+    remember = DISPATCH.replace("weigh", "remember").replace(', "out"', "").replace("= 64", "= 1")
+    assert not difftest.launch(difftest.load_workload(manifest("", remember))).findings
+    for entry, expected in ("", [5, 8]), (", fill = 1", [1, 4]):
+        difftest.launch(workload := difftest.load_workload(manifest(f'history = {{ dtype = "f32"{entry} }}', remember)))
+        assert workload.buffers["history"].data.tolist() == expected
+
+
 def test_why_and_bisect_name_them(manifest, command):
     history = command(f"why {manifest()} sums[6]")
     assert "weights" in history
@@ -88,6 +96,13 @@ def test_why_and_bisect_name_them(manifest, command):
 
 def test_an_executor_is_bisected_or_refuses(manifest):
     assert difftest.bisect(manifest(), emulator()).verdict == "agree"
+    kernel = difftest.load("code.o")["weigh"].code
+    (line,) = (each for each in difftest.disasm("code.o", kernel="weigh") if "v_cvt_f32_i32" in each)
+    text, pc = line.partition("//")[0].strip(), int(line.partition("//")[2].partition(":")[0], 16)
+    word = int.from_bytes(kernel.code_object.read(pc, 4), "little") + (1 << 9)  # v_cvt_f32_u32
+    mutant = kernel.patched({pc: word.to_bytes(4, "little")})
+    blamed = difftest.bisect(manifest(dispatches=DISPATCH), emulator(mutating(kernel, mutant, pc))).divergence
+    assert (blamed.pc, blamed.instruction, blamed.certainty) == (pc, text, "proved")
     with pytest.raises(difftest.UnsupportedError, match="device variable weights"):
         check_relocatable(difftest.load_workload("w.toml"))
 
