@@ -19,6 +19,8 @@ def test_a_correct_program_passes_and_its_partial_workgroups_replay(program, tar
     assert (verdict.exit_status, capfd.readouterr().out) == (0, "2 and 3,4\n")
     manifest = tmp_path / "all/000000-mirror/workload.toml"
     assert "work_items = [45, 7, 1]" in manifest.read_text() and difftest.run(manifest).verdict == "agree"
+    replayed = difftest.run(next(tmp_path.glob("all/*-report/workload.toml")))
+    assert (replayed.verdict, replayed.printed.text) == ("agree", "2 and 3,4\n")
 
 
 def test_a_memory_fault_aborts_it(program):
