@@ -2,13 +2,16 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from difftest.api.options import judging_settings
 from difftest.bisection.side import TIMEOUT, Given
-from difftest.errors import BadInputError
+from difftest.codeobject.bundle import suitable_ids
+from difftest.codeobject.code_file import Container
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.hosts import googletest
 from difftest.hosts.account import Account
 from difftest.hosts.hsa.server import Server
@@ -61,4 +64,17 @@ def app(
         account = Account(kernel, bool(settings.checks), lambda: tests.running, recording, comparison, on_dispatch)
         environment = {googletest.VARIABLE: tests.address, **(os.environ if env is None else env)}
         status = Server(gpu, settings, account).run(words, environment)
-    return Verdict.of(account.closed(shlex.join(words), status))
+    evidence = account.closed(shlex.join(words), status)
+    if status and evidence.program and not evidence.program.dispatches:
+        _check_it_holds_code(words[0], gpu.name)
+    return Verdict.of(evidence)
+
+
+def _check_it_holds_code(program: str, target: str) -> None:
+    """HIP may crash without a word if it does not. A library's code may be enough, so this waits for a failure."""
+    try:
+        built_for = Container(shutil.which(program) or program).target_ids
+    except (BadInputError, UnsupportedError):
+        return
+    if built_for and not suitable_ids(built_for, target):
+        raise BadInputError(f"{program} failed, and holds no code for {target}; it has {', '.join(built_for)}")

@@ -117,8 +117,11 @@ class ProgramComparison:
             kept = {name: getattr(evidence, name) for name in ("sides", "program", "stats", "stops")}
             hazards, sources = evidence.hazards or found.hazards, (*found.sources, *evidence.sources)
             return msgspec.structs.replace(found, **kept, hazards=hazards, notes=notes, sources=sources, launches=())
-        if self._passed_over and evidence.judgement not in ("fault", "unsupported"):
-            evidence.obstacle = self._passed_over[0]
+        if self._passed_over:
+            if evidence.judgement in ("fault", "unsupported"):
+                evidence.notes.append(self._passed_over[0])
+            else:
+                evidence.obstacle = self._passed_over[0]
             evidence.notes.append(
                 Note("dispatches-compared", agreed=self._equal + self._rounded, others=len(self._passed_over))
             )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from difftest.analysis.elements import Outputs
+from difftest.codeobject.kernel import Kernel
 from difftest.machine.device import Device
 from difftest.workload.arguments import encode_argument, pack_arguments, without_services
 from difftest.workload.dtypes import DTYPES, c_element_type
@@ -57,13 +58,16 @@ def _arguments(dispatch: Dispatch) -> list[ArgumentValue]:
     block = without_services(kernel, encode_argument(dispatch.args[0], {}))
     apart = replace(dispatch, args=[block[slot.offset :][: slot.size] for slot in kernel.explicit_arguments])
     whole = replace(dispatch, args=[Structure([block], whole_segment=True)])
-    is_lossless = bool(kernel.metadata) and _listed_bytes(apart) == _listed_bytes(whole)
+    is_lossless = _reads_only_what_is_listed(kernel) and _listed_bytes(apart) == _listed_bytes(whole)
     return list((apart if is_lossless else whole).args)
 
 
+def _reads_only_what_is_listed(kernel: Kernel) -> bool:
+    """A compiler's kernel does, and one in assembly may not. Padding holds litter, so its contents cannot decide."""
+    is_compiled = kernel.name.startswith("_Z") or any(slot.is_hidden for slot in kernel.arguments)
+    return bool(kernel.metadata) and (is_compiled or sum(slot.size for slot in kernel.arguments) >= kernel.kernarg_size)
+
+
 def _listed_bytes(dispatch: Dispatch) -> list[bytes]:
-    """A compiler's kernel reads nothing else. One in assembly has no hidden arguments, and may read all."""
     block, slots = pack_arguments(dispatch, {}), dispatch.kernel.arguments
-    if not any(slot.is_hidden for slot in slots):
-        return [block]
     return [block[slot.offset :][: slot.size] for slot in slots if slot.value_kind != "hidden_grid_dims"]

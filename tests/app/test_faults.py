@@ -111,3 +111,8 @@ def test_an_interrupt_ends_a_long_kernel(program):
         os.killpg(server.pid, signal.SIGINT)
         assert server.wait(30) in (-signal.SIGINT, 128 + signal.SIGINT)
     assert not Path(f"/proc/{client}").exists()
+
+
+def test_a_program_for_another_gpu_is_told_so(program):
+    with pytest.raises(difftest.BadInputError, match="holds no code for gfx90a; it has gfx942"):
+        difftest.app([program, "overrun"], "gfx90a")

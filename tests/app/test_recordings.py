@@ -2,17 +2,26 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import difftest
+from difftest.codeobject.code_file import Container
 from difftest.hosts import recordings
+from difftest.hosts.extraction import extract
+from difftest.machine.device import Device
+from difftest.machine.settings import Settings
+from difftest.workload.model import Buffer, Dispatch, Structure
 from tests.analysis.executors import emulator, mutating
+from tests.app import rocm
 
-SMOOTH = "examples/hip/smooth.hip"
+SMOOTH, RECORDED = "examples/hip/smooth.hip", "tests/app/recorded.hip"
+ADAPTER = Path(__file__).resolve().parents[2] / "adapters/hip_adapter.py"
 
 
 @pytest.fixture
@@ -84,6 +93,28 @@ def test_an_executor_with_a_wrong_instruction_is_found_out(built, recorded):
     assert difftest.app([program], "gfx942", against=emulator()).verdict == "agree"
     found = difftest.app([program], "gfx942", against=emulator(mutating(kernel, subtracting, pc))).divergence
     assert (found.dispatch, found.pc, found.certainty) == (1, pc, "proved")
+
+
+def test_the_hip_adapter_runs_a_recording_through_amds_own_library(built):
+    """Its GPU is a second `difftest app`. Python must start on the C library that HIP was built for."""
+    python = [rocm.LOADER, "--library-path", f"{rocm.LIBRARIES}:/usr/lib/x86_64-linux-gnu", sys.executable]
+    adapter = [*python, ADAPTER, "--library", rocm.LIBRARIES / "libamdhip64.so"]
+    executor = shlex.join(map(str, [sys.executable, "-m", "difftest", "app", "--target", "gfx942", "--", *adapter]))
+    verdict = difftest.app([built(SMOOTH, "gfx942")], "gfx942", against=f"exec:{executor}", kernel="smooth")
+    assert verdict.verdict == "agree", verdict.summary
+
+
+def test_a_fault_model_is_blamed_on_the_dispatch_that_meets_it(built):
+    found = difftest.app([built(RECORDED, "gfx942")], "gfx942", against="fault:lds-direct-offset").divergence
+    assert (found.dispatch, found.certainty, found.instruction.split()[0]) == (1, "proved", "global_load_lds_dword")
+
+
+def test_litter_in_the_padding_of_arguments_does_not_rename_buffers(built):
+    kernel = Container(built(RECORDED, "gfx942")).open("gfx942")["padded"]
+    device = Device(Settings())
+    segment = device.pointer_to(device.allocate("device0", Buffer(np.zeros(256, np.uint8)))) + b"\x03\xaa\xbb\xcc"
+    dispatch = Dispatch(kernel, (1, 1, 1), (64, 1, 1), [Structure([segment], whole_segment=True)])
+    assert list(extract(device, dispatch).workload.buffers) == ["arg0"]
 
 
 def instructions_of(kernel):
