@@ -23,7 +23,7 @@ ENTRY_ALIGNMENT = 256
 
 _DESCRIPTOR_SUFFIX = ".kd"
 _MANAGED_SUFFIX = ".managed"
-_NO_VARIABLE = re.compile(r"^__(hip_cuid|oclc|ockl|ocml)_|\.")  # -fgpu-rdc adds `.static.`; no other has a dot
+_NO_VARIABLE = re.compile(r"^__(hip_cuid|clang|oclc|ockl|ocml)_|\.")  # a dot is the compiler's
 _INTERRUPTS = bytes.fromhex("010090bf"), bytes.fromhex("0100b6bf")  # s_sendmsg MSG_INTERRUPT, to gfx10 and since
 
 

@@ -15,6 +15,7 @@ from difftest.api.launch import KernelFaultError
 from difftest.machine.services import serving
 from difftest.machine.services.formatting import PackedValues, formatted
 from difftest.report.formats import render_html
+from difftest.report.terminal import render_text
 from difftest.trace.writer import TraceWriter
 from tests.sources import KERNELS
 
@@ -100,6 +101,7 @@ def test_a_failed_assertion_is_a_finding_with_its_line_and_lanes(code, build):
     line = (KERNELS / "printing.hip").read_text().split("\n").index("  assert(values[id] < 1000);") + 1
     assert f"printing.hip:{line}: " in finding.message
     assert "`values[id] < 1000' failed" in verdict.summary
+    assert render_text(verdict).count("Device-side assertion") == 1
     assert [(each.line, each.text) for each in verdict.sources] == [(line, "assert(values[id] < 1000);")]
     assert difftest.run(checked(code(*build), {}), hazards=True).verdict == "ran"
 

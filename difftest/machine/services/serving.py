@@ -75,7 +75,7 @@ class LaunchServices(Services):
         texts = dict.fromkeys(text for text, _ in self._failed.values())
         if fault and fault.kind == "trap" and (failure := self._failed.get((fault.workgroup, fault.wave))):
             text, lanes = failure
-            fault = replace(fault, kind="assertion", message=text.decode(errors="replace").strip(), lanes=lanes)
+            fault = replace(fault, kind="assertion", message=text.decode(errors="replace").rstrip(".\n"), lanes=lanes)
             del texts[text]
         for text in texts:
             self._transcript.add(text)
