@@ -61,13 +61,13 @@ def _measured(make: Callable[..., Rounded], seed: int, faults: int) -> Counter[s
     name, counts = name_of(make), Counter[str]()
     subject = make(np.random.default_rng([seed, *name.encode()]))
     check = _check(subject.workload)
-    counts.update(runs=1, failed=bool(check.wrong), needed_noise=bool(check.noise))
+    counts.update(runs=1, failed=int(check.wrong > 0), needed_noise=int(check.noise is not None))
     bits = f"; {check.noise.bits} bits, of {check.noise.needed_bits} needed" if check.noise else ""
     print(f"{name}, seed {seed}: {check.wrong} wrong ({check.tolerance}{bits}) {check.detail}", file=sys.stderr)
     planted = _faults(subject, random.Random(f"{seed} {name}"), _MOST_DRAWS * faults) if faults else ()
     for mutation, is_finite in islice(planted, faults):
         check = _check(mutation.workload)
-        counts.update(faults=1, caught=bool(check.wrong), finite=is_finite)
+        counts.update(faults=1, caught=int(check.wrong > 0), finite=int(is_finite))
         if not check.wrong:
             print(f"    missed: {mutation} ({check.tolerance})", file=sys.stderr)
     return counts

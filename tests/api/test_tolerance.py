@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import difftest
+from benchmarks import tolerance as benchmark
 from difftest.analysis.elements import outputs_of
 from difftest.machine import perturbation
 from difftest.workload.export import save_workload
@@ -252,3 +253,10 @@ def test_an_executor_may_sum_products_in_its_own_way(generator):
 
     verdict = difftest.bisect(unchecked(gemm("gfx1100", "f16", "f32", 4096, generator, m=32, n=32)), against=executor)
     assert verdict.verdict == "agree"
+
+
+def test_the_benchmark_prints_both_figures(capsys):
+    with pytest.raises(SystemExit) as stop:
+        benchmark.main("tuned", faults=3, only="opencl gfx90a sum")
+    assert not stop.value.code
+    assert "| tuned | 1 | 0 of 1 | 1 | 3 of 3 (100.0%) |" in capsys.readouterr().out
