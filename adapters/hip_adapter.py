@@ -16,6 +16,7 @@ from difftest.workload.model import Dispatch
 from difftest.workload.variables import bound_variables
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_...
+_STACK_SIZE = 0  # hipLimitStackSize
 
 
 class HipError(DifftestError):
@@ -57,6 +58,8 @@ def launch(hip: Hip, dispatch: Dispatch, module: c_void_p, addresses: dict[str, 
     arguments = ctypes.create_string_buffer(checked_arguments(dispatch, addresses))
     extra = (c_void_p * 5)(_BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END)
     sizes = map(c_uint, (*dispatch.workgroups, *dispatch.workgroup_size, dispatch.lds))
+    if dispatch.scratch is not None:
+        hip("hipDeviceSetLimit", _STACK_SIZE, c_size_t(dispatch.scratch))
     hip("hipModuleLaunchKernel", function, *sizes, None, None, extra)
     hip("hipDeviceSynchronize")
 

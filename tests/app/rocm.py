@@ -5,11 +5,14 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(os.environ.get("DIFFTEST_ROCM", "/nonexistent"))
 LIBRARIES = ROOT / "usr/lib/x86_64-linux-gnu"
 LOADER = LIBRARIES / "ld-linux-x86-64.so.2"
+_PYTHON = [str(LOADER), "--library-path", str(LIBRARIES), sys.executable]  # on the C library that HIP needs
+HIP_ADAPTER = [*_PYTHON, str(Path(__file__).resolve().parents[2] / "adapters/hip_adapter.py")]
 
 
 def is_installed():
@@ -36,3 +39,8 @@ def install_hipcc(folder):
     (script := folder / "hipcc").write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     script.chmod(0o755)
     return script
+
+
+def hip_executor(target):
+    """`difftest-hip`, whose GPU is a second `difftest app`."""
+    return "exec:" + shlex.join([sys.executable, "-m", "difftest", "app", "--target", target, "--", *HIP_ADAPTER])

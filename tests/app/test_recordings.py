@@ -2,10 +2,8 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +19,6 @@ from tests.analysis.executors import emulator, mutating
 from tests.app import rocm
 
 SMOOTH, RECORDED = "examples/hip/smooth.hip", "tests/app/recorded.hip"
-ADAPTER = Path(__file__).resolve().parents[2] / "adapters/hip_adapter.py"
 
 
 @pytest.fixture
@@ -95,12 +92,8 @@ def test_an_executor_with_a_wrong_instruction_is_found_out(built, recorded):
     assert (found.dispatch, found.pc, found.certainty) == (1, pc, "proved")
 
 
-def test_the_hip_adapter_runs_a_recording_through_amds_own_library(built):
-    """Its GPU is a second `difftest app`. Python must start on the C library that HIP was built for."""
-    python = [rocm.LOADER, "--library-path", f"{rocm.LIBRARIES}:/usr/lib/x86_64-linux-gnu", sys.executable]
-    adapter = [*python, ADAPTER, "--library", rocm.LIBRARIES / "libamdhip64.so"]
-    executor = shlex.join(map(str, [sys.executable, "-m", "difftest", "app", "--target", "gfx942", "--", *adapter]))
-    verdict = difftest.app([built(SMOOTH, "gfx942")], "gfx942", against=f"exec:{executor}", kernel="smooth")
+def test_the_hip_adapter_runs_a_dispatch_on_amds_own_library_with_the_same_stack(built):
+    verdict = difftest.app([built(RECORDED, "gfx942")], "gfx942", against=rocm.hip_executor("gfx942"), kernel="deep")
     assert verdict.verdict == "agree", verdict.summary
 
 

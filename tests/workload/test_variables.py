@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -108,10 +107,8 @@ def test_an_executor_is_bisected_or_refuses(manifest):
 
 
 def test_the_hip_adapter_sets_and_reads_them_through_hip(manifest):
-    adapter = Path(__file__).resolve().parents[2] / "adapters/hip_adapter.py"
     Path("got").mkdir()
-    python = [str(rocm.LOADER), "--library-path", str(rocm.LIBRARIES), sys.executable]
-    assert difftest.app([*python, str(adapter), manifest(), "got"], "gfx942").exit_status == 0
+    assert difftest.app([*rocm.HIP_ADAPTER, manifest(), "got"], "gfx942").exit_status == 0
     assert np.array_equal(np.load("got/sums.npy"), 2 * OUT)
     assert np.load("got/launches.npy") == 42
 

@@ -103,7 +103,7 @@ class Races(Checker):
         hits = (hit for hit in self.hits if hit.problem == Encounter.TAKEN_FOR_FLAG)
         pairs = {tuple(sorted((self.sites[hit.site].pc, self.sites[hit.other_site].pc))) for hit in hits}
         listed = ", ".join(f"{first:#x} with {second:#x}" for first, second in sorted(pairs))
-        name = self.launch.dispatch.kernel.name
+        name = self.launch.dispatch.kernel.title
         note = f"In {name}, these pcs were taken to share a flag, and race unless they are atomic: {listed}."
         return [note] if pairs else []
 
