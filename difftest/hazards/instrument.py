@@ -167,6 +167,7 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.LANE_BY_LANE: footprint.lane_by_lane and instruction.family not in SCALAR_FAMILIES,
         Trait.KEEPS_OPERANDS: has_twin and is_memory and not footprint.reads & footprint.writes,
         Trait.FLAT: facts.space == "flat",
+        Trait.COUNTS_TWICE: facts.space == "flat" and context.configuration.target.flat_counts_in_order,
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,
         Trait.ACQUIRES: is_coherent and bool(footprint.writes),

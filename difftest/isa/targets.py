@@ -66,6 +66,7 @@ class Target:
     # Waiting and ordering.
     store_counter: bool = False  # or else stores count as loads
     split_counters: bool = False  # each counter has its own wait instruction
+    flat_counts_in_order: bool = False  # on both of its counters, wherever it reaches
     most_pending_lds: int = 63
     split_barriers: bool = False  # into a signal and a wait
     named_barriers: bool = False
@@ -159,7 +160,8 @@ GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
-    "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset",
+    "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
+    "flat_counts_in_order",
     summation="rdna3",
     wmma_layout="copied",
 )

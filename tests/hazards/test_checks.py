@@ -12,6 +12,7 @@ from tests.hazards.snippets import findings_of, only_finding
 LOAD, LOAD_3 = "global_load_dword v2, v1, s[4:5]", "global_load_dword v3, v1, s[4:5]"
 STORE, USE = "global_store_dword v1, v2, s[6:7]", "v_mov_b32 v9, v2"
 READ, READ_3, WRITE = "ds_read_b32 v2, v1", "ds_read_b32 v3, v1", "ds_write_b32 v1, v0"
+FLAT_AFTER_READ = f"v_mov_b32 v4, s4; v_mov_b32 v5, s5; {READ}; flat_load_dword v3, v[4:5]"
 SCALAR = "s_load_dword s9, s[4:5], 0"
 BARRIER = "s_barrier_signal -1; s_barrier_wait -1"
 ASYNC, ASYNC_FAR = (f"global_load_async_to_lds_b32 v1, v1, s[4:5] offset:{offset}" for offset in (0, 512))
@@ -50,6 +51,9 @@ def wave(index, lanes):
         ("gfx942", f"s_mov_b64 exec, 3; {LOAD}; s_mov_b64 exec, {{6|4}}; v_mov_b32 v2, 0", "vmcnt(0)"),
         ("gfx942", "v_mov_b64 v[4:5], s[4:5]; flat_load_dword v2, v[4:5]; s_waitcnt {lgkmcnt|vmcnt}(0);" + USE, "vm"),
         ("gfx1100", "global_load_d16_hi_b16 v2, v1, s[4:5]; ds_store_b16{_d16_hi|} v1, v2", "vmcnt(0)"),
+        # From gfx10 on, LLVM counts a FLAT load in order with LDS accesses. On gfx9 it does not.
+        ("gfx1100", f"{FLAT_AFTER_READ}; s_waitcnt lgkmcnt({{2|1}}); {USE}", "lgkmcnt(1)"),
+        ("gfx942", f"{FLAT_AFTER_READ}; s_waitcnt lgkmcnt({{1|0}}); {USE}", "lgkmcnt(0)"),
         # LLVM waits for the other half too, under its feature `d16-write-vgpr32`.
         ("gfx1100", "global_load_d16_hi_b16 v2, v1, s[4:5]; {|s_waitcnt vmcnt(0)}; v_not_b16 v3.l, v2.l", "vmcnt(0)"),
         ("gfx1250", f"{LOAD}; {READ_3}; s_wait_loadcnt_dscnt {{0x100|0x1}}; {USE}", "s_wait_loadcnt 0"),

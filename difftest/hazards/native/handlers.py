@@ -106,6 +106,9 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
     clocks.wake(shadow)
     with when(shadow.queues != 0):
         _tell(checks, "issued", shadow, mark)
+    with when(shadow.has(Trait.COUNTS_TWICE), likely=False):
+        for queue in mark.queue, U32.of(Queue.LDS):
+            clocks.enter_queue(shadow, queue)
     with when(shadow.has(Trait.KEEPS_OPERANDS)):
         with when(shadow.meets_garbage | shadow.stores == 0), when(~twin.needs_twin(shadow, mark, lanes)):
             twin.define_results(shadow, mark)

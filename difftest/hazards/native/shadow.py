@@ -24,6 +24,7 @@ class Trait(IntFlag):
     LANE_BY_LANE = auto()
     KEEPS_OPERANDS = auto()  # a memory instruction that writes none of its own operands
     FLAT = auto()  # its queue depends on where it reaches
+    COUNTS_TWICE = auto()  # it also takes a place in the queue that it does not use
     ATOMIC = auto()
     COHERENT = auto()  # atomic, or meant to be seen by other workgroups
     ACQUIRES = auto()
