@@ -18,13 +18,16 @@ from tests.semantics.memory.rig import GFX942, GFX1100, GFX1200_64, MACHINES, ch
 
 ROUNDS = int(os.environ.get("DIFFTEST_EVERY_MACHINE", "0"))
 _MEMORY = (Family.SMEM, Family.DS, Family.FLAT, Family.BUFFER)
-_CLOCKS = {"s_memtime", "s_memrealtime"}  # encoded as memory instructions, and tested with the hardware registers
+# These touch no memory. The clocks are tested with the hardware registers, and the barrier with scheduling.
+_IN_FORM_ONLY = {"s_memtime", "s_memrealtime", "ds_gws_barrier"}
 
 
 @cache
 def executing(target):
     names = opcode_names(TARGETS[target])
-    return sorted({name for name, family in names.items() if family in _MEMORY and name in definitions()} - _CLOCKS)
+    return sorted(
+        {name for name, family in names.items() if family in _MEMORY and name in definitions()} - _IN_FORM_ONLY
+    )
 
 
 def runs_on(machine, name):
