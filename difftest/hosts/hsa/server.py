@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.hosts.hsa.library import runtime_library
@@ -30,8 +31,7 @@ class Server:
     def __init__(self, target: Target, settings: Settings, supervisor: Supervisor) -> None:
         self._target, self._settings, self._supervisor = target, settings, supervisor
         self._runtimes: dict[int, Runtime] = {}  # by process
-        self._open: set[Runtime] = set()  # with those that an exec has replaced, while they finish their work
-        self._has_garbage = False
+        self._forgetting = threading.Lock()
         self._connections: set[socket.socket] = set()
 
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -63,7 +63,7 @@ class Server:
         for each in listener, *list(self._connections):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-        for runtime in list(self._open):
+        for runtime in list(self._runtimes.values()):
             runtime.close(finishes_work=not is_interrupted)
 
     def _accept(self, listener: socket.socket) -> None:
@@ -78,22 +78,18 @@ class Server:
                     connection.close()
 
     def _converse(self, connection: socket.socket, pid: int) -> None:
-        runtime, outlives_threads = self._runtimes.get(pid), False
+        runtime = self._runtimes.get(pid)
 
         def serve(name: str, arguments: list[int]) -> int:
-            nonlocal runtime, outlives_threads
+            nonlocal runtime
             if name == "attach":
                 if arguments[0] >> 63:
                     raise UnsupportedError("the program cannot map the GPU's shared memory; lift `ulimit -v`")
-                if self._has_garbage:  # a runtime is full of cycles, and each holds a terabyte of address space
-                    self._has_garbage = False
-                    gc.collect()
+                self._forget_ended(newcomer=pid)
                 runtime = self._runtimes[pid] = Runtime(
                     pid, arguments[0], self._target, self._settings, self._supervisor
                 )
-                self._open.add(runtime)
                 return Status.SUCCESS
-            outlives_threads |= name == "deliver_events"
             return runtime.serve(name, arguments) if runtime else Status.NOT_INITIALIZED
 
         with connection, suppress(GoneError):
@@ -106,11 +102,16 @@ class Server:
                 self._supervisor.note_error(error)
                 caller.reply(Reply.ABORT)
         self._connections.discard(connection)
-        if outlives_threads and runtime:
-            self._open.remove(runtime)
-            self._has_garbage = True
-            if self._runtimes.get(pid) is runtime:
+
+    def _forget_ended(self, newcomer: int) -> None:
+        """A process may end, or exec, before its event thread is there to say so."""
+        with self._forgetting:
+            ended = [pid for pid in list(self._runtimes) if pid == newcomer or not Path(f"/proc/{pid}").exists()]
+            for pid in ended:
+                self._runtimes[pid].close(finishes_work=True)
                 del self._runtimes[pid]
+        if ended:
+            gc.collect()  # a runtime is full of cycles, and each holds a terabyte of address space
 
 
 @contextmanager
