@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
-from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of, select
+from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.over_reads import loads_near_buffer
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
+from difftest.state.region_search import regions_around
 from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
@@ -76,13 +77,9 @@ def region_of(launch: LaunchRecord, address: U64) -> Extent:
     guess = launch.region_guesses + (address >> REGION_SPACING_BITS & REGION_GUESSES - 1) * 8
     found = Variable(guess.load(Pointer))
     with when(address - Extent(found.value).start >= Extent(found.value).size, likely=False):
-        following, guessed_size = Variable(launch.regions), Extent(found.value).size
-        with loop() as search:
-            node = Extent(following.value)
-            search.leave_if(node.pointer.is_null())
-            is_below = node.start <= address
-            found.value = select(is_below, node.pointer, found.value)
-            following.value = select(is_below, node.higher, node.lower)
+        guessed_size = Extent(found.value).size
+        below, _ = regions_around(launch, address, missing=found.value)
+        found.value = below.pointer
         with when(Extent(found.value).size > guessed_size):
             guess.store(found.value)
     return Extent(found.value)

@@ -1,10 +1,11 @@
 """Loads that reach a little outside a buffer. Hardware maps far more than a buffer's own bytes, so they go on."""
 
-from difftest.jit.control import Variable, block, call, count, finish, loop, when
+from difftest.jit.control import Variable, block, call, count, finish, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U8, U32, U64, Bool, select
 from difftest.state.records import GARBAGE, Cluster, Extent, LaunchRecord, WaveRecord, Workgroup
+from difftest.state.region_search import regions_around
 from difftest.state.step import WaveStep
 
 NEAR = 2 << 20  # bytes; runtimes carve buffers out of blocks of this size
@@ -47,7 +48,7 @@ def over_read(pointer: Pointer, argument: Pointer) -> None:
     """The routine that all handlers share, so that none grows by it."""
     wave, load = WaveRecord(pointer), _Load(argument)
     launch = LaunchRecord(wave.launch)
-    below, above = _neighbours(launch, load.address)
+    below, above = regions_around(launch, load.address, missing=launch.nothing)
     past = select(below.is_buffer != 0, load.address - below.start + load.size - below.size, U64.of(-1))
     before = select(above.is_buffer != 0, above.start - load.address, U64.of(-1))
     is_forbidden = load.address - below.start < below.forbidden
@@ -64,19 +65,6 @@ def over_read(pointer: Pointer, argument: Pointer) -> None:
     with when(launch.view == 0):
         _note(wave, load, buffer, past.min(before))
     finish(1)
-
-
-def _neighbours(launch: LaunchRecord, address: U64) -> tuple[Extent, Extent]:
-    """The last that starts at or below the address, and the next. The empty one at 0 stands in for a missing next."""
-    following, below, above = (Variable(each) for each in (launch.regions, launch.nothing, launch.nothing))
-    with loop() as search:
-        node = Extent(following.value)
-        search.leave_if(node.pointer.is_null())
-        is_below = node.start <= address
-        below.value = select(is_below, node.pointer, below.value)
-        above.value = select(is_below, above.value, node.pointer)
-        following.value = select(is_below, node.higher, node.lower)
-    return Extent(below.value), Extent(above.value)
 
 
 def _note(wave: WaveRecord, load: _Load, buffer: Extent, reach: U64) -> None:
