@@ -3,11 +3,13 @@
 import ctypes
 import os
 import sys
+import threading
 import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 hsa = ctypes.CDLL("libhsa-runtime64.so.1")
 hsa.hsa_signal_wait_scacquire.restype = ctypes.c_int64
+Handler = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, c_void_p)
 Visitor = ctypes.CFUNCTYPE(ctypes.c_int, c_uint64, c_void_p)
 
 
@@ -55,7 +57,7 @@ def forked():
 
 def handler():
     seen, watched = [], signal(1)
-    callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, c_void_p)(lambda value, _: bool(seen.append(value)))
+    callback = Handler(lambda value, _: bool(seen.append(value)))
     assert hsa.hsa_amd_signal_async_handler(watched, 2, ctypes.c_int64(1), callback, None) == 0
     assert hsa.hsa_signal_wait_scacquire(watched, 0, c_uint64(0), c_uint64(10**7), 0) == 1 and not seen
     hsa.hsa_signal_subtract_relaxed(watched, ctypes.c_int64(3))
@@ -63,6 +65,25 @@ def handler():
     while not seen and time.monotonic() < deadline:
         time.sleep(0.01)
     assert seen == [-2]
+
+
+def teardown():
+    """As HIP's does at exit, the handler has signals of its own to destroy while the main thread frees what it uses."""
+    own, finished = [signal(0) for _ in range(5)], []
+    callback = Handler(lambda *_: bool(finished.append([hsa.hsa_signal_destroy(each) for each in own])))
+    other, watched = signal(0), signal(1)
+    assert hsa.hsa_amd_signal_async_handler(watched, 2, ctypes.c_int64(1), callback, None) == 0
+    hsa.hsa_signal_subtract_relaxed(watched, ctypes.c_int64(1))
+    assert hsa.hsa_signal_destroy(other) == 0
+    assert finished == [[0] * 5]
+
+
+def blocked_handler():
+    released = threading.Event()
+    callback = Handler(lambda *_: not released.wait())
+    assert hsa.hsa_amd_signal_async_handler(signal(0), 2, ctypes.c_int64(1), callback, None) == 0
+    assert not any(hsa.hsa_signal_destroy(signal(0)) for _ in range(1000))
+    released.set()
 
 
 assert hsa.hsa_init() == 0

@@ -15,7 +15,7 @@ CLIENT = [sys.executable, str(Path(__file__).with_name("client.py"))]
 APP = [sys.executable, "-m", "difftest", "app", "--target", "gfx1100", "--"]
 
 
-@pytest.mark.parametrize("scene", ["bad_pointers", "forked", "handler"])
+@pytest.mark.parametrize("scene", ["bad_pointers", "forked", "handler", "teardown", "blocked_handler"])
 def test_calls_answer_as_the_headers_say(scene):
     assert difftest.app([*CLIENT, scene], "gfx942").program.status == 0
 

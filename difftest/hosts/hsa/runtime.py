@@ -35,6 +35,8 @@ from difftest.workload.model import Buffer, Dispatch, Structure, Workload, cover
 _FIRST_ADDRESS = 0x1000_0020_0000
 _IDLE_SECONDS, _BLOCKED_SECONDS = 0.05, 0.001  # the program may store to a signal without saying so
 _AFTERLIFE_SECONDS = 2.0  # for the kernels that a process has left behind
+# HIP tears down what a running handler still uses. On hardware the handler wins that race, as its calls are quick.
+_WAIT_FOR_HANDLERS = {"signal_destroy", "queue_destroy", "executable_destroy", "amd_memory_pool_free", "shut_down"}
 _MEMORY_FAULT, _PAGE_NOT_PRESENT = 0, 1
 
 
@@ -77,6 +79,8 @@ class Runtime:
 
     def serve(self, name: str, arguments: list[int]) -> int:
         self._patience.note_activity()
+        if name in _WAIT_FOR_HANDLERS:
+            self._signals.await_handlers()
         try:
             if name not in self._calls:
                 raise UnsupportedError("")

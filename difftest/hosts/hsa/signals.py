@@ -1,6 +1,7 @@
 """Signals, and the handlers that a program hangs on them."""
 
 import select
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from difftest.hosts.hsa.protocol import SIGNAL_VALUE, Status, StatusError
 _USER = 1  # a kind of signal
 _TIMES = 32  # the offset of a start and an end
 _NAP_SECONDS = 0.02
+_HANDLER_SECONDS = 1.0  # one that takes longer may be waiting for another thread
 
 
 def signed(value: int) -> int:
@@ -32,7 +34,10 @@ class Signals:
         self._process, self._arena = process, arena
         self._unused, self._vacant = iter(range(SIGNALS, SIGNALS + SIGNALS_BYTES, SIGNAL_BYTES)), list[int]()
         self._live: set[int] = set()
-        self._new_watches: deque[_Watch] = deque()
+        self._watches, self._new_watches = list[_Watch](), deque[_Watch]()
+        self._waiting: deque[threading.Event] = deque()
+        self._event_thread: threading.Thread | None = None
+        self._is_overdue = False
         self._events: deque[Callable[[], object]] = deque()
 
     def new(self, value: int) -> int:
@@ -100,18 +105,31 @@ class Signals:
     def _call_soon(self, function: int, data: int) -> None:
         self.post(lambda: call_back(function, data))
 
+    def await_handlers(self) -> None:
+        """Until those that are due have run."""
+        is_idle = not (self._new_watches or self._watches)
+        if not (is_idle or self._is_overdue or threading.current_thread() is self._event_thread):
+            self._waiting.append(have_run := threading.Event())
+            self._arena.announce()
+            self._is_overdue = not have_run.wait(_HANDLER_SECONDS)
+
     def deliver(self) -> None:
         """For as long as the process lives."""
-        watches: list[_Watch] = []
+        self._event_thread = threading.current_thread()
         hang_up = select.poll()
         hang_up.register(Caller.current.caller.connection, select.POLLHUP)
         while not hang_up.poll(0):
             changes = self._arena.changes
+            waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             while self._events:
                 self._events.popleft()()
             while self._new_watches:
-                watches.append(self._new_watches.popleft())
-            watches = [watch for watch in watches if self._stays(watch)]
+                self._watches.append(self._new_watches[0])  # first, so that it is always in one of the two
+                self._new_watches.popleft()
+            self._watches = [watch for watch in self._watches if self._stays(watch)]
+            self._is_overdue = False
+            for have_run in waiting:
+                have_run.set()
             self._arena.wait(changes, _NAP_SECONDS)
         raise GoneError
 
