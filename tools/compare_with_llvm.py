@@ -22,7 +22,7 @@ from difftest.isa.opcodes import Opcode, all_forms, find_form, form_of
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import TARGETS, Generation, Target
 from tools.generate_opcodes import seed_word
-from tools.llvm_disassembler import Disassembler
+from tools.llvm_disassembler import Disassembler, processor_for
 
 WORD_BYTES = 24
 
@@ -36,7 +36,7 @@ _MEANINGLESS = re.compile(
     r"src_pops_exiting_wave_id|src_lds_direct"
     r"|src_.* is not a scalar register"  # a read-only source where only a register can be
     r"|lit.* cannot take a 64-bit literal"  # only 4-byte encodings have one
-    r"|scale_offset.* for gfx12(?!50).* reserved bit"  # it came with gfx1250
+    r"|scale_offset.* for gfx12(?!50|-5).* reserved bit"  # it came with gfx1250
     r"|_dpp.* cannot take a 32-bit literal"  # the DPP word stands in its place
 )
 
@@ -116,7 +116,7 @@ def assemble(target: Target, wave_size: int, lines: Iterable[str]) -> Iterator[t
     command = [
         "llvm-mc-22",
         "-triple=amdgcn-amd-amdhsa",
-        f"-mcpu={target.name}",
+        f"-mcpu={processor_for(target.name)}",
         f"-mattr={features}",
         "-show-encoding",
     ]

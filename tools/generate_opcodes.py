@@ -40,8 +40,7 @@ _SEEDS: dict[str, dict[str, tuple[int, ...]]] = {
     "vopd3y": {"40:32": _VGPR_OR_NOT},
     "tensor": {"0": (1,), "22": (1,), "63:56": (0x7C,), "95:80": (0x7C7C,)},
     "image": {"11:8": (1, 3, 15), "25:22": (0, 1, 3, 15), "7": (0, 1), "15": (0, 1), "12": (0, 1), "4": (0, 1)},
-    "interp": _LONG_SOURCES,
-    "vinterp": _LONG_SOURCES,
+    **dict.fromkeys(("interp", "interp_p1", "interp_p2", "vinterp"), _LONG_SOURCES),
     "sample": {"25:22": (1, 15)},
 }
 

@@ -1,7 +1,15 @@
 """LLVM 22's disassembler, called in process: a probe takes microseconds where a run of llvm-mc takes milliseconds."""
 
 import ctypes
+import re
 from functools import cache
+
+# LLVM 22 predates these. A relative stands in for each, less the instructions that match.
+_STAND_INS = {"gfx1250-strict": ("gfx1250", r"_32x16x128_f4\b"), "gfx12-5-generic": ("gfx1250", "")}
+
+
+def processor_for(target: str) -> str:
+    return _STAND_INS.get(target, (target,))[0]
 
 
 @cache
@@ -26,6 +34,8 @@ def _crashes(processor: str, code: bytes) -> bool:
         word >>= 64
     if processor.startswith("gfx9"):
         return _has_stray_gfx9_literal(word) or _has_reserved_sdwa_field(word) or _has_bad_format(processor, word)
+    if processor.startswith("gfx10"):
+        return _has_reserved_sdwa_field(word)
     is_literal_barrier = processor.startswith("gfx12") and word & 0xFF80F8FE in (0xBE8048FE, 0xBE8050FE)
     return is_literal_barrier or _has_bad_format(processor, word)
 
@@ -58,7 +68,9 @@ def _has_bad_format(processor: str, word: int) -> bool:
 
 
 class Disassembler:
-    def __init__(self, processor: str, wave_size: int, features: str = "") -> None:
+    def __init__(self, target: str, wave_size: int, features: str = "") -> None:
+        processor, lacking = _STAND_INS.get(target, (target, ""))
+        self._refused = re.compile("|".join(filter(None, (r"/\*", lacking))))
         features = f"+wavefrontsize{wave_size},{features}"
         self._context = _library().LLVMCreateDisasmCPUFeatures(
             b"amdgcn-amd-amdhsa", processor.encode(), features.encode(), None, 0, None, None
@@ -72,4 +84,4 @@ class Disassembler:
             return None
         size = _library().LLVMDisasmInstruction(self._context, code, len(code), 0, self._text, len(self._text))
         text = " ".join(self._text.value.decode().split())
-        return (text, size) if size and "/*" not in text else None
+        return (text, size) if size and not self._refused.search(text) else None

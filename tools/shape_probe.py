@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 from difftest.isa.decoder import read_operand
-from difftest.isa.encodings.layout import AGPR_CODE, HIGH_HALF, LITERAL_CODE, VGPR_CODE, Encoding, OperandSlot, role_of
+from difftest.isa.encodings.layout import (
+    AGPR_CODE,
+    ALWAYS_OFF,
+    HIGH_HALF,
+    LITERAL_CODE,
+    VGPR_CODE,
+    Encoding,
+    OperandSlot,
+    role_of,
+)
 from difftest.isa.instruction import Family, IsaOperand, Kind
 from difftest.isa.opcodes import Table
 from difftest.isa.registers import range_name
@@ -24,6 +33,7 @@ _MARK = 40  # a register number that suits every alignment, and that no seed hol
 _MARKED = re.compile(rf"\b([vsa])(?:{_MARK}\b|\[{_MARK}:(\d+)\])(\.[lh])?")
 _LITERALS = (0x12345678, 0x3F800000, 0x3C00, 0x3F80, 0x3FF00000, 0xFFF0, 0xFFFFFFF0, 0x10001, 0x12343C00, 5)
 _IMMEDIATES = (0, 1, 2, 3, 15, 65, 0x91, 0x1234, 0x8001, 0xC07F, 0xFF9F, 0xFFFF)
+_FLAT_ROLES = "vdst", "addr", "data0", "saddr"
 _WRAPPED = {"neg": r"-|neg\(", "abs": r"\|", "sext": r"sext\("}
 
 # The text does not tell a result from a source, or a branch from a number, so the mnemonic has to.
@@ -110,6 +120,8 @@ class ShapeProbe:
             if slot.bits.mask and role_of(key) not in roles and self._admits(key) and (placed := self._slot(key, slot)):
                 position, operand = placed
                 found[position + 0.5 * (position in found)] = operand
+            elif slot is ALWAYS_OFF:
+                found[_FLAT_ROLES.index(key)] = OperandShape(key, (1,))
         keys = [operand.key for operand in found.values()]
         if "vdst.returned.acc" in keys and "data0" in keys:  # LLVM honours the bit even where there is none
             found[0] = found[0]._replace(key="vdst.returned")
@@ -142,7 +154,7 @@ class ShapeProbe:
         if slot.has_halves:
             codes.append(VGPR_CODE + HIGH_HALF + _MARK)
         # A wide field that sizes an operand is a base register, which is either there or off.
-        settings = (0, 0x7C, 0x7F) if slot.sized_by.width > 3 else range(1 << slot.sized_by.width)
+        settings = (0, 0x7C, 0x7D, 0x7F) if slot.sized_by.width > 3 else range(1 << slot.sized_by.width)
         for code, setting in product(codes, settings):
             word = self._seed & ~slot.own_mask & ~slot.sized_by.mask | slot.write(code) | slot.sized_by.write(setting)
             yield word
@@ -171,7 +183,7 @@ class ShapeProbe:
             return None
         position = len(operand_texts(first.string[: first.end()])) - 1
         if self._encoding.family == Family.FLAT:
-            position = ("vdst", "addr", "data0", "saddr").index(role_of(key))
+            position = _FLAT_ROLES.index(role_of(key))
         by_wave_size = [_MARKED.search(printer(first_word) or "") or first for printer in self._printers]
         dwords = _collapse([_dwords(mark) for mark in by_wave_size])
         takes_constants = not slot.registers_only and (slot.base == 0 or slot.scalar.mask)

@@ -36,6 +36,7 @@ class KernelDescriptor:
     _entry_offset = _BitField(int, 128, 64)
 
     _accum_offset = _BitField(int, _RSRC3, 6)
+    _shared_vgpr_blocks = _BitField(int, _RSRC3, 4)
     _named_barrier_blocks = _BitField(int, _RSRC3 + 14, 3)
     _dynamic_vgprs_in_rsrc3 = _BitField(bool, _RSRC3 + 17)
 
@@ -91,6 +92,10 @@ class KernelDescriptor:
     def dynamic_vgprs(self) -> bool:
         flags = {"rsrc2": self._dynamic_vgprs_in_rsrc2, "rsrc3": self._dynamic_vgprs_in_rsrc3, None: False}
         return flags[self.target.dynamic_vgprs]
+
+    @property
+    def shares_vgprs(self) -> bool:
+        return self.target.shared_vgprs and self.wave_size == 64 and self._shared_vgpr_blocks > 0
 
     @property
     def accum_offset(self) -> int:

@@ -44,7 +44,7 @@ from difftest.isa.opcodes import Opcode, find_form
 from difftest.isa.registers import is_scalar_range, swap_m0_and_null
 from difftest.isa.targets import Target
 
-_LONGEST = 16  # bytes
+_LONGEST = 20  # bytes
 _PREFIX_SHIFT = 23
 _PREFIX_MASK = 0x1FF << _PREFIX_SHIFT
 _SPECIALS = (SHARED_BASE, SHARED_LIMIT, PRIVATE_BASE, PRIVATE_LIMIT, VCCZ, EXECZ, SCC)

@@ -12,7 +12,7 @@ _PREFIXES = {Kind.VGPR: "v", Kind.AGPR: "a", Kind.SGPR: "s"}
 
 def swap_m0_and_null(number: int, target: Target) -> int:
     """Turns a scalar operand code into a register number, and back."""
-    return number ^ 1 if target.null_register and number in (M0, NULL) else number
+    return number ^ 1 if target.null_before_m0 and number in (M0, NULL) else number
 
 
 def is_scalar_range(number: int, dwords: int, target: Target) -> bool:

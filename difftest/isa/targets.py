@@ -11,6 +11,7 @@ class Generation(IntEnum):
     """Targets of one generation share their instruction encodings. It selects those tables, and nothing else."""
 
     GFX9 = 90
+    GFX10 = 100
     GFX11 = 110
     GFX12 = 120
     GFX125 = 125
@@ -27,9 +28,11 @@ class Target:
     sgprs: int = 106  # if there are fewer, FLAT_SCRATCH and XNACK_MASK follow them
     allocates_sgprs: bool = False  # or else every wave has all of them
     null_register: bool = False
+    null_before_m0: bool = False  # the two have swapped their operand codes
     accumulators: bool = False  # has AGPRs
     unified_registers: bool = False  # AGPRs and VGPRs share one allocation
     vgpr_banks: bool = False  # MODE extends the numbers of VGPRs to 1,024
+    shared_vgprs: bool = False  # the halves of a wave64 may have some in common
     gpr_indexing: bool = False  # MODE can make M0 index VGPRs
     vector_skipping: bool = False  # MODE has VSKIP
     ieee_mode: bool = False  # MODE has IEEE and DX10_CLAMP; without them, NaNs are treated as IEEE 754-2019 says
@@ -57,10 +60,14 @@ class Target:
     signed_global_offset: bool = False  # the VGPR that is added to a base in SGPRs
     aligns_scalar_terms: bool = False  # a scalar access aligns each term of its address, and not their sum
     unified_formats: bool = False  # a buffer descriptor has one code for its format, and chooses its range check
+    fewer_formats: bool = False  # that code has 6 bits and not 7, and skips most of the packed formats
+    swizzle_sizes: bool = False  # a buffer descriptor chooses the size of a swizzled element
+    flat_offset_bug: bool = False  # a flat access to global memory loses its immediate offset
     wide_descriptors: bool = False  # a buffer descriptor has a base of 57 bits
     direct_lds_loads: bool = False
     lds_transposes: bool = False
     async_copies: bool = False  # tensor transfers too
+    tensor_multicast: bool = False
     atomics_keep_denormals: bool = True  # in f32 sums in global memory
 
     # Waiting and ordering.
@@ -79,6 +86,7 @@ class Target:
     # Arithmetic.
     literal64: bool = False
     true16: bool = False  # each half of a VGPR is a register
+    zeroes_high_halves: bool = False  # most 16-bit results do
     wave_dpp: bool = False  # DPP can cross rows
     half_wave_permutes: bool = False  # each half of a wave64 permutes alone
     gcn_min_max: bool = False  # of two NaNs the second wins, and a median is found by dropping the largest
@@ -90,10 +98,12 @@ class Target:
     byte_sel: bool = False  # a field of fp8 conversions, in place of op_sel and the output modifiers
     rdna_fp8: bool = False  # fp8 conversions are those that were measured on gfx1201
     block_scales: bool = False  # WMMA and conversions take MX scales, which lanes share
+    converts_blocks_of_16: bool = False  # as well as of 32
 
     # Assembly, as LLVM prints it.
     message_operations: bool = False  # a message has an operation and a stream
     omits_zero_offset: bool = False  # of a scalar load
+    hold_counter: bool = False  # s_waitcnt_depctr has a field for it
 
     # Matrix and dot products.
     summation: Literal["rounded once", "pairwise", "cdna3", "rdna3", "rdna4"] | None = None  # where it was measured
@@ -118,21 +128,26 @@ class Target:
 
 
 _FAMILIES = {
+    "gfx9-generic": ("gfx900", "gfx906"),
     "gfx9-4-generic": ("gfx942", "gfx950"),
-    "gfx11-generic": ("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"),
+    "gfx10-1-generic": ("gfx1010", "gfx1011", "gfx1012"),
+    "gfx10-3-generic": ("gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"),
+    "gfx11-generic": ("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"),
     "gfx12-generic": ("gfx1200", "gfx1201"),
+    "gfx12-5-generic": ("gfx1250",),
 }
 _GCN = Target("", 0, Generation.GFX9, (64,), sgprs=102, most_pending_lds=15, float_dots="flushing")
 _RDNA = Target("", 0, Generation.GFX11, (32, 64), float_dots="as matrices")
 
-GFX908 = _GCN.like(
-    "gfx908",
-    0x30,
-    "allocates_sgprs accumulators gpr_indexing vector_skipping ieee_mode scc_in_status high_half_apertures sram_ecc "
-    "xnack direct_lds_loads software_wait_states stale_vccz wave_dpp gcn_min_max message_operations",
+GFX900 = _GCN.like(
+    "gfx900",
+    0x2C,
+    "allocates_sgprs gpr_indexing vector_skipping ieee_mode scc_in_status high_half_apertures xnack direct_lds_loads "
+    "software_wait_states stale_vccz zeroes_high_halves wave_dpp gcn_min_max message_operations",
     loses="atomics_keep_denormals",
-    summation="rounded once",
 )
+GFX906 = GFX900.like("gfx906", 0x2F, "sram_ecc")
+GFX908 = GFX906.like("gfx908", 0x30, "accumulators", summation="rounded once")
 GFX90A = GFX908.like(
     "gfx90a",
     0x3F,
@@ -156,12 +171,23 @@ GFX950 = GFX942.like(
     lds_granule=1280,
     summation=None,
 )
+GFX1010 = _RDNA.like(
+    "gfx1010",
+    0x33,
+    "null_register ieee_mode scc_in_status xnack unified_formats flat_offset_bug direct_lds_loads store_counter "
+    "flat_counts_in_order half_wave_permutes gcn_min_max message_operations omits_zero_offset shared_vgprs",
+    loses="atomics_keep_denormals",
+    generation=Generation.GFX10,
+    largest_scratch_offset=2047,
+    float_dots="flushing",
+)
+GFX1030 = GFX1010.like("gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug")
 GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
     "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
-    "flat_counts_in_order",
+    "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs",
     summation="rdna3",
     wmma_layout="copied",
 )
@@ -169,7 +195,7 @@ GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
     "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8",
-    loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset",
+    loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,
@@ -180,7 +206,8 @@ GFX1250 = GFX1200.like(
     "gfx1250",
     0x49,
     "vgpr_banks sram_ecc wide_user_sgpr_count clusters global_scratch signed_global_offset wide_descriptors literal64 "
-    "lds_transposes async_copies named_barriers f32_inline_for_bf16 repeats_packed_sgprs e5m3 block_scales",
+    "lds_transposes async_copies named_barriers f32_inline_for_bf16 repeats_packed_sgprs e5m3 block_scales "
+    "tensor_multicast converts_blocks_of_16",
     loses="rdna_fp8",
     generation=Generation.GFX125,
     wave_sizes=(32,),
@@ -201,17 +228,36 @@ TARGETS = {
         GFX942,
         GFX950,
         GFX942.like("gfx9-4-generic", 0x5F),
+        GFX906,
+        GFX900,
+        GFX900.like("gfx9-generic", 0x51),
+        GFX1010,
+        GFX1010.like("gfx1011", 0x34),
+        GFX1010.like("gfx1012", 0x35),
+        GFX1010.like("gfx10-1-generic", 0x52),
+        GFX1030,
+        GFX1030.like("gfx1031", 0x37),
+        GFX1030.like("gfx1032", 0x38),
+        GFX1030.like("gfx1033", 0x39),
+        GFX1030.like("gfx1034", 0x3E),
+        GFX1030.like("gfx1035", 0x3D),
+        GFX1030.like("gfx1036", 0x45),
+        GFX1030.like("gfx10-3-generic", 0x53),
         GFX1100,
         GFX1100.like("gfx1101", 0x46),
         GFX1100.like("gfx1102", 0x47),
         GFX1100.like("gfx1103", 0x44),
         GFX1100.like("gfx1150", 0x43),
         GFX1100.like("gfx1151", 0x4A),
+        GFX1100.like("gfx1152", 0x55),
+        GFX1100.like("gfx1153", 0x58),
         GFX1100.like("gfx11-generic", 0x54),
         GFX1200,
         GFX1200.like("gfx1201", 0x4E),
         GFX1200.like("gfx12-generic", 0x59),
         GFX1250,
+        GFX1250.like("gfx1250-strict", 0xEB, loses="tensor_multicast converts_blocks_of_16"),
+        GFX1250.like("gfx12-5-generic", 0x5B),
     )
 }
 

@@ -27,7 +27,8 @@ MAX_WORKGROUPS = 1 << 32
 # The runtime's queue, in which code objects before v5 look for the apertures.
 QUEUE = struct.pack("<64xQ184x", SHARED_APERTURE >> 32 | PRIVATE_APERTURE)
 
-_SWIZZLED_SCRATCH = 0x00EA4FAC  # the last dword of the runtime's descriptor: ADD_TID, and an index stride of 64
+# The last dword of the runtime's descriptor, without and with unified formats: ADD_TID, and an index stride of 32.
+_SWIZZLED_SCRATCH = 0x00CA4FAC, 0x21C14FAC
 _ID_REGISTERS = ((TTMP0 + 9, 0), (TTMP0 + 7, 0), (TTMP0 + 7, 16))  # with the shift, since gfx12
 
 
@@ -105,6 +106,8 @@ def check_launch(dispatch: Dispatch) -> None:
         raise BadInputError(f"cannot launch {kernel.title}: {problem}")
     if kernel.descriptor.dynamic_vgprs:
         raise UnsupportedError(f"{kernel.title} allocates its VGPRs as it runs, which is not modelled")
+    if kernel.descriptor.shares_vgprs:
+        raise UnsupportedError(f"the halves of each wave of {kernel.title} share VGPRs, which is not modelled")
 
 
 def entry_pc(kernel: Kernel) -> int:
@@ -174,7 +177,8 @@ class StartState:
 
     def _user_sgprs(self, addresses: Addresses, kernarg: bytes) -> list[int]:
         descriptor = self._descriptor
-        scratch_descriptor = struct.pack("<QII", SCRATCH_WINDOW | 1 << 63, 0xFFFF_FFFF, _SWIZZLED_SCRATCH)
+        swizzle = _SWIZZLED_SCRATCH[self._target.unified_formats] | (descriptor.wave_size == 64) << 21
+        scratch_descriptor = struct.pack("<QII", SCRATCH_WINDOW | 1 << 63, 0xFFFF_FFFF, swizzle)
         start, size = 4 * descriptor.preload_offset, 4 * descriptor.preload_length
         parts = [
             (descriptor.enable_private_segment_buffer, scratch_descriptor),

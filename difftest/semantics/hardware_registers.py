@@ -42,6 +42,8 @@ def set_register(step: WaveStep) -> None:
         if step.target.vgpr_banks:  # any write to MODE also loads this field, unshifted
             mask, bits = mask | mode.VGPR_MSB, bits & ~mode.VGPR_MSB | source & mode.VGPR_MSB
         _set_mode(step, mask, bits)
+    elif register.startswith("FLAT_SCR") and not step.target.architected_scratch:
+        pass  # each wave has its own scratch, wherever the kernel says that it lies
     elif register != "SCHED_MODE":
         step.unsupported(f"writing hardware register {register}")
 

@@ -8,7 +8,8 @@ unsupported("s_endpgm_saved", "it belongs in a trap handler, and none is run", f
 unsupported("tensor_{save,stop}", "it belongs in a context switch, and no source describes it")
 unsupported("s_sendmsghalt s_setkill", "it hands the wave to the host or a debugger")
 unsupported("s_cbranch_{g_fork,i_fork,join}", "its branch stack is not modelled; LLVM never emits it", flow=Flow.JUMP)
-unsupported("s_subvector_loop_{begin,end}", "LLVM lists it for gfx11, but the manual does not", flow=Flow.CONDITIONAL)
+unsupported("s_subvector_loop_{begin,end}", "its passes are not modelled; LLVM never emits it", flow=Flow.CONDITIONAL)
+unsupported("s_get_waveid_in_workgroup", "LLVM lists it for gfx10, but the manuals do not")
 unsupported("s_alloc_vgpr", "it needs a launch with dynamic VGPRs, which is not modelled")
 unsupported("v_{exp,log}_legacy_f32", "no source says how it differs from the ordinary form")
 unsupported(

@@ -1,6 +1,6 @@
 """Random C programs give the same bits on the emulator as on the host.
 
-DIFFTEST_PROGRAMS sets how many run, spread over the machines, and DIFFTEST_FIRST_PROGRAM the first seed.
+DIFFTEST_PROGRAMS sets how many run in each series of machines, and DIFFTEST_FIRST_PROGRAM how many are skipped first.
 """
 
 import ctypes
@@ -20,8 +20,10 @@ MACHINES = [
     *((target, lanes) for target in ("gfx1100", "gfx1151", "gfx1201") for lanes in (32, 64)),
     ("gfx1250", 32),
 ]
+MORE_MACHINES = [("gfx900", 64), ("gfx1010", 32), ("gfx1030", 64), ("gfx906", 64), ("gfx1010", 64), ("gfx1030", 32)]
+MORE_MACHINES += [("gfx1012", 32), ("gfx1152", 32)]
+SERIES = (MACHINES, 0, len(MACHINES)), (MORE_MACHINES, 10_000, 3)  # with the first seed, and how many run by default
 FIRST = int(os.environ.get("DIFFTEST_FIRST_PROGRAM", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("DIFFTEST_PROGRAMS", len(MACHINES))))
 BATCH = 10  # programs in one compilation
 THREADS, GROUPS, WORDS, SHARED_WORDS = 96, 2, 16, 252  # as in prelude.h
 PRELUDE = Path(__file__).with_name("prelude.h").read_text()
@@ -32,10 +34,12 @@ MISCOMPILED = {488, 590, 1176, 1597, 1743}
 
 
 def batches():
-    for number, (target, lanes) in enumerate(MACHINES):
-        seeds = [seed for seed in SEEDS if seed % len(MACHINES) == number]
-        for first in range(0, len(seeds), BATCH):
-            yield pytest.param(target, lanes, seeds[first : first + BATCH], id=f"{target}-{lanes}-{seeds[first]}")
+    for machines, start, usual in SERIES:
+        series = range(start + FIRST, start + FIRST + int(os.environ.get("DIFFTEST_PROGRAMS", usual)))
+        for number, (target, lanes) in enumerate(machines):
+            seeds = [seed for seed in series if seed % len(machines) == number]
+            for first in range(0, len(seeds), BATCH):
+                yield pytest.param(target, lanes, seeds[first : first + BATCH], id=f"{target}-{lanes}-{seeds[first]}")
 
 
 def buffers(seed):

@@ -73,9 +73,9 @@ def assemble(target, body, *, lanes=None, options=(), **settings):
 
 def _frame(target, lanes, vgprs, agprs):
     """The code that loads every register before a snippet, and the code that stores them after it."""
-    is_gfx9 = target_named(target).generation is Generation.GFX9
-    word, bits = "dword" if is_gfx9 else "b32", f"b{lanes}"
-    s_load = "s_load_dwordx{}" if is_gfx9 else "s_load_b{1}"
+    has_old_names = target_named(target).generation < Generation.GFX11
+    word, bits = "dword" if has_old_names else "b32", f"b{lanes}"
+    s_load = "s_load_dwordx{}" if has_old_names else "s_load_b{1}"
     exec_, vcc = ("exec", "vcc") if lanes == 64 else ("exec_lo", "vcc_lo")
     offset, spare = f"v{vgprs}", f"v{vgprs + 1}"
 
@@ -143,8 +143,7 @@ def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults
             else:
                 state[2 + int(name[1:]) + vgprs * (name[0] == "a")] = _words(values, lanes)
     before, after = _frame(target, lanes, vgprs, agprs)
-    is_gfx9 = record.generation is Generation.GFX9
-    pair = "s_load_dwordx2" if is_gfx9 else "s_load_b64"
+    pair = "s_load_dwordx2" if record.generation < Generation.GFX11 else "s_load_b64"
     lines = [f"{pair} s[{40 + 2 * i}:{41 + 2 * i}], s[0:1], {16 + 8 * i}" for i in range(len(buffers))]
     lines += [f"{pair} s[80:81], s[0:1], 0", f"{pair} s[82:83], s[0:1], 8"]
     lines += [".macro before", *before, ".endm", ".macro after", *after, ".endm"]

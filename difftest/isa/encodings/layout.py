@@ -126,6 +126,7 @@ def sized(slot: OperandSlot, ranges: str, size: Callable[[int, int], int | None]
 
 
 IMPLIED_VCC = OperandSlot(base=VCC)
+ALWAYS_OFF = OperandSlot(off=0, absent_text="off")
 TRAILING_LITERAL = OperandSlot(base=LITERAL_CODE)
 
 

@@ -2,17 +2,30 @@
 
 from dataclasses import replace
 
-from difftest.isa.encodings.layout import Bits, Encoding, OperandSlot, accumulating, fields, sgpr, sized, source, vgpr
-from difftest.isa.instruction import Family
+from difftest.isa.encodings.layout import (
+    ALWAYS_OFF,
+    Bits,
+    Encoding,
+    OperandSlot,
+    accumulating,
+    fields,
+    sgpr,
+    sized,
+    source,
+    vgpr,
+)
+from difftest.isa.instruction import NULL, Family
 from difftest.isa.registers import NULL_CODE
 from difftest.isa.targets import Generation
 
 _SEGMENTS = {"flat": 0, "scratch": 1, "global": 2}
-_GFX9_NO_SADDR = 0x7F
+_NO_REGISTER = 0x7F  # in saddr, before gfx11
 
 
 def encodings(generation: Generation) -> list[Encoding]:
     flat = [_flat(segment, generation) for segment in _SEGMENTS]
+    if generation == Generation.GFX10:
+        flat.insert(0, _without_address(_flat("scratch", generation)))
     tensor = [_tensor()] if generation == Generation.GFX125 else []
     return [_ds(generation), *flat, *_buffers(generation), *tensor]
 
@@ -82,19 +95,26 @@ def _flat(segment: str, generation: Generation) -> Encoding:
         modifiers = offset | fields(dlc="13", glc="14", slc="15")
         return Encoding(segment, Family.FLAT, 8, {"31:26": 0b110111, "17:16": number}, Bits("24:18"), slots, modifiers)
 
-    slots = _flat_slots(segment, **registers, off=_GFX9_NO_SADDR, returns="16", sve="13")
+    off = NULL if generation == Generation.GFX10 else _NO_REGISTER
+    slots = _flat_slots(segment, **registers, off=off, returns="16", sve="13")
     slots = {"vdst.lds": sized(slots["vdst"], "13", lambda to_lds, dwords: 0 if to_lds else dwords)} | slots
-    return Encoding(
-        segment,
-        Family.FLAT,
-        8,
-        {"31:26": 0b110111, "15:14": number},
-        Bits("24:18"),
-        _with_agprs(slots, "55"),
-        offset | fields(glc="16", slc="17", scc="25"),
-        fields(lds="13", sc0="16", nt="17", sc1="25"),
-        reserved=Bits("13"),
+    flat = Encoding(segment, Family.FLAT, 8, {"31:26": 0b110111, "15:14": number}, Bits("24:18"), reserved=Bits("13"))
+    if generation == Generation.GFX10:
+        modifiers = {"offset": Bits("11:0", signed=segment != "flat")} | fields(dlc="12", glc="16", slc="17")
+        return replace(flat, slots=slots, modifiers=modifiers, alternatives=fields(lds="13"))
+    return replace(
+        flat,
+        slots=_with_agprs(slots, "55"),
+        modifiers=offset | fields(glc="16", slc="17", scc="25"),
+        alternatives=fields(lds="13", sc0="16", nt="17", sc1="25"),
     )
+
+
+def _without_address(scratch: Encoding) -> Encoding:
+    """On gfx10, a second code for "no SGPR" switches the VGPR off too."""
+    slots = {key: slot for key, slot in scratch.slots.items() if key.startswith(("vdst", "data"))}
+    slots |= dict.fromkeys(("addr", "saddr"), ALWAYS_OFF)
+    return replace(scratch, name="scratch.fixed", pattern=scratch.pattern | {"54:48": _NO_REGISTER}, slots=slots)
 
 
 def _buffer_slots(
@@ -142,6 +162,14 @@ def _buffers(generation: Generation) -> list[Encoding]:
         "vdst.lds.tfe": sized(slots["vdst"], "16,55", lambda bits, dwords: 0 if bits & 2 else dwords + bits),
         "vdst.lds": sized(slots["vdst"], "16", lambda to_lds, dwords: 0 if to_lds else dwords),
     }
+    if generation == Generation.GFX10:
+        modifiers |= fields(dlc="15", slc="54")
+        return [
+            replace(
+                mubuf, slots=loads | slots, modifiers=modifiers, alternatives=fields(lds="16"), reserved=Bits("16")
+            ),
+            replace(mtbuf, opcode=Bits("53,18:16"), slots=slots, modifiers=modifiers | typed),
+        ]
     return [
         replace(
             mubuf,

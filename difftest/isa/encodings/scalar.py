@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from difftest.isa.encodings.layout import TRAILING_LITERAL, Bits, Encoding, fields, sgpr, source
-from difftest.isa.instruction import Family
+from difftest.isa.instruction import NULL, Family
 from difftest.isa.registers import NULL_CODE
 from difftest.isa.targets import Generation
 
@@ -64,6 +64,9 @@ def _memory(generation: Generation) -> list[Encoding]:
         return [replace(smem, opcode=Bits("18:13"), modifiers=modifiers, reserved=Bits("56"))]
     if generation >= Generation.GFX11:
         return [smem]
+    if generation == Generation.GFX10:
+        slots["soffset"] = replace(smem.slots["soffset"], off=NULL)
+        return [replace(smem, slots=slots, modifiers=smem.modifiers | fields(glc="16", dlc="14"))]
     cache_policy = fields(glc="16", nv="15")
     return [
         replace(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 from difftest.isa.encodings.layout import (
     AGPR_CODE,
@@ -36,6 +37,9 @@ def encodings(generation: Generation) -> list[Encoding]:
     if generation == Generation.GFX9:
         short = [form for plain in _short() for form in (_sdwa(plain), _dpp16(plain, generation), plain)]
         return [*short, _scaled_mfma(), _packed_gfx9(), _vop3(generation)]
+    if generation == Generation.GFX10:
+        forms = ((_sdwa(plain), _dpp16(plain, generation), *_dpp8(plain), plain) for plain in _short())
+        return [*chain.from_iterable(forms), _packed(generation), _vop3(generation)]
     single = [*map(_with_halves, _short()), _packed(generation), _vop3(generation)]
     extended = [form for plain in single for form in (_dpp16(plain, generation), *_dpp8(plain), plain)]
     if generation == Generation.GFX125:

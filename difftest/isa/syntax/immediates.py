@@ -6,7 +6,10 @@ from difftest.isa.encodings.layout import Bits
 from difftest.isa.opcodes import Table
 from difftest.isa.targets import Generation, Target
 
-_OLDER_COUNTERS = {Generation.GFX9: {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("11:8")}}
+_OLDER_COUNTERS = {
+    Generation.GFX9: {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("11:8")},
+    Generation.GFX10: {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("13:8")},
+}
 _COUNTERS = {"vmcnt": Bits("15:10"), "expcnt": Bits("2:0"), "lgkmcnt": Bits("9:4")}
 _DEPENDENCY_COUNTERS = {
     "depctr_hold_cnt": Bits("7"),
@@ -45,8 +48,9 @@ def _waitcnt(value: int, target: Target, _: Table) -> str:
     return _counters(value, waitcnt_fields(target))
 
 
-def _depctr(value: int, *_: object) -> str:
-    return hex(value) if value & 0x60 else _counters(value, _DEPENDENCY_COUNTERS)
+def _depctr(value: int, target: Target, _: Table) -> str:
+    counters = {name: bits for name, bits in _DEPENDENCY_COUNTERS.items() if target.hold_counter or "hold" not in name}
+    return hex(value) if value & ~sum(bits.mask for bits in counters.values()) else _counters(value, counters)
 
 
 def _delay(value: int, *_: object) -> str:

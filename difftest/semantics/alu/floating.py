@@ -101,12 +101,17 @@ def multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
     return multiply_add(*_dx9_factors(a, b), c)
 
 
-@vector("v_fma_dx9_zero_f32", denormals="flush", accuracy=MEASURED)
+@vector("v_mac_legacy_f32", denormals="flush")
+def multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
+    return multiply_add_dx9(a, b, old)
+
+
+@vector("v_fma_{legacy,dx9_zero}_f32", denormals="flush", accuracy=MEASURED)
 def fused_multiply_add_dx9(a: F32, b: F32, c: F32) -> F32:
     return _fused(*_dx9_factors(a, b), c, flushes=True)
 
 
-@vector("v_fmac_dx9_zero_f32", denormals="flush", accuracy=MEASURED)
+@vector("v_fmac_{legacy,dx9_zero}_f32", denormals="flush", accuracy=MEASURED)
 def fused_multiply_accumulate_dx9(a: F32, b: F32, old: F32) -> F32:
     return fused_multiply_add_dx9(a, b, old)
 

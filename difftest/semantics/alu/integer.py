@@ -115,7 +115,7 @@ for _count in range(1, 5):
     _define_scaled_add(_count)
 
 
-@vector("v_mul_lo_{u16,u32}")
+@vector("v_mul_lo_{u16,u32,i32}")
 @vector("v_mul_u64", action=Action.CARRY)
 @packed("v_pk_mul_lo_u16")
 @scalar("s_mul_i32")

@@ -4,6 +4,7 @@ from difftest.jit.floats import BF16, F16, F32, ShortFloat, quieting, rounding
 from difftest.jit.values import U32
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.conversion import widen
+from difftest.semantics.alu.floating import multiply_add
 from difftest.semantics.alu.operands import with_half
 from difftest.semantics.facts import Accuracy
 from difftest.semantics.registry import instruction
@@ -11,6 +12,7 @@ from difftest.state import mode
 from difftest.state.step import WaveStep
 
 _ROUNDS_ONCE = Accuracy("rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first", ulps=1)
+_AS_MAD = Accuracy("v_mad_f32 between conversions, which is how LLVM uses it; the manual gives no rounding", ulps=1)
 
 
 def _source(step: WaveStep, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
@@ -40,3 +42,20 @@ def mixed_multiply_add(step: WaveStep) -> None:
         else:
             word = modifiers.finished(step, a.fma(b, c), sources).view(U32)
     step.write("vdst", word, permutation.enabled)
+
+
+@instruction("v_mad_mix_f32", accuracy=_AS_MAD)
+@instruction("v_mad_mixlo_f16", half=0, accuracy=_AS_MAD)
+@instruction("v_mad_mixhi_f16", half=1, accuracy=_AS_MAD)
+def unfused_mixed_multiply_add(step: WaveStep) -> None:
+    name, permutation = step.form.name, dpp.permutation(step)
+    sources = [_source(step, number, F16, permutation).flushed() for number in range(3)]
+    with rounding(mode.rounding_of(step.form.mode, F32)), quieting(modifiers.quiets_nans(step)):
+        total = multiply_add(*sources).flushed()
+        if "f32" in name:
+            word = modifiers.finished(step, total, sources).view(U32)
+        else:
+            with rounding(mode.rounding_of(step.form.mode, F16)):
+                half = modifiers.finished(step, total.to(F16), sources)
+            word = with_half(step.read("vdst", U32), half, "mixhi" in name)
+    step.write("vdst", word)

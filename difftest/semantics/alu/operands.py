@@ -166,7 +166,7 @@ def _write_condition(step: WaveStep, mask: Any) -> None:
 def _placed_half(step: WaveStep, operation: AluOperation, value: Value) -> U32:
     high = step.flag("op_sel", _DESTINATION_BIT)
     zeroes = not step.has("src2") if operation.zeroes_high_half is None else operation.zeroes_high_half
-    if not step.target.true16 and zeroes and not high:
+    if step.target.zeroes_high_halves and zeroes and not high:
         return bits_of(value).to(U32)
     return with_half(step.read("vdst", U32), value, high)
 

@@ -106,6 +106,11 @@ _FLOAT = {
     "{min,min_num}": Atomic(partial(Unit.extreme, choose=minimum_number)),
     "{max,max_num}": Atomic(partial(Unit.extreme, choose=maximum_number)),
 }
+_MARKED_FLOAT = {  # as gfx10 spells them
+    "fcmpswap": _FLOAT["{cmpswap,cmpstore}"],
+    "fmin": _FLOAT["{min,min_num}"],
+    "fmax": _FLOAT["{max,max_num}"],
+}
 
 
 def named_atomics() -> Iterator[tuple[str, str, Atomic, type[Value]]]:
@@ -115,13 +120,16 @@ def named_atomics() -> Iterator[tuple[str, str, Atomic, type[Value]]]:
         ({"{smin,min}": _MIN, "{smax,max}": _MAX}, {"_i32": I32, "_i64": I64}),
         ({"smin": _MIN, "smax": _MAX}, {"{,}": I32, "_x2": I64}),
         (_FLOAT, {"_f32": F32, "_f64": F64}),
+        (_MARKED_FLOAT, {"{,}": F32, "_x2": F64}),
         ({"pk_add": _packed_sum(F16)}, {"_f16": U32}),
         ({"pk_add": _packed_sum(BF16)}, {"_bf16": U32}),
     ]
     for operations, suffixes in groups:
         for names, atomic in operations.items():
             first = expand(names)[0]
-            named = atomic._replace(name=f"float {first}" if operations is _FLOAT else {"sub": "add"}.get(first, first))
+            is_float = operations is _FLOAT or operations is _MARKED_FLOAT
+            label = f"float {first.removeprefix('f')}" if is_float else {"sub": "add"}.get(first, first)
+            named = atomic._replace(name=label)
             for pattern, kind in suffixes.items():
                 for name in expand(names):
                     yield from ((name, suffix, named, kind) for suffix in dict.fromkeys(expand(pattern)))

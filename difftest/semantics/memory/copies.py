@@ -29,7 +29,7 @@ def deliver_to_lds(step: WaveStep, access: LaneAccess) -> None:
 
 
 def load_to_lds(element: DataType, reach: Reach, step: WaveStep) -> None:
-    """gfx9: lane after lane from M0 on. Short data is widened to a dword, and out-of-range lanes write zeros."""
+    """Lane after lane from M0 on. Short data is widened to a dword, and out-of-range lanes write zeros."""
     transfers.order_if_coherent(step, polls=False)
     staging = transfers.fetch(step, element.size, reach)
     if element.size < 4:

@@ -78,6 +78,9 @@ def _reach_flat(step: WaveStep, staging: Staging, perform: Perform) -> None:
         owners = addresses.field(_FLAT_SCRATCH_LANE_SHIFT, 6).to(U32)
         with when(private & step.mask_of(owners != step.lane_ids) != 0, likely=False):
             step.refuse("a flat access to another lane's scratch")
+    if step.target.flat_offset_bug:
+        with when((step.immediate("offset") != 0) & (step.exec & ~shared & ~private != 0), likely=False):
+            step.refuse(f"an offset in a flat access to global memory, which {step.target.name} is known to lose,")
     routes: list[tuple[Space, Int, U64]] = [
         (Space.GLOBAL, addresses, step.exec & ~shared & ~private),
         (Space.LDS, addresses.to(U32), shared),
@@ -115,5 +118,5 @@ define_transfers("flat", _reach_flat, transfers.load)
 for _suffix in "b32", "b64", "b128":
     _define(f"cluster_load_{_suffix}", Action.LOAD, transfers.load, ELEMENTS[_suffix], reach_global, reads=Implicit.M0)
 
-_define("global_load_addtid_b32", Action.LOAD, transfers.load, DataType(4), _reach_by_lane_id)
-_define("global_store_addtid_b32", Action.STORE, transfers.store, DataType(4), _reach_by_lane_id)
+_define("global_load_{addtid_b32,dword_addtid}", Action.LOAD, transfers.load, DataType(4), _reach_by_lane_id)
+_define("global_store_{addtid_b32,dword_addtid}", Action.STORE, transfers.store, DataType(4), _reach_by_lane_id)

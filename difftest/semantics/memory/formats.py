@@ -4,6 +4,7 @@ Where generations are known to differ and not all have been measured, the run is
 the instruction lacks, stores through a swizzle, and stores of scaled or packed float formats.
 """
 
+import itertools
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
@@ -54,6 +55,8 @@ _LAYOUTS: list[tuple[tuple[int, ...], tuple[Number, ...]]] = [
     ((32, 32, 32), _WORDS),
     ((32, 32, 32, 32), _WORDS),
 ]
+# gfx10 has codes for these too, which no source describes.
+_EVERY_NUMBER = {(11, 11, 10): tuple(Number), (10, 11, 11): tuple(Number), (2, 10, 10, 10): _FIXED_POINT}
 _IDENTITY = 0o7654  # three bits for each component: 0 and 1 are constants, and 4 up the channels
 _TEXEL_BYTES = 16
 
@@ -98,10 +101,11 @@ class _Format:
 def _entries(target: Target) -> list[int]:
     """For each format code, a byte for each channel's width, and then the number."""
     entries = [0] * 128
-    formats = ((layout, widths, number) for layout, (widths, numbers) in enumerate(_LAYOUTS, 1) for number in numbers)
-    for unified, (layout, widths, number) in enumerate(formats, 1):
-        code = unified if target.unified_formats else number << 4 | layout
-        entries[code] = int.from_bytes(bytes(widths), "little") | number << 32
+    unified = itertools.count(1)
+    for layout, (widths, numbers) in enumerate(_LAYOUTS, 1):
+        for number in numbers if target.fewer_formats else _EVERY_NUMBER.get(widths, numbers):
+            code = next(unified) if target.unified_formats else number << 4 | layout
+            entries[code] = (int.from_bytes(bytes(widths), "little") | number << 32) * (number in numbers)
     return entries
 
 

@@ -61,14 +61,16 @@ def _wide_resource(step: WaveStep, words: list[U32]) -> Resource:
 
 def _narrow_resource(step: WaveStep, words: list[U32]) -> Resource:
     stride, adds_lane_id = words[1].field(16, 14), words[3].bit(23)
+    swizzled, element_size = words[1].bit(31), U32.of(4)
+    if step.target.swizzle_sizes:
+        swizzled, element_size = words[1] >> 30 != 0, 2 << (words[1] >> 30)
     if not step.target.unified_formats:
-        swizzled, element_size, layout = words[1].bit(31), U32.of(4), words[3].field(15, 4)
+        layout = words[3].field(15, 4)
         code = words[3].field(12, 3) << 4 | layout
         if step.form.family is Family.BUFFER and "_format_" not in step.form.name:
             stride |= select(adds_lane_id, layout << 14, 0)  # scratch needs longer strides
     else:
-        swizzled, element_size = words[1] >> 30 != 0, 2 << (words[1] >> 30)
-        code = layout = words[3].field(12, 6)
+        code = layout = words[3].field(12, 6 if step.target.fewer_formats else 7)
     return Resource(
         base=pair(words[0], words[1]).field(0, 48),
         stride=stride,

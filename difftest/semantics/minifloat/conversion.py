@@ -106,6 +106,8 @@ def _shared_scale(step: WaveStep, code_bits: int) -> U32:
         first_byte, distance = selector >> 1 & 1, 2
     else:
         step.unsupported(f"the reserved scale_sel {selector}")
+    if selector >= (8 if code_bits == 8 else 4) and not step.target.converts_blocks_of_16:
+        step.unsupported(f"a scale for each 16 elements on {step.target.name}")
     lanes = range(step.lanes)
     words = step.read("src1", U32).shuffle(lane % 16 + 16 * (selector & 1) for lane in lanes)
     return words >> U32.each(8 * (first_byte + distance * (lane // 16)) for lane in lanes)

@@ -73,6 +73,9 @@ class Tile:
         for message, is_present in problems.items():
             with when(is_present, likely=False):
                 self.step.fault("descriptor", f"the tensor descriptor is invalid: {message}")
+        if self.is_load and not self.step.target.tensor_multicast:
+            with when(self["workgroup_mask"] != 0, likely=False):
+                self.step.refuse(f"a multicast on {self.step.target.name}")
         with when(self.gathers):
             self._note_index_order()
 

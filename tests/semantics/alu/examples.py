@@ -127,6 +127,16 @@ _MODES = [
     Example(ALL, "v_mul_f32 v2, v0, v1;" + _in_mode(0, "v_mul_f32 v3, v0, v1; v_fma_f32 v4, v0, v1, 0"),
             {"v0": ONE - 1, "v1": 0x00800000, "v3": 1, "v4": 1}, {"v2": 0x00800000, "v3": 0, "v4": 0}),
     # 1 + 2^-11 + 2^-30 is just above a tie in f16, which rounding to f32 first would lose.
+    # (1 + 2^-12)^2 loses its last bit, 2^-24, before 1 + 2^-11 is taken away. Then a denormal product is flushed.
+    Example("gfx900", "v_mad_mix_f32 v2, v0, v0, -v1", {"v0": 0x3F800800, "v1": 0x3F801000, "v2": 9}, {"v2": 0}),
+    Example("gfx900", "v_mad_mix_f32 v2, v0, 0.5, 0", {"v0": 0x00800000, "v2": 9}, {"v2": 0}),
+    # 3 * |-2| + 1 = 7, and 1 + 2^-11 + 2^-30 is rounded to f32 first, which leaves a tie.
+    Example("gfx900", "v_mad_mixhi_f16 v2, v0, |v0|, v1 op_sel:[1,0,0] op_sel_hi:[1,1,0]",
+            {"v0": 0x4200C000, "v1": ONE, "v2": 0xABCD}, {"v2": 0x4700ABCD}),
+    Example("gfx900", "v_mad_mixlo_f16 v2, v0, 1.0, v1", {"v0": 0x3F801000, "v1": 0x30800000, "v2": SIGN},
+            {"v2": SIGN | 0x3C00}),
+    Example("gfx1010", "s_inst_prefetch 1; s_setreg_b32 hwreg(HW_REG_FLAT_SCR_LO), s0; s_mov_b32 m0, 5; "
+            "s_mov_b32 null, 1; s_add_u32 s1, null, m0", {}, {"s1": 5}),
     Example(ALL, "v_fma_mixlo_f16 v2, v0, 1.0, v1", {"v0": 0x3F801000, "v1": 0x30800000}, {"v2": 0x3C01}),
     Example(ALL, "v_fma_f32 v2, v0, 0, v1", {"v0": 0x7F800000, "v1": NAN + 5}, {"v2": SIGN | NAN}),
     Example("gfx1100", "v_add_f32_e64 v0, 1.0, 0 mul:2", {}, {"v0": ONE}),

@@ -91,7 +91,7 @@ def pick(choose, a, b, m):
         if value.nan if "imum" in m.name else value.signalling and m.ieee and not modern:
             return value.quieted()
     if a.nan and b.nan:
-        return a.quieted() if modern else b if m.generation == 90 else a
+        return a.quieted() if modern else b if m.generation <= 100 else a
     return choose((value for value in (a, b) if not value.nan), key=order)
 
 
@@ -99,7 +99,7 @@ def median(a, b, c, m):
     values = [a, b, c]
     if a.nan or b.nan or c.nan:
         return reduce(partial(pick, min, m=m), values)
-    if m.generation == 90:
+    if m.generation <= 100:
         values.remove(max(values))
         return max(values, key=order)
     return sorted(values, key=order)[1]
@@ -186,7 +186,8 @@ model("add" + FLOAT, lambda a, b, m: total(a, b, m.direction))
 model("sub" + FLOAT, lambda a, b, m: total(a, -b, m.direction))
 model("subrev" + FLOAT, lambda a, b, m: passed_on(b, m) if b.nan else total(b, -a, m.direction))
 model("mul" + FLOAT, lambda a, b: product(a, b), full_precision=True)
-model("fma(mk|ak|_legacy)?" + FLOAT, fma, full_precision=True)
+model("fma(mk|ak)?" + FLOAT, fma, full_precision=True)
+model("fma_legacy_f16", fma, full_precision=True)
 model("fmac" + FLOAT, lambda a, b, old, m: fma(a, b, old, m), full_precision=True)
 model("fma_mix_f32(_bf16)?", fma, full_precision=True)
 model("fma_mix(lo|hi)" + FLOAT, fma)
@@ -194,8 +195,9 @@ model("mad(mk|ak)?_f32|mad(mk|ak|_legacy)?_f16", mad, **FLUSHES)
 model("mac" + FLOAT, lambda a, b, old, m: mad(a, b, old, m), **FLUSHES)
 model("mul_(legacy|dx9_zero)_f32", lambda a, b: product(a, b) if a and b else 0.0, full_precision=True)
 model("mad_legacy_f32", lambda a, b, c, m: dx9(mad, a, b, c, m), **FLUSHES)
-model("fma_dx9_zero_f32", lambda a, b, c, m: dx9(fma, a, b, c, m), full_precision=True, **FLUSHES)
-model("fmac_dx9_zero_f32", lambda a, b, old, m: dx9(fma, a, b, old, m), full_precision=True, **FLUSHES)
+model("mac_legacy_f32", lambda a, b, old, m: dx9(mad, a, b, old, m), **FLUSHES)
+model("fma_(legacy|dx9_zero)_f32", lambda a, b, c, m: dx9(fma, a, b, c, m), full_precision=True, **FLUSHES)
+model("fmac_(legacy|dx9_zero)_f32", lambda a, b, old, m: dx9(fma, a, b, old, m), full_precision=True, **FLUSHES)
 model(
     "mullit_f32",
     lambda a, b, c: -F32.largest if not (b > -F32.largest and c > 0) else product(a, b) if a and b else 0.0,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from difftest.errors import DifftestError
+from difftest.isa.targets import TARGETS
 from difftest.state.assumptions import Assumption
 from tests.semantics.alu.examples import ASSUMING, CLOCKS, EXAMPLES, STOPS
 from tests.semantics.alu.lane_examples import LANE_EXAMPLES
@@ -15,7 +16,7 @@ WORKED = EXAMPLES + LANE_EXAMPLES
 def run_examples(machine, examples, **settings):
     target, _, lanes = machine.partition("/")
     cases = [(example.assembly.replace(";", "\n"), example.given) for example in examples]
-    return run_each(target, cases, lanes=int(lanes or 0), agprs=2 * target.startswith("gfx9"), **settings)
+    return run_each(target, cases, lanes=int(lanes or 0), agprs=2 * TARGETS[target].accumulators, **settings)
 
 
 def named(example):

@@ -23,7 +23,7 @@ from tests.semantics.alu.trials import dpp_controls, failures, plain_trial, vari
 SEEDS = int(os.environ.get("DIFFTEST_EVERY_MACHINE", "0"))
 GENERATIONS = [("gfx950", 64), ("gfx1100", 32), ("gfx1201", 64), ("gfx1250", 32)]
 OTHERS = [("gfx908", 64), ("gfx90a", 64), ("gfx942", 64), ("gfx1100", 64), ("gfx1150", 32), ("gfx1150", 64)]
-OTHERS += [("gfx1201", 32)]
+OTHERS += [("gfx1201", 32), ("gfx900", 64), ("gfx1010", 32), ("gfx1030", 64)]
 
 _ALU = (Family.SALU, Family.VALU, Family.PACKED)
 _TESTED_ELSEWHERE = re.compile("mfma|wmma|mmac|v_dot|fp[468]|bf[68]|barrier|s_endpgm")
@@ -57,13 +57,11 @@ def test_plain_opcodes(target, lanes):
     check(target, lanes, plain_trial, map(simplest, modelled_forms(target).values()))
 
 
-def test_opcodes_that_gfx950_dropped():
-    kept = modelled_forms("gfx950")
+@pytest.mark.parametrize(("target", "other"), [("gfx908", "gfx950"), ("gfx1010", "gfx1100"), ("gfx1030", "gfx1010")])
+def test_opcodes_that_another_target_lacks(target, other):
+    kept = modelled_forms(other)
     check(
-        "gfx908",
-        64,
-        plain_trial,
-        [simplest(forms) for name, forms in modelled_forms("gfx908").items() if name not in kept],
+        target, 64, plain_trial, [simplest(forms) for name, forms in modelled_forms(target).items() if name not in kept]
     )
 
 

@@ -12,7 +12,7 @@ from tests.semantics.memory.rig import encoded, number, registers
 # Of the old value and the operands, as Python integers or numpy floats.
 OPERATIONS = {
     "swap|wrxchg|storexchg|write": lambda old, a, b: a,
-    "cmpswap|cmpstore": lambda old, a, b: a if old == b else old,
+    "f?cmpswap|cmpstore": lambda old, a, b: a if old == b else old,
     "cmpst": lambda old, a, b: b if old == a else old,
     "add|pk_add": lambda old, a, b: old + a,
     "sub": lambda old, a, b: old - a,
@@ -22,8 +22,8 @@ OPERATIONS = {
     "wrap": lambda old, a, b: old - a if old >= a else old + b,
     "inc": lambda old, a, b: 0 if old >= a else old + 1,
     "dec": lambda old, a, b: a if old == 0 or old > a else old - 1,
-    "[su]?min(_num)?": lambda old, a, b: min(old, a),
-    "[su]?max(_num)?": lambda old, a, b: max(old, a),
+    "[suf]?min(_num)?": lambda old, a, b: min(old, a),
+    "[suf]?max(_num)?": lambda old, a, b: max(old, a),
     "and": lambda old, a, b: old & a,
     "or": lambda old, a, b: old | a,
     "xor": lambda old, a, b: old ^ a,
@@ -40,9 +40,9 @@ class Operation:
         verb = re.fullmatch(rf".*?(?:ds|atomic)_({_ANY})(_rtn|_src2)?{_SUFFIX}", name)[1]
         self.function = next(function for pattern, function in OPERATIONS.items() if re.fullmatch(pattern, verb))
         self.size = 8 if name.endswith(("64", "x2")) else 4
-        self.operands = 2 if re.match("cmp|wrap|mskor", verb) else 1
+        self.operands = 2 if re.match("f?cmp|wrap|mskor", verb) else 1
         self.signed = verb in ("smin", "smax") or bool(re.search(r"_i\d\d", name))
-        self.float = _FLOATS.get(name.rpartition("_")[2])
+        self.float = _FLOATS.get(f"f{8 * self.size}" if verb[0] == "f" else name.rpartition("_")[2])
 
     def samples(self, state, count):
         """A few values, so that equal ones meet."""

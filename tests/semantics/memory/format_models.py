@@ -23,6 +23,14 @@ def formats():
     return {code: re.search(r"FMT_([\d_]+)_([A-Z]+)", texts[code]).groups() for code in range(1, 64)}
 
 
+def own_code(machine, code):
+    layout, kind = formats()[code]
+    if machine.is_gfx9:
+        return _GFX9_NUMBERS[kind] << 4 | _GFX9_LAYOUTS.split().index(layout) + 1
+    texts = load_table(machine.target)["format"]
+    return next((own for own, text in texts.items() if text.endswith(f"FMT_{layout}_{kind}]")), 1)
+
+
 def widths_of(code):
     return [int(width) for width in reversed(formats()[code][0].split("_"))]
 
@@ -62,8 +70,7 @@ def _sample(state, width, kind):
 
 
 def _setting(state, name, code, selectors):
-    layout, kind = formats()[code]
-    own = _GFX9_NUMBERS[kind] << 4 | _GFX9_LAYOUTS.split().index(layout) + 1 if state.machine.is_gfx9 else code
+    own = own_code(state.machine, code)
     size, is_typed = sum(widths_of(code)) // 8, name.startswith("t")
     fields = {"selectors": 0} if is_typed else {"format": own, "selectors": selectors}
     place = places.buffer(state, places.slots(state, size), size, **fields)

@@ -70,7 +70,7 @@ def store(state, name):
         place.cells[lane][:] = state.get(2, lane, 16)[2 * ("_hi" in name) :][:size]
 
 
-@models(r"(ds|global)_(load|read|store|write)_addtid_b32")
+@models(r"(ds|global)_(load|read|store|write)_(addtid_b32|dword_addtid)")
 def by_lane_id(state, name):
     is_load = "load" in name or "read" in name
     state.put_scalar(0, state.address + 256, 8)
@@ -185,7 +185,7 @@ def count_lanes(state, name):
 @models(r"ds_b?permute(_fi)?_b32")
 def permute(state, name):
     yield f"{name} v8, v0, v2 offset:12"
-    span = 32 if state.machine.target == "gfx1100" else state.lanes
+    span = 32 if state.machine.target in ("gfx1010", "gfx1030", "gfx1100") else state.lanes
     result = np.zeros(state.lanes, np.uint32)
     for lane in state.active:
         other = lane // span * span + (int(state.v[0, lane]) + 12) // 4 % span

@@ -33,6 +33,7 @@ def descriptor(machine, base, records, *, stride=0, swizzle=0, check=None, forma
         last, swizzle = (code & 15) << 15 | code >> 4 << 12, swizzle << 1
     else:
         last = (22 if format is None else format) << 12 | (RAW if check is None else check) << 28
+        swizzle <<= machine.is_gfx10
     return base | stride << 48 | swizzle << 62 | records << 64 | (last | selectors | more) << 96
 
 
@@ -69,7 +70,11 @@ def global_(state, offsets, size, *, immediate=None, may_scale=True):
 
 
 def scratch(state, offsets, size):
-    modes = ["v", "s", *["vs", ""] * (state.machine.target not in ("gfx908", "gfx90a"))]
+    modes = [
+        "v",
+        "s",
+        *{"gfx908": [], "gfx90a": [], "gfx1010": [], "gfx1030": [""]}.get(state.machine.target, ["vs", ""]),
+    ]
     mode, immediate = state.pick(*modes), state.pick(0, 4, 12)
     scale = size if state.machine.is_gfx1250 and "v" in mode and size <= 16 and state.pick(True, False) else 1
     state.put_each(0, offsets // size % 2 * (16 // scale))
@@ -83,6 +88,7 @@ def scratch(state, offsets, size):
 def flat(state, offsets, size):
     """The lanes go to all three spaces at once."""
     immediate = state.pick(0, 48, -32 * (state.machine.generation >= Generation.GFX12))
+    immediate *= state.machine.target != "gfx1010"  # which loses it
     addresses, cells = [], []
     for lane, offset in enumerate((offsets + 64).tolist()):
         private = PRIVATE_APERTURE + (lane << 52) * state.machine.is_gfx1250

@@ -34,6 +34,14 @@ class Machine(NamedTuple):
         return self.generation is Generation.GFX9
 
     @property
+    def is_gfx10(self):
+        return self.generation is Generation.GFX10
+
+    @property
+    def has_old_names(self):
+        return self.generation < Generation.GFX11
+
+    @property
     def is_gfx1250(self):
         return self.generation is Generation.GFX125
 
@@ -43,7 +51,8 @@ GFX1100, GFX1100_64, GFX1200, GFX1200_64 = (
     Machine(name, lanes) for name in ("gfx1100", "gfx1200") for lanes in (32, 64)
 )
 GFX1250 = Machine("gfx1250", 32)
-MACHINES = [GFX908, GFX90A, GFX942, GFX950, GFX1100, GFX1100_64, GFX1200, GFX1200_64, GFX1250]
+GFX1010, GFX1030_64 = Machine("gfx1010", 32), Machine("gfx1030", 64)
+MACHINES = [GFX908, GFX90A, GFX942, GFX950, GFX1010, GFX1030_64, GFX1100, GFX1100_64, GFX1200, GFX1200_64, GFX1250]
 
 
 def registers(first, count, file="v"):
@@ -109,10 +118,10 @@ def _buffer_address():
 
 def _staging(machine, index, vgprs, inward):
     """Copies a case's LDS and scratch from its slice of the buffer, or back. The bench leaves 4 * lane in `lane4`."""
-    word, bits = "dword" if machine.is_gfx9 else "b32", f"b{machine.lanes}"
+    word, bits = "dword" if machine.has_old_names else "b32", f"b{machine.lanes}"
     exec_, saved = ("exec", "s[60:61]") if machine.lanes == 64 else ("exec_lo", "s60")
     lane4, data, far, near = (f"v{vgprs + offset}" for offset in range(4))
-    read, write = ("read", "write") if machine.is_gfx9 else ("load", "store")
+    read, write = ("read", "write") if machine.has_old_names else ("load", "store")
     lines = [f"s_mov_{bits} {saved}, {exec_}", f"s_mov_{bits} {exec_}, -1"]
     for start, end, step, pitch, near_start, store, load in (
         (

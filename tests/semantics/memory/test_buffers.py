@@ -6,13 +6,25 @@ import pytest
 from difftest.errors import UnsupportedError
 from tests.semantics.memory import models
 from tests.semantics.memory.places import descriptor
-from tests.semantics.memory.rig import GFX90A, GFX908, GFX942, GFX950, GFX1100, GFX1200_64, GFX1250, check, registers
+from tests.semantics.memory.rig import (
+    GFX90A,
+    GFX908,
+    GFX942,
+    GFX950,
+    GFX1010,
+    GFX1030_64,
+    GFX1100,
+    GFX1200_64,
+    GFX1250,
+    check,
+    registers,
+)
 
-MACHINES = [GFX942, GFX1100, GFX1200_64, GFX1250]
+MACHINES = [GFX942, GFX1010, GFX1100, GFX1200_64, GFX1250]
 
 
 def mnemonic(machine, verb, size):
-    if machine.is_gfx9:
+    if machine.has_old_names:
         return f"buffer_{verb}_" + {2: "ushort" if verb == "load" else "short", 4: "dword", 16: "dwordx4"}[size]
     return f"buffer_{verb}_{'u' if (verb, size) == ('load', 2) else 'b'}{8 * size}"
 
@@ -21,7 +33,7 @@ class RandomBuffer:
     def __init__(self, state, size, indexed):
         machine, pick = state.machine, state.pick
         self.machine, self.size, self.indexed = machine, size, indexed
-        self.swizzle = pick(0, 0, 1 if machine.is_gfx9 or machine.is_gfx1250 else pick(1, 3))
+        self.swizzle = pick(0, 0, 1 if machine.has_old_names or machine.is_gfx1250 else pick(1, 3))
         self.element = 16 if machine.is_gfx1250 or self.swizzle == 3 else 4
         self.rows = 32 if machine.is_gfx1250 else pick(8, 16, 32)
         self.stride = pick(16, 32) if self.swizzle else pick(0, 16, 24)
@@ -161,9 +173,13 @@ def test_loads_to_lds_of_every_size():
     check(GFX950, [(models.load_to_lds, f"buffer_load_{suffix}") for suffix in suffixes])
 
 
-@pytest.mark.parametrize("machine", [GFX908, GFX90A], ids=str)
+@pytest.mark.parametrize("machine", [GFX908, GFX90A, GFX1010, GFX1030_64], ids=str)
 def test_before_gfx942_a_modifier_sends_any_load_to_lds(machine):
-    names = [f"{family}_load_{suffix}" for family in ("global", "scratch") for suffix in ("sbyte", "ushort", "dword")]
+    names = [
+        f"{family}_load_{suffix}"
+        for family in ("buffer", "global", "scratch")
+        for suffix in ("sbyte", "ushort", "dword")
+    ]
     check(machine, [(models.load_to_lds, name) for name in names])
 
 

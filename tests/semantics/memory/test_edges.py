@@ -13,7 +13,7 @@ from tests.semantics.memory.rig import GFX908, GFX942, GFX950, GFX1100, GFX1200_
 
 @pytest.mark.parametrize("machine", MACHINES, ids=str)
 def test_each_addressing_mode(machine):
-    word = "dwordx2" if machine.is_gfx9 else "b64"
+    word = "dwordx2" if machine.has_old_names else "b64"
     check(machine, [(models.load, f"{family}_load_{word}") for family in ("global", "scratch", "flat")] * 8)
 
 

@@ -14,7 +14,7 @@ from difftest.isa.opcodes import opcode_names
 from difftest.isa.targets import TARGETS
 from difftest.semantics.catalog import definitions
 from tests.semantics.memory import atomic_models, format_models, models  # noqa: F401 (they register their models)
-from tests.semantics.memory.rig import GFX942, GFX1100, GFX1200_64, MACHINES, check
+from tests.semantics.memory.rig import GFX942, GFX1010, GFX1100, GFX1200_64, MACHINES, check
 
 ROUNDS = int(os.environ.get("DIFFTEST_EVERY_MACHINE", "0"))
 _MEMORY = (Family.SMEM, Family.DS, Family.FLAT, Family.BUFFER)
@@ -54,7 +54,7 @@ def test_opcodes_match_their_models(machine):
             check(machine, blocks, vgprs=44, seed=seed)
 
 
-@pytest.mark.parametrize("machine", [GFX942, GFX1100], ids=str)
+@pytest.mark.parametrize("machine", [GFX942, GFX1010, GFX1100], ids=str)
 def test_every_format_converts(machine):
     codes = format_models.formats()
     loads = [(format_models.formatted_load, "buffer_load_format_xyzw", code) for code in codes]
