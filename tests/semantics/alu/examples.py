@@ -135,7 +135,7 @@ _MODES = [
             {"v0": 0x4200C000, "v1": ONE, "v2": 0xABCD}, {"v2": 0x4700ABCD}),
     Example("gfx900", "v_mad_mixlo_f16 v2, v0, 1.0, v1", {"v0": 0x3F801000, "v1": 0x30800000, "v2": SIGN},
             {"v2": SIGN | 0x3C00}),
-    Example("gfx1010", "s_inst_prefetch 1; s_setreg_b32 hwreg(HW_REG_FLAT_SCR_LO), s0; s_mov_b32 m0, 5; "
+    Example("gfx1010", "s_setreg_b32 hwreg(HW_REG_FLAT_SCR_LO), s0; s_mov_b32 m0, 5; "
             "s_mov_b32 null, 1; s_add_u32 s1, null, m0", {}, {"s1": 5}),
     Example(ALL, "v_fma_mixlo_f16 v2, v0, 1.0, v1", {"v0": 0x3F801000, "v1": 0x30800000}, {"v2": 0x3C01}),
     Example(ALL, "v_fma_f32 v2, v0, 0, v1", {"v0": 0x7F800000, "v1": NAN + 5}, {"v2": SIGN | NAN}),

@@ -91,7 +91,7 @@ def change_exec(a, m):
 
 
 model(r"s_wait\w*|nop|delay_alu|clause|setprio\w*|wakeup|version|pipeflush|clrexcp|(inc|dec)perflevel", lambda: None)
-model(r"ttracedata\w*|set_inst_prefetch_distance|icache_inv|cbranch_cdbg\w+|sleep(_var)?|monitor_sleep", lambda: None)
+model(r"ttracedata\w*|(set_)?inst_prefetch\w*|icache_inv|cbranch_cdbg\w+|sleep(_var)?|monitor_sleep", lambda: None)
 
 model(r"v_mov_b32", lambda a_f32: a_f32, flush_in=False)
 model(r"[sv]_mov_b\d+|sext_i32_i\d+|cvt_(i32_i16|u32_u16)", lambda a: a)
