@@ -75,7 +75,7 @@ def test_a_missing_kernel_gets_suggestions(kernel_sources):
         (8, 1, UnsupportedError, "versions 4 to 6"),
         (16, 1, BadInputError, "not linked"),
         (18, 62, BadInputError, "for a host"),
-        (48, 0x36, UnsupportedError, "unsupported GPU"),
+        (48, 0x2A, UnsupportedError, "unsupported GPU"),
     ],
 )
 def test_other_files_are_refused(tables, offset, byte, error, message):
