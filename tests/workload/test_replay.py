@@ -80,7 +80,7 @@ def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay,
         ({"problemType": {"sparse": 1, "metadataLayout": 1}}, "a sparse A with metadataLayout 1 is not supported"),
         ({"problemType": {"mxBlockA": 32, "mxScaleFormat": 1}}, "MX scaling of A on gfx90a is not supported"),
         ({"sizeMapping": {"streamK": 3, "streamKAtomic": 1}}, "atomic Stream-K is not supported"),
-        ({"problemType": {"aType": "ComplexFloat"}}, "the TensileLite type ComplexFloat is not supported"),
+        ({"problemType": {"aType": "ComplexFloat"}}, "a mix of real and complex types is not supported"),
         ({"internalArgsSupport": {"version": 4}}, "KernArgsVersion 4 is not supported"),
     ],
 )

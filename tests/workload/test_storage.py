@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from difftest.errors import UnsupportedError
+from difftest.workload.tensile.call import Call
 from difftest.workload.tensile.gemm import header_words
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.sources.plan import Selection, plan
@@ -83,7 +84,7 @@ def test_an_automatic_mapping_across_dies_is_turned_off(own_library):
         return plan([own_library(sizeMapping=mapping, internalArgsSupport={"version": 2})], Selection())[0]
 
     case = planned(6)
-    assert header_words(case.solution, 1, 1)[2] == struct.pack("<I", 6)
+    assert header_words(Call(case.files.open(), case.solution, None), 1, 1)[2] == struct.pack("<I", 6)
     assert case.assumptions[0].startswith("workGroupMappingXCC -1")
     with pytest.raises(UnsupportedError, match="with workGroupMapping -16"):
         header_words(planned(-16).solution, 1, 1)

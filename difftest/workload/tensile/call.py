@@ -2,23 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from difftest.errors import BadInputError
+from difftest.codeobject.metadata import Argument
+from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.arguments import NULL, argument_size
 from difftest.workload.dtypes import DTYPES, scalar_bytes
 from difftest.workload.fill import poisoned
-from difftest.workload.model import MAX_WORKLOAD_BYTES, Buffer, BufferPointer
+from difftest.workload.model import MAX_WORKLOAD_BYTES, ArgumentValue, Buffer, BufferPointer
 from difftest.workload.tensile.activation import activation_code
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.operands import operands
 from difftest.workload.tensile.predicates import tile_counts
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
 from difftest.workload.tensile.solution import ProblemType, Solution, element_type
+from difftest.workload.tensile.storage import part_type
 
 IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add up the splits of K
 
@@ -26,13 +29,29 @@ IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add u
 STREAM_K_WORKGROUPS = 5
 _SYNCHRONIZER_WORDS = 40960 * 16  # as the host allocates
 
+_ASSUMED_COMPUTE_UNITS = 64  # for tuning that the host derives from the device, on which no result depends
+
 Field = BufferPointer | bytes
+_Value = TypeVar("_Value", bound=ArgumentValue)
 
 
 def word(value: int) -> bytes:
     if not -(2**31) <= value < 2**32:
         raise BadInputError(f"{value} does not fit in a kernel argument of 32 bits")
     return (value % 2**32).to_bytes(4, "little")
+
+
+def named_arguments(slots: list[Argument], known: Mapping[str, _Value | Callable[[], _Value]]) -> list[_Value]:
+    """Functions stand for the values that allocate, or that exist for some kernels only."""
+    args: list[_Value] = []
+    for slot in slots:
+        if slot.name not in known:
+            raise UnsupportedError(f"the kernel argument {slot.name!r} is not supported")
+        value = known[slot.name]
+        args.append(value() if callable(value) else value)
+        if argument_size(args[-1]) != slot.size:
+            raise UnsupportedError(f"the kernel argument {slot.name!r} has an unexpected size, {slot.size} bytes")
+    return args
 
 
 def table(fields: Sequence[Field]) -> Buffer:
@@ -52,11 +71,16 @@ class Call:
     problem: GemmProblem
     suffix: str = ""  # tells apart the buffers of a group's members
     stream_k_workgroups: int = STREAM_K_WORKGROUPS
+    compute_units: int | None = None  # of the device, if there is one
     _scratch: dict[str, Buffer] = field(default_factory=dict)
 
     @property
     def kind(self) -> ProblemType:
         return self.solution.problem_type
+
+    @property
+    def assumed_compute_units(self) -> int:
+        return self.compute_units or self.solution.hardware("CUCount") or _ASSUMED_COMPUTE_UNITS
 
     @cached_property
     def tensors(self) -> dict[str, GemmTensor]:
@@ -106,8 +130,8 @@ class Call:
 
     def workspace(self) -> BufferPointer:
         if "workspace" not in self._scratch:
-            dtype = element_type(self.kind.compute_type).dtype
-            count = self._workspace_elements()
+            dtype = part_type(element_type(self.kind.compute_type).dtype)
+            count = self._workspace_elements() * (1 + self.kind.is_complex)
             if count * dtype.itemsize > MAX_WORKLOAD_BYTES:
                 raise BadInputError(
                     f"the problem needs a workspace of {count * dtype.itemsize:,} bytes, which is too large"
@@ -120,10 +144,14 @@ class Call:
             self._scratch["synchronizer"] = Buffer(np.zeros(_SYNCHRONIZER_WORDS, DTYPES["u32"]))
         return BufferPointer("synchronizer" + self.suffix)
 
-    def scalar(self, value: float) -> bytes:
-        """An f16 fills both halves of its dword."""
-        data = scalar_bytes(value, element_type(self.kind.compute_type).dtype)
-        return data * 2 if self.kind.compute_type == "Half" else data
+    def scalar(self, value: complex, fills_dword: bool = True) -> bytes:
+        """For an assembly kernel, an f16 fills both halves of its dword."""
+        dtype = part_type(element_type(self.kind.compute_type).dtype)
+        data = b"".join(scalar_bytes(part, dtype) for part in (value.real, value.imag)[: 1 + self.kind.is_complex])
+        return data * 2 if fills_dword and self.kind.compute_type == "Half" else data
+
+    def rounding_seed(self) -> bytes:
+        return word(self.problem.seed % 2**32)
 
     def activation_arguments(self) -> list[bytes]:
         return [self.scalar(value) for value in self.problem.activation_arguments[: self.kind.activation_arg_length]]

@@ -6,7 +6,7 @@ from pathlib import Path
 from difftest.workload.dtypes import is_float
 from difftest.workload.tensile.activation import ACTIVATIONS, default_activation_arguments, has_known_code
 from difftest.workload.tensile.case import GemmRequest
-from difftest.workload.tensile.predicates import activations, fit
+from difftest.workload.tensile.predicates import activations, fit, suited
 from difftest.workload.tensile.problem import GemmProblem, Size
 from difftest.workload.tensile.solution import Solution, element_type
 
@@ -42,7 +42,7 @@ class Recipe(GemmRequest):
             activation_arguments=default_activation_arguments(activation),
             seed=seed,
         )
-        return [problem]
+        return [suited(solution, problem)]
 
     def label(self, solution: Solution) -> str:
         return str(self.size) if self.epilogue == LINEAR else f"{self.size} {self.epilogue}"

@@ -9,17 +9,22 @@ import numpy as np
 from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.metadata import Argument
 from difftest.errors import UnsupportedError
-from difftest.workload.arguments import argument_size
 from difftest.workload.model import Dim3, Dispatch
-from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call, Field, word
+from difftest.workload.tensile.call import (
+    MULTIPLE_BUFFERS,
+    SINGLE_BUFFER,
+    SINGLE_KERNEL,
+    Call,
+    Field,
+    named_arguments,
+    word,
+)
 from difftest.workload.tensile.solution import SCALES, Solution, element_type
 from difftest.workload.tensile.streamk import stream_k_arguments
 
 HEADER_PLACES = {"Gemm info": 0, "kernel info0": 1, "kernel info": 1, "internalArgs": 1, "kernel info1": 2, "numWG": 3}
 
-# For tuning that the host derives from the device. Results do not depend on either.
-_ASSUMED_COMPUTE_UNITS = 64
-_ASSUMED_WORKGROUP_MAPPING = 8
+_ASSUMED_WORKGROUP_MAPPING = 8  # where the host derives it from the device; results do not depend on it
 _LEAST_AMBIGUOUS_MAPPING = 1 << 9  # the narrowest field for it has 10 bits, with the sign
 
 # Mask and match, on gfx12.
@@ -33,7 +38,7 @@ def gemm_dispatch(call: Call) -> Dispatch:
     mapping = call.solution.size_mapping
     cluster = (mapping.cluster_dim[0], mapping.cluster_dim[1], 1)
     workgroups = _grid(call, kernel, cluster)
-    words = header_words(call.solution, 1, workgroups[0])
+    words = header_words(call, 1, workgroups[0])
     header = {name: words[place] for name, place in HEADER_PLACES.items() if place < len(words)}
     slots = kernel.explicit_arguments
     if call.solution.internal_args_support.use_universal_args:
@@ -47,8 +52,8 @@ def workgroup_size(solution: Solution) -> Dim3:
     return math.prod(solution.size_mapping.work_group), 1, 1
 
 
-def header_words(solution: Solution, gemm_info: int, workgroups: int) -> list[bytes]:
-    mapping, support = solution.size_mapping, solution.internal_args_support
+def header_words(call: Call, gemm_info: int, workgroups: int) -> list[bytes]:
+    mapping, support = call.solution.size_mapping, call.solution.internal_args_support
     if not 0 <= support.version <= 3:
         raise UnsupportedError(f"KernArgsVersion {support.version} is not supported")
     workgroup_mapping = mapping.work_group_mapping or _ASSUMED_WORKGROUP_MAPPING
@@ -62,12 +67,12 @@ def header_words(solution: Solution, gemm_info: int, workgroups: int) -> list[by
         first |= (mapping.stagger_u_mapping & 7) << 29
     if support.version == 0:
         return [word(gemm_info), word(first)]
-    second = _mapping_word(solution, workgroup_mapping) if support.wgm else 0
+    second = _mapping_word(call, workgroup_mapping) if support.wgm else 0
     return [word(gemm_info), word(first), word(second), word(workgroups)]
 
 
-def _mapping_word(solution: Solution, workgroup_mapping: int) -> int:
-    mapping, support = solution.size_mapping, solution.internal_args_support
+def _mapping_word(call: Call, workgroup_mapping: int) -> int:
+    mapping, support = call.solution.size_mapping, call.solution.internal_args_support
     if support.version == 1 or support.use_sfc:
         return workgroup_mapping
     if mapping.work_group_mapping_xcc < 0:
@@ -77,25 +82,15 @@ def _mapping_word(solution: Solution, workgroup_mapping: int) -> int:
         return workgroup_mapping
     group = mapping.work_group_mapping_xcc_group
     if group == -1:
-        group = solution.hardware("CUCount") or _ASSUMED_COMPUTE_UNITS
+        group = call.assumed_compute_units
     return workgroup_mapping & 0xFFFF | (mapping.work_group_mapping_xcc & 0x3F) << 16 | (group & 0x3FF) << 22
 
 
 def gemm_arguments(call: Call, slots: list[Argument], header: dict[str, bytes]) -> list[Field]:
-    known = _values(call) | header
-    args = []
-    for slot in slots:
-        if slot.name not in known:
-            raise UnsupportedError(f"the kernel argument {slot.name!r} is not supported")
-        value = known[slot.name]
-        args.append(value() if callable(value) else value)
-        if argument_size(args[-1]) != slot.size:
-            raise UnsupportedError(f"the kernel argument {slot.name!r} has an unexpected size, {slot.size} bytes")
-    return args
+    return named_arguments(slots, _values(call) | header)
 
 
 def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
-    """Functions stand for the values that allocate, or that exist for some kernels only."""
     problem, kind = call.problem, call.kind
     to_workspace = call.accumulation in (SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL)
     reads_c = not to_workspace or call.accumulation == SINGLE_KERNEL
@@ -119,6 +114,7 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
         **dict.fromkeys(("AmaxWS", "AddressWS"), call.workspace),
         **dict.fromkeys(("AmaxSync", "AddressFlags", "Synchronizer"), call.synchronizer),
         "dstD": call.pointer("D"),
+        "RNDSeed": call.rounding_seed(),
         "GSUSync": word(0),
         "ESMRuntimeSupported": word(0),
         **{f"batchOffset{name}": bytes(8) for name in "ABCD"},

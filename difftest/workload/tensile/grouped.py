@@ -58,7 +58,7 @@ def _gemm(calls: list[Call], place: int, arguments: BufferPointer) -> Dispatch:
         raise UnsupportedError("grouped GEMM without universal arguments is not supported")
     workgroups = sum(map(member_workgroups, calls))
     # The synchronizer and the workspace serve only the accumulation that is refused above.
-    fields: list[Field] = [*header_words(solution, place | len(calls), workgroups), arguments, NULL, NULL]
+    fields: list[Field] = [*header_words(calls[0], place | len(calls), workgroups), arguments, NULL, NULL]
     kernel = calls[0].library.kernel(solution)
     return Dispatch(kernel, (workgroups, 1, 1), workgroup_size(solution), [Structure(fields, whole_segment=True)])
 

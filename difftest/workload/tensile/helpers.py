@@ -13,26 +13,34 @@ WORKGROUP_SIZE = 256
 _MOST_OUTPUTS_FOR_SCALAR_LOADS = 2048
 
 
-def helper_dispatch(kernel: Kernel, workgroups: int, args: list[ArgumentValue], size: int = WORKGROUP_SIZE) -> Dispatch:
-    """These kernels do not name their arguments, so the sizes are all that there is to check."""
+def check_layout(kernel: Kernel, args: list[ArgumentValue]) -> None:
+    """Compiled kernels do not name their arguments, so the sizes are all that there is to check."""
     if [slot.size for slot in kernel.explicit_arguments] != list(map(argument_size, args)):
         raise UnsupportedError(f"the arguments of {kernel.name} are laid out in a way that is not supported")
+
+
+def helper_dispatch(kernel: Kernel, workgroups: int, args: list[ArgumentValue], size: int = WORKGROUP_SIZE) -> Dispatch:
+    check_layout(kernel, args)
     return Dispatch(kernel, (workgroups, 1, 1), (size, 1, 1), args)
 
 
 def beta_only(call: Call, to_workspace: bool) -> Dispatch:
     """Writes beta * C, for the GEMM to add to atomically."""
+    args: list[ArgumentValue] = [call.workspace() if to_workspace else call.pointer("D"), call.pointer("C")]
+    args += [*beta_only_sizes(call, "workspace" if to_workspace else "D"), call.scalar(call.problem.beta)]
+    name = f"Cijk_{_letter(call.kind.d_type)}{'_GA' if to_workspace else ''}"
+    return helper_dispatch(call.library.helper(call.solution, name), -(-_outputs(call) // WORKGROUP_SIZE), args)
+
+
+def beta_only_sizes(call: Call, output: str) -> list[bytes]:
+    """The strides of its output and of C, and then their extents."""
     m, n, batch, _ = call.problem.size
-    output = "workspace" if to_workspace else "D"
     strides = [
         word(0) if extent == 1 else stride
         for name in (output, "C")
         for stride, extent in zip(call.strides(name), (n, batch), strict=True)
     ]
-    args: list[ArgumentValue] = [call.workspace() if to_workspace else call.pointer("D"), call.pointer("C"), *strides]
-    args += [word(m), word(n), word(batch), call.scalar(call.problem.beta)]
-    name = f"Cijk_{_letter(call.kind.d_type)}{'_GA' if to_workspace else ''}"
-    return helper_dispatch(call.library.helper(call.solution, name), -(-m * n * batch // WORKGROUP_SIZE), args)
+    return [*strides, word(m), word(n), word(batch)]
 
 
 def post_gsu(call: Call) -> Dispatch:

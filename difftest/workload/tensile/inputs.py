@@ -17,7 +17,7 @@ from difftest.files import read_input
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor
 from difftest.workload.tensile.solution import ProblemType, element_type
-from difftest.workload.tensile.storage import METADATA_BYTES
+from difftest.workload.tensile.storage import METADATA_BYTES, as_parts, part_type
 
 CONSTANT_MODES = {"zero": 0.0, "one": 1.0, "two": 2.0, "negone": -1.0, "nan": math.nan, "inf": math.inf}
 # The client's random values depend on its clock and its thread count, so ours stand in for them.
@@ -42,6 +42,7 @@ _MOST_FRACTION_BITS = {
     8: 16,
 }  # by the accumulator's size; more leave no room for C beside a scaled sum
 _MX_SCALE_BITS = 2  # for the spread of one operand's block scales
+_COMPLEX_BITS = 3  # each part of a product has two terms, and alpha's parts differ in size
 _INTEGER_GAP = 0x55
 _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
 
@@ -59,14 +60,16 @@ def input_buffer(name: str, tensor: GemmTensor, kind: ProblemType, problem: Gemm
             tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)
         elif name != "C" or problem.beta:
             generator = np.random.default_rng([problem.seed, *name.encode()])
-            choices = _choices(name, tensor.dtype, kind, problem).astype(tensor.dtype)
-            tensor.elements(buffer)[...] = choices[
-                generator.integers(len(choices), size=tensor.extents, dtype=np.int32)
-            ]
+            parts = as_parts(tensor.elements(buffer))
+            parts = parts[..., None].view(np.int8) if tensor.type_name == "Int8x4" else parts
+            choices = _choices(name, parts.dtype, kind, problem).astype(parts.dtype)
+            parts[...] = choices[generator.integers(len(choices), size=parts.shape, dtype=np.int32)]
     return buffer
 
 
-def _gap(tensor: GemmTensor) -> float:
+def _gap(tensor: GemmTensor) -> complex:
+    if element_type(tensor.type_name).is_complex:
+        return complex(math.nan, math.nan)
     if element_type(tensor.type_name).packed_bits:
         return float(float_limits(tensor.dtype).max)  # these have no NaN
     return math.nan if is_float(tensor.dtype) else _INTEGER_GAP
@@ -101,7 +104,7 @@ def _pattern(mode: str, tensor: GemmTensor) -> NDArray[Any]:
 
 
 def _choices(name: str, dtype: DType, kind: ProblemType, problem: GemmProblem) -> NDArray[Any]:
-    compute = element_type(kind.compute_type).dtype
+    compute = part_type(element_type(kind.compute_type).dtype)
     magnitudes: NDArray[Any]
     if name == "Metadata":
         return METADATA_BYTES
@@ -125,12 +128,12 @@ def _choices(name: str, dtype: DType, kind: ProblemType, problem: GemmProblem) -
 
 def _exact_bits(compute: DType, kind: ProblemType, problem: GemmProblem) -> int:
     """Fraction bits that each of A and B may have."""
-    scale_bits = sum(_MX_SCALE_BITS for operand in "AB" if kind.mx_block(operand))
+    scale_bits = sum(_MX_SCALE_BITS for operand in "AB" if kind.mx_block(operand)) + _COMPLEX_BITS * kind.is_complex
     return max(0, (precision(compute) - 2 - problem.size.k.bit_length() - _EPILOGUE_BITS - scale_bits) // 2)
 
 
 def _stored_bits(name: str, dtype: DType, kind: ProblemType) -> int:
-    narrower = operand_type(name, kind) if name in ("A", "B") else dtype
+    narrower = part_type(operand_type(name, kind)) if name in ("A", "B") else dtype
     return min(fraction_bits(dtype), fraction_bits(narrower))
 
 

@@ -6,6 +6,7 @@ from difftest.errors import UnsupportedError
 from difftest.workload.model import Buffer, Dispatch, Workload
 from difftest.workload.tensile import grouped, helpers
 from difftest.workload.tensile.call import IN_D, MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call
+from difftest.workload.tensile.classic import classic_dispatches
 from difftest.workload.tensile.gemm import gemm_dispatch
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import fit
@@ -17,11 +18,13 @@ def solve(library: Library, solution: Solution, problems: list[GemmProblem], nam
     if solution.problem_type.grouped_gemm:
         return _solve_group(library, solution, problems, name)
     call = Call(library, solution, problems[0])
-    dispatches = _dispatches(call)
+    dispatches = dispatches_of(call)
     return Workload(name, call.buffers(), dispatches)
 
 
-def _dispatches(call: Call) -> list[Dispatch]:
+def dispatches_of(call: Call) -> list[Dispatch]:
+    if call.kind.is_classic:
+        return classic_dispatches(call)
     gemm = gemm_dispatch(call)
     if call.accumulation in (None, SINGLE_KERNEL):
         dispatches = [gemm]

@@ -1,6 +1,8 @@
 """Library files (.dat or .yaml), and the code objects that go with them."""
 
 import glob
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,19 +11,27 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
+from msgspec import structs
 
 from difftest.codeobject import load_code_object
 from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp, read_input
-from difftest.workload.tensile.solution import Solution, SolutionList
+from difftest.workload.tensile.releases import in_common_form
+from difftest.workload.tensile.solution import Predicate, Solution, SolutionList
 from difftest.workload.tensile.yaml_tree import decode_yaml
 
 _T = TypeVar("_T")
 _Entry = TypeVar("_Entry")
+_Listing = TypeVar("_Listing", bound=SolutionList)
+
+LIBRARY_SUFFIXES = (".dat.zlib", ".dat", ".yaml")  # in the order in which the host prefers them
 
 _MSGPACK_MAP_MARKERS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
-_CODE_SUFFIXES = (".co", ".hsaco")
+_ZLIB_STARTS = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+_MAX_LIBRARY_BYTES = 1 << 31
+_CODE_SUFFIXES = (".co", ".hsaco", "-xnack-.hsaco", "-xnack+.hsaco")
+_TARGET_IN_NAME = re.compile(r"_(gfx[0-9a-f]+)(?:-xnack[+-])?$")
 _HELPER_PREFIX = "Kernels.so"
 
 
@@ -30,8 +40,17 @@ class _LibraryFile(msgspec.Struct, Generic[_Entry]):
     library: _Entry = cast(_Entry, None)  # msgspec cannot put Raw in a union
 
 
-def is_msgpack_map(data: bytes) -> bool:
-    return bool(data) and data[0] in _MSGPACK_MAP_MARKERS
+def is_binary_library(data: bytes) -> bool:
+    """Two bytes are enough to tell."""
+    return bool(data) and (data[0] in _MSGPACK_MAP_MARKERS or data.startswith(_ZLIB_STARTS))
+
+
+def library_stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".zlib")).stem
+
+
+def library_named(folder: Path, stem: str) -> Path | None:
+    return next((path for suffix in LIBRARY_SUFFIXES if (path := folder / (stem + suffix)).is_file()), None)
 
 
 @dataclass(frozen=True)
@@ -50,9 +69,10 @@ class LibraryFiles:
 
     def code_paths(self, target: str | None) -> list[Path]:
         named = [path for path in self.code if not path.name.startswith(_HELPER_PREFIX)]
-        stem = self.path.stem
+        stem = library_stem(self.path)
         same_stem = [path for suffix in _CODE_SUFFIXES if (path := self.path.with_name(stem + suffix)).is_file()]
-        return named or same_stem or self._beside(f"{glob.escape(stem)}_{_pattern(target)}.co")
+        for_target = f"{glob.escape(stem)}_{_pattern(target)}"
+        return named or same_stem or self._beside(f"{for_target}.co") + self._beside(f"{for_target}.hsaco")[::-1]
 
     def helper_paths(self, target: str | None) -> list[Path]:
         named = [path for path in self.code if path.name.startswith(_HELPER_PREFIX)]
@@ -67,19 +87,41 @@ class Library:
         self.files = files
         data = read_input(files.path)
         with self.blaming():
+            data = _inflated(data) if data.startswith(_ZLIB_STARTS) else data
             self._file: _LibraryFile[Any] = (
                 msgspec.msgpack.decode(data, type=_LibraryFile[msgspec.Raw])
-                if is_msgpack_map(data)
+                if is_binary_library(data)
                 else msgspec.convert(decode_yaml(data), _LibraryFile[Any])
             )
 
     @cached_property
     def listings(self) -> list[SolutionList]:
-        return [self._decode(entry, SolutionList) for entry in self._file.solutions]
+        count = len(self._file.solutions) * max(len(self._implied_targets), 1)
+        return [self._listed(position, SolutionList) for position in range(count)]
 
     def solution(self, position: int) -> Solution:
-        """By its place in the file, which is not its index."""
-        return self._decode(self._file.solutions[position], Solution)
+        """By its place in `listings`, which is not its index."""
+        with self.blaming():
+            return in_common_form(self._listed(position, Solution))
+
+    def _listed(self, position: int, as_type: type[_Listing]) -> _Listing:
+        which, place = divmod(position, len(self._file.solutions))
+        listing = self._decode(self._file.solutions[place], as_type)
+        if not self._implied_targets:
+            return listing
+        return structs.replace(
+            listing, hardware_predicate=Predicate(type="Processor", value=self._implied_targets[which])
+        )
+
+    @cached_property
+    def _implied_targets(self) -> list[str]:
+        """Classic Tensile leaves the target to the names of its files. A fallback library has code for many."""
+        with self.blaming():
+            if any(self._decode(entry, SolutionList).hardware("Processor") for entry in self._file.solutions[:1]):
+                return []
+        return sorted(
+            {match[1] for path in self.files.code_paths(None) if (match := _TARGET_IN_NAME.search(path.stem))}
+        )
 
     def placeholders(self) -> list[Path]:
         """The libraries that a lazy master file stands for."""
@@ -93,15 +135,22 @@ class Library:
             elif isinstance(node, dict | list) and id(node) not in seen:
                 seen.add(id(node))
                 pending += node.values() if isinstance(node, dict) else node
-        return [self.files.path.parent / f"{Path(stem).name}{self.files.path.suffix}" for stem in sorted(set(stems))]
+        folder, names = self.files.path.parent, sorted({Path(stem).name for stem in stems})
+        suffix = self.files.path.name.removeprefix(library_stem(self.files.path))
+        return [library_named(folder, name) or folder / (name + suffix) for name in names]
 
     def kernel(self, listing: SolutionList) -> Kernel:
         target = listing.hardware("Processor")
         paths = self.files.code_paths(target)
-        if kernel := _find(listing.symbol, target, paths):
+        # Classic Tensile may put compiled GEMMs with the helpers.
+        if kernel := _find(listing.symbol, target, paths) or _find(
+            listing.symbol, target, self.files.helper_paths(target)
+        ):
             return kernel
         if not paths:
-            raise BadInputError(f"{self.files.path} needs its code object, {self.files.path.stem}.co, beside it")
+            raise BadInputError(
+                f"{self.files.path} needs its code object, {library_stem(self.files.path)}.co, beside it"
+            )
         raise BadInputError(f"{paths[0]} has no kernel {listing.symbol} for {target or 'any target'}")
 
     def helper(self, listing: SolutionList, name: str) -> Kernel:
@@ -121,7 +170,7 @@ class Library:
         """Predicates are checked only as they are used, so their errors surface here too."""
         try:
             yield
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, zlib.error, UnicodeDecodeError, RecursionError) as error:
             raise BadInputError(f"{self.files.path} is not a well-formed TensileLite library: {error}") from error
 
     def _decode(self, entry: object, as_type: type[_T]) -> _T:
@@ -129,6 +178,14 @@ class Library:
             if isinstance(entry, msgspec.Raw):
                 return msgspec.msgpack.decode(entry, type=as_type, strict=False)
             return msgspec.convert(entry, as_type, strict=False)
+
+
+def _inflated(data: bytes) -> bytes:
+    stream = zlib.decompressobj()
+    plain = stream.decompress(data, _MAX_LIBRARY_BYTES)
+    if not stream.eof:
+        raise zlib.error(f"it is cut off, or unpacks to more than {_MAX_LIBRARY_BYTES >> 30} GiB")
+    return plain
 
 
 def _find(name: str, target: str | None, paths: list[Path]) -> Kernel | None:

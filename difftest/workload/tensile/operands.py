@@ -14,7 +14,7 @@ from difftest.workload.tensile.inputs import input_buffer, read_dump
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
 from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
-from difftest.workload.tensile.storage import dense_operand, stored
+from difftest.workload.tensile.storage import as_parts, dense_operand, stored
 from difftest.workload.tolerance import Tolerance
 
 RECORDED_D = "recorded D"  # in a problem's contents: a dump that takes the place of the reference's values
@@ -71,5 +71,6 @@ def _output(name: str, tensor: GemmTensor, values: NDArray[Any], tolerance: Tole
     expected = np.full(tensor.shape, _OUTPUT_GAP, tensor.dtype)
     data = expected.copy()
     tensor.elements(expected)[...] = values
-    tensor.elements(data)[...] = poisoned(tensor.dtype, values.shape, Expectation(values, tolerance))
-    return Buffer(data, expect=Expectation(expected, tolerance), unwritten=True)
+    parts = as_parts(values)
+    as_parts(tensor.elements(data))[...] = poisoned(parts.dtype, parts.shape, Expectation(parts, tolerance))
+    return Buffer(as_parts(data), expect=Expectation(as_parts(expected), tolerance), unwritten=True)

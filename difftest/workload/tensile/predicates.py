@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -25,13 +26,17 @@ _SATISFIED = {
     "GroupedGemm", "SupportDeviceUserArguments", "Sparse", "F32XdlMathOp", "SwizzleTensorA", "SwizzleTensorB",
     "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB", "WorkspaceCheck", "SynchronizerSizeCheck",
     "WorkgroupMappingXCCCheck", "EqualityMatching", "FreeSizeMatching", "AIGreaterThanEqual", "AILessThanEqual",
-    "LaunchLimits", "GateResidualDataTypeWhiteList",
+    "LaunchLimits", "GateResidualDataTypeWhiteList", "ArithmeticUnitCompatible", "StochasticRounding", "Fp16AltImpl",
+    "Fp16AltImplRound", "PersistentKernelCheck",
 }  # fmt: skip
 _UNSUPPORTED_FEATURES = ("UseGateResidual", "FusedGemmA2A")
+_ON_ONE_AXIS = ("SizeMultiple", "SizeEqual", "SizeGreaterThan", "SizeLessThan")
 _EXPLAINED = {*_MULTIPLES, *_MINIMUMS, "GlobalSplitUCheckMinK", "ActivationEnumWhiteList", "BiasDataTypeWhiteList"}
+_SCALAR_VALUES = {"1": 1, "-1": -1}  # of AlphaValue and BetaValue, which may also say Any
 
 _MAX_WORKGROUPS = 1 << 24  # kernels divide workgroup ids in f32
 _MAX_BUFFER_OFFSET = 1 << 32
+_MAX_EXTENT = 1 << 62
 
 
 class _LoadLimits(msgspec.Struct):
@@ -41,14 +46,31 @@ class _LoadLimits(msgspec.Struct):
     b_shift: int = msgspec.field(name="ShiftPtrElemB")
 
 
+class _Bounds(NamedTuple):
+    """Each has a value for every axis."""
+
+    multiples: list[int]
+    minimums: list[int]
+    maximums: list[int]
+
+
 def fit(solution: Solution, size: Size) -> Size:
-    """The nearest size, no smaller, that has the multiples and minimums which the solution needs."""
-    multiples, minimums = _bounds(solution)
+    """The nearest size that the solution takes. It is smaller only where the solution has an upper limit."""
     m, n, batch, k = (
-        -(-max(extent, minimum) // multiple) * multiple
-        for extent, multiple, minimum in zip(size, multiples, minimums, strict=True)
+        min(-(-max(extent, minimum) // multiple), maximum // multiple) * multiple
+        for extent, multiple, minimum, maximum in zip(size, *_bounds(solution), strict=True)
     )
     return Size(m, n, 1 if _takes_one_batch(solution) else batch, k)
+
+
+def suited(solution: Solution, problem: GemmProblem) -> GemmProblem:
+    """For a problem of our own making: with the factors and the C that the solution needs, or that test it best."""
+    factors = {"AlphaValue": problem.alpha, "BetaValue": problem.beta}
+    if solution.problem_type.is_complex and (problem.alpha, problem.beta) != (1, 0):
+        factors = {"AlphaValue": problem.alpha * (1 - 0.5j), "BetaValue": problem.beta * (1 + 2j)}
+    needs = {each.type: str(each.value) for each in solution.predicates if each.type in (*factors, "CEqualsD")}
+    alpha, beta = (_SCALAR_VALUES.get(needs.get(name, ""), value) for name, value in factors.items())
+    return replace(problem, alpha=alpha, beta=beta, in_place=problem.in_place or "CEqualsD" in needs)
 
 
 def activations(solution: Solution) -> list[str]:
@@ -66,11 +88,13 @@ def rejection(solution: Solution, problem: GemmProblem, tensors: dict[str, GemmT
     """Why the solution does not take the problem, if it does not."""
     if 0 in problem.size[:_K]:
         return "the problem is empty"
-    for name, extent, multiple, minimum in zip(_AXIS_NAMES, problem.size, *_bounds(solution), strict=True):
+    for name, extent, multiple, minimum, maximum in zip(_AXIS_NAMES, problem.size, *_bounds(solution), strict=True):
         if extent % multiple:
             return f"{name} must be a multiple of {multiple}"
         if extent < minimum:
             return f"{name} must be at least {minimum}"
+        if extent > maximum:
+            return f"{name} must be at most {maximum}"
     if problem.size.batch > 1 and _takes_one_batch(solution):
         return "the batch count must be 1"
     if problem.activation not in activations(solution):
@@ -82,6 +106,8 @@ def rejection(solution: Solution, problem: GemmProblem, tensors: dict[str, GemmT
         return f"it takes no {', '.join(sorted(problem.scales - kind.scales))}"
     if problem.beta and not kind.use_beta:
         return "beta must be 0"
+    if (problem.alpha.imag or problem.beta.imag) and not kind.is_complex:
+        return "alpha and beta must be real"
     for predicate in solution.predicates:
         is_off = predicate.type in _UNSUPPORTED_FEATURES and not predicate.value
         if is_off or predicate.type in _SATISFIED or predicate.type in _EXPLAINED:
@@ -98,8 +124,8 @@ def _takes_one_batch(solution: Solution) -> bool:
     return required or kind.gradient_source is not None or kind.output_amax_d or any(map(kind.swizzles, "AB"))
 
 
-def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
-    kind = solution.problem_type
+def _bounds(solution: Solution) -> _Bounds:
+    kind, maximums = solution.problem_type, [_MAX_EXTENT] * 4
     multiples, minimums = [1, 1, 1, K_FOR_METADATA_BYTE if kind.sparse else 1], [0, 0, 0, 0]
     for operand, free in (("A", _M), ("B", _N)):
         axis, bits = _K if kind.is_k_major(operand) else free, element_type(kind.stored_type(operand)).packed_bits
@@ -112,17 +138,28 @@ def _bounds(solution: Solution) -> tuple[list[int], list[int]]:
             axis = _MINIMUMS[predicate.type]
             minimums[axis] = max(minimums[axis], _integer(predicate))
         elif predicate.type == "GlobalSplitUCheckMinK" and solution.size_mapping.splits > 1:
-            k_of_each_split, _ = msgspec.convert(predicate.value, tuple[int, int])
-            minimums[_K] = k_of_each_split * solution.size_mapping.splits
-    return multiples, minimums
+            if kind.is_classic:
+                least = _integer(predicate)
+            else:
+                least = msgspec.convert(predicate.value, tuple[int, int])[0] * solution.size_mapping.splits
+            minimums[_K] = max(minimums[_K], least)
+        elif predicate.type in _ON_ONE_AXIS and 0 <= (axis := predicate.index) <= _K:
+            value = _integer(predicate)
+            if predicate.type == "SizeMultiple":
+                multiples[axis] = math.lcm(multiples[axis], value or 1)
+            if predicate.type in ("SizeEqual", "SizeGreaterThan"):
+                minimums[axis] = max(minimums[axis], value + (predicate.type != "SizeEqual"))
+            if predicate.type in ("SizeEqual", "SizeLessThan"):
+                maximums[axis] = min(maximums[axis], value - (predicate.type != "SizeEqual"))
+    return _Bounds(multiples, minimums, maximums)
 
 
 def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> bool:
     def within_offset_range(name: str, columns: int, shift: int = 0) -> bool:
         return (tensors[name].leading * columns + shift) * tensors[name].dtype.itemsize < _MAX_BUFFER_OFFSET
 
-    def extent() -> int:
-        return dict(enumerate(problem.size)).get(predicate.index, -1)
+    def is_value(factor: complex) -> bool:
+        return _SCALAR_VALUES.get(str(predicate.value), factor) == factor
 
     def loads_are_in_range() -> bool:
         limits = msgspec.convert(predicate.value, _LoadLimits)
@@ -147,10 +184,9 @@ def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tenso
         "BufferLoadOffsetLimitCheck_Beta": lambda: not problem.beta or within_offset_range("C", _integer(predicate)),
         "BufferStoreOffsetLimitCheck": lambda: within_offset_range("D", _integer(predicate)),
         "BatchSizeEqual": lambda: problem.size.batch == _integer(predicate),
-        "SizeEqual": lambda: extent() == _integer(predicate),
-        "SizeGreaterThan": lambda: extent() > _integer(predicate),
-        "SizeLessThan": lambda: extent() < _integer(predicate),
-        "SizeMultiple": lambda: extent() % (_integer(predicate) or 1) == 0,
+        **dict.fromkeys(_ON_ONE_AXIS, lambda: 0 <= predicate.index <= _K),  # the bounds have the rest
+        "AlphaValue": lambda: is_value(problem.alpha),
+        "BetaValue": lambda: is_value(problem.beta),
         "MaxProblemSizeGreaterThan": lambda: max(problem.size.m, problem.size.n, problem.size.k) > _integer(predicate),
         "LDCEqualsLDD": lambda: c.leading == d.leading,
         "CDStridesEqual": lambda: (c.leading, c.batch_stride) == (d.leading, d.batch_stride),

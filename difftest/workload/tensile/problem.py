@@ -48,8 +48,8 @@ class Strides(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class GemmProblem:
     size: Size
-    alpha: float
-    beta: float
+    alpha: complex
+    beta: complex
     padding: int = 0  # added to each leading dimension that `strides` leaves open
     strides: tuple[Strides, ...] = ()
     bias_type: str | None = None  # None passes a null pointer
@@ -90,8 +90,8 @@ class GemmTensor:
 
     def elements(self, buffer: NDArray[Any]) -> NDArray[Any]:
         """A view of a buffer that leaves out the gaps, indexed by batch, column and row."""
-        steps = [step * buffer.itemsize for step in (self.batch_stride, self.leading, 1)]
-        return np.ndarray(self.extents, buffer.dtype, buffer.view(np.uint8).data, strides=steps)
+        steps = [step * self.dtype.itemsize for step in (self.batch_stride, self.leading, 1)]
+        return np.ndarray(self.extents, self.dtype, buffer.view(np.uint8).data, strides=steps)
 
 
 def tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]:

@@ -17,9 +17,10 @@ from difftest.workload.tensile.activation import Values, activation_named
 from difftest.workload.tensile.inputs import operand_type
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, runs_along_n
 from difftest.workload.tensile.solution import ProblemType, element_type
+from difftest.workload.tensile.storage import as_parts, part_type, widened_numbers
 from difftest.workload.tolerance import Tolerance
 
-_XF32_FRACTION_BITS = 10
+_XF32_FRACTION_BITS, _BF16_FRACTION_BITS = 10, 7
 _ACTIVATION_ERROR = 2.0**-20  # of the largest value: a few f32 roundings, with exp and rcp good to 1 ulp each
 _DERIVATIVE_ERROR = 2.0**-17  # kernels spell GELU's derivative with constants of six digits
 _STEEPEST_ACTIVATION = 1.25
@@ -35,13 +36,13 @@ class _Estimate:
     roundings: float = 0.0
 
     @classmethod
-    def of(cls, values: Values | float) -> "_Estimate":
-        values = np.asarray(values, np.float64)
+    def of(cls, values: Values | complex) -> "_Estimate":
+        values = widened_numbers(np.asarray(values))
         largest = _largest(values)
         if not largest:
             return cls(values, 0.0, math.inf)
         unit = math.ulp(largest)
-        multiples = values / unit
+        multiples = as_parts(values) / unit
         integers = multiples.astype(np.int64)
         if not np.array_equal(integers, multiples):  # also for NaNs and infinities
             return cls(values, largest, 0.0)
@@ -49,8 +50,12 @@ class _Estimate:
         return cls(values, largest, (bits & -bits) * unit)
 
     def __mul__(self, other: "_Estimate") -> "_Estimate":
-        roundings = self.roundings + other.roundings + 1
-        return _Estimate(self.values * other.values, self.largest * other.largest, self.grid * other.grid, roundings)
+        return self.times(other, self.values * other.values)
+
+    def times(self, other: "_Estimate", values: Values) -> "_Estimate":
+        terms = 2 if np.iscomplexobj(self.values) and np.iscomplexobj(other.values) else 1
+        roundings = self.roundings + other.roundings + 2 * terms - 1
+        return _Estimate(values, terms * self.largest * other.largest, self.grid * other.grid, roundings)
 
     def __add__(self, other: "_Estimate") -> "_Estimate":
         roundings = self.roundings + other.roundings + 1
@@ -63,7 +68,7 @@ class _Estimate:
         return _Estimate(values, self.largest * terms, self.grid, self.roundings + 2 * math.sqrt(terms))
 
     def error(self, compute: DType) -> float:
-        unit = self.largest * 2.0 ** -precision(compute)
+        unit = self.largest * 2.0 ** -precision(part_type(compute))
         return 0.0 if unit < self.grid else self.roundings * unit
 
 
@@ -72,7 +77,7 @@ def expected_outputs(
 ) -> dict[str, tuple[NDArray[Any], Tolerance]]:
     """`inputs` and the results are indexed by batch, column and row."""
     with np.errstate(all="ignore"):
-        wide = {name: _Estimate.of(values.astype(np.float64, copy=False)) for name, values in inputs.items()}
+        wide = {name: _Estimate.of(values) for name, values in inputs.items()}
         return {
             name: _stored(values, error, tensors[name].dtype)
             for name, (values, error) in _outputs(kind, problem, wide).items()
@@ -99,7 +104,8 @@ def _outputs(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimat
 
     if scale := inputs.get("scaleD"):
         result, error = result * scale.values, error * scale.largest + (_Estimate.of(result) * scale).error(compute)
-    outputs["D"] = (result, error)
+    # Any error allows the neighbouring value, which is where stochastic rounding may go.
+    outputs["D"] = (result, max(error, math.ulp(0)) if kind.stochastic_rounding else error)
 
     if source := kind.gradient_source:
         transposed = {"A": kind.transposes_a, "B": not kind.transposes_b, "D": False}[source]
@@ -134,13 +140,14 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
     k_by_m = a.values.swapaxes(1, 2) if kind.transposes_a else a.values
     n_by_k = b.values.swapaxes(1, 2) if kind.transposes_b else b.values
     products = n_by_k @ k_by_m if problem.alpha else np.zeros((problem.size.batch, problem.size.n, problem.size.m))
-    total = _Estimate(products, a.largest * b.largest, a.grid * b.grid, 1).summed(products, problem.size.k)
+    total = a.times(b, products).summed(products, k_by_m.shape[1])
     if kind.compute_type == "Half" and total.largest > np.finfo(np.float16).max:
         raise UnsupportedError("these inputs could overflow a sum in f16, depending on its order")
     total = math.prod(factors, start=total)
     truncation = 0.0
-    if kind.f32_xdl_math_op != "Float" and any(x.largest >= x.grid * 2 ** (_XF32_FRACTION_BITS + 1) for x in operands):
-        truncation = total.largest * 2.0 ** (1 - _XF32_FRACTION_BITS)
+    kept_bits = _BF16_FRACTION_BITS if kind.fp16_alt_impl else _XF32_FRACTION_BITS * (kind.f32_xdl_math_op != "Float")
+    if kept_bits and any(x.largest >= x.grid * 2 ** (kept_bits + 1) for x in operands):
+        truncation = total.largest * 2.0 ** (1 - kept_bits)
     if problem.beta:
         total += inputs["C"] * _Estimate.of(problem.beta) * inputs.get("scaleC", _Estimate.of(1.0))
     if "bias" in inputs:
@@ -150,6 +157,7 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
 
 def _largest(values: Values) -> float:
     """Of the finite magnitudes."""
+    values = as_parts(values)
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     return largest if math.isfinite(largest) else _largest(values[np.isfinite(values)])
 
@@ -168,8 +176,8 @@ def _stored(values: Values, error: float, dtype: DType) -> tuple[NDArray[Any], T
     """Any error before the last rounding can tip that rounding the other way."""
     if not error:
         tolerance = Tolerance()
-    elif is_float(dtype):
-        tolerance = Tolerance(2.0 ** -fraction_bits(dtype), error + float(float_limits(dtype).smallest_subnormal))
+    elif is_float(part := part_type(dtype)):
+        tolerance = Tolerance(2.0 ** -fraction_bits(part), error + float(float_limits(part).smallest_subnormal))
     else:
         tolerance = Tolerance(atol=math.ceil(error))
     return _rounded(values, dtype), tolerance

@@ -25,14 +25,21 @@ class ElementType(NamedTuple):
     code: int | None = None  # as biasType
     packed_bits: int = 0  # where elements are narrower than a byte
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
 
 _ELEMENT_TYPES = {
     "Float": ElementType(DTYPES["f32"], "S", 0),
     "Double": ElementType(DTYPES["f64"], "D", 1),
+    "ComplexFloat": ElementType(np.dtype(np.complex64), "C"),
+    "ComplexDouble": ElementType(np.dtype(np.complex128), "Z"),
     "Half": ElementType(DTYPES["f16"], "H", 4),
     "Int32": ElementType(DTYPES["i32"], "I", 6),
     "BFloat16": ElementType(DTYPES["bf16"], "B", 7),
     "Int8": ElementType(DTYPES["i8"], "I8", 8),
+    "Int8x4": ElementType(DTYPES["i32"], "4xi8"),  # four terms of the sum, which count as one in K
     "Float8": ElementType(DTYPES["fp8"], "F8"),
     "BFloat8": ElementType(DTYPES["bf8"], "B8"),
     "Float8_fnuz": ElementType(DTYPES["fp8_fnuz"], "F8N"),
@@ -68,7 +75,8 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     b_type: str
     c_type: str
     d_type: str
-    compute_type: str
+    compute_type: str = ""  # classic Tensile implies it
+    high_precision_accumulate: bool = False
     e_type: str | None = None
     compute_input_type: str | None = None
     compute_input_type_a: str | None = None  # newer libraries have one for each operand
@@ -103,6 +111,10 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     mx_type_b: str = "E8"
     mx_scale_format: int | None = None
     stochastic_rounding: bool = False
+    # releases.py derives these.
+    is_classic: bool = False
+    fp16_alt_impl: bool = False  # f16 is multiplied as bf16
+    fp16_alt_impl_round: bool = False
 
     @property
     def is_recent(self) -> bool:
@@ -111,11 +123,18 @@ class ProblemType(_Record, frozen=True, kw_only=True):
 
     @property
     def transposes_a(self) -> bool:
-        return "_Alik_" in self.operation_identifier
+        return "_Alik" in self.operation_identifier
 
     @property
     def transposes_b(self) -> bool:
-        return "_Bjlk_" in self.operation_identifier
+        return "_Bjlk" in self.operation_identifier
+
+    def conjugates(self, operand: str) -> bool:
+        return any(part[:1] == operand and part[-1] == "C" for part in self.operation_identifier.split("_"))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.compute_type.startswith("Complex")
 
     @property
     def sparse_operand(self) -> str | None:
@@ -174,11 +193,16 @@ class SizeMapping(_Record, frozen=True, kw_only=True):
     work_group_mapping_xcc_group: int = field(default=0, name="workGroupMappingXCCGroup")
     stagger_u: int = 0
     stagger_u_mapping: int = 0
-    stagger_stride_shift: int = 0
+    stagger_stride_shift: Annotated[int, Meta(ge=0)] = 0
     adaptive_accumulation: int = field(default=0, name="adaptiveGemmGSUA")
     stream_k: int = 0
     stream_k_atomic: int = 0
     pack_batch_dims: int = 0
+    pack_summation_dims: int = 0
+    persistent_kernel: int = 0  # workgroups for each compute unit; -1 lets the host choose
+    persistent_kernel_along_batch: bool = False
+    source_kernel: bool = False
+    preload_kernargs: int | None = None  # releases that lack it lay the arguments out in another way
     activation_fused: bool = True
     cluster_dim: Annotated[tuple[_Extent, ...], Meta(min_length=2, max_length=3)] = (1, 1)
 
@@ -240,6 +264,10 @@ class Solution(SolutionList, frozen=True, kw_only=True):
     internal_args_support: InternalArguments = InternalArguments()
     problem_predicate: Predicate = Predicate()
     task_predicate: Predicate = Predicate()
+
+    @property
+    def is_hand_written(self) -> bool:
+        return self.problem_type.is_classic and not self.symbol.startswith("Cijk_")
 
     @property
     def predicates(self) -> list[Predicate]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
-from difftest.workload.dtypes import bits_of
+from difftest.workload.dtypes import DType, bits_of
 from difftest.workload.tensile.problem import MX_STEP, GemmTensor
 from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, ProblemType, element_type
 
@@ -17,6 +17,20 @@ METADATA_BYTES = np.array([low | high << 4 for low in _KEPT_PAIRS for high in _K
 # A swizzled tile is what one wave loads at once: 16 bytes a lane, from 16 rows of 64 bytes.
 _TILE_ROWS, _TILE_PIECES, _PIECE_BYTES = 16, 4, 16
 _F16_BITS_BELOW_E5M3 = 7
+
+
+def part_type(dtype: DType) -> DType:
+    """The type of a complex number's parts. Any other type is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def as_parts(values: NDArray[Any]) -> NDArray[Any]:
+    """A view of complex numbers with one more index: 0 for the real part, and 1 for the imaginary."""
+    return values[..., None].view(part_type(values.dtype)) if values.dtype.kind == "c" else values
+
+
+def widened_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
 
 
 def stored(name: str, tensor: GemmTensor, kind: ProblemType, buffer: NDArray[Any]) -> NDArray[Any]:
@@ -30,7 +44,7 @@ def stored(name: str, tensor: GemmTensor, kind: ProblemType, buffer: NDArray[Any
     if kind.swizzles(name):
         return _swizzled(buffer)
     bits = element_type(tensor.type_name).packed_bits
-    return _packed(name, tensor, buffer, bits) if bits else buffer
+    return _packed(name, tensor, buffer, bits) if bits else as_parts(buffer)
 
 
 def k_last(operand: str, kind: ProblemType, elements: NDArray[Any]) -> NDArray[Any]:
@@ -38,9 +52,12 @@ def k_last(operand: str, kind: ProblemType, elements: NDArray[Any]) -> NDArray[A
     return elements if kind.is_k_major(operand) else elements.swapaxes(1, 2)
 
 
-def dense_operand(operand: str, kind: ProblemType, inputs: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
+def dense_operand(operand: str, kind: ProblemType, inputs: dict[str, NDArray[Any]]) -> NDArray[Any]:
     """The values that A or B stands for, with its zeros put back and its block scales applied."""
-    values = k_last(operand, kind, inputs[operand]).astype(np.float64)
+    values = k_last(operand, kind, inputs[operand])
+    if kind.stored_type(operand) == "Int8x4":
+        values = np.ascontiguousarray(values).view(np.int8)
+    values = widened_numbers(values.conj() if kind.conjugates(operand) else values)
     if kind.sparse_operand == operand:
         places = bits_of(inputs["Metadata"])[..., None] >> np.arange(0, 8, 2) & 3
         groups = np.zeros((*values.shape[:2], values.shape[2] // 2, 4))
@@ -49,7 +66,7 @@ def dense_operand(operand: str, kind: ProblemType, inputs: dict[str, NDArray[Any
         values = groups.reshape(*values.shape[:2], 2 * values.shape[2])
     if block := kind.mx_block(operand):
         scales = k_last(operand, kind, inputs[f"MXS{operand}"]).astype(np.float64)
-        values *= scales[..., np.arange(values.shape[2]) // block]
+        values = values * scales[..., np.arange(values.shape[2]) // block]
     return k_last(operand, kind, values)
 
 

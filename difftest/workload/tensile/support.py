@@ -6,11 +6,13 @@ from difftest.errors import UnsupportedError
 from difftest.isa.targets import Target
 from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, PLAIN_SCALES, ProblemType, Solution, element_type
 
-_GEMM = re.compile(r"Contraction_l_A(ilk|lik)_B(ljk|jlk)_Cijk_Dijk")
+_GEMM = re.compile(r"Contraction_l_A(ilk|lik)C?_B(ljk|jlk)C?_Cijk_Dijk")
+_COMPUTE_TYPES = ("Half", "Float", "Double", "Int32", "ComplexFloat", "ComplexDouble")
 
 
 def check_supported(solution: Solution, target: Target) -> None:
     refusals = _launch_refusals(solution)
+    refusals |= _classic_refusals(solution) if solution.problem_type.is_classic else _tensilelite_refusals(solution)
     for operand in "AB":
         refusals |= _storage_refusals(operand, solution.problem_type, target)
     for feature, present in refusals.items():
@@ -23,8 +25,8 @@ def unconfirmed_features(solution: Solution) -> list[str]:
     features = {
         "a library newer than hipBLASLt 7.1": kind.is_recent or solution.internal_args_support.version == 3,
         "a swizzled tensor": any(map(kind.swizzles, "AB")),
-        "an array of pointers": not kind.strided_batched,
-        "computing in f16": kind.compute_type == "Half",
+        "an array of pointers": not kind.strided_batched and not kind.is_classic,
+        "computing in f16": kind.compute_type == "Half" and not kind.is_classic,
         "workGroupMappingXCC -1, passed as no remapping": solution.size_mapping.work_group_mapping_xcc < 0,
     }
     return [feature for feature, present in features.items() if present]
@@ -32,26 +34,54 @@ def unconfirmed_features(solution: Solution) -> list[str]:
 
 def _launch_refusals(solution: Solution) -> dict[str, object]:
     kind, mapping = solution.problem_type, solution.size_mapping
-    activates = kind.activation_type != "None"
-    has_epilogue = activates or kind.use_bias or kind.use_e or kind.scales or kind.output_amax_d
+    types = (kind.a_type, kind.b_type, kind.c_type, kind.d_type)
     return {
         f"the operation {kind.operation_identifier}": not _GEMM.fullmatch(kind.operation_identifier),
-        f"the compute type {kind.compute_type}": kind.compute_type not in ("Half", "Float", "Double", "Int32"),
+        f"the compute type {kind.compute_type}": kind.compute_type not in _COMPUTE_TYPES,
+        "a mix of real and complex types": any(element_type(name).is_complex != kind.is_complex for name in types),
+        "a mix of Int8x4 and another type": (kind.a_type == "Int8x4") != (kind.b_type == "Int8x4"),
+        "a C or D of fewer than 8 bits": any(element_type(name).packed_bits for name in (kind.c_type, kind.d_type)),
+        "packBatchDims": mapping.pack_batch_dims,
+        "packSummationDims": mapping.pack_summation_dims,
+        "persistentKernelAlongBatch": mapping.persistent_kernel_along_batch,
+    }
+
+
+def _classic_refusals(solution: Solution) -> dict[str, object]:
+    kind, mapping = solution.problem_type, solution.size_mapping
+    return {
+        "a hand-written kernel with this layout of arguments": solution.is_hand_written
+        and (mapping.preload_kernargs != 0 or mapping.persistent_kernel or kind.stochastic_rounding),
+        "Stream-K in classic Tensile": mapping.stream_k,
+        "an epilogue or a group without a computeType": _has_epilogue(kind) or kind.grouped_gemm,
+        f"globalAccumulation {mapping.global_accumulation} in classic Tensile": mapping.global_accumulation > 2,
+    }
+
+
+def _tensilelite_refusals(solution: Solution) -> dict[str, object]:
+    kind, mapping = solution.problem_type, solution.size_mapping
+    activates, shares_k = kind.activation_type != "None", mapping.splits > 1 or mapping.stream_k
+    return {
         "computing in f16 with an epilogue or a split of K": kind.compute_type == "Half"
-        and (has_epilogue or mapping.splits > 1 or mapping.stream_k),
+        and (_has_epilogue(kind) or shares_k),
+        "a complex type with an epilogue": kind.is_complex and _has_epilogue(kind),
         f"an activation computed in {kind.activation_compute_data_type}": activates
         and kind.activation_compute_data_type not in (None, kind.compute_type),
         "an activation in a kernel of its own": activates and not mapping.activation_fused,
-        "a C or D of fewer than 8 bits": any(element_type(name).packed_bits for name in (kind.c_type, kind.d_type)),
-        "stochastic rounding": kind.stochastic_rounding,
+        "stochastic rounding with a split of K": kind.stochastic_rounding and mapping.splits > 1,
         "an array of pointers with a bias, E, a group or a split of K": not kind.strided_batched
-        and (kind.use_bias or kind.use_e or kind.grouped_gemm or mapping.splits > 1 or mapping.stream_k),
+        and (kind.use_bias or kind.use_e or kind.grouped_gemm or shares_k),
         "a stride on the first index": kind.use_initial_strides_ab or kind.use_initial_strides_cd,
-        "packBatchDims": mapping.pack_batch_dims,
+        "persistentKernel": mapping.persistent_kernel,
+        "sourceKernel": mapping.source_kernel,
         "splitting K with adaptiveGemmGSUA": mapping.adaptive_accumulation and mapping.splits > 1,
         "atomic Stream-K": mapping.stream_k and mapping.stream_k_atomic,
         "grouped GEMM with Stream-K or gradients": kind.grouped_gemm and (mapping.stream_k or kind.use_gradient),
     }
+
+
+def _has_epilogue(kind: ProblemType) -> bool:
+    return bool(kind.activation_type != "None" or kind.use_bias or kind.use_e or kind.scales or kind.output_amax_d)
 
 
 def _storage_refusals(operand: str, kind: ProblemType, target: Target) -> dict[str, object]:

@@ -15,7 +15,13 @@ from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
 from difftest.workload.tensile.case import GemmCase, GemmRequest
 from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, TileShape
-from difftest.workload.tensile.library import LibraryFiles, is_msgpack_map
+from difftest.workload.tensile.library import (
+    LIBRARY_SUFFIXES,
+    LibraryFiles,
+    is_binary_library,
+    library_named,
+    library_stem,
+)
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.sources import client
@@ -25,7 +31,6 @@ from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_l
 
 _Captured = TypeVar("_Captured", bound=Captured)
 
-_LIBRARY_SUFFIXES = (".dat", ".yaml")
 _LONGEST_LIST = 200  # characters
 _YAML_LIBRARY = re.compile(r"""^[{ ]*["']?solutions["']?\s*:""", re.MULTILINE)
 
@@ -97,7 +102,7 @@ def plan(sources: Sequence[Path], selection: Selection, note: Callable[[str], No
 
 
 def is_library(data: bytes) -> bool:
-    return is_msgpack_map(data) or _YAML_LIBRARY.search(_text(data)) is not None
+    return is_binary_library(data) or _YAML_LIBRARY.search(_text(data)) is not None
 
 
 class _Planner:
@@ -133,8 +138,8 @@ class _Planner:
                 yield from self.read(path)
             yield from self._whole([] if parameters else _libraries_in(source))
             return
-        data = read_input(source, 1)
-        if not is_msgpack_map(data):  # a library is large, and is read later
+        data = read_input(source, 2)
+        if not is_binary_library(data):  # a library is large, and is read later
             data = read_input(source)
         if data.startswith(ELF_MAGIC) or is_bundle(data):
             yield from self._whole([_library_beside(source)])
@@ -240,8 +245,8 @@ def _libraries_in(folder: Path) -> list[Path]:
     """One file for each stem. Lazy master files add nothing to a folder, and may name files that it lacks."""
     files = files_under(folder)
     found = {
-        path.with_suffix(""): path
-        for suffix in reversed(_LIBRARY_SUFFIXES)
+        path.with_name(library_stem(path)): path
+        for suffix in reversed(LIBRARY_SUFFIXES)
         for path in files
         if path.match(f"TensileLibrary*{suffix}") and not path.name.startswith("TensileLibrary_lazy_")
     }
@@ -252,8 +257,8 @@ def _libraries_in(folder: Path) -> list[Path]:
 
 def _library_beside(code: Path) -> Path:
     stems = (code.stem, code.stem.rpartition("_gfx")[0] or code.stem)
-    for path in (code.with_name(stem + suffix) for stem in stems for suffix in _LIBRARY_SUFFIXES):
-        if path.is_file():
+    for stem in stems:
+        if path := library_named(code.parent, stem):
             return path
     raise BadInputError(f"{code} is a code object; replay needs the library file ({code.stem}.dat) that goes with it")
 
