@@ -69,13 +69,13 @@ def handler():
 
 def teardown():
     """As HIP's does at exit, the handler has signals of its own to destroy while the main thread frees what it uses."""
-    own, finished = [signal(0) for _ in range(5)], []
+    own, finished = [signal(0) for _ in range(500)], []
     callback = Handler(lambda *_: bool(finished.append([hsa.hsa_signal_destroy(each) for each in own])))
     other, watched = signal(0), signal(1)
     assert hsa.hsa_amd_signal_async_handler(watched, 2, ctypes.c_int64(1), callback, None) == 0
     hsa.hsa_signal_subtract_relaxed(watched, ctypes.c_int64(1))
     assert hsa.hsa_signal_destroy(other) == 0
-    assert finished == [[0] * 5]
+    assert finished == [[0] * 500]
 
 
 def blocked_handler():
