@@ -3,6 +3,7 @@
 
 import argparse
 import ctypes
+import struct
 import sys
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
@@ -17,6 +18,8 @@ from difftest.workload.variables import bound_variables
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_...
 _STACK_SIZE = 0  # hipLimitStackSize
+_CLUSTER_DIMENSION = 4  # a hipLaunchAttributeID
+_LIBRARIES = "libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"  # the first comes only with HIP's headers
 
 
 class HipError(DifftestError):
@@ -24,14 +27,21 @@ class HipError(DifftestError):
 
 
 class Hip:
-    def __init__(self, library: str) -> None:
-        try:
-            self._library = ctypes.CDLL(library)
-        except OSError as error:
-            raise BadInputError(f"cannot load HIP ({error}); name its library with --library") from error
+    def __init__(self, libraries: Sequence[str]) -> None:
+        reasons = []
+        for library in libraries:
+            try:
+                self._library = ctypes.CDLL(library)
+                break
+            except OSError as error:
+                reasons.append(str(error))
+        else:
+            raise BadInputError(f"cannot load HIP ({'; '.join(reasons)}); name its library with --library")
         self._library.hipGetErrorString.restype = c_char_p
 
     def __call__(self, function: str, *arguments: object) -> None:
+        if not hasattr(self._library, function):
+            raise UnsupportedError(f"this release of HIP has no {function}")
         if status := getattr(self._library, function)(*arguments):
             raise HipError(f"{function}: {self._library.hipGetErrorString(status).decode(errors='replace')}")
 
@@ -49,18 +59,26 @@ def checked_arguments(dispatch: Dispatch, addresses: dict[str, int]) -> bytes:
 
 
 def launch(hip: Hip, dispatch: Dispatch, module: c_void_p, addresses: dict[str, int]) -> None:
-    if dispatch.cluster != (1, 1, 1) or dispatch.is_partial:
-        raise UnsupportedError("hipModuleLaunchKernel cannot launch clusters or partial workgroups")
+    if dispatch.is_partial and dispatch.cluster != (1, 1, 1):
+        raise UnsupportedError("HIP cannot launch clusters of partial workgroups")
     kernel, function = dispatch.kernel, c_void_p()
     hip("hipModuleGetFunction", byref(function), module, str(kernel.metadata.get(".name", kernel.name)).encode())
     # The runtime fills in the hidden arguments.
     size = c_size_t(max((slot.offset + slot.size for slot in explicit_slots(kernel, dispatch.args)), default=0))
     arguments = ctypes.create_string_buffer(checked_arguments(dispatch, addresses))
     extra = (c_void_p * 5)(_BUFFER_POINTER, ctypes.addressof(arguments), _BUFFER_SIZE, ctypes.addressof(size), _END)
-    sizes = map(c_uint, (*dispatch.workgroups, *dispatch.workgroup_size, dispatch.lds))
     if dispatch.scratch is not None:
         hip("hipDeviceSetLimit", _STACK_SIZE, c_size_t(dispatch.scratch))
-    hip("hipModuleLaunchKernel", function, *sizes, None, None, extra)
+    sizes = *dispatch.workgroups, *dispatch.workgroup_size, dispatch.lds
+    if dispatch.is_partial:
+        items = *map(c_uint, (*dispatch.grid, *dispatch.workgroup_size)), c_size_t(dispatch.lds)
+        hip("hipExtModuleLaunchKernel", function, *items, None, None, extra, None, None, c_uint(0))
+    elif dispatch.cluster != (1, 1, 1):
+        attribute = ctypes.create_string_buffer(struct.pack("I4x3I52x", _CLUSTER_DIMENSION, *dispatch.cluster))
+        configuration = struct.pack("7I2PI4x", *sizes, 0, ctypes.addressof(attribute), 1)  # HIP_LAUNCH_CONFIG
+        hip("hipDrvLaunchKernelEx", configuration, function, None, extra)
+    else:
+        hip("hipModuleLaunchKernel", function, *map(c_uint, sizes), None, None, extra)
     hip("hipDeviceSynchronize")
 
 
@@ -91,13 +109,13 @@ def run(hip: Hip, manifest: Path, folder: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="difftest-hip", description=__doc__)
-    parser.add_argument("--library", default="libamdhip64.so", help="HIP's shared library (default: %(default)s)")
+    parser.add_argument("--library", help=f"HIP's shared library (default: the first of {', '.join(_LIBRARIES)})")
     parser.add_argument("--device", type=int, default=0)
     parser.add_argument("workload", type=Path)
     parser.add_argument("outdir", type=Path)
     options = parser.parse_args(arguments)
     try:
-        hip = Hip(options.library)
+        hip = Hip([options.library] if options.library else _LIBRARIES)
         hip("hipSetDevice", c_int(options.device))
         run(hip, options.workload, options.outdir)
     except DifftestError as error:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 _OPTIONS = "DIFFTEST_ROCGDB_OPTIONS"
+_ENTRY_OFFSET = 16  # of kernel_code_entry_byte_offset in a descriptor
 _PAIRS = "exec", "vcc"
 _SCC_HOLDERS = ("state_priv", 9), ("status", 0)  # a register and a bit: since gfx12, and before
 
@@ -84,15 +85,17 @@ def capture(gdb: Any, options: Any) -> None:
     wave_id = f"({','.join(map(str, options.workgroup))})/{options.wave}"
     for command in ("set pagination off", "set confirm off", "set breakpoint pending on", *options.setup):
         gdb.execute(command)
-    # A breakpoint by name can wait for the code object to load, but may lie past a prologue. So the first launch that
-    # is wanted is caught at the function's own address, which is known as soon as the symbol is.
+    # A breakpoint by name may lie past a prologue, and HIP's host code has a handle with the kernel's own name.
+    # Only the device's code has the descriptor, which gives the entry as soon as that code is loaded.
+    descriptor = f"(char *)&'{options.kernel}.kd'"
     gdb.execute("set stop-on-solib-events 1")
     gdb.execute("run")
-    while gdb.selected_inferior().pid and not _is_known(gdb, options.kernel):
+    while gdb.selected_inferior().pid and not _is_known(gdb, descriptor):
         gdb.execute("continue")
     gdb.execute("set stop-on-solib-events 0")
     if gdb.selected_inferior().pid:
-        stop = gdb.Breakpoint(f"*(char *)&'{options.kernel}' + {options.prologue}")
+        entry = gdb.parse_and_eval(f"{descriptor} + *(long long *)({descriptor} + {_ENTRY_OFFSET})")
+        stop = gdb.Breakpoint(f"*{int(entry) + options.prologue:#x}")
         stop.condition = options.condition or f'$_streq($_wave_id, "{wave_id}")'
         stop.ignore_count = options.skip
         gdb.execute("continue")
@@ -106,9 +109,9 @@ def capture(gdb: Any, options: Any) -> None:
     partial.replace(options.capture)
 
 
-def _is_known(gdb: Any, symbol: str) -> bool:
+def _is_known(gdb: Any, expression: str) -> bool:
     try:
-        gdb.parse_and_eval(f"&'{symbol}'")
+        gdb.parse_and_eval(expression)
     except gdb.error:
         return False
     return True

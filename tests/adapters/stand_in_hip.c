@@ -3,7 +3,10 @@
 #include <string.h>
 
 enum { hipSuccess = 0, hipErrorInvalidValue = 1, hipErrorInvalidDevice = 101, hipErrorInvalidImage = 200 };
+enum { hipLaunchAttributeClusterDimension = 4 };
 typedef struct { const void *image; char *name; } Function;
+typedef struct { int id; char padding[4]; union { char whole[64]; unsigned cluster[3]; } value; } Attribute;
+typedef struct { unsigned sizes[7]; void *stream; Attribute *attributes; unsigned count; } Configuration;
 
 int (*on_launch)(const void *image, const char *name, const unsigned *sizes, const void *arguments, size_t size);
 
@@ -25,11 +28,23 @@ int hipModuleGetFunction(Function **function, const void *module, const char *na
   return hipSuccess;
 }
 
-int hipModuleLaunchKernel(Function *function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
-                          unsigned blockY, unsigned blockZ, unsigned shared, void *stream, void **parameters,
-                          void **extra) {
-  unsigned sizes[] = {gridX, gridY, gridZ, blockX, blockY, blockZ, shared};
+static int launch(Function *function, const unsigned *sizes, void *stream, void **parameters, void **extra) {
   if (stream || parameters || extra[0] != (void *)1 || extra[2] != (void *)2 || extra[4] != (void *)3)
     return hipErrorInvalidValue;
   return on_launch(function->image, function->name, sizes, extra[1], *(size_t *)extra[3]);
+}
+
+int hipModuleLaunchKernel(Function *function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
+                          unsigned blockY, unsigned blockZ, unsigned shared, void *stream, void **parameters,
+                          void **extra) {
+  unsigned sizes[] = {gridX, gridY, gridZ, blockX, blockY, blockZ, shared, 1, 1, 1};
+  return launch(function, sizes, stream, parameters, extra);
+}
+
+int hipDrvLaunchKernelEx(const Configuration *given, Function *function, void **parameters, void **extra) {
+  unsigned sizes[10];
+  if (given->count != 1 || given->attributes->id != hipLaunchAttributeClusterDimension) return hipErrorInvalidValue;
+  memcpy(sizes, given->sizes, sizeof given->sizes);
+  memcpy(sizes + 7, given->attributes->value.cluster, 3 * sizeof(unsigned));
+  return launch(function, sizes, given->stream, parameters, extra);
 }

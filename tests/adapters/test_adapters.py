@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import platform
 import runpy
 import shutil
@@ -20,10 +21,27 @@ from difftest.machine.execution import execute
 from difftest.workload.model import Buffer, BufferPointer, Dispatch, Structure, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
-COUNTER = r"""
-__asm__(".globl kernel\nkernel: mov $2, %eax\n1: add %edi, %esi\ndec %eax\njnz 1b\nret");
-void kernel(int, int);
-int main(void) { for (int wave = 0; wave < 3; wave++) kernel(wave, 100); }
+# As with HIP, the host has a handle with the kernel's name, and loads the kernel and its descriptor later.
+DEVICE_CODE = """
+.text
+.protected _Z6kernelii
+.globl _Z6kernelii, _Z6kernelii.kd
+_Z6kernelii: mov $2, %eax
+1: add %edi, %esi
+dec %eax
+jnz 1b
+ret
+.section .rodata
+.type _Z6kernelii.kd, @object
+_Z6kernelii.kd: .quad 0, 0, _Z6kernelii - _Z6kernelii.kd
+"""
+HOST_CODE = """
+#include <dlfcn.h>
+void *_Z6kernelii;
+int main(int count, char **words) {
+  void (*launch)(int, int) = dlsym(dlopen(words[1], RTLD_NOW), "_Z6kernelii");
+  for (int wave = 0; wave < 3; wave++) launch(wave, 100);
+}
 """
 
 
@@ -34,16 +52,27 @@ def compiler():
     return lambda *arguments: subprocess.run(["cc", *arguments], check=True)
 
 
-def test_hip(compiler, tmp_path, capsys):
-    library = str(tmp_path / "libhip.so")
-    compiler("-shared", "-fPIC", Path(__file__).with_name("stand_in_hip.c"), "-o", library)
-    pointer, sizes_type = ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint * 7)
+@pytest.fixture
+def library(compiler, tmp_path):
+    compiler("-shared", "-fPIC", Path(__file__).with_name("stand_in_hip.c"), "-o", tmp_path / "libamdhip64.so.7")
+    return str(tmp_path / "libamdhip64.so.7")
+
+
+def test_hip_is_found_by_its_versioned_name(library):
+    command = [sys.executable, ROOT / "adapters/hip_adapter.py", "--device", "1", "w.toml", "out"]
+    run = subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": Path(library).parent}, capture_output=True)
+    assert b"hipSetDevice: invalid device ordinal" in run.stderr
+
+
+def test_hip(library, tmp_path, capsys):
+    pointer, sizes_type, launches = ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint * 10), []
 
     @ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_char_p, sizes_type, pointer, ctypes.c_size_t)
     def on_launch(image, name, sizes, arguments, size):
         sections, count = struct.unpack_from("<Q12xH", ctypes.string_at(image, 64), 40)
         kernel = CodeObject(ctypes.string_at(image, sections + 64 * count), "image").kernels[name.decode()]
         segment, sizes = ctypes.string_at(arguments, size), tuple(sizes.contents)
+        launches.append(sizes)
         buffers = {
             str(nth): Buffer(np.ctypeslib.as_array((ctypes.c_int * 128).from_address(address)), address)
             for nth, address in enumerate(struct.unpack("<2Q", segment))
@@ -59,6 +88,9 @@ def test_hip(compiler, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["--device", "1", *arguments])
     assert "hipSetDevice: invalid device ordinal" in capsys.readouterr().err
+    clustered = load_workload(ROOT / "traces/exchange.toml").with_dispatch(0, cluster=(2, 1, 1))
+    assert main(["--library", library, str(save_workload(clustered, tmp_path / "clustered")), str(tmp_path)]) == 0
+    assert launches == [(2, 1, 1, 64, 1, 1, 0, 1, 1, 1), (2, 1, 1, 64, 1, 1, 0, 2, 1, 1)]
     pinned = load_workload(ROOT / "traces/exchange.toml")
     pinned.buffers["out"].address = 1 << 40
     pinned.dispatches = [replace(pinned.dispatches[0], args=[BufferPointer("in"), (1 << 40).to_bytes(8, "little")])]
@@ -68,13 +100,16 @@ def test_hip(compiler, tmp_path, capsys):
 
 @pytest.mark.skipif(not shutil.which("gdb") or platform.machine() != "x86_64", reason="needs gdb on x86-64")
 def test_stepping(compiler, tmp_path):
-    (tmp_path / "counter.c").write_text(COUNTER)
-    compiler(tmp_path / "counter.c", "-o", tmp_path / "counter")
+    program = tmp_path / "host", tmp_path / "device.so"
+    for name, text in {"host.c": HOST_CODE, "device.s": DEVICE_CODE}.items():
+        (tmp_path / name).write_text(text)
+    compiler(tmp_path / "host.c", "-o", program[0])
+    compiler("-shared", tmp_path / "device.s", "-o", program[1])
     capture = tmp_path / "capture.jsonl"
 
     def step(condition):
         options = ["--setup", "--gdb", "gdb", "--registers", "rax|rsi", "--last", "ret", "--condition", condition]
-        command = [ROOT / "adapters/rocgdb_adapter.py", *options, "kernel", capture, "--", tmp_path / "counter"]
+        command = [ROOT / "adapters/rocgdb_adapter.py", *options, "_Z6kernelii", capture, "--", *program]
         return subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
 
     assert step("$rdi == 9").returncode

@@ -7,6 +7,7 @@ import difftest
 from difftest.machine.start import describe_dispatch
 from difftest.trace.header import Filter, promised_waves
 from difftest.workload.export import save_workload
+from tests.app import rocm
 
 SOURCE = """
 typedef constant unsigned short *Halves;
@@ -74,3 +75,13 @@ def test_the_grid_is_given_one_way(manifest):
     manifest.write_text(manifest.read_text() + "workgroups = 2\n")
     with pytest.raises(difftest.BadInputError, match="either `workgroups` or `work_items`"):
         difftest.load_workload(manifest)
+
+
+@pytest.mark.usefixtures("hipcc")
+@pytest.mark.parametrize("target", ["gfx90a"])
+def test_the_hip_adapter_launches_them(manifest, tmp_path, target):
+    expected = np.load(tmp_path / "out.npy")
+    (got := tmp_path / "got").mkdir()
+    saved = save_workload(difftest.load_workload(manifest), tmp_path / "saved")
+    assert difftest.app([*rocm.HIP_ADAPTER, str(saved), str(got)], target).exit_status == 0
+    assert np.array_equal(np.load(got / "out.npy"), expected)
