@@ -9,7 +9,7 @@ import numpy as np
 from difftest.codeobject import load_code_object
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input, read_text
-from difftest.workload.model import Buffer, Dispatch, Structure, Workload, check_total_size
+from difftest.workload.model import Buffer, Dispatch, Structure, Workload, check_total_size, covering_workgroups
 from difftest.workload.reach import Reach
 
 _T = TypeVar("_T")
@@ -54,10 +54,6 @@ def load_kerncap(folder: Path) -> Workload:
         reach.checked(path)
     launch, code = _read(folder / "dispatch.json", _KerncapDispatch), load_code_object(folder / "kernel.hsaco")
     kernel = code.kernels[launch.mangled_name.removesuffix(".kd")]
-    if any(items % size for items, size in zip(launch.grid, launch.block, strict=True)):
-        raise UnsupportedError(
-            f"{folder}: a grid of {list(launch.grid)} is not whole workgroups of {list(launch.block)}"
-        )
     if (variables := folder / "module_variables.json").exists():
         own = {symbol.name for symbol in code.symbols.objects() if not symbol.name.startswith("__hip_cuid")}
         for variable in (each for each in _read(variables, _Variables).variables if each.name in own):
@@ -67,10 +63,10 @@ def load_kerncap(folder: Path) -> Workload:
     if len(kernarg) < needed:
         raise BadInputError(f"{folder / 'kernarg.bin'} is cut short: it has {len(kernarg)} of {needed} bytes")
     buffers = _buffers(folder, kernarg)
-    x, y, z = (items // size for items, size in zip(launch.grid, launch.block, strict=True))
     arguments = Structure([kernarg], whole_segment=True)
     lds = max(launch.group_segment_size - kernel.descriptor.group_segment_size, 0)
-    dispatch = Dispatch(kernel, (x, y, z), launch.block, [arguments], lds)
+    workgroups = covering_workgroups(launch.grid, launch.block)
+    dispatch = Dispatch(kernel, workgroups, launch.block, [arguments], lds, work_items=launch.grid)
     return Workload(str(folder), buffers, [dispatch], files, reach=reach)
 
 

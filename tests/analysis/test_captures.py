@@ -288,7 +288,7 @@ def test_a_dump_is_matched_with_its_wave(tmp_path, shift):
     assert (found.pc, found.workgroup) == (bisect(workload, theirs).divergence.pc, (1, 0, 0))
 
 
-def write_kerncap(folder, workload, target="out", workgroups=2):
+def write_kerncap(folder, workload, target="out", items=128):
     finished = workload.copy()
     execute(finished)
     bases = {"in": 0x7000_0000_0000, "out": 0x7000_0020_0000}
@@ -297,7 +297,7 @@ def write_kerncap(folder, workload, target="out", workgroups=2):
         finished.buffers[name].data.tofile(folder / f"memory/region_{base:x}.bin")
     regions = [{"base": base, "size": 512, "is_pool": True} for base in (*bases.values(), 0x1000)]
     (folder / "memory_regions.json").write_text(json.dumps({"regions": regions}))
-    launch = {"mangled_name": "exchange.kd", "grid": [64 * workgroups, 1, 1], "block": [64, 1, 1]}
+    launch = {"mangled_name": "exchange.kd", "grid": [items, 1, 1], "block": [64, 1, 1]}
     (folder / "dispatch.json").write_text(json.dumps(launch | {"group_segment_size": 256}))
     np.array([bases["in"], bases[target]], np.uint64).tofile(folder / "kernarg.bin")
     (folder / "kernel.hsaco").write_bytes(workload.dispatches[0].kernel.code_object.elf)
@@ -308,7 +308,9 @@ def write_kerncap(folder, workload, target="out", workgroups=2):
 def test_kerncap(tmp_path):
     workload = exchange(tmp_path, "gfx1250")
     assert bisect(write_kerncap(tmp_path / "right", workload)).verdict == "agree"
-    lost = bisect(write_kerncap(tmp_path / "lost", workload, workgroups=1))
+    partial = load_workload(write_kerncap(tmp_path / "partial", workload, items=100)).dispatches[0]
+    assert (partial.workgroups, partial.grid) == ((2, 1, 1), (100, 1, 1))
+    lost = bisect(write_kerncap(tmp_path / "lost", workload, items=64))
     assert (lost.verdict, "256 bytes" in lost.summary) == ("inconclusive", True)
     assert "also writes" in bisect(write_kerncap(tmp_path / "in-place", workload, "in")).summary
     other = exchange(tmp_path, "gfx1250", "-DSHIFT=4").dispatches[0].kernel.code_object.elf
