@@ -87,4 +87,4 @@ def test_an_automatic_mapping_across_dies_is_turned_off(own_library):
     assert header_words(Call(case.files.open(), case.solution, None), 1, 1)[2] == struct.pack("<I", 6)
     assert case.assumptions[0].startswith("workGroupMappingXCC -1")
     with pytest.raises(UnsupportedError, match="with workGroupMapping -16"):
-        header_words(planned(-16).solution, 1, 1)
+        planned(-16).workload("")
