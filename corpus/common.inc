@@ -2,6 +2,8 @@
 //   s[4:5] source   s[6:7] result   s8 the workgroup's id   s9 the wave's index   v0 the thread's id
 .set THREADS, 128
 .set IS_GFX1250, .amdgcn.gfx_generation_number / 12
+.set IS_WAVE32, .amdgcn.gfx_generation_number / 10
+.set LANES, 64 >> IS_WAVE32
 
 .macro begin_kernel name
   .text
@@ -16,7 +18,7 @@
   .else
     s_mov_b32 s8, s2
   .endif
-  s_lshr_b32 s9, s9, 6 - IS_GFX1250
+  s_lshr_b32 s9, s9, 6 - IS_WAVE32
   wait_for_all
 .endm
 
@@ -36,6 +38,8 @@
   .p2align 6
   .if IS_GFX1250
     describe_kernel \name, \lds
+  .elseif IS_WAVE32
+    describe_kernel \name, \lds, .amdhsa_wavefront_size32 1
   .else
     describe_kernel \name, \lds, .amdhsa_accum_offset 16
   .endif
@@ -76,6 +80,17 @@
     global_store_dword v2, v3, s[6:7] offset:done
     .set done, done + 4 * THREADS
   .endr
+.endm
+
+// A buffer descriptor for the source, in s[12:15].
+.macro describe_source
+  s_mov_b64 s[12:13], s[4:5]
+  s_mov_b32 s14, -1
+  .if IS_WAVE32
+    s_mov_b32 s15, 0x31014000
+  .else
+    s_mov_b32 s15, 0x20000
+  .endif
 .endm
 
 // A descriptor in s[16:19] and s[20:27] for a tile of dwords that starts s[10:11] bytes into the source.

@@ -1,6 +1,7 @@
 """The corpus is right and current, and `bisect` finds each founding fault in it."""
 
 import runpy
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ BLAMES = {
     "ds-transpose-lanes": ("ds_read_b64_tr_b16", 0, 0, "value", range(64)),
     "global-offset-unsigned": ("global_store_b32", 0, 1, "address", range(16, 32)),
 }
+LOADS_TO_LDS = {"": "buffer_load_dword v1, s[12:15], s10 offen", "-global": "global_load_dword v1, s[4:5]"}
 
 
 def test_the_arrays_are_what_the_scripts_make():
@@ -70,12 +72,19 @@ def test_every_built_in_fault_model_has_a_workload():
     assert {name for name, model in FAULTS.items() if not model.serial} == BLAMES.keys()
 
 
-@pytest.mark.parametrize("fault", BLAMES)
-def test_a_fault_spoils_the_output_and_bisect_names_its_instruction(fault):
-    manifest = CORPUS / fault / "workload.toml"
+def founding_cases():
+    yield from ((fault, "workload", blame) for fault, blame in BLAMES.items())
+    for target, (form, load) in product(("gfx1010", "gfx1030"), LOADS_TO_LDS.items()):
+        yield "lds-direct-base", target + form, (f"{load} lds", 1, 0, "address", range(32))
+        yield "lds-direct-offset", target + form, (f"{load} offset:128 lds", 0, 0, "address", range(32))
+
+
+@pytest.mark.parametrize(("fault", "name", "blame"), list(founding_cases()))
+def test_a_fault_spoils_the_output_and_bisect_names_its_instruction(fault, name, blame):
+    manifest = CORPUS / fault / f"{name}.toml"
     assert difftest.run(manifest, faults=[fault]).verdict == "diverge"
     found = difftest.bisect(manifest, f"fault:{fault}").divergence
-    instruction, workgroup, wave, kind, where = BLAMES[fault]
+    instruction, workgroup, wave, kind, where = blame
     assert found.instruction.startswith(instruction)
     assert (found.workgroup[0], found.wave, found.kind, found.certainty) == (workgroup, wave, kind, "proved")
     assert found.addresses[0] == where if isinstance(where, str) else found.lanes == tuple(where)

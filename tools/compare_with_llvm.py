@@ -22,7 +22,7 @@ from difftest.isa.opcodes import Opcode, all_forms, find_form, form_of
 from difftest.isa.printer import format_instruction
 from difftest.isa.targets import TARGETS, Generation, Target
 from tools.generate_opcodes import seed_word
-from tools.llvm_disassembler import Disassembler, processor_for
+from tools.llvm_disassembler import Disassembler
 
 WORD_BYTES = 24
 
@@ -47,8 +47,8 @@ class Comparison:
         self.counts: Counter[str] = Counter()
         self.differences: list[str] = []
         self._refused: set[str] = set()
-        self._plain = Disassembler(target.name, wave_size)
-        self._true16 = Disassembler(target.name, wave_size, _true16_feature(target))
+        self._plain = Disassembler(target, wave_size)
+        self._true16 = Disassembler(target, wave_size, _true16_feature(target))
 
     def llvm(self, code: bytes) -> tuple[str, int] | None:
         """What llvm-objdump prints, except where it would hide the high half of a register."""
@@ -116,7 +116,7 @@ def assemble(target: Target, wave_size: int, lines: Iterable[str]) -> Iterator[t
     command = [
         "llvm-mc-22",
         "-triple=amdgcn-amd-amdhsa",
-        f"-mcpu={processor_for(target.name)}",
+        f"-mcpu={target.assembled_as or target.name}",
         f"-mattr={features}",
         "-show-encoding",
     ]

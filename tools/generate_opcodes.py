@@ -69,8 +69,8 @@ class _TargetProbe:
     def __init__(self, target: Target) -> None:
         self._target = target
         true16 = "+real-true16" if target.true16 else ""
-        self._disassemblers = [Disassembler(target.name, size, true16) for size in target.wave_sizes]
-        self._plain = Disassembler(target.name, target.wave_sizes[0])
+        self._disassemblers = [Disassembler(target, size, true16) for size in target.wave_sizes]
+        self._plain = Disassembler(target, target.wave_sizes[0])
         self._encodings = encodings_of(target.generation)
         self._patterns = [(encoding.mask, encoding.match, encoding) for encoding in self._encodings]
         self._table: Table = defaultdict(dict)

@@ -4,12 +4,9 @@ import ctypes
 import re
 from functools import cache
 
-# LLVM 22 predates these. A relative stands in for each, less the instructions that match.
-_STAND_INS = {"gfx1250-strict": ("gfx1250", r"_32x16x128_f4\b"), "gfx12-5-generic": ("gfx1250", "")}
+from difftest.isa.targets import Target
 
-
-def processor_for(target: str) -> str:
-    return _STAND_INS.get(target, (target,))[0]
+_LACKING = {"gfx1250-strict": r"|_32x16x128_f4\b"}  # what the relative that stands in for a target has, and it does not
 
 
 @cache
@@ -68,9 +65,9 @@ def _has_bad_format(processor: str, word: int) -> bool:
 
 
 class Disassembler:
-    def __init__(self, target: str, wave_size: int, features: str = "") -> None:
-        processor, lacking = _STAND_INS.get(target, (target, ""))
-        self._refused = re.compile("|".join(filter(None, (r"/\*", lacking))))
+    def __init__(self, target: Target, wave_size: int, features: str = "") -> None:
+        processor = target.assembled_as or target.name
+        self._refused = re.compile(r"/\*" + _LACKING.get(target.name, ""))
         features = f"+wavefrontsize{wave_size},{features}"
         self._context = _library().LLVMCreateDisasmCPUFeatures(
             b"amdgcn-amd-amdhsa", processor.encode(), features.encode(), None, 0, None, None

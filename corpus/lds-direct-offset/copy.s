@@ -2,16 +2,20 @@
 .include "../common.inc"
 
 begin_kernel copy
-  s_mov_b64 s[12:13], s[4:5]            // a buffer descriptor for the source
-  s_mov_b32 s14, -1
-  s_mov_b32 s15, 0x20000
-  s_lshl_b32 s11, s9, 9
+  describe_source
+  s_lshl_b32 s11, s9, 9 - IS_WAVE32
   s_add_u32 m0, s11, 0x200
   s_lshl_b32 s10, s8, 10
   s_add_u32 s10, s10, s11
-  v_and_b32 v1, 63, v0
+  v_and_b32 v1, LANES - 1, v0
   v_lshlrev_b32 v1, 2, v1
-  buffer_load_dword v1, s[12:15], s10 offen lds
-  buffer_load_dword v1, s[12:15], s10 offen offset:256 lds
+  .ifdef GLOBAL
+    v_add_nc_u32 v1, s10, v1
+    global_load_dword v1, s[4:5] lds
+    global_load_dword v1, s[4:5] offset:4 * LANES lds
+  .else
+    buffer_load_dword v1, s[12:15], s10 offen lds
+    buffer_load_dword v1, s[12:15], s10 offen offset:4 * LANES lds
+  .endif
   copy_out 0x200, 1024
 end_kernel copy, 0x600

@@ -1,4 +1,4 @@
-"""Makes room in a linked code object for more code, or more scratch. No address changes."""
+"""Gives a linked code object room for more code or more scratch, or another target. No address changes."""
 
 import struct
 from dataclasses import replace
@@ -10,6 +10,7 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.codeobject.metadata import index_metadata
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.isa.targets import Target
 
 _PROGRAM = np.dtype(
     [("type", "<u4"), ("flags", "<u4")]
@@ -20,6 +21,7 @@ _SECTION = np.dtype(
     + [(name, "<u8") for name in ("flags", "address", "offset", "size", "links", "alignment", "entry_size")]
 )
 _TABLE_OFFSETS, _TABLE_COUNTS = 32, 56  # in the ELF header
+_MACHINE, _GENERIC_VERSION = 48, 51  # bytes of e_flags
 _NULL, _LOAD = 0, 1
 _PAGE = 4096
 _MOST_ABSORBED_BYTES = 256 << 20
@@ -76,3 +78,9 @@ def with_scratch(kernel: Kernel, size: int) -> Kernel:
             raise UnsupportedError(f"the metadata of {kernel.name} has no room for a scratch size of {size}")
         code_object = CodeObject(code_object.elf.replace(note, note.replace(old, new)), code_object.name)
     return replace(kernel, code_object=code_object, descriptor=kernel.descriptor.with_scratch(size))
+
+
+def relabelled(elf: bytes, target: Target) -> bytes:
+    changed = bytearray(elf)
+    changed[_MACHINE], changed[_GENERIC_VERSION] = target.elf_machine, target.is_generic
+    return bytes(changed)

@@ -81,6 +81,7 @@ class Target:
     write_back_fences: bool = False  # a release to the device needs an instruction of its own
     software_wait_states: bool = False  # some dependencies are not interlocked
     forwarding_hazards: bool = False  # nor are some results that go from one VALU instruction to the next
+    branch_offset_bug: bool = False  # a branch over exactly 63 dwords goes wrong
     stale_vccz: bool = False  # after a write to half of VCC
 
     # Arithmetic.
@@ -103,6 +104,7 @@ class Target:
     # Assembly, as LLVM prints it.
     message_operations: bool = False  # a message has an operation and a stream
     omits_zero_offset: bool = False  # of a scalar load
+    assembled_as: str = ""  # a relative, for a target that LLVM 22 does not know
     hold_counter: bool = False  # s_waitcnt_depctr has a field for it
 
     # Matrix and dot products.
@@ -117,6 +119,10 @@ class Target:
 
     def __repr__(self) -> str:
         return self.name  # and the key of each compiled handler spells it out
+
+    @property
+    def is_generic(self) -> bool:
+        return self.name in _FAMILIES
 
     def runs_on(self, gpu: "Target") -> bool:
         return self is gpu or gpu.name in _FAMILIES.get(self.name, ())
@@ -175,13 +181,16 @@ GFX1010 = _RDNA.like(
     "gfx1010",
     0x33,
     "null_register ieee_mode scc_in_status xnack unified_formats flat_offset_bug direct_lds_loads store_counter "
-    "flat_counts_in_order half_wave_permutes gcn_min_max message_operations omits_zero_offset shared_vgprs",
+    "flat_counts_in_order half_wave_permutes gcn_min_max message_operations omits_zero_offset shared_vgprs "
+    "branch_offset_bug",
     loses="atomics_keep_denormals",
     generation=Generation.GFX10,
     largest_scratch_offset=2047,
     float_dots="flushing",
 )
-GFX1030 = GFX1010.like("gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug")
+GFX1030 = GFX1010.like(
+    "gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug branch_offset_bug"
+)
 GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
@@ -256,8 +265,8 @@ TARGETS = {
         GFX1200.like("gfx1201", 0x4E),
         GFX1200.like("gfx12-generic", 0x59),
         GFX1250,
-        GFX1250.like("gfx1250-strict", 0xEB, loses="tensor_multicast converts_blocks_of_16"),
-        GFX1250.like("gfx12-5-generic", 0x5B),
+        GFX1250.like("gfx1250-strict", 0xEB, loses="tensor_multicast converts_blocks_of_16", assembled_as="gfx1250"),
+        GFX1250.like("gfx12-5-generic", 0x5B, assembled_as="gfx1250"),
     )
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from difftest.codeobject.code_file import CodeFile, Container
 from difftest.codeobject.kernel import CodeObject
+from difftest.codeobject.rewrite import relabelled
 from difftest.errors import BadInputError
 from difftest.files import file_stamp, read_input
 from difftest.isa.targets import target_named
@@ -52,6 +53,8 @@ _REMEDIES = {
     "Set HIP_CLANG_PATH to the folder of the clang++ that came with them.",
     r"\.cl:.*undeclared identifier": "Of OpenCL's functions, only barrier, printf and those like get_global_id exist "
     "here. For others use clang's builtins, such as __builtin_fmaxf.",
+    "zig: error: invalid target ID 'gfx12(50-strict|-5-generic)'": "This clang is older than the target, so only "
+    "assembly builds. Give a code object that a newer compiler made.",
     "Could not find inc|Permission denied": "A source may include only files in its workload's folder "
     f"or Git work tree. {VARIABLE} names more folders.",
 }
@@ -67,7 +70,10 @@ def build(
     path = Path(source_path)
     if not is_source(path):
         raise BadInputError(f"{path}: cannot build this; a source file ends in {', '.join(SOURCE_SUFFIXES)}")
-    target_named(target)
+    record = target_named(target)
+    if record.assembled_as and path.suffix.lower() == ".s":
+        relative = target.strip().lower().replace(record.name, record.assembled_as)
+        return relabelled(build(path, relative, options, reach), record)
     includes = includes_of(reach.checked(path) if reach else path, reach)
     gpu, suffix = target.strip().lower(), path.suffix.lower()
     if suffix == ".hip":

@@ -21,7 +21,7 @@ from tests.analysis.subjects import record, triton_workload
 from tests.trials import SEED
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250"]
+TARGETS = ["gfx900", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1200", "gfx1250"]
 
 
 def exchange(folder, target, *options):

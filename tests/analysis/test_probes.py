@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from difftest import bisect, capture, load
+from difftest.bisection.executor.assembly import Assembly
 from difftest.bisection.executor.plan import Plan
+from difftest.bisection.executor.space import IdleCode
 from difftest.bisection.outputs.experiments import NOP
 from difftest.codeobject.rewrite import with_scratch
 from difftest.hazards.checked import CHECKS
@@ -70,6 +72,8 @@ def assert_found_as_by_traces(right, wrong, mutation=mutating, **options):
         ("gfx908", {}),
         ("gfx90a", {}),
         ("gfx950", {"scratch": 20}),
+        ("gfx1010", {"idle": ["v200"]}),
+        ("gfx1030", {"lanes": 64, "idle": ["s50", "s103"]}),
         ("gfx1100", {"lanes": 64}),
         ("gfx1200", {}),
         ("gfx1250", {}),
@@ -109,6 +113,16 @@ def test_the_scratch_that_a_probe_takes_is_declared(llvm, kernel_sources, tmp_pa
     (tmp_path / "grown.hsaco").write_bytes(with_scratch(kernel, 24).code_object.elf)
     notes = subprocess.check_output(["llvm-readelf-22", "--notes", tmp_path / "grown.hsaco"], text=True)
     assert ".private_segment_fixed_size: 24\n" in notes
+
+
+@pytest.mark.parametrize(("target", "is_direct"), [("gfx1010", False), ("gfx1030", True)])
+def test_no_probe_branches_over_63_dwords_on_rdna1(target, is_direct):
+    plan = Plan(workload_of(target, "global_store_dword v1, v0, s[6:7]"), DEFAULTS)
+    code, entry = Assembly(plan.target, plan.lanes), plan.kernel.entry
+    space = IdleCode(plan.kernel, plan.free, [], code.jump)
+    hop = space.first_hop(entry, entry + 256)
+    assert space.changes == ({} if is_direct else {hop: code.jump(hop, entry + 256)})
+    assert (hop == entry + 256) == is_direct
 
 
 def clustered(shift):
@@ -219,7 +233,7 @@ def storing(target, store, **settings):
     wait, barrier = synchronisation(target)
     lines = f"""v_lshrrev_b32 v2, 4, v0; v_mul_u32_u24 v2, 0x10001, v2; v_mov_b32 v3, v0; v_lshlrev_b32 v4, 1, v0
         v_and_b32 v6, {4 * target_named(target).wave_sizes[0] - 1}, v1; {store};
-        {wait}; {barrier}; ds_read_b32 v5, v1 offset:4; {wait}; global_store_dword v1, v5, s[6:7] offset:2048"""
+        {wait}; {barrier}; ds_read_b32 v5, v1 offset:4; {wait}; global_store_dword v1, v5, s[6:7] offset:1024"""
     return workload_of(target, lines, waves=2, **settings)
 
 
@@ -315,14 +329,15 @@ def hardest_cases(folder, target):
     """Pairs of builds that between them use every kind of probe."""
     barrier = synchronisation(target)[1]
     yield spilling(folder, target)
-    yield crowded(target, limit=7), crowded(target, limit=5)
+    idle = ["m0", "vcc_hi"] * (target == "gfx1010")  # which has no last resort
+    yield crowded(target, limit=7, idle=idle), crowded(target, limit=5, idle=idle)
     yield crowded(target, limit=7, idle=["v200"]), crowded(target, limit=5, idle=["v200"])
     yield storing(target, "ds_write_b32 v1, v2"), storing(target, "ds_write_b32 v1, v2 offset:8")
     yield tuple(storing(target, f"global_store_dword v1, v3, s[6:7] offset:{at}") for at in (0, 8))
     yield handing_over(target, barrier), handing_over(target, barrier.rpartition("s_barrier")[0] + "s_nop 0")
 
 
-@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100", "gfx1250"])
+@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1010", "gfx1100", "gfx1250"])
 def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target, tmp_path):
     def checking(workload):
         findings.extend(execute(workload.copy(), Settings(checks=CHECKS)).hazards.findings)

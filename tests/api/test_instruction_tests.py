@@ -44,7 +44,7 @@ def reduced_builds(target, lines, folder, **settings):
     [
         ("gfx90a", "v_cmp_eq_u32 vcc, 40, v0; s_cbranch_{vccz|vccnz} 2", False),
         ("gfx1100", "s_cmp_eq_u32 1, 1; s_cbranch_{scc1|scc0} 2", True),
-        ("gfx1250", "s_mov_b32 exec_lo, 0; s_cbranch_{execz|vccnz} 2", True),
+        ("gfx1250-strict", "s_mov_b32 exec_lo, 0; s_cbranch_{execz|vccnz} 2", True),
     ],
 )
 def test_a_conditional_branch_says_whether_it_was_taken(target, lines, is_taken, tmp_path):
@@ -66,6 +66,7 @@ def test_a_branch_that_a_capture_does_not_take_gets_a_test(tmp_path):
     ("target", "line", "mask", "bits"),
     [
         ("gfx942", "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 2, 2), 3", 0xF, 0xC),
+        ("gfx1010", "s_denorm_mode 9", 0xF0, 0x90),
         ("gfx1100", "s_round_mode 6", 0xF, 6),
         ("gfx1200", "s_denorm_mode 9", 0xF0, 0x90),
         ("gfx1250", "s_set_vgpr_msb 0x41", 0xFF000, 0x5000),

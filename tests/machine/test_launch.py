@@ -7,7 +7,7 @@ import pytest
 import difftest
 from tests.semantics.bench import assemble, run
 
-TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1201", "gfx1250"]
+TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx1010", "gfx1100", "gfx1201", "gfx1250"]
 
 
 @pytest.mark.parametrize("target", TARGETS)

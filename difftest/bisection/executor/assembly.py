@@ -188,7 +188,7 @@ class Assembly:
         for item in self._items:
             here = address + len(code)
             if isinstance(item, _Branch):
-                to = address + self._labels[item.to] if isinstance(item.to, str) else first_hop(here, item.to)
-                item = self.jump(here, to, item.name)
+                to = address + self._labels[item.to] if isinstance(item.to, str) else item.to
+                item = self.jump(here, first_hop(here, to), item.name)
             code += item
         return bytes(code)

@@ -9,6 +9,7 @@ from difftest.errors import UnsupportedError
 from difftest.trace.arrays import Array
 
 _REACH = 4 * (2**15 - 2)  # of a branch, in bytes
+_BUGGY_LEAP = 4 + 4 * 63  # from a branch to its target
 
 
 class IdleCode:
@@ -37,10 +38,12 @@ class IdleCode:
 
     def first_hop(self, address: int, to: int) -> int:
         """Where a branch must go to get there. A long way is bridged by branches in idle dwords."""
-        if abs(to - address) <= _REACH:
+        avoided = [address + _BUGGY_LEAP] * self._kernel.code_object.target.branch_offset_bug
+        if abs(to - address) <= _REACH and to not in avoided:
             return to
         here, way = (address - self._origin) // 4, 1 if to > address else -1
         places = here + way * np.arange(_REACH // 4, 0, -1)
+        places = places[(places < len(self._free)) & ~np.isin(self._origin + 4 * places, avoided)]
         idle = places[self._free[places]]
         if not len(idle):
             raise UnsupportedError(f"no idle code lies within a branch's reach of {address:#x}")
