@@ -114,7 +114,7 @@ def test_a_recent_library_runs_and_says_what_is_assumed(replay, own_library):
     )
     _, report = replay(library, *SIZE, "--size", "8,8,1,8")
     assert [case["reason"] for case in report["results"]] == ["", "its predicate StrideAEqual does not hold"]
-    assert "newer than hipBLASLt 7.1" in report["assumptions"][0]
+    assert "newer than hipBLASLt 7.2" in report["assumptions"][0]
 
 
 def test_a_report_never_replaces_the_code_object(own_library, capsys):

@@ -134,7 +134,7 @@ def test_a_bench_line_as_people_write_it(own_library, tmp_path, usual, other):
 def test_work_in_a_log_that_is_not_run_is_named(replay, own_library, tmp_path):
     lines = [
         BENCH,
-        "rocblas-bench -f gemm -m 4 -n 4 -k 4",
+        "rocblas-bench -f syrk -m 4 -n 4 -k 4",
         "hipblaslt-bench --yaml sizes.yaml",
         "epoch 2",
         "- { function: matmul, M: 4 }",

@@ -44,12 +44,13 @@ ACTIVATIONS = {
     "sigmoid": Activation(6, lambda x, a, b: _sigmoid(x), exact=False),
     "tanh": Activation(7, lambda x, a, b: b * np.tanh(a * x), exact=False, arguments=(2.0, -1.0)),
     "dgelu": Activation(8, lambda x, a, b: _gelu_derivative(x), exact=False),
-    "geluscaling": Activation(9, lambda x, a, b: a * x * _gelu_gate(x), exact=False, arguments=(2.0, -1.0)),
-    "silu": Activation(10, lambda x, a, b: x * _sigmoid(x), exact=False),
-    "swish": Activation(11, lambda x, a, b: x * _sigmoid(a * x), exact=False, arguments=(2.0, -1.0)),
-    "clamp": Activation(12, lambda x, a, b: np.maximum(a, np.minimum(x, b)), arguments=(-3.0, 2.0)),
+    "drelu": Activation(9, lambda x, a, b: np.where(x > 0, 1.0, 0.0)),
+    "geluscaling": Activation(10, lambda x, a, b: a * x * _gelu_gate(x), exact=False, arguments=(2.0, -1.0)),
+    "silu": Activation(11, lambda x, a, b: x * _sigmoid(x), exact=False),
+    "swish": Activation(12, lambda x, a, b: x * _sigmoid(a * x), exact=False, arguments=(2.0, -1.0)),
+    "clamp": Activation(13, lambda x, a, b: np.maximum(a, np.minimum(x, b)), arguments=(-3.0, 2.0)),
 }
-_LAST_STABLE_CODE = 8  # later releases put DRelu next, and moved the rest up
+_DRELU = ACTIVATIONS["drelu"].code  # releases up to 7.2 lack it, so their later numbers are one less
 
 
 def activation_named(name: str) -> Activation:
@@ -63,17 +64,18 @@ def default_activation_arguments(name: str) -> tuple[float, float]:
 
 
 def has_known_code(name: str, kind: ProblemType) -> bool:
-    return name in ACTIVATIONS and (ACTIVATIONS[name].code <= _LAST_STABLE_CODE or not kind.is_recent)
+    return name in ACTIVATIONS and (name != "drelu" or kind.is_recent)
 
 
 def activation_code(name: str, kind: ProblemType) -> int:
     if not has_known_code(name, kind):
         raise UnsupportedError(f"the number that this library gives the activation {name} is not known")
-    return ACTIVATIONS[name].code
+    code = ACTIVATIONS[name].code
+    return code - (code > _DRELU and not kind.is_recent)
 
 
 def activation_with_code(code: int, kind: ProblemType) -> str:
-    for name, activation in ACTIVATIONS.items():
-        if activation.code == code and has_known_code(name, kind):
+    for name in ACTIVATIONS:
+        if has_known_code(name, kind) and activation_code(name, kind) == code:
             return name
     raise UnsupportedError(f"activation number {code} is not supported")

@@ -20,13 +20,14 @@ from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.operands import operands
 from difftest.workload.tensile.predicates import tile_counts
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
-from difftest.workload.tensile.solution import ProblemType, Solution, element_type
+from difftest.workload.tensile.solution import DYNAMIC, ProblemType, Solution, element_type
 from difftest.workload.tensile.storage import part_type
 
 IN_D, SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL = range(4)  # ways to add up the splits of K
 
 # The host asks the device. A small odd number splits tiles between workgroups even in a small problem.
-STREAM_K_WORKGROUPS = 5
+_STREAM_K_WORKGROUPS = 5
+_WORK_QUEUES = 8  # of dynamic Stream-K; each needs a workgroup
 _SYNCHRONIZER_WORDS = 40960 * 16  # as the host allocates
 
 _ASSUMED_COMPUTE_UNITS = 64  # for tuning that the host derives from the device, on which no result depends
@@ -70,7 +71,7 @@ class Call:
     solution: Solution
     problem: GemmProblem
     suffix: str = ""  # tells apart the buffers of a group's members
-    stream_k_workgroups: int = STREAM_K_WORKGROUPS
+    stream_k_workgroups: int | None = None  # if the host has chosen
     compute_units: int | None = None  # of the device, if there is one
     _scratch: dict[str, Buffer] = field(default_factory=dict)
 
@@ -89,6 +90,16 @@ class Call:
     @property
     def tiles(self) -> tuple[int, int, int]:
         return tile_counts(self.solution, self.problem.size)
+
+    @property
+    def persistent_workgroups(self) -> int:
+        """Those that share out the work, in any mode of Stream-K. They fill whole clusters."""
+        mapping, (x, y, batch) = self.solution.size_mapping, self.tiles
+        width, height, _ = mapping.cluster
+        clusters = -(-(_WORK_QUEUES if mapping.stream_k == DYNAMIC else _STREAM_K_WORKGROUPS) // (width * height))
+        if mapping.whole_tiles_only or mapping.stream_k == DYNAMIC:
+            clusters = min(clusters, -(-x // width) * -(-y // height) * batch)
+        return self.stream_k_workgroups or clusters * width * height
 
     @property
     def accumulation(self) -> int | None:
@@ -171,7 +182,7 @@ class Call:
         mapping, (m, n, batch, _) = self.solution.size_mapping, self.problem.size
         tile = mapping.macro_tile[0] * mapping.macro_tile[1]
         if mapping.stream_k:
-            return self.stream_k_workgroups * tile
+            return self.persistent_workgroups * tile
         if self.accumulation == SINGLE_KERNEL:
             return math.prod(self.tiles) * tile * mapping.splits
         partial_bias = {"A": m, "B": n}.get(self.kind.gradient_source or "", 0)

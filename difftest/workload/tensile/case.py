@@ -13,7 +13,7 @@ from difftest.workload.tensile.library import Library, LibraryFiles
 from difftest.workload.tensile.predicates import rejection
 from difftest.workload.tensile.problem import GemmProblem, check_size, tensors_of
 from difftest.workload.tensile.solution import Solution
-from difftest.workload.tensile.support import check_supported, unconfirmed_features
+from difftest.workload.tensile.support import check_fields, check_supported, unconfirmed_features
 
 _UNCONFIRMED = "{}: the launch follows TensileLite's source, and no generated binary has confirmed it"
 _OCP_TO_FNUZ = {"Float8": "Float8_fnuz", "BFloat8": "BFloat8_fnuz"}
@@ -74,6 +74,7 @@ class GemmCase:
         library = self.files.open()
         with library.blaming():
             solution = _with_hardware_fp8(self.request.tuned(self.solution), library)
+            check_fields(library.unknown_fields(self.position))
             check_supported(solution, library.kernel(solution).code_object.target)
             problems = self.request.problems_for(solution, self.seed)
             tensors = [tensors_of(solution.problem_type, problem) for problem in problems]

@@ -9,6 +9,7 @@ import numpy as np
 from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.metadata import Argument
 from difftest.errors import UnsupportedError
+from difftest.workload.arguments import NULL
 from difftest.workload.model import Dim3, Dispatch
 from difftest.workload.tensile.call import (
     MULTIPLE_BUFFERS,
@@ -35,8 +36,7 @@ _PROLOGUE_BYTES = 1 << 14
 
 def gemm_dispatch(call: Call) -> Dispatch:
     kernel = call.library.kernel(call.solution)
-    mapping = call.solution.size_mapping
-    cluster = (mapping.cluster_dim[0], mapping.cluster_dim[1], 1)
+    cluster = call.solution.size_mapping.cluster
     workgroups = _grid(call, kernel, cluster)
     words = header_words(call, 1, workgroups[0])
     header = {name: words[place] for name, place in HEADER_PLACES.items() if place < len(words)}
@@ -44,7 +44,7 @@ def gemm_dispatch(call: Call) -> Dispatch:
     if call.solution.internal_args_support.use_universal_args:
         # The header comes first, although the metadata of version 0 kernels lists it after the sizes.
         slots.sort(key=lambda slot: slot.name not in header)
-    args = gemm_arguments(call, slots, header)
+    args = gemm_arguments(call, slots, header | {"ProbeGrid": word(math.prod(workgroups))})
     return Dispatch(kernel, workgroups, workgroup_size(call.solution), args, cluster=cluster)
 
 
@@ -112,11 +112,14 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
         "activationType": call.activation_code,
         "AddrAmaxOut": call.pointer("amax"),
         **dict.fromkeys(("AmaxWS", "AddressWS"), call.workspace),
-        **dict.fromkeys(("AmaxSync", "AddressFlags", "Synchronizer"), call.synchronizer),
+        **dict.fromkeys(("AmaxSync", "AddressFlags"), call.synchronizer),
+        # With adaptiveGemmGSUA, null tells the kernel that PostGSU will add up the splits.
+        "Synchronizer": call.synchronizer if call.solution.size_mapping.global_accumulation == SINGLE_KERNEL else NULL,
         "dstD": call.pointer("D"),
         "RNDSeed": call.rounding_seed(),
-        "GSUSync": word(0),
-        "ESMRuntimeSupported": word(0),
+        "betapad": call.scalar(0),
+        **dict.fromkeys(("GSUSync", "ESMRuntimeSupported", "ProbePad", "ProbeEpoch"), word(0)),
+        "ProbeAddr": NULL,  # turns the occupancy probe off
         **{f"batchOffset{name}": bytes(8) for name in "ABCD"},
     }
     for name in call.tensors.keys() & {*"ABCDE", "MXSA", "MXSB", "Metadata"}:
@@ -136,7 +139,7 @@ def _bias_code(call: Call) -> bytes:
 
 def _grid(call: Call, kernel: Kernel, cluster: Dim3) -> Dim3:
     if call.solution.size_mapping.stream_k:
-        return call.stream_k_workgroups, 1, 1
+        return call.persistent_workgroups // cluster[1], cluster[1], 1
     x, y, z = call.tiles
     y *= call.solution.size_mapping.splits
     if cluster != (1, 1, 1):

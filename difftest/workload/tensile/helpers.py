@@ -46,9 +46,18 @@ def beta_only_sizes(call: Call, output: str) -> list[bytes]:
 def post_gsu(call: Call) -> Dispatch:
     """Adds up the splits and applies the epilogue."""
     width = post_gsu_width([call])
-    return helper_dispatch(
-        post_gsu_kernel(call, width), post_gsu_workgroups(call, width), [Structure(post_gsu_fields(call))]
-    )
+    kernel, workgroups, fields = post_gsu_kernel(call, width), post_gsu_workgroups(call, width), post_gsu_fields(call)
+    size = sum(map(argument_size, fields))
+    taken = max((slot.offset + slot.size for slot in kernel.explicit_arguments), default=0)
+    if taken not in _later_post_gsu_sizes(size):
+        return helper_dispatch(kernel, workgroups, [Structure(fields)])
+    args = [Structure([*fields, bytes(taken - size)], whole_segment=True)]
+    return Dispatch(kernel, (workgroups, 1, 1), (WORKGROUP_SIZE, 1, 1), args)
+
+
+def _later_post_gsu_sizes(size: int) -> tuple[int, int]:
+    """Releases after 7.2 add a batch mode and a padding, and then two aligned offsets. Strided batches have zeros."""
+    return size + 8, size + 8 + -size % 8 + 16
 
 
 def post_gsu_width(calls: list[Call]) -> int:

@@ -17,7 +17,7 @@ from difftest.codeobject import load_code_object
 from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import file_stamp, read_input
-from difftest.workload.tensile.releases import in_common_form
+from difftest.workload.tensile.releases import in_common_form, unknown_fields
 from difftest.workload.tensile.solution import Predicate, Solution, SolutionList
 from difftest.workload.tensile.yaml_tree import decode_yaml
 
@@ -103,6 +103,9 @@ class Library:
         """By its place in `listings`, which is not its index."""
         with self.blaming():
             return in_common_form(self._listed(position, Solution))
+
+    def unknown_fields(self, position: int) -> list[str]:
+        return list(unknown_fields(self._decode(self._file.solutions[position % len(self._file.solutions)], dict)))
 
     def _listed(self, position: int, as_type: type[_Listing]) -> _Listing:
         which, place = divmod(position, len(self._file.solutions))

@@ -29,7 +29,11 @@ _SATISFIED = {
     "LaunchLimits", "GateResidualDataTypeWhiteList", "ArithmeticUnitCompatible", "StochasticRounding", "Fp16AltImpl",
     "Fp16AltImplRound", "PersistentKernelCheck",
 }  # fmt: skip
-_UNSUPPORTED_FEATURES = ("UseGateResidual", "FusedGemmA2A")
+# Each with the value that turns it off.
+_UNSUPPORTED_FEATURES = {
+    "UseGateResidual": 0, "FusedGemmA2A": 0, "ScaleBlockSizeA": 0, "ScaleZeroPointA": 0, "MXBlockFreeA": 1,
+    "MXBlockFreeB": 1,
+}  # fmt: skip
 _ON_ONE_AXIS = ("SizeMultiple", "SizeEqual", "SizeGreaterThan", "SizeLessThan")
 _EXPLAINED = {*_MULTIPLES, *_MINIMUMS, "GlobalSplitUCheckMinK", "ActivationEnumWhiteList", "BiasDataTypeWhiteList"}
 _SCALAR_VALUES = {"1": 1, "-1": -1}  # of AlphaValue and BetaValue, which may also say Any
@@ -109,10 +113,7 @@ def rejection(solution: Solution, problem: GemmProblem, tensors: dict[str, GemmT
     if (problem.alpha.imag or problem.beta.imag) and not kind.is_complex:
         return "alpha and beta must be real"
     for predicate in solution.predicates:
-        is_off = predicate.type in _UNSUPPORTED_FEATURES and not predicate.value
-        if is_off or predicate.type in _SATISFIED or predicate.type in _EXPLAINED:
-            continue
-        if not _holds(predicate, solution, problem, tensors):
+        if predicate.type not in _EXPLAINED and not _holds(predicate, solution, problem, tensors):
             return f"its predicate {predicate.type} does not hold"
     return None
 
@@ -155,6 +156,21 @@ def _bounds(solution: Solution) -> _Bounds:
 
 
 def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> bool:
+    is_off = predicate.type in _UNSUPPORTED_FEATURES and predicate.value == _UNSUPPORTED_FEATURES[predicate.type]
+    if is_off or predicate.type in _SATISFIED:
+        return True
+
+    def has_an_alternative() -> bool:
+        alternatives = msgspec.convert(predicate.value, list[Predicate])
+        return any(all(_holds(part, solution, problem, tensors) for part in each.conjuncts()) for each in alternatives)
+
+    def suits_its_axis() -> bool:
+        if not 0 <= predicate.index <= _K:
+            return False
+        extent, value = problem.size[predicate.index], _integer(predicate)
+        results = extent % (value or 1) == 0, extent == value, extent > value, extent < value
+        return results[_ON_ONE_AXIS.index(predicate.type)]
+
     def within_offset_range(name: str, columns: int, shift: int = 0) -> bool:
         return (tensors[name].leading * columns + shift) * tensors[name].dtype.itemsize < _MAX_BUFFER_OFFSET
 
@@ -184,7 +200,8 @@ def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tenso
         "BufferLoadOffsetLimitCheck_Beta": lambda: not problem.beta or within_offset_range("C", _integer(predicate)),
         "BufferStoreOffsetLimitCheck": lambda: within_offset_range("D", _integer(predicate)),
         "BatchSizeEqual": lambda: problem.size.batch == _integer(predicate),
-        **dict.fromkeys(_ON_ONE_AXIS, lambda: 0 <= predicate.index <= _K),  # the bounds have the rest
+        **dict.fromkeys(_ON_ONE_AXIS, suits_its_axis),
+        "Or": has_an_alternative,
         "AlphaValue": lambda: is_value(problem.alpha),
         "BetaValue": lambda: is_value(problem.beta),
         "MaxProblemSizeGreaterThan": lambda: max(problem.size.m, problem.size.n, problem.size.k) > _integer(predicate),

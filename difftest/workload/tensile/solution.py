@@ -16,6 +16,7 @@ _Direction = Annotated[int, Meta(ge=0, le=3)]
 _MAX_PREDICATES = 1000
 
 PLAIN_SCALES, K_SWIZZLED_SCALES = 0, 2  # values of mxScaleFormat
+BASIC, TWO_TILE, TWO_TILE_WHOLE_TILES_FIRST, DYNAMIC, HYBRID = range(1, 6)  # values of streamK
 SCALES = ("scaleA", "scaleB", "scaleC", "scaleD", "scaleAlphaVec")  # in the order in which kernels take them
 
 
@@ -111,6 +112,8 @@ class ProblemType(_Record, frozen=True, kw_only=True):
     mx_type_b: str = "E8"
     mx_scale_format: int | None = None
     stochastic_rounding: bool = False
+    use_gate_residual: bool = False
+    fused_all_to_all: bool = field(default=False, name="fusedGemmA2A")
     # releases.py derives these.
     is_classic: bool = False
     fp16_alt_impl: bool = False  # f16 is multiplied as bf16
@@ -118,7 +121,7 @@ class ProblemType(_Record, frozen=True, kw_only=True):
 
     @property
     def is_recent(self) -> bool:
-        """A library does not state its release. Those up to hipBLASLt 7.1 have one compute input type."""
+        """A library does not state its release. Those up to hipBLASLt 7.2 have one compute input type."""
         return self.compute_input_type_a is not None
 
     @property
@@ -197,6 +200,9 @@ class SizeMapping(_Record, frozen=True, kw_only=True):
     adaptive_accumulation: int = field(default=0, name="adaptiveGemmGSUA")
     stream_k: int = 0
     stream_k_atomic: int = 0
+    whole_tiles_only: int = field(default=0, name="streamKForceDPOnly")
+    tile_processing_strategy: str = "None"  # these two replace stream_k and whole_tiles_only
+    work_assignment: str = "StaticGrid"
     pack_batch_dims: int = 0
     pack_summation_dims: int = 0
     persistent_kernel: int = 0  # workgroups for each compute unit; -1 lets the host choose
@@ -205,6 +211,10 @@ class SizeMapping(_Record, frozen=True, kw_only=True):
     preload_kernargs: int | None = None  # releases that lack it lay the arguments out in another way
     activation_fused: bool = True
     cluster_dim: Annotated[tuple[_Extent, ...], Meta(min_length=2, max_length=3)] = (1, 1)
+
+    @property
+    def cluster(self) -> tuple[int, int, int]:
+        return self.cluster_dim[0], self.cluster_dim[1], 1
 
     @property
     def splits(self) -> int:
@@ -218,6 +228,12 @@ class InternalArguments(_Record, frozen=True, kw_only=True):
     stagger_u: bool = True
     use_universal_args: bool = True
     use_sfc: bool = field(default=False, name="useSFC")
+    persistent_loop_args_version: int = 0
+
+
+class CustomKernel(_Record, frozen=True, kw_only=True):
+    name: str = ""
+    generated: bool = False
 
 
 class Predicate(_Record, frozen=True, kw_only=True):
@@ -262,12 +278,16 @@ class Solution(SolutionList, frozen=True, kw_only=True):
     problem_type: ProblemType
     size_mapping: SizeMapping
     internal_args_support: InternalArguments = InternalArguments()
+    custom_kernel: CustomKernel | None = None
+    debug_kernel: bool = False
     problem_predicate: Predicate = Predicate()
     task_predicate: Predicate = Predicate()
 
     @property
     def is_hand_written(self) -> bool:
-        return self.problem_type.is_classic and not self.symbol.startswith("Cijk_")
+        if self.problem_type.is_classic:
+            return not self.symbol.startswith("Cijk_")
+        return self.custom_kernel is not None and bool(self.custom_kernel.name) and not self.custom_kernel.generated
 
     @property
     def predicates(self) -> list[Predicate]:

@@ -2,27 +2,30 @@
 
 import math
 
-from difftest.errors import UnsupportedError
 from difftest.workload.tensile.call import Call
+from difftest.workload.tensile.solution import BASIC, DYNAMIC
 
-_BASIC, _TWO_TILE, _TWO_TILE_WHOLE_TILES_FIRST = 1, 2, 3
 _NEEDS_ADD = 1 << 31
 
 
 def stream_k_arguments(call: Call) -> dict[str, int]:
-    mapping, grid = call.solution.size_mapping, call.stream_k_workgroups
-    if mapping.stream_k not in (_BASIC, _TWO_TILE, _TWO_TILE_WHOLE_TILES_FIRST):
-        raise UnsupportedError(f"Stream-K mode {mapping.stream_k} is not supported")
+    """A hybrid kernel takes the static ones, since bit 30 of its MagicShiftItersPerTile is clear."""
+    mapping, grid = call.solution.size_mapping, call.persistent_workgroups
     x, y, _ = call.tiles
     tiles = math.prod(call.tiles)
     iterations = max(1, -(-call.problem.size.k // mapping.depth_u))
     shared_tiles = grid if tiles % grid == 0 else min(tiles, grid + tiles % grid)
+    if mapping.stream_k == DYNAMIC:
+        return _queue_arguments(tiles, iterations, grid)
+    if mapping.whole_tiles_only:
+        shared_tiles = 0
     each, extra = divmod(shared_tiles * iterations, grid)
     arguments = {
         "ItersPerTile": iterations,
         "TotalIters": tiles * iterations,
-        "SKItersPerWG": -(-tiles * iterations // grid) if mapping.stream_k == _BASIC else each,
+        "SKItersPerWG": -(-tiles * iterations // grid) if mapping.stream_k == BASIC else each,
         "skGrid": grid,
+        "PersistentGrid": grid,
         "skTiles": shared_tiles,
         "skExtraIters": extra,
     }
@@ -33,6 +36,19 @@ def stream_k_arguments(call: Call) -> dict[str, int]:
     ):
         arguments[prefix + name], arguments["MagicShift" + name] = magic_pair(divisor)
     return arguments
+
+
+def _queue_arguments(tiles: int, iterations: int, grid: int) -> dict[str, int]:
+    """By default the host splits no tile, though it says how it would: in two."""
+    each = -(-iterations // 2)
+    return {
+        "ItersPerTile": iterations,
+        "TotalItems": tiles,
+        "SKTiles": 0,
+        "SKSplit": -(-iterations // each),
+        "SKItersPerWI": each,
+        "SKGrid": grid,
+    }
 
 
 def magic_pair(divisor: int) -> tuple[int, int]:

@@ -4,10 +4,24 @@ import re
 
 from difftest.errors import UnsupportedError
 from difftest.isa.targets import Target
-from difftest.workload.tensile.solution import K_SWIZZLED_SCALES, PLAIN_SCALES, ProblemType, Solution, element_type
+from difftest.workload.tensile.solution import (
+    DYNAMIC,
+    HYBRID,
+    K_SWIZZLED_SCALES,
+    PLAIN_SCALES,
+    TWO_TILE_WHOLE_TILES_FIRST,
+    ProblemType,
+    Solution,
+    element_type,
+)
 
 _GEMM = re.compile(r"Contraction_l_A(ilk|lik)C?_B(ljk|jlk)C?_Cijk_Dijk")
 _COMPUTE_TYPES = ("Half", "Float", "Double", "Int32", "ComplexFloat", "ComplexDouble")
+
+
+def check_fields(unknown: list[str]) -> None:
+    if unknown:
+        raise UnsupportedError(f"the field {unknown[0]} is not known, and may change the launch")
 
 
 def check_supported(solution: Solution, target: Target) -> None:
@@ -21,13 +35,14 @@ def check_supported(solution: Solution, target: Target) -> None:
 
 
 def unconfirmed_features(solution: Solution) -> list[str]:
-    kind = solution.problem_type
+    kind, mapping = solution.problem_type, solution.size_mapping
     features = {
-        "a library newer than hipBLASLt 7.1": kind.is_recent or solution.internal_args_support.version == 3,
+        "a library newer than hipBLASLt 7.2": kind.is_recent or solution.internal_args_support.version == 3,
+        "dynamic or data-parallel Stream-K": mapping.stream_k >= DYNAMIC or mapping.whole_tiles_only,
         "a swizzled tensor": any(map(kind.swizzles, "AB")),
         "an array of pointers": not kind.strided_batched and not kind.is_classic,
         "computing in f16": kind.compute_type == "Half" and not kind.is_classic,
-        "workGroupMappingXCC -1, passed as no remapping": solution.size_mapping.work_group_mapping_xcc < 0,
+        "workGroupMappingXCC -1, passed as no remapping": mapping.work_group_mapping_xcc < 0,
     }
     return [feature for feature, present in features.items() if present]
 
@@ -41,6 +56,9 @@ def _launch_refusals(solution: Solution) -> dict[str, object]:
         "a mix of real and complex types": any(element_type(name).is_complex != kind.is_complex for name in types),
         "a mix of Int8x4 and another type": (kind.a_type == "Int8x4") != (kind.b_type == "Int8x4"),
         "a C or D of fewer than 8 bits": any(element_type(name).packed_bits for name in (kind.c_type, kind.d_type)),
+        "debugKernel": solution.debug_kernel,
+        "a gate residual": kind.use_gate_residual,
+        "a GEMM that is fused with an all-to-all": kind.fused_all_to_all,
         "packBatchDims": mapping.pack_batch_dims,
         "packSummationDims": mapping.pack_summation_dims,
         "persistentKernelAlongBatch": mapping.persistent_kernel_along_batch,
@@ -64,7 +82,9 @@ def _tensilelite_refusals(solution: Solution) -> dict[str, object]:
     return {
         "computing in f16 with an epilogue or a split of K": kind.compute_type == "Half"
         and (_has_epilogue(kind) or shares_k),
-        "a complex type with an epilogue": kind.is_complex and _has_epilogue(kind),
+        "a complex type with an epilogue or a split of K": kind.is_complex
+        and (_has_epilogue(kind) or mapping.splits > 1),
+        "a hand-written customKernel": solution.is_hand_written,
         f"an activation computed in {kind.activation_compute_data_type}": activates
         and kind.activation_compute_data_type not in (None, kind.compute_type),
         "an activation in a kernel of its own": activates and not mapping.activation_fused,
@@ -74,9 +94,28 @@ def _tensilelite_refusals(solution: Solution) -> dict[str, object]:
         "a stride on the first index": kind.use_initial_strides_ab or kind.use_initial_strides_cd,
         "persistentKernel": mapping.persistent_kernel,
         "sourceKernel": mapping.source_kernel,
-        "splitting K with adaptiveGemmGSUA": mapping.adaptive_accumulation and mapping.splits > 1,
-        "atomic Stream-K": mapping.stream_k and mapping.stream_k_atomic,
+        f"adaptiveGemmGSUA {mapping.adaptive_accumulation}": mapping.adaptive_accumulation not in (0, 1),
         "grouped GEMM with Stream-K or gradients": kind.grouped_gemm and (mapping.stream_k or kind.use_gradient),
+        **_stream_k_refusals(solution),
+    }
+
+
+def _stream_k_refusals(solution: Solution) -> dict[str, object]:
+    mapping, version = solution.size_mapping, solution.internal_args_support.persistent_loop_args_version
+    strategy, (x, y, _) = mapping.tile_processing_strategy, mapping.cluster
+    return {
+        f"{strategy} with {mapping.work_assignment}": strategy != "None" and not mapping.stream_k,
+        f"Stream-K mode {mapping.stream_k}": not 0 <= mapping.stream_k <= HYBRID,
+        "atomic Stream-K": mapping.stream_k and mapping.stream_k_atomic,
+        f"persistentLoopArgsVersion {version}": version not in (0, 1),
+        f"streamKForceDPOnly with Stream-K mode {mapping.stream_k}": mapping.whole_tiles_only
+        and mapping.stream_k not in (0, TWO_TILE_WHOLE_TILES_FIRST),
+        # Releases differ in its grid.
+        "streamKForceDPOnly in clusters": mapping.stream_k
+        and mapping.whole_tiles_only
+        and strategy == "None"
+        and x * y > 1,
+        "Stream-K in clusters of several rows": mapping.stream_k and not mapping.whole_tiles_only and y > 1,
     }
 
 

@@ -32,7 +32,9 @@ _POINTER_ARRAYS = {f"batch{name.lower()}": name for name in "ABCD"}
 _WORKSPACE = ("ws", "ws_d", "ws_c", "ws_bias", "amaxws")
 _SYNCHRONIZER = ("flags", "synchronizer", "amaxsync")
 _POINTERS = {*_TENSORS, *_POINTER_ARRAYS, *_WORKSPACE, *_SYNCHRONIZER}
-_WIDE_SCALAR = re.compile(r"|alpha|beta|activation_\d")
+_WIDE_SCALAR = re.compile(r"|alpha|beta|activation_\d|tensor2dsize[ab]")
+# Our buffers start where the matrices do, and no probe is attached.
+_ZEROED = re.compile(r"(batch)?offset[a-d]|probeaddr")
 _REPEAT = re.compile(r"_\d+$")  # the log adds it to a name that it has used
 _SPLIT_BITS = {0: 8, 1: 14, 2: 14, 3: 12}  # by KernArgsVersion
 
@@ -74,10 +76,11 @@ class LoggedCall(Captured):
     def _problem(self, solution: Solution, values: dict[str, bytes], seed: int) -> GemmProblem:
         kind = solution.problem_type
 
-        def scalar(name: str) -> float:
-            return (
-                float(np.frombuffer(values[name], element_type(kind.compute_type).dtype, 1)[0]) if name in values else 0
-            )
+        def scalar(name: str) -> complex:
+            if name not in values:
+                return 0
+            value = np.frombuffer(values[name], element_type(kind.compute_type).dtype, 1)[0]
+            return complex(value) if kind.is_complex else float(value)
 
         def strides(name: str) -> Strides:
             keys = [f"stride{name.lower()}{axis}" for axis in (1, 2)]
@@ -105,7 +108,7 @@ class LoggedCall(Captured):
                 scales=kind.scales & passed,
                 along_n=_number(values.get("factordim", b"")) == 1,
                 activation=activation,
-                activation_arguments=(scalar("activation_0"), scalar("activation_1")),
+                activation_arguments=(scalar("activation_0").real, scalar("activation_1").real),
                 in_place=values.get("c", values.get("batchc"))
                 == (values.get("dstd") or values.get("batchd") or values["d"]),
                 seed=seed,
@@ -124,9 +127,9 @@ class LoggedCall(Captured):
                 if logged < needed:
                     raise BadInputError(f"the log holds {logged} of the {needed} argument bytes of {launch.kernel}")
             fields = [_field(call, name, value) for name, value in launch.arguments]
-            x, y, *_ = solution.size_mapping.cluster_dim if launch is self.gemm else (1, 1)
+            cluster = solution.size_mapping.cluster if launch is self.gemm else (1, 1, 1)
             args = [Structure(fields, whole_segment=True)]
-            dispatches.append(Dispatch(kernel, launch.workgroups, launch.workgroup_size, args, cluster=(x, y, 1)))
+            dispatches.append(Dispatch(kernel, launch.workgroups, launch.workgroup_size, args, cluster=cluster))
         return Workload(name, call.buffers(), dispatches)
 
     def _solve_group(self, library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
@@ -189,6 +192,8 @@ def _without_addresses(call: LoggedCall) -> object:
 
 
 def _field(call: Call, name: str, value: bytes) -> Field:
+    if _ZEROED.fullmatch(name):
+        return bytes(len(value))
     if len(value) != POINTER_BYTES or value == NULL or _WIDE_SCALAR.fullmatch(name):
         return value
     if name not in _POINTERS:
