@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import difftest
-from difftest.hosts.recordings import recorded_manifests
+from difftest.workload.export import recorded_manifests
 from tests.analysis.subjects import finished, record
 from tests.trials.mutations import Mutation, harmful_mutation
 

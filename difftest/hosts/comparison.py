@@ -14,10 +14,10 @@ from difftest.bisection.outputs.builds import same_buffers
 from difftest.bisection.side import Against, Crash, Given, IsEmulated, RunsWorkloads
 from difftest.bisection.sides import open_side
 from difftest.errors import BadInputError, UnsupportedError
-from difftest.hosts.recordings import recorded_manifests
 from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
 from difftest.semantics.faults import replacements_for
+from difftest.workload.export import recorded_manifests
 from difftest.workload.manifest import load_workload
 from difftest.workload.model import Workload
 

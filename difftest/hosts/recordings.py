@@ -14,7 +14,7 @@ from difftest.errors import BadInputError
 from difftest.kernel_names import without_types
 from difftest.workload.arrays import save_array
 from difftest.workload.dtypes import bits_of
-from difftest.workload.export import MANIFEST_NAME, save_workload
+from difftest.workload.export import save_workload
 from difftest.workload.model import Expectation, Workload
 from difftest.workload.tolerance import Tolerance
 
@@ -66,9 +66,3 @@ def _expecting(workload: Workload, outputs: Outputs) -> Workload:
             buffers[name], expect=Expectation(values, Tolerance.chosen(values, None, None, is_input))
         )
     return replace(workload, buffers=buffers)
-
-
-def recorded_manifests(folder: Path) -> dict[int, Path]:
-    """By the number of the dispatch."""
-    paths = sorted(folder.glob(f"[0-9]*-*/{MANIFEST_NAME}"))
-    return {int(number): path for path in paths if (number := path.parent.name.partition("-")[0]).isdecimal()}

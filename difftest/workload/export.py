@@ -47,6 +47,12 @@ def save_workload(
     return folder / MANIFEST_NAME
 
 
+def recorded_manifests(folder: Path) -> dict[int, Path]:
+    """Those that `difftest app --record` wrote, by the number of the dispatch."""
+    paths = sorted(folder.glob(f"[0-9]*-*/{MANIFEST_NAME}"))
+    return {int(number): path for path in paths if (number := path.parent.name.partition("-")[0]).isdecimal()}
+
+
 def _save_code(code_object: CodeObject, folder: Path) -> Path:
     path = folder / f"{code_object.target.name}-{code_object.digest[:16]}.hsaco"
     if not path.exists():

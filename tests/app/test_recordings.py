@@ -14,6 +14,7 @@ from difftest.hosts import recordings
 from difftest.hosts.extraction import extract
 from difftest.machine.device import Device
 from difftest.machine.settings import Settings
+from difftest.workload.export import recorded_manifests
 from difftest.workload.model import Buffer, Dispatch, Structure
 from tests.analysis.executors import emulator, mutating
 from tests.app import rocm
@@ -48,7 +49,7 @@ def test_a_recording_stops_at_its_limit_and_says_so(built, tmp_path, monkeypatch
     difftest.app([program], "gfx942", record=tmp_path / "all")
     monkeypatch.setattr(recordings, "MOST_BYTES", next(tmp_path.rglob("*.hsaco")).stat().st_size + 10_000)
     verdict = difftest.app([program], "gfx942", record=tmp_path / "some")
-    assert list(recordings.recorded_manifests(tmp_path / "some")) == [0]
+    assert list(recorded_manifests(tmp_path / "some")) == [0]
     assert any("The recording stops there" in note for note in verdict.notes)
 
 
@@ -60,7 +61,7 @@ def test_a_recording_replaces_nothing(recorded):
 def test_a_glob_narrows_the_recording_and_one_that_matches_nothing_is_no_pass(built, tmp_path):
     program = built(SMOOTH, "gfx942")
     assert difftest.app([program], "gfx942", record=tmp_path / "one", kernel="smooth").exit_status == 0
-    assert list(recordings.recorded_manifests(tmp_path / "one")) == [1]
+    assert list(recorded_manifests(tmp_path / "one")) == [1]
     assert difftest.app([program], "gfx942", kernel="smoth").exit_status == 4
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,18 @@ _ASSUMED_COMPUTE_UNITS = 64  # for tuning that the host derives from the device,
 
 Field = BufferPointer | bytes
 _Value = TypeVar("_Value", bound=ArgumentValue)
+
+
+class Labelled(bytes):
+    """An argument that states the problem. It has the name that a TENSILE_DB log gives it, in lower case."""
+
+    label: str
+
+    @classmethod
+    def of(cls, label: str, data: bytes) -> Self:
+        labelled = cls(data)
+        labelled.label = label
+        return labelled
 
 
 def word(value: int) -> bytes:
@@ -137,7 +149,16 @@ class Call:
     def strides(self, name: str) -> list[bytes]:
         if name == "workspace":
             return [word(self.problem.size.m), word(self.problem.size.m * self.problem.size.n)]
-        return [word(self.tensors[name].leading), word(self.tensors[name].batch_stride)]
+        strides = self.tensors[name].leading, self.tensors[name].batch_stride
+        return [Labelled.of(f"stride{name.lower()}{axis}", word(each)) for axis, each in enumerate(strides, 1)]
+
+    def sizes(self) -> list[bytes]:
+        return [Labelled.of(f"size_{axis}", word(extent)) for axis, extent in enumerate(self.problem.size)]
+
+    def factors(self, fills_dword: bool = True) -> list[bytes]:
+        """Alpha and beta."""
+        values = {"alpha": self.problem.alpha, "beta": self.problem.beta}
+        return [Labelled.of(name, self.scalar(value, fills_dword)) for name, value in values.items()]
 
     def workspace(self) -> BufferPointer:
         if "workspace" not in self._scratch:
@@ -165,13 +186,14 @@ class Call:
         return word(self.problem.seed % 2**32)
 
     def activation_arguments(self) -> list[bytes]:
-        return [self.scalar(value) for value in self.problem.activation_arguments[: self.kind.activation_arg_length]]
+        values = self.problem.activation_arguments[: self.kind.activation_arg_length]
+        return [Labelled.of(f"activation_{place}", self.scalar(value)) for place, value in enumerate(values)]
 
     def activation_code(self) -> bytes:
-        return word(activation_code(self.problem.activation, self.kind))
+        return Labelled.of("activationtype", word(activation_code(self.problem.activation, self.kind)))
 
     def bias_stride(self) -> bytes:
-        return word(self.tensors["bias"].batch_stride if "bias" in self.tensors else 0)
+        return Labelled.of("stridebias", word(self.tensors["bias"].batch_stride if "bias" in self.tensors else 0))
 
     @property
     def bias_type(self) -> str:

@@ -4,12 +4,12 @@ import math
 
 from difftest.workload.model import ArgumentValue, Dim3, Dispatch, Structure
 from difftest.workload.tensile import helpers
-from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, Call, Field, named_arguments, word
+from difftest.workload.tensile.call import MULTIPLE_BUFFERS, SINGLE_BUFFER, Call, Field, Labelled, named_arguments, word
 from difftest.workload.tensile.gemm import workgroup_size
-from difftest.workload.tensile.solution import element_type
+from difftest.workload.tensile.solution import Solution, element_type
 from difftest.workload.tensile.streamk import magic_pair
 
-_NO_OFFSET = bytes(8)  # from each address in an array of pointers
+_NO_OFFSET = Labelled.of("offseta", bytes(8))  # from each address in an array of pointers
 _UNROLLED_SPLITS = 16
 _LEAST_SPLITS_FOR_A_WORK_ITEM = 32
 # Without a device to ask, so few that each takes several tiles of a small problem.
@@ -23,13 +23,26 @@ def classic_dispatches(call: Call) -> list[Dispatch]:
     return [*before, _gemm(call), *([_post_gsu(call)] if mapping.global_accumulation else [])]
 
 
+def unfilled_bytes(solution: Solution) -> int:
+    """How much more a GEMM kernel declares than the host passes.
+
+    A compiled kernel always declares the stagger. A hand-written one declares C's size, which it no longer takes.
+    """
+    if not solution.problem_type.is_classic:
+        return 0
+    return (
+        8
+        if solution.is_hand_written
+        else 4 * (solution.size_mapping.source_kernel and not solution.size_mapping.stagger_u)
+    )
+
+
 def _gemm(call: Call) -> Dispatch:
     kernel, grid = call.library.kernel(call.solution), _grid(call)
     values = _values(call)
     if call.solution.size_mapping.source_kernel:  # compiled from HIP, so its arguments have no names
         args: list[ArgumentValue] = [field for fields in values.values() for field in fields]
-        # It always declares the stagger. Where the host leaves that out, the rest moves up.
-        args += [word(0)] * (not call.solution.size_mapping.stagger_u)
+        args += [bytes(unfilled)] if (unfilled := unfilled_bytes(call.solution)) else []
         helpers.check_layout(kernel, args)
     elif call.solution.is_hand_written:  # its metadata has not kept up with its code
         args = [Structure(_in_order(call, values, _assembly_values(call, grid)), whole_segment=True)]
@@ -53,16 +66,16 @@ def _grid(call: Call) -> Dim3:
 
 def _values(call: Call) -> dict[str, list[Field]]:
     """In the order in which a compiled kernel takes them."""
-    kind, mapping, problem = call.kind, call.solution.size_mapping, call.problem
+    kind, mapping = call.kind, call.solution.size_mapping
     buffers = {name: "workspace" if mapping.global_accumulation and name in "DC" else name for name in "DCAB"}
     values = {f"Address{name}": [_address(call, buffer)] for name, buffer in buffers.items()}
     values |= {f"Offset{name}": [_NO_OFFSET] for name in buffers if not kind.strided_batched}
-    factors = {"Alpha": problem.alpha, "Beta": problem.beta} if kind.use_beta else {"Alpha": problem.alpha}
-    values |= {name: [call.scalar(value, fills_dword=not mapping.source_kernel)] for name, value in factors.items()}
+    alpha, beta = call.factors(fills_dword=not mapping.source_kernel)
+    values |= {"Alpha": [alpha], "Beta": [beta]} if kind.use_beta else {"Alpha": [alpha]}
     for name, buffer in buffers.items():
         has_first = kind.use_initial_strides_ab if name in "AB" else kind.use_initial_strides_cd
         values[f"Strides{name}"] = [*[word(1)] * has_first, *call.strides(buffer)]
-    values |= {"SizesFree": [*map(word, problem.size[:3])], "SizesSum": [word(problem.size.k)]}
+    values |= {"SizesFree": [*call.sizes()[:3]], "SizesSum": [call.sizes()[3]]}
     values |= {"OrigStaggerUIter": [word(_stagger_mask(call))]} if mapping.stagger_u else {}
     values |= {f"NumWorkGroups{axis}": [word(call.tiles[axis])] for axis in (0, 1)}
     return values | ({"RNDSeed": [call.rounding_seed()]} if kind.stochastic_rounding else {})

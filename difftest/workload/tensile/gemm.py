@@ -17,6 +17,7 @@ from difftest.workload.tensile.call import (
     SINGLE_KERNEL,
     Call,
     Field,
+    Labelled,
     named_arguments,
     word,
 )
@@ -65,10 +66,11 @@ def header_words(call: Call, gemm_info: int, workgroups: int) -> list[bytes]:
     if support.stagger_u:
         first |= (mapping.stagger_u & 0xFF) << 16 | (mapping.stagger_stride_shift & 0x1F) << 24
         first |= (mapping.stagger_u_mapping & 7) << 29
+    words: list[bytes] = [Labelled.of("gemm_count", word(gemm_info)), Labelled.of("internalargs", word(first))]
     if support.version == 0:
-        return [word(gemm_info), word(first)]
+        return words
     second = _mapping_word(call, workgroup_mapping) if support.wgm else 0
-    return [word(gemm_info), word(first), word(second), word(workgroups)]
+    return [*words, Labelled.of("internalargs1", word(second)), word(workgroups)]
 
 
 def _mapping_word(call: Call, workgroup_mapping: int) -> int:
@@ -95,19 +97,18 @@ def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
     to_workspace = call.accumulation in (SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL)
     reads_c = not to_workspace or call.accumulation == SINGLE_KERNEL
     values: dict[str, Field | Callable[[], Field]] = {
-        **dict(zip(("SizesFree0", "SizesFree1", "SizesFree2", "SizesSum0"), map(word, problem.size), strict=True)),
+        **dict(zip(("SizesFree0", "SizesFree1", "SizesFree2", "SizesSum0"), call.sizes(), strict=True)),
         "D": call.workspace if to_workspace else partial(call.matrix, "D"),
         "C": partial(call.matrix, "C") if reads_c else call.workspace,
         **{name: partial(call.matrix, name) for name in "AB"},
         **{name: call.pointer(name) for name in ("E", "MXSA", "MXSB")},
         "MetaData": call.pointer("Metadata"),
-        "alpha": call.scalar(problem.alpha),
-        "beta": call.scalar(problem.beta),
+        **dict(zip(("alpha", "beta"), call.factors(), strict=True)),
         **{name.replace("scale", "AddressScale"): call.pointer(name) for name in SCALES},
         "bias": call.workspace if kind.gradient_source == "D" else call.pointer("bias"),
         "biasType": lambda: _bias_code(call),
         "StrideBias": call.bias_stride(),
-        "factorDim": word(problem.along_n),
+        "factorDim": Labelled.of("factordim", word(problem.along_n)),
         **dict(zip(("activationAlpha", "activationBeta"), call.activation_arguments(), strict=False)),
         "activationType": call.activation_code,
         "AddrAmaxOut": call.pointer("amax"),
@@ -134,7 +135,7 @@ def _bias_code(call: Call) -> bytes:
     code = element_type(call.bias_type).code
     if code is None:
         raise UnsupportedError(f"a bias of type {call.bias_type} is not supported")
-    return word(code)
+    return Labelled.of("bias_type", word(code))
 
 
 def _grid(call: Call, kernel: Kernel, cluster: Dim3) -> Dim3:

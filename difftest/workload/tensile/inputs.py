@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
 from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
-from difftest.workload.tensile.problem import GemmProblem, GemmTensor
+from difftest.workload.tensile.problem import Excerpt, GemmProblem, GemmTensor
 from difftest.workload.tensile.solution import ProblemType, element_type
 from difftest.workload.tensile.storage import METADATA_BYTES, as_parts, part_type
 
@@ -50,7 +50,7 @@ _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # lea
 def input_buffer(name: str, tensor: GemmTensor, kind: ProblemType, problem: GemmProblem) -> NDArray[Any]:
     """Gaps hold NaN, so that a kernel which uses one spoils its result. So does C when beta is 0."""
     contents = dict(problem.contents).get(name, "random")
-    if isinstance(contents, Path):
+    if not isinstance(contents, str):
         return read_dump(contents, tensor)
     if name.startswith("MXS") and contents not in (*RANDOM_MODES, "one", "two"):
         raise UnsupportedError(f"the init mode {contents} is not supported for MX scales")
@@ -75,10 +75,13 @@ def _gap(tensor: GemmTensor) -> complex:
     return math.nan if is_float(tensor.dtype) else _INTEGER_GAP
 
 
-def read_dump(path: Path, tensor: GemmTensor) -> NDArray[Any]:
+def read_dump(path: Path | Excerpt, tensor: GemmTensor) -> NDArray[Any]:
     """The client leaves out the gap after the last column, or pads the last batch, depending on its version."""
-    data = read_input(path)
-    if not dump_fits(len(data), tensor):
+    if isinstance(path, Excerpt):
+        data = np.fromfile(
+            path.path, np.uint8, math.prod(tensor.shape) * tensor.dtype.itemsize, offset=path.start
+        ).tobytes()
+    elif not dump_fits(len(data := read_input(path)), tensor):
         raise BadInputError(f"{path} has {len(data)} bytes, which does not suit a tensor of shape {tensor.shape}")
     buffer = np.zeros(tensor.shape, tensor.dtype)
     buffer.view(np.uint8).reshape(-1)[: len(data)] = np.frombuffer(data[: buffer.nbytes], np.uint8)

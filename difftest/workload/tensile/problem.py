@@ -45,6 +45,13 @@ class Strides(NamedTuple):
     batch: int | None = None
 
 
+class Excerpt(NamedTuple):
+    """A tensor's bytes, in a file that holds more."""
+
+    path: Path
+    start: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class GemmProblem:
     size: Size
@@ -58,7 +65,7 @@ class GemmProblem:
     activation: str = "none"
     activation_arguments: tuple[float, float] = (0.0, 0.0)
     in_place: bool = False  # C is D
-    contents: tuple[tuple[str, str | Path], ...] = ()  # by tensor: a client's init mode, or a file of raw bytes
+    contents: tuple[tuple[str, str | Path | Excerpt], ...] = ()  # by tensor: a client's init mode, or raw bytes
     seed: int = 0
 
 

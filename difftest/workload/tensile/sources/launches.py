@@ -13,6 +13,7 @@ from difftest.workload.model import BufferPointer, Dispatch, Structure, Workload
 from difftest.workload.tensile.activation import activation_with_code
 from difftest.workload.tensile.call import Call, Field, table
 from difftest.workload.tensile.case import with_tuning
+from difftest.workload.tensile.classic import unfilled_bytes
 from difftest.workload.tensile.grouped import IN_DEVICE_MEMORY, member_workgroups
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import activations
@@ -21,7 +22,8 @@ from difftest.workload.tensile.solution import SCALES, Solution, bias_type_with_
 from difftest.workload.tensile.sources.captured import Captured
 from difftest.workload.tensile.sources.launch_log import Arguments, LoggedLaunch, read_launches
 
-_GEMM_NAME = re.compile(r"Cijk_A\w{3}_B\w{3}_|Custom_")
+GEMM_OR_HELPER = re.compile(r"[CD]ijk_|Custom_|DGEMM_")
+_GEMM_NAME = re.compile(r"Cijk_A\w{3}C?_B\w{3}C?_|Custom_|DGEMM_")
 _AFTER_GEMM = re.compile(r"Cijk_.*PostGSU|Dijk_")
 _BEFORE_GEMM = re.compile(r"Cijk_")
 
@@ -123,6 +125,7 @@ class LoggedCall(Captured):
             kernel = library.kernel(solution) if launch is self.gemm else library.helper(solution, launch.kernel)
             logged = sum(len(value) for _, value in launch.arguments)
             needed = max((slot.offset + slot.size for slot in kernel.explicit_arguments), default=0)
+            needed -= unfilled_bytes(solution) if launch is self.gemm else 0
             with self.blaming():
                 if logged < needed:
                     raise BadInputError(f"the log holds {logged} of the {needed} argument bytes of {launch.kernel}")
@@ -157,9 +160,19 @@ def read_launch_log(path: Path, text: str) -> tuple[list[LoggedCall], list[int]]
 
     Also the lines of launches that are part of no call.
     """
+    launches, halves = read_launches(path, text)
+    calls, unread = calls_among(path, launches)
+    distinct: dict[object, LoggedCall] = {}
+    for call in calls:
+        distinct.setdefault(_without_addresses(call), call)
+    return list(distinct.values()), [*halves, *unread]
+
+
+def calls_among(path: Path, launches: list[tuple[int, LoggedLaunch]]) -> tuple[list[LoggedCall], list[int]]:
+    """Each GEMM with its helpers, and the lines of the other launches."""
     calls: list[LoggedCall] = []
+    unread: list[int] = []
     before: dict[int, LoggedLaunch] = {}  # by line
-    launches, unread = read_launches(path, text)
     for line, launch in launches:
         if _GEMM_NAME.match(launch.kernel) or "size_3" in dict(launch.arguments):
             calls.append(LoggedCall(path, line, launch, (*before.values(), launch)))
@@ -171,10 +184,12 @@ def read_launch_log(path: Path, text: str) -> tuple[list[LoggedCall], list[int]]
             before = {line: launch}
         else:
             unread.append(line)
-    distinct: dict[object, LoggedCall] = {}
-    for call in calls:
-        distinct.setdefault(_without_addresses(call), call)
-    return list(distinct.values()), [*unread, *before]
+    return calls, [*unread, *before]
+
+
+def log_name(buffer: str) -> str:
+    """That of an argument which points to one of our buffers."""
+    return {"workspace": "ws", "amax": "addramaxout"}.get(buffer, buffer.lower())
 
 
 def _without_addresses(call: LoggedCall) -> object:

@@ -28,6 +28,7 @@ from difftest.workload.tensile.sources import client
 from difftest.workload.tensile.sources.bench import BenchLine, read_bench_lines
 from difftest.workload.tensile.sources.captured import Captured
 from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_log
+from difftest.workload.tensile.sources.recording import is_recording, read_recording
 
 _Captured = TypeVar("_Captured", bound=Captured)
 
@@ -132,6 +133,9 @@ class _Planner:
         return "The libraries hold no solution."
 
     def read(self, source: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
+        if source.is_dir() and is_recording(source):
+            yield from self._recording(source)
+            return
         if source.is_dir():
             parameters = [path for path in files_under(source) if path.match("ClientParameters*.ini")]
             for path in parameters:
@@ -178,14 +182,14 @@ class _Planner:
         calls: list[LoggedCall | BenchLine] = [*launches, *commands]
         if unread := sorted({*odd_launches, *odd_commands}):
             self._note(
-                f"Not run: {count(len(unread), 'line')} of {path} with work that is neither a whole hipblaslt-bench "
-                f"command nor the launch of a GEMM: {shorten(ranges(unread), _LONGEST_LIST)}."
+                f"Not run: {count(len(unread), 'line')} of {path} with work that is neither a whole bench command "
+                f"for a GEMM nor the launch of one: {shorten(ranges(unread), _LONGEST_LIST)}."
             )
         if not calls:
             read_text(path)  # if its encoding is the cause, that says so
             raise BadInputError(
                 f"{path} is not a TensileLite library, a ClientParameters.ini, or a log with launches "
-                "(TENSILE_DB=0x40) or hipblaslt-bench lines (HIPBLASLT_LOG_MASK=32)"
+                "(TENSILE_DB=0x40) or bench lines (HIPBLASLT_LOG_MASK=32, ROCBLAS_LAYER=2)"
             )
         if not self._selection.libraries:
             raise BadInputError(f"{path} is a log; say where its kernels are with --library")
@@ -197,6 +201,30 @@ class _Planner:
             with call.blaming():
                 entries = self._logged(call) if isinstance(call, LoggedCall) else self._benchmarked(call)
             yield from ((entry, [call]) for entry in entries)
+
+    def _recording(self, folder: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
+        if not self._selection.libraries:
+            raise BadInputError(f"{folder} is a recording; say where its kernels are with --library")
+        if self._selection.chooses_problems:
+            raise BadInputError(f"{folder} is a recording, which gives its own sizes and epilogues")
+        calls, others = read_recording(folder)
+        if others:
+            listed = shorten(ranges(sorted(others)), _LONGEST_LIST)
+            self._note(f"Not run: the dispatches of {folder} that are no part of a Tensile GEMM: {listed}.")
+        for call in self._on_line(calls):
+            readings = [
+                (entry, *call.for_solution(entry.files.open(), solution))
+                for entry in self._catalogue
+                if entry.symbol == call.gemm.kernel
+                and (solution := entry.files.open().solution(entry.position)).hardware("Processor") == call.target
+            ]
+            if not readings:
+                self._note(
+                    f"Not run: dispatch {call.line} of {folder}, whose kernel --library lacks for {call.target}."
+                )
+                continue
+            entry, named, _ = max(readings, key=lambda each: (each[0].index in self._selection.solutions, each[2]))
+            yield entry, [named]
 
     def _logged(self, call: LoggedCall) -> list[_PlanEntry]:
         """Solutions that share a kernel differ only in what the log supplies."""
