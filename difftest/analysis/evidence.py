@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import msgspec
 from numpy.typing import NDArray
 
+from difftest.analysis.coverage import Tally
 from difftest.analysis.observations import (
     Coverage,
     Launch,
@@ -49,6 +50,7 @@ class Evidence(msgspec.Struct, kw_only=True):
     printed: Printed | None = None
     assumptions: tuple[str, ...] = ()
     compared: Coverage | None = None
+    tallies: tuple[Tally, ...] = ()
     stats: Stats = Stats()
     runs: int = 0  # of an executor
     observed: Mapping[str, NDArray[Any]] = {}  # what its first run left

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from difftest.analysis.remarks import Note
 from difftest.api.options import judging_settings
 from difftest.errors import BadInputError
+from difftest.report.coverage import write_lcov
+from difftest.report.sentences import word
 from difftest.report.verdict import Verdict
 from difftest.sweep.fingerprints import Fingerprints
 from difftest.sweep.manifests import ManifestTask, verdict_on_manifests
@@ -18,6 +21,7 @@ def check(
     *,
     sweep: Sweep = IN_THIS_PROCESS,
     shard: tuple[int, int] = (1, 1),
+    lcov: Path | str | None = None,
     faults: Sequence[str] = (),
     hazards: bool = True,
     allow: Sequence[str] = (),
@@ -50,5 +54,7 @@ def check(
         max_instructions=max_instructions,
     )
     fingerprint = Fingerprints(are_kept=bool(sweep.results)).of
-    results = sweep.run([ManifestTask(each, settings, fingerprint(inputs[each])) for each in chosen])
+    results = sweep.run([ManifestTask(each, settings, fingerprint(inputs[each]), bool(lcov)) for each in chosen])
+    if lcov and not write_lcov(Path(lcov), (result.lines for result in results)):
+        left_out.append(word(Note("no-source-lines")))
     return verdict_on_manifests(" ".join(map(str, roots)), results, settings, left_out)

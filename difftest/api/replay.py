@@ -11,6 +11,7 @@ from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
 from difftest.workload.tensile.sources.plan import Selection, plan
 
 MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
+MOST_SOLUTIONS_WITH_LABELS = 100  # a larger sweep gives only the number of instructions that each executed
 
 _EVERYTHING = Selection()
 
@@ -43,7 +44,8 @@ def replay(
     fingerprints = Fingerprints(are_kept=bool(sweep.results))
     stamps = {files: fingerprints.of(each) for files, each in inputs.items()}
     numbers = {files: number for number, files in enumerate(inputs)}
+    labels = len({(case.files, case.position) for case in cases}) <= MOST_SOLUTIONS_WITH_LABELS
     results = sweep.run(
-        [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files]) for case in cases]
+        [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
     )
     return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)

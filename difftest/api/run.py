@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from difftest.analysis.coverage import line_hits
+from difftest.analysis.remarks import Note
 from difftest.api.options import as_workload, judging_settings
 from difftest.bisection.context import add_sources
 from difftest.bisection.single_run import command_after, run_and_check
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
+from difftest.machine.reached import ReachedCode
+from difftest.report.coverage import write_lcov
 from difftest.report.verdict import Verdict
 from difftest.state.form import Arithmetic
 from difftest.trace.header import EVERYTHING, Filter
@@ -24,6 +28,7 @@ def run(
     trace: Path | str | None = None,
     filter: Filter = EVERYTHING,
     save: Path | str | None = None,
+    lcov: Path | str | None = None,
     faults: Sequence[str] = (),
     hazards: bool = True,
     allow: Sequence[str] = (),
@@ -41,7 +46,7 @@ def run(
     """
     workload = workload if isinstance(workload, Workload) else as_workload(workload)
     saved = saved_files(workload, Path(save)) if save else {}
-    protect_inputs([Path(trace) if trace else None, *saved.values()], workload.files)
+    protect_inputs([*(Path(each) for each in (trace, lcov) if each), *saved.values()], workload.files)
     recording = None
     if trace:  # only then is pyarrow worth its time to import
         from difftest.machine.recorder import Recording
@@ -60,8 +65,11 @@ def run(
         threads=threads,
         max_instructions=max_instructions,
     )
+    reached = ReachedCode()
     with from_its_start(workload):
-        evidence = run_and_check(workload, settings, recording, output_map)
+        evidence = run_and_check(workload, settings, recording, output_map, reached)
+    if lcov and not write_lcov(Path(lcov), [line_hits(reached)]):
+        evidence.notes.append(Note("no-source-lines"))
     for name, path in saved.items():
         save_array(path, workload.buffers[name].data)
     evidence.next_command = command_after(evidence, workload.name, settings, trace)

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from difftest.analysis.coverage import tallies_of
 from difftest.analysis.evidence import Evidence
 from difftest.machine.address_space import straddling_regions
 from difftest.machine.execution import execute
 from difftest.machine.perturbation import noise_of
+from difftest.machine.reached import ReachedCode
 from difftest.machine.settings import Settings
 from difftest.wording import wave_options
 from difftest.workload.expect import check_outputs
@@ -17,15 +19,20 @@ if TYPE_CHECKING:
 
 
 def run_and_check(
-    workload: Workload, settings: Settings, recording: "Recording | None" = None, output_map: bool = False
+    workload: Workload,
+    settings: Settings,
+    recording: "Recording | None" = None,
+    output_map: bool = False,
+    reached: ReachedCode | None = None,
 ) -> Evidence:
     """Updates the buffers in place."""
     is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
     seeks_carry = (settings.checks or settings.straddle) and not settings.faults
     may_be_noisy = any(each.expect and each.expect.tolerance.is_default for each in workload.buffers.values())
     untouched = workload.copy() if seeks_carry or is_mapped or may_be_noisy else workload
-    run = execute(workload, settings, recording=recording)
+    run = execute(workload, settings, recording=recording, reached=reached)
     evidence = Evidence.of_run(workload.name, run)
+    evidence.tallies = tallies_of(reached) if reached else ()
     noise = noise_of(untouched, workload, settings, run.instructions)
     if not run.findings:
         evidence.outputs = tuple(check_outputs(workload, noise))

@@ -14,6 +14,7 @@ def check(
     paths: list[Path],
     /,
     *,
+    lcov: Path | None = None,
     fault: Faults = (),
     straddle: Straddle = False,
     emulation: Emulation = DEFAULT_EMULATION,
@@ -26,6 +27,8 @@ def check(
     ----------
     paths
         Manifests, or folders to search for them.
+    lcov
+        Write which source lines were executed to this file, in lcov's format.
     """
 
     def decide(sweep: Sweep, on_inputs: OnInputs) -> Verdict:
@@ -33,10 +36,11 @@ def check(
             paths,
             sweep=sweep,
             shard=sweeping.part,
+            lcov=lcov,
             faults=fault,
             straddle=straddle,
             on_inputs=on_inputs,
             **emulation.keywords,
         )
 
-    return judge_sweep(decide, sweeping, reports, paths)
+    return judge_sweep(decide, sweeping, reports, paths, [lcov])

@@ -24,6 +24,7 @@ def replay(
     size: list[str] | None = None,
     shape: list[str] | None = None,
     epilogue: str | None = None,
+    beta: float | None = None,
     padding: _Natural | None = None,
     solution: list[int] | None = None,
     target: str | None = None,
@@ -45,9 +46,12 @@ def replay(
     size
         M,N,BATCH,K. May be repeated.
     shape
-        A size chosen from each solution's tile: ragged, whole or small. With no --size, the default is all three.
+        A size chosen from each solution's tile: ragged, whole or small. further is a series of them, for as long as
+        they reach new code, and exhaustive is that series to its end. With no --size, the default is the first four.
     epilogue
         plain, linear (alpha, beta, bias and scales; the default for --size), or an activation such as gelu.
+    beta
+        The factor of C, in place of the epilogue's.
     padding
         Add this many elements to each leading dimension.
     solution
@@ -69,6 +73,7 @@ def replay(
         sizes=[Size.parse(text) for text in size or ()],
         shapes=shape or (),
         epilogue=epilogue and epilogue.lower(),
+        beta=beta,
         padding=padding,
         solutions=solution or (),
         target=target,

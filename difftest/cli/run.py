@@ -17,6 +17,7 @@ def run(
     *,
     trace: Path | None = None,
     save: Path | None = None,
+    lcov: Path | None = None,
     fault: Faults = (),
     straddle: Straddle = False,
     arithmetic: Arithmetic = None,
@@ -34,6 +35,8 @@ def run(
         Record every instruction to this Arrow file, or to Parquet if the name ends in .parquet.
     save
         Save each buffer in this folder, as NAME.npy.
+    lcov
+        Write which source lines were executed to this file, in lcov's format.
     """
     if selection != NO_SELECTION and not trace:
         raise BadInputError("--workgroup, --wave and --pc choose what is recorded, so they need --trace")
@@ -46,6 +49,7 @@ def run(
             trace=trace,
             filter=selection.filter(),
             save=save,
+            lcov=lcov,
             faults=fault,
             straddle=straddle,
             arithmetic=arithmetic,
@@ -53,4 +57,4 @@ def run(
             **emulation.keywords,
         )
 
-    return judge(decide, reports, [workload], [trace])
+    return judge(decide, reports, [workload], [trace, lcov])

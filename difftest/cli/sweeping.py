@@ -64,13 +64,18 @@ DEFAULT_SWEEP = SweepOptions()
 
 
 def judge_sweep(
-    decide: Callable[[Sweep, OnInputs], Verdict], options: SweepOptions, reports: Reports, inputs: Iterable[Path]
+    decide: Callable[[Sweep, OnInputs], Verdict],
+    options: SweepOptions,
+    reports: Reports,
+    inputs: Iterable[Path],
+    outputs: Iterable[Path | None] = (),
 ) -> int:
+    outputs = [options.results, *outputs]
     known = KnownFailures(options.known_failures) if options.known_failures else None
 
     def swept() -> Verdict:
         with options.sweep() as sweep:
-            verdict = decide(sweep, lambda files: protect_inputs([*reports.paths, options.results], files))
+            verdict = decide(sweep, lambda files: protect_inputs([*reports.paths, *outputs], files))
         return known.apply(verdict) if known else verdict
 
-    return judge(swept, reports, filter(None, [*inputs, options.known_failures]), [options.results], spinner=False)
+    return judge(swept, reports, filter(None, [*inputs, options.known_failures]), outputs, spinner=False)

@@ -60,6 +60,12 @@ class SourceLines:
             text[:_LONGEST_LINE],
         )
 
+    def places(self) -> dict[int, tuple[str, int]]:
+        """The file and line of each row of the table, by ascending pc."""
+        named = ((pc, self._places[pc]) for pc in self._addresses)
+        whole = cache(lambda file: os.path.normpath((self._folder / file).absolute()))
+        return {pc: (whole(place[0]), place[1]) for pc, place in named if place}
+
     def _place_of(self, pc: int) -> _Place | None:
         following = bisect_right(self._addresses, pc)
         return self._places[self._addresses[following - 1]] if following else None

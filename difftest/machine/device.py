@@ -22,6 +22,7 @@ from difftest.machine.native.digests import DigestHook
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
+from difftest.machine.reached import ReachedCode
 from difftest.machine.services.serving import LaunchServices, Transcript
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
@@ -183,11 +184,12 @@ class Device:
         recording: "Recording | None" = None,
         on_checkpoint: Callable[[Checkpoint], None] | None = None,
         part: Part = WHOLE,
+        reached: ReachedCode | None = None,
     ) -> Run:
         """In order, until one faults. They share a budget of instructions and a trace.
 
         A recorded run takes one thread, so that its rows are in the order in which they took effect. `on_checkpoint`,
-        for a run that is not recorded, may raise to end it.
+        for a run that is not recorded, may raise to end it. The run adds to `reached`.
         """
         settings, monitor, resume = self.settings, self._monitor, part.resume
         budget = settings.max_instructions or (recording.default_budget if recording else MAX_INSTRUCTIONS)
@@ -209,6 +211,7 @@ class Device:
                     launch.shared.perturbation = settings.perturbation
                     services = LaunchServices(launch, transcript, monitor) if packet.services else Services()
                     _narrow(launch, part)
+                    entered = None if reached is None else launch.mark_entries()
                     self._running = launch
                     if self.is_cancelled:
                         break
@@ -226,6 +229,8 @@ class Device:
                     hazards.append((packet.dispatch.kernel, found))
                 if faults:
                     break
+                if reached is not None and entered is not None:
+                    reached[packet.dispatch.kernel] |= launch.translation.spans(entered)
             seconds = time.perf_counter() - started
         relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
         merged, printed = self._merged(hazards), transcript.printed()

@@ -91,6 +91,12 @@ class ResidentLaunch:
         self.shared.chosen = address_of(self._chosen)
         self.clusters = self.shared.clusters = len(self._chosen)
 
+    def mark_entries(self) -> memoryview:
+        """From now on, a wave that enters a block sets the byte for its first dword."""
+        self._entered = zeros(self.translation.text_size // 4)
+        self.shared.entered = address_of(self._entered)
+        return self._entered.data
+
     def _fill_templates(self, shapes: list[Dim3]) -> None:
         waves = itertools.product(shapes, self.places, range(self.waves_in_workgroup))
         for index, (shape, place, number) in enumerate(waves):

@@ -20,6 +20,7 @@ from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import fusion, handlers, recording
+from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
@@ -110,7 +111,7 @@ class Translation:
     def _link(self, block: CodeBlock) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
         slot = (block.entries.pcs[0] - self.text_address) // 4
-        self._blocks[block.address], block.header.other = block, int(self._table[slot])
+        self._blocks[block.address], block.header.other, block.header.slot = block, int(self._table[slot]), slot
         bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
 
@@ -230,6 +231,12 @@ class Translation:
         with self._lock:
             index = bisect.bisect_right(self._addresses, record) - 1
             return self._blocks[self._addresses[index]].site_of(record) if index >= 0 else None
+
+    def spans(self, entered: memoryview) -> set[Span]:
+        """Of the blocks that start at the dwords which are marked."""
+        with self._lock:
+            blocks = (block.entries.pcs for block in self._blocks.values())
+            return {(pcs[0], pcs[-1]) for pcs in blocks if entered[(pcs[0] - self.text_address) // 4]}
 
     def listed_texts(self) -> list[str]:
         with self._lock:

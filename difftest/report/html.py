@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from difftest.analysis.observations import OutputMap
-from difftest.report import figures, histories, layout
+from difftest.report import coverage, figures, histories, layout
 from difftest.report.record import Report
 from difftest.wording import count, printable, ranges, shorten, wave_name
 
@@ -38,7 +38,7 @@ def _template() -> "Template":
     environment.filters.update(shorten=shorten, ranges=ranges, counted=count, pc=layout.pc_text, typed=layout.typed)
     environment.filters.update(grouped="{:,}".format, prose=_prose, sweep_data=_sweep_data, map_data=_map_data)
     environment.globals.update(layout=layout, figures=figures, histories=histories, wave_name=wave_name)
-    environment.globals.update(labels=layout.SIDE_LABELS)
+    environment.globals.update(labels=layout.SIDE_LABELS, coverage=coverage)
     return environment.get_template("report.html")
 
 

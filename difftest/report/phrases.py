@@ -204,6 +204,7 @@ PHRASES[remarks.Note] = {
     "kerncap-replayer": "kerncap's replayer saves a true before and after with --dump-output.",
     "untyped": "The capture has no element types, so bytes were compared exactly, and rounding counts as a difference.",
     "hazards-unchecked": "Hazards could not be checked: {reason}.",
+    "no-source-lines": "The lcov file is empty: no kernel that ran to its end has source lines. Build with -g.",
     "first-dispatch": "Dispatch {dispatch:,} is the first that differs; {agreed:,} before it agreed.",
     "rounded-dispatches": "The outputs of {dispatches:dispatch} differed only by rounding.",
     "dispatches-compared": "{agreed:dispatch} agreed, and {others:,} could not be compared.",

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from difftest.analysis.coverage import KernelCoverage
 from difftest.analysis.evidence import Judgement
 from difftest.analysis.observations import (
     Coverage,
@@ -85,6 +86,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     hazards_checked: bool = False
     compared: Coverage | None = None
     outputs: tuple[OutputCheck, ...] = ()
+    coverage: tuple[KernelCoverage, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     suspects: tuple[Suspect, ...] = ()  # the likeliest first
     reproduced_by: tuple[str, ...] = ()  # fault models that give the other side's outputs

@@ -9,6 +9,7 @@ from rich.text import Text
 from difftest.analysis.observations import Difference, Transfer
 from difftest.machine.outcome import Finding
 from difftest.report import histories, layout
+from difftest.report.coverage import coverage_sentence
 from difftest.report.layout import SIDE_LABELS
 from difftest.report.record import Divergence, Report
 from difftest.report.screen import (
@@ -114,6 +115,8 @@ def _remarks(verdict: Report, sources: layout.Sources, width: int) -> Iterator[L
         yield from histories.parting_lines(verdict.slices, width)
     elif len(verdict.slices) == len(verdict.sides) == 1 and verdict.slices[0].links:
         yield from histories.slice_lines(verdict.slices[0], width)
+    if verdict.coverage and (verdict.results or verdict.status == "passed"):
+        yield remark("coverage", coverage_sentence(verdict.coverage))
     yield from (remark("note", note) for note in verdict.notes)
     yield from (remark("assumed", assumption) for assumption in verdict.assumptions)
     if extent := layout.extent_text(verdict):

@@ -8,6 +8,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import asdict
 
+from difftest.analysis.coverage import KernelCoverage, coverage_of
 from difftest.analysis.evidence import Evidence, Judgement
 from difftest.analysis.observations import Stats
 from difftest.analysis.remarks import Caveat
@@ -37,6 +38,7 @@ class Verdict(Report, frozen=True, kw_only=True):
             hazards_checked=bool(evidence.hazards and evidence.hazards.are_checked),
             compared=evidence.compared,
             outputs=evidence.outputs,
+            coverage=coverage_of(evidence.tallies),
             patterns=evidence.patterns,
             suspects=evidence.suspects,
             reproduced_by=tuple(evidence.models),
@@ -68,6 +70,7 @@ class Verdict(Report, frozen=True, kw_only=True):
         *,
         hazards_checked: bool = False,
         outputs_checked: bool = True,
+        coverage: Sequence[KernelCoverage] = (),
     ) -> Self:
         """A failure outranks an unsupported case, and a sweep in which nothing ran is inconclusive."""
         counts = Counter(case.status for case in cases)
@@ -82,6 +85,7 @@ class Verdict(Report, frozen=True, kw_only=True):
             notes=tuple(dict.fromkeys(notes)),
             assumptions=tuple(dict.fromkeys(assumptions)),
             results=tuple(cases),
+            coverage=tuple(coverage),
             stats=Stats(sum(case.instructions for case in cases), sum(case.seconds for case in cases)),
             next_command=next_command,
         )

@@ -181,6 +181,7 @@ class LaunchRecord(Layout):
     doorbell = Field(Pointer)  # null, or a U64 of guest memory that is not 0 while a wave waits for the host
     selected = Field(Pointer)  # a byte for each workgroup that says whether to record it, or null for all
     chosen = Field(Pointer)  # the place in the grid of each cluster that runs, or null if all do
+    entered = Field(Pointer)  # null, or a byte for each dword of the text, set where a wave has entered a block
     grid_barrier = Array(U8, Barrier.record_size)
     store_digest = Field(U64)
     wave_stride = Field(U64)
@@ -215,6 +216,7 @@ class BlockHeader(Layout):
     key = Field(U32)  # the MODE bits that it was translated for, and RECORDED
     instructions = Field(U32)
     counter = Field(U32)  # its place in `runs_left`; 0 if it would gain nothing from being fused
+    slot = Field(U32)  # the dword of the text that it starts at
 
 
 RECORDED = 1 << 31

@@ -66,6 +66,7 @@ class KnownFailures:
             sweep.next_command if first_is_new else None,  # it is about the first failure
             hazards_checked=sweep.hazards_checked,
             outputs_checked=sweep.verdict != "ran",
+            coverage=sweep.coverage,
         )
 
     def _unused(self, sweep: Verdict) -> Iterator[str]:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
+from difftest.analysis.coverage import Tally
 from difftest.analysis.evidence import Evidence
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.machine.execution import execute
+from difftest.machine.reached import ReachedCode
 from difftest.machine.settings import Settings
 from difftest.report.record import Case
 from difftest.report.verdict import Verdict
@@ -23,7 +26,10 @@ from difftest.workload.expect import check_outputs
 from difftest.workload.export import save_workload
 from difftest.workload.model import Workload
 from difftest.workload.tensile import case as tensile
+from difftest.workload.tensile.defaults import Series
 from difftest.workload.tensile.operands import is_input
+
+_LEAST_GAIN = 0.01  # of a kernel's instructions, for a series to go on
 
 
 @dataclass(frozen=True)
@@ -39,34 +45,57 @@ class SolutionTask:
     export: Export | None
     fingerprint: str  # of its files
     library_number: int  # indices repeat between the libraries of separate builds
+    lists_labels: bool  # where instructions were never executed
 
     @cached_property
     def key(self) -> str:
-        return key_of(self.case, self.fingerprint, self.settings.options, self.export)
+        return key_of(self.case, self.fingerprint, self.settings.options, self.export, self.lists_labels)
 
     def describe(self) -> tuple[str, str]:
         name, command = self.case.describe()
         return name, f"{command} {shlex.join(self.settings.options)}".rstrip()
 
-    def run(self) -> Result:
-        (name, command), export = self.describe(), self.export
+    def run(self) -> list[Result]:
+        if not isinstance(series := self.case.request, Series):
+            return [self._result(self.key)]
+        results: list[Result] = []
+        for turn, recipe in enumerate(series.recipes(self.case.solution)):
+            case = dataclasses.replace(self.case, request=recipe, seed=self.case.seed + turn)
+            results.append(dataclasses.replace(self, case=case)._result(self.key))
+            if results[-1].case.status == "unsupported" or not (series.is_exhaustive or _is_gaining(results)):
+                break
+        return results
+
+    def _result(self, key: str) -> Result:
+        (name, command), export, reached = self.describe(), self.export, ReachedCode()
         try:
             workload = self._workload(name)
             exported = self._saved(workload, export.folder) if export and export.everything else ""
-            evidence = Evidence.of_run(name, execute(workload, self.settings))
+            evidence = Evidence.of_run(name, execute(workload, self.settings, reached=reached))
         except (tensile.RejectedError, UnsupportedError) as error:
             skipped = isinstance(error, tensile.RejectedError)
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
-            return Result(key=self.key, case=case)
+            return Result(key=key, case=case)
         except BadInputError as error:
             raise error.at(name) from error
         evidence.outputs = () if evidence.stops else tuple(check_outputs(workload))
         evidence.assumptions = *self.case.assumptions, *evidence.assumptions
         outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
-        result = Result.of(self.key, evidence, outputs, name, command)
+        evidence.tallies = self._tallies(reached)
+        result = Result.of(key, evidence, outputs, name, command)
         if result.case.status == "failed" and export and not exported:
             exported = self._saved(self._workload(name), export.folder)
         return replace(result, exported=exported)
+
+    def _tallies(self, reached: ReachedCode) -> tuple[Tally, ...]:
+        """Of the solution's own kernel, and not of its helpers."""
+        solution = self.case.solution
+        name = f"{solution.hardware('Processor') or ''} solution {solution.index}".lstrip()
+        return tuple(
+            Tally.of(name, kernel, spans, self.lists_labels)
+            for kernel, spans in reached.items()
+            if kernel.name == solution.symbol
+        )
 
     def _workload(self, name: str) -> Workload:
         """Its data makes every order of summation exact, and the reference is the exact sum."""
@@ -77,6 +106,14 @@ class SolutionTask:
         words = [word for word in words if word not in ("solution", "at")]
         words += [f"library{self.library_number}"] if self.library_number else []
         return str(save_workload(workload, folder / "-".join(words), folder))
+
+
+def _is_gaining(results: list[Result]) -> bool:
+    """Whether the last passed, and executed enough that no earlier one had."""
+    if results[-1].case.status != "passed":
+        return False
+    *earlier, latest = (tally.marks for result in results for tally in result.tallies)
+    return bool((latest & ~np.any(earlier, axis=0)).mean() >= _LEAST_GAIN)
 
 
 def verdict_on_solutions(

@@ -36,7 +36,8 @@ class Task(Protocol):
     def describe(self) -> tuple[str, str]:
         """Its name, and the command that runs it alone."""
 
-    def run(self) -> Result: ...
+    def run(self) -> list[Result]:
+        """One for each of its cases. It may choose later ones by how the earlier ones went."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,19 +61,19 @@ class Sweep:
         keys = [task.key for task in tasks]
         with ResultFile(self.results, self.resume) as file:
             done = {key: file.earlier[key] for key in keys if key in file.earlier}
-            failed = sum(result.case.status == "failed" for result in done.values())
+            failed = sum(map(_has_failed, done.values()))
             with closing(self._results([task for task in tasks if task.key not in done])) as arriving:
-                for result in arriving:
-                    file.add(result)
-                    done[result.key] = result
-                    failed += result.case.status == "failed"
+                for results in arriving:
+                    file.add(results)
+                    done[results[0].key] = results
+                    failed += _has_failed(results)
                     if self.progress:
                         self.progress(len(done), failed, len(tasks))
-            results = [done[key] for key in keys]
+            results = [result for key in keys for result in done[key]]
             file.finish(results)
         return results
 
-    def _results(self, tasks: list[Task]) -> Generator[Result, None, None]:
+    def _results(self, tasks: list[Task]) -> Generator[list[Result], None, None]:
         """Closing it ends the workers."""
         workers = self.workers(len(tasks))
         if address := self.scheduler:
@@ -83,7 +84,11 @@ class Sweep:
 IN_THIS_PROCESS = Sweep()
 
 
-_Batch = Future[list[Result]]
+def _has_failed(results: list[Result]) -> bool:
+    return any(result.case.status == "failed" for result in results)
+
+
+_Batch = Future[list[list[Result]]]
 
 
 class _Workers(NamedTuple):
@@ -108,7 +113,7 @@ class _Workers(NamedTuple):
 
 def _distribute(
     tasks: list[Task], start: Callable[[], AbstractContextManager[_Workers]]
-) -> Generator[Result, None, None]:
+) -> Generator[list[Result], None, None]:
     """A worker's death loses every batch in flight. Their cases then run one at a time, to find the one to blame."""
     waiting = deque(tasks)
     suspects: deque[Task] = deque()
@@ -149,11 +154,11 @@ def _was_lost(future: _Batch) -> bool:
     return future.cancelled() or not isinstance(future.exception(), DifftestError | OSError | None)
 
 
-def _attempt_all(batch: list[Task]) -> list[Result]:
+def _attempt_all(batch: list[Task]) -> list[list[Result]]:
     return [_attempt(task) for task in batch]
 
 
-def _attempt(task: Task) -> Result:
+def _attempt(task: Task) -> list[Result]:
     """Bad input and a full disk end the sweep."""
     try:
         return task.run()
@@ -164,10 +169,10 @@ def _attempt(task: Task) -> Result:
         return _crashed(task, repr(error))
 
 
-def _crashed(task: Task, cause: str) -> Result:
+def _crashed(task: Task, cause: str) -> list[Result]:
     name, command = task.describe()
     case = Case(name=name, status="unsupported", reason=f"{CRASHED}: {cause}", command=command)
-    return Result(key=task.key, case=case, crashed=True)
+    return [Result(key=task.key, case=case, crashed=True)]
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 // D = alpha * A' B + beta * C in f32, with the argument names of a TensileLite kernel and tiles of 8 x 8.
 // Each value of FAULT plants a different mistake.
-enum { NONE, DROPS_A_TERM, SKIPS_A_STORE, WRITES_A_GAP, WRITES_AN_INPUT, IGNORES_BETA, READS_PAST_A };
+enum {
+  NONE, DROPS_A_TERM, SKIPS_A_STORE, WRITES_A_GAP, WRITES_AN_INPUT, IGNORES_BETA, READS_PAST_A,
+  WRONG_AT_AN_EDGE_WITHOUT_BETA,
+};
 
 kernel __attribute__((reqd_work_group_size(64, 1, 1))) void
 Custom_gemm(uint SizesFree0, uint SizesFree1, uint SizesFree2, uint SizesSum0, global float *D, global float *C,
@@ -24,6 +27,8 @@ Custom_gemm(uint SizesFree0, uint SizesFree1, uint SizesFree2, uint SizesSum0, g
     sum += A[SizesFree2 * strideA1];
   if (FAULT != SKIPS_A_STORE || !last)
     *out = sum;
+  if (FAULT == WRONG_AT_AN_EDGE_WITHOUT_BETA && beta == 0 && SizesFree0 % 8)
+    *(volatile global float *)out = sum + 1;
   if (FAULT == WRITES_A_GAP && last)
     out[1] = 0;
   if (FAULT == WRITES_AN_INPUT && last)

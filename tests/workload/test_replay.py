@@ -14,7 +14,7 @@ SIZE = ("--size", "11,9,2,13")
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1250"])
 def test_a_right_kernel_agrees_at_its_default_sizes(replay, own_library, target):
     status, report = replay(own_library(solutions=2, target=target))
-    assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 6)
+    assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 12)
     assert report["stats"]["instructions"] > 0
 
 
@@ -35,6 +35,25 @@ def test_each_mistake_fails_with_a_command_that_repeats_it(replay, own_library, 
     assert (status, case["status"]) == (1, "failed")
     assert reason in case["reason"]
     assert replay(*shlex.split(case["command"])[2:])[1]["results"][0]["reason"] == case["reason"]
+
+
+def test_further_sizes_reach_what_three_shapes_miss(replay, own_library):
+    library, three = own_library("WRONG_AT_AN_EDGE_WITHOUT_BETA"), "--shape ragged --shape whole --shape small"
+    status, before = replay(library, *three.split())
+    assert status == 0 and before["coverage"][0]["executed"] < before["coverage"][0]["instructions"]
+    status, after = replay(library)
+    assert (status, after["cases"]["failed"]) == (1, 1)
+    assert after["coverage"][0]["executed"] > before["coverage"][0]["executed"]
+    case = after["results"][-1]
+    assert replay(*shlex.split(case["command"])[2:])[1]["results"][0]["reason"] == case["reason"]
+
+
+def test_an_exhaustive_series_has_every_remainder_and_resumes_whole(replay, own_library, tmp_path):
+    arguments = own_library(), "--shape", "exhaustive", "--results", tmp_path / "results.parquet"
+    first, second = replay(*arguments)[1], replay(*arguments, "--resume")[1]
+    sizes = [case["name"].split()[4].split(",") for case in first["results"]]
+    assert [sorted(int(size[axis]) % 8 for size in sizes) for axis in (0, 1)] == [list(range(8))] * 2
+    assert (second["results"], second["coverage"]) == (first["results"], first["coverage"])
 
 
 def test_an_export_fails_in_the_same_way(replay, own_library, tmp_path):
@@ -64,7 +83,7 @@ def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay,
     assert [(case["status"], case["reason"]) for case in report["results"]] == [
         ("skipped", "M must be a multiple of 8")
     ]
-    assert replay(library)[1]["cases"]["passed"] == 3
+    assert replay(library)[1]["cases"]["passed"] == 6
     assert replay(library, "--sample", 0)[0] == 4
 
 

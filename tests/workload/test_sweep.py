@@ -30,7 +30,7 @@ class Task:
             raise {"raises": ZeroDivisionError, "refuses": BadInputError, "interrupted": KeyboardInterrupt}[
                 self.misbehaviour
             ]
-        return Result(key=self.key, case=Case(name=self.key, status="passed"), elements=1)
+        return [Result(key=self.key, case=Case(name=self.key, status="passed"), elements=1)]
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ from difftest.jit.control import when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.native import native_function, object_code
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64
+from difftest.jit.values import U8, U32, U64
 from difftest.semantics.catalog import definition_of
 from difftest.state import flow, mode, over_reads
 from difftest.state.form import Form
-from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, WaveRecord
+from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, LaunchRecord, WaveRecord
 from difftest.state.replaceable import replacing
 from difftest.state.step import Configuration, WaveStep
 
@@ -69,6 +69,9 @@ def enter_block(wave: WaveRecord, record: Pointer) -> None:
     # An intervention edits the latest row, so no other wave may come in between.
     with when(wave.steps > wave.deadline, likely=False), when(wave.steps != wave.watched_step):
         flow.leave(wave, Exit.YIELD, record)
+    entered = LaunchRecord(wave.launch).entered
+    with when(~entered.is_null()), when(entered.item(U8, header.slot) == 0, likely=False):  # threads share its lines
+        entered.set_item(header.slot, U8.of(1))
     with when(header.counter != 0):
         runs_left = Cluster(wave.cluster).runs_left + header.counter * 4
         with when(runs_left.load(U32) == 0, likely=False):

@@ -1,5 +1,8 @@
 """The problems that a solution is given when nobody says which."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from difftest.workload.tensile.problem import GemmProblem, Size
 from difftest.workload.tensile.solution import Solution, element_type
 
 PLAIN, LINEAR = "plain", "linear"
-SHAPES = ("ragged", "whole", "small")
+DEFAULT_SHAPES = ("ragged", "whole", "small", "further")
 EPILOGUES = (PLAIN, LINEAR, *(name for name in ACTIVATIONS if name != "none"))
 
 
@@ -22,6 +25,7 @@ class Recipe(GemmRequest):
     size: Size
     epilogue: str = LINEAR  # plain is A B alone; linear adds alpha, beta, bias and scales; an activation follows those
     padding: int = 0
+    beta: float | None = None  # in place of the epilogue's
 
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         kind = solution.problem_type
@@ -33,7 +37,7 @@ class Recipe(GemmRequest):
         problem = GemmProblem(
             size=self.size,
             alpha=alpha,
-            beta=beta,
+            beta=beta if self.beta is None else self.beta,
             padding=self.padding,
             bias_type=bias_types[(solution.index + seed) % len(bias_types)] if takes_bias else None,
             scales=frozenset() if plain else kind.scales,
@@ -45,11 +49,13 @@ class Recipe(GemmRequest):
         return [suited(solution, problem)]
 
     def label(self, solution: Solution) -> str:
-        return str(self.size) if self.epilogue == LINEAR else f"{self.size} {self.epilogue}"
+        words = [str(self.size), *[self.epilogue] * (self.epilogue != LINEAR)]
+        return " ".join(words if self.beta is None else [*words, f"beta {self.beta:g}"])
 
     def arguments(self, solution: Solution, library: Path) -> list[str]:
         arguments = [str(library), "--size", str(self.size)]
         arguments += ["--epilogue", self.epilogue] if self.epilogue != LINEAR else []
+        arguments += [] if self.beta is None else [f"--beta={self.beta:.15g}"]
         return arguments + (["--padding", str(self.padding)] if self.padding else [])
 
 
@@ -58,8 +64,9 @@ class TileShape(GemmRequest):
     """A size that is chosen for each solution, from its tile."""
 
     name: str
-    epilogue: str | None = None  # these two override the shape's own
+    epilogue: str | None = None  # these override the shape's own
     padding: int | None = None
+    beta: float | None = None
 
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
         return self._recipe(solution).problems_for(solution, seed)
@@ -71,9 +78,33 @@ class TileShape(GemmRequest):
         return self._recipe(solution).arguments(solution, library)
 
     def _recipe(self, solution: Solution) -> Recipe:
-        recipe = _default_recipe(solution, self.name)
+        return self._overridden(_default_recipe(solution, self.name))
+
+    def _overridden(self, recipe: Recipe) -> Recipe:
         padding = recipe.padding if self.padding is None else self.padding
-        return Recipe(recipe.size, self.epilogue or recipe.epilogue, padding)
+        beta = recipe.beta if self.beta is None else self.beta
+        return Recipe(recipe.size, self.epilogue or recipe.epilogue, padding, beta)
+
+
+class Series(TileShape):
+    """Many sizes, which whoever runs them may cut short. As a single request, it is the first."""
+
+    @property
+    def is_exhaustive(self) -> bool:
+        return self.name == "exhaustive"
+
+    def recipes(self, solution: Solution) -> Iterator[Recipe]:
+        seen = set()
+        for recipe in map(self._overridden, _further_recipes(solution)):
+            if recipe not in seen:
+                seen.add(recipe)
+                yield recipe
+
+    def _recipe(self, solution: Solution) -> Recipe:
+        return next(self.recipes(solution))
+
+
+SHAPES = {"ragged": TileShape, "whole": TileShape, "small": TileShape, "further": Series, "exhaustive": Series}
 
 
 def _default_recipe(solution: Solution, shape: str) -> Recipe:
@@ -89,9 +120,34 @@ def _default_recipe(solution: Solution, shape: str) -> Recipe:
     if shape == "whole":
         # With no edge, tail or epilogue, kernels take a separate fast path.
         return Recipe(fit(solution, Size(tile_m, tile_n, 2, 3 * one_iteration)), PLAIN)
-    known = [name for name in activations(solution) if name != "none" and has_known_code(name, solution.problem_type)]
+    known = _known_activations(solution)
     size = Size(tile_m // 2 + 3, tile_n // 2 + 1, 3, mapping.depth_u // 2 + 1)
     return Recipe(fit(solution, size), known[solution.index % len(known)] if known else LINEAR, padding=1)
+
+
+def _further_recipes(solution: Solution) -> Iterator[Recipe]:
+    """Each differs from the last in all that kernels have code of its own for, so that few reach most of it.
+
+    That is the activation, whether beta is 0, what M and N leave over a tile, and K's iterations and tail.
+    """
+    mapping = solution.size_mapping
+    tile_m, tile_n, _ = mapping.macro_tile
+    epilogues = [*sorted(_known_activations(solution), key=lambda name: ACTIVATIONS[name].exact), LINEAR]
+    for turn in range(max(tile_m, tile_n, 2 * len(epilogues))):
+        m, n, tail = _spread(turn, tile_m), _spread(turn + 1, tile_n), _spread(turn + 2, mapping.depth_u)
+        size = Size(tile_m + m, tile_n + n, 1, (turn + 1) % 3 * mapping.depth_u * mapping.splits + tail)
+        lap, place = divmod(turn, len(epilogues))
+        yield Recipe(fit(solution, size), epilogues[place], beta=None if lap % 2 else 0)  # the other shapes lack 0
+
+
+def _spread(turn: int, extent: int) -> int:
+    """From 1 to `extent`. Each turn lies far from the last few, and leaves another remainder by a power of two."""
+    step = next(step for step in itertools.count(3 * extent // 8 | 1, 2) if math.gcd(step, extent) == 1)
+    return turn * step % extent + 1
+
+
+def _known_activations(solution: Solution) -> list[str]:
+    return [name for name in activations(solution) if name != "none" and has_known_code(name, solution.problem_type)]
 
 
 def default_factors(solution: Solution, size: Size) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """Recognises sources by their contents, and selects the cases to run."""
 
+import math
 import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from difftest.errors import BadInputError
 from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
 from difftest.workload.tensile.case import GemmCase, GemmRequest
-from difftest.workload.tensile.defaults import EPILOGUES, LINEAR, SHAPES, Recipe, TileShape
+from difftest.workload.tensile.defaults import DEFAULT_SHAPES, EPILOGUES, LINEAR, SHAPES, Recipe
 from difftest.workload.tensile.library import (
     LIBRARY_SUFFIXES,
     LibraryFiles,
@@ -43,6 +44,7 @@ class Selection:
     sizes: Sequence[Size] = ()
     shapes: Sequence[str] = ()
     epilogue: str | None = None
+    beta: float | None = None
     padding: int | None = None
     solutions: Sequence[int] = ()
     target: str | None = None
@@ -56,10 +58,12 @@ class Selection:
         for value, allowed in [(self.epilogue or LINEAR, EPILOGUES), *((shape, SHAPES) for shape in self.shapes)]:
             if value not in allowed:
                 raise BadInputError(f"{value!r} is not one of {', '.join(allowed)}")
+        if not math.isfinite(self.beta or 0):
+            raise BadInputError(f"beta must be a finite number, not {self.beta}")
 
     @property
     def chooses_problems(self) -> bool:
-        return bool(self.sizes or self.shapes or self.epilogue or self.padding is not None)
+        return bool(self.sizes or self.shapes or self.epilogue or self.padding is not None or self.beta is not None)
 
 
 @dataclass(frozen=True)
@@ -112,10 +116,13 @@ class _Planner:
         self._targets: set[str] = set()  # of the solutions, and the lines of the problems, before any is chosen
         self._lines: set[int] = set()
         self._chosen: list[GemmRequest] = [
-            *(Recipe(size, selection.epilogue or LINEAR, selection.padding or 0) for size in selection.sizes),
             *(
-                TileShape(name, selection.epilogue, selection.padding)
-                for name in selection.shapes or (() if selection.sizes else SHAPES)
+                Recipe(size, selection.epilogue or LINEAR, selection.padding or 0, selection.beta)
+                for size in selection.sizes
+            ),
+            *(
+                SHAPES[name](name, selection.epilogue, selection.padding, selection.beta)
+                for name in selection.shapes or (() if selection.sizes else DEFAULT_SHAPES)
             ),
         ]
         self._read: set[LibraryFiles] = set()
