@@ -159,7 +159,7 @@ def _bound(accuracy: Accuracy) -> str:
         return f"{value:g}" if 1 <= value < 16 else f"2^{math.log2(value):g}"
 
     if not accuracy.ulps:
-        return "exact"
+        return f"exact on {', '.join(accuracy.measured_on)}" if accuracy.measured_on else "exact"
     text = f"{number(accuracy.ulps)} ulp"
     text += f" or {number(accuracy.absolute)} absolute" if accuracy.absolute else ""
     return text + (

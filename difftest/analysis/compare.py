@@ -19,9 +19,11 @@ from difftest.analysis.remarks import Agreement, Note, Obstacle, Race, Remark, S
 from difftest.analysis.screen import suspect_waves
 from difftest.analysis.starts import start_notes
 from difftest.analysis.transfers import open_choices
+from difftest.analysis.unmeasured import unmeasured
 from difftest.analysis.walk import Walk
 from difftest.analysis.writers import StoreHistory, Writer
 from difftest.semantics.catalog import facts_of
+from difftest.trace.header import OWN_PRODUCER
 from difftest.trace.reader import Trace
 from difftest.trace.wave import Waves
 
@@ -56,6 +58,8 @@ class _Comparison:
             evidence.notes.append(Note("harmless-changes"))
         if evidence.site and self._code(evidence.site.dispatch).several_changes:
             evidence.notes.append(Note("several-changes"))
+        if evidence.site and {left.header.producer, right.header.producer} != {OWN_PRODUCER}:
+            evidence.doubts += unmeasured(evidence.site, left.header.dispatches[0].target)
         if not evidence.agreement:
             evidence.notes += start_notes(left.header.dispatches, right.header.dispatches)
         if self._relocation:

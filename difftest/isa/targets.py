@@ -63,6 +63,8 @@ class Target:
     fewer_formats: bool = False  # that code has 6 bits and not 7, and skips most of the packed formats
     swizzle_sizes: bool = False  # a buffer descriptor chooses the size of a swizzled element
     flat_offset_bug: bool = False  # a flat access to global memory loses its immediate offset
+    repeats_first_component: bool = False  # in the channels that a formatted store leaves out; or else they get 0
+    flat_keeps_denormals: bool = False  # in an atomic, even where it reaches LDS
     wide_descriptors: bool = False  # a buffer descriptor has a base of 57 bits
     direct_lds_loads: bool = False
     lds_transposes: bool = False
@@ -91,6 +93,7 @@ class Target:
     wave_dpp: bool = False  # DPP can cross rows
     half_wave_permutes: bool = False  # each half of a wave64 permutes alone
     gcn_min_max: bool = False  # of two NaNs the second wins, and a median is found by dropping the largest
+    cdna4_min_max: bool = False  # but only in a choice between two f32 or f64
     repeats_inline_floats: bool = False  # in both halves of a packed source that has no op_sel
     f32_inline_for_bf16: bool = False  # a bf16 source takes half of an inline f32
     repeats_packed_sgprs: bool = False  # one SGPR feeds both halves of a packed f32 source
@@ -108,7 +111,7 @@ class Target:
     hold_counter: bool = False  # s_waitcnt_depctr has a field for it
 
     # Matrix and dot products.
-    summation: Literal["rounded once", "pairwise", "cdna3", "rdna3", "rdna4"] | None = None  # where it was measured
+    summation: Literal["rounded once", "pairwise", "cdna3", "cdna4", "rdna3", "rdna4"] | None = None  # if measured
     float_dots: Literal["flushing", "fused", "as matrices"] | None = None
     wmma_layout: Literal["copied", "halved", "dealt"] | None = None  # how the lanes share A and B
     fast_mfma: bool = False  # narrow factors take half the passes, in a pipe apart from f32's
@@ -171,11 +174,12 @@ GFX942 = GFX90A.like(
 GFX950 = GFX942.like(
     "gfx950",
     0x4F,
-    "lds_transposes late_mfma_results",
+    "lds_transposes late_mfma_results cdna4_min_max",
     "fnuz_fp8",
     lds_bytes=160 << 10,
     lds_granule=1280,
-    summation=None,
+    summation="cdna4",
+    float_dots="as matrices",
 )
 GFX1010 = _RDNA.like(
     "gfx1010",
@@ -203,7 +207,8 @@ GFX1100 = _RDNA.like(
 GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
-    "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8",
+    "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8 "
+    "repeats_first_component flat_keeps_denormals",
     loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",

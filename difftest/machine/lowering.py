@@ -3,12 +3,12 @@
 from functools import cache
 from typing import NamedTuple
 
-from difftest.isa.instruction import NULL, Family, Instruction, IsaOperand, Kind
+from difftest.isa.instruction import M0, NULL, TTMP0, Family, Instruction, IsaOperand, Kind
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
 from difftest.semantics.catalog import definition_of, facts_of
-from difftest.semantics.facts import Action
+from difftest.semantics.facts import Action, Implicit
 from difftest.state import mode
 from difftest.state.constants import INLINE_FLOATS, inline_integer
 from difftest.state.form import Form, OperandForm, Origin
@@ -35,7 +35,20 @@ class Lowered(NamedTuple):
     agprs: int
 
 
+def _without_trap_writes(instruction: Instruction) -> Instruction:
+    """Outside the trap handler, a write to a TTMP register is ignored, and so is the SCC that comes with it."""
+    written = instruction.operands.get("sdst")
+    if written is None or written.kind is not Kind.SGPR or not TTMP0 <= written.number < M0:
+        return instruction
+    null = written._replace(number=NULL)
+    if facts_of(instruction).writes == Implicit.SCC:
+        move = f"s_mov_b{32 * null.dwords}"
+        return instruction._replace(name=move, operands={"sdst": null, "src0": null}, modifiers={})
+    return instruction._replace(operands=instruction.operands | {"sdst": null})
+
+
 def lower(instruction: Instruction, context: Context) -> Lowered:
+    instruction = _without_trap_writes(instruction)
     immediates = definition_of(instruction).immediates
     modifiers = _modifiers(instruction, context)
     forms, slots, highest = [], [], {Kind.VGPR: 0, Kind.AGPR: 0}

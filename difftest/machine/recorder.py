@@ -20,7 +20,7 @@ from difftest.machine.settings import MAX_INSTRUCTIONS
 from difftest.machine.start import describe_dispatch
 from difftest.machine.threads import Observer
 from difftest.state.records import NEVER, RECORDED, Exit
-from difftest.trace.header import Filter, Header
+from difftest.trace.header import OWN_PRODUCER, Filter, Header
 from difftest.trace.reader import Trace
 from difftest.workload.model import Dim3
 
@@ -48,7 +48,7 @@ class Recording:
 
     def header(self, packets: Sequence[Packet], space: AddressSpace, faults: Sequence[str], arithmetic: str) -> Header:
         return Header(
-            producer="difftest",
+            producer=OWN_PRODUCER,
             dispatches=tuple(describe_dispatch(packet.dispatch, packet.load_address) for packet in packets),
             regions=tuple(space.regions),
             filter=self.filter,

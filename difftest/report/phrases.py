@@ -79,6 +79,8 @@ PHRASES[remarks.Inexact] = {
     "unbounded": "the sides' arithmetic is {ours} and {theirs}, so this instruction may round differently,"
     " and the difference was not bounded",
     "within-bound": "its result is within its error bound, so this may be only rounding",
+    "unmeasured": "the manuals do not settle this instruction's result, and nobody has measured it on {target}",
+    "unmeasured-nan": "both results are NaNs, and nobody has measured which NaN {target} gives",
     "loose-memory": "memory that holds rounded results was compared loosely",
 }
 PHRASES[remarks.Alignment] = {

@@ -99,7 +99,8 @@ def _barrier_with(step: WaveStep, number: I32) -> Barrier:
 
 
 def _does_nothing(step: WaveStep, number: I32) -> Bool:
-    return (number == 0) | ((number == _CLUSTER) & (step.launch.workgroups_in_cluster == 1))
+    is_unallocated = number > step.launch.named_barriers.view(I32)
+    return (number == 0) | is_unallocated | ((number == _CLUSTER) & (step.launch.workgroups_in_cluster == 1))
 
 
 @instruction("s_barrier_signal", action=Action.SIGNAL)
@@ -107,10 +108,9 @@ def _does_nothing(step: WaveStep, number: I32) -> Bool:
 def signal(step: WaveStep) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
-    if step.form.name.endswith("isfirst"):
-        with when((number == 0) | ~_does_nothing(step, number)):  # LLVM presets SCC for a cluster that is absent
-            step.scc = (number != 0) & (chosen.signals == 0)
     with when(~_does_nothing(step, number)):
+        if step.form.name.endswith("isfirst"):
+            step.scc = chosen.signals == 0
         members = step.read("src0", U32).field(16, 7)
         with when((number > 0) & (members != 0)):
             chosen.members = members
@@ -135,7 +135,7 @@ def wait(step: WaveStep) -> None:
 def initialize(step: WaveStep) -> None:
     number = _named_by(step)
     chosen = _barrier_with(step, number)
-    with when(number > 0):
+    with when((number > 0) & ~_does_nothing(step, number)):
         chosen.members = step.scalar(M0).field(16, 7)
         chosen.signals = 0
 
@@ -143,8 +143,10 @@ def initialize(step: WaveStep) -> None:
 @instruction("s_barrier_join", action=Action.MEMBERSHIP)
 def join(step: WaveStep) -> None:
     number = _named_by(step).max(0)
-    step.wave.named_epoch = _barrier_with(step, number).completions
-    step.wave.joined = number.view(U32)
+    chosen = _barrier_with(step, number)
+    with when(number.view(U32) <= step.launch.named_barriers):
+        step.wave.named_epoch = chosen.completions
+        step.wave.joined = number.view(U32)
 
 
 @instruction("s_barrier_leave", "simm16", action=Action.MEMBERSHIP, writes=Implicit.SCC)
@@ -152,7 +154,7 @@ def leave(step: WaveStep) -> None:
     joined = _of_workgroup(step, step.wave.joined)
     with when(step.wave.joined != 0):
         _leave(step, joined)
-    step.scc = (step.wave.joined != 0) & (joined.members == 0)
+    step.scc = (step.wave.joined == 0) | (joined.members == 0)
     step.wave.joined = 0
 
 

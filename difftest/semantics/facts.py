@@ -100,11 +100,16 @@ class Accuracy(NamedTuple):
     ulps: float = 0  # for an integer, units
     absolute: float = 0  # if that is more
     per_term: float = 0  # added for each product in a sum, as a share of the largest result, addend or product
+    measured_on: tuple[str, ...] = ()  # if the manuals do not define the result, the targets where it is known
 
+
+# Each has the arithmetic of a GPU whose results rocJITsu publishes.
+RDNA3 = "gfx1100", "gfx1101", "gfx1102", "gfx1103"
+RDNA4 = "gfx1200", "gfx1201", "gfx12-generic"
+MEASURED_TARGETS = "gfx950", *RDNA3, *RDNA4
 
 EXACT = Accuracy("the ISA manuals define the result")
-MEASURED = Accuracy("the manuals are wrong or silent; rules that rocJITsu measured on gfx1100 and gfx1201")
-SECOND_HAND = Accuracy("as rocJITsu reads the gfx1250 manual; no measurement is published")
+MEASURED = Accuracy("the manuals are wrong or silent; rules that rocJITsu measured", measured_on=MEASURED_TARGETS)
 
 
 class Terms(NamedTuple):

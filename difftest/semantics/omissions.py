@@ -17,7 +17,6 @@ unsupported(
     "it uses the global data share, which is set up outside the code object",
 )
 unsupported("buffer_store_lds_dword", "the manuals do not say which LDS bytes each lane supplies")
-unsupported("global_load_{tr4_b64,tr6_b96}", "no source gives its lane order")
 unsupported(
     "v_mfma_ld_scale_b32 v_wmma_ld_scale_paired_b32 v_wmma_ld_scale16_paired_b64",
     "it runs only as the prefix of a scaled product, with which it decodes as one instruction",

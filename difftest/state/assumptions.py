@@ -15,8 +15,7 @@ class Assumption(Enum):
         "A buffer load straddled the end of its descriptor and lost the last dword that fits, as gfx1250 hardware "
         "is reported to. The ISA says that it survives."
     )
-    LDS_LOAD_GAP = "A 12-byte load to LDS left each lane's fourth dword alone; one source says that it is zeroed."
-    MISALIGNED_TRANSPOSE = "A transposing load from a misaligned address transposed; one report says it does not."
+    MISALIGNED_TRANSPOSE = "A transposing load from a misaligned address transposed; hardware may not."
     MASKED_ASYNC_STORE = "An async store dropped the lanes whose LDS address was out of range, as a load does."
     BF16_CONSTANT = (
         "A bf16 source took the low half of an inline float, which on gfx1250 is that of the f32. LLVM 22 emits such "
@@ -24,7 +23,7 @@ class Assumption(Enum):
     )
     STOCHASTIC_BITS = "Stochastic rounding to 16 bits used the top bits of its seed; only one source says which."
     INACTIVE_SWAP = "A swap of rows took values from inactive lanes; the ISA's pseudocode does not mention EXEC."
-    PARTIAL_TRANSPOSE = "A transposing load ran without all of EXEC and wrote every lane; only one source says so."
+    PARTIAL_TRANSPOSE = "A transposing load ran without all of EXEC and wrote every lane; the ISA leaves that open."
     UNSORTED_GATHER = (
         "A tensor gather or scatter had an out-of-bounds row before a valid one, and masked only the former. "
         "Masking is promised only for indices that never decrease."
@@ -40,8 +39,8 @@ class Assumption(Enum):
     )
     PACKED_CONSTANT = "A packed f32 source took an inline constant for its high half too; only one source says so."
     STATUS = "The kernel read bits of STATUS that the driver or the hardware's scheduler sets, and got zeros."
-    SPARSE_LAYOUT = "A gfx1250 SWMMAC took its operands as working kernels lay them out. The ISA's layout differs."
-    SATURATED_ONCE = "A gfx1250 integer matrix product saturated only its final sum; RDNA saturates partial sums too."
+    SPARSE_LAYOUT = "An 8-bit gfx1250 SWMMAC took its operands as working kernels lay them out. The ISA differs."
+    SATURATED_ONCE = "An integer matrix product saturated only its final sum; hardware may saturate partial sums too."
     STOCHASTIC_ROUNDING = "A stochastic conversion used its seed as was measured for other conversions or targets."
     NEGATIVE_TO_UNSIGNED = "A negative number converted to E5M3 as its magnitude does; only one source says so."
     INLINE_DOT_FACTOR = "An inline float filled both halves of a dot product's source on RDNA, and the low one on CDNA."

@@ -10,6 +10,7 @@ import msgspec
 
 from difftest.errors import UnsupportedError
 
+OWN_PRODUCER = "difftest"  # of the traces of our emulator
 FORMAT_VERSION = 1
 HEADER_KEY = b"difftest"  # in the schema's metadata, as JSON
 

@@ -180,6 +180,13 @@ class TestCorruptedResult:
     def test_in_a_shifted_build(self):
         assert blamed(Toy(), Toy(PADDED, corrupt=(1, 1, pc_of("v_rcp", PADDED), 2))).pc == RCP
 
+    def test_a_rule_that_nobody_measured_on_the_target_is_only_suspected(self):
+        def with_fract(toy):
+            rows = [row | {"instruction": row["instruction"].replace("v_rcp", "v_fract")} for row in toy.rows]
+            return as_trace(toy.header, rows)
+
+        assert blamed(with_fract(Toy()), with_fract(Toy(corrupt=(1, 1, RCP, 2))), "suspected").pc == RCP
+
     def test_a_race_is_only_suspected(self):
         racy = edit("s_barrier", "")
         assert "race" in blamed(Toy(racy), Toy(racy, reverse=True), "suspected").unobserved[0]

@@ -32,7 +32,7 @@ def test_every_instruction_is_allowed_its_declared_bound_and_no_more():
             assert not is_allowed(text, "u32", 1), text
             continue
         ulp = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52, "u8": 1}[facts.result]
-        _, ulps, absolute, per_term = facts.accuracy
+        _, ulps, absolute, per_term, _ = facts.accuracy
         most = int(2 * (max(ulps, absolute / ulp) + 1.5 * per_term / ulp * (facts.terms.depth if facts.terms else 0)))
         assert is_allowed(text, facts.result, most, facts.half or 0), text
         assert not is_allowed(text, facts.result, most + 1, facts.half or 0), text
@@ -41,8 +41,8 @@ def test_every_instruction_is_allowed_its_declared_bound_and_no_more():
 @pytest.mark.parametrize(
     ("text", "half"),
     [
-        ("v_fma_mixlo_f16 v0, v1, v2, v3 op_sel:[0,0,1]", 0),
-        ("v_fma_mixhi_f16 v0, v1, v2, v3", 1),
+        ("v_mad_mixlo_f16 v0, v1, v2, v3 op_sel:[0,0,1]", 0),
+        ("v_mad_mixhi_f16 v0, v1, v2, v3", 1),
         ("v_rcp_f16_e32 v0.l, v1.h", 0),
         ("v_rcp_f16_e32 v0.h, v1.l", 1),
         ("v_rcp_f16_sdwa v0, v1 dst_sel:WORD_1 dst_unused:UNUSED_PRESERVE src0_sel:WORD_0", 1),
@@ -57,8 +57,8 @@ def test_the_half_that_is_no_result_must_be_the_same(text, half):
 @pytest.mark.parametrize(
     ("line", "ulps", "is_right"),
     [
-        ("v_fma_mixlo_f16 v4, v2, v2, v2", 1, True),
-        ("v_fma_mixlo_f16 v4, v2, v2, v2", 3, False),
+        ("v_exp_f16 v4, v2", 1, True),
+        ("v_exp_f16 v4, v2", 3, False),
         ("v_mfma_f32_16x16x4_f32 v[4:7], v2, v2, 0", 1, False),
         ("v_mfma_f32_16x16x4_f32 v[4:7], v2, v2, 0", 10, False),
     ],

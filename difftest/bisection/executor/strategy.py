@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from difftest.analysis.elements import OutputJudge, Outputs
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.remarks import Agreement, Note, Obstacle
+from difftest.analysis.unmeasured import unmeasured
 from difftest.bisection.executor.locator import Locator, differs
 from difftest.bisection.executor.search import FLAKY_REPEATS
 from difftest.bisection.outputs.strategy import against_outputs
@@ -61,6 +62,9 @@ def _bisect(workload: Workload, executor: Executor, name: str, settings: Setting
             return replace(evidence, obstacle=Obstacle("crash", side=name, reason=reason), notes=[note])
         note = Note("no-probes", reason=str(error))
     else:
+        if found and found.site:
+            target = workload.dispatches[found.site.dispatch].kernel.descriptor.target
+            found.doubts += unmeasured(found.site, target.name)
         if found and (found.is_proved or not tolerable):
             found.patterns = judge.patterns(observed, exactly=tolerable) if observed else ()
             notes = [Note("within-tolerance")] * tolerable

@@ -6,7 +6,7 @@ from typing import Any
 from difftest.isa.instruction import EXEC
 from difftest.jit.values import I32, U16, U32, U64, UNSIGNED, Bool, N, pair, select
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.semantics.facts import SECOND_HAND, Implicit, Lanes
+from difftest.semantics.facts import Implicit, Lanes
 from difftest.semantics.registry import instruction
 from difftest.state.step import WaveStep
 
@@ -258,7 +258,7 @@ def next_random(state: U32) -> U32:
     return state << 1 ^ select(state.bit(31), U32.of(197), 0)
 
 
-@instruction("v_perm_pk16_{b4,b6,b8}_u4", accuracy=SECOND_HAND)
+@instruction("v_perm_pk16_{b4,b6,b8}_u4")
 def look_up_sixteen(step: WaveStep) -> None:
     """src1 and then src0 are a table of sixteen packed entries, and src2 holds sixteen indices."""
     width = int(step.form.name.split("_")[3][1:])

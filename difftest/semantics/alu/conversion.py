@@ -6,7 +6,7 @@ from difftest.jit.floats import F16, F32, F64, F, Float, Rounding, ShortFloat, c
 from difftest.jit.values import I8, I16, I32, U8, U16, U32, Int, V, Value, bits_of, from_bits, select
 from difftest.semantics.alu import modifiers
 from difftest.semantics.alu.operands import scalar, vector
-from difftest.semantics.facts import MEASURED, SECOND_HAND, Accuracy
+from difftest.semantics.facts import MEASURED, Accuracy
 from difftest.state.assumptions import Assumption
 from difftest.state.step import WaveStep
 
@@ -17,10 +17,17 @@ _STOCHASTIC: dict[str, Any] = {
 }
 
 
-@vector("v_cvt_{f32,f64}_{i32,u32} v_cvt_f16_{i16,u16} v_cvt_{f16_f32,f32_f64,i32_i16,u32_u16}")
-@scalar("s_cvt_{f32_i32,f32_u32,f16_f32}")
+@vector("v_cvt_{f32,f64}_{i32,u32} v_cvt_f16_{i16,u16} v_cvt_{i32_i16,u32_u16}")
+@scalar("s_cvt_f32_{i32,u32}")
 def convert(value: V, *, result: type[Value]) -> Value:
     return value.to(result)
+
+
+@vector("v_cvt_{f16_f32,f32_f64}")
+@scalar("s_cvt_f16_f32")
+def narrow(value: F, *, result: type[Float], step: WaveStep) -> Float:
+    flushes = modifiers.flushes_result(step, result)
+    return modifiers.unless_tiny(value.to(result), lambda: (value * 2).to(result), flushes)
 
 
 @vector("v_cvt_{f32_f16,f64_f32}")
@@ -81,8 +88,8 @@ def convert_sixteenths(value: I32) -> F32:
 @scalar("s_cvt_pk_rtz_f16_f32", rounding=Rounding.TO_ZERO)
 @vector("v_cvt_pk_f16_f32", rounding=Rounding.NEAREST)
 @vector("v_cvt_pk_bf16_f32", rounding=Rounding.NEAREST, denormals="keep")
-def narrow_pair(low: F32, high: F32, *, result: type[Float]) -> list[Float]:
-    return [low.to(result), high.to(result)]
+def narrow_pair(low: F32, high: F32, *, result: type[Float], step: WaveStep) -> list[Float]:
+    return [narrow(value, result=result, step=step) for value in (low, high)]
 
 
 @vector("v_cvt_pk_{i16_i32,u16_u32,i16_f32,u16_f32}")
@@ -109,7 +116,7 @@ def insert_byte(value: F32, place: U32, word: U32, *, clamp: bool) -> U32:
     return word & ~(0xFF << (place << 3)) | whole.to(U8).to(U32) << (place << 3)
 
 
-@vector("v_cvt_pkaccum_u8_f32", accuracy=Accuracy("assumed to round as v_cvt_pk_u8_f32 does", ulps=1))
+@vector("v_cvt_pkaccum_u8_f32", accuracy=MEASURED)
 def accumulate_byte(value: F32, place: U32, old: U32, *, clamp: bool) -> U32:
     return insert_byte(value, place, old, clamp=clamp)
 
@@ -119,7 +126,7 @@ def saturate_to_bytes(halves: U32) -> list[U8]:
     return [(halves >> shift).to(I16).saturated(U8) for shift in (0, 16)]
 
 
-@vector("v_sat_pk4_{i4_i8,u4_u8}", merges=True, accuracy=SECOND_HAND)
+@vector("v_sat_pk4_{i4_i8,u4_u8}", merges=True)
 def saturate_to_nibbles(word: U32, *, step: WaveStep) -> U16:
     kind, low, high = (I8, -8, 7) if step.form.name.endswith("i8") else (U8, 0, 15)
     nibbles = (((word >> 8 * index).to(kind).max(low).min(high).to(U16) & 15) << 4 * index for index in range(4))

@@ -1,19 +1,16 @@
 """Floating-point arithmetic that IEEE 754 defines."""
 
-from collections.abc import Callable
-
-from difftest.jit.control import Variable, when
 from difftest.jit.floats import F16, F32, F, Rounding, frexp, ldexp
 from difftest.jit.values import I16, I32, Int, bits_of, select
+from difftest.semantics.alu.modifiers import flushes_result, unless_tiny
 from difftest.semantics.alu.operands import packed, scalar, vector
-from difftest.semantics.facts import MEASURED, SECOND_HAND, Action
-from difftest.state import mode
+from difftest.semantics.facts import MEASURED, Action
 from difftest.state.step import WaveStep
 
 
 @vector("v_add_{f16,f32,f64}")
 @packed("v_pk_add_{f16,f32}")
-@packed("v_pk_add_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
+@packed("v_pk_add_bf16", rounding=Rounding.NEAREST)
 @scalar("s_add_{f16,f32}")
 def add(a: F, b: F) -> F:
     return a + b
@@ -22,49 +19,38 @@ def add(a: F, b: F) -> F:
 @vector("v_sub_{f16,f32}")
 @scalar("s_sub_{f16,f32}")
 def subtract(a: F, b: F) -> F:
-    return a - b
+    """It adds the negation, so a NaN in b changes its sign."""
+    return a + -b
 
 
 @vector("v_subrev_{f16,f32}")
 def subtract_reversed(a: F, b: F) -> F:
-    return b - a
-
-
-def _unless_tiny(result: F, doubled: Callable[[], F], flushes: bool) -> F:
-    """Where results are flushed, they are first rounded to full precision, so fewer reach the least normal number."""
-    if not flushes:
-        return result
-    least = result.with_bits(1 << result.fraction_bits)
-    kept = Variable(result)
-    with when((abs(result) == least).any(), likely=False):
-        is_tiny = (abs(result) == least) & (abs(doubled()) < least * 2)
-        kept.value = select(is_tiny, result.of(0).with_sign(result.is_negative()), result)
-    return kept.value
+    return subtract(b, a)
 
 
 def _product(a: F, b: F, flushes: bool) -> F:
-    return _unless_tiny(a * b, lambda: a * 2 * b, flushes)
+    return unless_tiny(a * b, lambda: a * 2 * b, flushes)
 
 
 def _fused(a: F, b: F, c: F, flushes: bool) -> F:
-    return _unless_tiny(a.fma(b, c), lambda: (a * 2).fma(b, c * 2), flushes)
+    return unless_tiny(a.fma(b, c), lambda: (a * 2).fma(b, c * 2), flushes)
 
 
 @vector("v_mul_{f16,f32,f64}")
 @packed("v_pk_mul_{f16,f32}")
-@packed("v_pk_mul_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
+@packed("v_pk_mul_bf16", rounding=Rounding.NEAREST)
 @scalar("s_mul_{f16,f32}")
 def multiply(a: F, b: F, *, step: WaveStep) -> F:
-    return _product(a, b, mode.flushes_output(step.form.mode, type(a)))
+    return _product(a, b, flushes_result(step, type(a)))
 
 
 @vector("v_{fma,fmamk,fmaak}_{f16,f32,f64}", action=Action.FMA)
 @vector("v_fma_legacy_f16", zeroes_high_half=True)
 @packed("v_pk_fma_{f16,f32}")
-@packed("v_pk_fma_bf16", rounding=Rounding.NEAREST, accuracy=SECOND_HAND)
+@packed("v_pk_fma_bf16", rounding=Rounding.NEAREST)
 @scalar("s_{fmamk,fmaak}_f32")
 def fused_multiply_add(a: F, b: F, c: F, *, step: WaveStep) -> F:
-    return _fused(a, b, c, mode.flushes_output(step.form.mode, type(a)))
+    return _fused(a, b, c, flushes_result(step, type(a)))
 
 
 @vector("v_fmac_{f16,f32,f64}", action=Action.FMA)
@@ -154,13 +140,13 @@ def round_to_even(value: F) -> F:
 
 
 @vector("v_ldexp_{f32,f64}")
-def scale(value: F, exponent: I32) -> F:
-    return ldexp(value, exponent)
+def scale(value: F, exponent: I32, *, step: WaveStep) -> F:
+    return unless_tiny(ldexp(value, exponent), lambda: ldexp(value, exponent + 1), flushes_result(step, type(value)))
 
 
 @vector("v_ldexp_f16")
-def scale_half(value: F16, exponent: I16) -> F16:
-    return ldexp(value, exponent.to(I32))
+def scale_half(value: F16, exponent: I16, *, step: WaveStep) -> F16:
+    return scale(value, exponent.to(I32), step=step)
 
 
 @vector("v_frexp_mant_{f16,f32,f64}")

@@ -204,13 +204,11 @@ def maximum_flagged(a: N, b: N) -> tuple[N, Bool]:
 
 
 @vector("v_min3_{u16,i16,u32,i32}")
-@packed("v_pk_min3_{u16,i16}")
 def minimum_of_three(a: N, b: N, c: N) -> N:
     return a.min(b).min(c)
 
 
 @vector("v_max3_{u16,i16,u32,i32}")
-@packed("v_pk_max3_{u16,i16}")
 def maximum_of_three(a: N, b: N, c: N) -> N:
     return a.max(b).max(c)
 
@@ -230,17 +228,32 @@ def maximum_then_minimum(a: N, b: N, c: N) -> N:
     return a.max(b).min(c)
 
 
+def _rectified(value: N, clamp: bool) -> N:
+    """In these instructions, `clamp` is a ReLU."""
+    return value.max(0) if clamp else value
+
+
+@packed("v_pk_min3_{u16,i16}")
+def packed_minimum_of_three(a: N, b: N, c: N, *, clamp: bool) -> N:
+    return _rectified(minimum_of_three(a, b, c), clamp)
+
+
+@packed("v_pk_max3_{u16,i16}")
+def packed_maximum_of_three(a: N, b: N, c: N, *, clamp: bool) -> N:
+    return _rectified(maximum_of_three(a, b, c), clamp)
+
+
 @vector("v_add_max_{u32,i32}", action=Action.ADD)
 @packed("v_pk_add_max_{u16,i16}", action=Action.ADD)
 def add_then_maximum(a: N, b: N, c: N, *, clamp: bool) -> N:
     """The sum saturates with or without `clamp`."""
-    return a.saturating_add(b).max(c)
+    return _rectified(a.saturating_add(b).max(c), clamp)
 
 
 @vector("v_add_min_{u32,i32}", action=Action.ADD)
 @packed("v_pk_add_min_{u16,i16}", action=Action.ADD)
 def add_then_minimum(a: N, b: N, c: N, *, clamp: bool) -> N:
-    return a.saturating_add(b).min(c)
+    return _rectified(a.saturating_add(b).min(c), clamp)
 
 
 @scalar("s_abs_i32", scc_if_nonzero=True)

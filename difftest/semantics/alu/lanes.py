@@ -7,7 +7,7 @@ from difftest.jit.pointers import spilled
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.alu.moves import SWAPS
 from difftest.semantics.alu.operands import vector
-from difftest.semantics.facts import SECOND_HAND, Lanes
+from difftest.semantics.facts import Lanes
 from difftest.semantics.registry import DEFINITIONS, instruction
 from difftest.state.assumptions import Assumption
 from difftest.state.step import WaveStep
@@ -69,7 +69,7 @@ def swap_rows(step: WaveStep) -> None:
     partners = [lane ^ row for lane in range(step.lanes)]
     odd_rows = sum(1 << lane for lane in range(step.lanes) if lane & row)
     step.modifier("bound_ctrl")
-    if not step.modifier("fi"):
+    if not step.modifier("fi") and step.target.wave_dpp:  # only CDNA5's manual says that inactive lanes are read
         step.assume(Assumption.INACTIVE_SWAP, step.mask_of(step.active.shuffle(partners)) != step.exec)
     first, second = (step.read(role, U32).shuffle(partners) for role in ("vdst", "src0"))
     step.write("vdst", second, step.exec & odd_rows)
@@ -83,7 +83,7 @@ def _group_width(step: WaveStep, role: str) -> U32:
     return width
 
 
-@instruction("v_permlane_{bcast,up,down,xor}_b32", lanes=Lanes.PERMUTED, accuracy=SECOND_HAND)
+@instruction("v_permlane_{bcast,up,down,xor}_b32", lanes=Lanes.PERMUTED)
 def permute_groups(step: WaveStep) -> None:
     """A lane whose source would lie past its group keeps its own value."""
     lane, amount, width = step.lane_ids, step.read("src1", U32).lane(0), _group_width(step, "src2")
@@ -100,7 +100,7 @@ def permute_groups(step: WaveStep) -> None:
     step.write("vdst", gathered(step, step.read("src0", U32), sources))
 
 
-@vector("v_permlane_idx_gen_b32", accuracy=SECOND_HAND)
+@vector("v_permlane_idx_gen_b32")
 def address_in_group(index: U32, *, step: WaveStep) -> U32:
     """For ds_bpermute."""
     width = _group_width(step, "src1")

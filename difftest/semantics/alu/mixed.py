@@ -6,13 +6,13 @@ from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.conversion import widen
 from difftest.semantics.alu.floating import multiply_add
 from difftest.semantics.alu.operands import with_half
-from difftest.semantics.facts import Accuracy
+from difftest.semantics.facts import MEASURED, Accuracy
 from difftest.semantics.registry import instruction
 from difftest.state import mode
 from difftest.state.step import WaveStep
 
-_ROUNDS_ONCE = Accuracy("rounded once, as rocJITsu has it; the manuals' pseudocode rounds to f32 first", ulps=1)
 _AS_MAD = Accuracy("v_mad_f32 between conversions, which is how LLVM uses it; the manual gives no rounding", ulps=1)
+_ROUNDS_ONCE = Accuracy("assumed to round once, as the f16 forms do; the manual rounds to f32 first", ulps=1)
 
 
 def _source(step: WaveStep, number: int, short: type[ShortFloat], permutation: dpp.Permutation) -> F32:
@@ -28,8 +28,10 @@ def _source(step: WaveStep, number: int, short: type[ShortFloat], permutation: d
 
 
 @instruction("v_fma_mix_f32{,_bf16}")
-@instruction("v_fma_mixlo_{f16,bf16}", half=0, accuracy=_ROUNDS_ONCE)
-@instruction("v_fma_mixhi_{f16,bf16}", half=1, accuracy=_ROUNDS_ONCE)
+@instruction("v_fma_mixlo_f16", half=0, accuracy=MEASURED)
+@instruction("v_fma_mixhi_f16", half=1, accuracy=MEASURED)
+@instruction("v_fma_mixlo_bf16", half=0, accuracy=_ROUNDS_ONCE)
+@instruction("v_fma_mixhi_bf16", half=1, accuracy=_ROUNDS_ONCE)
 def mixed_multiply_add(step: WaveStep) -> None:
     name, permutation = step.form.name, dpp.permutation(step)
     short: type[ShortFloat] = BF16 if name.endswith("bf16") else F16

@@ -1,8 +1,9 @@
 """What modifiers and MODE do to a vector instruction's sources and result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, cast
 
+from difftest.jit.control import Variable, when
 from difftest.jit.floats import BF16, F32, F, Float, ShortFloat
 from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
@@ -10,8 +11,9 @@ from difftest.state.assumptions import Assumption
 from difftest.state.form import Origin
 from difftest.state.step import WaveStep
 
-# Whatever MODE says, an instruction may flush all denormals, or keep all, or keep those on one side.
-Denormals = Literal["mode", "flush", "keep", "keep sources", "keep result"]
+# Whatever MODE says, an instruction may flush all denormals, or keep all, or keep those on one side. The last
+# choice obeys MODE, but takes omod even where denormals are kept.
+Denormals = Literal["mode", "flush", "keep", "keep sources", "keep result", "scale anyway"]
 
 _SDWA_FIELDS = ((0, 8), (8, 8), (16, 8), (24, 8), (0, 16), (16, 16), (0, 32))  # low bit and width, by selector
 _PAD, _SIGN_EXTEND, _PRESERVE = range(3)
@@ -51,16 +53,41 @@ def written(step: WaveStep, value: F) -> F:
     return value.flushed() if mode.flushes_output(step.form.mode, type(value)) else value
 
 
+def _omod(step: WaveStep, kind: type[Float], denormals: Denormals) -> int:
+    """With an IEEE bit, omod is ignored where denormals or signed zeros have to be honoured."""
+    heeds_mode = denormals not in ("flush", "scale anyway")
+    is_ignored = quiets_nans(step) or (heeds_mode and not mode.flushes_output(step.form.mode, kind))
+    omod = step.modifier("omod")
+    return 0 if step.target.ieee_mode and is_ignored else omod
+
+
+def flushes_result(step: WaveStep, kind: type[Float]) -> bool:
+    return mode.flushes_output(step.form.mode, kind) or bool(_omod(step, kind, "mode"))
+
+
+def unless_tiny(result: F, doubled: Callable[[], F], flushes: bool) -> F:
+    """Where results are flushed, they are first rounded to full precision, so fewer reach the least normal number."""
+    if not flushes:
+        return result
+    least = result.with_bits(1 << result.fraction_bits)
+    kept = Variable(result)
+    with when((abs(result) == least).any(), likely=False):
+        is_tiny = (abs(result) == least) & (abs(doubled()) < least * 2)
+        kept.value = select(is_tiny, result.of(0).with_sign(result.is_negative()), result)
+    return kept.value
+
+
 def finished(step: WaveStep, value: F, sources: Sequence[Value], denormals: Denormals = "mode") -> F:
     """A result as it is written."""
     flushes = denormals == "flush" or mode.flushes_output(step.form.mode, type(value))
     if flushes and denormals not in ("keep", "keep result"):
         value = value.flushed()
-    # With an IEEE bit, omod is ignored where denormals or signed zeros have to be honoured.
-    if (omod := step.modifier("omod")) and (not step.target.ieee_mode or (flushes and not quiets_nans(step))):
-        value = _scaled(value, _OMOD_FACTORS[omod])
-    if isinstance(value, ShortFloat) and step.form.mode & mode.FP16_OVERFLOW:
+    saturates = isinstance(value, ShortFloat) and step.form.mode & mode.FP16_OVERFLOW
+    if saturates:
         value = saturated(value, sources)
+    if omod := _omod(step, type(value), denormals):
+        scaled = _scaled(value, _OMOD_FACTORS[omod])
+        value = saturated(scaled, [value]) if saturates else scaled
     if step.modifier("clamp"):
         clamped = select(value > 0, select(value > 1, 1, value), 0)
         nan_to_zero = step.form.mode & mode.DX10_CLAMP or not step.target.ieee_mode

@@ -203,6 +203,8 @@ def _packed_source(step: WaveStep, number: int, kind: type[Value], upper: bool) 
 def _emit_packed(operation: AluOperation, step: WaveStep) -> None:
     if step.form.variant is Variant.SDWA:
         step.unsupported("SDWA on a packed instruction")
+    if step.target.true16 and step.form.name == "v_pk_fmac_f16" and step.form.variant is not Variant.PLAIN:
+        step.unsupported("DPP on v_pk_fmac_f16, which Mesa found not to work,")
     _refuse_omod(step)
     if not step.has("src2"):
         step.flag("op_sel_hi", 2)  # assemblers set it for the source that is not there

@@ -31,7 +31,8 @@ def _unless_nan(a: F, b: F, chosen: F, for_nans: Callable[[], F]) -> F:
 def _number(step: WaveStep, a: F, b: F) -> F:
     """Of two values with a NaN among them. Before gfx12, a signalling NaN wins in IEEE mode."""
     is_modern = not step.target.ieee_mode
-    of_two_nans = a.quieted() if is_modern else b if step.target.gcn_min_max else a
+    is_reworked = step.target.cdna4_min_max and (a.bits == 16 or step.has("src2"))
+    of_two_nans = a.quieted() if is_modern else b if step.target.gcn_min_max and not is_reworked else a
     result = select(a.is_nan(), select(b.is_nan(), of_two_nans, b), a)
     if is_modern or not step.form.mode & mode.IEEE:
         return result
@@ -94,7 +95,8 @@ _define_chain("maximumminimum", maximum, minimum)
 @vector("v_med3_{,num_}{f16,f32}", **_SELECTS)
 def median(a: F, b: F, c: F, *, step: WaveStep) -> F:
     least = minimum_number(minimum_number(a, b, step=step), c, step=step)
-    if step.target.gcn_min_max:  # which drops the first source that equals the largest, as -0 does +0
+    if step.target.gcn_min_max and not step.target.cdna4_min_max:
+        # This drops the first source that equals the largest, as -0 does +0.
         largest = _greater(_greater(a, b), c)
         middle = select(largest == a, _greater(b, c), _greater(a, select(largest == b, c, b)))
     else:

@@ -93,7 +93,8 @@ def _less_whole_turns(value: F) -> F64:
     return value.to(F64) - value.to(F64).round_even()
 
 
-@_approximate("v_sin_{f16,bf16,f32}", _ABSOLUTE)
+@_approximate("v_sin_f32", _ABSOLUTE, denormals="scale anyway")
+@_approximate("v_sin_{f16,bf16}", _ABSOLUTE)
 def sine(value: F) -> F:
     """The angle is in turns."""
     turns = _less_whole_turns(value)
@@ -101,7 +102,8 @@ def sine(value: F) -> F:
     return select(value.is_zero(), value, _sine_of_turns(folded).to(type(value))).or_nan_of(value)
 
 
-@_approximate("v_cos_{f16,bf16,f32}", _ABSOLUTE)
+@_approximate("v_cos_f32", _ABSOLUTE, denormals="scale anyway")
+@_approximate("v_cos_{f16,bf16}", _ABSOLUTE)
 def cosine(value: F) -> F:
     return _sine_of_turns(F64.of(0.25) - abs(_less_whole_turns(value))).to(type(value)).or_nan_of(value)
 

@@ -1,7 +1,7 @@
 """Summation in fixed point: the terms of a step are aligned to the largest, cut short, added, and rounded once.
 
-CDNA3's rules are those that MMA-Sim measured on an MI300X. RDNA's are those that rocJITsu measured on gfx1100 and
-gfx1201; their use for other members of the two generations is extrapolated.
+CDNA3's rules are those that MMA-Sim measured on an MI300X. The others are those that rocJITsu measured on an MI350X,
+gfx1100 and gfx1201; their use for other members of RDNA's generations is extrapolated.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from difftest.semantics.matrix.elements import FLOATS, FactorType
 from difftest.semantics.matrix.summation import Factor, Pairs, Summation, narrowed
 
 _KEPT_BITS = 24  # below the largest product's exponent
+_MINIFLOAT_BITS = 13  # that CDNA4 keeps of products of 8 bits or fewer
 _RDNA_ADDEND_BITS = 26
 # Exponents that mark special factors, far enough apart to be told from the exponent of a product.
 _ZERO, _INFINITE, _NAN = -400, 2000, 8000
@@ -56,6 +57,10 @@ def _top(terms: Sequence[Term]) -> I32:
     return reduce(I32.max, (term.exponent for term in terms))
 
 
+def _truncated_sum(terms: Sequence[Term], grid: I32) -> I32:
+    return reduce(add, (term.truncated(grid) for term in terms))
+
+
 def _shifted_down(units: I32, places: I32) -> I32:
     return units >> places.min(31)
 
@@ -66,7 +71,13 @@ def _scaled(units: I32 | F32, grid: I32) -> F64:
 
 @dataclass(frozen=True)
 class Aligned(Summation):
-    overflow_exponent = _INFINITE // 2  # a product of this size is infinite
+    is_minifloat: bool = False
+    saturates: bool = False  # MODE.FP16_OVFL
+
+    @property
+    def overflow_exponent(self) -> int:
+        """A product of this size is infinite."""
+        return _INFINITE // 2
 
     def factor(self, value: F32, element: FactorType) -> Factor:
         significand, exponent = _split(value, element.least_exponent)
@@ -98,15 +109,26 @@ class Aligned(Summation):
 class Cdna3(Aligned):
     """8-bit formats sum their even and odd products apart, and drop an addend that is far smaller."""
 
-    is_minifloat: bool = False
-    overflow_exponent = 128
+    @property
+    def overflow_exponent(self) -> int:
+        return super().overflow_exponent if self.is_minifloat else 128
 
-    def finite_sum(self, terms: Sequence[Term], total: F32) -> F32:
-        top = _top(terms)
+    def step(self, pairs: Pairs, total: F32) -> F32:
+        value = super().step(pairs, total)
+        if not self.saturates:
+            return value
+        return select(value.is_finite(), value, select(value.is_nan(), 0, F32.largest().with_sign(value.is_negative())))
+
+    def products_in_units(self, terms: Sequence[Term]) -> I32:
+        """Of 24 bits below the largest."""
         parts = []
         for group in (terms[::2], terms[1::2]) if self.is_minifloat else (terms,):
             own = _top(group)
-            parts.append(_shifted_down(reduce(add, (term.truncated(own - _KEPT_BITS) for term in group)), top - own))
+            parts.append(_shifted_down(_truncated_sum(group, own - _KEPT_BITS), _top(terms) - own))
+        return reduce(add, parts)
+
+    def finite_sum(self, terms: Sequence[Term], total: F32) -> F32:
+        top = _top(terms)
         addend = _split(total, -126)
         larger = top.max(addend.exponent)
         addend_units = addend.floored(larger - _KEPT_BITS)
@@ -114,10 +136,33 @@ class Cdna3(Aligned):
             addend_units = select(addend.exponent < larger - _KEPT_BITS - 1, 0, addend_units)
         # The products keep 32 bits below the larger exponent, and the sum 31 below its own, or below -126.
         grid = (larger - 32).max(-126 - 31).max(top - _KEPT_BITS)
-        products = _scaled(_shifted_down(reduce(add, parts), grid - top + _KEPT_BITS), grid)
+        products = _scaled(_shifted_down(self.products_in_units(terms), grid - top + _KEPT_BITS), grid)
         bits = products.unchecked("fadd", _scaled(addend_units, larger - _KEPT_BITS)).view(I64)
         dropped = (1 << F64.fraction_bits - 31) - 1
-        return (bits + (bits >> 63 & dropped) & ~dropped).view(F64).to(F32)
+        return (bits + (bits >> 63 & dropped) & ~dropped).view(F64).to(F32).unchecked("fadd", 0)
+
+
+@dataclass(frozen=True)
+class Cdna4(Cdna3):
+    """Formats of 8 bits and fewer sum eight consecutive products at a time, and keep fewer bits of them."""
+
+    def products_in_units(self, terms: Sequence[Term]) -> I32:
+        if not self.is_minifloat:
+            return super().products_in_units(terms)
+        units, top = I32.of(0), _top(terms[:8])
+        for first in range(0, len(terms), 8):
+            own = _top(terms[first : first + 8])
+            part = _truncated_sum(terms[first : first + 8], own - _MINIFLOAT_BITS) << _KEPT_BITS - _MINIFLOAT_BITS
+            larger = top.max(own)
+            units, top = _shifted_down(units, larger - top) + _shifted_down(part, larger - own), larger
+        return units
+
+    @staticmethod
+    def scaled(row_scales: Sequence[F32], column_scales: F32, row: int, pairs: Pairs) -> Pairs:
+        """Block scales move the exponents. Each is a power of two, down to a denormal one, or a NaN."""
+        is_nan = row_scales[row].is_nan() | column_scales.is_nan()
+        shift = select(is_nan, _NAN, column_scales.exponent_field + (row_scales[row].exponent_field - 2 * F32.bias()))
+        return [(a, (select(is_nan, F32.invalid(), b), power + shift)) for a, (b, power) in pairs]
 
 
 @dataclass(frozen=True)
@@ -125,8 +170,6 @@ class Rdna(Aligned):
     """A 16-bit result is narrowed after every step. A zero is always positive."""
 
     result: type[Float] = F32
-    saturates: bool = False  # MODE.FP16_OVFL
-    is_minifloat: bool = False
 
     def grid(self, terms: Sequence[Term], addend_exponent: I32) -> I32:
         if self.result is F16:
@@ -176,9 +219,8 @@ class Rdna4(Rdna):
     def finite_sum(self, terms: Sequence[Term], total: F32) -> F32:
         addend, size = _split(total, -126), 4 if self.is_minifloat else 2
         grid = self.grid(terms, addend.exponent)
-        vanishes = abs(addend.in_units(grid)) < 1
-        if self.result is F16:
-            vanishes &= grid > FLOATS["f16"].least_exponent
+        least_exponent = FLOATS["f16" if self.result is F16 else "f32"].least_exponent
+        vanishes = (abs(addend.in_units(grid)) < 1) & (grid > least_exponent)
         units = select(vanishes, 0, addend.floored(grid))
         for first in range(0, len(terms), size):
             group = terms[first : first + size]

@@ -10,7 +10,7 @@ from difftest.semantics.alu.operands import Fn, vector
 from difftest.semantics.facts import Pipe, Terms
 from difftest.semantics.matrix.arithmetic import FUSED, float_summation, fused
 from difftest.semantics.matrix.elements import FactorType, element_named
-from difftest.semantics.matrix.summation import Fused, Summation
+from difftest.semantics.matrix.summation import Summation
 from difftest.semantics.minifloat.packing import fields_of
 from difftest.semantics.registry import expand
 from difftest.state.assumptions import Assumption
@@ -19,7 +19,7 @@ from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
 _MODELLED = FUSED._replace(
-    evidence="assumed, for other emulators and CDNA; on RDNA, ours are the exact models that rocJITsu validated"
+    evidence="assumed, for other emulators and up to CDNA3; ours are otherwise the exact models that rocJITsu validated"
 )
 
 
@@ -86,8 +86,7 @@ def summed(step: WaveStep, summation: Summation, a: U32, b: U32, addend: F32) ->
     return total
 
 
-@_dot("v_dot2_f32_{f16,bf16}", accuracy=_MODELLED)
-def float_dot(a: U32, b: U32, addend: F32, *, step: WaveStep) -> F32:
+def _float_dot(step: WaveStep, a: U32, b: U32, addend: F32) -> F32:
     element = _elements(step)[0]
     if step.target.float_dots is None:
         step.unsupported(f"{step.form.name}, which this target decodes but does not have,")
@@ -100,21 +99,20 @@ def float_dot(a: U32, b: U32, addend: F32, *, step: WaveStep) -> F32:
     return summed(step, fused(step, element), a, b, addend)
 
 
-@_dot("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED)
-def accumulate_float_dot(a: U32, b: U32, old: F32, *, step: WaveStep) -> F32:
-    return float_dot(a, b, old, step=step)
-
-
-@_dot("v_dot4_f32_{fp8,bf8}_{fp8,bf8}", accuracy=_MODELLED)
-def minifloat_dot(a: U32, b: U32, addend: U32, *, step: WaveStep) -> F32:
+@_dot("v_dot2_f32_{f16,bf16} v_dot4_f32_{fp8,bf8}_{fp8,bf8}", accuracy=_MODELLED)
+def float_dot(a: U32, b: U32, addend: U32, *, step: WaveStep) -> F32:
     """neg_hi takes the addend's absolute value."""
     value = abs(addend.view(F32)) if step.flag("neg_hi", 2) else addend.view(F32)
-    return float_dot(a, b, -value if step.flag("neg", 2) else value, step=step)
+    return _float_dot(step, a, b, -value if step.flag("neg", 2) else value)
 
 
-@_dot("v_dot2_f16_f16 v_dot2_bf16_bf16", accuracy=FUSED)
+@_dot("v_dot2{c,acc}_f32_{f16,bf16}", accuracy=_MODELLED)
+def accumulate_float_dot(a: U32, b: U32, old: F32, *, step: WaveStep) -> F32:
+    return _float_dot(step, a, b, old)
+
+
+@_dot("v_dot2_f16_f16 v_dot2_bf16_bf16", accuracy=_MODELLED)
 def short_dot(a: U32, b: U32, addend: F, *, step: WaveStep) -> F:
-    """The manuals have bf16 flush its denormals."""
-    if isinstance(addend, BF16):
-        return summed(step, Fused(flushes_factors=True), a, b, addend.flushed().to(F32)).to(type(addend)).flushed()
-    return summed(step, Fused(), a, b, addend.to(F32)).to(type(addend))
+    """One step of the matrix product that has a result of this type."""
+    kind = type(addend)
+    return summed(step, float_summation(step, _elements(step)[0], 2, kind), a, b, addend.to(F32)).to(kind)

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable
 
+from difftest.jit.control import when
 from difftest.jit.floats import F32, F64
 from difftest.jit.values import U32
 from difftest.semantics.alu import modifiers
 from difftest.semantics.facts import Accuracy
-from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation
+from difftest.semantics.matrix.arithmetic import MODELLED, float_summation, integer_summation
 from difftest.semantics.matrix.elements import FactorType, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, mfma_layout
-from difftest.semantics.matrix.mnemonic import FP8_PAIRS, matrix, parse, unpacked_scales
-from difftest.semantics.matrix.operands import Accumulator, Unpacked
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, matrix, parse
+from difftest.semantics.matrix.operands import Accumulator, Unpacked, unpacked
 from difftest.semantics.matrix.product import Factors, MatrixProduct, Scales, multiply
-from difftest.semantics.matrix.summation import Fused
+from difftest.semantics.matrix.summation import InOrder, Summation
 from difftest.semantics.minifloat.formats import e8m0_scale
+from difftest.state import mode
 from difftest.state.step import WaveStep
 
-_IN_ORDER = Accuracy("MMA-Sim measured one FMA a product, in order of k; extrapolated to gfx950")
+_IN_ORDER = Accuracy(
+    "MMA-Sim and rocJITsu measured one FMA a product, in order of k",
+    measured_on=("gfx908", "gfx90a", "gfx942", "gfx950", "gfx9-4-generic"),
+)
 # By blgp, the quarter of the wave that each quarter reads B from.
 _B_QUARTERS = ((0, 1, 2, 3), (0, 1, 0, 1), (2, 3, 2, 3), (1, 2, 3, 0), *((quarter,) * 4 for quarter in range(4)))
 
@@ -34,15 +39,26 @@ def _broadcast_a(step: WaveStep, size: int, blocks: int) -> Callable[[U32], U32]
 
 
 def _honouring_mode(step: WaveStep, element: FactorType) -> FactorType:
-    """Of all a product's operands, only f32 factors are subject to MODE's flushing, by the CDNA3 manual."""
     return element._replace(decoded=lambda bits: modifiers.admitted(step, bits.view(F32)))
+
+
+def _summation(step: WaveStep, element: FactorType, depth: int, addend_role: str) -> Summation:
+    if element.is_integer:
+        return integer_summation(step, element, depth, addend_role)
+    if element.name != "f32":
+        return float_summation(step, element, depth)
+    # The manuals exempt C and D from MODE's flushing, but rocJITsu measured that CDNA4 does not.
+    if step.target.summation != "cdna4":
+        return InOrder()
+    fields = step.form.mode
+    return InOrder(flushes_addend=mode.flushes_input(fields, F32), flushes_sums=mode.flushes_output(fields, F32))
 
 
 @matrix("v_mfma_f32_{32x32x1,32x32x2,16x16x1,16x16x4,4x4x1}f32", accuracy=_IN_ORDER)
 @matrix("v_mfma_f32_{32x32x1_2b,32x32x2,16x16x1_4b,16x16x4,4x4x1_16b}_f32", accuracy=_IN_ORDER)
 @matrix("v_mfma_i32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}i8")
 @matrix("v_mfma_i32_{32x32x4_2b,32x32x16,32x32x32,16x16x4_4b,16x16x32,16x16x64,4x4x4_16b}_i8")
-@matrix("v_mfma_f32_{32x32x16,16x16x32}_{f16,bf16}", accuracy=FUSED)
+@matrix("v_mfma_f32_{32x32x16,16x16x32}_{f16,bf16}", accuracy=MODELLED)
 @matrix(
     "v_mfma_f32_{32x32x4,32x32x8,16x16x4,16x16x16,4x4x4}{f16,bf16_1k} "
     "v_mfma_f32_{32x32x2,32x32x4,16x16x2,16x16x8,4x4x2}bf16 v_mfma_f32_{32x32x4,16x16x8}_xf32 "
@@ -58,7 +74,7 @@ def mfma(step: WaveStep) -> None:
     blocks, quarters = step.dwords("vdst") * step.lanes // name.rows**2, _B_QUARTERS[step.modifier("blgp")]
     product = MatrixProduct(
         mfma_layout(name.rows, name.depth, blocks, (a.bits, b.bits), is_sparse=False),
-        Fused() if a.is_integer or a.name == "f32" else float_summation(step, a, name.depth),
+        _summation(step, a, name.depth, "src2"),
         Accumulator(name.addend, name.result),
     )
     permuted_b = _from_lanes(lambda lane: quarters[lane // 16] * 16 + lane % 16)
@@ -67,21 +83,38 @@ def mfma(step: WaveStep) -> None:
 
 @matrix("v_mfma_f64_{16x16x4,4x4x4}f64 v_mfma_f64_{16x16x4,4x4x4_4b}_f64", accuracy=_IN_ORDER)
 def mfma_double(step: WaveStep) -> None:
-    """From CDNA3 on, where the mnemonic is spelled with an underscore, blgp negates A, B and C."""
+    """From CDNA3 on, where the mnemonic is spelled with an underscore, blgp negates A, B and C.
+
+    On CDNA4, cbsz takes their absolute values, as rocJITsu measured.
+    """
     name = parse(step.form.name)
     negated = [step.form.name.endswith("_f64") and step.flag("blgp", number) for number in range(3)]
-    plain = element_named(step, "f64", 0)
-    a, b = (plain._replace(decoded=lambda bits: -bits.view(F64)) if flag else plain for flag in negated[:2])
+    absolute = [step.target.summation == "cdna4" and step.flag("cbsz", number) for number in range(3)]
+
+    def factors(number: int) -> Factors:
+        def decoded(bits: U32) -> F64:
+            value = abs(bits.view(F64)) if absolute[number] else bits.view(F64)
+            return -value if negated[number] else value
+
+        return Factors(element_named(step, "f64", number)._replace(decoded=decoded))
+
     layout = mfma_layout(name.rows, name.depth, step.dwords("vdst") * 32 // name.rows**2, (64, 64), is_sparse=False)
-    multiply(step, MatrixProduct(layout, Fused(), Accumulator(F64, F64, negated=negated[2])), Factors(a), Factors(b))
+    accumulator = Accumulator(F64, F64, absolute=absolute[2], negated=negated[2])
+    multiply(step, MatrixProduct(layout, InOrder(), accumulator), factors(0), factors(1))
 
 
 def _scales(step: WaveStep, number: int, size: int) -> tuple[Unpacked, Position]:
     byte = step.flag("op_sel", number) + 2 * step.flag("op_sel_hi", number)
-    return unpacked_scales(step, f"scale{number}", e8m0_scale, byte), lambda _, run: byte * step.lanes + run * size
+    role, constant = f"scale{number}", None
+    if not step.is_vector(role):  # the manual and LLVM differ on which bits of a scalar count
+        constant = step.read(role, U32)
+        with when((constant & 0xFF == 0) | (constant.field(8 * byte, 8) != constant & 0xFF), likely=False):
+            step.refuse("a scalar matrix scale that is zero, or whose bytes differ,")
+    scales = unpacked(step, role, 8, lambda code: (e8m0_scale(code),), constant=constant)
+    return scales, lambda _, run: byte * step.lanes + run * size
 
 
-@matrix("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=FUSED)
+@matrix("v_mfma_{,scale_}f32_{16x16x128,32x32x64}_f8f6f4", accuracy=MODELLED)
 def mfma_mixed(step: WaveStep) -> None:
     name, a, b = parse(step.form.name), element_numbered(step, "cbsz"), element_numbered(step, "blgp")
     scales = None
@@ -89,14 +122,15 @@ def mfma_mixed(step: WaveStep) -> None:
         (a_scales, a_position), (b_scales, b_position) = (_scales(step, number, name.rows) for number in range(2))
         scales = Scales(32, a_scales, b_scales, a_position, b_position)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=False)
-    multiply(step, MatrixProduct(layout, Fused(), Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
+    summation = float_summation(step, a if a.bits > b.bits else b, name.depth)
+    multiply(step, MatrixProduct(layout, summation, Accumulator(F32, F32), scales=scales), Factors(a), Factors(b))
 
 
 @matrix("v_smfmac_i32_{16x16x64,16x16x128,32x32x32,32x32x64}_i8")
 @matrix(
     "v_smfmac_f32_{16x16x32,16x16x64,32x32x16,32x32x32}_{f16,bf16} v_smfmac_f32_{16x16x64,16x16x128,32x32x32,32x32x64}_"
     + FP8_PAIRS,
-    accuracy=FUSED,
+    accuracy=MODELLED,
 )
 def smfmac(step: WaveStep) -> None:
     """abid chooses among the sets of indices in src2, unless cbsz is set."""
@@ -104,5 +138,6 @@ def smfmac(step: WaveStep) -> None:
     a, b = (element_named(step, word, number) for number, word in enumerate(name.factors))
     is_fixed = step.flag("cbsz", 0) | step.flag("cbsz", 1)
     layout = mfma_layout(name.rows, name.depth, 1, (a.bits, b.bits), is_sparse=True)
-    product = MatrixProduct(layout, Fused(), Accumulator(name.addend, name.result, "vdst"), 0 if is_fixed else chosen)
+    summation = _summation(step, a, layout.depth, "vdst")
+    product = MatrixProduct(layout, summation, Accumulator(name.addend, name.result, "vdst"), 0 if is_fixed else chosen)
     multiply(step, product, Factors(a), Factors(b))

@@ -1,17 +1,13 @@
-"""What the name of a matrix instruction says, and the scales of one that has them."""
+"""What the name of a matrix instruction says."""
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from difftest.jit.control import when
-from difftest.jit.floats import F32
-from difftest.jit.values import U32, UNSIGNED, Value
+from difftest.jit.values import Value
 from difftest.semantics.alu.operands import TYPES
 from difftest.semantics.facts import EXACT, Accuracy, Implicit, Pipe, Terms
-from difftest.semantics.matrix.operands import Unpacked, unpacked
 from difftest.semantics.registry import E, expand, instruction
-from difftest.state.step import WaveStep
 
 FP8_PAIRS = "{fp8,bf8}_{fp8,bf8}"
 _NAME = re.compile(
@@ -46,26 +42,10 @@ def matrix(patterns: str, accuracy: Accuracy = EXACT) -> Callable[[E], E]:
     def register(emit: E) -> E:
         for each in expand(patterns):
             _, _, rows, depth, factors, is_sparse = parse(each)
-            terms, reads = (
-                Terms(depth, factors, rows, is_sparse),
-                Implicit.DESTINATION if is_sparse else Implicit.NOTHING,
-            )
-            instruction(each, pipe=Pipe.MATRIX, accuracy=accuracy, terms=terms, reads=reads)(emit)
+            terms = Terms(depth, factors, rows, is_sparse)
+            reads = Implicit.DESTINATION if is_sparse else Implicit.NOTHING
+            facts: dict[str, Any] = {"accuracy": accuracy, "terms": terms, "reads": reads}
+            instruction(each, pipe=Pipe.MATRIX, obeys_float_mode=True, **facts)(emit)  # integers heed FP16_OVFL
         return emit
 
     return register
-
-
-def unpacked_scales(
-    step: WaveStep, role: str, decoded: Callable[[U32], F32], chosen_byte: int | None = None
-) -> Unpacked:
-    """An element for each byte. All of them count, unless the instruction chooses one."""
-    constant = None
-    if not step.is_vector(role):
-        # Sources differ on which bytes of a scalar count, and on what an inline 0 means.
-        bits = step.read(role, UNSIGNED[32 * step.dwords(role)])
-        byte, counted = bits & 0xFF, -1 if chosen_byte is None else 0xFF << 8 * chosen_byte
-        with when((byte == 0) | ((bits ^ byte * 0x0101_0101_0101_0101) & counted != 0), likely=False):
-            step.refuse("a scalar matrix scale that is zero, or whose bytes differ,")
-        constant = bits.to(U32)
-    return unpacked(step, role, 8, lambda byte: (decoded(byte),), constant=constant)

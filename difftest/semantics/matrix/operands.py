@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from difftest.jit.control import count, when
-from difftest.jit.floats import BF16, F32, F64, Float
+from difftest.jit.floats import BF16, F16, F32, F64, Float
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U16, U32, U64, Value, bits_of, pair
 from difftest.semantics.matrix.elements import FLOATS
@@ -107,7 +107,8 @@ def _addends(step: WaveStep, accumulator: Accumulator) -> Pointer:
 
 def _store_results(step: WaveStep, accumulator: Accumulator, sums: Pointer) -> None:
     kind, half, lanes = accumulator.result, accumulator.half, step.lanes
-    saturates, size = bool(step.form.mode & mode.FP16_OVERFLOW), 4 * lanes
+    heeds_mode = kind is F16 or step.target.wmma_layout == "dealt"  # RDNA lets bf16 overflow
+    saturates, size = heeds_mode and bool(step.form.mode & mode.FP16_OVERFLOW), 4 * lanes
 
     def halfword(index: U32) -> U32:
         bits: U32 = narrowed((sums + index * size).load(F32, lanes), kind, saturates).view(U16).to(U32)

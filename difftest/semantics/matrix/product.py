@@ -1,18 +1,23 @@
 """The loops of a matrix product, over unpacked operands. A product ignores EXEC."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
+from difftest.jit import control
 from difftest.jit.builder import builder
-from difftest.jit.control import Variable, count
+from difftest.jit.control import Variable, count, when
 from difftest.jit.floats import F32, F64
 from difftest.jit.pointers import Pointer, table
 from difftest.jit.values import U32, U64, Value
+from difftest.semantics.matrix.aligned import Cdna4
 from difftest.semantics.matrix.elements import FactorType
 from difftest.semantics.matrix.layouts import MatrixLayout, Position
 from difftest.semantics.matrix.operands import Accumulator, Unpacked, accumulating, unpacked
-from difftest.semantics.matrix.summation import Factor, Fused, Pairs, Summation
+from difftest.semantics.matrix.summation import Factor, Fused, InOrder, Pairs, Summation
 from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
@@ -78,24 +83,44 @@ class _Loops:
         return table(U64, places).item(U64, (block * extent).to(U64) + index.to(U64))
 
     def run(self, sums: Pointer) -> None:
+        for first in count(self.layout.blocks * self.layout.rows, self.tile):
+            self._run_tile(sums, first)
+
+    def _run_tile(self, sums: Pointer, first: U32) -> None:
         layout, summation = self.layout, self.summation
-        for first in count(layout.blocks * layout.rows, self.tile):
-            block, row = first // layout.rows, first % layout.rows
-            places = [sums + self._offset(layout.output, layout.rows, block, row + i) for i in range(self.tile)]
-            totals = [Variable(summation.started(place.load(self.kind, layout.columns))) for place in places]
-            if self.scales:
-                self._add_scaled(self.scales, totals, block, row)
-            else:
-                self._add(totals, block, row, U32.of(0), layout.depth)
+        block, row = first // layout.rows, first % layout.rows
+        places = [sums + self._offset(layout.output, layout.rows, block, row + i) for i in range(self.tile)]
+        totals = [Variable(summation.started(place.load(self.kind, layout.columns))) for place in places]
+        if self.scales:
+            self._add_scaled(self.scales, totals, block, row)
+        else:
+            self._add(totals, block, row, U32.of(0), layout.depth)
+        with control.block() as done:
+            if isinstance(summation, InOrder) and not summation.follows_nans:
+                with when(reduce(or_, (total.value.is_nan() for total in totals)).any(), likely=False):
+                    careful = copy(self)
+                    careful.summation, careful.tile = replace(summation, follows_nans=True), 1
+                    for i in count(self.tile):
+                        careful._run_tile(sums, first + i)
+                    done.leave()
             for place, total in zip(places, totals, strict=True):
                 place.store(summation.finished(total.value))
 
-    def _add(self, totals: list[Variable[Any]], block: U32, row: U32, first_k: U32, depth: int) -> None:
+    def _add(
+        self,
+        totals: list[Variable[Any]],
+        block: U32,
+        row: U32,
+        first_k: U32,
+        depth: int,
+        adjust: Callable[[int, Pairs], Pairs] = lambda _, pairs: pairs,
+    ) -> None:
+        """`adjust` sees each step of each row of the tile."""
         products = self.summation.products
         for k in count(depth, products):
             by_row = zip(*(self._pairs(block, row, first_k + k + i) for i in range(products)), strict=True)
-            for total, pairs in zip(totals, by_row, strict=True):
-                total.value = self.summation.step(pairs, total.value)
+            for i, (total, pairs) in enumerate(zip(totals, by_row, strict=True)):
+                total.value = self.summation.step(adjust(i, pairs), total.value)
 
     def _pairs(self, block: U32, row: U32, k: U32) -> Pairs:
         """One product's factors, for each row of the tile."""
@@ -114,13 +139,18 @@ class _Loops:
         return list(zip(lefts, rights, strict=True))
 
     def _add_scaled(self, scales: Scales, totals: list[Variable[Any]], block: U32, row: U32) -> None:
-        """Scales apply in f64, since the product of two may lie far outside the range of f32."""
         runs, columns = self.layout.depth // scales.run, self.layout.columns
         for run in count(runs):
+            a_offset = self._offset(scales.a_position, runs, block, run) + (row * self.width).to(U64)
+            lefts = [scales.a.load(a_offset, skipped=i)[0] for i in range(self.tile)]
+            right = scales.b.load(self._offset(scales.b_position, runs, block, run), columns)[0]
+            if isinstance(self.summation, Cdna4):
+                scaled = partial(self.summation.scaled, lefts, right)
+                self._add(totals, block, row, run * scales.run, scales.run, scaled)
+                continue
+            # Scales apply in f64, since the product of two may lie far outside the range of f32.
             parts = [Variable(F32.of(0).spread(columns)) for _ in totals]
             self._add(parts, block, row, run * scales.run, scales.run)
-            a_offset = self._offset(scales.a_position, runs, block, run) + (row * self.width).to(U64)
-            right = scales.b.load(self._offset(scales.b_position, runs, block, run), columns)[0].to(F64)
-            for i, (total, part) in enumerate(zip(totals, parts, strict=True)):
-                scale = right.unchecked("fmul", scales.a.load(a_offset, skipped=i)[0].to(F64))
+            for total, part, left in zip(totals, parts, lefts, strict=True):
+                scale = right.to(F64).unchecked("fmul", left.to(F64))
                 total.value = part.value.to(F64).unchecked("fma", scale, total.value.to(F64)).to(F32)

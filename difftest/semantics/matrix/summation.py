@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from difftest.jit.floats import F16, F32, F64, Float
+from difftest.jit.floats import F32, F64, Float
 from difftest.jit.values import I32, Value, select
 from difftest.semantics.alu.modifiers import saturated
 from difftest.semantics.matrix.elements import FactorType
@@ -47,6 +47,26 @@ class Fused(Summation):
     def step(self, pairs: Pairs, total: Any) -> Any:
         for (a,), (b,) in pairs:
             total = a * b + total if isinstance(total, I32) else a.unchecked("fma", b, total)
+        return total
+
+
+@dataclass(frozen=True)
+class InOrder(Fused):
+    """f32 and f64 MFMA, whose NaNs are those of its FMAs. To follow them is slow, so it is done only once one shows."""
+
+    flushes_addend: bool = False
+    flushes_sums: bool = False
+    follows_nans: bool = False
+
+    def started(self, addend: Any) -> Any:
+        return addend.flushed() if self.flushes_addend else addend
+
+    def step(self, pairs: Pairs, total: Any) -> Any:
+        (((a,), (b,)),) = pairs
+        total = a.fma(b, total) if self.follows_nans else a.unchecked("fma", b, total)
+        return total.flushed() if self.flushes_sums else total
+
+    def finished(self, total: Any) -> Any:
         return total
 
 
@@ -105,5 +125,6 @@ def without_denormals(value: F32, element: FactorType) -> F32:
 
 
 def narrowed(total: F32, kind: type[Value], saturates: bool) -> Any:
-    """To nearest even. `saturates` is MODE.FP16_OVFL, which keeps a finite sum finite in f16."""
-    return saturated(total.to(F16), [total]) if kind is F16 and saturates else total.to(kind)
+    """To nearest even. `saturates` is MODE.FP16_OVFL, which keeps a finite sum finite."""
+    result: Any = total.to(kind)
+    return saturated(result, [total]) if saturates else result

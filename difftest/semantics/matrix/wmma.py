@@ -1,22 +1,21 @@
 """The matrix instructions of gfx11 and later: WMMA, and SWMMAC with its sparse A."""
 
-from functools import reduce
-
 from difftest.jit.floats import Float
-from difftest.jit.values import I32
-from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation, saturating_summation
+from difftest.jit.values import U32, UNSIGNED, select
+from difftest.semantics.matrix.arithmetic import FUSED, MODELLED, float_summation, integer_summation
 from difftest.semantics.matrix.elements import FactorType, element_named, element_numbered
 from difftest.semantics.matrix.layouts import Position, wmma_layout
-from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, matrix, parse, unpacked_scales
-from difftest.semantics.matrix.operands import Accumulator, Unpacked
+from difftest.semantics.matrix.mnemonic import FP8_PAIRS, Mnemonic, matrix, parse
+from difftest.semantics.matrix.operands import Accumulator, Unpacked, unpacked
 from difftest.semantics.matrix.product import Factors, MatrixProduct, Scales, multiply
-from difftest.semantics.matrix.summation import Fused, Summation
+from difftest.semantics.matrix.summation import Summation
 from difftest.semantics.minifloat.formats import E4M3, E5M3, e8m0_scale
 from difftest.state.assumptions import Assumption
+from difftest.state.form import Origin
+from difftest.state.records import ZEROS
 from difftest.state.step import WaveStep
 
 _SCALE_FORMATS = (e8m0_scale, E5M3.decoded, E4M3.decoded)
-_LARGEST_INTEGER_SUM = 1 << 23  # of 128 products of bytes
 
 
 def _elements(step: WaveStep, name: Mnemonic) -> tuple[FactorType, FactorType]:
@@ -29,7 +28,7 @@ def _elements(step: WaveStep, name: Mnemonic) -> tuple[FactorType, FactorType]:
 def _negated_halves(step: WaveStep, element: FactorType) -> int:
     """The sign bits to flip in A. Negating B is the same, since even a sparse B's goes by the product's parity.
 
-    gfx1250 is left out: no source says which of its factors these bits negate.
+    gfx1250 is left out, as its manual wants these bits to be 0.
     """
     if element.bits != 16 or step.target.wmma_layout == "dealt":
         return 0
@@ -54,13 +53,7 @@ def _summation(step: WaveStep, name: Mnemonic, element: FactorType) -> Summation
     depth = name.depth >> name.is_sparse
     if issubclass(name.result, Float):
         return float_summation(step, element, depth, name.result)
-    if not step.modifier("clamp"):
-        return Fused()
-    role = "vdst" if name.is_sparse else "src2"
-    if step.target.wmma_layout == "dealt" and step.is_vector(role):
-        largest = reduce(I32.max, (abs(word.view(I32).max(-I32.limits()[1])) for word in step.read_dwords(role)))
-        step.assume(Assumption.SATURATED_ONCE, (largest > I32.limits()[1] - _LARGEST_INTEGER_SUM).any())
-    return saturating_summation(step, element, depth)
+    return integer_summation(step, element, depth, "vdst" if name.is_sparse else "src2")
 
 
 def _scales(step: WaveStep, name: Mnemonic) -> Scales:
@@ -68,7 +61,14 @@ def _scales(step: WaveStep, name: Mnemonic) -> Scales:
         chosen = step.modifier(f"matrix_{letter}_scale_fmt")
         if chosen >= len(_SCALE_FORMATS):
             step.unsupported(f"the reserved scale format {chosen}")
-        return unpacked_scales(step, role, _SCALE_FORMATS[chosen])
+        decoded = _SCALE_FORMATS[chosen]
+        if step.is_vector(role):
+            return unpacked(step, role, 8, lambda byte: (decoded(byte),))
+        # A scalar gives its low byte for every block, but the inline constant 0 means a scale of 1.
+        bits = step.read(role, UNSIGNED[32 * step.dwords(role)]).to(U32)
+        is_constant = step.source(role) > Origin.UNIFORM or step.register_id(role) == ZEROS
+        scale = select((bits == 0) & is_constant, 1, decoded(bits))
+        return unpacked(step, role, 8, lambda _: (scale,), constant=bits)
 
     def position(first_lane: int, block_distance: int) -> Position:
         return lambda block, run: run * step.lanes + first_lane + block * block_distance
@@ -84,8 +84,9 @@ def _index_set(step: WaveStep, name: Mnemonic) -> int:
         return 0
     if step.target.wmma_layout == "halved":
         return step.modifier("index_key")
-    step.assume(Assumption.SPARSE_LAYOUT)  # and index_key is refused, as no source settles it
-    return 0
+    if name.depth == 128:
+        step.assume(Assumption.SPARSE_LAYOUT)
+    return 0  # index_key is refused, as the manual wants its bits to be 0
 
 
 def _emit(step: WaveStep) -> None:

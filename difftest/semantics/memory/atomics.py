@@ -36,9 +36,10 @@ class Unit(NamedTuple):
     space: Space
 
     def _flushes(self, kind: type[Float], field: Callable[[int, type[Float]], bool]) -> bool:
+        target, form = self.step.target, self.step.form
         if self.space is Space.LDS:
-            return field(self.step.form.mode, kind)
-        return kind is F32 and not self.step.target.atomics_keep_denormals
+            return field(form.mode, kind) and not (target.flat_keeps_denormals and form.name.startswith("flat"))
+        return kind is F32 and field is mode.flushes_input and not target.atomics_keep_denormals
 
     def inputs(self, *values: F) -> list[F]:
         flushes = self._flushes(type(values[0]), mode.flushes_input)

@@ -36,8 +36,6 @@ def load_to_lds(element: DataType, reach: Reach, step: WaveStep) -> None:
         widened = transfers.extended(staging.dwords()[0], element)
         staging = Staging(step, 4)
         staging.fill([widened])
-    if element.size == 12:
-        step.assume(Assumption.LDS_LOAD_GAP)
     start = step.scalar(M0).field(0, (step.target.lds_bytes - 1).bit_length()) + direct_lds_offset(step)
     addresses = step.lane_ids * (4 if element.size <= 4 else 16) + start
     deliver_to_lds(step, staging.access(Space.LDS, addresses, step.exec))

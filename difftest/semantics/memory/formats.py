@@ -1,7 +1,7 @@
 """Formatted and typed buffer accesses, which convert between a texel in memory and up to four register components.
 
-Where generations are known to differ and not all have been measured, the run is refused: channels that the format or
-the instruction lacks, stores through a swizzle, and stores of scaled or packed float formats.
+Where generations are known to differ and not all have been measured, the run is refused: loads of channels that the
+format lacks, stores through a swizzle or of scaled or packed float formats, and on gfx9, stores that omit a channel.
 """
 
 import itertools
@@ -189,7 +189,7 @@ def _store(components: int, half: int | None, step: WaveStep) -> None:
     form, values = _Format(step), step.read_dwords("data0")
     is_packed_float = form.holds(Number.FLOAT) & (form.widths & 0x0F != 0)
     for what, applies in {
-        "of fewer components than the format has": form.channels > components,
+        "of fewer components than the format has": (form.channels > components) & (not step.target.unified_formats),
         "through a swizzle": (form.selectors ^ _IDENTITY) & (1 << form.channels * 3) - 1 != 0,
         "of a scaled or packed float format": form.holds(Number.USCALED, Number.SSCALED) | is_packed_float,
     }.items():
@@ -197,6 +197,7 @@ def _store(components: int, half: int | None, step: WaveStep) -> None:
             step.refuse(f"a formatted store {what}")
     if half is not None:
         values = [_widened(form, (values[i // 2] >> 16 * (i + half)).to(U16)) for i in range(components)]
+    values += [values[0] if step.target.repeats_first_component else U32.of(0)] * (4 - components)
     sources, words = _rows(step, values), _rows(step, [U32.of(0)] * 4)
     for index in count(form.channels):
         channel = form.channel(index)

@@ -34,8 +34,8 @@ _TRANSPOSES = {
     "{ds,global}_load_tr8_b64 global_load_tr_b64": Transpose(
         8, 8, lambda lane, e: (lane & 16) + 4 * (lane // 8 % 2) + e % 4 + 8 * (e // 4)
     ),
-    "ds_load_tr4_b64": Transpose(8, 4, lambda lane, e: 8 * (lane // 16) + e % 8 + 16 * (e // 8)),
-    "ds_load_tr6_b96": Transpose(12, 6, lambda lane, e: 4 * (lane // 16) + e % 4 + 8 * (e // 4)),
+    "{ds,global}_load_tr4_b64": Transpose(8, 4, lambda lane, e: 8 * (lane // 16) + e % 8 + 16 * (e // 8)),
+    "{ds,global}_load_tr6_b96": Transpose(12, 6, lambda lane, e: 4 * (lane // 16) + e % 4 + 8 * (e // 4)),
     "ds_read_b64_tr_b16": Transpose(8, 16, lambda lane, e: (lane & 48) + lane // 4 % 4 + 4 * e),
     "ds_read_b64_tr_b8": Transpose(8, 8, lambda lane, e: (lane & 48) + lane // 8 % 2 + 2 * e),
     "ds_read_b64_tr_b4": Transpose(8, 4, lambda lane, e: (lane & 48) + e),
@@ -83,11 +83,12 @@ def _load(transpose: Transpose, step: WaveStep) -> None:
     if 4 * step.dwords("vdst") != transpose.size:
         step.unsupported("a transposing global load in a wave of 64")
     is_lds = step.form.name.startswith("ds_")
-    step.assume(Assumption.PARTIAL_TRANSPOSE, (step.exec != everyone) & ((step.exec != 0) | is_lds))
+    if not step.form.name.startswith("ds_load"):  # the manuals want a full EXEC for the others
+        step.assume(Assumption.PARTIAL_TRANSPOSE, (step.exec != everyone) & ((step.exec != 0) | is_lds))
     if is_lds:
         addresses = lds_addresses(step)
-        if transpose.size == 16:
-            step.assume(Assumption.MISALIGNED_TRANSPOSE, (addresses & 15 != 0).any())
+        if transpose.size == 16 or (transpose.size == 8 and step.form.name.startswith("ds_read")):
+            step.assume(Assumption.MISALIGNED_TRANSPOSE, (addresses & transpose.size - 1 != 0).any())
         memory.load(step, read.access(Space.LDS, addresses, everyone))
         step.write_dwords("vdst", _transposed(step, transpose, read), everyone)
         return

@@ -8,10 +8,10 @@ from difftest.isa.instruction import Variant
 from difftest.jit.control import Variable, count
 from difftest.jit.floats import BF16, F16, F32, Float
 from difftest.jit.pointers import stack
-from difftest.jit.values import U32, Bool, V, bits_of
+from difftest.jit.values import U32, Bool, V, bits_of, select
 from difftest.semantics.alu import dpp, modifiers
 from difftest.semantics.alu.bitwise import next_random
-from difftest.semantics.facts import Accuracy, Lanes
+from difftest.semantics.facts import RDNA4, Accuracy, Lanes
 from difftest.semantics.minifloat.formats import E5M3, Minifloat, e8m0_scale, minifloat_named
 from difftest.semantics.minifloat.packing import fields_of, words_of
 from difftest.semantics.registry import instruction
@@ -22,8 +22,9 @@ from difftest.state.step import WaveStep
 
 _NAME = re.compile(r"v_cvt_(?P<scale>scale\w*?_)?(?P<sr>sr_)?(?P<pk>(?:2x)?pk(?P<count>\d*)_)?(?P<to>\w+)_(?P<of>\w+)")
 _FLOATS: dict[str, type[Float]] = {"f16": F16, "bf16": BF16, "f32": F32}
-_WIDENING = Accuracy("the formats define each value; the bits of a NaN were measured on gfx1201 only")
-_NARROWING = Accuracy("the ISA manuals, and rocJITsu's measurements on gfx1201 and of gfx950's scaled forms")
+_WIDENING = Accuracy("the formats define each value")
+_NARROWING = Accuracy("the manuals leave NaNs, infinities and seeds open; rocJITsu measured them", measured_on=RDNA4)
+_SCALED_NARROWING = _NARROWING._replace(measured_on=("gfx950",))
 
 
 class _Conversion(NamedTuple):
@@ -140,6 +141,8 @@ def widen(step: WaveStep) -> None:
         result = value.to(kind)
         if kind is F16 and scale is not None and step.form.mode & mode.FP16_OVERFLOW:
             result = modifiers.saturated(result, [source.decoded(code)])
+        if scale is not None and kind is not BF16 and not step.target.block_scales:  # as rocJITsu measured on gfx950
+            result = modifiers.written(step, result)
         return bits_of(result).to(U32)
 
     _write(step, permutation, _mapped(step, fields_of(words, source.bits)[: name.elements], convert), kind.bits)
@@ -166,12 +169,13 @@ def _wide_sources(step: WaveStep, name: _Conversion, permutation: dpp.Permutatio
     return values, operands
 
 
+@instruction("v_cvt_{pk,sr}_{fp8,bf8}_{f32,f16}", accuracy=_NARROWING, merges=True)
 @instruction(
-    "v_cvt_{pk,sr}_{fp8,bf8}_{f32,f16} v_cvt_scalef32_{pk,sr}_{fp8,bf8}_{f32,f16,bf16} "
+    "v_cvt_scalef32_{pk,sr}_{fp8,bf8}_{f32,f16,bf16} "
     "v_cvt_scalef32_{,sr_}{pk_fp4,pk8_fp8,pk8_bf8,pk8_fp4,pk16_fp6,pk16_bf6}_{f32,f16,bf16} "
     "v_cvt_scalef32_{pk32_fp6,pk32_bf6}_{f16,bf16} v_cvt_scalef32_2xpk16_{fp6,bf6}_f32 "
     "v_cvt_scalef32_sr_pk32_{fp6,bf6}_{f32,f16,bf16}",
-    accuracy=_NARROWING,
+    accuracy=_SCALED_NARROWING,
     merges=True,
 )
 def narrow(step: WaveStep) -> None:
@@ -191,6 +195,8 @@ def narrow(step: WaveStep) -> None:
         saturates = Bool.of(bool(step.form.mode & mode.FP16_OVERFLOW))
         saturates &= value.is_finite() | (not step.target.rdna_fp8)
         if scale is not None:
+            if step.target.block_scales and result.bits == 8:  # by CDNA5's manual, it does not saturate here
+                value = select(saturates & value.is_infinite(), value.invalid(), value)
             value = value.unchecked("fmul", scale).with_sign(value.is_negative())
         if seed is None:
             return result.encoded(value, saturates)

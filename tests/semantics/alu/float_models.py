@@ -1,6 +1,7 @@
 """Models of the floating-point opcodes. Where published measurements contradict the manuals, they count."""
 
 import math
+import re
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import cache, partial, reduce
@@ -85,13 +86,21 @@ def order(a):
     return float(a), not a.negative
 
 
+def difference(a, b, m):
+    return passed_on(a, m) if a.nan else passed_on(-b, m) if b.nan else total(a, -b, m.direction)
+
+
+def has_gcn_order(m):
+    return m.generation <= 100 and not (m.target == "gfx950" and re.search("f16|3_", m.name))
+
+
 def pick(choose, a, b, m):
     modern = m.generation >= 120
     for value in a, b:
         if value.nan if "imum" in m.name else value.signalling and m.ieee and not modern:
             return value.quieted()
     if a.nan and b.nan:
-        return a.quieted() if modern else b if m.generation <= 100 else a
+        return a.quieted() if modern else b if has_gcn_order(m) else a
     return choose((value for value in (a, b) if not value.nan), key=order)
 
 
@@ -99,7 +108,7 @@ def median(a, b, c, m):
     values = [a, b, c]
     if a.nan or b.nan or c.nan:
         return reduce(partial(pick, min, m=m), values)
-    if m.generation <= 100:
+    if has_gcn_order(m):
         values.remove(max(values))
         return max(values, key=order)
     return sorted(values, key=order)[1]
@@ -183,8 +192,8 @@ model("add_bf16", lambda a, b: total(a, b, NEAREST), direction=NEAREST)
 model("mul_bf16", lambda a, b: product(a, b), direction=NEAREST)
 model("fma_bf16", fma, direction=NEAREST)
 model("add" + FLOAT, lambda a, b, m: total(a, b, m.direction))
-model("sub" + FLOAT, lambda a, b, m: total(a, -b, m.direction))
-model("subrev" + FLOAT, lambda a, b, m: passed_on(b, m) if b.nan else total(b, -a, m.direction))
+model("sub" + FLOAT, lambda a, b, m: difference(a, b, m))
+model("subrev" + FLOAT, lambda a, b, m: difference(b, a, m))
 model("mul" + FLOAT, lambda a, b: product(a, b), full_precision=True)
 model("fma(mk|ak)?" + FLOAT, fma, full_precision=True)
 model("fma_legacy_f16", fma, full_precision=True)
@@ -209,8 +218,8 @@ model("ceil" + FLOAT, lambda a: to_whole(math.ceil, a))
 model("trunc" + FLOAT, lambda a: to_whole(math.trunc, a))
 model("rndne" + FLOAT, lambda a: to_whole(round, a))
 model("fract" + FLOAT, fract)
-model("ldexp_f16", lambda a, b_i16: scaled(a, clip(b_i16, -99, 99)))
-model("ldexp" + FLOAT, lambda a, b_i32: scaled(a, clip(b_i32, -3000, 3000)))
+model("ldexp_f16", lambda a, b_i16: scaled(a, clip(b_i16, -99, 99)), full_precision=True)
+model("ldexp" + FLOAT, lambda a, b_i32: scaled(a, clip(b_i32, -3000, 3000)), full_precision=True)
 model("frexp_mant" + FLOAT, lambda a: math.frexp(a)[0])
 model(r"frexp_exp_\w+", lambda a: math.frexp(a)[1])
 model("cmpx?_class_f16", lambda a, b_u16: bool(b_u16 >> class_of(a) & 1), **KEEPS)
@@ -246,13 +255,13 @@ model("cvt_f32_bf16", lambda a: Real(F32, a.bits << 16))
 model(r"cvt_f32_ubyte\d", lambda a_u32, m: a_u32 >> 8 * int(m.name[-1]) & 255)
 model("cvt_off_f32_i4", lambda a_u32: Fraction(signed(a_u32, 4), 16))
 model("cvt_hi_f32_f16", lambda a_f16: float(a_f16))
-model(r"cvt_f\d+_f\d+", lambda a: float(a))
+model(r"cvt_f\d+_f\d+", lambda a: float(a), full_precision=True)
 model(r"cvt_f\d+_[iu]\d+", lambda a: a)
 model(r"cvt_[iu]\d+" + FLOAT, lambda a, m: to_integer(a, m), saturates=True)
 model("cvt_(flr|floor)_i32_f32", by_sign_if_nan(math.floor), saturates=True)
 model("cvt_(rpi|nearest)_i32_f32", by_sign_if_nan(lambda value: math.floor(value + Fraction(1, 2))), saturates=True)
-model("cvt_pk_?rtz_f16_f32", lambda a, b: [float(a), float(b)], direction=TO_ZERO)
-model("cvt_pk_f16_f32", lambda a, b: [float(a), float(b)], direction=NEAREST)
+model("cvt_pk_?rtz_f16_f32", lambda a, b: [float(a), float(b)], direction=TO_ZERO, full_precision=True)
+model("cvt_pk_f16_f32", lambda a, b: [float(a), float(b)], direction=NEAREST, full_precision=True)
 model("cvt_pk_bf16_f32", lambda a, b: [float(a), float(b)], direction=NEAREST, **KEEPS)
 model("cvt_pk_[iu]16_f32", lambda a, b, m: [to_integer(a, m), to_integer(b, m)], saturates=True)
 model("cvt_norm_[iu]16_f16", normalized, saturates=True)

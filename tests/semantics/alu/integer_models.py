@@ -51,6 +51,10 @@ def four_distances(a_u64, b_u32, c_u128, m):
     return [distance(a_u64 >> 8 * index, b_u32, 8, "mqsad" in m.name) + totals[index] for index in range(4)]
 
 
+def relu(value, m):
+    return max(value, 0) if m.modifiers.get("clamp") else value
+
+
 def permute(a, b, c):
     source = fields(a << 32 | b, 8, 8)
     choices = source + [255 * (byte >> 7) for byte in source[1::2]] + [0]
@@ -141,13 +145,15 @@ model("s_min" + INT, lambda a, b: Out(min(a, b), a < b))
 model("s_max" + INT, lambda a, b: Out(max(a, b), a >= b))
 model("min" + INT, lambda a, b: min(a, b))
 model("max" + INT, lambda a, b: max(a, b))
+model("v_pk_min3" + INT, lambda a, b, c, m: relu(min(a, b, c), m), saturates=True)
+model("v_pk_max3" + INT, lambda a, b, c, m: relu(max(a, b, c), m), saturates=True)
 model("min3" + INT, lambda a, b, c: min(a, b, c))
 model("max3" + INT, lambda a, b, c: max(a, b, c))
 model("med3" + INT, lambda a, b, c: sorted([a, b, c])[1])
 model("minmax" + INT, lambda a, b, c: max(min(a, b), c))
 model("maxmin" + INT, lambda a, b, c: min(max(a, b), c))
-model("add_min" + INT, lambda a, b, c, m: min(m.result.saturated(a + b), c), saturates=True)
-model("add_max" + INT, lambda a, b, c, m: max(m.result.saturated(a + b), c), saturates=True)
+model("add_min" + INT, lambda a, b, c, m: relu(min(m.result.saturated(a + b), c), m), saturates=True)
+model("add_max" + INT, lambda a, b, c, m: relu(max(m.result.saturated(a + b), c), m), saturates=True)
 
 model(r"\w+_(save|wr)exec" + BITS, change_exec)
 model(r"(n?and|n?or|xn?or)(n[12]|_not[01])?" + BITS, logic, nonzero=True)

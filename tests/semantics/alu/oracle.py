@@ -102,6 +102,7 @@ class Oracle:
         flush_out = self._flushes(self.result, 2) if model.flush_out is None else model.flush_out
         self.context = Context(
             self.name,
+            target.name,
             target.generation,
             instruction.modifiers,
             self.result,
@@ -178,16 +179,23 @@ class Oracle:
 
     def _float_bits(self, value, sources):
         form, m = self.result, self.context
+        heeds_denormals = not re.match("v_(sin|cos)_f32", self.name)
+        scales = self._modifier("omod") and (self.modern or ((m.flush_out or not heeds_denormals) and not m.ieee))
         if not isinstance(value, Real) and value != value:
             value = self._nan(sources)
         elif not isinstance(value, Real):
-            value = form.round(value, m.direction, denormals=not (m.flush_out and self.model.full_precision))
+            flushes = m.flush_out or scales
+            value = form.round(value, m.direction, denormals=not (flushes and self.model.full_precision))
             value = value.flushed() if m.flush_out else value
-        if self._modifier("omod") and (self.modern or (m.flush_out and not m.ieee)) and math.isfinite(value):
+
+        def saturated(value):
+            saturates = form.width == 16 and self.mode & FP16_OVERFLOW and math.isinf(value)
+            return Real(form, value.bits - 1) if saturates else value
+
+        value = value if math.inf in map(abs, sources) else saturated(value)
+        if scales and math.isfinite(value):
             exact = scaled(value, [0, 1, 2, -1][self._modifier("omod")]) if value.exponent else 0
-            value = form.round(exact, m.direction, denormals=False)
-        if form.width == 16 and self.mode & FP16_OVERFLOW and math.isinf(value) and math.inf not in map(abs, sources):
-            value = Real(form, value.bits - 1)
+            value = saturated(form.round(exact, m.direction, denormals=False))
         if self._modifier("clamp") and (not value.nan or self.modern or self.mode & DX10_CLAMP):
             value = form.round(min(value, 1) if value > 0 else 0)
         return value.bits

@@ -33,6 +33,7 @@ class Model(NamedTuple):
 
 class Context(NamedTuple):
     name: str
+    target: str
     generation: int
     modifiers: dict[str, int]
     result: Any  # a Format or an Integer

@@ -34,7 +34,8 @@ def modelled_forms(target):
     forms = defaultdict(list)
     for form in all_forms(TARGETS[target]):
         is_single = form.encoding.family in _ALU and not form.encoding.name.startswith("vopd")
-        is_refused = form.name == "v_pk_fmac_f16" and form.encoding.variant is Variant.SDWA
+        refused = set(Variant) - {Variant.PLAIN} if TARGETS[target].true16 else {Variant.SDWA}
+        is_refused = form.name == "v_pk_fmac_f16" and form.encoding.variant in refused
         if is_single and not is_refused and form.name in definitions() and model_of(form.name):
             forms[form.name].append(form)
     return forms

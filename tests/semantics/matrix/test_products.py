@@ -243,7 +243,6 @@ def test_f32_factors_are_flushed_as_mode_says():
         ("gfx1250", "v_swmmac_f32_16x16x64_f16 v[0:7], v[8:15], v[16:31], v32 index_key:1"),
         ("gfx1250", "v_swmmac_bf16f32_16x16x64_bf16 v[0:7], v[8:15], v[16:31], v32"),
         ("gfx1250", "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], 0 neg_lo:[1,0,0]"),
-        ("gfx1250", "v_wmma_scale_f32_16x16x128_f8f6f4 v[0:7], v[8:23], v[8:23], 0, s0, s1"),
     ],
 )
 def test_what_no_source_settles_is_refused(target, snippet):

@@ -1,7 +1,8 @@
-"""Bit-exact summation: CDNA's against MMA-Sim, and RDNA's against its published rules in rational arithmetic."""
+"""Bit-exact summation: up to CDNA3 against MMA-Sim, and the rest against published rules in rational arithmetic."""
 
 import math
 import os
+import re
 import sysconfig
 from fractions import Fraction
 
@@ -10,8 +11,9 @@ import numpy as np
 import pytest
 
 from tests.semantics.bench import run, run_each
-from tests.semantics.matrix.operands import assert_same_bits, codes_of, dtype_of, packed, random_codes
+from tests.semantics.matrix.operands import assert_same_bits, codes_of, dtype_of, packed, random_codes, width_of
 from tests.semantics.matrix.products import Product, product_opcodes, run_products
+from tests.semantics.matrix.test_products import scaled
 
 RANDOM = np.random.default_rng(2)
 SPREADS = ["near", "wide", "tiny", "huge", "any", "special"]
@@ -74,6 +76,44 @@ def unit(power):
     return Fraction(2) ** power
 
 
+def cdna4_step(terms, addend, is_minifloat):
+    """Terms are products with their exponents."""
+    products, top = 0, -math.inf
+    for first in range(0, len(terms), 8):
+        if members := [(term, power) for term, power in terms[first : first + 8] if term]:
+            own = max(power for _, power in members)
+            kept, top = unit(own - (13 if is_minifloat else 24)), max(top, own)
+            parts = products, sum(int(term / kept) for term, _ in members) * kept
+            products = sum(part // unit(top - 24) for part in parts) * unit(top - 24)
+    own = max(exponent(addend, -126), -126)
+    larger = max(top, own)
+    addend = 0 if is_minifloat and own < larger - 25 else Fraction(addend) // unit(larger - 24) * unit(larger - 24)
+    total = products // unit(larger - 32) * unit(larger - 32) + addend
+    last = unit(max(exponent(total, -126), -126) - 31)
+    return float(np.float32(total // last * last)) + 0.0
+
+
+def test_gfx950_follows_its_published_rules():
+    names = [name for name in product_opcodes("gfx950") if re.search(r"_f32_16x16.*(_f16|fp8_bf8)$", name)]
+    products = [Product("gfx950", 64, name).fill(numbers("gfx950", "wide")) for name in names]
+    for types in ("fp8", "fp4"), ("bf6", "fp6"):
+        product = scaled("gfx950", "v_mfma_scale_f32_32x32x64_f8f6f4", types, (1, 2))
+        products.append(product.fill(numbers("gfx950", "near")))
+    for product in run_products(products):
+        (a, b), bits = np.broadcast_arrays(*product.factors()), max(map(width_of, product.types))
+        leasts = [ml_dtypes.finfo(each.dtype).minexp for each in (a, b)]
+        weights, size = np.broadcast_to(getattr(product, "weights", 1), a.shape), 128 // bits if bits >= 8 else 32
+        for place in zip(*(RANDOM.integers(0, extent, 24) for extent in product.c.shape), strict=True):
+            terms = [
+                (Fraction(x * y * weight), exponent(x, leasts[0]) + exponent(y, leasts[1]) + int(math.log2(weight)))
+                for x, y, weight in zip(*(each[place].astype(float).tolist() for each in (a, b, weights)), strict=True)
+            ]
+            total = float(product.c[place])
+            for first in range(0, len(terms), size):
+                total = cdna4_step(terms[first : first + size], total, bits <= 8)
+            assert product.d[place] == total, product.name
+
+
 def rdna3_sum(terms, addend, addend_exponent):
     grid = max(max(power for _, power in terms) - 24, addend_exponent - 26)
     if not addend and not any(term for term, _ in terms):
@@ -87,7 +127,7 @@ def rdna3_sum(terms, addend, addend_exponent):
 
 def rdna4_sum(terms, addend, addend_exponent, group, is_f16):
     grid = max(max(power for _, power in terms) - 24, max(addend_exponent, -126) - 26)
-    units = Fraction(addend) // unit(grid) if abs(addend) >= unit(grid) or (is_f16 and grid <= -14) else 0
+    units = Fraction(addend) // unit(grid) if abs(addend) >= unit(grid) or grid <= (-14 if is_f16 else -126) else 0
     for first in range(0, len(terms), group):
         if members := [(term, power) for term, power in terms[first : first + group] if term]:
             own = unit(max(power for _, power in members) - 24)

@@ -227,8 +227,8 @@ _BLOCKS = {
     "(ds|global)_load_tr(16)?_b128": _EIGHTS,
     # The figure in CDNA5 10.9.2. hipBLASLt's fp8 kernels for gfx1201 are right only with this order.
     "(ds|global)_load_tr8?_b64": [[first + n for n in (0, 1, 2, 3, 8, 9, 10, 11)] for first in (0, 4, 16, 20)],
-    "ds_load_tr4_b64": [_EIGHTS[0] + _EIGHTS[2], _EIGHTS[1] + _EIGHTS[3]],
-    "ds_load_tr6_b96": [[lane for lane in range(32) if lane // 4 % 2 == half] for half in (0, 1)],
+    "(ds|global)_load_tr4_b64": [_EIGHTS[0] + _EIGHTS[2], _EIGHTS[1] + _EIGHTS[3]],
+    "(ds|global)_load_tr6_b96": [[lane for lane in range(32) if lane // 4 % 2 == half] for half in (0, 1)],
     "ds_read_b64_tr_b16": _QUADS,
     "ds_read_b64_tr_b8": [group[parity::2] for group in _SIXTEENS for parity in (0, 1)],
     "ds_read_b(64_tr_b4|96_tr_b6)": _SIXTEENS,

@@ -131,7 +131,6 @@ def test_special_values_in_float_atomics(target, text, denormals, old, data, new
         (GFX950, "buffer_load_format_x off, s[0:3], 0 lds", "formatted load to LDS"),
         (GFX1100, "buffer_load_b32 v[2:3], off, s[0:3], 0 tfe", "tfe"),
         (GFX1200_64, "global_load_tr_b64 v2, v[0:1], off", "wave of 64"),
-        (GFX1250, "global_load_tr4_b64 v[2:3], v[0:1], off", "global_load_tr4_b64"),
         (GFX1250, "flat_load_b32 v2, v[0:1]", "another lane's scratch"),
     ],
     ids=str,
