@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
-from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, bits_of
+from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, Value, bits_of
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.over_reads import loads_near_buffer
@@ -267,10 +267,45 @@ def update(step: WaveStep, access: LaneAccess, kind: type[V], operation: Callabl
                     updated.leave()
             update_lanes(False)
 
-    missed = _visit(step, access, True, visitor)
+    missed = Variable(_visit(step, access, True, visitor))
+    if access.space is Space.GLOBAL and kind.bits == 32:
+        with when(missed.value != 0, likely=False):
+            missed.value = _update_edges(
+                step, access, written, missed.value, lambda old, lane: operation(old.view(kind), lane)
+            )
     for hook in step.hooks:
-        hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed), False)
-    _settle(step, access._replace(data=written), missed, True)
+        hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed.value), False)
+    _settle(step, access._replace(data=written), missed.value, True)
+
+
+def _update_edges(
+    step: WaveStep, access: LaneAccess, written: Pointer, missed: U64, operation: Callable[[U32, U32], Value]
+) -> U64:
+    """Compilers update a small element through its whole word, which may reach over the edge of a buffer.
+
+    That is no fault if the bytes outside keep their values. Returns the other lanes.
+    """
+    wild, by_lane, view = Variable(missed), spilled(access.addresses), step.launch.view
+    for lane in set_bits(missed):
+        address, bit, place = by_lane.item(U64, lane), U64.of(1) << lane, access.data + lane * access.stride
+        region, inside = region_of(step.launch, address + 3), Variable(U32.of(0))
+        for byte in count(4):
+            with when(address + byte.to(U64) - region.start < region.writable):
+                inside.value |= U32.of(0xFF) << 8 * byte
+        old = stack(4)
+        with (
+            when((address % 4 == 0) & (inside.value != 0)),
+            when(loads_near_buffer(step, address, U32.of(4), old, bit)),
+        ):
+            new = operation(old.load(U32), lane).view(U32)
+            with when(((new ^ old.load(U32)) & ~inside.value == 0) | (view != 0)):
+                place.copy_from(old, 4)
+                (written + lane * access.stride).store(new)
+                for byte in count(4):
+                    with when(inside.value.bit(8 * byte)):
+                        region.host(view).set_item(address + byte.to(U64) - region.start, (new >> 8 * byte).to(U8))
+                wild.value &= ~bit
+    return wild.value
 
 
 def load_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
