@@ -1,6 +1,6 @@
 """Triton and Gluon kernels with no GPU. docs/triton.md describes this interface."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from difftest.api.launch import LaunchOptions, launch
+from difftest.api.options import judging_settings
 from difftest.errors import BadInputError
 from difftest.isa.targets import Target, target_named
 from difftest.machine.outcome import Run
@@ -17,7 +18,7 @@ from difftest.workload.model import Workload
 from difftest.workload.triton.cache import read_cache
 from difftest.workload.triton.tensors import Tensor, is_tensor
 
-__all__ = ["EmulatedKernel", "Tensor", "emulate", "emulating", "load_cached"]
+__all__ = ["EmulatedKernel", "Tensor", "emulate", "emulating", "gpu", "load_cached"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,20 @@ def emulating(target: str, **options: Unpack[LaunchOptions]) -> Iterator[list[Ru
         yield runs
 
 
+def gpu(
+    target: str,
+    *,
+    hazards: bool = True,
+    allow: Sequence[str] = (),
+    all_configs: bool = False,
+    save: Path | str | None = None,
+) -> AbstractContextManager[None]:
+    """In this block, torch and Triton have that GPU. At its end, an `AssertionError` reports any launch that failed."""
+    from difftest.api.gpu import judging  # a bare launch needs no reports
+
+    return judging(target, judging_settings(hazards=hazards, allow=allow), all_configs, save)
+
+
 def _compile(kernel: Any, target: Target, grid: Any, /, *args: Any, **keywords: Any) -> Workload:
     workloads: list[Workload] = []
     with _intercepting(target, workloads.append):
@@ -63,10 +78,10 @@ def _compile(kernel: Any, target: Target, grid: Any, /, *args: Any, **keywords: 
 
 def _intercepting(target: Target, on_launch: Callable[[Workload], None]) -> AbstractContextManager[None]:
     try:
-        from difftest.hosts.triton.driver import intercepting
+        from difftest.hosts.triton.driver import ArrayDriver, intercepting
     except ModuleNotFoundError as error:
         raise BadInputError(f"this needs Triton, which difftest's `triton` extra installs ({error})") from error
-    return intercepting(target, on_launch)
+    return intercepting(ArrayDriver(target, on_launch))
 
 
 def _for_triton(value: Any) -> Any:

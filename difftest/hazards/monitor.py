@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
 from difftest.hazards.instrument import HazardInstrument, instrument_for
@@ -53,6 +54,10 @@ class HazardMonitor(Monitor):
             self.host_wrote(target, place)
         else:
             target.twin[place], target.record.unwritten = origin.twin[part], True
+
+    def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
+        mapping.twin |= np.negative(flags.view(np.uint8))
+        mapping.record.unwritten = True
 
     def start_launch(self, launch: ResidentLaunch) -> None:
         instrument = launch.translation.instrument

@@ -51,7 +51,7 @@ class Account:
         self._has_failed = False
         self._unrecorded: list[Remark] = []
 
-    def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Finding | None:
+    def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Run:
         name = demangled(dispatch.kernel.name)
         is_chosen = is_the_programs and kernel_matches(dispatch.kernel.name, self._glob)
         with self._lock:
@@ -71,7 +71,7 @@ class Account:
             self._add(run, dispatch.kernel, number, is_chosen)
             if extracted and not device.is_cancelled:
                 self._pass_on(number, extracted.workload, None if run.findings else extracted.outputs(device), is_first)
-        return next(iter(run.findings), None)
+        return run
 
     def _extracted(self, device: Device, dispatch: Dispatch, number: int) -> Extracted | None:
         recording, comparison = self._recording, self._comparison

@@ -96,6 +96,11 @@ class Device:
         if self._monitor:
             self._monitor.host_wrote(mapping, part)
 
+    def forget(self, region: Region, flags: NDArray[np.bool_]) -> None:
+        """The flagged bytes count as never written."""
+        if self._monitor:
+            self._monitor.host_forgot(self._mapping(region), flags)
+
     def region_at(self, address: int) -> Region | None:
         mapping = self.space.tree.below(address)
         return mapping.region if address < mapping.address + len(mapping.data) else None

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from difftest.codeobject.kernel import Kernel
 from difftest.machine.instrumentation import Instrument
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
@@ -24,6 +27,9 @@ class Monitor:
 
     def host_copied(self, target: Mapping, place: slice, origin: Mapping, part: slice) -> None:
         self.host_wrote(target, place)
+
+    def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
+        """The flagged bytes hold leftovers, which are not NaNs."""
 
     def start_launch(self, launch: ResidentLaunch) -> None:
         pass

@@ -15,7 +15,8 @@ from difftest.codeobject.metadata import Argument
 from difftest.files import replacing
 from difftest.workload.arguments import NULL, explicit_slots
 from difftest.workload.arrays import save_array
-from difftest.workload.dtypes import dtype_name
+from difftest.workload.dtypes import bits_of, dtype_name
+from difftest.workload.fill import poison_bits
 from difftest.workload.manifest import NULL_NAME, check_buffer_name
 from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
 from difftest.workload.reuse import as_given
@@ -63,12 +64,12 @@ def _save_code(code_object: CodeObject, folder: Path) -> Path:
 
 def _save_buffer(name: str, buffer: Buffer, folder: Path, save: ArraySaver) -> str:
     check_buffer_name(name)
-    save(folder / f"{name}.npy", buffer.data)
-    keys = {
-        "file": toml_string(f"{name}.npy"),
-        "dtype": toml_string(dtype_name(buffer.data.dtype)),
-        "shape": str(list(buffer.data.shape)),
-    }
+    keys = {}
+    is_poison = buffer.unwritten and (bits_of(buffer.data) == poison_bits(buffer.data.dtype)[0]).all()
+    if buffer.expect or not is_poison:  # with no file, it counts as never written
+        save(folder / f"{name}.npy", buffer.data)
+        keys["file"] = toml_string(f"{name}.npy")
+    keys |= {"dtype": toml_string(dtype_name(buffer.data.dtype)), "shape": str(list(buffer.data.shape))}
     if buffer.expect:
         save(folder / "expected" / f"{name}.npy", buffer.expect.values)
         tolerance = buffer.expect.tolerance

@@ -150,6 +150,34 @@ def test_unchanged_code_runs_in_a_block_and_the_driver_is_put_back():
     assert triton.runtime.driver._active is None
 
 
+def test_a_block_takes_the_options_of_a_launch_and_says_that_it_is_hip():
+    pytest.importorskip("torch")
+    from triton._internal_testing import is_hip
+
+    x, out = arrays()
+    with emulating("gfx942", hazards=True) as runs:
+        scale[grid](Tensor(x), Tensor(out), 1008, 3.0, 1, BLOCK=256)
+        assert is_hip()
+    assert runs[0].hazards.are_checked and not is_hip()
+
+
+@triton.jit
+def count_up(out, n):
+    tl.atomic_add(out + tl.arange(0, 4), 1.0, mask=tl.arange(0, 4) < n)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1250"])
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_atomic_may_take_in_the_word_at_a_tensors_edge_if_it_leaves_the_rest_alone(target, start):
+    whole = np.full(6, 5, np.float16)
+    run = emulate(count_up, target, hazards=True)[(2,)](whole[start:][:3], 3)
+    assert not run.hazards.findings
+    assert whole.tolist() == [7 if start <= i < start + 3 else 5 for i in range(6)]
+    with pytest.raises(difftest.KernelFaultError, match="outside"):
+        emulate(count_up, target)[(2,)](whole[start:][:3], 4)
+    assert whole[start + 3] == 5
+
+
 def test_an_autotuner_keeps_no_emulated_choice(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     x, out = arrays()

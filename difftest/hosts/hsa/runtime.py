@@ -27,7 +27,7 @@ from difftest.hosts.parts import product_of
 from difftest.isa.targets import Target
 from difftest.machine.address_space import AddressSpace
 from difftest.machine.device import Device
-from difftest.machine.outcome import Finding
+from difftest.machine.outcome import Finding, Run
 from difftest.machine.settings import Settings
 from difftest.workload.model import Buffer, Dispatch, Structure, Workload, covering_workgroups
 
@@ -45,8 +45,7 @@ class Supervisor(Protocol):
 
     copies_memory: bool  # all that a dispatch may reach, before that runs
 
-    def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Finding | None:
-        """Returns the fault that stopped it, if one did."""
+    def dispatch(self, device: Device, dispatch: Dispatch, is_the_programs: bool) -> Run: ...
 
     def note_refused_call(self, call: str) -> None: ...
 
@@ -183,10 +182,10 @@ class Runtime:
             )
             self._is_in_kernel = True
             with self._memory.for_kernel(self._supervisor.copies_memory):
-                fault = self._supervisor.dispatch(self._device, dispatch, is_the_programs)
+                faults = self._supervisor.dispatch(self._device, dispatch, is_the_programs).findings
             self._is_in_kernel = False
-        if fault:
-            self._signals.post(lambda: self._raise(fault, queue))
+        if faults:
+            self._signals.post(lambda: self._raise(faults[0], queue))
             raise _FaultedError
         return not self._device.is_cancelled
 

@@ -7,18 +7,23 @@ from typing import Any
 from unittest.mock import patch
 
 import msgspec
+from triton.backends import backends
+from triton.backends.amd.driver import ty_to_cpp
 from triton.backends.compiler import GPUTarget
-from triton.runtime import Autotuner, driver
+from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
 from difftest.codeobject.kernel import CodeObject, Kernel
+from difftest.hosts.triton.tuning import Tuning, run_once
 from difftest.isa.targets import Target
-from difftest.workload.model import Workload
+from difftest.workload.model import Dim3, Workload
 from difftest.workload.triton.descriptors import descriptor_parameters
 from difftest.workload.triton.launches import Compiled, Metadata, Parameter
 
-_MOST_THREADS = 1024
-_COMPUTE_UNITS = 4  # persistent kernels size their grids by this
+MOST_THREADS = 1024
+_FEW_COMPUTE_UNITS = 4  # persistent kernels size their grids by this
+_WAVES_IN_COMPUTE_UNIT, _REGISTERS_IN_BLOCK = 32, 1 << 16
+_STAND_IN_CLOCKS = {"sm_clock_rate": 2_000_000, "mem_clock_rate": 1_000_000, "mem_bus_width": 4096}
 
 
 class _Launcher:
@@ -27,15 +32,20 @@ class _Launcher:
         self._metadata = msgspec.convert(metadata._asdict(), Metadata)
         self._layouts = getattr(metadata, "tensordesc_meta", None) or ()
 
-    def __call__(self, x: int, y: int, z: int, stream: None, kernel: Kernel, *rest: Any) -> None:
+    def __call__(self, x: int, y: int, z: int, stream: object, kernel: Kernel, *rest: Any) -> None:
         layouts = iter(self._layouts)
-        values = rest[4:]  # packed metadata, launch metadata and two hooks come first
+        _, description, on_entry, on_exit, *values = rest
         parameters = [
             parameter
             for (name, kind), value in zip(self._signature.items(), values, strict=True)
             for parameter in self._flattened(str(name), kind, value, layouts)
         ]
-        driver.active.on_launch(Compiled(kernel, self._metadata).workload((x, y, z), parameters))
+        if on_entry:
+            on_entry(description)
+        if not driver.active.tuning.is_probing:
+            driver.active.launch(Compiled(kernel, self._metadata), (x, y, z), parameters)
+        if on_exit:
+            on_exit(description)
 
     def _flattened(self, name: str, kind: Any, value: Any, layouts: Iterator[dict[str, Any]]) -> Iterator[Parameter]:
         if isinstance(kind, tuple):
@@ -47,16 +57,54 @@ class _Launcher:
             yield Parameter(name, kind, value.base if isinstance(value, TensorWrapper) else value)
 
 
-class _Driver:
-    launcher_cls = _Launcher
+def device_properties(target: Target, compute_units: int, waves: int = _WAVES_IN_COMPUTE_UNIT) -> dict[str, Any]:
+    return _STAND_IN_CLOCKS | {
+        "arch": target.name,
+        "multiprocessor_count": compute_units,
+        "warpSize": target.wave_sizes[0],
+        "max_threads_per_sm": waves * target.wave_sizes[0],
+        "max_shared_mem": target.lds_bytes,
+        "max_num_regs": _REGISTERS_IN_BLOCK,
+        "cooperativeLaunch": 1,
+    }
 
-    def __init__(self, target: Target, on_launch: Callable[[Workload], None]) -> None:
-        self._target = target
-        self.on_launch = on_launch
+
+class Driver:
+    launcher_cls = _Launcher
+    map_python_to_cpp_type = staticmethod(ty_to_cpp)
+
+    def __init__(self, target: Target, properties: dict[str, Any], tuning: Tuning) -> None:
+        self._target, self._properties, self.tuning = target, properties, tuning
         self.utils = self
+
+    def launch(self, compiled: Compiled, grid: Dim3, parameters: Sequence[Parameter]) -> None:
+        raise NotImplementedError
 
     def get_current_target(self) -> GPUTarget:
         return GPUTarget("hip", self._target.name, self._target.wave_sizes[0])
+
+    def get_device_properties(self, device: object) -> dict[str, Any]:
+        return dict(self._properties)
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return run_once
+
+    def load_binary(self, name: str, elf: bytes, lds: int, device: object) -> tuple[None, Kernel, int, int, int]:
+        """With no module, Triton has nothing to unload once this driver is gone."""
+        kernel = _kernel(name, elf)
+        registers, spills = (kernel.metadata.get(key, 0) for key in (".vgpr_count", ".vgpr_spill_count"))
+        return None, kernel, registers, spills, MOST_THREADS
+
+
+class ArrayDriver(Driver):
+    """For tensors that are plainly on the CPU."""
+
+    def __init__(self, target: Target, on_launch: Callable[[Workload], None]) -> None:
+        super().__init__(target, device_properties(target, _FEW_COMPUTE_UNITS), Tuning())
+        self._on_launch = on_launch
+
+    def launch(self, compiled: Compiled, grid: Dim3, parameters: Sequence[Parameter]) -> None:
+        self._on_launch(compiled.workload(grid, parameters))
 
     def get_current_device(self) -> str:
         """Triton keeps compiled kernels by device."""
@@ -70,20 +118,6 @@ class _Driver:
 
         return torch.device("cpu")
 
-    def get_device_properties(self, device: object) -> dict[str, Any]:
-        sizes = {"max_shared_mem": self._target.lds_bytes, "warpSize": self._target.wave_sizes[0]}
-        return sizes | {"multiprocessor_count": _COMPUTE_UNITS, "arch": self._target.name}
-
-    def get_benchmarker(self) -> Callable[..., Sequence[float]]:
-        """Emulated time says nothing of a GPU's, so all configurations tie and the autotuner takes its first."""
-        return lambda launch, quantiles: [1.0] * len(quantiles)
-
-    def load_binary(self, name: str, elf: bytes, lds: int, device: object) -> tuple[None, Kernel, int, int, int]:
-        """With no module, Triton has nothing to unload once this driver is gone."""
-        kernel = _kernel(name, elf)
-        registers, spills = (kernel.metadata.get(key, 0) for key in (".vgpr_count", ".vgpr_spill_count"))
-        return None, kernel, registers, spills, _MOST_THREADS
-
 
 @lru_cache(maxsize=256)
 def _kernel(name: str, elf: bytes) -> Kernel:
@@ -91,24 +125,10 @@ def _kernel(name: str, elf: bytes) -> Kernel:
 
 
 @contextmanager
-def _tuning_apart() -> Iterator[None]:
-    """What an autotuner chooses here must not reach a real GPU, through the disk or through its own memory."""
-    run, choices = Autotuner.run, dict[Autotuner, dict[Any, Any]]()
-
-    def run_apart(tuner: Autotuner, /, *args: Any, **keywords: Any) -> Any:
-        with patch.multiple(tuner, cache=choices.setdefault(tuner, {}), cache_results=False):
-            return run(tuner, *args, **keywords)
-
-    with patch.object(Autotuner, "run", run_apart):
+def intercepting(stand_in: Driver) -> Iterator[None]:
+    with (
+        patch.multiple(driver, _active=stand_in, _default=stand_in),
+        patch.object(backends["amd"].driver, "is_active", staticmethod(lambda: True)),
+        stand_in.tuning.installed(),
+    ):
         yield
-
-
-@contextmanager
-def intercepting(target: Target, on_launch: Callable[[Workload], None]) -> Iterator[None]:
-    previous = driver._active  # `active` would go looking for a GPU
-    driver.set_active(_Driver(target, on_launch))
-    try:
-        with _tuning_apart():
-            yield
-    finally:
-        driver.set_active(previous)

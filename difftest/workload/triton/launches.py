@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -58,6 +58,14 @@ class Parameter(NamedTuple):
         return isinstance(self.type, Embedded) or self.type.startswith("*")
 
 
+# Gives the buffers of a launch, and by a parameter's name where it points.
+Memory = Callable[[Sequence[Parameter]], tuple[dict[str, Buffer], dict[str, BufferPointer]]]
+
+
+def _host_memory(parameters: Sequence[Parameter]) -> tuple[dict[str, Buffer], dict[str, BufferPointer]]:
+    return as_buffers({each.name: _tensor(each) for each in parameters if each.points and each.value is not None})
+
+
 @dataclass(frozen=True)
 class Compiled:
     kernel: Kernel
@@ -67,13 +75,12 @@ class Compiled:
     def workgroup_size(self) -> int:
         return self.metadata.num_warps * self.kernel.wave_size
 
-    def workload(self, grid: Sequence[int], parameters: Sequence[Parameter]) -> Workload:
+    def workload(self, grid: Sequence[int], parameters: Sequence[Parameter], memory: Memory = _host_memory) -> Workload:
         """It shares the tensors. An empty grid gives no dispatch."""
         if not 1 <= len(grid) <= 3 or min(grid) < 0:
             raise BadInputError(f"a grid is one to three sizes, not {grid!r}")
         x, y, z = [*map(operator.index, grid), 1, 1][:3]
-        given = [each for each in parameters if each.points and each.value is not None]
-        buffers, pointers = as_buffers({each.name: _tensor(each) for each in given})
+        buffers, pointers = memory(parameters)
         args = [_argument(each, pointers.get(each.name)) for each in parameters]
         scratches = {"global": self.metadata.global_scratch_size, "profile": self.metadata.profile_scratch_size}
         for kind, size in list(scratches.items())[: len(self.kernel.explicit_arguments) - len(args)]:
@@ -103,7 +110,8 @@ def _tensor(parameter: Parameter) -> Tensor:
 def _argument(parameter: Parameter, pointer: BufferPointer | None) -> ArgumentValue:
     kind = parameter.type
     if isinstance(kind, Embedded):
-        assert pointer
+        if not pointer:  # an empty tensor has no address
+            return kind.before + kind.address_flags.to_bytes(len(NULL), "little", signed=True) + kind.after
         return Structure([kind.before, BufferPointer(pointer.buffer, pointer.offset + kind.address_flags), kind.after])
     if parameter.points:
         return pointer or NULL

@@ -1,0 +1,1 @@
+"""The CPU build of torch, made to answer as if it had an AMD GPU."""
