@@ -1,10 +1,15 @@
 """Kernels from Triton's compiler against numpy. Those that exercise tensor DMA alone are in semantics/tensor."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn
 
 import difftest
+from tests.sources import KERNELS
 
 pytestmark = pytest.mark.usefixtures("hazard_free_launches")
 
@@ -67,6 +72,19 @@ def test_softmax(launch, target):
     x, y = RANDOM.normal(0, 2, (5, 784)).astype(np.float32), poisoned(5, 784)
     launch("softmax", target, 5, x, y, 784)
     np.testing.assert_allclose(y, softmax(x.astype(np.float64)), rtol=3e-6)
+
+
+@pytest.mark.usefixtures("triton_kernel")
+def test_an_inlined_reduction_has_the_line_that_called_it(tmp_path):
+    command = [sys.executable, KERNELS / "triton_build.py", "softmax", "gfx942", tmp_path / "with_lines"]
+    subprocess.run(command, env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}, check=True)
+    args = [np.ones((1, 784), np.float32), poisoned(1, 784), np.int32(784), None, None]
+    kernel = difftest.load(tmp_path / "with_lines.hsaco")["softmax"]
+    workload = kernel.workload(workgroups=1, workgroup_size=256, lds=64, args=args)
+    links = difftest.why(workload, "arg1[0,5]").slices[0].links
+    lines = (KERNELS / "triton_kernels.py").read_text().splitlines()
+    places = [link.source.split(":") for link in links if link.instruction.startswith("v_add_f32_dpp")]
+    assert places and all(file == "triton_kernels.py" and "tl.sum" in lines[int(line) - 1] for file, line in places)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -13,6 +13,7 @@ from difftest.analysis.effects import Bytes, MemoryDifference, RegisterDifferenc
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.history import Traced
 from difftest.analysis.inputs import registers_read
+from difftest.analysis.meanings import meanings, result_type, source_type
 from difftest.analysis.observations import Difference, DivergenceKind, Operand, Origin, Site, Step, Transfer
 from difftest.analysis.relocation import Relocation
 from difftest.analysis.remarks import Remark
@@ -184,15 +185,40 @@ def _dtype(blame: Blame) -> str | None:
 
 def _operands(blame: Blame) -> Iterator[Operand]:
     twins, pair = blame.twins, blame.pair
-    for register, sides in registers_read(pair).items():
-        values = [twins.histories[side].before(pair.rows[side].position, register) for side in sides]
-        listed = [
-            tuple(value.values[: 1 if value.scalar else None].tolist()) if value.known else () for value in values
-        ]
-        position = values[0].producer
-        producer = None if position is None else step_of(twins.waves[sides[0]].row(position))
-        other = listed[-1] if listed[-1] != listed[0] else ()
-        yield Operand(register, listed[0], _origin(values[0]), producer, other, sides)
+    read = registers_read(pair)
+    traced = [
+        {name: history.before(row.position, name) for name, sides in read.items() if side in sides}
+        for side, (history, row) in enumerate(zip(twins.histories, pair.rows, strict=True))
+    ]
+    meant = [_meanings(*each) for each in zip(twins.waves, pair.rows, traced, strict=True)]
+    for register, sides in read.items():
+        ours, theirs = (traced[side][register] for side in (sides[0], sides[-1]))
+        values, other = (tuple(each.values[: _width(each)].tolist()) for each in (ours, theirs))
+        meaning, other_meaning = (meant[side].get(register, ()) for side in (sides[0], sides[-1]))
+        producer = None if ours.producer is None else step_of(twins.waves[sides[0]].row(ours.producer))
+        if other == values:
+            other, other_meaning = (), ()
+        yield Operand(register, values, _origin(ours), producer, other, sides, meaning, other_meaning)
+
+
+def _width(value: Traced) -> int:
+    return 0 if not value.known else 1 if value.scalar else len(value.values)
+
+
+def _meanings(wave: Wave, row: Row, operands: dict[str, Traced]) -> dict[str, tuple[str, ...]]:
+    """What wrote a register knows its type best. A move or a load from LDS does not, so then the reader says."""
+    header, types = wave.waves.header, {}
+    for register, value in operands.items():
+        writer = None if value.producer is None else wave.row(value.producer)
+        written = writer and result_type(writer.instruction, register, writer.memory or (), header)
+        types[register] = written or source_type(row.instruction, register)
+    words = (
+        {name: int(value.values[lane]) for name, value in operands.items() if value.known >> lane & 1}
+        for lane in range(row.wave_size)
+    )
+    lanes = [meanings(each, types, header) for each in words]
+    found = {name: tuple(lane.get(name, "") for lane in lanes[: _width(value)]) for name, value in operands.items()}
+    return {name: texts for name, texts in found.items() if any(texts)}
 
 
 def _origin(value: Traced) -> Origin:

@@ -38,7 +38,7 @@ class Element(NamedTuple):
 def parse_element(text: str, workload: Workload) -> Element:
     match = _ELEMENT.fullmatch(text)
     if not match:
-        raise BadInputError(f"an element is a buffer and its indices, such as 'c[3,17]', not {text!r}")
+        raise BadInputError(f"give an element such as 'c[3,17]', a register such as v5, or lds+0x200, not {text!r}")
     if match[1] not in workload.buffers:
         raise BadInputError(f"{workload.name} has no buffer {match[1]!r}; it has {', '.join(workload.buffers)}")
     shape = workload.buffers[match[1]].data.shape

@@ -51,6 +51,8 @@ class Operand(msgspec.Struct, frozen=True):
     producer: Step | None = None  # if its origin is an instruction
     other_values: tuple[int, ...] = ()  # the second side's, if they differ
     sides: tuple[int, ...] = (0, 1)  # the sides whose instruction reads it
+    meanings: tuple[str, ...] = ()  # of `values`, as numbers or as buffer plus offset; a pair's stand at its first
+    other_meanings: tuple[str, ...] = ()
 
 
 class DescriptorField(msgspec.Struct, frozen=True):
@@ -134,6 +136,7 @@ class Slice(msgspec.Struct, frozen=True, kw_only=True):
     links: tuple[Link, ...] = ()
     inputs: tuple[str, ...] = ()  # the initial memory that its value comes from
     complete: bool = True  # false if the history goes on in workgroups that were not followed
+    space: Literal["buffer", "lds", "register"] = "buffer"  # of the element; the others have no value if unwritten
 
 
 class Pattern(msgspec.Struct, frozen=True, kw_only=True):

@@ -56,6 +56,7 @@ def sources_of(
 def _mentioned(evidence: Evidence) -> Iterator[tuple[int, int, int | None]]:
     if site := evidence.blamed:
         yield site.only_on or 0, site.dispatch, site.pc
+        yield from ((each.sides[0], step.dispatch, step.pc) for each in site.operands if (step := each.producer))
         for side, steps in enumerate(site.context):
             yield from ((side, step.dispatch, step.pc) for step in steps)
     yield from ((0, suspect.dispatch, suspect.pc) for suspect in evidence.suspects)

@@ -20,19 +20,23 @@ class RowOptions:
     pc: Annotated[tuple[str, ...], Parameter(help="A or A-B, such as 0x1600-0x16f0.")] = ()
 
     def filter(self) -> Filter:
-        workgroups = [[*_numbers("--workgroup", text, "X[,Y,Z]", ",", 3), 0, 0] for text in self.workgroup]
         pcs = [_numbers("--pc", text, "A[-B]", "-", 2) for text in self.pc]
         for bounds in pcs:
             if bounds[0] > bounds[-1]:
                 raise BadInputError(f"--pc {bounds[0]:#x}-{bounds[-1]:#x} is an empty range")
         return Filter(
-            workgroups=tuple((x, y, z) for x, y, z, *_ in workgroups),
+            workgroups=tuple(map(workgroup_in, self.workgroup)),
             waves=tuple(_numbers("--wave", text, "a number", ",", 1)[0] for text in self.wave),
             pcs=tuple((bounds[0], bounds[-1]) for bounds in pcs),
         )
 
 
 NO_SELECTION = RowOptions()
+
+
+def workgroup_in(text: str) -> tuple[int, int, int]:
+    x, y, z, *_ = *_numbers("--workgroup", text, "X[,Y,Z]", ",", 3), 0, 0
+    return x, y, z
 
 
 def _numbers(option: str, text: str, form: str, separator: str, most: int) -> list[int]:

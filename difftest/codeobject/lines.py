@@ -2,17 +2,19 @@
 
 import io
 import os
+import re
 import zlib
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct.core import ConstructError, Struct
 
+from difftest.codeobject.inlining import inlined_calls
 from difftest.codeobject.kernel import CodeObject
 from difftest.errors import BadInputError
 
@@ -20,6 +22,7 @@ _Place = tuple[PurePosixPath, int]
 _SOURCE_SUFFIXES = (".s", ".asm", ".inc", ".cl", ".hip", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".py")
 _LARGEST_FILE = 64 << 20
 _LONGEST_LINE = 300
+_LIBRARY = re.compile(r"/triton/(language|experimental)/|/usr/include/|/rocm[^/]*/include/|/lib/clang/")
 _PATH_FORMS = "DW_FORM_string", "DW_FORM_line_strp", "DW_FORM_strp"
 # pyelftools checks little of DWARF, so damage shows as whatever it trips over.
 _DWARF_DAMAGE = (
@@ -30,8 +33,11 @@ _DWARF_DAMAGE = (
 
 class SourceLines:
     def __init__(self, code_object: CodeObject) -> None:
+        self._places: dict[int, _Place | None] = {}
+        self._files: dict[int, list[PurePosixPath]] = {}  # by the offset of their unit
         try:
-            self._places = _places(code_object.elf) if b".debug_line\0" in code_object.elf else {}
+            if b".debug_line\0" in code_object.elf:
+                self._read_tables(code_object.elf)
         except _DWARF_DAMAGE as error:
             raise BadInputError(f"{code_object.name}: its DWARF line table is damaged ({error})") from error
         self._addresses = sorted(self._places)
@@ -67,8 +73,40 @@ class SourceLines:
         return {pc: (whole(place[0]), place[1]) for pc, place in named if place}
 
     def _place_of(self, pc: int) -> _Place | None:
+        """Code that was inlined from a library counts as the user's line that called it."""
         following = bisect_right(self._addresses, pc)
-        return self._places[self._addresses[following - 1]] if following else None
+        place = self._places[self._addresses[following - 1]] if following else None
+        if place and _is_library(place[0]):
+            return next((caller for pcs, caller in reversed(self._users_calls) if pc in pcs), place)
+        return place
+
+    @cached_property
+    def _users_calls(self) -> list[tuple[range, _Place]]:
+        with suppress(*_DWARF_DAMAGE):  # the library's own line will do
+            calls = ((call, self._files[call.unit][call.file]) for call in inlined_calls(self._dwarf))
+            return [(call.pcs, (file, call.line)) for call, file in calls if call.line > 0 and not _is_library(file)]
+        return []
+
+    def _read_tables(self, elf: bytes) -> None:
+        from elftools.elf.elffile import ELFFile  # slow to import, and most code has no DWARF
+
+        self._dwarf = dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        for unit in dwarf.iter_CUs():
+            if (start := unit.get_top_DIE().attributes.get("DW_AT_stmt_list")) and dwarf.debug_line_sec:
+                _refuse_empty_entries(dwarf.debug_line_sec.stream, start.value, unit.structs)
+            if not (program := dwarf.line_program_for_CU(unit)):
+                continue
+            self._files[unit.cu_offset] = files = _files_of(program)
+            for state in filter(None, (entry.state for entry in program.get_entries())):
+                if state.end_sequence:
+                    self._places.setdefault(state.address, None)
+                else:
+                    self._places[state.address] = (files[state.file], state.line) if state.line > 0 else None
+
+
+@lru_cache(maxsize=256)
+def _is_library(file: PurePosixPath) -> bool:
+    return bool(_LIBRARY.search(str(file)))
 
 
 def _lines_of(path: Path) -> list[bytes]:
@@ -79,28 +117,13 @@ def _lines_of(path: Path) -> list[bytes]:
     return []
 
 
-def _places(elf: bytes) -> dict[int, _Place | None]:
-    from elftools.elf.elffile import ELFFile  # slow to import, and most code has no DWARF
-
-    dwarf = ELFFile(io.BytesIO(elf)).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
-    places: dict[int, _Place | None] = {}
-    for unit in dwarf.iter_CUs():
-        if (start := unit.get_top_DIE().attributes.get("DW_AT_stmt_list")) and dwarf.debug_line_sec:
-            _refuse_empty_entries(dwarf.debug_line_sec.stream, start.value, unit.structs)
-        if not (program := dwarf.line_program_for_CU(unit)):
-            continue
-        skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
-        folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]
-        files = [PurePosixPath()] * len(skipped)
-        files += (
-            PurePosixPath(folders[each.dir_index], each.name.decode(errors="replace")) for each in program["file_entry"]
-        )
-        for state in filter(None, (entry.state for entry in program.get_entries())):
-            if state.end_sequence:
-                places.setdefault(state.address, None)
-            else:
-                places[state.address] = (files[state.file], state.line) if state.line > 0 else None
-    return places
+def _files_of(program: Any) -> list[PurePosixPath]:
+    skipped = [] if program["version"] >= 5 else [b""]  # before version 5, both tables count from 1
+    folders = [each.decode(errors="replace") for each in (*skipped, *program["include_directory"])]
+    named = (
+        PurePosixPath(folders[each.dir_index], each.name.decode(errors="replace")) for each in program["file_entry"]
+    )
+    return [*[PurePosixPath()] * len(skipped), *named]
 
 
 def _refuse_empty_entries(stream: IO[bytes], start: int, structs: Any) -> None:

@@ -6,19 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-import numpy as np
-
+from difftest.analysis.meanings import beside, numbers_in
 from difftest.analysis.observations import DescriptorField, Difference, Operand, Source, Step, Transfer
 from difftest.kernel_names import demangled
 from difftest.machine.outcome import Finding
 from difftest.report.record import EXIT_STATUS, Case, Divergence, Report
 from difftest.wording import count, ranges, shorten, wave_name
-from difftest.workload.dtypes import DTYPES, is_float
 from difftest.workload.expect import OutputCheck
 
 SIDE_LABELS = ("A", "B")
 _ORIGINS = {"launch": "the launch", "unwritten": "never written", "unrecorded": "before the recording"}
 _PARTICULARS = re.compile(r"(`\w+) [^`]*`|(?<![\w.])-?\d[\w.,+-]*")
+_DECIDERS = {  # for each thing about a tile's element, the fields of the descriptor that it follows from
+    "fate": r"(tensor|tile)_dim\d|iterate_count|global_addr_increment|gather|index\d+",
+    "address": r"global_addr\w*|tensor_dim\d_stride|data_size|index\d+",
+    "lds": r"lds_addr\w*|pad_\w+|tile_dim\d|data_size",
+    "value": r"global_addr|lds_addr|data_size",
+}
 ALARMING = ("failed", "unexpected pass", "unsupported")
 TONES = {
     "failed": "bad",
@@ -35,6 +39,8 @@ class OperandLine(NamedTuple):
     registers: str
     values: str
     origin: str
+    producer: Step | None
+    side: int  # the producer's
     lane: int  # whose values those are
     by_lane: list[str]  # empty for scalar registers
 
@@ -64,7 +70,7 @@ class Cause(NamedTuple):
     """The cases of a sweep that ended the same way."""
 
     status: str
-    reason: str  # the first case's
+    reason: str  # with "..." where the cases' differ
     cases: list[Case]
 
 
@@ -90,15 +96,8 @@ def pc_text(pc: int | None) -> str:
 
 def typed(value: str, dtype: str | None) -> str:
     """The elements of a hex word, low first; empty where that would say nothing more."""
-    if dtype not in DTYPES or not re.fullmatch(r"0x([0-9a-f]{2}){1,4}", value):
-        return ""
-    data, element = bytes.fromhex(value[2:])[::-1], DTYPES[dtype]
-    if len(data) % element.itemsize:
-        return ""
-    elements = np.frombuffer(data, element)
-    if not is_float(element):
-        return ", ".join(map(str, elements.tolist()))
-    return ", ".join(str(each) if element.itemsize > 2 else f"{float(each):.5g}" for each in elements)
+    is_word = re.fullmatch(r"0x([0-9a-f]{2}){1,4}", value)
+    return numbers_in(bytes.fromhex(value[2:])[::-1], dtype) if is_word else ""
 
 
 def marked(difference: Difference, side: int) -> list[tuple[str, bool]]:
@@ -166,9 +165,14 @@ def operand_lines(divergence: Divergence, most_words: int = 2) -> Iterator[Opera
         only = f" ({SIDE_LABELS[first.sides[0]]} only)" if len(first.sides) == 1 and divergence.other else ""
         lanes = range(len(first.values) if len(first.values) > 1 else 0)
         name, values = (span if len(group) > 1 else first.register) + only, _operand_values(group, lane, most_words)
-        yield OperandLine(
-            name, values, _origin(first), lane, [_operand_values(group, each, most_words) for each in lanes]
-        )
+        by_lane = [_operand_values(group, each, most_words) for each in lanes]
+        yield OperandLine(name, values, _origin(first), first.producer, first.sides[0], lane, by_lane)
+
+
+def listed_steps(divergence: Divergence, side: int) -> list[Step]:
+    """Those around the instruction, and before them any others that wrote its operands."""
+    producers = (each.producer for each in divergence.operands if each.producer and each.sides[0] == side)
+    return sorted({*producers, *divergence.context[side]}, key=lambda step: step.step)
 
 
 def step_text(step: Step) -> str:
@@ -218,8 +222,20 @@ def wrong_rows(check: OutputCheck) -> list[tuple[str, str, str]]:
     ]
 
 
-def telling_first(fields: Iterable[DescriptorField]) -> list[DescriptorField]:
-    return sorted(fields, key=lambda field: (not field.differs, not field.values[0]))
+def deciding_fields(transfer: Transfer) -> list[DescriptorField]:
+    """Those that differ. If none does, those that decide the way in which the first differing element differs."""
+    ours, theirs = transfer.element.sides if transfer.element else (None, None)
+    if any(field.differs for field in transfer.fields) or not (ours or theirs):
+        return [field for field in transfer.fields if field.differs]
+    aspect = next((name for name in _DECIDERS if getattr(ours, name, 0) != getattr(theirs, name, 0)), "value")
+    deciders = _DECIDERS[aspect] if ours and theirs else r"count|tile_dim\d|iterate_\w+"
+    in_use = (field for field in transfer.fields if field.values[0] or field.name == "count")
+    return [field for field in in_use if re.fullmatch(deciders, field.name)]
+
+
+def telling_first(transfer: Transfer) -> list[DescriptorField]:
+    deciding = deciding_fields(transfer)
+    return sorted(transfer.fields, key=lambda field: (field not in deciding, not field.values[0]))
 
 
 def tile_lines(transfer: Transfer) -> Iterator[tuple[str, str]]:
@@ -299,18 +315,35 @@ def causes(cases: Sequence[Case]) -> list[Cause]:
     groups = defaultdict(list)
     for case in cases:
         groups[case.standing, case.known or _PARTICULARS.sub(r"\1#", case.reason)].append(case)
-    found = [Cause(status, case_reason(members[0]), members) for (status, _), members in groups.items()]
+    found = [Cause(status, _shared_reason(members), members) for (status, _), members in groups.items()]
     return sorted(found, key=lambda cause: (_STATUS_ORDER.index(cause.status), -len(cause.cases)))
 
 
+def _shared_reason(cases: list[Case]) -> str:
+    first, *others = dict.fromkeys(map(case_reason, cases))
+    if any(_PARTICULARS.sub(r"\1#", other) != _PARTICULARS.sub(r"\1#", first) for other in others):
+        return cases[0].known or first
+    theirs = [_PARTICULARS.finditer(other) for other in others]
+
+    def shared(ours: re.Match[str]) -> str:
+        if {next(each)[0] for each in theirs} <= {ours[0]}:
+            return ours[0]
+        return f"{ours[1]} ...`" if ours[1] else "..." + ours[0][len(ours[0].rstrip(".,")) :]
+
+    return _PARTICULARS.sub(shared, first)
+
+
 def _operand_values(group: list[Operand], lane: int, most: int) -> str:
-    ours = _words([operand.values for operand in group], lane, most)
-    return f"A {ours}, B {_words([each.other_values for each in group], lane, most)}" if group[0].other_values else ours
+    ours = _words([(each.values, each.meanings) for each in group], lane, most)
+    theirs = _words([(each.other_values, each.other_meanings) for each in group], lane, most)
+    return f"A {ours}, B {theirs}" if group[0].other_values else ours
 
 
-def _words(registers: list[tuple[int, ...]], lane: int, most: int) -> str:
-    words = [f"{values[lane % len(values)]:#010x}" if values else "unknown" for values in registers]
-    return " ".join(words if len(words) <= most else [*words[: most - 1], "..."])
+def _words(registers: list[tuple[tuple[int, ...], tuple[str, ...]]], lane: int, most: int) -> str:
+    shown = registers if len(registers) <= most else registers[: most - 1]
+    words = [f"{values[lane % len(values)]:#010x}" if values else "unknown" for values, _ in shown]
+    meant = filter(None, (meanings[lane % len(meanings)] for _, meanings in shown if meanings))
+    return beside(" ".join(words), "; ".join(meant)) + " ..." * (shown != registers)
 
 
 def _origin(operand: Operand) -> str:

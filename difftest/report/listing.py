@@ -1,9 +1,11 @@
 """A trace's rows as text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 
+from difftest.analysis.meanings import beside, buffer_type, meanings, numbers_in, result_type
 from difftest.kernel_names import demangled
 from difftest.trace.arrays import lanes_of
 from difftest.trace.header import Filter, Header
@@ -34,20 +36,33 @@ def header_lines(trace: TraceIndex) -> Iterator[str]:
 def row_lines(row: Row, header: Header, all_lanes: bool) -> Iterator[str]:
     pc = "?" if row.pc is None else f"{row.pc:#x}"
     yield f"{row.step:7}  {pc:>8}  {row.instruction or '?'}{f'  [{row.end}]' if row.end else ''}"
-    writes = row.writes or {}
-    if scalars := [f"{name} = {write.values[0]:#010x}" for name, write in writes.items() if write.scalar]:
-        yield from (f"{_INDENT}  {', '.join(scalars[first : first + 3])}" for first in range(0, len(scalars), 3))
+    writes, accesses = row.writes or {}, row.memory or []
+    types = {name: result_type(row.instruction, name, accesses, header) for name in writes}
+
+    @cache
+    def meant(lane: int) -> dict[str, str]:
+        return meanings(
+            {name: int(each.values[0 if each.scalar else lane]) for name, each in writes.items()}, types, header
+        )
+
+    scalars = [
+        beside(f"{name} = {each.values[0]:#010x}", meant(0).get(name)) for name, each in writes.items() if each.scalar
+    ]
+    yield from (f"{_INDENT}  {', '.join(scalars[first : first + 3])}" for first in range(0, len(scalars), 3))
     for name, write in writes.items():
         if not write.scalar:
-            yield from (f"{_INDENT}  {line}" for line in _vector_lines(name, write, all_lanes))
-    accesses = row.memory or []
+            yield from (f"{_INDENT}  {line}" for line in _vector_lines(name, write, meant, all_lanes))
     for access in accesses if all_lanes else accesses[:_FEW]:
         yield from (f"{_INDENT}  {line}" for line in _access_lines(access, header, all_lanes))
     if len(accesses) > _FEW and not all_lanes:
         yield f"{_INDENT}  and {len(accesses) - _FEW:,} more accesses"
 
 
-def _vector_lines(name: str, write: Write, all_lanes: bool) -> Iterator[str]:
+def _vector_lines(name: str, write: Write, meant: Callable[[int], dict[str, str]], all_lanes: bool) -> Iterator[str]:
+    def meaning(lanes: Iterable[int]) -> str:
+        texts = [meant(lane).get(name, "") for lane in lanes]
+        return "; ".join(text or "-" for text in texts) if any(texts) else ""
+
     lanes = lanes_of(write.lanes)
     values = write.values[lanes].astype(np.int64)
     label = name if len(lanes) == len(write.values) else f"{name} (lanes {ranges(lanes) or 'none'})"
@@ -55,15 +70,18 @@ def _vector_lines(name: str, write: Write, all_lanes: bool) -> Iterator[str]:
     if all_lanes:
         words = [f"{value:08x}" if lane in lanes else "-" * 8 for lane, value in enumerate(write.values.tolist())]
         for first in range(0, len(words), _VALUES_A_LINE):
-            yield f"{name}[{first:2}] = {' '.join(words[first : first + _VALUES_A_LINE])}"
+            bits = " ".join(words[first : first + _VALUES_A_LINE])
+            own = (lane for lane in lanes if first <= lane < first + _VALUES_A_LINE)
+            yield f"{name}[{first:2}] = {beside(bits, meaning(own))}"
     elif not lanes:
         yield label
     elif strides <= {0}:
-        yield f"{label} = {values[0]:#010x}{' in each lane' if len(lanes) > 1 else ''}"
+        yield f"{label} = {beside(f'{values[0]:#010x}', meaning(lanes[:1]))}{' in each lane' if len(lanes) > 1 else ''}"
     elif len(strides) == 1 and len(lanes) > 2:
-        yield f"{label} = {values[0]:#010x}, then {strides.pop():+#x} a lane"
+        yield f"{label} = {beside(f'{values[0]:#010x}', meaning(lanes[:1]))}, then {strides.pop():+#x} a lane"
     else:
-        yield f"{label} = {' '.join(f'{value:08x}' for value in values[:_FEW])}{' ...' if len(lanes) > _FEW else ''}"
+        bits = " ".join(f"{value:08x}" for value in values[:_FEW])
+        yield f"{label} = {beside(bits, meaning(lanes[:_FEW]))}{' ...' if len(lanes) > _FEW else ''}"
 
 
 def _access_lines(access: Access, header: Header, all_lanes: bool) -> Iterator[str]:
@@ -72,8 +90,9 @@ def _access_lines(access: Access, header: Header, all_lanes: bool) -> Iterator[s
     strides = set(np.diff(access.addresses.view(np.int64)).tolist())
     if all_lanes:
         for nth, (lane, name) in enumerate(zip(access.lanes.tolist(), names, strict=True)):
-            data = "" if access.data is None else f": {access.data[nth].tobytes().hex(' ', -4)}"
-            yield f"{'' if lane < 0 else f'lane {lane} '}{deed} at {name}{data}"
+            own = b"" if access.data is None else access.data[nth].tobytes()
+            data = own and f": {beside(own.hex(' ', -4), numbers_in(own, buffer_type([access], header)))}"
+            yield f"{'' if lane < 0 else f'lane {lane} '}{deed} at {name}{data or ''}"
     elif len(strides) == 1 and len(names) > 2:
         yield f"{deed} in {len(names)} lanes at {names[0]}, then {strides.pop():+#x} a lane"
     elif names:

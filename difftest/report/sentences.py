@@ -67,7 +67,10 @@ def _answer(evidence: Evidence) -> str:
             return f"The recorded steps agree, but the run stopped outside them: {first.message}."
         place = f"pc {first.pc:#x}, step {first.step} of {wave_name(first.dispatch, first.workgroup, first.wave)}"
         luck = "The sides agree here, but the kernel has a hazard: " * bool(is_compared)
-        return f"{luck}{first.message.rstrip('.')} ({place})."
+        is_lucky = evidence.outputs and not (
+            is_compared or evidence.stops or any(each.wrong for each in evidence.outputs)
+        )
+        return f"{luck}{first.message.rstrip('.')} ({place})." + " The outputs were right this time." * bool(is_lucky)
     if evidence.refusal:
         return f"{evidence.refusal.rstrip('.')}."
     if (program := evidence.program) and (program.status or not evidence.agreement):
@@ -137,8 +140,11 @@ def _mention(step: Step) -> str:
 
 
 def store_sentence(found: Slice, nothing: str = "Nothing") -> str:
+    if not found.links and found.space != "buffer":
+        return f"{found.element} is as it was at the start: no instruction has written it."
     if not found.links:
         return f"{nothing} stores {found.element}, which keeps its first value, {found.value}."
     store = found.links[0]
     lane = f"lane {store.lanes[0]} of " if store.lanes else ""
-    return f"{found.element} is {found.value}, stored by {lane}{_mention(store)} ({store.place})."
+    deed = "written" if found.space == "register" else "stored"
+    return f"{found.element} is {found.value}, {deed} by {lane}{_mention(store)} ({store.place})."

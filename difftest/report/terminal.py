@@ -181,7 +181,7 @@ def _difference(difference: Difference, headings: list[str], dtype: str | None) 
 def _transfer_remarks(transfer: Transfer, is_fed: bool) -> Iterator[Prose]:
     if is_fed:
         yield remark("feeds", layout.step_text(transfer.steps[0]))
-    alike = [(each.name, each.texts[0]) for each in transfer.fields if not each.differs]
+    alike = [(each.name, each.texts[0]) for each in layout.telling_first(transfer) if not each.differs]
     yield remark("descriptor" if len(alike) == len(transfer.fields) else "other fields", layout.descriptor_text(alike))
     yield from (remark(*each) for each in layout.tile_lines(transfer))
 

@@ -135,6 +135,7 @@ class Facts(NamedTuple):
     is_packed: bool = False  # op_sel and op_sel_hi choose what feeds each half of the result
     samples_m0: bool = False  # without waiting for the scalar unit to write it
     result: str | None = None  # the type of an element
+    source: str | None = None  # and that of its sources
     obeys_float_mode: bool = False
     accuracy: Accuracy = EXACT
     terms: Terms | None = None
@@ -242,6 +243,8 @@ def completed(name: str, declared: dict[str, Any]) -> Facts:
     implied: dict[str, Any] = {"lanes": Lanes.ANY if facts.is_scalar or facts.pipe is Pipe.MATRIX else Lanes.OWN}
     if result and action is not Action.COMPARE:
         implied |= {"result": result[1] + result[2], "merges": unit == "v" and int(result[2]) < 32 and "pk" not in name}
+    if result and "mix" not in name:
+        implied["source"] = "".join(_TYPE.findall(name)[-1])
     if not facts.is_alu and action is not Action.HINT:
         only_stores = facts.pipe is Pipe.VMEM and action in (Action.STORE, Action.WRITE_BACK)
         implied |= {"space": _SPACES.get(unit, "global"), "queue": Queue.STORE if only_stores else _QUEUES[facts.pipe]}

@@ -4,8 +4,20 @@ import numpy as np
 import pytest
 
 import difftest
+from difftest.report.record import Case
+from difftest.report.verdict import Verdict
 
 CORPUS = Path(__file__).resolve().parents[2] / "corpus"
+
+
+def sweep_of(size):
+    def case(nth):
+        name, command = f"solution {nth} at 131,77,1,{nth % 997}", f"difftest replay library.dat --solution {nth}"
+        status = "failed" if nth % 1000 == 7 else "unsupported" if nth % 100 == 3 else "passed"
+        reason = {"failed": f"D is wrong in {nth} elements", "unsupported": "sparsity"}.get(status, "")
+        return Case(name=name, status=status, reason=reason, command=command, seconds=nth * 7919 % size / 1000)
+
+    return Verdict.of_sweep("library", [case(nth) for nth in range(size)])
 
 
 @pytest.fixture(scope="session")

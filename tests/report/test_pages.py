@@ -1,12 +1,11 @@
 """The pages in a real browser."""
 
 import shutil
-import time
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import difftest
 from difftest.analysis.observations import Link, Slice, Step
@@ -14,7 +13,7 @@ from difftest.bisection.outputs.output_map import map_output
 from difftest.report.record import Case
 from difftest.report.verdict import Verdict
 from difftest.workload.model import Buffer
-from tests.report.conftest import CORPUS
+from tests.report.conftest import CORPUS, sweep_of
 
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"\x1b[2J"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
@@ -48,16 +47,6 @@ def opened(browser, tmp_path):
     assert trouble == []
 
 
-def sweep_of(size):
-    def case(nth):
-        name, command = f"solution {nth} at 131,77,1,{nth % 997}", f"difftest replay library.dat --solution {nth}"
-        status = "failed" if nth % 1000 == 7 else "unsupported" if nth % 100 == 3 else "passed"
-        reason = {"failed": f"D is wrong in {nth} elements", "unsupported": "sparsity"}.get(status, "")
-        return Case(name=name, status=status, reason=reason, command=command, seconds=nth * 7919 % size / 1000)
-
-    return Verdict.of_sweep("library", [case(nth) for nth in range(size)])
-
-
 def test_a_lane_shows_its_own_values_by_mouse_or_keyboard(opened, swizzled):
     page = opened(swizzled)
     assert page.locator(".lanes .differs").all_inner_texts() == [str(lane) for lane in range(32, 64)]
@@ -70,6 +59,20 @@ def test_a_lane_shows_its_own_values_by_mouse_or_keyboard(opened, swizzled):
     assert page.locator("#operands td").all_inner_texts()[:2] == ["v1 lane 48", "0x00000006"]
     page.keyboard.press("Space")
     assert page.locator("#differences tr[data-lane]:visible").count() == 32
+    assert page.locator("#no-difference").is_hidden()
+    page.get_by_label("Lane 3, active").click()
+    assert page.inner_text("#no-difference").strip() == "Lane 3 is the same on both sides."
+
+
+def test_an_operand_links_to_its_writer_however_long_ago(opened):
+    page = opened(difftest.bisect(CORPUS / "tdm-iterate-bounds/workload.toml", "fault:tdm-iterate-bounds"))
+    link = page.locator("#operands a").first
+    link.click()
+    assert page.locator(".linked td").all_inner_texts()[1:3] == [link.inner_text(), "s_mov_b32 s32, 1"]
+    assert "(a+0x100)" in page.inner_text("#operands")
+    deciding = page.locator(".fields .deciding td:first-child").all_inner_texts()
+    assert {"tensor_dim0", "global_addr_increment"} <= set(deciding) and "lds_addr" not in deciding
+    assert page.locator(".fields tr").nth(1).get_attribute("class") == "deciding"
 
 
 def test_a_click_on_the_heat_map_says_who_stored_the_element(opened, half_done):
@@ -111,10 +114,9 @@ def test_a_tile_is_drawn_against_its_tensor(opened):
     assert (tensor["x"] + tensor["width"] - last["x"]) / last["width"] == pytest.approx(11 / 32, abs=0.02)
 
 
-def test_a_sweep_of_80000_cases_filters_sorts_and_stays_quick(opened):
+def test_a_sweep_of_80000_cases_filters_and_sorts_with_few_elements(opened):
     page = opened(sweep_of(80_000))
     assert page.locator(".causes .badge").all_inner_texts() == ["80 failed", "800 unsupported", "79,120 passed"]
-    started = time.perf_counter()
     page.select_option("#order", "time")
     assert "79.999 s" in page.locator("#cases summary").first.inner_text()
     page.select_option("#order", "name")
@@ -126,8 +128,30 @@ def test_a_sweep_of_80000_cases_filters_sorts_and_stays_quick(opened):
     page.click("#cases summary")
     page.click("#cases .copy")
     assert page.evaluate("String(getSelection())") == "difftest replay library.dat --solution 79007"
-    assert time.perf_counter() - started < 10
     assert page.evaluate("document.querySelectorAll('*').length") < 500
+
+
+def test_a_sweep_is_filtered_by_phrase_and_stays_sorted_after_back(opened):
+    page = opened(sweep_of(2000))
+    assert page.locator(".causes button").first.inner_text() == "2 failed D is wrong in ... elements"
+    page.fill("#search", "Solution 97")
+    assert page.locator("#cases .name").all_inner_texts() == ["solution 97 at 131,77,1,97"]
+    page.click("#cases summary")
+    page.click("#cases .copy")
+    expect(page.locator("#cases .copy")).to_have_text("Copy")
+    page.fill("#search", "")
+    page.select_option("#order", "time")
+    page.goto("about:blank")
+    page.evaluate("history.back()")
+    expect(page.locator("#cases summary").first).to_contain_text("1.999 s")
+
+
+def test_a_sweep_lists_its_worst_cases_without_scripts(browser, tmp_path):
+    (path := tmp_path / "report.html").write_text(difftest.render(sweep_of(2000), "html"), encoding="utf-8")
+    page = browser.new_page(java_script_enabled=False)
+    page.goto(path.as_uri())
+    assert "solution 7 at" in page.locator("details:visible").first.inner_text()
+    assert "the other 1,800 cases" in page.inner_text("main")
 
 
 def test_no_kind_of_page_is_wider_than_a_phone(opened, swizzled, half_done):

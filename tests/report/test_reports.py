@@ -84,7 +84,7 @@ def test_names_stay_text_everywhere(diverged):
 
 def test_the_page_stands_alone(diverged):
     links = [value for _, each in Page(diverged).tags for name, value in each.items() if name in ("src", "href")]
-    assert links == ["data:,"]
+    assert [link for link in links if not link.startswith("#")] == ["data:,"]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_cases_are_grouped_by_cause():
     verdict = sweep("passed", "failed", "failed", "unsupported")
     groups = [(cause.status, len(cause.cases)) for cause in layout.causes(verdict.results)]
     assert groups == [("failed", 2), ("unsupported", 1), ("passed", 1)]
-    assert "2 failed: c[1] is 1.1" in printed(verdict)
+    assert "2 failed: c[...] is ...\n" in printed(verdict) and "1 unsupported: c[3] is 1.3" in printed(verdict)
 
 
 def test_one_instruction_with_other_operands_is_one_cause():

@@ -89,3 +89,10 @@ def test_two_builds_show_only_where_their_histories_part(swizzled):
 
 def test_a_hazard_is_named_by_its_kind():
     assert "\n  race in " in difftest.render(difftest.run(CORPUS / "hazards/early-barrier/faulty.toml", hazards=True))
+
+
+def test_a_races_headline_says_whether_it_was_lucky():
+    workload = difftest.load_workload(CORPUS / "hazards/early-barrier/faulty.toml")
+    assert difftest.run(workload).summary.endswith("The outputs were right this time.")
+    next(each.expect for each in workload.buffers.values() if each.expect).values.flat[0] += 1000
+    assert "right this time" not in difftest.run(workload).summary

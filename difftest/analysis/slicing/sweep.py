@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from difftest.analysis.slicing.moments import Lookout, WaveMoment
 from difftest.analysis.slicing.operands import VALUE_BITS, alu_inputs, everywhere, place_in, steering
 from difftest.codeobject.kernel import Kernel
 from difftest.isa.instruction import Instruction
@@ -26,14 +27,16 @@ class Contribution:
     need: Array
     register: str | None  # None if its result is in memory, or is a branch
     reader: Executed | None  # of what it stored
+    accessed: Sequence[tuple[Access, Array]] = ()  # with a need for each byte
     bits: int = 0
     executions: int = 0
     values: set[int] = field(default_factory=set)  # all that it passed on in registers
 
 
 class BackwardSweep:
-    def __init__(self, kernels: Sequence[Kernel], elements: Sequence[range]) -> None:
-        """Each element is given by its addresses."""
+    def __init__(self, kernels: Sequence[Kernel], elements: Sequence[range], moment: WaveMoment | None = None) -> None:
+        """Each element is given by its addresses. A moment takes the place of the first."""
+        self.lookout = Lookout(moment) if moment else None
         self._kernels = kernels
         self._instruction = cache(lambda dispatch, pc: kernels[dispatch].instruction_at(pc))
         self._registers: dict[WaveKey, dict[str, Array]] = defaultdict(dict)
@@ -57,6 +60,8 @@ class BackwardSweep:
 
     def feed(self, latest_first: Iterable[Executed]) -> None:
         for row in latest_first:
+            if self.lookout and self.lookout.starts_at(row):
+                self._start(row, self.lookout.moment)
             needs = self._written(row)
             if row.memory:
                 self._access(row, needs)
@@ -70,6 +75,12 @@ class BackwardSweep:
                 self._visit(row, need, {})
                 for register in row.reads:
                     self._need(row, register, need)
+
+    def _start(self, row: Executed, moment: WaveMoment) -> None:
+        if moment.register:
+            self._need(row, moment.register, (np.arange(self._lanes(row)) == moment.lane).astype(np.uint64))
+        else:
+            self._memory[row.key[:2]].update(dict.fromkeys(range(moment.lds, moment.lds + 4), 1))
 
     def _decoded(self, row: Executed) -> Instruction:
         return self._instruction(row.key.dispatch, row.pc)
@@ -99,11 +110,22 @@ class BackwardSweep:
         elif need.any():
             live[register] = need
 
-    def _visit(self, row: Executed, need: Array, results: dict[str, Array], reader: Executed | None = None) -> None:
+    def _visit(
+        self,
+        row: Executed,
+        need: Array,
+        results: dict[str, Array],
+        reader: Executed | None = None,
+        accessed: Sequence[tuple[Access, Array]] = (),
+    ) -> None:
+        def weight(name: str) -> tuple[bool, ...]:
+            """A carry or a flag says less than the result that goes with it."""
+            return bool(results[name].astype(np.uint32).any()), not row.writes[name].scalar, name[1:].isdigit()
+
         bits = int(np.bitwise_or.reduce(need))
         self._involved[row.key] |= bits
-        register = max(results, key=lambda name: results[name].astype(np.uint32).any(), default=None)
-        shown = Contribution(row, results[register] if register else need, register, reader)
+        register = max(results, key=weight) if len(results) > 1 else next(iter(results), None)
+        shown = Contribution(row, results[register] if register else need, register, reader, accessed)
         site = row.key.dispatch, row.pc
         visit = self.visits.setdefault(site, shown)
         if bits & VALUE_BITS and visit.bits and not visit.bits & VALUE_BITS:  # later executions only steered
@@ -128,10 +150,11 @@ class BackwardSweep:
             return
         by_lane = [_by_lane(access, need, lanes) for access, need in zip(stores, stored, strict=True)]
         total = np.bitwise_or.reduce([*needs.values(), *(np.bitwise_or.reduce(need, axis=1) for need in by_lane)])
-        self._visit(row, total, needs, next((reader for _, reader in taken if reader), None))
-        if facts_of(row.instruction).crosses_lanes:
-            total = everywhere(total)
-        for access, need in zip(loads, self._loaded(row, loads, needs, stored, total), strict=True):
+        own_lanes, total = total, everywhere(total) if facts_of(row.instruction).crosses_lanes else total
+        loaded = list(zip(loads, self._loaded(row, loads, needs, stored, total), strict=True))
+        reader = next((reader for _, reader in taken if reader), None)
+        self._visit(row, own_lanes, needs, reader, [*loaded, *zip(stores, stored, strict=True)])
+        for access, need in loaded:
             self._demand(row, access, need)
         instruction = self._decoded(row)
         for register in row.reads:

@@ -4,14 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
+import msgspec
 import numpy as np
 
 from difftest.analysis.elements import Element, describe_places, value_text
 from difftest.analysis.observations import Link, Slice
+from difftest.analysis.slicing.moments import WaveMoment
 from difftest.analysis.slicing.operands import VALUE_BITS
+from difftest.analysis.slicing.results import Results
 from difftest.analysis.slicing.sweep import BackwardSweep, Contribution
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
+from difftest.errors import BadInputError
 from difftest.machine.execution import execute
 from difftest.machine.perturbation import scatter_of
 from difftest.machine.recorder import Recording
@@ -19,7 +23,6 @@ from difftest.machine.settings import Settings
 from difftest.semantics.catalog import facts_of
 from difftest.trace.executed import executed_rows
 from difftest.trace.header import Filter
-from difftest.trace.regions import name_address
 from difftest.trace.spool import Spool, batches_backwards
 from difftest.wording import count, wave_name
 from difftest.workload.copies import Original
@@ -41,17 +44,19 @@ class Slicer:
         start = replace(self.original.copy(), dispatches=self.workload.dispatches[:dispatch])
         return run_for_owners(start, self.settings)[0]
 
-    def follow(self, elements: Sequence[Element], likely: Iterable[Dim3] = ()) -> tuple[BackwardSweep, bool]:
+    def follow(
+        self, elements: Sequence[Element], likely: Iterable[Dim3] = (), moment: WaveMoment | None = None
+    ) -> tuple[BackwardSweep, bool]:
         """Also says whether every workgroup that matters was followed. Naming `likely` ones saves runs."""
         followed = list(likely)
-        sweep = self._sweep(elements, followed)
+        sweep = self._sweep(elements, followed, moment)
         while True:
             owners = dict.fromkeys(owner[1] for owner in self._possible_writers(sweep) if owner)
             missing = [workgroup for workgroup in owners if workgroup not in followed]
             if not missing or len(followed) == MOST_WORKGROUPS:
                 return sweep, not missing
             followed = [*followed, *missing][:MOST_WORKGROUPS]
-            sweep = self._sweep(elements, followed)
+            sweep = self._sweep(elements, followed, moment)
 
     def _possible_writers(self, sweep: BackwardSweep) -> Iterator[Owner | None]:
         """Of the bytes that the sweep still needs. The last store of one may have come after the load that needs it."""
@@ -63,9 +68,11 @@ class Slicer:
                 if owner[0] >= dispatch > 0:
                     yield self._owners_before(dispatch).of(element)
 
-    def _sweep(self, elements: Sequence[Element], workgroups: Sequence[Dim3]) -> BackwardSweep:
+    def _sweep(
+        self, elements: Sequence[Element], workgroups: Sequence[Dim3], moment: WaveMoment | None
+    ) -> BackwardSweep:
         sweep = BackwardSweep(
-            [each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements))
+            [each.kernel for each in self.workload.dispatches], list(map(self.owners.addresses, elements)), moment
         )
         if not workgroups:
             return sweep
@@ -82,19 +89,29 @@ class Slicer:
         self, element: Element, followed: tuple[BackwardSweep, bool], other: BackwardSweep | None = None
     ) -> Slice:
         """`other` is the history of the same element in another build."""
-        (sweep, complete), buffer = followed, self.finished.buffers[element.buffer]
-        theirs = {value for visit in other.visits.values() for value in visit.values} if other else None
-        links = tuple(self._link(visit, theirs) for visit in sweep.visits.values())
-        return Slice(
-            side=self.workload.name,
-            element=element.name(buffer.data.shape),
-            value=value_text(buffer, buffer.data, element.place),
-            links=links,
-            inputs=self._inputs(sweep) if links else (),
-            complete=complete,
+        buffer = self.finished.buffers[element.buffer]
+        return self._slice(
+            element.name(buffer.data.shape), value_text(buffer, buffer.data, element.place), followed, other
         )
 
-    def _link(self, visit: Contribution, theirs: set[int] | None) -> Link:
+    def slice_at(self, moment: WaveMoment) -> Slice:
+        sweep, _ = followed = self.follow([], [moment.wave.workgroup], moment)
+        if not (sweep.lookout and sweep.lookout.is_reached):
+            raise BadInputError(f"the run has no {f'step {moment.step} of ' * (moment.step is not None)}{moment.wave}")
+        found = self._slice(moment.name, Results(sweep, self.owners.header).held(sweep.lookout), followed)
+        return msgspec.structs.replace(found, space="register" if moment.register else "lds")
+
+    def _slice(
+        self, name: str, value: str, followed: tuple[BackwardSweep, bool], other: BackwardSweep | None = None
+    ) -> Slice:
+        sweep, complete = followed
+        theirs = {value for visit in other.visits.values() for value in visit.values} if other else None
+        results = Results(sweep, self.owners.header)
+        links = tuple(self._link(visit, results, theirs) for visit in sweep.visits.values())
+        inputs = self._inputs(sweep) if links else ()
+        return Slice(side=self.workload.name, element=name, value=value, links=links, inputs=inputs, complete=complete)
+
+    def _link(self, visit: Contribution, results: Results, theirs: set[int] | None) -> Link:
         row, (dispatch, workgroup, wave) = visit.row, visit.row.key
         giving = visit.need.astype(np.uint32)
         lanes = np.flatnonzero(giving if giving.any() else visit.need).tolist()
@@ -108,25 +125,12 @@ class Slicer:
             instruction=row.instruction,
             executions=visit.executions,
             lanes=() if whole else tuple(lanes),
-            result=self._result(visit, lanes[0]),
+            result=results.passed_on(visit, lanes[0]),
             steers=not visit.bits & VALUE_BITS,
             crossing=_crossing(visit),
             source=self._lines(self.workload.dispatches[dispatch].kernel.code_object).at(row.pc),
             unmatched=theirs is not None and not visit.values <= theirs,
         )
-
-    def _result(self, visit: Contribution, lane: int) -> str:
-        def place(store: bool) -> str:
-            for access in visit.row.memory:
-                if access.store == store and len(own := access.addresses[(access.lanes == lane) | (access.lanes < 0)]):
-                    return f" {'to' if store else 'from'} {name_address(self.owners.header, access.space, int(own[0]))}"
-            return ""
-
-        value = ""
-        if visit.register:
-            write = visit.row.writes[visit.register]
-            value = f"{visit.register} = {write.values[0 if write.scalar else lane]:#010x}"
-        return f"{value}{place(store=False)}{place(store=True)}".strip()
 
     def _inputs(self, sweep: BackwardSweep) -> tuple[str, ...]:
         giving = (address for address, bits in sweep.open_bytes.items() if bits & VALUE_BITS)

@@ -29,4 +29,15 @@ document.addEventListener("click", ({ target }) => {
   getSelection().selectAllChildren(target.previousElementSibling);
   // The clipboard API is closed to a notebook's frame.
   target.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  setTimeout(() => (target.textContent = "Copy"), 1500);
+});
+
+// In a notebook's frame, following a link would load the notebook there.
+document.addEventListener("click", (event) => {
+  if (!event.target.matches("a[href^='#']")) return;
+  event.preventDefault();
+  const row = find(event.target.getAttribute("href"));
+  for (const each of findAll(".linked")) each.classList.remove("linked");
+  row.classList.add("linked");
+  row.scrollIntoView({ block: "center" });
 });

@@ -29,22 +29,35 @@ function showMore() {
   find("#more").hidden = shown + PAGE >= matching.length;
 }
 
+// A number matches only a whole number, so that 97 does not find 1970.
+function pattern(text) {
+  const literal = text.replace(/[^\w\s]/g, "\\$&").replace(/\s+/g, "\\s+");
+  return new RegExp(literal.replace(/^\d/, "(?<!\\d)$&").replace(/\d$/, "$&(?!\\d)"));
+}
+
+// The words count as a phrase if any case has that, and otherwise one by one.
 function filter() {
-  const words = find("#search").value.toLowerCase().split(/\s+/);
-  matching = cases.filter(({ cause, text }) => (chosenCause ?? cause) === cause && words.every((word) => text.includes(word)));
+  const wanted = find("#search").value.toLowerCase().trim();
+  const chosen = cases.filter(({ cause }) => (chosenCause ?? cause) === cause);
+  const having = (patterns) => chosen.filter(({ text }) => patterns.every((each) => each.test(text)));
+  matching = having([pattern(wanted)]);
+  if (!matching.length) matching = having(wanted.split(/\s+/).map(pattern));
   find("#matches").textContent = `${matching.length.toLocaleString("en")} of ${cases.length.toLocaleString("en")}`;
   find("#cases").replaceChildren();
   showMore();
+}
+
+function sort() {
+  cases.sort(ORDERS[find("#order").value]);
+  filter();
 }
 
 chooseOne(findAll(".causes button"), (cause) => {
   chosenCause = cause;
   filter();
 });
-find("#order").addEventListener("change", ({ target }) => {
-  cases.sort(ORDERS[target.value]);
-  filter();
-});
+find("#order").addEventListener("change", sort);
 find("#search").addEventListener("input", filter);
 find("#more").addEventListener("click", showMore);
-filter();
+addEventListener("pageshow", () => setTimeout(sort)); // after Back, the browser fills the controls in again
+sort();
