@@ -10,6 +10,7 @@ class Assumption(Enum):
         "hardware may test only their place in the tile, and would then have moved them."
     )
     EMPTY_TILE_ARRIVES = "A tensor transfer with tile_dim0 = 0 arrived on its LDS barrier; only one source says so."
+    UNTYPED_TENSOR = "A tensor descriptor of type 0 ran as usual. The ISA asks for 2, but AMD's own kernels use 0 too."
     REPEATED_SCATTER_ROW = "A tensor scatter named a row twice, and the later one won; no source gives the order."
     STRADDLING_LOAD = (
         "A buffer load straddled the end of its descriptor and lost the last dword that fits, as gfx1250 hardware "

@@ -62,7 +62,7 @@ class Tile:
         reserved |= select(self.is_used[4], self["reserved_above_tile_dim4"], 0)
         problems = {
             "count is 2 or 3, which only a context restore uses": self["count"] > 1,
-            "type is not 2": self["type"] != 2,
+            "type is not 2": self["type"] & 1 != 0,
             "reserved bits are set": reserved != 0,
             "a tile_dim is 0 below one that is not": has_gap & (row_bytes != 0),
             f"iterate_count asks for more than {MAX_PASSES} passes": self.passes > MAX_PASSES,
@@ -76,6 +76,7 @@ class Tile:
         if self.is_load and not self.step.target.tensor_multicast:
             with when(self["workgroup_mask"] != 0, likely=False):
                 self.step.refuse(f"a multicast on {self.step.target.name}")
+        self.step.assume(Assumption.UNTYPED_TENSOR, self["type"] == 0)
         with when(self.gathers):
             self._note_index_order()
 

@@ -19,7 +19,7 @@ class Descriptor:
     index_bits: int = 32
     iterate: tuple | None = None  # passes, and the increments in global memory and in LDS
     barrier: int | None = None
-    extra: list = field(default_factory=lambda: [0, 0, 0, 0])  # or-ed into each group
+    extra: list = field(default_factory=lambda: [0, 0, 0, 0])  # xor-ed into each group
 
     def words(self):
         tile, extents, strides = ([*values, 0, 0, 0, 0, 0] for values in (self.tile, self.extents, self.strides))

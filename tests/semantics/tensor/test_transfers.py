@@ -206,6 +206,7 @@ def test_arbitrary_bits_end_in_a_result_or_a_finding():
     ("descriptor", "is_load", "relied_on"),
     [
         (PLAIN, True, None),
+        (replace(PLAIN, extra=[1 << 127, 0, 0, 0]), True, Assumption.UNTYPED_TENSOR),
         (replace(PLAIN, extents=[6, 8], iterate=(2, 64, 32)), True, None),
         (replace(PLAIN, extents=[6, 7], iterate=(2, 64, 32)), True, Assumption.ITERATE_BOUNDS),
         (replace(PLAIN, tile=[0, 4], barrier=8), True, Assumption.EMPTY_TILE_ARRIVES),
