@@ -206,6 +206,15 @@ def test_one_lane_releases_the_stores_of_its_workgroup_after_a_barrier(target, t
         assert {finding.kind for finding in outcome.hazards.findings} == kinds
 
 
+@pytest.mark.parametrize("writer", [0, 1])
+@pytest.mark.parametrize("use", ["global_store_dword v1, v2, s[6:7]", "ds_write_b32 v1, v2"])
+def test_a_racing_load_is_harmless_if_its_wave_stores_nothing_afterwards(writer, use):
+    before = "ds_write_b32 v1, v0 offset:1024; v_readfirstlane_b32 s10, v0; v_and_b32 v3, 255, v1"
+    write = f"s_cmp_eq_u32 s10, {64 * writer}; s_cbranch_scc0 1f; global_store_dword v3, v0, s[4:5]; s_endpgm; 1:"
+    lines = f"{before}; {write} global_load_dword v2, v3, s[4:5]; s_waitcnt 0; {{{use}|}}"
+    assert only_finding("gfx942", lines, waves=2).kind == "race"
+
+
 def test_a_cluster_barrier_orders_global_memory():
     first = f"s_and_b32 s10, ttmp6, 15; s_cbranch_scc1 9f; {PRODUCE}; s_wait_storecnt 0; 9:"
     lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; {CONSUME}"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difftest.hazards.checkers import Checker
-from difftest.hazards.checkers.races import global_memory, lds, read_log
+from difftest.hazards.checkers.races import global_memory, idle_loads, lds, read_log
 from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells, lds_planes, plane_bytes
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.state import SYNC_WORDS, Encounter, LaunchRaces, WaveRaces
@@ -29,6 +29,7 @@ class Races(Checker):
     @staticmethod
     def started(shadow: Shadow) -> None:
         WaveRaces(shadow.state).horizon = 0
+        idle_loads.start_wave(shadow)
         with when(WaveRecord(shadow.real).index == 0):
             lds.forget_writes(shadow)
 
@@ -46,6 +47,8 @@ class Races(Checker):
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         if access.space is Space.SCRATCH:
             return
+        if access.stores:
+            idle_loads.note_store(shadow)
         with when(~shadow.has(Trait.ATOMIC) | access.stores):  # an atomic is judged by its store
             (lds if access.space is Space.LDS else global_memory).check(shadow, access)
 
@@ -54,6 +57,7 @@ class Races(Checker):
         state.number = self.launch.number + 1
         state.released = watched.take(self.launch.clusters * watched.waves * ROW_BYTES)
         state.roles = watched.take(4 << SITE_BITS)
+        state.heeded_loads = watched.take(1 << SITE_BITS)
         state.releases_issued = self.target.barrier_releases_stores
         state.releases_plainly = not self.target.write_back_fences
         room = global_memory.room_for_cells(len(space.writable), space.writable_bytes)
@@ -76,7 +80,14 @@ class Races(Checker):
                 state.lds_cells, state.read_log = ctypes.addressof(cells), ctypes.addressof(log)
                 state.sync_words = sync_words
 
+    def _is_idle(self, hit: Any) -> bool:
+        if hit.problem != Encounter.IN_GLOBAL_MEMORY or (hit.stores and hit.other_stores):
+            return False
+        return ctypes.string_at(self._state.heeded_loads + (hit.other_site if hit.stores else hit.site), 1) == b"\0"
+
     def describe(self, hit: Any) -> Finding | None:
+        if self._is_idle(hit):
+            return None
         if hit.problem == Encounter.IN_LDS:
             return self._in_lds(hit)
         return self._in_global_memory(hit) if hit.problem == Encounter.IN_GLOBAL_MEMORY else None

@@ -7,7 +7,7 @@ and then made an atomic or coherent store, a *release*, and the second must have
 from functools import partial
 from typing import Any, NamedTuple
 
-from difftest.hazards.checkers.races import flags
+from difftest.hazards.checkers.races import flags, idle_loads
 from difftest.hazards.checkers.races.cells import BATCH, FIRST_SHIFT, Cells, covering, plane, plane_bytes
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.state import Encounter, LaunchRaces, WaveRaces
@@ -161,6 +161,7 @@ class _GlobalCheck:
             self.acquire(piece, cell, write)
             with when(~write.token.has(_DUPLICATE)), when(self.conflicts(write), likely=False):
                 self.conflict(piece, cell, write, True)
+                idle_loads.note_race(self.shadow, self.own.token, self.is_near(write))
             with (
                 when(self.shadow.has(Trait.ACQUIRES)),
                 when(self.may_be_coherent(flags.role_of(self.shadow, write.token))),
@@ -184,6 +185,7 @@ class _GlobalCheck:
                 self.conflict(piece, cell, write, True)
             with when(self.conflicts(read), likely=False):
                 self.conflict(piece, cell, read, False)
+                idle_loads.note_race(self.shadow, read.token, self.is_near(read))
             _put(piece, _WRITE, cell, self.own)
 
     def batch(self, piece: Piece, cell: U64) -> Bool:
