@@ -39,7 +39,7 @@ class Descriptor:
             g0 |= 1 << 31 | (self.index_bits == 32) << 30
             g3, g2 = divmod(sum(index << self.index_bits * n for n, index in enumerate(self.indices)), 2**128)
         groups = zip((g0, g1, g2, g3), self.extra, (16, 32, 16, 16), strict=True)
-        return np.frombuffer(b"".join((bits | more).to_bytes(size, "little") for bits, more, size in groups), np.uint32)
+        return np.frombuffer(b"".join((bits ^ more).to_bytes(size, "little") for bits, more, size in groups), np.uint32)
 
     def elements(self):
         """For each pass, every element's offset in the tensor, its place in the stream, and whether it is in bounds."""
