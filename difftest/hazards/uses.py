@@ -32,6 +32,7 @@ class Uses:
 
     def __init__(self, code: CodeObject) -> None:
         self._code, self._spills = code, dict[object, int]()
+        self._waits: dict[int, int] = {}
         self._step = lru_cache(maxsize=None)(self._decode)
 
     def of(self, load: Placed) -> Trait:
@@ -92,7 +93,8 @@ class Uses:
 
     def _readers(self, load: Placed, context: Context) -> Iterator[tuple[Footprint, int]]:
         """Each instruction that may read the value, with the registers that then hold it."""
-        paths = [(load.pc + len(load.code), footprint_of(load.code, context).writes, 0)]
+        following, loaded = load.pc + len(load.code), footprint_of(load.code, context).writes
+        paths = [(self._next_wait(following, context), loaded, 0), (following, loaded, 0)]
         seen: dict[int, int] = {}
         for pc, holders, idle in paths:
             if len(paths) > _MOST_STEPS or not holders & ~seen.get(pc, 0) or not (step := self._step(pc, context)):
@@ -103,8 +105,19 @@ class Uses:
             if is_read:
                 yield footprint, holders
             after = self._moved(footprint, holders)
-            if is_read or idle < (_PATIENCE_IN_SPILLS if after >> REGISTERS else _PATIENCE_IN_REGISTERS):
-                paths += [(successor, after, 0 if is_read else idle + 1) for successor in step.successors]
+            idle = 0 if is_read or _expected(footprint) else idle + 1  # compare-and-swaps come in batches
+            if idle <= (_PATIENCE_IN_SPILLS if after >> REGISTERS else _PATIENCE_IN_REGISTERS):
+                paths += [(successor, after, idle) for successor in step.successors]
+
+    def _next_wait(self, start: int, context: Context) -> int:
+        """Or the next branch. A value cannot be used before that, however many other loads come first."""
+        pcs = [start]
+        while pcs[-1] not in self._waits and (step := self._step(pcs[-1], context)):
+            if step.footprint.facts.action is Action.WAIT or step.footprint.facts.is_transfer:
+                break
+            pcs += step.successors
+        self._waits |= dict.fromkeys(pcs, self._waits.get(pcs[-1], pcs[-1]))
+        return self._waits[start]
 
     def _moved(self, footprint: Footprint, holders: int) -> int:
         facts, sources, results = footprint.facts, footprint.reads, footprint.writes

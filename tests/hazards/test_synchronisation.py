@@ -83,3 +83,15 @@ def test_a_flag_may_have_16_bytes(kernel_sources, mark, races):
     relay = difftest.load(kernel_sources / "wide_flag.cl", "gfx90a", options=[f'-DMARK="{mark}"'])["relay"]
     verdict = difftest.run(relay.workload(workgroups=4, workgroup_size=1, args=[np.zeros(20, np.uint32)]))
     assert {each.kind for each in verdict.findings} == ({"race"} if races else set())
+
+
+@pytest.mark.parametrize(("update", "races"), [("cmpswap", False), ("add_x2", True)])
+def test_guesses_may_be_loaded_long_before_their_compare_and_swaps(update, races):
+    """As Tensile adds a batch of sums to its output."""
+    places = [(2 * nth + 2, f"s[4:5] offset:{256 * nth}") for nth in range(15)]
+    lines = [f"global_load_dword v{pair + 1}, v1, {place}" for pair, place in places]
+    lines += [*["v_mov_b32 v40, 1.0"] * 30, "s_waitcnt vmcnt(0)", "v_and_b32 v1, -8, v1" * races]
+    for pair, place in places:
+        lines += [f"v_add_f32 v{pair}, v{pair + 1}, v40", f"global_atomic_{update} v1, v[{pair}:{pair + 1}], {place}"]
+    found = findings_of("gfx90a", ";".join(lines), workgroups=2)
+    assert {each.kind for each in found} == ({"race"} if races else set())
