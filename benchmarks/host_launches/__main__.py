@@ -47,6 +47,26 @@ def drawn(library: Path, target: str, size: int, seed: int) -> list[GemmCase]:
     return sorted((case for *_, case in sorted(turns)[:size]), key=lambda case: (case.files.path, case.position))
 
 
+def run_driver(target: str, command: list[str], calls: int, log: Path) -> None:
+    """After a call that ends the process, it goes on with the next."""
+    app = [sys.executable, "-m", "difftest", "app", "--target", target, "--no-hazards", "--threads", "1", "--"]
+    log.write_text("")
+    marks, before = 0, -1
+    while before < marks < 2 * calls:
+        with log.open("a") as output, log.with_suffix(".txt").open("a") as reports:
+            subprocess.run(
+                [*app, *command, str(marks // 2)],
+                stdout=output,
+                stderr=reports,
+                env=os.environ | _ENVIRONMENT,
+                check=False,
+            )
+            before, marks = marks, log.read_text(errors="replace").count(f"\n{driver.MARK} ")
+            if marks % 2:
+                output.write(f"\n{driver.MARK} crashed\n")
+                marks += 1
+
+
 def outcomes(cases: list[list[Call]], log: Path) -> Iterator[tuple[str, str]]:
     text = log.read_text(errors="replace")
     pieces = text.split(f"\n{driver.MARK} ")[1:]
@@ -99,10 +119,7 @@ def main(
         wanted, path, log = json.dumps([*map(request, cases)]), results / f"{target}.json", results / f"{target}.log"
         if again or not log.exists() or path.read_text() != wanted:
             path.write_text(wanted)
-            app = [sys.executable, "-m", "difftest", "app", "--target", target, "--no-hazards", "--threads", "1"]
-            with log.open("w") as output:
-                command = [*app, "--", *shlex.split(python), driver.__file__, str(path)]
-                subprocess.run(command, stdout=output, env=os.environ | _ENVIRONMENT, check=False)
+            run_driver(target, [*shlex.split(python), driver.__file__, str(path)], len(cases), log)
         counts: Counter[str] = Counter()
         for calls, (outcome, detail) in zip(cases, outcomes(cases, log), strict=True):
             counts[outcome] += 1

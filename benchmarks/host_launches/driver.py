@@ -15,6 +15,7 @@ from typing import Any
 MARK = "@driver"
 _WORKSPACE_BYTES = 1 << 28
 _HOST_TO_DEVICE = 1
+_BY_INDEX = 1
 _GROUPED_GEMM = "_ZN13hipblaslt_ext11GroupedGemmC1EPvRSt6vectorIP27hipblasLtMatmulDescOpaque_tSaIS4_EERS2_IS1_SaIS1_EESA_RS2_IP29hipblasLtMatrixLayoutOpaque_tSaISC_EESA_SF_SA_SA_SF_SA_SF_"  # noqa: E501
 _SET_WORKSPACE = "_ZN13hipblaslt_ext12GemmInstance20setMaxWorkspaceBytesEm"
 _INITIALIZE = "_ZN13hipblaslt_ext12GemmInstance10initializeERK22_hipblasLtMatmulAlgo_tPvbP12ihipStream_t"
@@ -57,10 +58,12 @@ def rocblas_gemm(members: list[Json], at: dict[str, c_void_p]) -> int:
 
     m, n, batch, k = call["size"]
     alpha, beta = (bytes.fromhex(call[name]) for name in ("alpha", "beta"))
-    gemm = api.rocblas_gemm_strided_batched_ex if call["strided"] else api.rocblas_gemm_batched_ex
-    operands = *matrix("A"), *matrix("B"), beta, *matrix("C"), *matrix("D")
-    choice = 1, call["index"], call["flags"]
-    return int(gemm(context, *call["operations"], m, n, k, alpha, *operands, batch, call["compute"], *choice))
+    gemm = "rocblas_gemm_strided_batched_ex" if call["strided"] else "rocblas_gemm_batched_ex"
+    operands = alpha, *matrix("A"), *matrix("B"), beta, *matrix("C"), *matrix("D")
+    problem = context, *call["operations"], m, n, k, *operands, batch, call["compute"], _BY_INDEX
+    # rocBLAS knows a solution's code object only once it has listed the solution.
+    getattr(api, f"{gemm}_get_solutions")(*problem, call["flags"], None, byref(c_int32()))
+    return int(getattr(api, gemm)(*problem, call["index"], call["flags"]))
 
 
 def hipblaslt_gemm(members: list[Json], at: dict[str, c_void_p]) -> int:
@@ -114,9 +117,9 @@ def say(*words: object) -> None:
     print(f"\n{MARK}", *words, flush=True)
 
 
-def main(path: str) -> None:
+def main(path: str, first: str) -> None:
     hip, workspace = library("libamdhip64.so.7"), allocated(_WORKSPACE_BYTES)
-    for call in json.loads(Path(path).read_text()):
+    for call in json.loads(Path(path).read_text())[int(first) :]:
         at = {name: allocated(size) for name, size in call["buffers"].items()}
         for name, size in call["buffers"].items():
             pointers = (
@@ -132,4 +135,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
