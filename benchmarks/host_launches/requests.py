@@ -18,7 +18,8 @@ _COMPUTE_WITH_INPUT_TYPE = {"Half": 4, "BFloat16": 5}
 _FIRST_TENSILE_INDEX = 11  # rocBLAS counts downwards from its negative
 _PLAIN, _TRANSPOSED, _CONJUGATED = 111, 112, 113
 
-EPILOGUES = {"none": 0, "relu": 2, "gelu": 32, "silu": 1 << 16, "clamp": 1 << 17, "sigmoid": 1 << 18, "dgelu": 192}
+# The header also has a sigmoid, which the library refuses.
+EPILOGUES = {"none": 0, "relu": 2, "gelu": 32, "silu": 1 << 16, "clamp": 1 << 17, "dgelu": 192}
 _BIAS_EPILOGUES = {None: 4, "A": 256, "B": 512, "D": 16}
 _AUX_EPILOGUE = 128
 _POINTER_ATTRIBUTES = {"bias": 3, "scaleA": 5, "scaleB": 6, "scaleC": 7, "scaleD": 8, "E": 10}

@@ -57,8 +57,8 @@ def _gemm(calls: list[Call], place: int, arguments: BufferPointer) -> Dispatch:
     if not solution.internal_args_support.use_universal_args:
         raise UnsupportedError("grouped GEMM without universal arguments is not supported")
     workgroups = sum(map(member_workgroups, calls))
-    # The synchronizer and the workspace serve only the accumulation that is refused above.
-    fields: list[Field] = [*header_words(calls[0], place | len(calls), workgroups), arguments, NULL, NULL]
+    fields: list[Field] = [*header_words(calls[0], place | len(calls), workgroups), arguments]
+    fields += calls[0].synchronizer(), calls[0].workspace()
     kernel = calls[0].library.kernel(solution)
     return Dispatch(kernel, (workgroups, 1, 1), workgroup_size(solution), [Structure(fields, whole_segment=True)])
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from difftest.errors import BadInputError
-from difftest.workload.model import Dim3
+from difftest.workload.model import Dim3, covering_workgroups
 
 Arguments = tuple[tuple[str, bytes], ...]  # end to end, by their names in lower case; padding has no name
 
 _KERNEL = re.compile(r"(?<!\S)Kernel (\w+)\s*$")
 _TRIPLE = r"\((\d{1,10}), (\d{1,10}), (\d{1,10})\)"
-_GRID = re.compile(rf"l{_TRIPLE} x g{_TRIPLE}")
+_GRID = re.compile(rf"l{_TRIPLE} x g{_TRIPLE}(?: = {_TRIPLE})?")
 _ARGUMENT = re.compile(r"\[(\d{1,7})\.\.(\d{1,7})\] (?:<padding>|(\w+):((?: [0-9a-fA-F]{2}\b)*))")
 _TABLE_HEADING = "Grouped gemm argsPtr kernels:"
 
@@ -44,7 +44,9 @@ def read_launches(path: Path, text: str) -> tuple[list[tuple[int, LoggedLaunch]]
                 halves.append(number)
                 block = None
                 continue
-            a, b, c, x, y, z = map(int, match.groups())
+            a, b, c, x, y, z, *items = map(int, filter(None, match.groups()))
+            if items:  # they are what is launched: a grouped GEMM logs the workgroups of its last member
+                x, y, z = covering_workgroups((items[0], items[1], items[2]), (a, b, c))
             (start, kernel), heading, block = heading, None, _LogBlock()
             table = tuple(tables[kernel].arguments) if kernel in tables else ()
             launches.append((start, LoggedLaunch(kernel, (a, b, c), (x, y, z), table=table), block))
