@@ -96,6 +96,8 @@ class Comparison:
             return "LLVM prints the code of a constant"
         if re.sub(r"(, vcc\w*)\|", r"|\1", text) == ours:
             return "LLVM closes an absolute value after vcc"
+        if not self.target.unified_registers and "atomic" in ours and re.sub(r"\ba(?=[\d[])", "v", text) == ours:
+            return "LLVM reads the AGPR bit of a later target"
         if "op_sel" in modifiers and _HALVES.sub("", ours) in (text, true16_text):
             return "LLVM drops op_sel"
         if ".l" in text and text.replace(".l", "") == ours:
