@@ -1,6 +1,7 @@
 """Turns a lane-language function into host code, and loads that code into the process."""
 
 import os
+import re
 import threading
 import zlib
 from collections.abc import Callable
@@ -16,6 +17,10 @@ from difftest.jit.pointers import Pointer
 Body = Callable[[Pointer, Pointer], None]  # every native function takes two pointers and returns a U32
 
 _LEVELS = ("x86-64-v3", "x86-64-v4")
+
+# LLVM 22 can give the wrong truth table to a `vpternlog` that merges under a mask and reads memory (llvm#157929).
+_MAPS, _MASKS = bytes(range(3, 256, 16)), bytes(byte for byte in range(128) if byte & 7)
+_SUSPECT_CODE = re.compile(rb"(?s)\x62[%b].[%b]\x25[\x00-\xbf]" % (re.escape(_MAPS), re.escape(_MASKS)))
 
 _lock = threading.Lock()  # LLVM's global context is not thread-safe
 
@@ -38,10 +43,10 @@ def host_identity() -> str:
     return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()}"
 
 
-def _new_target_machine() -> Any:
+def _new_target_machine(level: int = 2) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*host(), opt=2, jit=True)
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*host(), opt=level, jit=True)
 
 
 _target_machine = cache(_new_target_machine)
@@ -78,7 +83,10 @@ def compile_object(ir: str) -> bytes:
         passes.add_loop_rotate_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        return bytes(machine.emit_object(module))
+        code = bytes(machine.emit_object(module))
+        if _SUSPECT_CODE.search(code):  # which is rare; unoptimised code keeps its loads apart
+            return bytes(_target_machine(0).emit_object(module))
+        return code
 
 
 def compile_position_independent(ir: str) -> bytes:

@@ -153,3 +153,20 @@ def test_types_do_not_mix_silently():
         U16.of(1) + I64.of(1)
     with pytest.raises(TypeError, match="only known at run time"):
         bool(Bool.of(1))
+
+
+def test_a_masked_bit_select_survives_llvms_reordering_of_its_operands():
+    """On AVX-512, LLVM 22 swaps the operands of this one's `vpternlog`, and gives it the wrong truth table."""
+    given = np.random.default_rng(0).integers(0, 2**32, (3, 32), np.uint32)
+    result = np.zeros(32, np.uint32)
+
+    def body(source, destination):
+        new, old, keys = ((source + 128 * row).load(U32, 32) for row in range(3))
+        old *= 3
+        destination.store(select(keys.bit(31), new & 0x7FFF_FFFF | old & 0x8000_0000, old))
+        finish(0)
+
+    address = native_function(f"{__name__} {next(_keys)}", body, persistent=False)
+    ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)(address)(given.ctypes.data, result.ctypes.data)
+    new, old, keys = given[0], given[1] * 3, given[2]
+    assert result.tolist() == np.where(keys >> 31, new & 0x7FFF_FFFF | old & 0x8000_0000, old).tolist()
