@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shutil
+from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,11 +16,21 @@ from difftest.api.options import judging_settings
 from difftest.errors import BadInputError, DifftestError
 from difftest.files import replacing
 from difftest.report.formats import render
+from difftest.wording import count
 
 _MOST_SAVED_BYTES = 2 << 30  # by one process
 _REVIEW = pytest.StashKey[Review]()
 
 Wrapping = Generator[None, Any, Any]
+
+
+def _marked_options(item: pytest.Item) -> dict[str, Any]:
+    """The nearest marker wins."""
+    marks = list(item.iter_markers("difftest"))[::-1]
+    options = {key: value for mark in marks for key, value in mark.kwargs.items()}
+    if any(mark.args for mark in marks) or options.keys() - {"allow", "hazards", "all_configs"}:
+        raise BadInputError("the marker `difftest` takes only the keywords allow, hazards and all_configs")
+    return options
 
 
 class GpuPlugin:
@@ -39,7 +50,8 @@ class GpuPlugin:
         """The keywords are those of the marker."""
         options = self._options
         allowed = [*options.difftest_allow, *([allow] if isinstance(allow, str) else allow)]
-        settings = judging_settings(hazards=options.difftest_hazards if hazards is None else hazards, allow=allowed)
+        hazards = options.difftest_hazards if hazards is None else hazards
+        settings = judging_settings(hazards=hazards, allow=allowed, arithmetic=options.difftest_arithmetic)
         self._session.begin(settings, options.difftest_all_configs if all_configs is None else all_configs)
 
     def pytest_report_header(self) -> str:
@@ -70,12 +82,11 @@ class GpuPlugin:
 
     def _judging(self, item: pytest.Item) -> Wrapping:
         __tracebackhide__ = True
-        marks = reversed(list(item.iter_markers("difftest")))
         try:
-            self._begin(**{key: value for mark in marks for key, value in mark.kwargs.items()})
-        except (BadInputError, TypeError) as error:
+            self._begin(**_marked_options(item))
+        except BadInputError as error:
             yield
-            pytest.fail(f"bad `difftest` marker: {error}", pytrace=False)
+            pytest.fail(f"error: {error}", pytrace=False)
         review = item.stash[_REVIEW] = Review(self._session.ledger, item.nodeid)
         try:
             result = yield
@@ -88,6 +99,8 @@ class GpuPlugin:
             raise
         if review.has_failed:
             pytest.fail(review.report, pytrace=False)
+        if review.ledger.has_allowed:
+            item.warn(pytest.PytestWarning(review.verdict.summary))
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -95,6 +108,7 @@ class GpuPlugin:
         report = yield
         if review := item.stash.get(_REVIEW, None):
             del item.stash[_REVIEW]
+            report.difftest_launches = review.ledger.launches
             if report.failed:
                 report.difftest_verdict = review.verdict.verdict if review.has_failed else None
                 if (text := self._save(review, item.nodeid)) and hasattr(report.longrepr, "addsection"):
@@ -107,7 +121,15 @@ class GpuPlugin:
         return ("failed", "U", "UNSUPPORTED") if is_unsupported and report.when == "call" else None
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        reports = (*terminalreporter.stats.get("failed", ()), *terminalreporter.stats.get("error", ()))
+        reports = [each for group in terminalreporter.stats.values() for each in group]
+        launches = Counter[str]()
+        for each in reports:
+            if number := getattr(each, "difftest_launches", 0):
+                launches[each.nodeid] += number
+        target = self._options.difftest_target
+        terminalreporter.line(
+            f"difftest: {count(len(launches), 'test')} made {count(launches.total(), 'launch')} on {target}."
+        )
         if number := sum(getattr(each, "difftest_verdict", None) == "unsupported" for each in reports):
             terminalreporter.line(f"difftest: {number:,} of the failures are unsupported, and say nothing of the code.")
 

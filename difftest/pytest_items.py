@@ -41,8 +41,9 @@ class WorkloadItem(pytest.Item):
         here = Path.cwd()
         path = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
         hazards, pages = (bool(self.config.getoption(name)) for name in ("difftest_hazards", "difftest_html"))
+        allow, arithmetic = map(self.config.getoption, ("difftest_allow", "difftest_arithmetic"))
         try:
-            return difftest.run(path, hazards=hazards, allow=self.config.getoption("difftest_allow"), output_map=pages)
+            return difftest.run(path, hazards=hazards, allow=allow, arithmetic=arithmetic, output_map=pages)
         except UnsupportedError as error:
             return difftest.Verdict.of_unsupported(error)
 

@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--difftest-allow", metavar="KIND[:KERNEL]", action="append", default=[], help="Do not fail for such findings."
     )
     group.addoption("--difftest-target", metavar="GPU", help='Run tests that say device="cuda" on this emulated GPU.')
+    group.addoption("--difftest-arithmetic", choices=("exact", "fast"), help="How matrix instructions round.")
     group.addoption("--difftest-all-configs", action="store_true", help="Run and compare all that autotuners list.")
     group.addoption(
         "--difftest-save", metavar="DIR", default="difftest-failures", help="Where failed tests leave their launches."

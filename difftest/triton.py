@@ -14,6 +14,7 @@ from difftest.api.options import judging_settings
 from difftest.errors import BadInputError
 from difftest.isa.targets import Target, target_named
 from difftest.machine.outcome import Run
+from difftest.state.form import Arithmetic
 from difftest.workload.model import Workload
 from difftest.workload.triton.cache import read_cache
 from difftest.workload.triton.tensors import Tensor, is_tensor
@@ -55,13 +56,14 @@ def gpu(
     *,
     hazards: bool = True,
     allow: Sequence[str] = (),
+    arithmetic: Arithmetic | None = None,
     all_configs: bool = False,
     save: Path | str | None = None,
 ) -> AbstractContextManager[None]:
     """In this block, torch and Triton have that GPU. At its end, an `AssertionError` reports any launch that failed."""
     from difftest.api.gpu import judging  # a bare launch needs no reports
 
-    return judging(target, judging_settings(hazards=hazards, allow=allow), all_configs, save)
+    return judging(target, judging_settings(hazards=hazards, allow=allow, arithmetic=arithmetic), all_configs, save)
 
 
 def _compile(kernel: Any, target: Target, grid: Any, /, *args: Any, **keywords: Any) -> Workload:

@@ -145,7 +145,7 @@ def test_every_snippet_runs(page, checkout, capfd, monkeypatch, request):
         elif language == "toml":
             tomllib.loads(text)
         else:
-            assert language in ("", "text", "json", "sql", "c", "asm"), "sql runs in tests/trace/test_queries.py"
+            assert language in ("", "text", "json", "yaml", "sql", "c", "asm"), "sql runs in trace/test_queries.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

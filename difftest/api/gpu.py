@@ -48,15 +48,15 @@ class Review:
     """What the launches of a test or a script came to."""
 
     def __init__(self, ledger: Ledger, name: str) -> None:
-        self._ledger, self._name = ledger, name
+        self.ledger, self._name = ledger, name
 
     @property
     def has_failed(self) -> bool:
-        return self._ledger.has_failed or bool(self._ledger.outliers)
+        return self.ledger.has_failed or bool(self.ledger.outliers)
 
     @cached_property
     def verdict(self) -> Verdict:
-        ledger = self._ledger
+        ledger = self.ledger
         evidence = ledger.account.closed(self._name, 0)
         evidence.program = evidence.obstacle = None
         if ledger.outliers and not ledger.has_failed:
@@ -65,14 +65,14 @@ class Review:
 
     @property
     def report(self) -> str:
-        tried = self._ledger.configurations
+        tried = self.ledger.configurations
         numbers = dict.fromkeys(each.dispatch for each in self.verdict.findings if each.dispatch in tried)
         lines = [f"Dispatch {number} is the autotuner's trial of {tried[number]}." for number in numbers]
-        return "\n".join([render(self.verdict).rstrip(), *lines, *map(_outlier_text, self._ledger.outliers)])
+        return "\n".join([render(self.verdict).rstrip(), *lines, *map(_outlier_text, self.ledger.outliers)])
 
     def save(self, folder: Path) -> str:
         """Leaves the launches there as workloads, and says how to go on."""
-        ledger = self._ledger
+        ledger = self.ledger
         first = [ledger.first_failed] if ledger.first_failed else []
         workloads = {each.number: each.workload for each in ledger.outliers}
         workloads |= {

@@ -98,7 +98,14 @@ def test_no_test_passes_if_a_launch_went_wrong_even_under_xdist(folder):
         **dict.fromkeys(["fixture", "misspelt"], "ERROR"),
     }, output
     assert result.returncode == 1 and "ERROR collecting test_import.py" in output
-    for line in ("# no mask", "# overruns", "# races", "2 of the failures are unsupported"):
+    for line in (
+        "# no mask",
+        "# overruns",
+        "# races",
+        "2 of the failures are unsupported",
+        "1 over-read",
+        "10 tests made",
+    ):
         assert line in output
     commands = {name: words for words, name in re.findall(r"next: difftest (\w+ \S+py-test_([a-z_]+)-.*)", output)}
     assert difftest.run(folder / commands["race"].removeprefix("run ")).findings[0].kind == "race"

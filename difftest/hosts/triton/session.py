@@ -1,5 +1,7 @@
 """Runs the launches of a test suite or a script on a device that lasts, and keeps what each test's launches showed."""
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -54,7 +56,9 @@ class Ledger:
 
     settings: Settings
     account: Account
+    process: int = field(default_factory=os.getpid)
     launches: int = 0
+    has_allowed: bool = False  # a finding
     latest: deque[Kept] = field(default_factory=deque)
     first_failed: Kept | None = None  # if it was small enough to keep
     has_failed: bool = False
@@ -82,26 +86,32 @@ class Session:
         """`heed` gets each run, and may raise."""
         self._heed, self._devices = heed, dict[bool, Device]()
         self._loaded: dict[tuple[Device, CodeObject], None] = {}  # the least recently used first
+        self._lock = threading.Lock()
         self._configuration: str | None = None
         self._trials: Trials | None = None
         self.begin(settings)
 
     def begin(self, settings: Settings, tries_all_configurations: bool = False) -> None:
-        """Starts a new ledger. Sessions' settings may differ only in whether they check, and in what they allow."""
+        """Starts a new ledger. Its settings may differ only in whether they check, and in what they allow."""
         self.ledger = Ledger(settings, Account("*", bool(settings.checks), lambda: ""))
         self.tries_all_configurations = tries_all_configurations
 
     def launch(self, prepared: Prepared) -> None:
-        if not prepared.workload.dispatches:
-            return
-        if self._configuration is None:
-            self._run(prepared)
-            return
+        if os.getpid() != self.ledger.process:
+            self.refuse("a launch from a forked process is not supported, as the test would not hear of its hazards")
+        if prepared.workload.dispatches:
+            with self._lock:
+                if self._configuration is None:
+                    self._run(prepared)
+                else:
+                    self._try(prepared, self._configuration)
+
+    def _try(self, prepared: Prepared, configuration: str) -> None:
         number, finished = self.ledger.launches, prepared.workload.copy()
-        self.ledger.configurations[number] = self._configuration
+        self.ledger.configurations[number] = configuration
         run = self._run(prepared._replace(workload=finished))
         self._trials = self._trials or Trials(self.ledger.settings)
-        self._trials.add(Trial(self._configuration, number, prepared.workload.copy(), finished, run.instructions))
+        self._trials.add(Trial(configuration, number, prepared.workload.copy(), finished, run.instructions))
 
     def _run(self, prepared: Prepared) -> Run:
         ledger, (dispatch,), regions = self.ledger, prepared.workload.dispatches, []
@@ -119,7 +129,9 @@ class Session:
         finally:
             for region, buffer in regions:
                 device.free(region, remember=buffer.address is None)  # only then can the device reuse the address
-        if run.findings or (run.hazards and not all(each.allowed for each in run.hazards.findings)):
+        are_allowed = [each.allowed for each in run.hazards.findings] if run.hazards else []
+        ledger.has_allowed |= any(are_allowed)
+        if run.findings or not all(are_allowed):
             ledger.note_failure(kept)
         self._heed(run, dispatch)
         return run
