@@ -6,9 +6,9 @@ from pathlib import Path
 from difftest.api.options import judging_settings
 from difftest.report.verdict import Verdict
 from difftest.sweep.fingerprints import Fingerprints
-from difftest.sweep.solutions import Export, SolutionTask, verdict_on_solutions
+from difftest.sweep.solutions import BadLineTask, Export, SolutionTask, verdict_on_solutions
 from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
-from difftest.workload.tensile.sources.plan import Selection, plan
+from difftest.workload.tensile.sources.plan import BadLine, Selection, plan
 
 MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
 MOST_SOLUTIONS_WITH_LABELS = 100  # a larger sweep gives only the number of instructions that each executed
@@ -34,7 +34,8 @@ def replay(
     """
     paths = [Path(source) for source in sources]
     left_out: list[str] = []
-    cases = plan(paths, selection, left_out.append)
+    bad_lines: list[BadLine] = []
+    cases = plan(paths, selection, left_out.append, bad_lines.append)
     threads = threads or sweep.threads_for_each(len(cases))
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
     saving = Export(Path(export), len(cases) <= MOST_CASES_EXPORTED_WHOLE) if export else None
@@ -45,7 +46,6 @@ def replay(
     stamps = {files: fingerprints.of(each) for files, each in inputs.items()}
     numbers = {files: number for number, files in enumerate(inputs)}
     labels = len({(case.files, case.position) for case in cases}) <= MOST_SOLUTIONS_WITH_LABELS
-    results = sweep.run(
-        [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
-    )
+    tasks = [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
+    results = sweep.run([*tasks, *map(BadLineTask, dict.fromkeys(bad_lines))])
     return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)

@@ -1,7 +1,8 @@
 """difftest replay"""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter, validators
 
@@ -11,6 +12,7 @@ from difftest.cli.judging import NO_REPORTS, Reports
 from difftest.cli.sweeping import DEFAULT_SWEEP, OnInputs, SweepOptions, judge_sweep
 from difftest.report.verdict import Verdict
 from difftest.sweep.workers import Sweep
+from difftest.workload.tensile.case import TileLimit
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection
 
@@ -29,6 +31,7 @@ def replay(
     solution: list[int] | None = None,
     target: str | None = None,
     sample: _Natural | None = None,
+    tiles: str | None = None,
     seed: _Natural = 0,
     library: list[Path] | None = None,
     line: int | None = None,
@@ -60,6 +63,8 @@ def replay(
         Only the solutions for this GPU.
     sample
         Only this many solutions, drawn at random.
+    tiles
+        Run about this many tiles of each problem, or all. By default, only a large problem runs in part.
     seed
         For the sample and the data.
     library
@@ -80,6 +85,7 @@ def replay(
         line=line,
         libraries=library or (),
         sample=sample,
+        tiles=_tile_limit(tiles),
         shard=sweeping.part,
         seed=seed,
     )
@@ -95,3 +101,8 @@ def replay(
         )
 
     return judge_sweep(decide, sweeping, reports, sources)
+
+
+def _tile_limit(text: str | None) -> TileLimit:
+    """`Selection` refuses any other word."""
+    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else cast(TileLimit, text)

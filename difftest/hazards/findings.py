@@ -52,7 +52,8 @@ class Narrator:
         """Its workgroup, and its number there."""
         launch = self.launch
         (width, height, _), (member, wave) = launch.shared.grid, divmod(index, launch.waves_in_workgroup)
-        ids = cluster % width, cluster // width % height, cluster // (width * height)
+        place = launch.place_of(cluster)
+        ids = place % width, place // width % height, place // (width * height)
         x, y, z = (ids[axis] * launch.dispatch.cluster[axis] + launch.places[member][axis] for axis in range(3))
         return (x, y, z), wave
 

@@ -17,6 +17,8 @@ from difftest.machine.monitoring import Monitor
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.over_reads import OverReads
 
+_MOST_IN_HUGE_PAGES = 1 << 30
+
 
 def _is_followed(mapping: Mapping) -> bool:
     """Whether the twin's copy is kept up to date."""
@@ -33,7 +35,8 @@ class HazardMonitor(Monitor):
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
         size = len(mapping.data)
-        mapping.twin = zeros(size) if mapping.record.is_shared else np.zeros(size, np.uint8)  # numpy has huge pages
+        may_be_sparse = mapping.record.is_shared or size > _MOST_IN_HUGE_PAGES
+        mapping.twin = zeros(size) if may_be_sparse else np.zeros(size, np.uint8)  # numpy has huge pages
         mapping.record.hosts[1] = address_of(mapping.twin)
         for checker in self._checkers:
             checker.mapped(mapping.record)

@@ -54,6 +54,8 @@ class Part(NamedTuple):
     resume: Savepoint = BEGINNING  # from a checkpoint of the same run
     only: Mapping[int, Collection[Dim3]] | None = None  # the workgroups to run, by dispatch
     substitute: Substitute | None = None
+    # With this, an access outside memory only ends its cluster. It gets that one's place in the grid, and the address.
+    on_wild_access: Callable[[int, int], None] | None = None
 
 
 WHOLE = Part()
@@ -292,7 +294,7 @@ def _within(whole: slice, piece: slice) -> slice:
 
 
 def _narrow(launch: ResidentLaunch, part: Part) -> None:
-    (resume, only, substitute), number = part, launch.packet.number
+    (resume, only, substitute, launch.on_wild_access), number = part, launch.packet.number
     if substitute and substitute.dispatch == number:
         launch.translation = launch.translation.substituting(substitute.pc, substitute.code)
     if number == resume.dispatch:

@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class ResidentLaunch:
         self.packet, self.number, self.space, self.translation = packet, number, space, translation
         self.dispatch = dispatch = packet.dispatch
         self.assumptions = 0  # bits of `Assumption`
+        self.on_wild_access: Callable[[int, int], None] | None = None  # see `Part`
         self.lanes = dispatch.kernel.wave_size
         self.start = start.StartState(dispatch, packet.addresses, packet.kernarg)
         self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
@@ -90,6 +91,10 @@ class ResidentLaunch:
         self._chosen = np.array(sorted(places), np.uint64)
         self.shared.chosen = address_of(self._chosen)
         self.clusters = self.shared.clusters = len(self._chosen)
+
+    def place_of(self, index: int) -> int:
+        """In the grid, of the cluster that is the one of that index to run."""
+        return int(self._chosen[index]) if self.shared.chosen else index
 
     def mark_entries(self) -> memoryview:
         """From now on, a wave that enters a block sets the byte for its first dword."""

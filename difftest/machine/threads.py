@@ -237,6 +237,10 @@ class LaunchRun:
                 time.sleep(0)
             elif reason is Exit.DEADLOCK and cluster.awaits_grid:
                 return Exit.PARK
+            elif reason is Exit.WILD_ACCESS and self._launch.on_wild_access:
+                first_lane = max((wave.wild_lanes & -wave.wild_lanes).bit_length() - 1, 0)
+                self._launch.on_wild_access(self._launch.place_of(state.index), cluster.wild_addresses[first_lane])
+                state.live_waves = 0
             elif reason is Exit.WILD_ACCESS and self._is_provided_for(cluster, provisions):
                 if refusal := stops.prepare_retry(cluster):
                     return self._halt(cluster, refusal)

@@ -46,6 +46,11 @@ class Divergence(Site, frozen=True, kw_only=True):
     hints: tuple[str, ...] = ()  # causes that explain every differing lane
 
 
+class TileShare(msgspec.Struct, frozen=True):
+    checked: int
+    total: int
+
+
 class Case(msgspec.Struct, frozen=True, kw_only=True):
     """One member of a sweep."""
 
@@ -56,6 +61,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     instructions: int = 0
     seconds: float = 0.0
     known: str | None = None  # why a file of known failures lists it, if it passed or failed as described there
+    tiles: TileShare | None = None  # if only some of a GEMM's were run
 
     @property
     def crashed(self) -> bool:

@@ -225,7 +225,7 @@ def _suspects(verdict: Report, sources: layout.Sources, width: int) -> Iterator[
 
 
 def _sweep(verdict: Report, width: int) -> Iterator[Line]:
-    causes = [cause for cause in layout.causes(verdict.results) if cause.status != "passed"]
+    causes = [cause for cause in layout.causes(verdict.results) if cause.status != "passed" or cause.reason]
     if causes:
         yield Text()
     for cause in causes[:_MOST_CAUSES]:

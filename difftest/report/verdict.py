@@ -79,7 +79,9 @@ class Verdict(Report, frozen=True, kw_only=True):
         judgement = _SWEEP_RANKING[statuses[0] if cases else "skipped"]
         return cls(
             verdict=judgement if outputs_checked else "ran",
-            summary=" ".join([tally, *_known_failures(cases)]) if cases else "There were no cases to run.",
+            summary=" ".join([tally, *_partial_cases(cases), *_known_failures(cases)])
+            if cases
+            else "There were no cases to run.",
             sides=(name,),
             hazards_checked=hazards_checked,
             notes=tuple(dict.fromkeys(notes)),
@@ -119,6 +121,12 @@ def _notes(evidence: Evidence) -> Iterator[str]:
     if evidence.slices and evidence.judgement == "fault":
         yield f"Up to that point: {store_sentence(evidence.slices[0])}"
     yield from evidence.hazards.omitted if evidence.hazards else ()
+
+
+def _partial_cases(cases: Sequence[Case]) -> Iterator[str]:
+    if shares := [case.tiles for case in cases if case.tiles]:
+        checked, total = sum(each.checked for each in shares), sum(each.total for each in shares)
+        yield f"{count(len(shares), 'case')} ran only in part: {checked:,} of {count(total, 'tile')}."
 
 
 def _known_failures(cases: Sequence[Case]) -> Iterator[str]:

@@ -28,6 +28,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: str = ""  # empty where the comparison was exact
     assumptions: tuple[str, ...] = ()
     crashed: bool = False
+    is_bad_input: bool = False
     omitted_checks: tuple[str, ...] = ()
     allowed: tuple[str, ...] = ()  # the kind of each finding that was
     exported: str = ""  # the manifest that was written for it
@@ -105,9 +106,13 @@ def _write_parquet(path: Path, results: list[Result]) -> None:
         | {"elements": number, "tolerance": text, "assumptions": pa.list_(text), "crashed": pa.bool_(), "key": text}
         | {"allowed": pa.list_(text)}
         | {"omitted_checks": pa.list_(text), "exported": text, "coverage": text}
+        | {"tiles": pa.struct({"checked": number, "total": number})}
     )
     rows = [
-        asdict(result) | asdict(result.case) | {"coverage": _json([result.tallies, result.lines]).decode()}
+        asdict(result)
+        | asdict(result.case)
+        | {"coverage": _json([result.tallies, result.lines]).decode()}
+        | {"tiles": msgspec.to_builtins(result.case.tiles)}
         for result in results
     ]
     with replacing(path) as temporary, temporary.open("wb") as file:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from difftest.analysis.coverage import Tally
 from difftest.analysis.evidence import Evidence
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.machine.device import WHOLE
 from difftest.machine.execution import execute
 from difftest.machine.reached import ReachedCode
 from difftest.machine.settings import Settings
@@ -21,13 +22,16 @@ from difftest.report.record import Case
 from difftest.report.verdict import Verdict
 from difftest.sweep.fingerprints import key_of
 from difftest.sweep.results import Result, verdict_on
+from difftest.sweep.sampling import TileSample, sample_size
 from difftest.wording import count
-from difftest.workload.expect import check_outputs
+from difftest.workload.expect import check_written
 from difftest.workload.export import save_workload
 from difftest.workload.model import Workload
 from difftest.workload.tensile import case as tensile
 from difftest.workload.tensile.defaults import Series
 from difftest.workload.tensile.operands import is_input
+from difftest.workload.tensile.sources.captured import Captured
+from difftest.workload.tensile.sources.plan import BadLine
 
 _LEAST_GAIN = 0.01  # of a kernel's instructions, for a series to go on
 
@@ -67,25 +71,39 @@ class SolutionTask:
         return results
 
     def _result(self, key: str) -> Result:
-        (name, command), export, reached = self.describe(), self.export, ReachedCode()
+        name, command = self.describe()
         try:
-            workload = self._workload(name)
-            exported = self._saved(workload, export.folder) if export and export.everything else ""
-            evidence = Evidence.of_run(name, execute(workload, self.settings, reached=reached))
+            return self._checked(key, name, command)
         except (tensile.RejectedError, UnsupportedError) as error:
             skipped = isinstance(error, tensile.RejectedError)
             case = Case(name=name, status="skipped" if skipped else "unsupported", reason=str(error), command=command)
             return Result(key=key, case=case)
+        except MemoryError as error:
+            reason = f"there is not enough memory for it ({error})"
+            return Result(key=key, case=Case(name=name, status="unsupported", reason=reason, command=command))
         except BadInputError as error:
-            raise error.at(name) from error
-        evidence.outputs = () if evidence.stops else tuple(check_outputs(workload))
-        evidence.assumptions = *self.case.assumptions, *evidence.assumptions
-        outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
+            if not isinstance(self.case.request, Captured):
+                raise error.at(name) from error
+            return _refusal(key, name, str(error.at(name)), command)
+
+    def _checked(self, key: str, name: str, command: str) -> Result:
+        accepted, reached = self.case.accepted(), ReachedCode()
+        size = sample_size(accepted, self.case.tiles)
+        sample = TileSample(accepted, size, name, self.settings) if size else None
+        export = None if sample else self.export  # a manifest cannot leave workgroups out
+        workload = self._exact(sample.workload if sample else accepted.workload(name))
+        exported = self._saved(workload, export.folder) if export and export.everything else ""
+        run = execute(workload, self.settings, part=sample.part if sample else WHOLE, reached=reached)
+        evidence = Evidence.of_run(name, run)
+        if not evidence.stops:
+            evidence.outputs = sample.checks() if sample else check_written(workload)
+        evidence.assumptions = *self.case.assumptions, *evidence.assumptions, *(sample.assumptions if sample else ())
         evidence.tallies = self._tallies(reached)
+        outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
         result = Result.of(key, evidence, outputs, name, command)
         if result.case.status == "failed" and export and not exported:
-            exported = self._saved(self._workload(name), export.folder)
-        return replace(result, exported=exported)
+            exported = self._saved(self._exact(accepted.workload(name)), export.folder)
+        return replace(result, case=sample.marked(result.case) if sample else result.case, exported=exported)
 
     def _tallies(self, reached: ReachedCode) -> tuple[Tally, ...]:
         """Of the solution's own kernel, and not of its helpers."""
@@ -97,15 +115,36 @@ class SolutionTask:
             if kernel.name == solution.symbol
         )
 
-    def _workload(self, name: str) -> Workload:
+    def _exact(self, workload: Workload) -> Workload:
         """Its data makes every order of summation exact, and the reference is the exact sum."""
-        return dataclasses.replace(self.case.workload(name), arithmetic="fast", allow=tuple(self.settings.allow))
+        return dataclasses.replace(workload, arithmetic="fast", allow=tuple(self.settings.allow))
 
     def _saved(self, workload: Workload, folder: Path) -> str:
         words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
         words = [word for word in words if word not in ("solution", "at")]
         words += [f"library{self.library_number}"] if self.library_number else []
         return str(save_workload(workload, folder / "-".join(words), folder))
+
+
+@dataclass(frozen=True)
+class BadLineTask:
+    line: BadLine
+
+    @property
+    def key(self) -> str:
+        return key_of(self.line)
+
+    def describe(self) -> tuple[str, str]:
+        return self.line.name, ""
+
+    def run(self) -> list[Result]:
+        return [_refusal(self.key, *self.line)]
+
+
+def _refusal(key: str, name: str, reason: str, command: str = "") -> Result:
+    return Result(
+        key=key, case=Case(name=name, status="unsupported", reason=reason, command=command), is_bad_input=True
+    )
 
 
 def _is_gaining(results: list[Result]) -> bool:
@@ -119,6 +158,9 @@ def _is_gaining(results: list[Result]) -> bool:
 def verdict_on_solutions(
     name: str, results: list[Result], settings: Settings, export: Export | None, left_out: Sequence[str]
 ) -> Verdict:
+    """A bad line of a log is an unsupported case, unless there is nothing else."""
+    if results and all(result.is_bad_input for result in results):
+        raise BadInputError(results[0].case.reason)
     notes = [*left_out]
     if elements := sum(result.elements for result in results):
         inexact = sum(bool(result.tolerance) for result in results)
@@ -126,6 +168,8 @@ def verdict_on_solutions(
         notes.append(f"{count(elements, 'output element')} were compared with numpy's, {manner}.")
     if export:
         notes.append(f"{'Each case' if export.everything else 'Each failure'} is a workload under {export.folder}.")
+        if any(result.case.tiles for result in results):
+            notes.append("The exceptions are the cases that ran in part. To export those, add --tiles all.")
     failure = next((result for result in results if result.case.status == "failed"), None)
     return verdict_on(name, results, settings, notes, next_command=failure and _next_command(failure, settings))
 
@@ -133,4 +177,4 @@ def verdict_on_solutions(
 def _next_command(failure: Result, settings: Settings) -> str:
     if failure.exported:
         return shlex.join(["difftest", "run", failure.exported, *settings.options])
-    return f"{failure.case.command} --export failure"
+    return failure.case.command + " --export failure" * (not failure.case.tiles)

@@ -10,8 +10,10 @@ from difftest.workload.dtypes import bits_of, is_float
 from difftest.workload.fill import poison_bits
 from difftest.workload.model import Expectation, Workload
 from difftest.workload.noise import NO_NOISE, MeasuredNoise, Noise
+from difftest.workload.pages import use_huge_pages
 
 _LISTED_ELEMENTS = 5
+_PIECE = 1 << 19  # elements
 
 
 class WrongElement(msgspec.Struct, frozen=True):
@@ -41,6 +43,34 @@ class OutputCheck(msgspec.Struct, frozen=True, kw_only=True):
 def check_outputs(workload: Workload, noise: Noise = NO_NOISE) -> list[OutputCheck]:
     """One check for each buffer that has an expectation."""
     return [check_array(name, each.data, each.expect, noise) for name, each in workload.buffers.items() if each.expect]
+
+
+def check_written(workload: Workload) -> tuple[OutputCheck, ...]:
+    """Of the buffers that a kernel can write, in little memory however large they are. No noise is allowed for."""
+    buffers = workload.buffers.items()
+    return tuple(
+        _in_pieces(name, each.data, each.expect) for name, each in buffers if each.expect and each.data.flags.writeable
+    )
+
+
+def _in_pieces(name: str, data: NDArray[Any], expect: Expectation) -> OutputCheck:
+    if data.size <= _PIECE:
+        return check_array(name, data, expect, NO_NOISE)
+    wrong, poisoned, listed = 0, 0, list[WrongElement]()
+    use_huge_pages(data)
+    use_huge_pages(expect.values)
+    for start in range(0, data.size, _PIECE):
+        got, expected = (each.reshape(-1)[start : start + _PIECE] for each in (data, expect.values))
+        if not np.array_equal(bits_of(got), bits_of(expected)):
+            check = check_array(name, got, Expectation(expected, expect.tolerance), NO_NOISE)
+            wrong, poisoned = wrong + check.wrong, poisoned + check.poisoned
+            for each in check.first_wrong[: _LISTED_ELEMENTS - len(listed)]:
+                index = tuple(map(int, np.unravel_index(start + each.index[0], data.shape)))
+                listed.append(WrongElement(index, each.got, each.expected))
+    tolerance = str(expect.tolerance)
+    return OutputCheck(
+        buffer=name, elements=data.size, wrong=wrong, poisoned=poisoned, tolerance=tolerance, first_wrong=tuple(listed)
+    )
 
 
 def wrong_elements(name: str, data: NDArray[Any], expect: Expectation, noise: Noise) -> NDArray[np.bool_]:

@@ -112,7 +112,7 @@ def test_what_we_would_have_to_guess_is_unsupported(replay, own_library, changes
     ("arguments", "message"),
     [
         (["--size", "64x64"], "write M,N,BATCH,K"),
-        (["--size", "100000,100000,1,1"], "the limit is"),
+        (["--size", "1000000,1000000,1,1"], "the limit is"),
         (["--solution", "99"], "there is no solution 99"),
         (["--epilogue", "swoosh"], "'swoosh' is not one of plain, linear"),
         (["--shard", "0/2"], "with I from 1 to N"),

@@ -15,11 +15,12 @@ from difftest.workload.arguments import NULL, argument_size
 from difftest.workload.dtypes import DTYPES, scalar_bytes
 from difftest.workload.fill import poisoned
 from difftest.workload.model import MAX_WORKLOAD_BYTES, ArgumentValue, Buffer, BufferPointer
+from difftest.workload.pages import untouched
 from difftest.workload.tensile.activation import activation_code
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.operands import operands
 from difftest.workload.tensile.predicates import tile_counts
-from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
+from difftest.workload.tensile.problem import MAX_BYTES, GemmProblem, GemmTensor, tensors_of
 from difftest.workload.tensile.solution import DYNAMIC, ProblemType, Solution, element_type
 from difftest.workload.tensile.storage import part_type
 
@@ -111,6 +112,8 @@ class Call:
         clusters = -(-(_WORK_QUEUES if mapping.stream_k == DYNAMIC else _STREAM_K_WORKGROUPS) // (width * height))
         if mapping.whole_tiles_only or mapping.stream_k == DYNAMIC:
             clusters = min(clusters, -(-x // width) * -(-y // height) * batch)
+        if self.problem.windows is not None:  # a tile can only run alone if it shares no workgroup
+            clusters = x * y * batch
         return self.stream_k_workgroups or clusters * width * height
 
     @property
@@ -164,11 +167,14 @@ class Call:
         if "workspace" not in self._scratch:
             dtype = part_type(element_type(self.kind.compute_type).dtype)
             count = self._workspace_elements() * (1 + self.kind.is_complex)
-            if count * dtype.itemsize > MAX_WORKLOAD_BYTES:
+            written = count if self.problem.windows is None else 1  # no memory for the tiles that do not run
+            if written * dtype.itemsize > MAX_WORKLOAD_BYTES or count * dtype.itemsize > MAX_BYTES:
                 raise BadInputError(
                     f"the problem needs a workspace of {count * dtype.itemsize:,} bytes, which is too large"
                 )
-            self._scratch["workspace"] = Buffer(poisoned(dtype, (count,)), unwritten=True)
+            data = poisoned(dtype, (count,)) if written == count else untouched((count,), dtype)
+            data[:1] = poisoned(dtype, (1,))  # the checks would fill their copy of a buffer that starts with 0
+            self._scratch["workspace"] = Buffer(data, unwritten=True)
         return BufferPointer("workspace" + self.suffix)
 
     def synchronizer(self) -> BufferPointer:

@@ -4,6 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from msgspec import structs
 
@@ -17,6 +18,8 @@ from difftest.workload.tensile.support import check_fields, check_supported, unc
 
 _UNCONFIRMED = "{}: the launch follows TensileLite's source, and no generated binary has confirmed it"
 _OCP_TO_FNUZ = {"Float8": "Float8_fnuz", "BFloat8": "BFloat8_fnuz"}
+
+TileLimit = int | Literal["all"] | None  # how many tiles of a problem to run; None leaves that to its size
 
 
 class RejectedError(Exception):
@@ -40,8 +43,26 @@ class GemmRequest(ABC):
     def tuned(self, solution: Solution) -> Solution:
         return solution
 
+    @property
+    def fixes_the_grid(self) -> bool:
+        return False
+
     def solve(self, library: Library, solution: Solution, problems: list[GemmProblem], name: str) -> Workload:
         return solve(library, solution, problems, name)
+
+
+@dataclass(frozen=True)
+class AcceptedCase:
+    """A solution as the request tunes it, and problems that it claims to solve."""
+
+    library: Library
+    solution: Solution
+    request: GemmRequest
+    problems: list[GemmProblem]
+
+    def workload(self, name: str, *other_problems: GemmProblem) -> Workload:
+        with self.library.blaming():
+            return self.request.solve(self.library, self.solution, list(other_problems or self.problems), name)
 
 
 @dataclass(frozen=True)
@@ -51,6 +72,7 @@ class GemmCase:
     index: int
     request: GemmRequest
     seed: int = 0
+    tiles: TileLimit = None
 
     @property
     def solution(self) -> Solution:
@@ -67,10 +89,14 @@ class GemmCase:
             label, arguments = self.request.label(solution), self.request.arguments(solution, self.files.path)
             target = solution.hardware("Processor")
         arguments += ["--solution", str(self.index), *(["--seed", str(self.seed)] if self.seed else [])]
+        arguments += ["--tiles", str(self.tiles)] if self.tiles else []
         name = f"solution {self.index} at {label}"
         return f"{target} {name}" if target else name, shlex.join(["difftest", "replay", *arguments])
 
     def workload(self, name: str) -> Workload:
+        return self.accepted().workload(name)
+
+    def accepted(self) -> AcceptedCase:
         library = self.files.open()
         with library.blaming():
             solution = _with_hardware_fp8(self.request.tuned(self.solution), library)
@@ -82,7 +108,7 @@ class GemmCase:
                 if reason := rejection(solution, problem, its_tensors):
                     raise RejectedError(reason)
             check_size(tensor for each in tensors for tensor in each.values())
-            return self.request.solve(library, solution, problems, name)
+            return AcceptedCase(library, solution, self.request, problems)
 
 
 def with_tuning(solution: Solution, splits: int, workgroup_mapping: int = 0) -> Solution:

@@ -5,7 +5,7 @@ leave every partial sum exact. Scale factors are powers of two.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from difftest.workload.tensile.storage import METADATA_BYTES, as_parts, part_typ
 CONSTANT_MODES = {"zero": 0.0, "one": 1.0, "two": 2.0, "negone": -1.0, "nan": math.nan, "inf": math.inf}
 # The client's random values depend on its clock and its thread count, so ours stand in for them.
 RANDOM_MODES = ("random", "randomnarrow", "randomnegposlimited")
+RECORDED_D = "recorded D"  # in a problem's contents: a dump that takes the place of the reference's values
+OUTPUT_GAP = -96  # every type holds it, and a stray store is unlikely to write it
 
 _Index = NDArray[np.int64]
 _PATTERNS: dict[str, Callable[[_Index, _Index, _Index], NDArray[Any]]] = {
@@ -47,19 +49,24 @@ _INTEGER_GAP = 0x55
 _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
 
 
-def input_buffer(name: str, tensor: GemmTensor, kind: ProblemType, problem: GemmProblem) -> NDArray[Any]:
-    """Gaps hold NaN, so that a kernel which uses one spoils its result. So does C when beta is 0."""
+def input_buffer(
+    name: str, tensor: GemmTensor, kind: ProblemType, problem: GemmProblem, place: Sequence[int] = ()
+) -> NDArray[Any]:
+    """Gaps hold NaN, so that a kernel which uses one spoils its result. So does C when beta is 0.
+
+    Where the tensor is a piece of a larger one, `place` gives it random values of its own.
+    """
     contents = dict(problem.contents).get(name, "random")
     if not isinstance(contents, str):
         return read_dump(contents, tensor)
     if name.startswith("MXS") and contents not in (*RANDOM_MODES, "one", "two"):
         raise UnsupportedError(f"the init mode {contents} is not supported for MX scales")
-    buffer = np.full(tensor.shape, _gap(tensor), tensor.dtype)
+    buffer = np.full(tensor.shape, gap_value(tensor), tensor.dtype)
     with np.errstate(all="ignore"):
         if contents not in RANDOM_MODES:
             tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)
         elif name != "C" or problem.beta:
-            generator = np.random.default_rng([problem.seed, *name.encode()])
+            generator = np.random.default_rng([problem.seed, *name.encode(), *place])
             parts = as_parts(tensor.elements(buffer))
             parts = parts[..., None].view(np.int8) if tensor.type_name == "Int8x4" else parts
             choices = _choices(name, parts.dtype, kind, problem).astype(parts.dtype)
@@ -67,7 +74,7 @@ def input_buffer(name: str, tensor: GemmTensor, kind: ProblemType, problem: Gemm
     return buffer
 
 
-def _gap(tensor: GemmTensor) -> complex:
+def gap_value(tensor: GemmTensor) -> complex:
     if element_type(tensor.type_name).is_complex:
         return complex(math.nan, math.nan)
     if element_type(tensor.type_name).packed_bits:
@@ -86,6 +93,11 @@ def read_dump(path: Path | Excerpt, tensor: GemmTensor) -> NDArray[Any]:
     buffer = np.zeros(tensor.shape, tensor.dtype)
     buffer.view(np.uint8).reshape(-1)[: len(data)] = np.frombuffer(data[: buffer.nbytes], np.uint8)
     return buffer
+
+
+def recorded_d(problem: GemmProblem, tensor: GemmTensor) -> NDArray[Any] | None:
+    dump = dict(problem.contents).get(RECORDED_D)
+    return None if dump is None or isinstance(dump, str) else tensor.elements(read_dump(dump, tensor))
 
 
 def dump_fits(size: int, tensor: GemmTensor) -> bool:

@@ -10,23 +10,25 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.fill import poisoned
 from difftest.workload.model import Buffer, Expectation
-from difftest.workload.tensile.inputs import input_buffer, read_dump
-from difftest.workload.tensile.problem import GemmProblem, GemmTensor, tensors_of
+from difftest.workload.tensile.inputs import OUTPUT_GAP, input_buffer, recorded_d
+from difftest.workload.tensile.problem import GemmProblem, GemmTensor, output_names, tensors_of
 from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.storage import as_parts, dense_operand, stored
+from difftest.workload.tensile.windows import PIECE, WindowedOperands
 from difftest.workload.tolerance import Tolerance
 
-RECORDED_D = "recorded D"  # in a problem's contents: a dump that takes the place of the reference's values
-
-_OUTPUT_GAP = -96  # every type holds it, and a stray store is unlikely to write it
 _MOST_SHARED_ELEMENTS = 1 << 21
 
 
 def operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
     """Fresh buffers. Solutions of one problem share the work of making them."""
     tensors = tensors_of(kind, problem)
-    small = sum(math.prod(tensor.shape) for tensor in tensors.values()) <= _MOST_SHARED_ELEMENTS
+    _check_layout(kind, problem, tensors)
+    elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors.values())
+    if elements > PIECE or problem.windows is not None:
+        return WindowedOperands(kind, problem).buffers()
+    small = elements <= _MOST_SHARED_ELEMENTS
     from_files = any(not isinstance(contents, str) for _, contents in problem.contents)
     originals = (_shared_operands if small and not from_files else _operands)(kind, problem)
     return {name: buffer.copy() for name, buffer in originals.items()}
@@ -37,9 +39,18 @@ def is_input(buffer: Buffer) -> bool:
     return buffer.expect is not None and buffer.expect.tolerance.exact
 
 
+def _check_layout(kind: ProblemType, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> None:
+    for name in sorted(output_names(kind) & tensors.keys()):
+        tensor = tensors[name]
+        if tensor.batches > 1 and tensor.batch_stride < (tensor.columns - 1) * tensor.leading + tensor.rows:
+            raise BadInputError(f"the batches of {name} overlap: its batch stride is {tensor.batch_stride}")
+    if problem.in_place and (tensors["C"].dtype, tensors["C"].shape) != (tensors["D"].dtype, tensors["D"].shape):
+        raise UnsupportedError("C is D, but their types or strides differ")
+
+
 def _operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
     tensors = tensors_of(kind, problem)
-    written = {"D", "amax", "bias" if kind.use_gradient else "E"}
+    written = output_names(kind)
     inputs = {
         name: input_buffer(name, tensor, kind, problem) for name, tensor in tensors.items() if name not in written
     }
@@ -48,13 +59,9 @@ def _operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
     inputs = {name: stored(name, tensors[name], kind, data) for name, data in inputs.items()}
     buffers = {name: Buffer(data, expect=Expectation(data, Tolerance(exact=True))) for name, data in inputs.items()}
     for name, (values, tolerance) in expected_outputs(kind, problem, tensors, elements).items():
-        recorded = dict(problem.contents).get(RECORDED_D) if name == "D" else None
-        if recorded is not None and not isinstance(recorded, str):
-            values = tensors[name].elements(read_dump(recorded, tensors[name]))
-        buffers[name] = _output(name, tensors[name], values, tolerance)
+        recorded = recorded_d(problem, tensors[name]) if name == "D" else None
+        buffers[name] = _output(tensors[name], values if recorded is None else recorded, tolerance)
     if problem.in_place:
-        if (tensors["C"].dtype, tensors["C"].shape) != (tensors["D"].dtype, tensors["D"].shape):
-            raise UnsupportedError("C is D, but their types or strides differ")
         del buffers["C"]
         if problem.beta:
             tensors["D"].elements(buffers["D"].data)[...] = elements["C"]
@@ -65,10 +72,8 @@ def _operands(kind: ProblemType, problem: GemmProblem) -> dict[str, Buffer]:
 _shared_operands = lru_cache(maxsize=24)(_operands)
 
 
-def _output(name: str, tensor: GemmTensor, values: NDArray[Any], tolerance: Tolerance) -> Buffer:
-    if tensor.batches > 1 and tensor.batch_stride < (tensor.columns - 1) * tensor.leading + tensor.rows:
-        raise BadInputError(f"the batches of {name} overlap: its batch stride is {tensor.batch_stride}")
-    expected = np.full(tensor.shape, _OUTPUT_GAP, tensor.dtype)
+def _output(tensor: GemmTensor, values: NDArray[Any], tolerance: Tolerance) -> Buffer:
+    expected = np.full(tensor.shape, OUTPUT_GAP, tensor.dtype)
     data = expected.copy()
     tensor.elements(expected)[...] = values
     parts = as_parts(values)

@@ -24,7 +24,7 @@ _SATISFIED = {
     "DeterministicMode", "Activation", "ActivationComputeType", "ActivationNoGuard", "AmaxDCheck", "BiasSrcWhiteList",
     "UseGradient", "UseBias", "UseE", "DataTypeE", "UseScaleAB", "UseScaleCD", "UseScaleAlphaVec", "StridedBatched",
     "GroupedGemm", "SupportDeviceUserArguments", "Sparse", "F32XdlMathOp", "SwizzleTensorA", "SwizzleTensorB",
-    "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB", "WorkspaceCheck", "SynchronizerSizeCheck",
+    "MXBlockA", "MXBlockB", "DataTypeMXSA", "DataTypeMXSB", "WorkspaceCheck",
     "WorkgroupMappingXCCCheck", "EqualityMatching", "FreeSizeMatching", "AIGreaterThanEqual", "AILessThanEqual",
     "LaunchLimits", "GateResidualDataTypeWhiteList", "ArithmeticUnitCompatible", "StochasticRounding", "Fp16AltImpl",
     "Fp16AltImplRound", "PersistentKernelCheck",
@@ -40,6 +40,7 @@ _SCALAR_VALUES = {"1": 1, "-1": -1}  # of AlphaValue and BetaValue, which may al
 
 _MAX_WORKGROUPS = 1 << 24  # kernels divide workgroup ids in f32
 _MAX_BUFFER_OFFSET = 1 << 32
+_MAX_SYNCHRONIZER_WORDS = 409_600
 _MAX_EXTENT = 1 << 62
 
 
@@ -177,6 +178,12 @@ def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tenso
     def is_value(factor: complex) -> bool:
         return _SCALAR_VALUES.get(str(predicate.value), factor) == factor
 
+    def fits_the_synchronizer() -> bool:
+        """Each tile takes a word for each store of each wave. Older libraries count otherwise, and are let pass."""
+        if solution.size_mapping.splits == 1 or len(value := msgspec.convert(predicate.value, list[int])) != 6:
+            return True
+        return math.prod([*tile_counts(solution, problem.size), *value[2:5]]) <= _MAX_SYNCHRONIZER_WORDS
+
     def loads_are_in_range() -> bool:
         limits = msgspec.convert(predicate.value, _LoadLimits)
         return within_offset_range("A", limits.a_columns, limits.a_shift) and within_offset_range(
@@ -196,6 +203,7 @@ def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tenso
         "WorkgroupNumberCheck": lambda: (
             math.prod(tile_counts(solution, problem.size)) * solution.size_mapping.splits <= _MAX_WORKGROUPS
         ),
+        "SynchronizerSizeCheck": fits_the_synchronizer,
         "BufferLoadOffsetLimitCheck": loads_are_in_range,
         "BufferLoadOffsetLimitCheck_Beta": lambda: not problem.beta or within_offset_range("C", _integer(predicate)),
         "BufferStoreOffsetLimitCheck": lambda: within_offset_range("D", _integer(predicate)),

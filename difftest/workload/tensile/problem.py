@@ -13,7 +13,7 @@ from difftest.errors import BadInputError, UnsupportedError
 from difftest.workload.dtypes import DType
 from difftest.workload.tensile.solution import ProblemType, element_type
 
-MAX_ELEMENTS = 1 << 28  # in all tensors of a problem; the reference holds several f64 copies
+MAX_BYTES = 1 << 39  # that the tensors of a problem span; no GPU has more
 MX_STEP = 128  # elements of K in a matrix instruction that takes block scales
 K_FOR_METADATA_BYTE = 8
 
@@ -35,6 +35,21 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return ",".join(map(str, self))
+
+
+class GemmWindow(NamedTuple):
+    """A block of D."""
+
+    batch: range
+    n: range
+    m: range
+
+    @classmethod
+    def whole(cls, size: Size) -> Self:
+        return cls(range(size.batch), range(size.n), range(size.m))
+
+    def size(self, k: int) -> Size:
+        return Size(len(self.m), len(self.n), len(self.batch), k)
 
 
 class Strides(NamedTuple):
@@ -67,6 +82,7 @@ class GemmProblem:
     in_place: bool = False  # C is D
     contents: tuple[tuple[str, str | Path | Excerpt], ...] = ()  # by tensor: a client's init mode, or raw bytes
     seed: int = 0
+    windows: tuple[GemmWindow, ...] | None = None  # if only these are computed, tensors hold only what they need
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,14 @@ class GemmTensor:
         """A view of a buffer that leaves out the gaps, indexed by batch, column and row."""
         steps = [step * self.dtype.itemsize for step in (self.batch_stride, self.leading, 1)]
         return np.ndarray(self.extents, self.dtype, buffer.view(np.uint8).data, strides=steps)
+
+    def place_of(self, offsets: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """The batch, column and row of the elements at these offsets, or else of the last before them."""
+        steps, place = (self.batch_stride, self.leading, 1), [0 * offsets] * 3
+        for axis in sorted(filter(steps.__getitem__, range(3)), key=lambda axis: -steps[axis]):
+            place[axis] = np.minimum(offsets // steps[axis], self.extents[axis] - 1)
+            offsets = offsets - place[axis] * steps[axis]
+        return place
 
 
 def tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]:
@@ -167,11 +191,16 @@ def tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]
     return tensors
 
 
+def output_names(kind: ProblemType) -> set[str]:
+    """Of the tensors that a kernel writes, if it has them."""
+    return {"D", "amax", "bias" if kind.use_gradient else "E"}
+
+
 def runs_along_n(direction: int, problem: GemmProblem) -> bool:
     return direction == 2 or (direction == 3 and problem.along_n)
 
 
 def check_size(tensors: Iterable[GemmTensor]) -> None:
-    elements = sum(max(math.prod(tensor.shape), math.prod(tensor.extents)) for tensor in tensors)
-    if elements > MAX_ELEMENTS:
-        raise BadInputError(f"the problem has {elements:,} elements; the limit is {MAX_ELEMENTS:,}")
+    size = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors)
+    if size > MAX_BYTES:
+        raise BadInputError(f"the problem's tensors span {size:,} bytes; the limit is {MAX_BYTES >> 30} GiB")

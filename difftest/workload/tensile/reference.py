@@ -24,6 +24,7 @@ _XF32_FRACTION_BITS, _BF16_FRACTION_BITS = 10, 7
 _ACTIVATION_ERROR = 2.0**-20  # of the largest value: a few f32 roundings, with exp and rcp good to 1 ulp each
 _DERIVATIVE_ERROR = 2.0**-17  # kernels spell GELU's derivative with constants of six digits
 _STEEPEST_ACTIVATION = 1.25
+_PIECE = 1 << 15  # elements that stay in the cache
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class _Estimate:
         largest = _largest(values)
         if not largest:
             return cls(values, 0.0, math.inf)
-        unit = math.ulp(largest)
-        multiples = as_parts(values) / unit
-        integers = multiples.astype(np.int64)
-        if not np.array_equal(integers, multiples):  # also for NaNs and infinities
-            return cls(values, largest, 0.0)
-        bits = int(np.bitwise_or.reduce(integers, axis=None))
+        unit, parts, bits = math.ulp(largest), as_parts(values).ravel("K"), 0
+        for start in range(0, parts.size, _PIECE):
+            multiples = parts[start : start + _PIECE] / unit
+            integers = multiples.astype(np.int64)
+            if not np.array_equal(integers, multiples):  # also for NaNs and infinities
+                return cls(values, largest, 0.0)
+            bits |= int(np.bitwise_or.reduce(integers))
         return cls(values, largest, (bits & -bits) * unit)
 
     def __mul__(self, other: "_Estimate") -> "_Estimate":

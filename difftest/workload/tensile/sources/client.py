@@ -12,9 +12,8 @@ from difftest.workload.reach import Reach
 from difftest.workload.tensile.activation import default_activation_arguments
 from difftest.workload.tensile.case import RejectedError
 from difftest.workload.tensile.defaults import default_factors
-from difftest.workload.tensile.inputs import CONSTANT_MODES, RANDOM_MODES, dump_fits
+from difftest.workload.tensile.inputs import CONSTANT_MODES, RANDOM_MODES, RECORDED_D, dump_fits
 from difftest.workload.tensile.library import LibraryFiles
-from difftest.workload.tensile.operands import RECORDED_D
 from difftest.workload.tensile.predicates import activations
 from difftest.workload.tensile.problem import GemmProblem, Size, Strides, tensors_of
 from difftest.workload.tensile.solution import SCALES, ProblemType, Solution, element_type

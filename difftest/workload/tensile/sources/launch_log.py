@@ -2,9 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from difftest.errors import BadInputError
 from difftest.workload.model import Dim3, covering_workgroups
 
 Arguments = tuple[tuple[str, bytes], ...]  # end to end, by their names in lower case; padding has no name
@@ -25,7 +23,7 @@ class LoggedLaunch:
     table: Arguments = ()  # what the host last wrote to device memory for this kernel, if it is a grouped GEMM
 
 
-def read_launches(path: Path, text: str) -> tuple[list[tuple[int, LoggedLaunch]], list[int]]:
+def read_launches(text: str) -> tuple[list[tuple[int, LoggedLaunch]], list[int]]:
     """Each with the number of its first line. Also the lines that hold only a launch's name, or only its grid."""
     halves: list[int] = []
     launches: list[tuple[int, LoggedLaunch, _LogBlock]] = []
@@ -52,7 +50,8 @@ def read_launches(path: Path, text: str) -> tuple[list[tuple[int, LoggedLaunch]]
             launches.append((start, LoggedLaunch(kernel, (a, b, c), (x, y, z), table=table), block))
         elif block and (match := _ARGUMENT.search(line)):
             if not block.add(match):
-                raise BadInputError(f"{path}:{number}: argument bytes are missing; is the log mixed from two threads?")
+                block.arguments.clear()  # the others may be another launch's
+                block = None
         elif block and awaits_name and line.strip():
             tables[line.split()[-1]], awaits_name = block, False
     halves += heading[:1] if heading else ()

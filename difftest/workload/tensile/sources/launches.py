@@ -48,11 +48,19 @@ class LoggedCall(Captured):
     gemm: LoggedLaunch = field(repr=False)
     launches: tuple[LoggedLaunch, ...]
 
+    @property
+    def fixes_the_grid(self) -> bool:
+        return True
+
     def tuned(self, solution: Solution) -> Solution:
         bits = _SPLIT_BITS.get(solution.internal_args_support.version, 0)
         return with_tuning(solution, _number(self._values().get("internalargs", b"")) % (1 << bits))
 
     def problems_for(self, solution: Solution, seed: int) -> list[GemmProblem]:
+        if not self.gemm.arguments:
+            raise BadInputError(
+                f"{self.path}:{self.line}: argument bytes are missing; is the log mixed from two threads?"
+            )
         if solution.problem_type.grouped_gemm:
             members = self._members(solution)
             return [self._problem(solution, dict(member), seed + place) for place, member in enumerate(members)]
@@ -160,7 +168,7 @@ def read_launch_log(path: Path, text: str) -> tuple[list[LoggedCall], list[int]]
 
     Also the lines of launches that are part of no call.
     """
-    launches, halves = read_launches(path, text)
+    launches, halves = read_launches(text)
     calls, unread = calls_among(path, launches)
     distinct: dict[object, LoggedCall] = {}
     for call in calls:
@@ -207,6 +215,8 @@ def _without_addresses(call: LoggedCall) -> object:
 
 
 def _field(call: Call, name: str, value: bytes) -> Field:
+    if name == "size_3":  # it is shortened to find out which workgroup makes which tile
+        return call.problem.size.k.to_bytes(len(value), "little")
     if _ZEROED.fullmatch(name):
         return bytes(len(value))
     if len(value) != POINTER_BYTES or value == NULL or _WIDE_SCALAR.fullmatch(name):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from difftest.codeobject.bundle import is_bundle
 from difftest.codeobject.host_file import ELF_MAGIC
 from difftest.errors import BadInputError
 from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
-from difftest.workload.tensile.case import GemmCase, GemmRequest
+from difftest.workload.tensile.case import GemmCase, GemmRequest, TileLimit
 from difftest.workload.tensile.defaults import DEFAULT_SHAPES, EPILOGUES, LINEAR, SHAPES, Recipe
 from difftest.workload.tensile.library import (
     LIBRARY_SUFFIXES,
@@ -51,6 +51,7 @@ class Selection:
     line: int | None = None
     libraries: Sequence[Path] = ()
     sample: int | None = None
+    tiles: TileLimit = None
     shard: tuple[int, int] = (1, 1)
     seed: int = 0
 
@@ -58,6 +59,8 @@ class Selection:
         for value, allowed in [(self.epilogue or LINEAR, EPILOGUES), *((shape, SHAPES) for shape in self.shapes)]:
             if value not in allowed:
                 raise BadInputError(f"{value!r} is not one of {', '.join(allowed)}")
+        if self.tiles not in (None, "all") and not (isinstance(self.tiles, int) and self.tiles > 0):
+            raise BadInputError(f"--tiles takes a positive number or all, not {self.tiles!r}")
         if not math.isfinite(self.beta or 0):
             raise BadInputError(f"beta must be a finite number, not {self.beta}")
 
@@ -76,13 +79,27 @@ class _PlanEntry:
     symbol: str
 
 
-def plan(sources: Sequence[Path], selection: Selection, note: Callable[[str], None] = lambda _: None) -> list[GemmCase]:
+class BadLine(NamedTuple):
+    """One of a log that no solution can be found for."""
+
+    name: str
+    reason: str
+
+
+def plan(
+    sources: Sequence[Path],
+    selection: Selection,
+    note: Callable[[str], None] = lambda _: None,
+    refuse: Callable[[BadLine], None] = lambda _: None,
+) -> list[GemmCase]:
     """The cases of one solution come together, as do those of one library. `note` is told of work that is left out."""
     planner = _Planner(selection, note)
     requests: dict[_PlanEntry, dict[GemmRequest, None]] = {}
     for source in sources:
         for entry, wanted in planner.read(source):
             requests.setdefault(entry, {}).update(dict.fromkeys(wanted))
+    if planner.bad_lines and not requests:
+        raise BadInputError(planner.bad_lines[0].reason)
     entries = [entry for entry in requests if requests[entry] and entry.index in (selection.solutions or [entry.index])]
     if not entries:
         note(planner.why_nothing())
@@ -97,10 +114,12 @@ def plan(sources: Sequence[Path], selection: Selection, note: Callable[[str], No
         if not entries:
             note("--sample 0 leaves no solution.")
     shard, shards = selection.shard
+    for line in planner.bad_lines[shard - 1 :: shards]:
+        refuse(line)
     if 0 < len(entries) < shard:
         note(f"--shard {shard}/{shards} is empty, with only {count(len(entries), 'solution')} to share out.")
     return [
-        GemmCase(entry.files, entry.position, entry.index, request, selection.seed)
+        GemmCase(entry.files, entry.position, entry.index, request, selection.seed, selection.tiles)
         for entry in entries[shard - 1 :: shards]
         for request in requests[entry]
     ]
@@ -125,6 +144,7 @@ class _Planner:
                 for name in selection.shapes or (() if selection.sizes else DEFAULT_SHAPES)
             ),
         ]
+        self.bad_lines: list[BadLine] = []
         self._read: set[LibraryFiles] = set()
 
     @property
@@ -205,8 +225,12 @@ class _Planner:
         if not self._catalogue:
             return
         for call in self._on_line(calls):
-            with call.blaming():
+            try:
                 entries = self._logged(call) if isinstance(call, LoggedCall) else self._benchmarked(call)
+            except BadInputError as error:
+                place = f"{path}:{call.line}"
+                self.bad_lines.append(BadLine(place, f"{place}: {str(error).removeprefix(f'{place}: ')}"))
+                continue
             yield from ((entry, [call]) for entry in entries)
 
     def _recording(self, folder: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
