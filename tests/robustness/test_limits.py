@@ -186,7 +186,7 @@ def test_an_access_in_a_trace(refused):
 
 def test_tensile_files(refused):
     subjects.write_tensile()
-    refused("replay TensileLibrary.dat --jobs 1 --size 16,16,9000,4000000", "the limit is 512 GiB")
+    refused("replay TensileLibrary.dat --jobs 1 --size 16,16,9000,4 --padding 4000000", "the limit is 512 GiB")
     Path("deep.yaml").write_text("solutions:\n" + "- " * 100_000)
     refused("replay deep.yaml", "more than 200 deep")
     doubling = "".join(f"a{level + 1}: &a{level + 1} {{<<: [*a{level}, *a{level}]}}\n" for level in range(60))
