@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from difftest.isa import instruction as isa
 from difftest.isa.decoder import decode
+from difftest.isa.encodings.layout import role_of
 from difftest.isa.instruction import Family, Instruction, IsaOperand, Kind, Variant
+from difftest.isa.opcodes import form_of
+from difftest.isa.targets import Target
 from difftest.machine.lowering import Context, banked_operands
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action, Facts, Implicit, Queue
@@ -102,6 +105,26 @@ def lone_half(footprint: Footprint, sram_ecc: bool) -> tuple[int, int]:
     else:  # with SRAM ECC a register is only ever written whole
         register = footprint.writes * (facts.action is Action.LOAD and facts.half is not None and not sram_ecc)
     return (register.bit_length() - 1, facts.half or 0) if register else (0, 0)
+
+
+def in_half(footprint: Footprint, half: int, target: Target) -> Footprint:
+    """Without the VGPRs of which it touches only the other half."""
+    instruction, roles, facts = footprint.instruction, footprint.roles, footprint.facts
+    if instruction.halves:
+        return footprint
+    if instruction.family in MEMORY_FAMILIES:
+        is_narrow = facts.half is not None or (facts.action is Action.STORE and facts.size in (1, 2))
+        halves = dict.fromkeys(("vdst", "data0") * is_narrow, facts.half or 0)
+    else:
+        narrow = (role_of(each.key) for each in form_of(instruction, target).shape.operands if each.is_half)
+        halves = {role: int(instruction.modifiers.get("op_sel", 0) & isa.OP_SEL_BITS[role] > 0) for role in narrow}
+        halves |= {} if facts.half is None else {"vdst": facts.half}
+    kept = {role: named & (-1 if halves.get(role, half) == half else SCALARS) for role, named in roles.items()}
+    sources = reduce(or_, (named for role, named in kept.items() if role != "vdst"), SCALARS)
+    result = kept.get("vdst", VECTORS)
+    reads = footprint.reads & (sources | result * (Implicit.DESTINATION in facts.reads))
+    writes = footprint.writes & (SCALARS | result | sources * (Implicit.SOURCE in facts.writes))
+    return footprint._replace(roles=kept, reads=reads, writes=writes)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -5,7 +5,7 @@ Several queues may share a counter. A wait for N then leaves at most N pending i
 
 from difftest.hazards.limits import uncheckable
 from difftest.isa.instruction import NULL, Instruction, IsaOperand, Kind
-from difftest.isa.syntax.immediates import waitcnt_fields
+from difftest.isa.syntax.immediates import DEPENDENCY_COUNTERS, waitcnt_fields
 from difftest.isa.targets import Target
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Queue
@@ -20,6 +20,7 @@ _SPLIT_COUNTERS = {
     "asynccnt": (_ASYNC_LOAD, _ASYNC_STORE),
     "tensorcnt": (_TENSOR,),
 }
+_ALU_COUNTERS = {name.removeprefix("depctr_"): bits for name, bits in DEPENDENCY_COUNTERS.items()}
 
 
 def _counters(target: Target) -> dict[str, tuple[Queue, ...]]:
@@ -47,27 +48,38 @@ def left_pending(instruction: Instruction, target: Target) -> dict[Queue, int]:
     counters = _counters(target)
     return {
         queue: most
-        for counter, most in _awaited(instruction, target).items()
+        for counter, most in awaited(instruction, target).items()
         for queue in counters.get(counter, ())
         if queue is not Queue.SCALAR or most == 0
     }
 
 
-def _awaited(instruction: Instruction, target: Target) -> dict[str, int]:
+def awaited(instruction: Instruction, target: Target) -> dict[str, int]:
+    """For a wait: the most that it lets each counter hold."""
     counters, value = facts_of(instruction).awaits, instruction.modifiers.get("simm16", 0)
+    if counters == ("depctr",):
+        return {counter: bits.read(value) for counter, bits in _ALU_COUNTERS.items() if ~value & bits.mask}
     if counters == tuple(fields := waitcnt_fields(target)) and not target.split_counters:
         return {counter: bits.read(value) for counter, bits in fields.items()}
     if counters in (("everything",), tuple(fields)):  # split counters make the old instruction a wait for all
-        return dict.fromkeys(_counters(target), 0)
+        return dict.fromkeys((*_counters(target), *_ALU_COUNTERS, "xcnt"), 0)
     if counters and any(operand != IsaOperand(Kind.SGPR, NULL) for operand in instruction.operands.values()):
         raise uncheckable(f"where {instruction.name} takes its count from a register")
     return {counter: value >> 8 * place & 63 for place, counter in enumerate(reversed(counters))}
 
 
+def wait_for(counter: str, most: int, target: Target) -> str:
+    """The instruction that waits until the counter holds no more than that."""
+    if bits := _ALU_COUNTERS.get(counter):
+        most, lowest = min(most, bits.read(0xFFFF) - 1), bits.mask & -bits.mask  # its largest count is no wait
+        spelled_out = f"s_wait_alu depctr_{counter}({most})"
+        return spelled_out if target.split_counters else f"s_waitcnt_depctr {0xFFFF & ~bits.mask | most * lowest:#x}"
+    if target.split_counters:
+        return f"s_wait_{counter} {most}"
+    return f"s_waitcnt_vscnt null, {most}" if counter == "vscnt" else f"s_waitcnt {counter}({most})"
+
+
 def wait_text(queue: Queue, target: Target, pending: int) -> str:
     """The wait that completes all but so many of the queue's latest instructions."""
     counter = next(name for name, queues in _counters(target).items() if queue in queues)
-    pending = 0 if queue is Queue.SCALAR else pending
-    if target.split_counters:
-        return f"s_wait_{counter} {pending}"
-    return f"s_waitcnt_vscnt null, {pending}" if queue is Queue.STORE else f"s_waitcnt {counter}({pending})"
+    return wait_for(counter, 0 if queue is Queue.SCALAR else pending, target)

@@ -85,6 +85,17 @@ class Target:
     forwarding_hazards: bool = False  # nor are some results that go from one VALU instruction to the next
     branch_offset_bug: bool = False  # a branch over exactly 63 dwords goes wrong
     stale_vccz: bool = False  # after a write to half of VCC
+    scheduling_modes: bool = False  # a wave can turn off the interlocks between the VALU and memory instructions
+    coexecution: bool = False  # the VALU runs beside a product or a transcendental, without an interlock
+    replay_counter: bool = False  # XCNT counts the accesses that XNACK may still replay
+    unordered_load_results: bool = False  # two vector loads may write one register in either order
+    cdna2_bugs: bool = False  # hazards/spacing describes these bugs
+    rdna1_bugs: bool = False
+    denormal_mode_bug: bool = False
+    deallocation_bug: bool = False
+    transcendental_use_bug: bool = False
+    wave64_bugs: bool = False
+    sgpr_read_bug: bool = False
 
     # Arithmetic.
     literal64: bool = False
@@ -160,7 +171,7 @@ GFX908 = GFX906.like("gfx908", 0x30, "accumulators", summation="rounded once")
 GFX90A = GFX908.like(
     "gfx90a",
     0x3F,
-    "unified_registers packed_workitem_ids barrier_releases_stores",
+    "unified_registers packed_workitem_ids barrier_releases_stores cdna2_bugs",
     preload_prologue=256,
     summation="pairwise",
 )
@@ -168,6 +179,7 @@ GFX942 = GFX90A.like(
     "gfx942",
     0x4C,
     "architected_scratch atomics_keep_denormals write_back_fences forwarding_hazards fnuz_fp8 fast_mfma",
+    loses="cdna2_bugs",
     summation="cdna3",
     float_dots="fused",
 )
@@ -186,30 +198,33 @@ GFX1010 = _RDNA.like(
     0x33,
     "null_register ieee_mode scc_in_status xnack unified_formats flat_offset_bug direct_lds_loads store_counter "
     "flat_counts_in_order half_wave_permutes gcn_min_max message_operations omits_zero_offset shared_vgprs "
-    "branch_offset_bug",
+    "branch_offset_bug rdna1_bugs denormal_mode_bug",
     loses="atomics_keep_denormals",
     generation=Generation.GFX10,
     largest_scratch_offset=2047,
     float_dots="flushing",
 )
 GFX1030 = GFX1010.like(
-    "gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug branch_offset_bug"
+    "gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug branch_offset_bug rdna1_bugs"
 )
 GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
     "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
-    "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs",
+    "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs "
+    "deallocation_bug transcendental_use_bug wave64_bugs",
     summation="rdna3",
     wmma_layout="copied",
 )
+GFX1150 = GFX1100.like("gfx1150", 0x43, loses="transcendental_use_bug")
 GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
     "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8 "
-    "repeats_first_component flat_keeps_denormals",
-    loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs",
+    "repeats_first_component flat_keeps_denormals scheduling_modes unordered_load_results sgpr_read_bug",
+    loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs "
+    "transcendental_use_bug wave64_bugs",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,
@@ -221,8 +236,8 @@ GFX1250 = GFX1200.like(
     0x49,
     "vgpr_banks sram_ecc wide_user_sgpr_count clusters global_scratch signed_global_offset wide_descriptors literal64 "
     "lds_transposes async_copies named_barriers f32_inline_for_bf16 repeats_packed_sgprs e5m3 block_scales "
-    "tensor_multicast converts_blocks_of_16",
-    loses="rdna_fp8",
+    "tensor_multicast converts_blocks_of_16 coexecution replay_counter",
+    loses="rdna_fp8 deallocation_bug sgpr_read_bug",
     generation=Generation.GFX125,
     wave_sizes=(32,),
     dynamic_vgprs="rsrc3",
@@ -261,10 +276,10 @@ TARGETS = {
         GFX1100.like("gfx1101", 0x46),
         GFX1100.like("gfx1102", 0x47),
         GFX1100.like("gfx1103", 0x44),
-        GFX1100.like("gfx1150", 0x43),
-        GFX1100.like("gfx1151", 0x4A),
-        GFX1100.like("gfx1152", 0x55),
-        GFX1100.like("gfx1153", 0x58),
+        GFX1150,
+        GFX1150.like("gfx1151", 0x4A),
+        GFX1150.like("gfx1152", 0x55),
+        GFX1150.like("gfx1153", 0x58),
         GFX1100.like("gfx11-generic", 0x54),
         GFX1200,
         GFX1200.like("gfx1201", 0x4E),

@@ -14,7 +14,8 @@ from difftest.state.step import WaveStep
 # Every instruction is complete before the next one starts, so there is never anything to wait for.
 without_effect("s_waitcnt", Action.WAIT, awaits=("vmcnt", "expcnt", "lgkmcnt"))
 without_effect("s_wait_idle", Action.WAIT, awaits=("everything",))
-without_effect("s_waitcnt_depctr s_wait_{alu,event}", Action.WAIT)
+without_effect("s_waitcnt_depctr s_wait_alu", Action.WAIT, awaits=("depctr",))
+without_effect("s_wait_event", Action.WAIT)
 for _counter in expand("{vs,vm,exp,lgkm}cnt"):
     without_effect(f"s_waitcnt_{_counter}", Action.WAIT, awaits=(_counter,))
 for _counters in expand("{load,store,ds,km,x,async,tensor,sample,bvh,exp}cnt {load,store}cnt_dscnt"):

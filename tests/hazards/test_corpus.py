@@ -57,7 +57,6 @@ def test_check_fails_the_faulty_and_passes_the_cured(report, options):
     assert failed.keys() == {str(CORPUS / f"{name}.toml") for name in ANSWERS if options or "carry" not in name}
     assert all(command.split()[3:] == options for command in failed.values())
     assert (status, verdict["hazards_checked"]) == (1, True)
-    assert "Wait states are checked only on CDNA 1 to 4, not on gfx1250." in verdict["notes"]
 
 
 @pytest.mark.parametrize("name", ["early-barrier", "tensor-wait"])

@@ -1,4 +1,4 @@
-"""Registers that are used while a load is still on its way to them."""
+"""Registers that are used while a load is still on its way to them, and too many tensor transfers at once."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from difftest.hazards.footprint import REGISTERS
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import QUEUES, WORDS, Marker, Shadow
 from difftest.jit.control import when
-from difftest.jit.layout import Array, Layout
+from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.machine.outcome import Finding
@@ -17,6 +17,12 @@ from difftest.state.records import FIRST_VECTOR_ID
 _TICKETS = 2 * QUEUES
 _HALF = (1 << QUEUES) - 1
 _LOADING_QUEUES = 1 << Queue.LOAD | 1 << Queue.LDS | 1 << Queue.SCALAR
+_MOST_TRANSFERS = 11  # LLVM's fixTDM waits for 10 before each
+_READ, _OVERWRITTEN, _CROWDED = range(3)
+
+
+class _Order(Layout):
+    queues = Field(U64)  # those whose loads write a register in the order of their issue, as tickets
 
 
 class _Loads(Layout):
@@ -45,22 +51,25 @@ def _lanes(shadow: Shadow, register: U32) -> U64:
 
 
 def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool) -> None:
-    # A load may follow another into the same register, if they complete in order.
-    late = select(is_read | (mark.queue == Queue.SCALAR), late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue))
+    late = select(is_read, late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue & _Order(shadow.launch_state).queues))
     lanes, ticket = (
         _Loads(shadow.state).lanes.item(U64, register) & _lanes(shadow, register),
         late.trailing_zeros().to(U32),
     )
     queue = ticket % QUEUES
-    for overwrites, applies in enumerate((is_read, ~is_read)):
+    for problem, applies in (_READ, is_read), (_OVERWRITTEN, ~is_read):
         with when(applies & (late != 0) & (lanes != 0)):
             later = shadow.issued.item(U32, queue) - _tickets(shadow, register).item(U32, ticket)
             loader = _Loads(shadow.state).loaders.item(U32, register * 2 + ticket // QUEUES)
-            report(shadow, overwrites, other_site=loader, register=register, lanes=lanes, queue=queue, later=later)
+            report(shadow, problem, other_site=loader, register=register, lanes=lanes, queue=queue, later=later)
 
 
 class MissingWaits(Checker):
-    wave_state = _Loads
+    wave_state, launch_state = _Loads, _Order
+
+    def prepare(self, state: Any) -> None:
+        unordered = 1 << Queue.SCALAR | self.target.unordered_load_results << Queue.LOAD
+        state.queues = (_HALF & ~unordered) * (1 | 1 << QUEUES)
 
     @staticmethod
     def before(shadow: Shadow, mark: Marker) -> None:
@@ -79,6 +88,10 @@ class MissingWaits(Checker):
 
     @staticmethod
     def issued(shadow: Shadow, mark: Marker) -> None:
+        with when(mark.queue == Queue.TENSOR, likely=False):
+            pending = shadow.issued.item(U32, Queue.TENSOR) - shadow.done.item(U32, Queue.TENSOR)
+            with when(pending > _MOST_TRANSFERS):
+                report(shadow, _CROWDED, queue=Queue.TENSOR)
         entered, issued = (shadow.queues | shadow.queues << QUEUES).to(U64), _for_both_halves(shadow.issued)
         for probe in mark.probes():
             for register, bit in probe.registers(probe.writes):
@@ -94,6 +107,9 @@ class MissingWaits(Checker):
             probe.put(shadow.pending, probe.writes, True)
 
     def describe(self, hit: Any) -> Finding:
+        if hit.problem == _CROWDED:
+            message = f"over {_MOST_TRANSFERS} tensor transfers may be pending at once"
+            return self.finding(hit, "missing-wait", message, f"put {self.wait(hit, _MOST_TRANSFERS - 1)} before it")
         verb, load = "overwritten" if hit.problem else "read", self.quoted(self.sites[hit.other_site])
         message = f"{self.register(hit.register)} is {verb} while {load} may still be loading it"
         return self.finding(hit, "missing-wait", message, f"put {self.wait(hit, hit.later)} before it")

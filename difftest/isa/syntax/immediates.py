@@ -11,7 +11,7 @@ _OLDER_COUNTERS = {
     Generation.GFX10: {"vmcnt": Bits("15:14,3:0"), "expcnt": Bits("6:4"), "lgkmcnt": Bits("13:8")},
 }
 _COUNTERS = {"vmcnt": Bits("15:10"), "expcnt": Bits("2:0"), "lgkmcnt": Bits("9:4")}
-_DEPENDENCY_COUNTERS = {
+DEPENDENCY_COUNTERS = {
     "depctr_hold_cnt": Bits("7"),
     "depctr_sa_sdst": Bits("0"),
     "depctr_va_vdst": Bits("15:12"),
@@ -49,7 +49,7 @@ def _waitcnt(value: int, target: Target, _: Table) -> str:
 
 
 def _depctr(value: int, target: Target, _: Table) -> str:
-    counters = {name: bits for name, bits in _DEPENDENCY_COUNTERS.items() if target.hold_counter or "hold" not in name}
+    counters = {name: bits for name, bits in DEPENDENCY_COUNTERS.items() if target.hold_counter or "hold" not in name}
     return hex(value) if value & ~sum(bits.mask for bits in counters.values()) else _counters(value, counters)
 
 
