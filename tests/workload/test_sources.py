@@ -275,7 +275,9 @@ def test_a_logged_group(replay, grouped, tmp_path):
     header = [("gemm_count", "I", 1 << 30 | 2), ("internalArgs", "I", 1), ("internalArgs1", "I", 0x10001)]
     header += [("numWorkGroups", "I", 3), *((name, "Q", 9 << 32) for name in ("argsPtr", "Synchronizer", "Workspace"))]
     kernel, size = grouped.solution.symbol, math.prod(grouped.solution.size_mapping.work_group)
-    launch = launch_text(kernel, size, (3, 1, 1), header)
+    launch = launch_text(kernel, size, (3, 1, 1), header).replace(
+        "g(3, 1, 1)", "g(1, 1, 1)"
+    )  # those of the last member
     log = tmp_path / "log"
     log.write_text(f"{launch}Grouped gemm argsPtr kernels: \n{kernel}\n{argument_text(table)}{launch}")
     _, report = replay(log, "--library", grouped.files.path)
