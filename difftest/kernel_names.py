@@ -16,7 +16,10 @@ def demangled(symbol: str) -> str:
         return symbol
     import pycxxfilt  # only C++ pays for this
 
-    return pycxxfilt.demangle(symbol) or symbol
+    try:
+        return pycxxfilt.demangle(symbol) or symbol
+    except ValueError:  # names in hand-written assembly are mangled by hand
+        return symbol
 
 
 def parameter_types(symbol: str) -> list[str]:

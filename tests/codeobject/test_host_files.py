@@ -9,7 +9,7 @@ import pytest
 
 import difftest
 from difftest.errors import BadInputError
-from difftest.kernel_names import parameter_types, symbols_called
+from difftest.kernel_names import demangled, parameter_types, symbols_called
 from tests.sources import KERNELS
 
 TARGETS = "--offload-arch=gfx942", "--offload-arch=gfx1100"
@@ -146,3 +146,8 @@ def test_shorter_forms_of_a_name(name, chosen):
 
 def test_parameter_types():
     assert [parameter_types(each) for each in SYMBOLS[1:]] == [["float*"], ["float*", "void (*)(int, int)"], [], []]
+
+
+def test_a_name_that_was_mangled_wrongly_is_kept():
+    symbol = "_ZN5aiter35too_shortE"
+    assert demangled(symbol) == symbol
