@@ -86,7 +86,8 @@ def _add_to_divergence(evidence: Evidence, hazards: Hazards) -> None:
     history = _history(evidence)
 
     def relevance(finding: Finding) -> int:
-        return sum((finding.dispatch, pc) in history for pc in (finding.pc, finding.other_pc))
+        pairs = (finding.pc, finding.other_pc), *finding.same_cause
+        return max(sum((finding.dispatch, pc) in history for pc in pair) for pair in pairs)
 
     findings = sorted(hazards.findings, key=relevance, reverse=True)
     evidence.hazards = replace(hazards, findings=tuple(findings))

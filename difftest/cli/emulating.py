@@ -44,9 +44,9 @@ class Emulation:
         tuple[str, ...],
         Parameter(help=f"KIND or KIND:KERNEL. Show such findings, but do not fail. The kinds are {', '.join(KINDS)}."),
     ] = ()
-    threads: Annotated[
-        int | None, Parameter(help="Host threads for an unchecked run. The default is every core.", validator=_POSITIVE)
-    ] = None
+    threads: Annotated[int | None, Parameter(help="Host threads. The default is every core.", validator=_POSITIVE)] = (
+        None
+    )
     max_instructions: MaxInstructions = None
 
     @property

@@ -38,6 +38,7 @@ class KernelDescriptor:
     _accum_offset = _BitField(int, _RSRC3, 6)
     _shared_vgpr_blocks = _BitField(int, _RSRC3, 4)
     _named_barrier_blocks = _BitField(int, _RSRC3 + 14, 3)
+    _split_workgroups = _BitField(bool, _RSRC3 + 16)
     _dynamic_vgprs_in_rsrc3 = _BitField(bool, _RSRC3 + 17)
 
     _vgpr_blocks = _BitField(int, _RSRC1, 6)
@@ -46,6 +47,7 @@ class KernelDescriptor:
     _dx10_clamp = _BitField(bool, _RSRC1 + 21)
     _ieee_mode = _BitField(bool, _RSRC1 + 23)
     fp16_overflow = _BitField(bool, _RSRC1 + 26)
+    _workgroup_processor_mode = _BitField(bool, _RSRC1 + 29)
 
     resources = _BitField(int, _RSRC2, 32)  # the whole of COMPUTE_PGM_RSRC2
     enable_private_segment = _BitField(bool, _RSRC2)
@@ -96,6 +98,13 @@ class KernelDescriptor:
     @property
     def shares_vgprs(self) -> bool:
         return self.target.shared_vgprs and self.wave_size == 64 and self._shared_vgpr_blocks > 0
+
+    @property
+    def spans_compute_units(self) -> bool:
+        """Whether the waves of one workgroup may have different vector caches."""
+        if self.target.caches in ("rdna", "rdna3", "rdna4"):
+            return self._workgroup_processor_mode
+        return self._split_workgroups and self.target.unified_registers
 
     @property
     def accum_offset(self) -> int:

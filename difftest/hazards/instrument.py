@@ -12,6 +12,7 @@ from functools import cache, lru_cache, partial, reduce
 from operator import or_
 
 from difftest.codeobject.kernel import Kernel
+from difftest.hazards import caches
 from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
 from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
@@ -22,7 +23,7 @@ from difftest.hazards.uses import Uses
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
-from difftest.machine.lowering import Context, lower
+from difftest.machine.lowering import Context
 from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import Action, Facts, Flow, Implicit, Pipe, Queue
 
@@ -92,7 +93,7 @@ def _may_watch(code: bytes, context: Context) -> bool:
 def _may_signal_through_fence(code: bytes, context: Context) -> bool:
     facts = footprint_of(code, context).facts
     is_global_store = facts.action is Action.STORE and facts.space in ("global", "flat")
-    return context.configuration.target.write_back_fences and is_global_store and _moves_word(facts)
+    return bool(caches.hierarchy_of(context.configuration.target).store_mark) and is_global_store and _moves_word(facts)
 
 
 def _around(checks: Checks, placed: Placed, site: int, traits: int) -> bytes:
@@ -140,6 +141,9 @@ def _laid_out(checks: Checks, placed: Placed) -> bytes:
         traits=traits,
         queue=queue,
         probe_count=count,
+        held_in=caches.held_in(footprint, configuration.target),
+        invalidates=caches.invalidated(footprint, configuration.target),
+        writes_back=caches.written_back(footprint, configuration.target),
         twin_at=twin_at,
         plain_at=twin_at + len(twin),
         end_at=twin_at + len(twin) + len(plain),
@@ -159,8 +163,8 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
     has_twin = facts.is_repeatable and not definition_of(instruction).ends_block
     is_memory, is_atomic = instruction.family in MEMORY_FAMILIES, facts.is_atomic
     tested = facts.reads if facts.flow is Flow.CONDITIONAL else Implicit.NOTHING
-    is_coherent = is_memory and (is_atomic or ("coherent", 1) in lower(instruction, context).form.modifiers)
-    is_marked = is_coherent or any(map(instruction.modifiers.get, ("sc0", "scope")))
+    is_coherent = is_memory and facts.space != "scratch" and not caches.held_in(footprint, context.configuration.target)
+    is_marked = is_coherent or any(map(instruction.modifiers.get, ("glc", "sc0", "scope")))
     holds = {
         Trait.HAS_TWIN: has_twin,
         Trait.IS_PURE: has_twin and not is_memory,
@@ -170,11 +174,12 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
         Trait.COUNTS_TWICE: facts.space == "flat" and context.configuration.target.flat_counts_in_order,
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,
-        Trait.ACQUIRES: is_coherent and bool(footprint.writes),
+        Trait.ACQUIRES: (is_coherent or is_atomic) and bool(footprint.writes),
         Trait.ARRIVES: facts.update == "arrive",
         Trait.SCOPED: is_marked and _moves_word(facts),
         Trait.STORES_WORD: _moves_word(facts) and not footprint.writes,
         Trait.MEETS_GRID: facts.action is Action.GRID_BARRIER,
+        Trait.IS_BARRIER: facts.action in (Action.BARRIER, Action.AWAIT),
         Trait.TESTS_VCC: Implicit.VCC in tested,
         Trait.TESTS_EXEC: Implicit.EXEC in tested,
     }

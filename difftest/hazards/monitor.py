@@ -1,12 +1,15 @@
 """Runs a set of checkers on a device."""
 
+from typing import Any
+from weakref import WeakSet
+
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
 from difftest.hazards.instrument import HazardInstrument, instrument_for
-from difftest.hazards.native.handlers import Checks, handlers
+from difftest.hazards.native.handlers import Checks, are_ours, handlers
 from difftest.hazards.native.shadow import SEATS
 from difftest.hazards.plugin import Plugin
 from difftest.hazards.watched import WatchedLaunch
@@ -16,6 +19,7 @@ from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.over_reads import OverReads
+from difftest.machine.translator import Translation
 
 _MOST_IN_HUGE_PAGES = 1 << 30
 
@@ -31,6 +35,8 @@ class HazardMonitor(Monitor):
             raise BadInputError(f"at most {SEATS} checkers can run together")
         self._checks, self.instrument = checks, instrument_for(checks)
         self._checkers: list[Plugin] = []  # of the launch that is running
+        self._confirmed: Hazards | None = None
+        self._repeated: WeakSet[Any] = WeakSet()  # the instruments of kernels that threads were no good for
 
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
@@ -83,16 +89,34 @@ class HazardMonitor(Monitor):
                     shadow.states[checker.seat] = self._watched.take(layout.record_size)
                 checker.attach([layout.at(shadow.states[checker.seat]) for shadow in shadows])
 
+    def allows_threads(self, translation: Translation) -> bool:
+        """Only our own checkers are known to put up with them."""
+        return are_ours(self._checks) and translation.instrument not in self._repeated
+
+    def confirm(self, over_reads: OverReads, is_whole: bool) -> bool:
+        if is_whole and not self._watched.shadow.is_abandoned:
+            self._confirmed = self._hazards(over_reads)
+            if all(each.over_read for each in self._confirmed.findings):
+                return True
+        self._watched.undo()
+        self._repeated.add(self._watched.launch.translation.instrument)
+        self._confirmed = None
+        return False
+
     def finish(self, over_reads: OverReads) -> Hazards:
-        """There is one finding of a kind for each pair of instructions."""
         self._mend_twin()
+        hazards = self._confirmed or self._hazards(over_reads)
+        self._checkers, self._confirmed = [], None
+        del self._watched, self._clusters
+        return hazards
+
+    def _hazards(self, over_reads: OverReads) -> Hazards:
+        """There is one finding of a kind for each pair of instructions."""
         described = (self._checkers[hit.seat].describe(hit) for hit in self._watched.hits())
         uses = next(filter(None, (checker.unwritten_uses() for checker in self._checkers)), ((), "unknown"))
         hazards = Hazards((*over_reads.findings(*uses), *filter(None, described)))
         for checker in self._checkers:
             hazards = checker.conclude(hazards)
-        self._checkers = []
-        del self._watched, self._clusters
         found: dict[object, Finding] = {}
         for finding in hazards.findings:
             found.setdefault(finding.identity, finding)

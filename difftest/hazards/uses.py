@@ -7,6 +7,7 @@ from operator import or_
 from typing import NamedTuple
 
 from difftest.codeobject.kernel import CodeObject
+from difftest.hazards import caches
 from difftest.hazards.footprint import MEMORY_FAMILIES, REGISTERS, Footprint, footprint_of, registers
 from difftest.hazards.native.shadow import Trait
 from difftest.isa.decoder import UndecodableError, decode
@@ -54,9 +55,9 @@ class Uses:
         for pc in pcs:
             if len(pcs) > _PATIENCE_IN_REGISTERS or not (step := self._step(pc, context)):
                 continue
-            if step.footprint.facts.action in _FENCES:
+            if caches.publishes(step.footprint, self._code.target):
                 return Trait.IS_FENCED
-            if step.footprint.instruction.family not in MEMORY_FAMILIES:
+            if step.footprint.instruction.family not in MEMORY_FAMILIES or step.footprint.facts.action in _FENCES:
                 pcs += [each for each in step.successors if each not in pcs]
         return Trait(0)
 
@@ -68,26 +69,28 @@ class Uses:
         first = self._step(start, context)
         assert first
         own, found = first.footprint, Trait(0)
-        paths = [(first.successors[0], not own.reads & own.writes, False)]
-        for pc, has_address, is_fresh in paths:
+        paths = [(first.successors[0], not own.reads & own.writes, caches.Cache(0))]
+        for pc, has_address, cleared in paths:
             if len(paths) > _MOST_STEPS or not (step := self._step(pc, context)):
                 continue
             footprint, facts = step.footprint, step.footprint.facts
+            renewal = Trait.IS_REFRESHED * (caches.Cache.NEAR in cleared)
+            is_fresh = caches.refreshes(cleared, own, self._code.target)
             if facts.action is Action.SLEEP:
                 found |= Trait.IS_AWAITED
             if pc == start and has_address:
-                found |= Trait.IS_AWAITED | (Trait.COHERENT | Trait.ACQUIRES) * is_fresh
+                found |= Trait.IS_AWAITED | renewal | (Trait.COHERENT | Trait.ACQUIRES) * is_fresh
             elif may_be_peeled and footprint.instruction.name == own.instruction.name:
                 repeated = self._waiting(pc, context, may_be_peeled=False)
-                found |= repeated if is_fresh else repeated & Trait.IS_AWAITED
+                found |= repeated if is_fresh else repeated & (Trait.IS_AWAITED | renewal)
             is_access = footprint.instruction.family in MEMORY_FAMILIES and not self._spill(footprint)
             is_argument = facts.pipe is Pipe.SMEM and facts.action is Action.LOAD and facts.space == "global"
             if not facts.is_barrier and (not is_access or is_argument or facts.action in _FENCES):
                 # Of a branch on EXEC, only the way that an active lane goes.
                 is_on_exec = facts.flow is Flow.CONDITIONAL and Implicit.EXEC in facts.reads
                 successors = step.successors[facts.branches_if :][:1] if is_on_exec else step.successors
-                invalidates = facts.action is Action.INVALIDATE and facts.pipe is own.facts.pipe
-                state = has_address and not footprint.writes & own.reads, is_fresh or invalidates
+                invalidated = caches.invalidated(footprint, self._code.target)
+                state = has_address and not footprint.writes & own.reads, cleared | invalidated
                 paths += [(each, *state) for each in successors if (each, *state) not in paths]
         return found
 

@@ -12,6 +12,7 @@ from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
+from difftest.hazards.native.tentative import CHUNK, Backup, Backups, Slot
 from difftest.hazards.queues import capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.machine import start
@@ -45,7 +46,6 @@ class WatchedLaunch:
         self.clock_bytes = 2 * self.waves * ROW_BYTES
         self._twin = LaunchRecord.structure.from_buffer_copy(launch.shared)
         self._twin.view, self._twin.threads = 1, 0
-        self._twin_cluster = Cluster.new(launch=ctypes.addressof(self._twin))
         has_stack = descriptor.uses_dynamic_stack
         self.shadow = LaunchShadow.new(
             **routines,
@@ -62,6 +62,26 @@ class WatchedLaunch:
         given = sum(1 << register for register in launch.start.scalars(0, (0, 0, 0))) | registers(EXEC, 2)
         given |= registers(TTMP0, M0 - TTMP0) | registers(FIRST_VECTOR_ID, launch.start.id_vgprs)
         self.shadow.allocated[:], self.shadow.unset[:] = _words(allocated), _words(allocated & ~given)
+        if launch.threads > 1:
+            self.shadow.backups = self._room_for_backups()
+
+    def _room_for_backups(self) -> int:
+        size, address = self.launch.space.writable_bytes, self.take(Backups.record_size)
+        backups, chunks = Backups.at(address), size // CHUNK + len(self.launch.space.writable)
+        backups.slot_bits = chunks.bit_length() + 1
+        backups.slots = self.take(Slot.record_size << backups.slot_bits)
+        backups.log = self.take(2 * chunks * Backup.record_size)
+        backups.room = self.reserve(2 * size, huge_pages=True)
+        return address
+
+    def undo(self) -> None:
+        """Of a tentative run, in the buffers and in the twins' copies of them."""
+        backups = Backups.at(self.shadow.backups)
+        for entry in (Backup.at(backups.log + index * Backup.record_size) for index in range(backups.length)):
+            if entry.copy:
+                ctypes.memmove(entry.place, entry.copy, entry.size)
+            else:
+                ctypes.memset(entry.place, entry.byte, entry.size)
 
     def reserve(self, size: int, huge_pages: bool = False) -> int:
         """Zeroed pages that last as long as the launch, and cost nothing until they are touched."""
@@ -86,7 +106,8 @@ class WatchedLaunch:
         group = ClusterShadow.at(take(ClusterShadow.record_size))
         group.shadows = take(self.waves * Shadow.record_size)
         group.barriers = take(2 * (1 + len(launch.places) * BARRIERS) * self.clock_bytes)
-        wild_addresses = take(8 * launch.lanes)
+        wild_addresses, twin_cluster = take(8 * launch.lanes), take(Cluster.record_size)
+        Cluster.at(twin_cluster).launch = ctypes.addressof(self._twin)
         for index, wave in enumerate(cluster.waves):
             if wave.index == 0:
                 lds = take(wave.lds_size)
@@ -99,13 +120,13 @@ class WatchedLaunch:
             shadow.issued = shadow.done + self.waves * ROW_BYTES
             ctypes.memmove(shadow.twin, shadow.real, WaveRecord.record_size)
             twin = WaveRecord.at(shadow.twin)
-            twin.launch, twin.cluster = ctypes.addressof(self._twin), ctypes.addressof(self._twin_cluster)
+            twin.launch, twin.cluster = ctypes.addressof(self._twin), twin_cluster
             twin.lds, twin.scratch, twin.wild_addresses = lds, take(launch.lanes * wave.scratch_size), wild_addresses
         return [Shadow.at(wave.shadow) for wave in cluster.waves]
 
     def hits(self) -> list[Any]:
         if self.shadow.has_wrapped:
             raise uncheckable("in a dispatch of over 2 ** 32 memory instructions")
-        if self.shadow.hit_count == MOST_HITS:
+        if self.shadow.hit_count >= MOST_HITS:
             raise uncheckable(f"in a kernel of over {MOST_HITS:,} branches and hazards")
         return [Hit.at(self.shadow.hits + index * Hit.record_size) for index in range(self.shadow.hit_count)]

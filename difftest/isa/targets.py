@@ -80,7 +80,7 @@ class Target:
     split_barriers: bool = False  # into a signal and a wait
     named_barriers: bool = False
     barrier_releases_stores: bool = False  # even those in flight, so LLVM waits for none before it
-    write_back_fences: bool = False  # a release to the device needs an instruction of its own
+    caches: Literal["gcn", "cdna3", "rdna", "rdna3", "rdna4", "cdna5"] = "gcn"  # and how instructions control them
     software_wait_states: bool = False  # some dependencies are not interlocked
     forwarding_hazards: bool = False  # nor are some results that go from one VALU instruction to the next
     branch_offset_bug: bool = False  # a branch over exactly 63 dwords goes wrong
@@ -157,7 +157,7 @@ _FAMILIES = {
     "gfx12-5-generic": ("gfx1250",),
 }
 _GCN = Target("", 0, Generation.GFX9, (64,), sgprs=102, most_pending_lds=15, float_dots="flushing")
-_RDNA = Target("", 0, Generation.GFX11, (32, 64), float_dots="as matrices")
+_RDNA = Target("", 0, Generation.GFX11, (32, 64), caches="rdna", float_dots="as matrices")
 
 GFX900 = _GCN.like(
     "gfx900",
@@ -178,8 +178,9 @@ GFX90A = GFX908.like(
 GFX942 = GFX90A.like(
     "gfx942",
     0x4C,
-    "architected_scratch atomics_keep_denormals write_back_fences forwarding_hazards fnuz_fp8 fast_mfma",
+    "architected_scratch atomics_keep_denormals forwarding_hazards fnuz_fp8 fast_mfma",
     loses="cdna2_bugs",
+    caches="cdna3",
     summation="cdna3",
     float_dots="fused",
 )
@@ -214,6 +215,7 @@ GFX1100 = _RDNA.like(
     "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
     "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs "
     "deallocation_bug transcendental_use_bug wave64_bugs",
+    caches="rdna3",
     summation="rdna3",
     wmma_layout="copied",
 )
@@ -221,13 +223,14 @@ GFX1150 = GFX1100.like("gfx1150", 0x43, loses="transcendental_use_bug")
 GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
-    "architected_sgprs aligns_scalar_terms split_counters split_barriers write_back_fences byte_sel rdna_fp8 "
+    "architected_sgprs aligns_scalar_terms split_counters split_barriers byte_sel rdna_fp8 "
     "repeats_first_component flat_keeps_denormals scheduling_modes unordered_load_results sgpr_read_bug",
     loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs "
     "transcendental_use_bug wave64_bugs",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,
+    caches="rdna4",
     summation="rdna4",
     wmma_layout="halved",
 )
@@ -244,6 +247,7 @@ GFX1250 = GFX1200.like(
     lds_bytes=320 << 10,
     lds_granule=2048,
     lds_bits_in_m0=20,
+    caches="cdna5",
     summation=None,
     float_dots=None,
     wmma_layout="dealt",

@@ -163,7 +163,7 @@ class Device:
         """From another thread: the running dispatch ends soon, with its work undone, and no other starts."""
         self.is_cancelled = True
         if launch := self._running:
-            launch.shared.clusters = 0
+            launch.cancel()
 
     def pointer_to(self, region: Region) -> bytes:
         """As an argument. It may have been freed, and then the kernel faults if it uses it."""
@@ -200,7 +200,6 @@ class Device:
         """
         settings, monitor, resume = self.settings, self._monitor, part.resume
         budget = settings.max_instructions or (recording.default_budget if recording else MAX_INSTRUCTIONS)
-        threads = 1 if recording or monitor or on_checkpoint else self._threads
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
@@ -213,6 +212,8 @@ class Device:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
                 with self.space.holding(packet):
+                    is_serial = recording or on_checkpoint or (monitor and not monitor.allows_threads(translation))
+                    threads = 1 if is_serial else self._threads
                     launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
                     self.dispatches, launch.assumptions = launch.number + 1, assumptions
                     launch.shared.perturbation = settings.perturbation

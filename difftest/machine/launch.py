@@ -45,6 +45,7 @@ class ResidentLaunch:
         self.dispatch = dispatch = packet.dispatch
         self.assumptions = 0  # bits of `Assumption`
         self.on_wild_access: Callable[[int, int], None] | None = None  # see `Part`
+        self.is_cancelled = False
         self.lanes = dispatch.kernel.wave_size
         self.start = start.StartState(dispatch, packet.addresses, packet.kernarg)
         self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
@@ -101,6 +102,20 @@ class ResidentLaunch:
         self._entered = zeros(self.translation.text_size // 4)
         self.shared.entered = address_of(self._entered)
         return self._entered.data
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        self.shared.clusters = 0
+
+    def rewind(self, first_cluster: int) -> None:
+        """To run again, on one thread."""
+        shared = self.shared
+        self._claims.fill(0)
+        self.claims, shared.grid_barrier[:] = self.claims[:1], bytes(records.Barrier.record_size)
+        self.threads = shared.threads = 1
+        shared.next_cluster, shared.clusters = first_cluster, self.clusters
+        if self.is_cancelled:
+            self.cancel()
 
     def _fill_templates(self, shapes: list[Dim3]) -> None:
         waves = itertools.product(shapes, self.places, range(self.waves_in_workgroup))

@@ -12,10 +12,11 @@ from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.outcome import Hazards
 from difftest.machine.over_reads import OverReads
+from difftest.machine.translator import Translation
 
 
 class Monitor:
-    """It lasts as long as its device, which then takes one thread."""
+    """It lasts as long as its device."""
 
     instrument: Callable[[Kernel], Instrument]  # translations are shared between monitors that have the same
 
@@ -30,6 +31,14 @@ class Monitor:
 
     def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
         """The flagged bytes hold leftovers, which are not NaNs."""
+
+    def allows_threads(self, translation: Translation) -> bool:
+        """If it does, a run on several is tentative until `confirm`."""
+        return False
+
+    def confirm(self, over_reads: OverReads, is_whole: bool) -> bool:
+        """Whether a tentative run stands. If not, its stores have been undone, and the launch starts again."""
+        return True
 
     def start_launch(self, launch: ResidentLaunch) -> None:
         pass

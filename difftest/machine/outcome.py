@@ -34,11 +34,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     other_workgroup: tuple[int, int, int] | None = None  # of a conflicting access
     other_wave: int | None = None
     cure: str = ""
+    same_cause: tuple[tuple[int, int | None], ...] = ()  # the `pc` and `other_pc` of more pairs that the cure is for
     over_read: Use | None = None  # for a load near a buffer: what became of the bytes outside it
     allowed: bool = False  # so it does not fail
     kernel: str = ""  # these are for a finding in a program
     test: str = ""  # the googletest test that was running
     dispatches: int = 1  # that had it
+
+    @property
+    def pcs(self) -> frozenset[int]:
+        """Of all the instructions that it is about."""
+        return frozenset(pc for pair in ((self.pc, self.other_pc), *self.same_cause) for pc in pair if pc is not None)
 
     @property
     def identity(self) -> object:

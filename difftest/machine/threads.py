@@ -103,6 +103,20 @@ class LaunchRun:
 
     def run(self) -> list[Finding]:
         """Returns the fault that stopped it, if one did."""
+        launch = self._launch
+        first_cluster, assumptions = launch.shared.next_cluster, launch.assumptions
+        self._run_clusters()
+        is_whole = self.stop is None and launch.shared.clusters != 0
+        if self._monitor and launch.threads > 1 and not self._monitor.confirm(self.over_reads, is_whole):
+            launch.rewind(first_cluster)
+            launch.assumptions, self.instructions, self.over_reads, self.stop = assumptions, 0, OverReads(launch), None
+            self._parked.clear()
+            self._run_clusters()
+        if isinstance(self.stop, Exception):
+            raise self.stop
+        return [fault] if (fault := self._services.finish(self.stop)) else []
+
+    def _run_clusters(self) -> None:
         if self._monitor:
             self._monitor.start_launch(self._launch)
         others: list[Future[None]] = []
@@ -119,19 +133,25 @@ class LaunchRun:
         self._resume_parked(leave=0)
         self._observer.look(self.instructions, [])
         self.over_reads.is_cut_short = self.stop is not None
-        if isinstance(self.stop, Exception):
-            raise self.stop
-        return [fault] if (fault := self._services.finish(self.stop)) else []
+
+    def _is_given_up(self) -> bool:
+        """Before anything that could not be undone. A tentative run ends there."""
+        if is_tentative := bool(self._monitor) and self._launch.threads > 1:
+            self._launch.shared.clusters = 0
+        return is_tentative
 
     def _new_cluster(self, thread: int) -> ResidentCluster:
         cluster = ResidentCluster(self._launch, thread)
         if self._monitor:
-            self._monitor.attach(cluster)
+            with self._lock:
+                self._monitor.attach(cluster)
         return cluster
 
     def _work(self, thread: int) -> None:
-        claims = self._launch.claims
+        claims, shared = self._launch.claims, self._launch.shared
         try:
+            if thread and shared.next_cluster >= shared.clusters:
+                return  # a small launch may be over before this thread has begun
             while self._advance(cluster := self._new_cluster(thread)) is Exit.PARK:
                 while claims.min() < cluster.state.index < self._launch.shared.clusters:
                     time.sleep(0)
@@ -174,7 +194,7 @@ class LaunchRun:
             yield
 
     def _await_host(self, stalled_seconds: float) -> bool:
-        if not self._host:
+        if not self._host or self._is_given_up():
             return False
         with self._standing_still():
             return self._host.take_turn(stalled_seconds)
@@ -182,7 +202,7 @@ class LaunchRun:
     def _is_provided_for(self, cluster: ResidentCluster, earlier_provisions: int) -> bool:
         """Whether a wild access may now succeed. Another thread may have asked for the same memory."""
         if self._host:
-            with self._standing_still():
+            with self._standing_still(), self._lock:
                 self._provisions += self._host.provide(stops.wild_access(cluster)[1])
         return self._provisions != earlier_provisions
 
@@ -228,6 +248,8 @@ class LaunchRun:
             elif reason in (Exit.FLUSH, Exit.INTERVENE):
                 self._observer.serve(reason, cluster)
             elif reason is Exit.HOSTCALL:
+                if self._is_given_up():
+                    return Exit.DONE
                 self._services.serve(cluster)
                 state.polls = 0
             elif reason is Exit.STARTED:

@@ -276,6 +276,8 @@ def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.descriptor:
         texts = ((name, f"{value:#x}" if value > 999 else str(value)) for name, value in finding.descriptor)
         yield "descriptor", descriptor_text(texts)
+    if finding.same_cause:
+        yield "same cause", f"{count(len(finding.same_cause), 'more pair')} of instructions."
     if finding.allowed:
         yield "allowed", "this finding does not fail the run."
     elif finding.cure:

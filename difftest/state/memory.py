@@ -232,13 +232,20 @@ def quick_lds_loads(step: WaveStep, addresses: U32, distances: Sequence[U32], si
             yield stagings
 
 
+def _announce_store(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> None:
+    for hook in step.hooks if space is Space.GLOBAL else ():
+        hook.storing(step, addresses, size, mask)
+
+
 def store(step: WaveStep, access: LaneAccess) -> None:
     """Where lanes overlap, the highest wins."""
+    _announce_store(step, access.space, access.addresses, U32.of(access.size), access.mask)
     _move(step, access, True)
 
 
 def update(step: WaveStep, access: LaneAccess, kind: type[V], operation: Callable[[V, U32], V]) -> None:
     """An atomic, lane after lane. `operation` gets the old value and the lane; the data gets the old values."""
+    _announce_store(step, access.space, access.addresses, U32.of(access.size), access.mask)
     written = stack(step.lanes * access.stride)
     written.clear(step.lanes * access.stride)
 
@@ -316,6 +323,7 @@ def load_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Po
 
 
 def store_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
+    _announce_store(step, space, address, size, (size != 0).mask())
     _move_by_wave(step, space, address, size, data, True)
 
 

@@ -65,6 +65,9 @@ class Hook:
     def wrote_vectors(self, step: "WaveStep", register: U32, dwords: int, values: Pointer, mask: U64) -> None:
         pass
 
+    def storing(self, step: "WaveStep", addresses: Int, size: U32, mask: U64) -> None:
+        """Before a store to global memory. A uniform address has mask 1."""
+
     def accessed_by_lane(self, step: "WaveStep", access: LaneAccess, store: bool) -> None:
         pass
 

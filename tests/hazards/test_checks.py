@@ -160,6 +160,7 @@ SEE_FLAG = (
     "1: global_load_dword v6, v5, s[4:5] sc0 sc1; s_waitcnt vmcnt(0); v_cmp_ne_u32 vcc, 0, v6; s_cbranch_vccnz 1b"
 )
 PRODUCE, CONSUME = "global_store_dword v1, v0, s[6:7]", "global_load_dword v2, v1, s[6:7]"
+PUBLISH, FETCH = f"{PRODUCE}; buffer_wbl2 sc1", f"buffer_inv sc1; {CONSUME}"
 ONE_DWORD = "global_load_dword v2, v5, s[4:5] offset:52"
 
 
@@ -168,8 +169,8 @@ ONE_DWORD = "global_load_dword v2, v5, s[4:5] offset:52"
     [
         ("v_mov_b32 v2, {s2|7};" + STORE, "its own bytes"),
         ("v_mov_b32 v2, s2; {global_store_dword|global_atomic_add} v1, v2, s[4:5]", "use atomics"),
-        (f"{GROUP_ZERO}; {PRODUCE}; s_waitcnt vmcnt(0); {SET_FLAG} {{|{SEE_FLAG}}}; {CONSUME}", "through a flag"),
-        (f"{GROUP_ZERO}; {PRODUCE}; {{|s_waitcnt vmcnt(0)}}; {SET_FLAG} {SEE_FLAG}; {CONSUME}", "before the flag"),
+        (f"{GROUP_ZERO}; {PUBLISH}; s_waitcnt vmcnt(0); {SET_FLAG} {{|{SEE_FLAG}}}; {FETCH}", "through a flag"),
+        (f"{GROUP_ZERO}; {PUBLISH}; {{|s_waitcnt vmcnt(0)}}; {SET_FLAG} {SEE_FLAG}; {FETCH}", "before the flag"),
         (f"{GROUP_ZERO}; {LOAD}; s_endpgm; 9: global_store_dword v1, v0, s[4:5] offset:{{252|256}}", "own bytes"),
         (f"{GROUP_ZERO}; {ONE_DWORD}; s_endpgm; 9: global_store_dword v1, v0, s[4:5] offset:{{0|256}}", "own bytes"),
         (f"{GROUP_ZERO}; {PRODUCE}; s_endpgm; 9: global_atomic_add v1, v5, s[{{6:7|4:5}}]", "own bytes"),
@@ -217,8 +218,10 @@ def test_a_racing_load_is_harmless_if_its_wave_stores_nothing_afterwards(writer,
 
 def test_a_cluster_barrier_orders_global_memory():
     first = f"s_and_b32 s10, ttmp6, 15; s_cbranch_scc1 9f; {PRODUCE}; s_wait_storecnt 0; 9:"
-    lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; {CONSUME}"
+    lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; global_inv scope:SCOPE_SE; {CONSUME}"
     assert only_finding("gfx1250", lines, workgroups=2, cluster=2).kind == "race"
+    lines = f"{first} s_barrier_signal -3; s_barrier_wait -3; {CONSUME} {{|scope:SCOPE_SE}}"
+    assert "`global_inv scope:SCOPE_SE`" in only_finding("gfx1250", lines, workgroups=2, cluster=2).cure
 
 
 ALL, DRAIN = tuple(range(64)), "s_waitcnt 0"

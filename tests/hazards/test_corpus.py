@@ -21,6 +21,7 @@ ANSWERS = {
     "tensor-wait/faulty": ("missing-wait", "ds_load_b32", "tensor_load_to_lds", None),
     "async-refill/faulty": ("race", "global_load_async_to_lds_b32", "ds_load_b32", None),
     "early-barrier/faulty": ("race", "ds_write_b32", "ds_read_b32", None),
+    "stale-cache/faulty": ("race", "global_load_dword", "global_store_dword", None),
     "store-data/faulty": ("wait-states", "v_add_u32_e32", "buffer_store_dwordx4", None),
     "store-data/faulty-gfx942": ("wait-states", "v_add_u32_e32", "buffer_store_dwordx4", None),
     "half-exec/faulty": ("uninitialized", "global_store_dword", "v_accvgpr_write_b32", range(32, 64)),

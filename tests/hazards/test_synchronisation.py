@@ -95,3 +95,13 @@ def test_guesses_may_be_loaded_long_before_their_compare_and_swaps(update, races
         lines += [f"v_add_f32 v{pair}, v{pair + 1}, v40", f"global_atomic_{update} v1, v[{pair}:{pair + 1}], {place}"]
     found = findings_of("gfx90a", ";".join(lines), workgroups=2)
     assert {each.kind for each in found} == ({"race"} if races else set())
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1100"])
+@pytest.mark.parametrize(("place", "races"), [("tiles", False), ("others", True)])
+def test_every_wave_may_set_its_flag_in_a_look_back(kernel_sources, target, place, races):
+    scan = difftest.load(kernel_sources / "shared_look_back.cl", target, options=[f"-DALSO={place}"])["scan"]
+    args = [np.full(72, 2 << 32, np.uint64), np.zeros(72, np.uint64)]
+    args[0][64:] = 0
+    verdict = difftest.run(scan.workload(workgroups=2, workgroup_size=256, args=args))
+    assert {each.kind for each in verdict.findings} == ({"race"} if races else set())

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from difftest.hazards.causes import Symptom, by_key, in_place, joined
 from difftest.hazards.checkers import Checker
 from difftest.hazards.footprint import footprint_of
 from difftest.hazards.native.hits import report
@@ -66,6 +67,8 @@ class Uninitialized(Checker):
 
     def conclude(self, hazards: Hazards) -> Hazards:
         """A load that races may have run before the store here, and then what it read says nothing more."""
-        racing = {pc for each in hazards.findings if each.other_wave is not None for pc in (each.pc, each.other_pc)}
-        kept = (each for each in hazards.findings if each.kind != "uninitialized" or each.other_pc not in racing)
-        return replace(hazards, findings=tuple(kept))
+        racing = {pc for each in hazards.findings if each.other_wave is not None for pc in each.pcs}
+        kept = [each for each in hazards.findings if each.kind != "uninitialized" or each.other_pc not in racing]
+        own = {each.identity: Symptom(each, None) for each in kept if each.kind == "uninitialized"}
+        groups = by_key(own.values(), lambda each: (each.finding.other_pc, each.finding.cure))
+        return replace(hazards, findings=in_place(kept, ((group, joined(group)) for group in groups)))

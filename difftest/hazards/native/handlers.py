@@ -5,7 +5,7 @@ from functools import cache, partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from difftest.hazards.native import clocks, hits, twin
+from difftest.hazards.native import clocks, hits, tentative, twin
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
 from difftest.hazards.plugin import Plugin
@@ -169,9 +169,13 @@ class Handlers(NamedTuple):
     routines: dict[str, Any]  # by their fields in a LaunchShadow
 
 
+def are_ours(checks: Checks) -> bool:
+    return all(check.__module__.startswith("difftest.") for check in checks)
+
+
 @cache
 def handlers(checks: Checks, lanes: int) -> Handlers:
-    is_ours = all(check.__module__.startswith("difftest.") for check in checks)  # the code cache knows no other source
+    is_ours = are_ours(checks)  # the code cache knows no other source
     names = checks if is_ours else list(map(id, checks))
 
     def compiled(body: Callable[..., None], *constants: int) -> int:
@@ -182,6 +186,7 @@ def handlers(checks: Checks, lanes: int) -> Handlers:
         "report": _compiled(hits.keep_if_new),
         "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
         "check_overrun": tuple(compiled(_check_overrun, stores, lanes) for stores in (False, True)),
+        "back_up": _compiled(tentative.back_up, lanes),
         "arrive": _compiled(clocks.arrive),
         "start_cluster": compiled(_start_cluster, lanes),
     }

@@ -1,6 +1,6 @@
 """What native code hands to Python: the first time that each problem showed between each pair of sites."""
 
-from difftest.hazards.native.shadow import SEATS, SITE_BITS, Shadow
+from difftest.hazards.native.shadow import SEATS, SITE_BITS, LaunchShadow, Shadow
 from difftest.jit.control import Variable, call, finish, loop, when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer, stack
@@ -54,12 +54,14 @@ def keep_if_new(pointer: Pointer, argument: Pointer) -> None:
     ) << SITE_BITS | hit.site
     slot = Variable(key * _GOLDEN_RATIO >> 64 - KEY_BITS)
     with loop() as search:
-        with when((run.keys.item(U64, slot.value) == key) | (run.hit_count == MOST_HITS)):
+        place = run.keys + slot.value * 8
+        with when((place.acquire() == key) | (run.hit_count >= MOST_HITS)):
             finish(0)
-        search.leave_if(run.keys.item(U64, slot.value) == 0)
-        slot.value = slot.value + 1 & (1 << KEY_BITS) - 1
-    run.keys.set_item(slot.value, key)
+        with when(place.acquire() == 0):
+            search.leave_if(place.replace(U64.of(0), key))
+        with when(place.acquire() != key):
+            slot.value = slot.value + 1 & (1 << KEY_BITS) - 1
     hit.cluster, hit.wave, hit.steps = Cluster(wave.cluster).index, shadow.index.to(U64), wave.steps
-    Hit.nth(run.hits, run.hit_count).pointer.copy_from(argument, Hit.record_size)
-    run.hit_count += 1
+    number = (run.pointer + LaunchShadow.offset_of("hit_count")).fetch_add(U64.of(1))
+    Hit.nth(run.hits, number.min(MOST_HITS - 1)).pointer.copy_from(argument, Hit.record_size)
     finish(0)

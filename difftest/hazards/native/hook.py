@@ -5,15 +5,24 @@ from dataclasses import dataclass
 from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import ACCESSES, Shadow, Trait
+from difftest.hazards.native.tentative import is_tentative
 from difftest.isa.instruction import Family
 from difftest.jit.control import call, when
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, UNSIGNED, Int
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow
+from difftest.state import flow
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.records import Barrier
+from difftest.state.records import Barrier, Exit
 from difftest.state.step import Hook, WaveStep
+
+
+def _access(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> Pointer:
+    access = WaveAccess(stack(WaveAccess.record_size), space, False, step.lanes)
+    access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
+    access.mask, access.size = mask, size.to(U64)
+    return access.pointer
 
 
 def _hand_over(
@@ -22,10 +31,7 @@ def _hand_over(
     shadow = Shadow(step.wave.shadow)
     may_differ = shadow.source | shadow.meets_garbage if store and space is Space.GLOBAL else shadow.source
     with when((mask != 0) & ((shadow.in_twin == 0) | (may_differ != 0))):
-        access = WaveAccess(stack(WaveAccess.record_size), space, store, step.lanes)
-        access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
-        access.mask, access.size = mask, size.to(U64)
-        call(routine, shadow.pointer, access.pointer)
+        call(routine, shadow.pointer, _access(step, space, addresses, size, mask))
 
 
 def _checker(step: WaveStep, space: Space, store: bool) -> Pointer:
@@ -34,6 +40,13 @@ def _checker(step: WaveStep, space: Space, store: bool) -> Pointer:
 
 @dataclass(frozen=True)
 class HazardHook(Hook):
+    def storing(self, step: WaveStep, addresses: Int, size: U32, mask: U64) -> None:
+        shadow = Shadow(step.wave.shadow)
+        with when(is_tentative(shadow) & (mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0))):
+            is_refused = call(shadow.launch.back_up, shadow.pointer, _access(step, Space.GLOBAL, addresses, size, mask))
+            with when(is_refused != 0, likely=False):
+                flow.leave(step.wave, Exit.WAIT_TURN, step.record)
+
     def accessed_by_lane(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
         routine = _checker(step, access.space, store)
         _hand_over(step, routine, access.space, access.addresses, U32.of(access.size), access.mask, store)

@@ -26,7 +26,7 @@ class Trait(IntFlag):
     FLAT = auto()  # its queue depends on where it reaches
     COUNTS_TWICE = auto()  # it also takes a place in the queue that it does not use
     ATOMIC = auto()
-    COHERENT = auto()  # atomic, or meant to be seen by other workgroups
+    COHERENT = auto()  # no cache lies between it and other workgroups
     ACQUIRES = auto()
     ARRIVES = auto()  # at a barrier word in LDS
     POLLS = auto()  # an LDS load that a loop repeats until its value changes
@@ -34,11 +34,13 @@ class Trait(IntFlag):
     STORES_WORD = auto()  # as an atomic store may
     IS_TESTED = auto()  # its result is compared as an integer
     IS_AWAITED = auto()  # and then the wave may sleep, or load it again
+    IS_REFRESHED = auto()  # once it has invalidated the near cache
     IS_GUESS = auto()  # its result is what a compare-and-swap expects
     IS_FENCED = auto()  # a store that a fence follows, before any other access
     TESTS_VCC = auto()  # only for being zero
     TESTS_EXEC = auto()
     MEETS_GRID = auto()
+    IS_BARRIER = auto()
 
 
 class Probe(Layout):
@@ -75,6 +77,9 @@ class Marker(Layout):
     probe_count = Field(U32)
     half_register = Field(U32)  # one of which it touches only a half, or 0
     half = Field(U32)
+    held_in = Field(U32)  # these three are sets of `Cache`
+    invalidates = Field(U32)
+    writes_back = Field(U32)
     twin_at = Field(U32)  # bytes from here
     plain_at = Field(U32)
     end_at = Field(U32)
@@ -97,6 +102,9 @@ class LaunchShadow(Layout):
     check_overrun = Array(Pointer, 2)
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
+    back_up = Field(Pointer)
+    backups = Field(Pointer)  # null unless the run is tentative
+    is_abandoned = Field(U32)
     capacities = Array(U32, QUEUES)
     unset = Array(U64, WORDS)  # the registers that a launch leaves unwritten
     allocated = Array(U64, WORDS)

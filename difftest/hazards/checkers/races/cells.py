@@ -50,9 +50,7 @@ def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool
 
     `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
     """
-    alignment = (offset | size).trailing_zeros()
-    with when(alignment < cells.shift, likely=False):
-        _split(cells, alignment)
+    refine(cells, offset, size)
     index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
     with loop() as scope:
         scope.leave_if(index.value >= end)
@@ -62,6 +60,15 @@ def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool
                 scope.repeat()
         yield index.value
         index.value += 1
+
+
+def would_cut(cells: Cells, offset: U64, size: U64) -> Bool:
+    return (offset | size).trailing_zeros() < cells.shift
+
+
+def refine(cells: Cells, offset: U64, size: U64) -> None:
+    with when(would_cut(cells, offset, size), likely=False):
+        _split(cells, (offset | size).trailing_zeros())
 
 
 def _split(cells: Cells, shift: U64) -> None:

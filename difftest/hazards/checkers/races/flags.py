@@ -7,12 +7,14 @@ the other's wave knew.
 
 from enum import IntFlag, auto
 
+from difftest.hazards.caches import Cache
 from difftest.hazards.checkers.races.state import SYNC_WORDS, Encounter, LaunchRaces, WaveRaces
 from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import Token
 from difftest.hazards.native.hits import report
-from difftest.hazards.native.shadow import Shadow, Trait
+from difftest.hazards.native.shadow import Marker, Shadow, Trait
+from difftest.hazards.native.tentative import abandon_if
 from difftest.jit.control import Variable, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
@@ -28,6 +30,8 @@ class Role(IntFlag):
     POLLS = auto()  # or of any word
     GUESSES = auto()  # what a compare-and-swap will find, which puts a wrong guess right
     FENCED = auto()  # a fence takes it to other workgroups
+    LEAVES_UNIT = auto()  # its scope is wider than a compute unit
+    SCANS = auto()  # its lanes have polled different words
 
 
 def role_of(shadow: Shadow, token: Token) -> U32:
@@ -55,15 +59,17 @@ def take_role(shadow: Shadow, access: WaveAccess, overwrites: Bool | bool = True
         is_scoped = shadow.has(Trait.SCOPED) | is_atomic
         polls = (is_scoped & is_tested) | shadow.has(Trait.IS_AWAITED)
         role.value = _given(is_scoped, Role.SCOPED) | _given(polls, Role.POLLS)
+        role.value |= _given(is_scoped & (Marker(shadow.mark).held_in & Cache.NEAR == 0), Role.LEAVES_UNIT)
         if access.stores:
             role.value |= _given(is_scoped | Bool.of(overwrites), Role.SIGNALS) | _given(is_atomic, Role.UPDATES)
             role.value |= _given(is_spread, Role.SPREAD)
             role.value |= _given(shadow.has(Trait.IS_FENCED) & ~is_spread, Role.FENCED)
         else:
             role.value |= _given(is_scoped | (is_tested & ~is_spread), Role.WATCHES) | _given(is_tested, Role.PEEKS)
-            role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES)
+            role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES) | _given(polls & is_spread, Role.SCANS)
         roles = LaunchRaces(shadow.launch_state).roles
-        roles.set_item(shadow.site, roles.item(U32, shadow.site) | role.value)
+        with when(role.value & ~roles.item(U32, shadow.site) != 0):
+            roles.set_item(shadow.site, roles.item(U32, shadow.site) | role.value)
     return role.value
 
 
@@ -89,6 +95,7 @@ def are_taken_for_atomic(shadow: Shadow, role: U32, other: Token) -> Bool:
     """The verdict owns up to each such pair."""
     theirs = role_of(shadow, other)
     is_pair = _watches(role, theirs) | _watches(theirs, role)
+    abandon_if(shadow, is_pair)  # a guess goes by what earlier clusters have done
     with when(is_pair):
         report(shadow, Encounter.TAKEN_FOR_FLAG, other_site=other.site)
     return is_pair
@@ -124,6 +131,7 @@ def release(shadow: Shadow, access: WaveAccess, role: U32, token: Token) -> None
 def acquire(shadow: Shadow, address: U64, write: Token) -> None:
     """A store that has left no clock brings what its wave knows by now."""
     theirs = role_of(shadow, write)
+    abandon_if(shadow, (write.bits != 0) & ~has(theirs, Role.SCOPED))
     clocks.merge(shadow, shadow.clock, _word_clock(shadow, address))
     with when(has(theirs, Role.SCOPED)):
         clocks.merge(shadow, shadow.clock, _spread_clock(shadow))

@@ -4,26 +4,41 @@ Within a cluster a barrier is enough, or one of the `flags`. Between clusters, t
 and then made an atomic or coherent store, a *release*, and the second must have read what that or a later one wrote.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from difftest.hazards.checkers.races import flags, idle_loads
-from difftest.hazards.checkers.races.cells import BATCH, FIRST_SHIFT, Cells, covering, plane, plane_bytes
+from difftest.hazards.caches import Cache
+from difftest.hazards.checkers.races import flags, idle_loads, releases
+from difftest.hazards.checkers.races.cells import (
+    BATCH,
+    FIRST_SHIFT,
+    Cells,
+    covering,
+    plane,
+    plane_bytes,
+    refine,
+    would_cut,
+)
 from difftest.hazards.checkers.races.flags import Role
-from difftest.hazards.checkers.races.state import Encounter, LaunchRaces, WaveRaces
-from difftest.hazards.native import clocks, twin
+from difftest.hazards.checkers.races.state import LOCK_BYTES, STRIPES, Encounter, Lack, LaunchRaces, WaveRaces
+from difftest.hazards.native import clocks, tentative, twin
 from difftest.hazards.native.accesses import Piece, WaveAccess, pieces
-from difftest.hazards.native.clocks import FLAGS, ROW_BYTES, Token
+from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import report
-from difftest.hazards.native.shadow import Shadow, Trait
-from difftest.jit.control import Variable, block, count, set_bits, when
+from difftest.hazards.native.shadow import Marker, Shadow, Trait
+from difftest.hazards.native.tentative import abandon_if, is_tentative
+from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, pair, select
-from difftest.state.records import Cluster, Extent, WaveRecord
+from difftest.semantics.facts import Queue
+from difftest.state.records import Extent
 
 _PLANES = 4  # a token and an owner for the latest write, and for one read
 _WRITE, _READ = 0, 2
 _COHERENT, _DUPLICATE = FLAGS
+_SEVERAL = 0xFFFF_FFFF  # in place of a cluster
+_STRIPE_BITS = 12
 _HEADER = 64  # bytes for a buffer's `Cells`, before its planes
 _WORTH_HUGE_PAGES = 1 << 20, 1 << 28  # bytes of a buffer; a larger one's cells may only fit if they stay sparse
 
@@ -41,44 +56,17 @@ class _Visit(NamedTuple):
         return self.owner.to(U32)
 
 
-def _released(shadow: Shadow, cluster: U32) -> Pointer:
-    return LaunchRaces(shadow.launch_state).released + cluster.to(U64) * (shadow.launch.waves * ROW_BYTES).to(U64)
-
-
-def _release(shadow: Shadow) -> None:
-    run, issued = LaunchRaces(shadow.launch_state), clocks.known_issued(shadow)
-    released = _released(shadow, Cluster(WaveRecord(shadow.real).cluster).index.to(U32))
-    run.time += 1
-    shadow.launch.has_wrapped |= (run.time == 0).to(U32)
-    clocks.merge_rows(released, shadow.clock, shadow.launch.waves)
-    for wave in count(shadow.launch.waves * run.releases_issued):
-        with when(wave != shadow.index):
-            clocks.merge_rows(released + wave * ROW_BYTES, issued + wave * ROW_BYTES, U32.of(1))
-
-
-def arrive_at_grid(shadow: Shadow) -> None:
-    _release(shadow)
-    run = LaunchRaces(shadow.launch_state)
-    run.meetings.set_item(WaveRecord(shadow.real).grid_epoch & 1, run.time)
-
-
-def leave_grid(shadow: Shadow) -> None:
-    """Others may have reached the next meeting by now, and that orders nothing yet."""
-    met = LaunchRaces(shadow.launch_state).meetings.item(U32, WaveRecord(shadow.real).grid_epoch - 1 & 1)
-    group = WaveRaces(shadow.of_wave(0).state)
-    group.horizon = group.horizon.max(met)
-
-
 class _GlobalCheck:
     def __init__(self, shadow: Shadow, access: WaveAccess) -> None:
         self.shadow, self.access, self.run = shadow, access, LaunchRaces(shadow.launch_state)
-        self.group = WaveRaces(shadow.of_wave(0).state)
+        self.group, self.cluster = releases.group_of(shadow), releases.cluster_of(shadow)
         self.is_coherent, self.issued = shadow.has(Trait.COHERENT), clocks.known_issued(shadow)
-        self.cluster = Cluster(WaveRecord(shadow.real).cluster).index.to(U32)
         self.role = flags.take_role(shadow, access)
+        abandon_if(shadow, self.is_coherent & (Marker(shadow.mark).held_in != 0))  # it has not waited for its turn
         if access.stores:
-            with when(self.is_coherent | self.may_be_coherent(self.role)):
-                _release(shadow)
+            is_marked = self.is_coherent | flags.has(self.role, Role.SCOPED)
+            with when(is_marked | self.may_be_coherent(self.role)):
+                releases.release(shadow, is_marked)
             flags.release(shadow, access, self.role, Token.latest(shadow, access.queue))
         token = Token.latest(shadow, access.queue).bits | select(self.is_coherent, U64.of(_COHERENT), 0)
         self.own = _Visit(Token(token), pair(self.run.time, self.cluster))
@@ -91,33 +79,95 @@ class _GlobalCheck:
         with when(self.shadow.has(Trait.ACQUIRES) & flags.has(self.role, Role.POLLS)):
             self.group.horizon = self.run.time
 
+    def is_acquired(self, other: _Visit, horizon: U32) -> Bool:
+        result = Variable(other.token.has(_COHERENT) & (other.time <= horizon))
+        with when(~result.value & (other.time < horizon)):
+            result.value = releases.is_complete(self.shadow, other.cluster, other.token, horizon)
+        return result.value
+
     def follows(self, other: _Visit) -> Bool:
         token, result = other.token, Variable(other.token.bits == 0)
         with when(~result.value):
             result.value = (other.cluster == self.cluster) & token.is_within(self.issued)
             with when(~result.value & (self.group.horizon != 0)):
-                was_released = (other.time < self.group.horizon) & token.is_within(
-                    _released(self.shadow, other.cluster)
-                )
-                result.value = was_released | (token.has(_COHERENT) & (other.time <= self.group.horizon))
+                result.value = self.is_acquired(other, self.group.horizon)
         return result.value
+
+    def is_own(self, other: _Visit) -> Bool:
+        return (other.token.bits == 0) | ((other.cluster == self.cluster) & (other.token.wave == self.shadow.index))
+
+    def shares_cache(self, other: _Visit) -> Bool:
+        """For one of the same cluster."""
+        ours, theirs = map(releases.near_cache, (self.shadow, self.shadow.of_wave(other.token.wave)))
+        return ours.pointer - theirs.pointer == 0
+
+    def lacks(self, write: _Visit) -> U32:
+        """What keeps a store that this access follows from reaching it."""
+        shadow, token, found = self.shadow, write.token, Variable(U32.of(0))
+        is_remote, near = write.cluster != self.cluster, releases.near_cache(shadow)
+        may_stay = ~token.has(_COHERENT) & ((self.run.keeps_stores != 0) | (token.queue == Queue.SCALAR))
+        with when(is_remote & may_stay):
+            is_written_back = releases.is_written_back(shadow, write.cluster, token, self.group.horizon)
+            found.value = select(is_written_back, U32.of(0), Lack.WRITE_BACK)
+        reads = shadow.has(Trait.ATOMIC) | (not self.access.stores)
+        shares_cache = self.shares_cache(write)
+        exposed = select(is_remote, U32.of(-1), select(shares_cache, U32.of(0), Cache.NEAR))
+        exposed &= select(~self.is_coherent & reads, Marker(shadow.mark).held_in, 0)
+        for cache, fresh in releases.freshness(shadow).items():
+            with when(exposed & cache != 0), when(is_remote | ~token.is_within(near.seen)):
+                found.value |= select(self.is_acquired(write, fresh), U32.of(0), cache)
+        is_in_order = is_remote | ~reads | (shares_cache & (self.run.orders_workgroup != 0))
+        with when(~is_in_order & ~token.is_within(shadow.clock)), when(~self.is_acquired(write, self.group.horizon)):
+            found.value |= Lack.WAIT
+        return found.value
+
+    def check_caches(self, piece: Piece, cell: U64, write: _Visit) -> None:
+        """Memory that the host shares is not cached."""
+        is_polled = flags.has(self.role, Role.POLLS) & self.is_near(write)
+        sees_flag = self.shadow.has(Trait.SCOPED | Trait.ATOMIC | Trait.IS_REFRESHED) | self.shares_cache(write)
+        is_direct = (self.is_coherent & write.token.has(_COHERENT)) | (is_polled & sees_flag)
+        is_exempt = self.is_own(write) | is_direct | (piece.region.is_shared != 0)
+        with when(~is_exempt), when(is_polled | self.follows(write)):
+            lacks = self.lacks(write)
+            with when(lacks != 0, likely=False), when(~self.are_atomic(write)):
+                self.conflict(piece, cell, write, True, Encounter.IN_CACHE, lacks)
 
     def conflicts(self, other: _Visit) -> Bool:
         result = Variable(~(self.is_coherent & other.token.has(_COHERENT)))
         with when(result.value):
             result.value = ~self.follows(other)
+            abandon_if(self.shadow, result.value & (other.cluster != self.cluster))
         with when(result.value, likely=False):
             result.value = ~self.pairs(other)
         return result.value
 
+    def are_atomic(self, other: _Visit) -> Bool:
+        spans_cluster = flags.has(self.role & flags.role_of(self.shadow, other.token), Role.LEAVES_UNIT)
+        is_in_scope = self.is_near(other) | (spans_cluster & (other.cluster == self.cluster))
+        return flags.are_atomic(self.shadow, self.role, other.token, is_in_scope)
+
     def pairs(self, other: _Visit) -> Bool:
-        theirs, is_near = flags.role_of(self.shadow, other.token), self.is_near(other)
-        result = Variable(flags.are_atomic(self.shadow, self.role, other.token, is_near))
+        theirs, result = flags.role_of(self.shadow, other.token), Variable(self.are_atomic(other))
         is_wide = (self.is_coherent & self.may_be_coherent(theirs)) | (
             other.token.has(_COHERENT) & self.may_be_coherent(self.role)
         )
-        with when(~result.value & (is_near | is_wide)):
+        with when(~result.value & (self.is_near(other) | is_wide)):
             result.value = flags.are_taken_for_atomic(self.shadow, self.role, other.token)
+        return result.value
+
+    def set_one_flag(self, piece: Piece, cell: U64, write: _Visit) -> Bool:
+        """Whether two unmarked stores set an element of an array of flags: it or its neighbour has been polled."""
+        both, result = self.role & flags.role_of(self.shadow, write.token), Variable(Bool.of(0))
+        is_spread = flags.has(self.role | flags.role_of(self.shadow, write.token), Role.SPREAD)
+        with when((self.run.releases_plainly != 0) & flags.has(both, Role.SIGNALS) & ~is_spread & self.is_near(write)):
+            cells, step = _cells(piece), piece.size >> _cells(piece).shift
+            for side in count(3):
+                neighbour = cell - step + side.to(U64) * step
+                with when(neighbour < cells.size >> cells.shift):
+                    read = _get(piece, _READ, neighbour).token
+                    result.value |= read.has(_COHERENT) & flags.has(flags.role_of(self.shadow, read), Role.SCANS)
+        with when(result.value):
+            report(self.shadow, Encounter.TAKEN_FOR_FLAG, other_site=write.token.site)
         return result.value
 
     def is_near(self, other: _Visit) -> Bool:
@@ -127,11 +177,21 @@ class _GlobalCheck:
             WaveRaces(theirs.state).sync_words - WaveRaces(self.shadow.state).sync_words == 0
         )
 
-    def conflict(self, piece: Piece, cell: U64, other: _Visit, other_stores: bool) -> None:
+    def conflict(
+        self,
+        piece: Piece,
+        cell: U64,
+        other: _Visit,
+        other_stores: bool,
+        encounter: Encounter = Encounter.IN_GLOBAL_MEMORY,
+        lacks: U32 | int = 0,
+    ) -> None:
         address = _address(piece, cell)
         report(
             self.shadow,
-            Encounter.IN_GLOBAL_MEMORY,
+            encounter,
+            value=lacks,
+            register=WaveRaces(self.shadow.state).barrier,
             other_site=other.token.site,
             other_cluster=other.cluster,
             other_wave=other.token.wave,
@@ -143,12 +203,16 @@ class _GlobalCheck:
             queue=other.token.queue,
             is_announced=other.time < self.group.horizon,
         )
+        if not (self.access.stores and other_stores):
+            idle_loads.note_race(self.shadow, (other if self.access.stores else self.own).token, self.is_near(other))
 
     def acquire(self, piece: Piece, cell: U64, write: _Visit) -> None:
         with when(self.shadow.has(Trait.ACQUIRES) | (self.role != 0)), when(write.token.bits != 0):
             address, theirs = _address(piece, cell), flags.role_of(self.shadow, write.token)
             is_release = write.token.has(_COHERENT) | self.may_be_coherent(theirs)
-            with when(self.shadow.has(Trait.ACQUIRES) & is_release):
+            # Where only the scope is too narrow, that is the fault, and what the flag guards is not reported too.
+            is_meant = flags.has(self.role & theirs, Role.SCOPED) & ~self.is_near(write)
+            with when((self.shadow.has(Trait.ACQUIRES) & is_release) | is_meant):
                 self.group.horizon = self.group.horizon.max(write.time)
             with when(self.is_near(write) | flags.has(theirs, Role.UPDATES)):
                 flags.acquire_if_watching(
@@ -159,22 +223,34 @@ class _GlobalCheck:
         write = _get(piece, _WRITE, cell)
         with when(write.token.bits != 0):
             self.acquire(piece, cell, write)
-            with when(~write.token.has(_DUPLICATE)), when(self.conflicts(write), likely=False):
-                self.conflict(piece, cell, write, True)
-                idle_loads.note_race(self.shadow, self.own.token, self.is_near(write))
+            with when(~write.token.has(_DUPLICATE)):
+                self.check_caches(piece, cell, write)
+                with when(self.conflicts(write), likely=False):
+                    self.conflict(piece, cell, write, True)
             with (
                 when(self.shadow.has(Trait.ACQUIRES)),
                 when(self.may_be_coherent(flags.role_of(self.shadow, write.token))),
             ):
                 plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
         # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
-        with when(self.follows(_get(piece, _READ, cell))):
-            _put(piece, _READ, cell, self.own)
+        read = _get(piece, _READ, cell)
+        self.note_read(piece, cell, read, self.follows(read))
+
+    def note_read(self, piece: Piece, cell: U64, read: _Visit, follows: Bool, cells: int = 1) -> None:
+        """Threads come in any order, so they note that several clusters read it. Any store then conflicts."""
+        with when(follows):
+            _put(piece, _READ, cell, self.own, cells)
+        with when(is_tentative(self.shadow) & ~follows & (read.cluster != _SEVERAL)):
+            is_alike = self.is_coherent & read.token.has(_COHERENT)
+            with when(~is_alike & ((read.cluster != self.cluster) | read.token.has(_COHERENT))):
+                several = _Visit(Token(read.token.bits & ~_COHERENT), U64.of(_SEVERAL << 32))
+                _put(piece, _READ, cell, several, cells)
 
     def store(self, piece: Piece, cell: U64) -> None:
         write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
         with when(self.shadow.has(Trait.ACQUIRES)):
             self.acquire(piece, cell, write)
+        self.check_caches(piece, cell, write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
                 offset, size = cell << _cells(piece).shift, U64.of(1) << _cells(piece).shift
@@ -182,10 +258,10 @@ class _GlobalCheck:
                 with when(is_unchanged & ~self.shadow.has(Trait.ATOMIC)):
                     plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
                     judged.leave()
-                self.conflict(piece, cell, write, True)
+                with when(~self.set_one_flag(piece, cell, write)):
+                    self.conflict(piece, cell, write, True)
             with when(self.conflicts(read), likely=False):
                 self.conflict(piece, cell, read, False)
-                idle_loads.note_race(self.shadow, read.token, self.is_near(read))
             _put(piece, _WRITE, cell, self.own)
 
     def batch(self, piece: Piece, cell: U64) -> Bool:
@@ -198,8 +274,13 @@ class _GlobalCheck:
             write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
             follows_read = self.follows(read)
             is_fine.value = self.follows(write) & (follows_read | (not self.access.stores))
-            with when(is_fine.value & follows_read):
-                _put(piece, _WRITE if self.access.stores else _READ, cell, self.own, BATCH)
+            with when(is_fine.value & ~self.is_own(write)):
+                is_fine.value = self.lacks(write) == 0
+            with when(is_fine.value):
+                if self.access.stores:
+                    _put(piece, _WRITE, cell, self.own, BATCH)
+                else:
+                    self.note_read(piece, cell, read, follows_read, BATCH)
         return is_fine.value
 
 
@@ -208,16 +289,36 @@ def room_for_cells(buffers: int, size: int) -> int:
     return _PLANES * plane_bytes(size) + buffers * (_HEADER + _PLANES * plane_bytes(1))
 
 
-def _provide_cells(run: LaunchRaces, region: Extent) -> None:
+def _provide_cells(shadow: Shadow, region: Extent) -> None:
     """When a launch first touches a buffer, so that the others cost it nothing."""
-    with when(region.shadowed_in != run.number, likely=False):
+    run, shadowed_in = LaunchRaces(shadow.launch_state), region.pointer + Extent.offset_of("shadowed_in")
+    with (
+        when(shadowed_in.acquire() != run.number, likely=False),
+        tentative.locked(shadow, run.locks + STRIPES * LOCK_BYTES),
+        when(shadowed_in.acquire() != run.number),
+    ):
         size, (least, most) = region.writable, _WORTH_HUGE_PAGES
         room = run.room + ((size >= least) & (size < most)).to(U32) * 8
         cells = Cells(room.load(Pointer))
-        region.shadow, region.shadowed_in = cells.pointer, run.number
         cells.planes, cells.stride = cells.pointer + _HEADER, plane_bytes(size)
-        cells.size, cells.shift = size, FIRST_SHIFT
+        cells.size, cells.shift, region.shadow = size, FIRST_SHIFT, cells.pointer
         room.store(cells.planes + cells.stride * _PLANES)
+        shadowed_in.release(run.number)
+
+
+def _locked_parts(shadow: Shadow, piece: Piece) -> Iterator[Piece]:
+    """A run-time loop, in which no other thread uses the cells of the part. To split cells takes every lock."""
+    locks = LaunchRaces(shadow.launch_state).locks
+    with when(is_tentative(shadow) & would_cut(_cells(piece), piece.offset, piece.size), likely=False):
+        for offset in count(STRIPES * LOCK_BYTES, LOCK_BYTES):
+            tentative.lock(locks + offset)
+        refine(_cells(piece), piece.offset, piece.size)
+        for offset in count(STRIPES * LOCK_BYTES, LOCK_BYTES):
+            tentative.unlock(locks + offset)
+    for part in tentative.parts(piece, select(is_tentative(shadow), U64.of(1 << _STRIPE_BITS), 1 << 63)):
+        stripe = (part.offset >> _STRIPE_BITS) + (part.region.start >> _STRIPE_BITS) % (STRIPES - 1) * 89
+        with tentative.locked(shadow, locks + stripe % STRIPES * LOCK_BYTES):
+            yield part
 
 
 def place_cells(region: Any, address: int, number: int) -> None:
@@ -244,12 +345,26 @@ def _get(piece: Piece, first: int, cell: U64) -> _Visit:
 
 
 def _put(piece: Piece, first: int, cell: U64, seen: _Visit, cells: int = 1) -> None:
-    _cells(piece).used |= 3 << first
+    used = _cells(piece).pointer + Cells.offset_of("used")
+    with loop() as marking:
+        planes = used.acquire()
+        marking.leave_if(planes.bit(first))
+        used.replace(planes, planes | 3 << first)
     for number, value in (first, seen.token.bits), (first + 1, seen.owner):
         (plane(_cells(piece), number) + cell * 8).store(value.spread(cells))
 
 
+def _note_fresh_poll(shadow: Shadow) -> None:
+    """A tested load that comes straight after the invalidation of all its caches sees what a coherent one would."""
+    wave, held_in = WaveRaces(shadow.state), Marker(shadow.mark).held_in
+    with when(wave.cleared != 0, likely=False):
+        with when(shadow.has(Trait.IS_TESTED) & ~shadow.has(Trait.ATOMIC) & (held_in & ~wave.cleared == 0)):
+            shadow.traits |= Trait.COHERENT | Trait.ACQUIRES
+        wave.cleared = 0
+
+
 def check(shadow: Shadow, access: WaveAccess) -> None:
+    _note_fresh_poll(shadow)
     checker, reads = _GlobalCheck(shadow, access), shadow.has(Trait.ATOMIC) | (not access.stores)
     for piece in pieces(shadow, access):
         with when(reads):
@@ -257,6 +372,7 @@ def check(shadow: Shadow, access: WaveAccess) -> None:
         if not access.stores:
             with when(piece.region.is_shared != 0, likely=False):
                 checker.hear_from_host()
-        _provide_cells(checker.run, piece.region)
-        for cell in covering(_cells(piece), piece.offset, piece.size, partial(checker.batch, piece)):
-            (checker.store if access.stores else checker.load)(piece, cell)
+        _provide_cells(shadow, piece.region)
+        for part in _locked_parts(shadow, piece):
+            for cell in covering(_cells(part), part.offset, part.size, partial(checker.batch, part)):
+                (checker.store if access.stores else checker.load)(part, cell)

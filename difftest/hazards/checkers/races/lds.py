@@ -89,6 +89,7 @@ class _LdsCheck:
             Encounter.IN_LDS,
             other_site=other.site,
             other_wave=other.wave,
+            register=WaveRaces(shadow.state).barrier,
             address=address,
             size=U64.of(1) << self.cells.shift,
             lanes=self.access.lanes_at(address),

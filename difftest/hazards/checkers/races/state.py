@@ -1,6 +1,6 @@
 """What the race checker keeps for a launch and for a wave, and what it reports."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 from difftest.hazards.native.shadow import QUEUES
 from difftest.jit.layout import Array, Field, Layout
@@ -9,25 +9,54 @@ from difftest.jit.values import U32, U64
 
 MOST_IDLE_LOADS = 16  # sites, for a wave
 SYNC_WORDS = 64  # clocks that a workgroup's flags share
+STRIPES, LOCK_BYTES = 1024, 64  # a lock for the cells of each stripe of memory, and one more for the room
+KEPT_RELEASES = 4  # of each cluster
 
 
 class Encounter(IntEnum):
     IN_LDS = 0
     IN_GLOBAL_MEMORY = 1
-    TAKEN_FOR_FLAG = 2  # no problem, if both accesses are atomic
-    SHARED_WORD = 3  # no problem, as both are
+    IN_CACHE = 2  # the two are in order, but the data may not get from one to the other
+    TAKEN_FOR_FLAG = 3  # no problem, if both accesses are atomic
+    SHARED_WORD = 4  # no problem, as both are
+
+
+class Lack(IntFlag):
+    """What keeps a store from a later access. The bits below these are the stale members of `Cache`."""
+
+    WRITE_BACK = 8
+    WAIT = 16
 
 
 class LaunchRaces(Layout):
-    number = Field(U64)  # of the launch on its device, from 1
+    number = Field(U64)  # that no other run of a launch has
+    locks = Field(Pointer)
     room = Array(Pointer, 2)  # where the next buffer's cells go, in small pages or in huge ones
-    released = Field(Pointer)  # for each cluster, what it knew to be complete when it last released
+    releases = Field(Pointer)
+    release_plane = Field(U64)  # bytes
     roles = Field(Pointer)  # a dword for each site
     heeded_loads = Field(Pointer)  # a byte for each site: whether it has raced, and was not idle
     time = Field(U32)  # releases so far
     meetings = Array(U32, 2)  # the times of the latest arrivals at the grid's barrier, by the parity of its phase
     releases_issued = Field(U32)  # a release covers what other waves had only issued before a barrier
     releases_plainly = Field(U32)  # an atomic store to the device has no mark
+    keeps_stores = Field(U32)  # a die's cache does, until it is written back
+    orders_workgroup = Field(U32)  # a barrier is enough for its waves to see each other's stores
+
+
+class ClusterRaces(Layout):
+    written_back = Field(Pointer)  # the first half of a clock, as is the next
+    spare = Field(Pointer)
+    horizon = Field(U32)
+    scalar_fresh = Field(U32)
+    far_fresh = Field(U32)
+
+
+class NearCache(Layout):
+    """A workgroup's, or a wave's if those may be on different compute units."""
+
+    seen = Field(Pointer)  # what was known to be complete when it was last invalidated
+    fresh = Field(U32)
 
 
 class WaveRaces(Layout):
@@ -38,4 +67,9 @@ class WaveRaces(Layout):
     idle_sites = Array(U32, MOST_IDLE_LOADS)
     idle_count = Field(U32)
     stores_followed = Field(U64)  # the log's count of stores, when it last knew them all to be complete
-    horizon = Field(U32)  # in a cluster's first wave: the time of the latest release that the cluster has acquired
+    group = Field(Pointer)
+    near_cache = Field(Pointer)
+    barrier = Field(U32)  # the site of the last that it has passed
+    cleared = Field(U32)  # the caches that it has invalidated since its last access
+    write_back = Field(U64)  # the token of one that it has not waited for
+    writing_back = Field(Pointer)  # what that covers

@@ -1,0 +1,128 @@
+"""Checks on several threads.
+
+Such a run is *tentative*. It stands if it finds nothing, and clusters share no byte but by reading it or coherently,
+as it is then the same as a run on one thread. Otherwise its stores are undone, and one thread runs the launch again.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from difftest.hazards.native.accesses import Piece, WaveAccess, pieces, same_bytes
+from difftest.hazards.native.shadow import Shadow
+from difftest.jit.builder import builder
+from difftest.jit.control import Variable, count, finish, loop, when
+from difftest.jit.layout import Field, Layout
+from difftest.jit.pointers import Pointer
+from difftest.jit.values import U32, U64, Bool
+from difftest.state.hooks import Space
+from difftest.state.records import LaunchRecord, WaveRecord
+
+CHUNK = 1 << 14  # bytes that are saved at a time
+_GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15
+
+
+class Backup(Layout):
+    """What some host bytes held before the launch."""
+
+    place = Field(Pointer)
+    size = Field(U64)
+    copy = Field(Pointer)  # null if they were all the same, as poison is
+    byte = Field(U32)
+
+
+class Backups(Layout):
+    slots = Field(Pointer)  # a hash table of `Slot`
+    slot_bits = Field(U64)
+    log = Field(Pointer)
+    length = Field(U64)
+    room = Field(Pointer)
+    used = Field(U64)
+
+
+class Slot(Layout):
+    address = Field(U64)  # of a chunk
+    is_saved = Field(U64)
+
+
+def is_tentative(shadow: Shadow) -> Bool:
+    return ~shadow.launch.backups.is_null()
+
+
+def abandon_if(shadow: Shadow, condition: Bool) -> None:
+    """The threads stop soon."""
+    with when(is_tentative(shadow) & condition, likely=False):
+        shadow.launch.is_abandoned = 1
+        LaunchRecord(WaveRecord(shadow.real).launch).clusters = 0
+
+
+def _give_way() -> None:
+    builder().call("i32", "sched_yield")
+
+
+def lock(word: Pointer) -> None:
+    with loop() as attempt:
+        attempt.leave_if(word.replace(U64.of(0), U64.of(1)))
+        _give_way()
+
+
+def unlock(word: Pointer) -> None:
+    word.release(U64.of(0))
+
+
+@contextmanager
+def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
+    with when(is_tentative(shadow)):
+        lock(word)
+    yield
+    with when(is_tentative(shadow)):
+        unlock(word)
+
+
+def parts(piece: Piece, size: U64) -> Iterator[Piece]:
+    """A run-time loop, which cuts it at each multiple of a power of two."""
+    offset, end = Variable(piece.offset), piece.offset + piece.size
+    with loop() as scope:
+        first, last = offset.value, end.min((offset.value | size - 1) + 1)
+        yield Piece(piece.region.start + first, first, last - first, piece.region)
+        offset.value = last
+        scope.leave_if(last == end)
+
+
+def _save(backups: Backups, place: Pointer, size: U64) -> None:
+    entry = Backup.nth(backups.log, (backups.pointer + Backups.offset_of("length")).fetch_add(U64.of(1)))
+    entry.place, entry.size = place, size
+    (entry.pointer + Backup.offset_of("byte")).copy_from(place, 1)
+    with when(~same_bytes(place, place + 1, size - 1)):
+        entry.copy = backups.room + (backups.pointer + Backups.offset_of("used")).fetch_add(size)
+        entry.copy.copy_from(place, size)
+
+
+def _save_chunk(backups: Backups, part: Piece) -> None:
+    """The first thread to store there saves it, and any other waits for that."""
+    offset = part.offset & -CHUNK
+    address, size = part.region.start + offset, (part.region.writable - offset).min(CHUNK)
+    number = Variable(address * _GOLDEN_RATIO >> 64 - backups.slot_bits)
+    with loop() as search:
+        slot = Slot.nth(backups.slots, number.value)
+        is_saved = slot.pointer + Slot.offset_of("is_saved")
+        with when(slot.pointer.acquire() == 0), when(slot.pointer.replace(U64.of(0), address)):
+            for view in count(2):
+                _save(backups, part.region.host(view) + offset, size)
+            is_saved.release(U64.of(1))
+        with when(slot.pointer.acquire() == address):
+            search.leave_if(is_saved.acquire() != 0)
+            _give_way()
+            search.repeat()
+        number.value = number.value + 1 & (U64.of(1) << backups.slot_bits) - 1
+
+
+def back_up(lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    """Before a store. It says if that must not be made: the host could see it, so it could not be undone."""
+    shadow = Shadow(pointer)
+    for piece in pieces(shadow, WaveAccess(argument, Space.GLOBAL, True, lanes)):
+        with when(piece.region.is_shared != 0, likely=False):
+            abandon_if(shadow, Bool.of(1))
+            finish(1)
+        for part in parts(piece, U64.of(CHUNK)):
+            _save_chunk(Backups(shadow.launch.backups), part)
+    finish(0)

@@ -1,0 +1,45 @@
+"""Pairs of instructions that one change would cure make one finding, and making that change leaves none."""
+
+import pytest
+
+from tests.hazards.snippets import findings_of, only_finding
+
+OTHER = "v_xor_b32 v2, 256, v1"
+WRITES = "; ".join(f"ds_write_b32 v1, v0 offset:{512 * row}" for row in range(4))
+READS = "; ".join(f"ds_read_b32 v{4 + row}, v2 offset:{512 * row}" for row in range(4))
+WAIT, BARRIER = "s_waitcnt lgkmcnt(0)", "s_barrier"
+START = f"{OTHER}; {WRITES}; {WAIT}; {BARRIER}"
+COPIES = "; ".join(f"global_load_async_to_lds_b32 v1, v1, s[4:5] offset:{512 * row}" for row in range(4))
+SPLIT_BARRIER = "s_barrier_signal -1; s_barrier_wait -1"
+UNWRITTEN = "; ".join(f"global_store_dword v1, v9, s[6:7] offset:{512 * row}" for row in range(4))
+
+
+@pytest.mark.parametrize(
+    ("target", "lines", "cure", "pairs"),
+    [
+        ("gfx942", f"{OTHER}; {WRITES}; {WAIT}; {{|{BARRIER}}}; {READS}", "a barrier before pc", 4),
+        ("gfx942", f"{START}; {READS}; {{|{WAIT}}}; {BARRIER}; {WRITES}", "before the barrier", 4),
+        (
+            "gfx1250",
+            f"v_xor_b32 v2, 128, v1; {COPIES}; {{|s_wait_asynccnt 0}}; {SPLIT_BARRIER}; {READS}",
+            "asynccnt 0",
+            4,
+        ),
+        ("gfx1250", f"v_mov_b32 v2, v1; {COPIES}; {{|s_wait_asynccnt 0}}; {READS}", "`s_wait_asynccnt 0` before it", 4),
+        ("gfx942", f"{{|v_mov_b32 v8, 0}}; v_mov_b32 v9, v8; {UNWRITTEN}", "set v8 first", 4),
+    ],
+)
+def test_one_change_makes_one_finding(target, lines, cure, pairs):
+    finding = only_finding(target, lines, waves=2)
+    assert (cure in finding.cure, 1 + len(finding.same_cause)) == (True, pairs)
+
+
+def test_two_barriers_are_two_causes():
+    first, second = findings_of("gfx942", f"{OTHER}; {WRITES}; {WAIT}; {READS}; {WAIT}; {WRITES}; {WAIT}", waves=2)
+    assert first.cure != second.cure
+
+
+def test_a_barrier_that_a_loop_lacks_comes_at_its_top():
+    loop = f"s_mov_b32 s10, 2; 1: {{|{BARRIER}}}; {WRITES}; {WAIT}; {BARRIER}; {READS}; {WAIT}"
+    finding = only_finding("gfx942", f"{OTHER}; {loop}; s_sub_u32 s10, s10, 1; s_cbranch_scc0 1b", waves=2)
+    assert finding.cure.endswith(f"a barrier before pc {min(finding.pcs):#x}")
