@@ -77,6 +77,11 @@ class Evidence(msgspec.Struct, kw_only=True):
         return (*self.stops, *(each for each in (self.hazards or Hazards()).findings if not each.allowed))
 
     @property
+    def races(self) -> tuple[Finding, ...]:
+        """Those that fail, and that another schedule may bring out."""
+        return tuple(each for each in self.findings if each.kind in ("race", "missing-wait"))
+
+    @property
     def allowed(self) -> tuple[Finding, ...]:
         return tuple(each for each in (self.hazards or Hazards()).findings if each.allowed)
 

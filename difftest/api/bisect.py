@@ -25,4 +25,5 @@ def bisect(
     """The workload is the first side. Neither side's buffers are changed. By default, the second is its `expect`."""
     workload = as_workload(workload)
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
-    return Verdict.of(find_divergence(workload, open_side(Against(against, workload, timeout)), settings, output_map))
+    side = open_side(Against(against, workload, timeout))
+    return Verdict.of(find_divergence(workload, side, settings, output_map, seeks_schedule=True))

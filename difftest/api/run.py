@@ -8,7 +8,7 @@ from difftest.analysis.coverage import line_hits
 from difftest.analysis.remarks import Note
 from difftest.api.options import as_workload, judging_settings
 from difftest.bisection.context import add_sources
-from difftest.bisection.single_run import command_after, run_and_check
+from difftest.bisection.single_run import command_after, run_and_check, run_scheduled
 from difftest.errors import BadInputError
 from difftest.files import protect_inputs
 from difftest.machine.reached import ReachedCode
@@ -33,6 +33,7 @@ def run(
     hazards: bool = True,
     allow: Sequence[str] = (),
     straddle: bool = False,
+    schedule: str | None = None,
     arithmetic: Arithmetic | None = None,
     threads: int | None = None,
     max_instructions: int | None = None,
@@ -48,6 +49,8 @@ def run(
     saved = saved_files(workload, Path(save)) if save else {}
     protect_inputs([*(Path(each) for each in (trace, lcov) if each), *saved.values()], workload.files)
     recording = None
+    if schedule is not None and (trace or faults):
+        raise BadInputError("a run under a schedule can have neither a trace nor a fault model")
     if trace:  # only then is pyarrow worth its time to import
         from difftest.machine.recorder import Recording
         from difftest.trace.importers.json_lines import SUFFIXES
@@ -67,7 +70,10 @@ def run(
     )
     reached = ReachedCode()
     with from_its_start(workload):
-        evidence = run_and_check(workload, settings, recording, output_map, reached)
+        if schedule is None:
+            evidence = run_and_check(workload, settings, recording, output_map, reached, seeks_damage=True)
+        else:
+            evidence = run_scheduled(workload, settings, schedule, reached)
     if lcov and not write_lcov(Path(lcov), [line_hits(reached)]):
         evidence.notes.append(Note("no-source-lines"))
     for name, path in saved.items():

@@ -23,11 +23,15 @@ from difftest.machine.settings import Settings
 from difftest.workload.model import Workload
 
 
-def find_divergence(workload: Workload, side: Side, settings: Settings, output_map: bool = False) -> Evidence:
+def find_divergence(
+    workload: Workload, side: Side, settings: Settings, output_map: bool = False, seeks_schedule: bool = False
+) -> Evidence:
     """Neither side's buffers are changed."""
     checks, settings = KernelChecks(workload, side, settings), settings.unchecked
     evidence = examine(side, workload, checks.repeatable(settings))
     checks.add_to(evidence)
+    if seeks_schedule and evidence.judgement == "diverge" and evidence.races and not evidence.stops:
+        _add_reproduction(evidence, side, workload, checks.settings)
     if evidence.agreement and not isinstance(side, Expected):
         builds = [side.build] if isinstance(side, IsEmulated) and side.build else []
         _add_expectations(evidence, checks.repeatable(settings), workload, *builds)
@@ -37,6 +41,13 @@ def find_divergence(workload: Workload, side: Side, settings: Settings, output_m
         evidence.output_map = map_difference(workload, theirs, settings) if theirs else None
     add_sources(evidence, workload, *[side.build or workload] if isinstance(side, IsEmulated) else [])
     return evidence
+
+
+def _add_reproduction(evidence: Evidence, side: Side, workload: Workload, settings: Settings) -> None:
+    if observed := side.outputs(workload) if isinstance(side, GivesOutputs) else evidence.observed:
+        from difftest.bisection.damage import add_reproduction  # only a finding pays for the schedules
+
+        add_reproduction(evidence, workload, observed, settings)
 
 
 def _add_expectations(evidence: Evidence, settings: Settings, *sides: Workload) -> None:

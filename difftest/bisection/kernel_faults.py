@@ -24,21 +24,21 @@ class KernelChecks:
     """Sides that agree are checked if the settings ask. A machine that differs always needs it, for the proof."""
 
     def __init__(self, workload: Workload, side: Side, settings: Settings) -> None:
-        self._workload, self._side, self._settings = workload, side, settings
+        self._workload, self._side, self.settings = workload, side, settings
 
     @cached_property
     def _ours(self) -> Hazards | Note | None:
-        return _hazards_of(self._workload, self._settings)
+        return _hazards_of(self._workload, self.settings)
 
     def repeatable(self, settings: Settings) -> Settings:
         """On several threads, a kernel with a race would give other outputs from run to run."""
-        if not self._settings.checks or not isinstance(self._side, RunsWorkloads):  # the rest are traced, on one
+        if not self.settings.checks or not isinstance(self._side, RunsWorkloads):  # the rest are traced, on one
             return settings
         is_sound = isinstance(self._ours, Hazards) and not self._ours.findings
         return settings if is_sound else dataclasses.replace(settings, threads=1)
 
     def add_to(self, evidence: Evidence) -> None:
-        side, is_asked = self._side, bool(self._settings.checks)
+        side, is_asked = self._side, bool(self.settings.checks)
         if evidence.stops and not evidence.site:
             return
         if evidence.judgement == "diverge":
@@ -50,7 +50,7 @@ class KernelChecks:
             if evidence.findings:
                 evidence.next_command = "run", self._workload.name
             elif isinstance(side, IsEmulated) and side.build:
-                _add_second_build(evidence, side.build, self._settings)
+                _add_second_build(evidence, side.build, self.settings)
 
 
 def _hazards_of(workload: Workload, settings: Settings) -> Hazards | Note | None:

@@ -1,10 +1,12 @@
 """One run of a workload, held against its own `expect`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from difftest.analysis.coverage import tallies_of
 from difftest.analysis.evidence import Evidence
+from difftest.analysis.remarks import Note
 from difftest.machine.address_space import straddling_regions
 from difftest.machine.execution import execute
 from difftest.machine.perturbation import noise_of
@@ -24,6 +26,7 @@ def run_and_check(
     recording: "Recording | None" = None,
     output_map: bool = False,
     reached: ReachedCode | None = None,
+    seeks_damage: bool = False,
 ) -> Evidence:
     """Updates the buffers in place."""
     is_mapped = output_map and any(buffer.expect for buffer in workload.buffers.values())
@@ -45,6 +48,25 @@ def run_and_check(
         from difftest.bisection.outputs.output_map import map_expectation
 
         evidence.output_map = map_expectation(wrong.buffer, untouched, workload, settings, run.instructions, noise)
+    if seeks_damage and evidence.races and not run.findings:
+        from difftest.bisection.damage import add_damage  # only a finding pays for the schedules
+
+        add_damage(evidence, untouched, workload, settings)
+    return evidence
+
+
+def run_scheduled(workload: Workload, settings: Settings, name: str, reached: ReachedCode) -> Evidence:
+    """The outputs are the schedule's. Any checks get a run of their own, in the usual order."""
+    from difftest.bisection.damage import first_change
+    from difftest.hazards.schedules import Schedule
+
+    scheduled, start = replace(settings.unchecked, schedule=Schedule.named(name)), workload.copy()
+    evidence = run_and_check(workload, scheduled, reached=reached)
+    if settings.checks:
+        run = execute(usual := start.copy(), settings)
+        evidence.hazards = run.hazards
+        if not (run.findings or evidence.stops) and (change := first_change(start, usual, workload)):
+            evidence.notes.append(Note("scheduled", buffer=change[0], elements=change[1]))
     return evidence
 
 

@@ -17,6 +17,13 @@ Faults = Annotated[
 Straddle = Annotated[
     bool, Parameter(group=_GROUP, help="Place each buffer across a multiple of 4 GiB, so that a lost carry shows.")
 ]
+Schedule = Annotated[
+    str | None,
+    Parameter(
+        group=_GROUP,
+        help="Let results land late, with waves in this order: lockstep, forward, reversed or random:SEED.",
+    ),
+]
 Arithmetic = Annotated[
     form.Arithmetic | None,
     Parameter(group=_GROUP, help="Of matrix and dot products: the hardware's rounding where known, or f32 FMA."),

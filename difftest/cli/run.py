@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from difftest.api import run as api
-from difftest.cli.emulating import DEFAULT_EMULATION, Arithmetic, Emulation, Faults, Straddle
+from difftest.cli.emulating import DEFAULT_EMULATION, Arithmetic, Emulation, Faults, Schedule, Straddle
 from difftest.cli.judging import NO_REPORTS, Reports, judge
 from difftest.cli.selection import NO_SELECTION, RowOptions
 from difftest.errors import BadInputError
@@ -20,6 +20,7 @@ def run(
     lcov: Path | None = None,
     fault: Faults = (),
     straddle: Straddle = False,
+    schedule: Schedule = None,
     arithmetic: Arithmetic = None,
     emulation: Emulation = DEFAULT_EMULATION,
     selection: RowOptions = NO_SELECTION,
@@ -52,6 +53,7 @@ def run(
             lcov=lcov,
             faults=fault,
             straddle=straddle,
+            schedule=schedule,
             arithmetic=arithmetic,
             output_map=bool(reports.html),
             **emulation.keywords,

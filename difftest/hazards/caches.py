@@ -22,7 +22,7 @@ class Cache(IntFlag):
     FAR = auto()  # a shader array's or a die's
 
 
-_NONE, _SCALAR, _NEAR, _FAR = Cache(0), *Cache
+_NONE, _SCALAR, _NEAR, _FAR = Cache(0), Cache.SCALAR, Cache.NEAR, Cache.FAR
 _SHADER_ENGINE, _DEVICE = 1, 2  # scopes
 
 

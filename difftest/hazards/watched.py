@@ -12,7 +12,7 @@ from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
-from difftest.hazards.native.tentative import CHUNK, Backup, Backups, Slot
+from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.machine import start
@@ -69,7 +69,7 @@ class WatchedLaunch:
         size, address = self.launch.space.writable_bytes, self.take(Backups.record_size)
         backups, chunks = Backups.at(address), size // CHUNK + len(self.launch.space.writable)
         backups.slot_bits = chunks.bit_length() + 1
-        backups.slots = self.take(Slot.record_size << backups.slot_bits)
+        backups.slots = self.take(SavedChunk.record_size << backups.slot_bits)
         backups.log = self.take(2 * chunks * Backup.record_size)
         backups.room = self.reserve(2 * size, huge_pages=True)
         return address

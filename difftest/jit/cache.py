@@ -16,6 +16,7 @@ _CODE_GENERATORS = (
     "machine/native/*.py",
     "hazards/native/*.py",
     "hazards/checkers/**/*.py",
+    "hazards/schedules/*.py",
     "hazards/caches.py",
     "hazards/plugin.py",
     "hazards/queues.py",

@@ -75,7 +75,8 @@ class Device:
         self._threads, self.is_cancelled = settings.threads or usable_cores(), False
         self._running: ResidentLaunch | None = None
         self._translations: dict[tuple[Any, ...], Translation] = {}
-        self._monitor = settings.checks[0].monitor(tuple(settings.checks)) if settings.checks else None
+        watchers = (settings.schedule,) if settings.schedule else tuple(settings.checks)
+        self._monitor = watchers[0].monitor(watchers) if watchers else None
         if self._monitor:
             self.space.announce_to(self._monitor.mapped)
 
@@ -252,7 +253,8 @@ class Device:
 
     def _merged(self, parts: Sequence[tuple[Kernel, Hazards]]) -> Hazards | None:
         """Each pair of instructions is reported once."""
-        if not (parts or self._monitor):
+        are_checked = bool(self.settings.checks) and not self.settings.schedule
+        if not (are_checked or any(hazards.findings for _, hazards in parts)):
             return None
         findings: dict[object, Finding] = {}
         for kernel, hazards in parts:
@@ -263,7 +265,7 @@ class Device:
                 )
         notes = dict.fromkeys(note for _, hazards in parts for note in hazards.omitted)
         flag_accesses = frozenset(access for _, hazards in parts for access in hazards.flag_accesses)
-        return Hazards(tuple(findings.values()), tuple(notes), flag_accesses, are_checked=bool(self._monitor))
+        return Hazards(tuple(findings.values()), tuple(notes), flag_accesses, are_checked)
 
     def _mapping(self, region: Region) -> mappings.Mapping:
         mapping = self.space.tree.below(region.address)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from difftest.isa.instruction import EXEC
 from difftest.machine import start
@@ -89,7 +89,11 @@ class ResidentLaunch:
         """Only the clusters that hold these workgroups will run."""
         grid, cluster = self.shared.grid[:], self.dispatch.cluster
         places = {np.ravel_multi_index(np.floor_divide(each, cluster), grid, order="F") for each in workgroups}
-        self._chosen = np.array(sorted(places), np.uint64)
+        self.reorder(sorted(places))
+
+    def reorder(self, places: ArrayLike) -> None:
+        """The clusters at these places in the grid will run, in this order."""
+        self._chosen = np.array(places, np.uint64)
         self.shared.chosen = address_of(self._chosen)
         self.clusters = self.shared.clusters = len(self._chosen)
 

@@ -35,6 +35,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     other_wave: int | None = None
     cure: str = ""
     same_cause: tuple[tuple[int, int | None], ...] = ()  # the `pc` and `other_pc` of more pairs that the cure is for
+    schedule: str = ""  # under which it was seen to change an output
     over_read: Use | None = None  # for a load near a buffer: what became of the bytes outside it
     allowed: bool = False  # so it does not fail
     kernel: str = ""  # these are for a finding in a program

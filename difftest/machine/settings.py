@@ -21,6 +21,7 @@ class Settings:
     threads: int | None = None  # by default, every core
     arithmetic: Arithmetic | None = None  # by default, the workload's
     checks: Sequence["Check"] = ()
+    schedule: "Check | None" = None  # another timing, in place of the checks
     allow: Sequence[str] = ()  # findings that do not fail, besides the workload's own
     faults: Sequence[str] = ()  # names of fault models
     max_instructions: int | None = None

@@ -278,6 +278,8 @@ def finding_remarks(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "descriptor", descriptor_text(texts)
     if finding.same_cause:
         yield "same cause", f"{count(len(finding.same_cause), 'more pair')} of instructions."
+    if finding.schedule:
+        yield "damage", f"it changes an output under `--schedule {finding.schedule}`."
     if finding.allowed:
         yield "allowed", "this finding does not fail the run."
     elif finding.cure:

@@ -169,12 +169,21 @@ PHRASES[remarks.Agreement] = {
 }
 PHRASES[remarks.Caveat] = {
     "unchecked-atomics": "The values of {updates:atomic update} were adopted, and could not be checked.",
+    "schedule-reproduces": "Another schedule gives the other side's outputs: `{command}`.",
     "hazard-of-build": "That is in {build}.",
     "feeding-hazard": _HAZARDS + ", which feeds what differs.",
     "hazard": _HAZARDS + ", not seen to feed what differs.",
 }
 PHRASES[remarks.Note] = {
     "also": "Also, {why}.",
+    "schedule-changes": "Another schedule changes {elements:element} of {buffer}: `{command}`.",
+    "scheduled": "This schedule changes {elements:element} of {buffer}.",
+    "schedule-stops": "Under another schedule, a fault stops the run: `{command}`.",
+    "schedule-cures": "Under another schedule, every output is as expected: `{command}`.",
+    "schedule-resembles": "Another schedule changes the same elements, though to other values: `{command}`.",
+    "no-damage": "No output changed under {schedules:other schedule}. A GPU may still differ.",
+    "no-reproduction": "None of {schedules:schedule} gives the other side's outputs.",
+    "no-schedules": "The run is too large to try other schedules on it unasked. `run --schedule` tries one.",
     "earlier-suspect": "Step {step} of {wave} differs too, but {doubt}.",
     "other-start": "Dispatch {dispatch:,} starts differently: {difference}.",
     "other-input": "The sides start differently: {difference}.",

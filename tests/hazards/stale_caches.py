@@ -41,12 +41,15 @@ def stale_accesses(events, target, changed=None):
     is_split = target.startswith("gfx1") and target != "gfx1250"
     latest, dirty, invalidated, stale = {}, defaultdict(set), defaultdict(int), set()
     doubted = {}  # each wave's last access, if that loaded a stale value
+    previous, spinning = {}, set()  # pcs that a wave has repeated, with no invalidation between
     for time, (group, wave, pc, text, touched) in enumerate(events, 1):
         text = (changed or {}).get(pc, text)
         near, far = (group, wave * is_split), group
         for cache, invalidation in (near, near_invalidation), (far, far_invalidation):
             if invalidation and re.search(invalidation, text):
                 invalidated[cache] = time
+        spinning |= {pc} if previous.get((group, wave)) == pc else set()
+        previous[group, wave] = pc
         # A poll that the wave follows with an invalidation, or a guess for a compare-and-swap, is only tried again.
         if (load := doubted.pop((group, wave), None)) and not (load[1] and re.search("_inv|binv|cmpswap", text)):
             stale.add(load[0])
@@ -64,7 +67,7 @@ def stale_accesses(events, target, changed=None):
                 if is_held_back and (not is_store or pc != their_pc):
                     stale.add(pc)
                 elif not is_store and (is_behind_near or is_behind_far):
-                    doubted[group, wave] = pc, pc in (changed or ())
+                    doubted[group, wave] = pc, pc in (changed or ()) and pc not in spinning
             if is_store:
                 latest |= dict.fromkeys(words, (time, far, near, pc))
                 for kept in dirty.values():

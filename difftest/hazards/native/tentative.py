@@ -31,7 +31,7 @@ class Backup(Layout):
 
 
 class Backups(Layout):
-    slots = Field(Pointer)  # a hash table of `Slot`
+    slots = Field(Pointer)  # a hash table of `SavedChunk`
     slot_bits = Field(U64)
     log = Field(Pointer)
     length = Field(U64)
@@ -39,7 +39,7 @@ class Backups(Layout):
     used = Field(U64)
 
 
-class Slot(Layout):
+class SavedChunk(Layout):
     address = Field(U64)  # of a chunk
     is_saved = Field(U64)
 
@@ -103,8 +103,8 @@ def _save_chunk(backups: Backups, part: Piece) -> None:
     address, size = part.region.start + offset, (part.region.writable - offset).min(CHUNK)
     number = Variable(address * _GOLDEN_RATIO >> 64 - backups.slot_bits)
     with loop() as search:
-        slot = Slot.nth(backups.slots, number.value)
-        is_saved = slot.pointer + Slot.offset_of("is_saved")
+        slot = SavedChunk.nth(backups.slots, number.value)
+        is_saved = slot.pointer + SavedChunk.offset_of("is_saved")
         with when(slot.pointer.acquire() == 0), when(slot.pointer.replace(U64.of(0), address)):
             for view in count(2):
                 _save(backups, part.region.host(view) + offset, size)
