@@ -28,7 +28,8 @@ def joined(group: Group, cure: str = "") -> Finding:
     first, *others = (each.finding for each in group)
     if not others:
         return first
-    return replace(first, cure=cure or first.cure, same_cause=tuple((each.pc, each.other_pc) for each in others))
+    pairs = dict.fromkeys((each.pc, each.other_pc) for each in others if each.identity != first.identity)
+    return replace(first, cure=cure or first.cure, same_cause=tuple(pairs))
 
 
 def _lies_between(wait: Finding, use: Finding) -> bool:

@@ -11,6 +11,7 @@ WAIT, BARRIER = "s_waitcnt lgkmcnt(0)", "s_barrier"
 START = f"{OTHER}; {WRITES}; {WAIT}; {BARRIER}"
 COPIES = "; ".join(f"global_load_async_to_lds_b32 v1, v1, s[4:5] offset:{512 * row}" for row in range(4))
 SPLIT_BARRIER = "s_barrier_signal -1; s_barrier_wait -1"
+SUMS = "; ".join(f"v_add_u32 v3, v3, v{4 + row}" for row in range(4))
 UNWRITTEN = "; ".join(f"global_store_dword v1, v9, s[6:7] offset:{512 * row}" for row in range(4))
 
 
@@ -26,6 +27,7 @@ UNWRITTEN = "; ".join(f"global_store_dword v1, v9, s[6:7] offset:{512 * row}" fo
             4,
         ),
         ("gfx1250", f"v_mov_b32 v2, v1; {COPIES}; {{|s_wait_asynccnt 0}}; {READS}", "`s_wait_asynccnt 0` before it", 4),
+        ("gfx942", f"{START}; {READS}; {{|{WAIT}}}; {SUMS}", "`s_waitcnt lgkmcnt(0)` before it", 4),
         ("gfx942", f"{{|v_mov_b32 v8, 0}}; v_mov_b32 v9, v8; {UNWRITTEN}", "set v8 first", 4),
     ],
 )

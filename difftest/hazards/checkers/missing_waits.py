@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from difftest.hazards.causes import Symptom, by_wait, in_place
 from difftest.hazards.checkers import Checker
 from difftest.hazards.footprint import REGISTERS
 from difftest.hazards.native.hits import report
@@ -10,7 +13,7 @@ from difftest.jit.control import when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
-from difftest.machine.outcome import Finding
+from difftest.machine.outcome import Finding, Hazards
 from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_VECTOR_ID
 
@@ -113,3 +116,8 @@ class MissingWaits(Checker):
         verb, load = "overwritten" if hit.problem else "read", self.quoted(self.sites[hit.other_site])
         message = f"{self.register(hit.register)} is {verb} while {load} may still be loading it"
         return self.finding(hit, "missing-wait", message, f"put {self.wait(hit, hit.later)} before it")
+
+    def conclude(self, hazards: Hazards) -> Hazards:
+        """One wait serves every later use of the loads before it."""
+        uses = (Symptom(self.describe(hit), hit) for hit in self.hits if hit.other_site)
+        return replace(hazards, findings=in_place(hazards.findings, by_wait(self, uses)))
