@@ -142,3 +142,18 @@ def test_gfx90a_flushes_the_inputs_of_an_atomic_sum_but_not_the_sum():
     assembly = "global_atomic_add_f32 v0, v1, s[40:41]"
     run("gfx90a", assembly, {"v0": np.arange(64) * 4, "v1": [0x8080_0000] + [1] * 63, "exec": 3}, buffers=[words])
     assert words.tolist() == [0x0040_0000, 0]
+
+
+@pytest.mark.parametrize(
+    ("lanes", "words", "a", "b", "expected"),
+    [
+        (32, "0xcc504a18, 0x1c821100", 0xBC003C00, 0x42004000, 0x422E0000),  # f16, index_key:1, B's high halves negated
+        (32, "0xcc584018, 0x1c821100", 0x013840B8, 0x407B3C01, 0x48E01BB0),  # fp8 by bf8
+        (64, "0xcc575818, 0x1c821100", 0x013840B8, 0x407E3801, 0x41784000),  # fp8, index_key:3
+    ],
+)
+def test_sparse_products_of_a_gfx1201(lanes, words, a, b, expected):
+    blocks = a, b, 0, 0xBF000000, 0xEEDDC988  # of eight registers each; the last two are the addend and the indices
+    given = {f"v{register}": blocks[register // 8] for register in range(33)}
+    (result,) = run_each("gfx1201", [(f".long {words}", given)], lanes=lanes, vgprs=40)
+    assert result.v[24][0] == expected
