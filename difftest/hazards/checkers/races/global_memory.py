@@ -265,7 +265,7 @@ class _GlobalCheck:
             _put(piece, _WRITE, cell, self.own)
 
     def batch(self, piece: Piece, cell: U64) -> Bool:
-        """Cells with one history take one judgement, unless that is a conflict."""
+        """Cells with one history take one judgement, unless that is a conflict or depends on the caches."""
         is_fine = Variable(~self.is_coherent & ~flags.has(self.role, Role.WATCHES | Role.POLLS))
         for number in set_bits(_cells(piece).used):
             items = plane(_cells(piece), number) + cell * 8
@@ -275,7 +275,8 @@ class _GlobalCheck:
             follows_read = self.follows(read)
             is_fine.value = self.follows(write) & (follows_read | (not self.access.stores))
             with when(is_fine.value & ~self.is_own(write)):
-                is_fine.value = self.lacks(write) == 0
+                is_direct = self.shares_cache(write) & (self.run.orders_workgroup != 0)
+                is_fine.value = (write.cluster == self.cluster) & is_direct
             with when(is_fine.value):
                 if self.access.stores:
                     _put(piece, _WRITE, cell, self.own, BATCH)
