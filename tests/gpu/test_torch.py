@@ -105,6 +105,17 @@ def test_the_gpu_is_the_real_part_and_is_gone_afterwards(target, units, lanes):
     assert not (torch.cuda.is_available() or torch.version.hip or x.is_cuda or is_hip())
 
 
+def test_operations_that_the_cpu_lacks(gfx942):
+    a = torch.tensor([[2048, 1]], dtype=torch.half, device="cuda")
+    b = torch.ones(2, 1, dtype=torch.half, device="cuda", requires_grad=True)
+    assert (torch.mm(a, b, out_dtype=torch.float32).item(), (a @ b).item(), (a @ b).dtype) == (2049, 2048, torch.half)
+    assert torch.autograd.grad(a @ b, b)[0].tolist() == [[2048], [1]]
+    total = torch.ones(1, 1, device="cuda")
+    torch.addmm(total, a, b.detach(), out_dtype=torch.float32, out=total)
+    assert total.item() == 2050
+    assert torch.histc(torch.tensor([0, 2, 2], device="cuda"), bins=3, min=0, max=2).tolist() == [1, 0, 2]
+
+
 def test_seeds_repeat(gfx942):
     def drawn():
         torch.cuda.manual_seed(5)

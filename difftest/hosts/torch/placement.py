@@ -12,6 +12,7 @@ from torch.utils import _device
 from difftest.hosts.torch import memory
 from difftest.hosts.torch.arguments import device_address
 from difftest.hosts.torch.memory import is_on_gpu, storage_of
+from difftest.hosts.torch.operations import ON_GPU
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 
@@ -73,7 +74,7 @@ class Placement(TorchFunctionMode):  # type: ignore[misc]
                 with self:
                     result = redispatch_function(function, types, args, keywords)
             else:
-                result = function(*args, **keywords)
+                result = (ON_GPU.get(function, function) if to_gpu else function)(*args, **keywords)
         if function in _SHARING:
             return _moved(result, to_gpu)
         if to_gpu or is_pinned:
