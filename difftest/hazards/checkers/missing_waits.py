@@ -24,7 +24,7 @@ _MOST_TRANSFERS = 11  # LLVM's fixTDM waits for 10 before each
 _READ, _OVERWRITTEN, _CROWDED = range(3)
 
 
-class _Order(Layout):
+class _OrderedQueues(Layout):
     queues = Field(U64)  # those whose loads write a register in the order of their issue, as tickets
 
 
@@ -54,7 +54,9 @@ def _lanes(shadow: Shadow, register: U32) -> U64:
 
 
 def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool) -> None:
-    late = select(is_read, late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue & _Order(shadow.launch_state).queues))
+    late = select(
+        is_read, late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue & _OrderedQueues(shadow.launch_state).queues)
+    )
     lanes, ticket = (
         _Loads(shadow.state).lanes.item(U64, register) & _lanes(shadow, register),
         late.trailing_zeros().to(U32),
@@ -68,7 +70,7 @@ def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool
 
 
 class MissingWaits(Checker):
-    wave_state, launch_state = _Loads, _Order
+    wave_state, launch_state = _Loads, _OrderedQueues
 
     def prepare(self, state: Any) -> None:
         unordered = 1 << Queue.SCALAR | self.target.unordered_load_results << Queue.LOAD

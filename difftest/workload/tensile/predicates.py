@@ -51,7 +51,7 @@ class _LoadLimits(msgspec.Struct):
     b_shift: int = msgspec.field(name="ShiftPtrElemB")
 
 
-class _Bounds(NamedTuple):
+class _SizeLimits(NamedTuple):
     """Each has a value for every axis."""
 
     multiples: list[int]
@@ -126,7 +126,7 @@ def _takes_one_batch(solution: Solution) -> bool:
     return required or kind.gradient_source is not None or kind.output_amax_d or any(map(kind.swizzles, "AB"))
 
 
-def _bounds(solution: Solution) -> _Bounds:
+def _bounds(solution: Solution) -> _SizeLimits:
     kind, maximums = solution.problem_type, [_MAX_EXTENT] * 4
     multiples, minimums = [1, 1, 1, K_FOR_METADATA_BYTE if kind.sparse else 1], [0, 0, 0, 0]
     for operand, free in (("A", _M), ("B", _N)):
@@ -153,7 +153,7 @@ def _bounds(solution: Solution) -> _Bounds:
                 minimums[axis] = max(minimums[axis], value + (predicate.type != "SizeEqual"))
             if predicate.type in ("SizeEqual", "SizeLessThan"):
                 maximums[axis] = min(maximums[axis], value - (predicate.type != "SizeEqual"))
-    return _Bounds(multiples, minimums, maximums)
+    return _SizeLimits(multiples, minimums, maximums)
 
 
 def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tensors: dict[str, GemmTensor]) -> bool:
