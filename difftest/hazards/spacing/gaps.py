@@ -19,8 +19,8 @@ _LARGEST_COUNT = 63
 _OLDEST = 32  # instructions of any kind; twice the cycles of the longest product
 
 
-class Shortfall(NamedTuple):
-    size: int  # of two shortfalls before one instruction, the cure of the larger does for both
+class Deficit(NamedTuple):
+    size: int  # of two deficits before one instruction, the cure of the larger does for both
     needed: str
     cure: str
     present: int | None = None
@@ -39,7 +39,7 @@ class Gap:
     def after(self, state: Any, operation: Operation) -> Any:
         raise NotImplementedError
 
-    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Shortfall | None:
+    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Deficit | None:
         raise NotImplementedError
 
 
@@ -49,12 +49,12 @@ class Alone(Gap):
     starts_at = 0
 
     def __init__(self, fault: str, cure: str) -> None:
-        self._lack = Shortfall(0, fault, cure)
+        self._lack = Deficit(0, fault, cure)
 
     def after(self, state: Any, operation: Operation) -> None:
         return None
 
-    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Shortfall:
+    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Deficit:
         return self._lack
 
 
@@ -83,13 +83,13 @@ class Nops(Gap):
             (present, stalled, busy and max(busy - behaviour.states, 0), reach) if present + stalled < reach else None
         )
 
-    def lack(self, state: Counts, states: int, first: Operation, second: Operation, target: Target) -> Shortfall | None:
+    def lack(self, state: Counts, states: int, first: Operation, second: Operation, target: Target) -> Deficit | None:
         present, stalled, busy, _ = state
         is_behind_another = second.passes and busy > first.passes - 1 - present
         if states <= present + stalled + (busy if is_behind_another else 0):
             return None
         nops = "; ".join(f"s_nop {min(left, _LONGEST_NOP) - 1}" for left in range(states - present, 0, -_LONGEST_NOP))
-        return Shortfall(states - present, count(states, "wait state"), f"put `{nops}` before it", present)
+        return Deficit(states - present, count(states, "wait state"), f"put `{nops}` before it", present)
 
 
 class Slots(Gap):
@@ -109,10 +109,10 @@ class Slots(Gap):
         present += "valu" in operation.behaviour.classes
         return None if operation.passes or present > beside or age + 1 == _OLDEST else (present, beside, age + 1)
 
-    def lack(self, state: Counts, states: int, first: Operation, second: Operation, target: Target) -> Shortfall | None:
+    def lack(self, state: Counts, states: int, first: Operation, second: Operation, target: Target) -> Deficit | None:
         missing = states - state[0]
         cure = f"put {missing} `v_nop` before it"
-        return Shortfall(missing, count(states, "VALU instruction"), cure, state[0]) if missing > 0 else None
+        return Deficit(missing, count(states, "VALU instruction"), cure, state[0]) if missing > 0 else None
 
 
 class _Move(NamedTuple):
@@ -180,11 +180,11 @@ class Until(Gap):
             is_through or move.is_through,
         )
 
-    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Shortfall | None:
+    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Deficit | None:
         _, issued, is_through = state
         if not is_through:
             return None
         if self._cure:
-            return Shortfall(0, f"`{self._cure}`", f"put `{self._cure}` before it")
+            return Deficit(0, f"`{self._cure}`", f"put `{self._cure}` before it")
         wait = wait_for(self.counters[0], issued[0] - 1, target)
-        return Shortfall(-issued[0], f"`{wait}`", f"put `{wait}` before it")
+        return Deficit(-issued[0], f"`{wait}`", f"put `{wait}` before it")

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from difftest.codeobject.kernel import Kernel
-from difftest.hazards.spacing.gaps import Shortfall
+from difftest.hazards.spacing.gaps import Deficit
 from difftest.hazards.spacing.memo import Memo
 from difftest.hazards.spacing.rule import Condition, Rule
 from difftest.hazards.spacing.rulebook import Chapter, Rulebook, rulebook_of
@@ -24,7 +24,7 @@ class ClosePair(NamedTuple):
     second: Placed
     registers: int
     rule: Rule
-    lack: Shortfall
+    lack: Deficit
 
 
 class _OpenWindow(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 from difftest.hazards.footprint import VECTORS
 from difftest.hazards.queues import wait_for
-from difftest.hazards.spacing.gaps import Gap, Nops, Shortfall, Slots, Until
+from difftest.hazards.spacing.gaps import Deficit, Gap, Nops, Slots, Until
 from difftest.hazards.spacing.gcn import VALU_VECTOR
 from difftest.hazards.spacing.operation import SGPRS, VCC, Operation
 from difftest.hazards.spacing.rule import Condition, Rule
@@ -106,14 +106,14 @@ class _PartialForwarding(Gap):
             return None
         return (written, before or len(written)) if "writes_exec" in behaviour.classes else state
 
-    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Shortfall | None:
+    def lack(self, state: Any, states: int, first: Operation, second: Operation, target: Target) -> Deficit | None:
         written, before = state
         sources = {second.named(role) & second.reads & VECTORS for role in ("vdst", "src0", "src1", "src2")}
         latest = {max((at for at, own in enumerate(written) if own & source), default=-1) for source in sources}
         if not (before and 0 in latest and before <= max(latest) <= 3 and len(written) - max(latest) <= 5):
             return None
         wait = wait_for("va_vdst", 0, target)
-        return Shortfall(0, f"`{wait}`", f"put `{wait}` before it")
+        return Deficit(0, f"`{wait}`", f"put `{wait}` before it")
 
 
 def _after_sgpr_writes(source: str, condition: Condition, writer: str, *, va_vdst: bool) -> tuple[Rule, ...]:
