@@ -14,8 +14,8 @@ from difftest.codeobject.elf import ElfFile
 from difftest.codeobject.metadata import Argument, Signature, index_metadata, printf_formats
 from difftest.codeobject.symbols import Symbol
 from difftest.errors import BadInputError
-from difftest.isa.decoder import decode
-from difftest.isa.instruction import Instruction
+from difftest.isa.decoder import UndecodableError, decode
+from difftest.isa.instruction import Instruction, Kind
 from difftest.kernel_names import demangled, parameter_types, similar_names
 
 MAX_KERNELS = 1 << 20
@@ -109,6 +109,21 @@ class Kernel:
     def instruction_at(self, pc: int) -> Instruction:
         code = self.code_object
         return decode(code.text, pc - code.text_address, code.target, self.wave_size)
+
+    @cached_property
+    def may_name_agprs(self) -> bool:
+        if ".agpr_count" in self.metadata:
+            return bool(self.metadata[".agpr_count"])
+        pc = self.entry
+        try:
+            while pc < self.end:
+                instruction = self.instruction_at(pc)
+                if any(operand.kind is Kind.AGPR for operand in instruction.operands.values()):
+                    return True
+                pc += instruction.size
+        except UndecodableError:
+            return True
+        return False
 
     def patched(self, changes: Mapping[int, bytes], descriptor: KernelDescriptor | None = None) -> "Kernel":
         """The same kernel in a copy of its code object, with other bytes at these ELF addresses."""

@@ -19,7 +19,7 @@ from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, hand
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Marker, Probe, Trait
 from difftest.hazards.queues import left_pending, queue_of
-from difftest.hazards.uses import Uses
+from difftest.hazards.uses import Uses, expected
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Placed
@@ -45,14 +45,18 @@ class HazardInstrument:
         self.blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)
+        swaps = any(_compares_and_swaps(placed.code, placed.context) for placed in block)
         records = [
-            _around(self._checks, placed, site, self._use_of(placed) | Trait.POLLS * (placed is poll))
+            _around(self._checks, placed, site, self._use_of(placed, swaps) | Trait.POLLS * (placed is poll))
             for site, placed in enumerate(block, first)
         ]
         entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
         return [bytes(entrance) + records[0], *records[1:]]
 
-    def _use_of(self, placed: Placed) -> int:
+    def _use_of(self, placed: Placed, swaps: bool) -> int:
+        """Wide loads are too many to follow them all, unless their block has a compare-and-swap."""
+        if swaps and _loads_words(placed.code, placed.context) and Trait.IS_GUESS in self._uses.of(placed):
+            return Trait.IS_GUESS
         if _moves_wide_word(placed.code, placed.context) and self._uses.is_awaited_at_once(placed):
             scoped = Trait.SCOPED * (Trait.COHERENT in _description(placed.code, placed.context)[1])
             return scoped if footprint_of(placed.code, placed.context).writes else scoped | Trait.STORES_WORD
@@ -76,6 +80,16 @@ def _moves_wide_word(code: bytes, context: Context) -> bool:
     """No compiler makes an atomic of 16 bytes, but rocPRIM does in assembly, each with its wait."""
     facts = footprint_of(code, context).facts
     return facts.pipe is Pipe.VMEM and facts.space in ("global", "flat") and facts.size == 16
+
+
+def _loads_words(code: bytes, context: Context) -> bool:
+    facts = footprint_of(code, context).facts
+    return facts.action is Action.LOAD and facts.size > 8
+
+
+@lru_cache(maxsize=1 << 16)
+def _compares_and_swaps(code: bytes, context: Context) -> bool:
+    return bool(expected(footprint_of(code, context)))
 
 
 def _synchronises(facts: Facts) -> bool:

@@ -42,7 +42,7 @@ class Uses:
             is_compared = footprint.facts.action is Action.COMPARE and not footprint.facts.obeys_float_mode
             if is_compared or _returns(footprint, holders):
                 found |= Trait.IS_TESTED
-            if holders & _expected(footprint):
+            if holders & expected(footprint):
                 found |= Trait.IS_GUESS
         return found | self._waiting(load.pc, context, may_be_peeled=True) if Trait.IS_TESTED in found else found
 
@@ -108,7 +108,7 @@ class Uses:
             if is_read:
                 yield footprint, holders
             after = self._moved(footprint, holders)
-            idle = 0 if is_read or _expected(footprint) else idle + 1  # compare-and-swaps come in batches
+            idle = 0 if is_read or expected(footprint) else idle + 1  # compare-and-swaps come in batches
             if idle <= (_PATIENCE_IN_SPILLS if after >> REGISTERS else _PATIENCE_IN_REGISTERS):
                 paths += [(successor, after, idle) for successor in step.successors]
 
@@ -158,7 +158,7 @@ def _returns(footprint: Footprint, holders: int) -> bool:
     return bool(holders & _RETURNED) and footprint.facts.flow is Flow.JUMP
 
 
-def _expected(footprint: Footprint) -> int:
+def expected(footprint: Footprint) -> int:
     """The registers that a compare-and-swap compares memory with."""
     update, roles = footprint.facts.update.removeprefix("float "), footprint.roles
     if update == "cmpswap":

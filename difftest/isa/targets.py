@@ -89,11 +89,13 @@ class Target:
     coexecution: bool = False  # the VALU runs beside a product or a transcendental, without an interlock
     replay_counter: bool = False  # XCNT counts the accesses that XNACK may still replay
     unordered_load_results: bool = False  # two vector loads may write one register in either order
+    loads_hold_every_lane: bool = False  # the lanes that EXEC leaves out of a load must wait for it too
     cdna2_bugs: bool = False  # hazards/spacing describes these bugs
     rdna1_bugs: bool = False
     denormal_mode_bug: bool = False
     deallocation_bug: bool = False
     transcendental_use_bug: bool = False
+    wide_multiply_add_bug: bool = False
     wave64_bugs: bool = False
     sgpr_read_bug: bool = False
 
@@ -214,19 +216,19 @@ GFX1100 = _RDNA.like(
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
     "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
     "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs "
-    "deallocation_bug transcendental_use_bug wave64_bugs",
+    "deallocation_bug transcendental_use_bug wide_multiply_add_bug wave64_bugs loads_hold_every_lane",
     caches="rdna3",
     summation="rdna3",
     wmma_layout="copied",
 )
-GFX1150 = GFX1100.like("gfx1150", 0x43, loses="transcendental_use_bug")
+GFX1150 = GFX1100.like("gfx1150", 0x43, loses="transcendental_use_bug wide_multiply_add_bug")
 GFX1200 = GFX1100.like(
     "gfx1200",
     0x48,
     "architected_sgprs aligns_scalar_terms split_counters split_barriers byte_sel rdna_fp8 "
     "repeats_first_component flat_keeps_denormals scheduling_modes unordered_load_results sgpr_read_bug",
     loses="ieee_mode scc_in_status half_wave_permutes omits_zero_offset shared_vgprs "
-    "transcendental_use_bug wave64_bugs",
+    "transcendental_use_bug wide_multiply_add_bug wave64_bugs loads_hold_every_lane",
     generation=Generation.GFX12,
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,

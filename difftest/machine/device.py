@@ -31,7 +31,7 @@ from difftest.machine.translator import Translation, configuration_of, forced_ti
 from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
 from difftest.trace.header import Region
-from difftest.workload.allowances import OVER_READ, is_allowed
+from difftest.workload.allowances import OVER_READ, XNACK, is_allowed
 from difftest.workload.arguments import POINTER_BYTES
 from difftest.workload.model import Buffer, Dim3, Dispatch, Workload
 from difftest.workload.noise import Narrowing
@@ -259,7 +259,8 @@ class Device:
         findings: dict[object, Finding] = {}
         for kernel, hazards in parts:
             for each in hazards.findings:
-                allowed = is_allowed(self.settings.allow, [each.kind, *[OVER_READ] * bool(each.over_read)], kernel.name)
+                kinds = each.kind, *[OVER_READ] * bool(each.over_read), *[XNACK] * each.needs_xnack
+                allowed = is_allowed(self.settings.allow, kinds, kernel.name)
                 findings.setdefault(
                     (kernel.code_object, each.identity, allowed), structs.replace(each, allowed=allowed)
                 )

@@ -37,6 +37,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     same_cause: tuple[tuple[int, int | None], ...] = ()  # the `pc` and `other_pc` of more pairs that the cure is for
     schedule: str = ""  # under which it was seen to change an output
     over_read: Use | None = None  # for a load near a buffer: what became of the bytes outside it
+    needs_xnack: bool = False  # it is a fault only on a GPU that has XNACK on
     allowed: bool = False  # so it does not fail
     kernel: str = ""  # these are for a finding in a program
     test: str = ""  # the googletest test that was running

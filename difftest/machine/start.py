@@ -42,9 +42,9 @@ def register_counts(kernel: Kernel) -> tuple[int, int]:
     """The VGPRs and AGPRs that each lane has."""
     descriptor, target = kernel.descriptor, kernel.code_object.target
     if target.unified_registers:
-        metadata = kernel.metadata
-        if metadata.get(".agpr_count") == 0 and metadata.get(".vgpr_count", 0) > descriptor.accum_offset:
-            return min(descriptor.vgpr_count, 256), 0  # hipBLASLt's softmax has VGPRs where its AGPRs would lie
+        # hipBLASLt's softmax and aiter's attention have VGPRs where their AGPRs would lie.
+        if min(kernel.metadata.get(".vgpr_count", 0), 256) > descriptor.accum_offset and not kernel.may_name_agprs:
+            return min(descriptor.vgpr_count, 256), 0
         return min(descriptor.accum_offset, descriptor.vgpr_count), min(
             256, max(descriptor.vgpr_count - descriptor.accum_offset, 0)
         )

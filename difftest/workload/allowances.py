@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from difftest.errors import BadInputError
 from difftest.kernel_names import kernel_matches
 
-OVER_READ = "over-read"
-KINDS = ("missing-wait", "race", "uninitialized", "out-of-bounds", OVER_READ, "wait-states")
+OVER_READ, XNACK = "over-read", "xnack"
+KINDS = ("missing-wait", "race", "uninitialized", "out-of-bounds", OVER_READ, "wait-states", XNACK)
 
 
 def allowances(given: str | Iterable[str]) -> tuple[str, ...]:

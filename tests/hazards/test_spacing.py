@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.hazards.snippets import findings_of, only_finding
+import difftest
+from tests.hazards.snippets import findings_of, only_finding, workload_of
 from tests.trials.waits import MACHINES, Subject
 
 MODE_2 = "s_setreg_imm32_b32 hwreg(26, 0, 2), 2; s_wait_alu 0"
@@ -21,7 +22,7 @@ def times(count, line):
 def cured_by_its_advice(target, first, second, **settings):
     """The one finding, after checking that its cure works."""
     (finding,) = findings_of(target, f"{first}; {second}", **settings)
-    count, cure = re.fullmatch(r"put (\d* ?)`(.*)` before it", finding.cure).groups()
+    count, cure = re.match(r"put (\d* ?)`(.*)` before it", finding.cure).groups()
     assert findings_of(target, f"{first}; {times(count or 1, cure)}; {second}", **settings) == []
     return finding
 
@@ -76,6 +77,7 @@ def test_a_publicly_reported_fault(target, first, second, kind, cure):
         ),
         ("gfx90a", "v_mov_b32 v2, 0; v_mfma_f64_4x4x4f64 v[4:5], v[8:9], v[8:9], 0", "ds_write_b32 v1, v2", "s_nop 0"),
         ("gfx908", "v_mov_b32 v2, 0; v_accvgpr_write_b32 a0, 0", "ds_write_b32 v1, v2", "s_nop 0"),
+        ("gfx90a", "v_readfirstlane_b32 vcc_lo, v0; s_mov_b32 vcc_hi, 0", "s_cbranch_vccz 0", "s_mov_b64 vcc, vcc"),
         ("gfx1010", "global_load_dword v2, v1, s[4:5]", "s_mov_b32 s4, 0", "s_waitcnt_depctr 0xffe3"),
         ("gfx1010", "s_load_dword s8, s[4:5], 0", "v_readfirstlane_b32 s4, v0", "s_mov_b32 null, 0"),
         ("gfx1010", "s_mov_b32 s8, exec_lo", "v_cmpx_eq_u32 v0, v0", "s_waitcnt_depctr 0xfffe"),
@@ -153,10 +155,23 @@ def test_the_advice_cures_a_pair(target, first, second, cure):
         ("gfx1250", f"s_setreg_imm32_b32 hwreg(HW_REG_MODE, 25, 1), {{1|0}}; {STORE}; v_mov_b32 v0, 0"),
         ("gfx1250", f"{MULTI_GROUP}; {STORE}; {{s_nop 0|s_branch 1f}}; 1: v_mov_b32 v0, 0"),
         ("gfx90a", "v_lshlrev_b64 v[2:3], {v63|v55}, v[0:1]"),
+        ("gfx1010", f"s_branch {{63|64}}; {times(64, 's_nop 0')}"),
+        ("gfx1010", "{s_inst_prefetch|s_nop} 1"),
+        ("gfx1100", "v_mad_u64_u32 v[2:3], null, v0, {v3|v4}, v[2:3]"),
+        ("gfx1151", f"s_mov_b32 exec_lo, 1; {LOAD}; s_mov_b32 exec_lo, 2; {{|s_waitcnt vmcnt(0)}}; v_mov_b32 v2, 0"),
     ],
 )
 def test_a_gap_ends_exactly_there(target, lines):
     assert only_finding(target, lines).kind in ("wait-states", "missing-wait")
+
+
+def test_xnack_can_be_allowed_alone():
+    lines = "s_load_dword s8, s[4:5], 0; s_load_dword s4, s[6:7], 0; v_rcp_f32 v2, v0; v_mov_b32 v3, v2"
+    findings = difftest.run(workload_of("gfx942", lines), allow=["xnack"]).findings
+    assert {each.instruction.split()[0]: each.allowed for each in findings} == {
+        "s_load_dword": True,
+        "v_mov_b32_e32": False,
+    }
 
 
 def test_at_most_11_tensor_transfers_may_be_pending():
@@ -186,8 +201,12 @@ def test_each_half_of_a_register_stands_alone():
 @pytest.mark.parametrize(
     ("target", "lines"),
     [
+        ("gfx942", f"v_cvt_f32_bf8_sdwa v2, v0 src0_sel:BYTE_1; {USE}"),
         ("gfx1151", f"{RCP}; {USE}"),
+        ("gfx1151", "v_mad_u64_u32 v[2:3], null, v0, v3, 0"),
         ("gfx1100", f"{LOAD}; {LOAD}"),
+        ("gfx1201", f"s_mov_b32 exec_lo, 1; {LOAD}; s_mov_b32 exec_lo, 2; v_mov_b32 v2, 0"),
+        ("gfx1030", f"s_inst_prefetch 1; s_branch 63; {times(64, 's_nop 0')}"),
         ("gfx1030", "global_load_dword v2, v1, s[4:5]; s_mov_b32 s4, 0"),
         ("gfx1250", "v_mov_b32 v2, s4; s_mov_b32 s4, 0; v_mov_b32 v2, s4"),
         ("gfx942:xnack-", "s_load_dword s8, s[4:5], 0; s_load_dword s4, s[6:7], 0"),

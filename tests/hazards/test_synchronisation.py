@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import difftest
-from tests.hazards.snippets import findings_of
+from tests.hazards.snippets import findings_of, only_finding
 from tests.hazards.subjects import C_TARGETS
 from tests.hazards.test_real_kernels import SOLUTIONS
 
@@ -95,6 +95,15 @@ def test_guesses_may_be_loaded_long_before_their_compare_and_swaps(update, races
         lines += [f"v_add_f32 v{pair}, v{pair + 1}, v40", f"global_atomic_{update} v1, v[{pair}:{pair + 1}], {place}"]
     found = findings_of("gfx90a", ";".join(lines), workgroups=2)
     assert {each.kind for each in found} == ({"race"} if races else set())
+
+
+def test_one_wide_load_may_bring_several_guesses():
+    """As in rocBLAS's GEMMs that split K."""
+    lines = (
+        "v_lshlrev_b32 v1, 4, v0; global_load_dwordx4 v[4:7], v1, s[4:5]; s_waitcnt vmcnt(0); v_mov_b32 v9, {0|v5};"
+        "v_add_f32 v8, 1.0, v5; global_atomic_cmpswap v1, v[8:9], s[4:5] offset:4"
+    )
+    assert only_finding("gfx90a", lines, workgroups=2).kind == "race"
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1100"])

@@ -22,6 +22,13 @@ def test_a_kernel_without_agprs_may_keep_vgprs_in_their_place(declared, counts):
     assert register_counts(replace(kernel, metadata=metadata)) == counts
 
 
+@pytest.mark.parametrize(("code", "counts"), [("v_mov_b32 v9, 0", (16, 0)), ("v_accvgpr_write_b32 a1, 0", (8, 8))])
+def test_the_code_decides_if_the_metadata_does_not_count_agprs(code, counts):
+    """As in aiter's attention."""
+    kernel = assemble("gfx942", code, vgprs=8, agprs=8).code
+    assert register_counts(replace(kernel, metadata={".vgpr_count": 16})) == counts
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_atomics_happen_in_the_order_of_workgroups(kernels, threads):
     counter, out = np.zeros(1, np.uint32), np.zeros(300 * 64, np.uint32)

@@ -26,6 +26,7 @@ _READ, _OVERWRITTEN, _CROWDED = range(3)
 
 class _OrderedQueues(Layout):
     queues = Field(U64)  # those whose loads write a register in the order of their issue, as tickets
+    held_lanes = Field(U64)  # those that a load keeps from use, whatever EXEC holds
 
 
 class _Loads(Layout):
@@ -53,6 +54,10 @@ def _lanes(shadow: Shadow, register: U32) -> U64:
     return select(register >= FIRST_VECTOR_ID, shadow.touched_lanes, U64.of(-1))
 
 
+def _loaded_lanes(shadow: Shadow, register: U32) -> U64:
+    return _lanes(shadow, register) | select(shadow.exec != 0, _OrderedQueues(shadow.launch_state).held_lanes, 0)
+
+
 def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool) -> None:
     late = select(
         is_read, late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue & _OrderedQueues(shadow.launch_state).queues)
@@ -75,6 +80,7 @@ class MissingWaits(Checker):
     def prepare(self, state: Any) -> None:
         unordered = 1 << Queue.SCALAR | self.target.unordered_load_results << Queue.LOAD
         state.queues = (_HALF & ~unordered) * (1 | 1 << QUEUES)
+        state.held_lanes = (1 << self.launch.lanes) - 1 if self.target.loads_hold_every_lane else 0
 
     @staticmethod
     def before(shadow: Shadow, mark: Marker) -> None:
@@ -105,7 +111,7 @@ class MissingWaits(Checker):
                 earlier = select(
                     probe.word(shadow.pending) & bit != 0, _Loads(shadow.state).lanes.item(U64, register), 0
                 )
-                _Loads(shadow.state).lanes.set_item(register, earlier | _lanes(shadow, register))
+                _Loads(shadow.state).lanes.set_item(register, earlier | _loaded_lanes(shadow, register))
                 for half in range(2):
                     with when(_halves(mark, register).bit(half * QUEUES)):
                         _Loads(shadow.state).loaders.set_item(register * 2 + half, mark.site)

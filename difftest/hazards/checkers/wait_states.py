@@ -5,9 +5,11 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from difftest.hazards.causes import Symptom, joined
 from difftest.hazards.checkers import Checker
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import SITE_BITS, Shadow
+from difftest.hazards.spacing.cures import by_cure, common_cure
 from difftest.hazards.spacing.operation import NAMED
 from difftest.hazards.spacing.paths import ClosePair, Paths
 from difftest.hazards.spacing.rdna import IGNORED_BY_TENSILE
@@ -54,13 +56,19 @@ class WaitStates(Checker):
         paths = _PATHS[translation]
         pairs = paths.close_pairs(frozenset((hit.other_site, hit.site) for hit in self.hits))
         ways_in = {hit.site: hit for hit in reversed(self.hits)} if pairs else {}
-        found = (self._too_close(ways_in[pair.block], pair) for pair in pairs)
+        found = (self._cause(ways_in[group[0].block], group) for group in by_cure(pairs))
         notes = (
             f"Tensile's kernels for {self.target.name} never wait for {what}, so that is not checked in them."
             for source, what in IGNORED_BY_TENSILE.items()
             if source in paths.waived
         )
         return replace(hazards, findings=(*hazards.findings, *found), omitted=(*hazards.omitted, *notes))
+
+    def _cause(self, hit: Any, group: list[ClosePair]) -> Finding:
+        cure, needs_xnack = common_cure(group, self.target), group[0].rule.needs_xnack
+        cure += "; if XNACK is never on, give `--allow xnack`" * needs_xnack
+        finding = joined([Symptom(self._too_close(hit, pair), hit) for pair in group])
+        return replace(finding, cure=cure, needs_xnack=needs_xnack)
 
     def _too_close(self, hit: Any, pair: ClosePair) -> Finding:
         _, first, second, shared, rule, lack = pair

@@ -4,9 +4,9 @@ from typing import Any
 
 from difftest.codeobject.kernel import Kernel
 from difftest.hazards.footprint import SCALARS
-from difftest.hazards.spacing.gaps import Alone, Nops, States
+from difftest.hazards.spacing.gaps import Nops, States, Until
 from difftest.hazards.spacing.operation import Operation
-from difftest.hazards.spacing.rule import Condition, Part, Rule
+from difftest.hazards.spacing.rule import Condition, Part, Rule, forbidden
 from difftest.isa.targets import Target
 from difftest.state.records import FIRST_VECTOR_ID
 
@@ -73,12 +73,21 @@ FORWARDING = (
         "checkPermlaneHazards", (VALU_SCALAR, ("permlane", "exec"), 4), (VALU_VECTOR, ("permlane", "vector_reads"), 2)
     ),
 )
-LAST_VGPR_SHIFT = (
+STALE_VCCZ = (
     Rule(
+        ("lane_read", "vcc_writes"),
+        ("tests_vcc", "vcc"),
+        Until(cure="s_mov_b64 vcc, vcc", replacing=("", "all_of_vcc")),
+        "SIInsertWaitcnts",
+        when="as a write to half of VCC does not update VCCZ",
+    ),
+)
+LAST_VGPR_SHIFT = (
+    forbidden(
         ("shift64", "src0"),
-        ("shift64", "src0"),
-        Alone("takes its count from the wave's last VGPR", "move the count to another register"),
+        "takes its count from the wave's last VGPR",
+        "move the count to another register",
         "fixShift64HighRegBug",
-        condition=Condition(lambda operation: (0, 0), _last_vgpr),
+        Condition(lambda operation: (0, 0), _last_vgpr),
     ),
 )

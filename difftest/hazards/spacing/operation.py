@@ -23,7 +23,9 @@ _FIRST_HARDWARE_REGISTER = 136
 _SCRATCH_BASES = {isa.FLAT_SCRATCH_BASE_LO: 1 << 102, isa.FLAT_SCRATCH_BASE_HI: 1 << 103}  # forwarded as these SGPRs
 _WHOLE_DWORD = 6  # of dst_sel
 _DEALLOCATE_VGPRS = 3
+_BUGGY_LEAP = 63  # dwords
 _ALWAYS_SHIFTING = expand("v_cvt_scalef32_sr_pk_fp4_{f32,f16,bf16}")  # as AMD found by experiment
+_WIDE_MULTIPLY_ADDS = "v_mad_u64_u32", "v_mad_i64_i32"
 _SGPRS_AND_VCC = SGPRS | VCC
 _TOUCHES = "reads_sgpr", "reads_vcc", "writes_sgpr", "writes_exec", "writes_vector"
 _DECISIVE_MODIFIERS = "simm16", "lds", "cbsz", "blgp", "matrix_a_fmt", "matrix_b_fmt"  # all that a behaviour depends on
@@ -88,6 +90,7 @@ def _vector_classes(instruction: Instruction, facts: Facts) -> list[str]:
             "div_fmas": Implicit.VCC in facts.reads and not instruction.halves,
             "takes_mask": facts.action in (Action.CARRY, Action.SELECT),
             "fma_f64": (facts.action, facts.result) == (Action.FMA, "f64"),
+            "mad64": instruction.name in _WIDE_MULTIPLY_ADDS,
             "shift64": facts.result in ("b64", "i64") and widths == (1, 2),
             "lane_select": facts.lanes in (Lanes.READ_ONE, Lanes.WRITE_ONE),
             "lane_read": facts.lanes in (Lanes.READ_ONE, Lanes.FIRST),
@@ -122,6 +125,9 @@ def _scalar_classes(instruction: Instruction, facts: Facts) -> list[str]:
             "sets_denormals": instruction.name == "s_denorm_mode",
             "sets_banks": facts.action is Action.SET_BANKS,
             "branch": facts.is_transfer,
+            "leaps_63": facts.flow in (Flow.BRANCH, Flow.CONDITIONAL) and immediate == _BUGGY_LEAP,
+            "tests_vcc": facts.is_conditional and Implicit.VCC in facts.reads,
+            "prefetches": instruction.name == "s_inst_prefetch",
             "call": facts.flow in (Flow.CALL, Flow.INDIRECT_CALL),
             "message": facts.action is Action.MESSAGE or facts.queue is Queue.SCALAR,
             "deallocates": facts.action is Action.MESSAGE and immediate == _DEALLOCATE_VGPRS,
@@ -160,7 +166,7 @@ def _memory_classes(footprint: Footprint, facts: Facts, target: Target) -> list[
 def _shifts_result(instruction: Instruction, facts: Facts) -> bool:
     """To another place in its register than the lowest bits."""
     if instruction.variant is Variant.SDWA:
-        return instruction.modifiers.get("dst_sel", 0) != _WHOLE_DWORD
+        return instruction.modifiers.get("dst_sel", _WHOLE_DWORD) != _WHOLE_DWORD
     if instruction.family is not Family.VALU:
         return facts.half == 1
     chosen = instruction.modifiers.get("op_sel", 0)
@@ -258,6 +264,8 @@ REGISTER_SETS: dict[str, Callable[[Operation], int]] = {
     "data": lambda op: op.named("data0"),
     "shifted_result": lambda op: op.writes & VECTORS if _shifts_result(op.instruction, op.footprint.facts) else 0,
     "overwritten_sources": lambda op: op.reads & op.writes,
+    "overwritten_factors": lambda op: op.named("src0", "src1") & op.writes & VECTORS,
+    "all_of_vcc": lambda op: VCC * (op.writes & VCC == VCC),
     "zero_tests": lambda op: op.special({isa.VCCZ: VCC, isa.EXECZ: EXEC}),
     "scratch_base": lambda op: op.special(_SCRATCH_BASES),
     "scratch_base_aliases": lambda op: op.writes & sum(_SCRATCH_BASES.values()),

@@ -7,7 +7,7 @@ from difftest.hazards.queues import wait_for
 from difftest.hazards.spacing.gaps import Deficit, Gap, Nops, Slots, Until
 from difftest.hazards.spacing.gcn import VALU_VECTOR
 from difftest.hazards.spacing.operation import SGPRS, VCC, Operation
-from difftest.hazards.spacing.rule import Condition, Rule
+from difftest.hazards.spacing.rule import Condition, Rule, forbidden
 from difftest.isa.targets import Target
 
 # Every kernel of rocBLAS and hipBLASLt 7.2 breaks these, and ships. To fail them all would hide their other findings.
@@ -50,6 +50,18 @@ RDNA1 = (
         for first, second in (("lds", "vmem"), ("vmem", "lds"))
     ),
     Rule(_CMPX, _PERMLANE, Until({"valu !v_nop": 1}, cure="v_mov_b32 v0, v0"), "fixVcmpxPermlaneHazards"),
+    forbidden(("prefetches", "anything"), "can hang the wave", "remove it", "InstFwdPrefetchBug"),
+)
+BRANCH_OFFSET = (
+    forbidden(("leaps_63", "anything"), "goes wrong with this offset", "put `s_nop 0` after it", "Offset3fBug"),
+)
+WIDE_MULTIPLY_ADD = (  # LLVM keeps the addend apart from the result too
+    forbidden(
+        ("mad64", "overwritten_factors"),
+        "may overwrite a factor that it still needs",
+        "give the result other registers",
+        "MADIntraFwdBug",
+    ),
 )
 DENORMAL_MODE = (
     Rule(

@@ -13,7 +13,7 @@ _DRAINS = "branch|setreg|getreg|message|signal|barrier_wait|sets_banks"
 def _rule(
     first: Part, second: Part, gap: Until, source: str, condition: Condition | None = None, kind: str = "wait-states"
 ) -> Rule:
-    return Rule(first, second, gap, source, condition=condition, kind=kind, when="if XNACK is on")
+    return Rule(first, second, gap, source, condition=condition, kind=kind, when="if XNACK is on", needs_xnack=True)
 
 
 def _clause(unit: str, writer: str, cure: str, source: str, condition: Condition | None = None) -> tuple[Rule, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from difftest.codeobject.kernel import Kernel
-from difftest.hazards.spacing.gaps import Gap, States
+from difftest.hazards.spacing.gaps import Alone, Gap, States
 from difftest.hazards.spacing.operation import Operation
 
 Part = tuple[str, str]  # classes of instructions, as `Behaviour.is_in` takes them, and which of their registers count
@@ -28,6 +28,12 @@ class Rule(NamedTuple):
     condition: Condition | None = None
     kind: str = "wait-states"
     when: str = ""  # for the message, if the rule does not always hold
+    needs_xnack: bool = False
+
+
+def forbidden(part: Part, fault: str, cure: str, source: str, condition: Condition | None = None) -> Rule:
+    """For an instruction that meets a hardware bug by itself."""
+    return Rule(part, part, Alone(fault, cure), source, condition=condition)
 
 
 def mode_bit(register: int, bit: int, value: bool = True) -> Condition:

@@ -34,11 +34,14 @@ def _rules_of(applicability: _Applicability) -> list[Rule]:
     target, lanes, xnack, _ = applicability
     families = (
         (gcn.COMMON, target.software_wait_states),
+        (gcn.STALE_VCCZ, target.stale_vccz),
         (gcn.FORWARDING, target.forwarding_hazards),
         (mfma.IN_ANY_REGISTERS, target.unified_registers),
         (mfma.IN_AGPRS, target.accumulators and not target.unified_registers),
         (mfma.ACROSS_F64 + gcn.LAST_VGPR_SHIFT, target.cdna2_bugs),
         (rdna.RDNA1, target.rdna1_bugs),
+        (rdna.BRANCH_OFFSET, target.branch_offset_bug),
+        (rdna.WIDE_MULTIPLY_ADD, target.wide_multiply_add_bug),
         (rdna.DENORMAL_MODE, target.denormal_mode_bug),
         (rdna.SINCE_RDNA3, target.wmma_layout is not None),
         (rdna.DEALLOCATION, target.deallocation_bug),
