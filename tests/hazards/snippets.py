@@ -13,7 +13,8 @@ def workload_of(target, lines, *, waves=1, workgroups=1, cluster=1, lds=2048, **
     record = target_named(target)
     wait = "s_wait_kmcnt 0" if record.generation >= Generation.GFX12 else "s_waitcnt lgkmcnt(0)"
     start = f"s_load_dwordx4 s[4:7], s[0:1], 0; v_lshlrev_b32 v1, 2, v0; {wait}"
-    kernel = assemble(target, f"{start}; {lines}".replace(";", "\n"), lds=lds, **{"vgprs": 64} | settings)
+    defaults = {"vgprs": 64, "directives": "named_barrier_count=1" * ("s_barrier_join" in lines)}
+    kernel = assemble(target, f"{start}; {lines}".replace(";", "\n"), lds=lds, **defaults | settings)
     args = [np.arange(1, 1025, dtype=np.uint32), np.full(1024, 0xA5A5A5A5, np.uint32)]
     threads = waves * record.wave_sizes[0]
     workload = kernel.workload(workgroups=workgroups, workgroup_size=threads, args=args, cluster=cluster)

@@ -93,7 +93,7 @@ def test_bytes_past_memory_that_the_host_shares_are_unwritten_too():
 
 
 def test_a_load_that_begins_before_its_buffer_can_still_race():
-    lines = f"global_store_dword v1, v0, s[4:5]; {WAIT}; {load_at(-8)}"
+    lines = f"global_store_dword v1, v0, s[4:5]; {WAIT}; {load_at(-8)}; ds_write_b32 v1, v0"
     workload = workload_of("gfx942", lines, waves=2)
     kinds = [each.kind for each in difftest.run(workload).findings]
     assert kinds == ["out-of-bounds", "race"]
