@@ -25,6 +25,32 @@ def strategy(tiles, assignment="StaticGrid", **others):
     return {"tileProcessingStrategy": tiles, "workAssignment": assignment, **others}
 
 
+def custom_kernel(*meanings, grid=("TilesX", "TilesY", "Batch")):
+    """Without meanings, it describes the arguments of our own kernel."""
+    sizes = "SizeFree0", "SizeFree1", "SizeFree2", "SizeSum"
+    addresses, strides = (
+        [f"Address{name}" for name in "DCAB"],
+        [f"Stride{name}{axis}" for name in "DCAB" for axis in "01"],
+    )
+    types = dict.fromkeys(addresses, "address") | {"Alpha": "float32", "Beta": "float32", "StrideA0Bytes": "int64"}
+    meanings = meanings or (*sizes, *addresses, *strides, "Alpha", "Beta")
+    args = [{"type": types.get(meaning, "uint32"), "semantic": meaning} for meaning in meanings]
+    return {"name": "Custom_gemm", "args": args, "macrotile": [8, 8, 4], "threads": [64, 1, 1], "grid": grid}
+
+
+def test_a_hand_written_kernel_is_launched_as_it_describes(replay, own_library):
+    nameless = ["-Dalpha=first", "-Dbeta=second"]
+    status, report = replay(own_library(options=nameless, customKernel=custom_kernel()), *SIZE)
+    assert status == 0 and report["assumptions"][0].startswith("a hand-written customKernel")
+    assert replay(own_library(customKernel=custom_kernel(grid=["TilesX", "TilesY", "One"])), *SIZE)[0] == 1
+
+    described = custom_kernel("GemmInfo", "InternalArgs", "InternalArgs1", "NumWorkGroups", "StrideA0Bytes")
+    library = own_library(customKernel=described, internalArgsSupport={"version": 1})
+    (dispatch,) = plan([library], Selection(sizes=[Size(11, 9, 2, 13)]))[0].workload("").dispatches
+    assert dispatch.workgroups == (8, 1, 1)
+    assert pack_arguments(dispatch, {})[:24] == struct.pack("<4IQ", 1, 1, 1, 8, 52)
+
+
 def test_a_compressed_library_in_a_folder_for_its_target(replay, own_library):
     plain = own_library()
     folder = plain.parent / "gfx90a"
@@ -78,7 +104,8 @@ def test_each_way_to_share_out_twelve_tiles(own_library, mapping, names, grid, w
         ({"schedule": {"steps": 2}}, "the field schedule is not known"),
         ({"sizeMapping": strategy("DataParallel", "Hybrid")}, "DataParallel with Hybrid is not supported"),
         ({"internalArgsSupport": {"persistentLoopArgsVersion": 2}}, "persistentLoopArgsVersion 2 is not supported"),
-        ({"customKernel": {"name": "Custom_gemm", "args": []}}, "a hand-written customKernel is not supported"),
+        ({"customKernel": custom_kernel("Mystery")}, "the customKernel argument uint32 Mystery is not supported"),
+        ({"customKernel": custom_kernel(grid=["TilesWide", "One", "One"])}, "the customKernel grid TilesWide is not"),
         ({"problemType": {"useGateResidual": True}}, "a gate residual is not supported"),
         ({"problemPredicate": {"type": "MXBlockFreeA", "value": 128}}, "the predicate MXBlockFreeA is not supported"),
     ],

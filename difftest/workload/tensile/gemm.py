@@ -89,10 +89,10 @@ def _mapping_word(call: Call, workgroup_mapping: int) -> int:
 
 
 def gemm_arguments(call: Call, slots: list[Argument], header: dict[str, bytes]) -> list[Field]:
-    return named_arguments(slots, _values(call) | header)
+    return named_arguments(slots, argument_values(call) | header)
 
 
-def _values(call: Call) -> dict[str, Field | Callable[[], Field]]:
+def argument_values(call: Call) -> dict[str, Field | Callable[[], Field]]:
     problem, kind = call.problem, call.kind
     to_workspace = call.accumulation in (SINGLE_BUFFER, MULTIPLE_BUFFERS, SINGLE_KERNEL)
     reads_c = not to_workspace or call.accumulation == SINGLE_KERNEL

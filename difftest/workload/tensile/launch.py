@@ -7,6 +7,7 @@ from difftest.workload.model import Buffer, Dispatch, Workload
 from difftest.workload.tensile import grouped, helpers
 from difftest.workload.tensile.call import IN_D, MULTIPLE_BUFFERS, SINGLE_BUFFER, SINGLE_KERNEL, Call
 from difftest.workload.tensile.classic import classic_dispatches
+from difftest.workload.tensile.custom import custom_dispatch
 from difftest.workload.tensile.gemm import gemm_dispatch
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import fit
@@ -25,7 +26,8 @@ def solve(library: Library, solution: Solution, problems: list[GemmProblem], nam
 def dispatches_of(call: Call) -> list[Dispatch]:
     if call.kind.is_classic:
         return classic_dispatches(call)
-    gemm = gemm_dispatch(call)
+    custom = call.solution.custom_kernel
+    gemm = custom_dispatch(call, custom) if custom and call.solution.is_hand_written else gemm_dispatch(call)
     if call.accumulation in (None, SINGLE_KERNEL):
         dispatches = [gemm]
     elif call.accumulation == MULTIPLE_BUFFERS:

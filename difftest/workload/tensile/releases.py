@@ -32,10 +32,7 @@ _WITHOUT_EFFECT: dict[type[Struct], set[str]] = {
     },
     # Each offers the host something that it may leave off, as we do.
     InternalArguments: {"gsu", "perTileExtraIters", "occupancyProbe"},
-    # For a generated kernel these repeat the size mapping. A hand-written one is refused.
-    CustomKernel: {
-        "args", "macrotile", "threads", "grid", "workspaceType", "workspaceSizePerElemC", "workspaceSizePerElemBias",
-    },
+    CustomKernel: {"workspaceSizePerElemC", "workspaceSizePerElemBias"},
 }  # fmt: skip
 _TABLES: dict[str, type[Struct]] = {
     "problemType": ProblemType,

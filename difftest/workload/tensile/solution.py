@@ -161,6 +161,12 @@ class ProblemType(_Record, frozen=True, kw_only=True):
         return {"A": self.swizzle_tensor_a, "B": self.swizzle_tensor_b}.get(tensor, False)
 
     @property
+    def stores_elements_in_order(self) -> bool:
+        """Whether A and B are plain matrices of whole bytes, with no block scales."""
+        is_packed = any(element_type(self.stored_type(operand)).packed_bits for operand in "AB")
+        return not is_packed and not any(self.swizzles(operand) or self.mx_block(operand) for operand in "AB")
+
+    @property
     def chooses_activation(self) -> bool:
         """Whether an argument says which activation to apply."""
         return self.activation_type.lower() in ("all", "hipblaslt_all")
@@ -234,6 +240,12 @@ class InternalArguments(_Record, frozen=True, kw_only=True):
 class CustomKernel(_Record, frozen=True, kw_only=True):
     name: str = ""
     generated: bool = False
+    workspace_type: str = "None"
+    # For a generated kernel these only repeat the size mapping, so they are read when they are needed.
+    args: Any = None
+    macrotile: Any = None
+    threads: Any = None
+    grid: Any = None
 
 
 class Predicate(_Record, frozen=True, kw_only=True):

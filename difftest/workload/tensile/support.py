@@ -39,6 +39,7 @@ def unconfirmed_features(solution: Solution) -> list[str]:
     features = {
         "a library newer than hipBLASLt 7.2": kind.is_recent or solution.internal_args_support.version == 3,
         "dynamic or data-parallel Stream-K": mapping.stream_k >= DYNAMIC or mapping.whole_tiles_only,
+        "a hand-written customKernel": solution.is_hand_written and not kind.is_classic,
         "a swizzled tensor": any(map(kind.swizzles, "AB")),
         "an array of pointers": not kind.strided_batched and not kind.is_classic,
         "computing in f16": kind.compute_type == "Half" and not kind.is_classic,
@@ -84,7 +85,18 @@ def _tensilelite_refusals(solution: Solution) -> dict[str, object]:
         and (_has_epilogue(kind) or shares_k),
         "a complex type with an epilogue or a split of K": kind.is_complex
         and (_has_epilogue(kind) or mapping.splits > 1),
-        "a hand-written customKernel": solution.is_hand_written,
+        "a customKernel with a split of K, clusters, a group or special storage": solution.is_hand_written
+        and (
+            mapping.splits > 1
+            or mapping.cluster != (1, 1, 1)
+            or kind.grouped_gemm
+            or kind.sparse
+            or not kind.stores_elements_in_order
+        ),
+        "a customKernel with a workspace of its own": solution.custom_kernel
+        and solution.is_hand_written
+        and solution.custom_kernel.workspace_type != "None"
+        and not mapping.stream_k,
         f"an activation computed in {kind.activation_compute_data_type}": activates
         and kind.activation_compute_data_type not in (None, kind.compute_type),
         "an activation in a kernel of its own": activates and not mapping.activation_fused,

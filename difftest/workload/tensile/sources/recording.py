@@ -19,7 +19,7 @@ from difftest.workload.tensile.launch import dispatches_of
 from difftest.workload.tensile.library import Library
 from difftest.workload.tensile.predicates import activations, fit
 from difftest.workload.tensile.problem import Excerpt, GemmProblem, Size, tensors_of
-from difftest.workload.tensile.solution import Solution, element_type
+from difftest.workload.tensile.solution import Solution
 from difftest.workload.tensile.sources.launch_log import Arguments, LoggedLaunch
 from difftest.workload.tensile.sources.launches import GEMM_OR_HELPER, LoggedCall, calls_among, log_name
 from difftest.workload.tensile.support import check_supported
@@ -70,9 +70,8 @@ class RecordedCall(LoggedCall):
         if self.refusal:
             raise UnsupportedError(self.refusal)
         (problem,), kind = super().problems_for(solution, seed), solution.problem_type
-        is_packed = any(element_type(kind.stored_type(operand)).packed_bits for operand in "AB")
-        if is_packed or not kind.strided_batched or any(kind.swizzles(each) or kind.mx_block(each) for each in "AB"):
-            return [problem]  # their elements do not lie in order, so our values stand in for them
+        if not (kind.stores_elements_in_order and kind.strided_batched):
+            return [problem]  # our values stand in for them
         contents = {name: found for name in tensors_of(kind, problem) if (found := self._contents(log_name(name)))}
         return [replace(problem, contents=tuple(contents.items()))]
 
@@ -116,8 +115,9 @@ def _probe(library: Library, solution: Solution, count: int) -> list[Dispatch]:
     """That many launches, for a problem in which no pointer is null."""
     kind = solution.problem_type
     check_supported(solution, library.kernel(solution).code_object.target)
-    if kind.grouped_gemm or solution.size_mapping.adaptive_accumulation:
-        raise UnsupportedError("a recorded GEMM is not supported if it is grouped or has adaptiveGemmGSUA")
+    is_custom = solution.is_hand_written and not kind.is_classic
+    if kind.grouped_gemm or is_custom or solution.size_mapping.adaptive_accumulation:
+        raise UnsupportedError("a recorded GEMM with a group, a customKernel or adaptiveGemmGSUA is not supported")
     # In TensileLite, the caller may have chosen another split of K.
     for splits in (0,) if kind.is_classic else (0, 1, 2):
         tuned = with_tuning(solution, splits)
