@@ -8,7 +8,6 @@ import random
 import statistics
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -55,20 +54,18 @@ def executed(results: list[Result]) -> NDArray[np.bool_]:
 def main(library: str, solutions: str = "100", seed: str = "0") -> None:
     rows = []
     print("solution, instructions, reachable, reachable but for random problems, three shapes, default, cases, failed")
-    planned = plan([Path(library)], Selection(sample=int(solutions), seed=int(seed)))
-    for _, group in groupby(planned, lambda case: (case.files, case.position)):
-        cases = list(group)
-        default = results_of(cases[0], [case.request for case in cases])
+    for case in plan([Path(library)], Selection(sample=int(solutions), seed=int(seed))):
+        default = results_of(case, [case.request])
         if not executed(default).any():
             print(f"{default[0].case.name}: left out, as {default[0].case.reason}")
             continue
-        designed = default + results_of(cases[0], [Series("exhaustive")])
-        every = designed + results_of(cases[0], random_recipes(cases[0].solution), reseed=True)
+        designed = default + results_of(case, [Series("exhaustive")])
+        every = designed + results_of(case, random_recipes(case.solution), reseed=True)
         counts = [int(executed(each).sum()) for each in (every, designed, default[:3], default)]
         rows.append([executed(every).size, *counts, len(default)])
         failed = [result.case for result in every if result.case.status == "failed"]
         print(default[0].case.name.partition(" at ")[0], *rows[-1], len(failed), sep=", ", flush=True)
-        print(*(f"    {case.command}: {case.reason}\n" for case in failed[:1]), end="")
+        print(*(f"    {each.command}: {each.reason}\n" for each in failed[:1]), end="")
     total, reachable, without_random, three, whole, case_counts = np.array(rows).T
     print(f"{len(rows)} solutions, with a median of {statistics.median(case_counts):g} cases in a default replay")
     for name, share in {

@@ -8,6 +8,8 @@ from difftest.report.verdict import Verdict
 from difftest.sweep.fingerprints import Fingerprints
 from difftest.sweep.solutions import BadLineTask, Export, SolutionTask, verdict_on_solutions
 from difftest.sweep.workers import IN_THIS_PROCESS, Sweep
+from difftest.workload.tensile.case import GemmCase
+from difftest.workload.tensile.defaults import Series
 from difftest.workload.tensile.sources.plan import BadLine, Selection, plan
 
 MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
@@ -38,7 +40,7 @@ def replay(
     cases = plan(paths, selection, left_out.append, bad_lines.append)
     threads = threads or sweep.threads_for_each(len(cases))
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
-    saving = Export(Path(export), len(cases) <= MOST_CASES_EXPORTED_WHOLE) if export else None
+    saving = Export(Path(export), sum(map(_least_cases, cases)) <= MOST_CASES_EXPORTED_WHOLE) if export else None
     inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
     if on_inputs:
         on_inputs([*paths, *(path for each in inputs.values() for path in each)])
@@ -49,3 +51,7 @@ def replay(
     tasks = [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
     results = sweep.run([*tasks, *map(BadLineTask, dict.fromkeys(bad_lines))])
     return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)
+
+
+def _least_cases(case: GemmCase) -> int:
+    return 1 + len(case.request.before) if isinstance(case.request, Series) else 1

@@ -62,13 +62,16 @@ class SolutionTask:
     def run(self) -> list[Result]:
         if not isinstance(series := self.case.request, Series):
             return [self._result(self.key)]
-        results: list[Result] = []
-        for turn, recipe in enumerate(series.recipes(self.case.solution)):
-            case = dataclasses.replace(self.case, request=recipe, seed=self.case.seed + turn)
-            results.append(dataclasses.replace(self, case=case)._result(self.key))
+        results = [self._result_of(shape, self.case.seed) for shape in series.before]
+        for seed, recipe in enumerate(series.recipes(self.case.solution), self.case.seed):
+            results.append(self._result_of(recipe, seed))
             if results[-1].case.status == "unsupported" or not (series.is_exhaustive or _is_gaining(results)):
                 break
         return results
+
+    def _result_of(self, request: tensile.GemmRequest, seed: int) -> Result:
+        case = dataclasses.replace(self.case, request=request, seed=seed)
+        return dataclasses.replace(self, case=case)._result(self.key)
 
     def _result(self, key: str) -> Result:
         name, command = self.describe()

@@ -14,7 +14,7 @@ SIZE = ("--size", "11,9,2,13")
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1250"])
 def test_a_right_kernel_agrees_at_its_default_sizes(replay, own_library, target):
     status, report = replay(own_library(solutions=2, target=target))
-    assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 12)
+    assert (status, report["verdict"], report["cases"]["passed"]) == (0, "agree", 8)
     assert report["stats"]["instructions"] > 0
 
 
@@ -83,7 +83,7 @@ def test_a_rejected_size_is_skipped_and_nothing_compared_is_inconclusive(replay,
     assert [(case["status"], case["reason"]) for case in report["results"]] == [
         ("skipped", "M must be a multiple of 8")
     ]
-    assert replay(library)[1]["cases"]["passed"] == 6
+    assert replay(library)[1]["cases"]["passed"] == 4
     assert replay(library, "--sample", 0)[0] == 4
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from difftest.workload.tensile.solution import Solution, element_type
 
 PLAIN, LINEAR = "plain", "linear"
 DEFAULT_SHAPES = ("ragged", "whole", "small", "further")
+SHAPES = (*DEFAULT_SHAPES, "exhaustive")
+_SERIES = ("exhaustive", "further")
 EPILOGUES = (PLAIN, LINEAR, *(name for name in ACTIVATIONS if name != "none"))
 
 
@@ -86,8 +88,11 @@ class TileShape(GemmRequest):
         return Recipe(recipe.size, self.epilogue or recipe.epilogue, padding, beta)
 
 
+@dataclass(frozen=True)
 class Series(TileShape):
     """Many sizes, which whoever runs them may cut short. As a single request, it is the first."""
+
+    before: tuple[TileShape, ...] = ()  # these run first, and the series need not reach what they do
 
     @property
     def is_exhaustive(self) -> bool:
@@ -104,7 +109,13 @@ class Series(TileShape):
         return next(self.recipes(solution))
 
 
-SHAPES = {"ragged": TileShape, "whole": TileShape, "small": TileShape, "further": Series, "exhaustive": Series}
+def shapes_named(
+    names: Collection[str], epilogue: str | None, padding: int | None, beta: float | None
+) -> list[TileShape]:
+    """A series takes in the other shapes."""
+    fixed = [TileShape(name, epilogue, padding, beta) for name in dict.fromkeys(names) if name not in _SERIES]
+    series = [Series(name, epilogue, padding, beta, tuple(fixed)) for name in _SERIES if name in names]
+    return [*series[:1]] or fixed
 
 
 def _default_recipe(solution: Solution, shape: str) -> Recipe:

@@ -15,7 +15,7 @@ from difftest.errors import BadInputError
 from difftest.files import files_under, read_input, read_text
 from difftest.wording import count, ranges, shorten
 from difftest.workload.tensile.case import GemmCase, GemmRequest, TileLimit
-from difftest.workload.tensile.defaults import DEFAULT_SHAPES, EPILOGUES, LINEAR, SHAPES, Recipe
+from difftest.workload.tensile.defaults import DEFAULT_SHAPES, EPILOGUES, LINEAR, SHAPES, Recipe, shapes_named
 from difftest.workload.tensile.library import (
     LIBRARY_SUFFIXES,
     LibraryFiles,
@@ -134,15 +134,13 @@ class _Planner:
         self._selection, self._note = selection, note
         self._targets: set[str] = set()  # of the solutions, and the lines of the problems, before any is chosen
         self._lines: set[int] = set()
+        shapes = selection.shapes or (() if selection.sizes else DEFAULT_SHAPES)
         self._chosen: list[GemmRequest] = [
             *(
                 Recipe(size, selection.epilogue or LINEAR, selection.padding or 0, selection.beta)
                 for size in selection.sizes
             ),
-            *(
-                SHAPES[name](name, selection.epilogue, selection.padding, selection.beta)
-                for name in selection.shapes or (() if selection.sizes else DEFAULT_SHAPES)
-            ),
+            *shapes_named(shapes, selection.epilogue, selection.padding, selection.beta),
         ]
         self.bad_lines: list[BadLine] = []
         self._read: set[LibraryFiles] = set()
