@@ -49,7 +49,10 @@ def replay(
     numbers = {files: number for number, files in enumerate(inputs)}
     labels = len({(case.files, case.position) for case in cases}) <= MOST_SOLUTIONS_WITH_LABELS
     tasks = [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
-    results = sweep.run([*tasks, *map(BadLineTask, dict.fromkeys(bad_lines))])
+    refusals = [*map(BadLineTask, dict.fromkeys(bad_lines))]
+    # A kernel's name starts with its tile. So neighbours share their operands and reference, and most of their code.
+    by_kernel = sorted(tasks, key=lambda task: (task.library_number, task.case.kernel))
+    results = sweep.run([*tasks, *refusals], [*by_kernel, *refusals])
     return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)
 
 

@@ -27,7 +27,7 @@ _WORKERLESS_SECONDS = 60.0  # a cluster that grows on demand needs a while
 
 
 class Task(Protocol):
-    """It must be picklable. Neighbours go to the same worker, so put those that share files side by side."""
+    """It must be picklable."""
 
     @property
     def key(self) -> str:
@@ -55,14 +55,15 @@ class Sweep:
         """Local workers share the cores out between them."""
         return 1 if self.scheduler else max(1, usable_cores() // self.workers(task_count))
 
-    def run(self, tasks: Sequence[Task]) -> list[Result]:
+    def run(self, tasks: Sequence[Task], running_order: Sequence[Task] = ()) -> list[Result]:
+        """Results are in the order of `tasks`. Neighbours in `running_order` share a worker, and so its caches."""
         if self.resume and not self.results:
             raise BadInputError("--resume needs --results FILE, the file of the sweep to go on with")
         keys = [task.key for task in tasks]
         with ResultFile(self.results, self.resume) as file:
             done = {key: file.earlier[key] for key in keys if key in file.earlier}
             failed = sum(map(_has_failed, done.values()))
-            with closing(self._results([task for task in tasks if task.key not in done])) as arriving:
+            with closing(self._results([task for task in running_order or tasks if task.key not in done])) as arriving:
                 for results in arriving:
                     file.add(results)
                     done[results[0].key] = results

@@ -70,6 +70,7 @@ class GemmCase:
     files: LibraryFiles
     position: int  # of the solution in the file
     index: int
+    kernel: tuple[str, str]  # its target and its name
     request: GemmRequest
     seed: int = 0
     tiles: TileLimit = None

@@ -76,6 +76,7 @@ class _PlanEntry:
     files: LibraryFiles
     position: int
     index: int
+    target: str
     symbol: str
 
 
@@ -119,9 +120,9 @@ def plan(
     if 0 < len(entries) < shard:
         note(f"--shard {shard}/{shards} is empty, with only {count(len(entries), 'solution')} to share out.")
     return [
-        GemmCase(entry.files, entry.position, entry.index, request, selection.seed, selection.tiles)
-        for entry in entries[shard - 1 :: shards]
-        for request in requests[entry]
+        GemmCase(at.files, at.position, at.index, (at.target, at.symbol), request, selection.seed, selection.tiles)
+        for at in entries[shard - 1 :: shards]
+        for request in requests[at]
     ]
 
 
@@ -192,15 +193,14 @@ class _Planner:
         library = files.open()
         if not library.listings:
             return [entry for path in library.placeholders() for entry in self._entries(LibraryFiles(path), seen)]
-        target = self._selection.target
         with library.blaming():
-            if target:
-                self._targets |= {str(listing.hardware("Processor")) for listing in library.listings}
-            return [
-                _PlanEntry(files, position, listing.index, listing.symbol)
+            entries = [
+                _PlanEntry(files, position, listing.index, str(listing.hardware("Processor")), listing.symbol)
                 for position, listing in enumerate(library.listings)
-                if target is None or listing.hardware("Processor") == target.lower().partition(":")[0]
             ]
+        self._targets |= {entry.target for entry in entries}
+        target = self._selection.target
+        return [entry for entry in entries if target is None or entry.target == target.lower().partition(":")[0]]
 
     def _log(self, path: Path, text: str) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
         (launches, odd_launches), (commands, odd_commands) = read_launch_log(path, text), read_bench_lines(path, text)
@@ -242,10 +242,9 @@ class _Planner:
             self._note(f"Not run: the dispatches of {folder} that are no part of a Tensile GEMM: {listed}.")
         for call in self._on_line(calls):
             readings = [
-                (entry, *call.for_solution(entry.files.open(), solution))
+                (entry, *call.for_solution(entry.files.open(), entry.files.open().solution(entry.position)))
                 for entry in self._catalogue
-                if entry.symbol == call.gemm.kernel
-                and (solution := entry.files.open().solution(entry.position)).hardware("Processor") == call.target
+                if (entry.target, entry.symbol) == (call.target, call.gemm.kernel)
             ]
             if not readings:
                 self._note(
