@@ -216,6 +216,14 @@ def test_a_racing_load_is_harmless_if_its_wave_stores_nothing_afterwards(writer,
     assert only_finding("gfx942", lines, waves=2).kind == "race"
 
 
+def test_a_harmless_race_is_not_shown_in_place_of_one_between_workgroups():
+    load = "v_readfirstlane_b32 s10, v0; v_and_b32 v3, 255, v1; global_load_dword v2, v3, s[4:5]; s_waitcnt 0"
+    lines = f"{load}; s_cmp_eq_u32 s10, 0; s_cbranch_scc0 1f; global_store_dword v3, v2, s[4:5]; 1:"
+    assert findings_of("gfx942", lines, waves=2) == []
+    (finding,) = findings_of("gfx942", lines, waves=2, workgroups=2)
+    assert finding.workgroup == (1, 0, 0) and "barrier" not in finding.cure
+
+
 def test_a_cluster_barrier_orders_global_memory():
     first = f"s_and_b32 s10, ttmp6, 15; s_cbranch_scc1 9f; {PRODUCE}; s_wait_storecnt 0; 9:"
     lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; global_inv scope:SCOPE_SE; {CONSUME}"

@@ -35,6 +35,7 @@ class Hit(Layout):
     later = Field(U64)  # instructions that have entered that queue since
     is_pending = Field(U64)  # the other wave has still not waited for it
     is_announced = Field(U64)  # a barrier lies between the two
+    may_be_idle = Field(U64)  # it proves harmless if the wave that loads stores nothing afterwards
 
 
 def report(shadow: Shadow, problem: int = 0, site: U32 | None = None, **details: BitPattern | int) -> None:
@@ -49,9 +50,8 @@ def report(shadow: Shadow, problem: int = 0, site: U32 | None = None, **details:
 def keep_if_new(pointer: Pointer, argument: Pointer) -> None:
     shadow, hit = Shadow(pointer), Hit(argument)
     run, wave = shadow.launch, WaveRecord(shadow.real)
-    key = (
-        ((hit.problem * SEATS + hit.seat) << 1 | hit.is_pending) << SITE_BITS | hit.other_site
-    ) << SITE_BITS | hit.site
+    sort = (hit.problem * SEATS + hit.seat) << 2 | hit.is_pending << 1 | hit.may_be_idle
+    key = (sort << SITE_BITS | hit.other_site) << SITE_BITS | hit.site
     slot = Variable(key * _GOLDEN_RATIO >> 64 - KEY_BITS)
     with loop() as search:
         place = run.keys + slot.value * 8

@@ -130,7 +130,7 @@ class Races(Checker):
         return Explainer(self.watched, self.seat, self._roles.tolist())
 
     def _is_idle(self, hit: Any) -> bool:
-        if hit.problem == Encounter.IN_LDS or (hit.stores and hit.other_stores):
+        if not hit.may_be_idle:
             return False
         return ctypes.string_at(self._state.heeded_loads + (hit.other_site if hit.stores else hit.site), 1) == b"\0"
 

@@ -187,9 +187,11 @@ class _GlobalCheck:
         lacks: U32 | int = 0,
     ) -> None:
         address = _address(piece, cell)
+        may_be_idle = self.is_near(other) & (not (self.access.stores and other_stores))
         report(
             self.shadow,
             encounter,
+            may_be_idle=may_be_idle,
             value=lacks,
             register=WaveRaces(self.shadow.state).barrier,
             other_site=other.token.site,
@@ -203,8 +205,8 @@ class _GlobalCheck:
             queue=other.token.queue,
             is_announced=other.time < self.group.horizon,
         )
-        if not (self.access.stores and other_stores):
-            idle_loads.note_race(self.shadow, (other if self.access.stores else self.own).token, self.is_near(other))
+        with when(may_be_idle):
+            idle_loads.note_race(self.shadow, (other if self.access.stores else self.own).token)
 
     def acquire(self, piece: Piece, cell: U64, write: _Visit) -> None:
         with when(self.shadow.has(Trait.ACQUIRES) | (self.role != 0)), when(write.token.bits != 0):

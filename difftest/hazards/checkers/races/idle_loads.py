@@ -7,7 +7,7 @@ from difftest.hazards.checkers.races.state import MOST_IDLE_LOADS, LaunchRaces, 
 from difftest.hazards.native.clocks import ROW_BYTES, Token
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.control import block, count, when
-from difftest.jit.values import U8, U32, Bool
+from difftest.jit.values import U8, U32
 
 
 def start_wave(shadow: Shadow) -> None:
@@ -16,18 +16,17 @@ def start_wave(shadow: Shadow) -> None:
     state.issued_before_store.clear(ROW_BYTES)
 
 
-def note_race(shadow: Shadow, load: Token, is_in_workgroup: Bool) -> None:
-    """A race between workgroups always counts."""
+def note_race(shadow: Shadow, load: Token) -> None:
+    """Within a workgroup. A race between workgroups always counts."""
     with block() as noted:
-        with when(is_in_workgroup):
-            state = WaveRaces(shadow.of_wave(load.wave).state)
-            with when(state.issued_before_store.item(U32, load.queue) < load.place):
-                for index in count(state.idle_count):
-                    noted.leave_if(state.idle_sites.item(U32, index) == load.site)
-                with when(state.idle_count < MOST_IDLE_LOADS):
-                    state.idle_sites.set_item(state.idle_count, load.site)
-                    state.idle_count += 1
-                    noted.leave()
+        state = WaveRaces(shadow.of_wave(load.wave).state)
+        with when(state.issued_before_store.item(U32, load.queue) < load.place):
+            for index in count(state.idle_count):
+                noted.leave_if(state.idle_sites.item(U32, index) == load.site)
+            with when(state.idle_count < MOST_IDLE_LOADS):
+                state.idle_sites.set_item(state.idle_count, load.site)
+                state.idle_count += 1
+                noted.leave()
         _heed(shadow, load.site)
 
 
