@@ -38,6 +38,7 @@ def test_tensors_say_where_they_are(gfx942):
     on_gpu = [there[1:], there + 1, host.cuda(), host.to("cuda:0", torch.half), host.to(there), host.type_as(there)]
     on_gpu += [torch.cat([there, there]), there.max(0).indices, there.new_zeros(2), torch.rand_like(host, device=0)]
     on_gpu += [by_default, torch.nn.Linear(2, 2).to("cuda").weight, copy.deepcopy(there), there.to(torch.int8)]
+    on_gpu += [torch.vmap(torch.neg)(there), torch.func.grad(torch.sum)(there)]
     on_host = [host, there.cpu(), there.to("cpu", torch.half), host.copy_(there), there.new_zeros(2, device="cpu")]
     on_host += [torch.zeros(2), host.view_as(there), host.pin_memory()]
     assert [(str(each.device), each.is_cuda) for each in on_gpu] == [("cuda:0", True)] * len(on_gpu)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch._C import _functorch
 
 from difftest.errors import UnsupportedError
 from difftest.state.records import REGION_SPACING_BITS
@@ -44,7 +45,8 @@ def storage_of(tensor: Any) -> Any:
     try:
         return tensor.untyped_storage()
     except (NotImplementedError, RuntimeError):
-        return None
+        is_wrapped = _functorch.is_functorch_wrapped_tensor(tensor)  # by `vmap` or `grad`
+        return storage_of(_functorch.get_unwrapped(tensor)) if is_wrapped else None
 
 
 def residence_of(storage: Any) -> Residence | None:
