@@ -75,9 +75,10 @@ def _work(items: list[pytest.Item], pipe: Connection) -> None:
         started = time.process_time()
         reports = runtestprotocol(item, log=False)
         report = next((each for each in reports if not each.passed), reports[0])
-        outcome = "unsupported" if getattr(report, "difftest_verdict", "") == "unsupported" else report.outcome
+        outcome = getattr(report, "difftest_verdict", None) or report.outcome
+        launches = sum(getattr(each, "difftest_launches", 0) for each in reports)
         seconds = round(time.process_time() - started, 4)
-        pipe.send({"outcome": outcome, "seconds": seconds, "why": report.longreprtext[-4000:]})
+        pipe.send({"outcome": outcome, "launches": launches, "seconds": seconds, "why": report.longreprtext[-8000:]})
 
 
 def _own_bytes(worker: psutil.Process) -> int:
