@@ -27,6 +27,7 @@ _OSABI_OFFSET, _OSABI_HSA = 7, 64
 _VERSIONS = {2: 4, 3: 5, 4: 6}  # code object version by EI_ABIVERSION
 _MACHINE_MASK, _XNACK_SHIFT, _SRAMECC_SHIFT = 0xFF, 8, 10
 _FEATURE_SETTINGS = (False, None, False, True)  # unsupported, any, off, on
+_FLAGS, _ANY, _OFF = slice(48, 52), 1, 2
 
 _ELF64_RELA = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _NONE, _ABS32_LO, _ABS32_HI, _ABS64, _ABS32, _RELATIVE64 = 0, 1, 2, 3, 6, 13
@@ -225,3 +226,11 @@ class ElfFile:
         if offset + size > len(self.elf):
             raise BadInputError(f"{self.name}: the ELF file is cut short: it ends before byte {offset + size}")
         return memoryview(self.elf)[offset : offset + size]
+
+
+def with_xnack_off(elf: bytes) -> bytes:
+    """Code that was built for either setting, marked as being for `xnack-`. Other code stays as it is."""
+    flags = int.from_bytes(elf[_FLAGS], "little")
+    if flags >> _XNACK_SHIFT & 3 == _ANY:
+        flags ^= (_ANY ^ _OFF) << _XNACK_SHIFT
+    return elf[: _FLAGS.start] + flags.to_bytes(4, "little") + elf[_FLAGS.stop :]

@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 
 import difftest
 from difftest.cli.main import main
+from difftest.codeobject.elf import with_xnack_off
 from difftest.triton import Tensor, emulate, emulating, load_cached
 
 triton = pytest.importorskip("triton")
@@ -232,7 +233,7 @@ def cached(cache):
     x, out = arrays()
     workload = emulate(scale, "gfx942").workload(grid, x, out, 1008, 2.0, 1, BLOCK=256)
     elf = workload.dispatches[0].kernel.code_object.elf
-    return next(path.parent for path in cache.rglob("scale.hsaco") if path.read_bytes() == elf)
+    return next(path.parent for path in cache.rglob("scale.hsaco") if with_xnack_off(path.read_bytes()) == elf)
 
 
 def test_a_kernel_runs_from_its_cache_folder(cached, tmp_path):
@@ -258,3 +259,15 @@ def test_a_launch_that_breaks_the_compilers_assumptions_is_refused(cached):
             load_cached(cached)[(4,)](*args)
     with pytest.raises(difftest.BadInputError, match="holds no other"):
         load_cached(cached, "other")
+
+
+@triton.jit
+def long_clause(x, out):
+    loads: tl.constexpr = "global_load_dword $0, $1, off\nglobal_load_dwordx2 $1, $1, off\ns_waitcnt vmcnt(0)"
+    tl.store(out, tl.inline_asm_elementwise(loads, "=&v,v", [x], tl.int32, False, 1))
+
+
+def test_the_gpu_has_xnack_off():
+    """LLVM itself breaks the rule for XNACK in a run of more than 6 loads."""
+    run = emulate(long_clause, "gfx942", hazards=True)[(1,)](np.int32([7, 8]), out := np.int32([0]), num_warps=1)
+    assert (run.hazards.findings, out[0]) == ((), 7)

@@ -13,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
+from difftest.codeobject.elf import with_xnack_off
 from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.hosts.triton.tuning import Tuning, run_once
 from difftest.isa.targets import Target
@@ -121,7 +122,8 @@ class ArrayDriver(Driver):
 
 @lru_cache(maxsize=256)
 def _kernel(name: str, elf: bytes) -> Kernel:
-    return CodeObject(elf, name).kernels[name]
+    """Triton builds for either setting of XNACK, and this GPU has it off, as a real one does by default."""
+    return CodeObject(with_xnack_off(elf), name).kernels[name]
 
 
 @contextmanager
