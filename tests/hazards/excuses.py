@@ -5,6 +5,7 @@ import re
 _MATRIX, _MEMORY = "v_(mfma|smfmac|wmma|swmmac)", "(ds|global|flat|scratch|buffer)_"
 _SCALAR_OPERATION = r"s_(?!wait|nop|delay|c?branch|clause|barrier|set_vgpr)"
 _VA_VDST, _VM_VSRC, _SA_SDST, _VA_SCALAR = 0xF000, 0x1C, 1, 0xE02  # fields of s_wait_alu
+_FIRST_PAIR = {"s0", "s1"}
 
 
 def _registers(text):
@@ -49,8 +50,15 @@ def _for_nop(before, second):
     return None
 
 
+def _only_ttmp_was_read(before):
+    read = [text.partition(",")[2] for text in before if text.startswith("v_")]
+    return any("ttmp" in text for text in read) and not any(_registers(text) & _FIRST_PAIR for text in read)
+
+
 def _for_alu_wait(waited, before, second):
     sources, results = _registers(second), _results(second)
+    if waited & (_SA_SDST | _VA_SCALAR) and sources & _FIRST_PAIR and _only_ttmp_was_read(before):
+        return "s0 or s1, for which LLVM 22 mistakes a ttmp register"
     if waited & _SA_SDST:
         between = _since(before, _SCALAR_OPERATION, lambda text: _results(text) & _registers(second.partition(",")[2]))
         return "10 scalar instructions lie between" if _count(between, _SCALAR_OPERATION) >= 10 else None
@@ -75,6 +83,9 @@ def excuse(wait, before, second):
         return _for_nop(before, second)
     if "DEPCTR" in wait:
         return _for_alu_wait(~int(wait.split()[1]), before, second)
+    if "XCNT" in wait:
+        between = _since(before, _MEMORY, lambda text: _registers(text) & _results(second))
+        return "XCNT, which a branch has drained" if _count(between, "s_c?branch") else None
     if second == "s_barrier":
         return "a wait before a barrier, which is a matter for the race checker"
     if re.match("ds_(read|load)", second) and not _registers(second.partition(",")[2]) & _results(before[-1]):

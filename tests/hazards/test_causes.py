@@ -42,6 +42,14 @@ def test_one_change_makes_one_finding(target, lines, cure, pairs):
     assert (cure in finding.cure, 1 + len(finding.same_cause)) == (True, pairs)
 
 
+def test_a_refill_that_overtakes_reads_asks_for_their_wait_and_not_its_own():
+    """As in aiter's attention."""
+    start = f"v_xor_b32 v2, 128, v1; {COPIES}; s_wait_asynccnt 0; {SPLIT_BARRIER}"
+    lines = f"{start}; ds_load_b32 v4, v2; {{|s_wait_dscnt 0; {SPLIT_BARRIER}}}; {COPIES}"
+    finding = only_finding("gfx1250", lines, waves=2)
+    assert finding.kind == "race" and finding.cure.startswith("put `s_wait_dscnt 0` and a barrier")
+
+
 def test_two_barriers_are_two_causes():
     first, second = findings_of("gfx942", f"{OTHER}; {WRITES}; {WAIT}; {READS}; {WAIT}; {WRITES}; {WAIT}", waves=2)
     assert first.cure != second.cure

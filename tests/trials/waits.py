@@ -95,8 +95,8 @@ class Subject:
             if restored:
                 texts = [self.lines[self.places[index]].partition(";")[0].strip() for index in path]
                 reasons = [excuse(wait, texts[:step], texts[step]) for step, wait in restored]
-                step = restored[reasons.index(None) if None in reasons else 0][0]
-                place = f"`{self.lines[self.places[lost]].strip()}`: {'; '.join(texts[max(step - 8, 0) : step + 1])}"
+                step, wait = restored[reasons.index(None) if None in reasons else 0]
+                place = f"`{wait}`: {'; '.join(texts[max(step - 8, 0) : step + 1])}"
                 yield Removal(place, self._is_found(lost), None if None in reasons else reasons[0])
 
     def _is_found(self, lost):

@@ -10,6 +10,7 @@ from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.state import Encounter, Lack
 from difftest.hazards.findings import Narrator, byte_range
 from difftest.hazards.footprint import footprint_of
+from difftest.hazards.queues import queue_of, wait_text
 from difftest.hazards.watched import WatchedLaunch
 from difftest.isa.decoder import UndecodableError
 from difftest.machine.outcome import Finding
@@ -46,7 +47,7 @@ class Explainer(Narrator):
         verb, other_verb = "written" if hit.stores else "read", "writing" if hit.other_stores else "reading"
         kind, message = "race", f"{self._place(hit)} is {verb} while {other} in {who} may be {other_verb} it"
         if is_in_lds:
-            is_copy, cure = hit.queue != Queue.LDS, self._lds_cure(hit)
+            is_copy, cure = hit.queue != Queue.LDS and not self._is_overtaken(hit), self._lds_cure(hit)
             if hit.other_stores and (_is_own(hit) or (is_copy and (hit.is_pending or hit.is_announced))):
                 kind = "missing-wait"
         elif hit.problem == Encounter.IN_CACHE:
@@ -69,7 +70,19 @@ class Explainer(Narrator):
             return f"put {self.wait(hit, hit.later)} before it"
         if hit.is_announced:
             return f"put {self.wait(hit, 0)} before the barrier that follows pc {self.sites[hit.other_site].pc:#x}"
-        return f"put {f'{self.wait(hit, 0)} and ' * hit.is_pending}a barrier between the two"
+        return f"put {self._wait_before_barrier(hit)}a barrier between the two"
+
+    def _is_overtaken(self, hit: Any) -> bool:
+        """Whether the other wave has run ahead, to an instruction that comes later in the code."""
+        return _lacks_barrier(hit) and self._position(hit, hit.site) < self._position(hit, hit.other_site)
+
+    def _wait_before_barrier(self, hit: Any) -> str:
+        """For the access that comes first in the code."""
+        if hit.problem == Encounter.IN_LDS and self._is_overtaken(hit):
+            footprint = footprint_of(self.sites[hit.site].code, self.sites[hit.site].context)
+            queue = queue_of(footprint.instruction, self.target, bool(footprint.writes))
+            return f"`{wait_text(Queue.LDS if footprint.facts.space == 'flat' else queue, self.target, 0)}` and "
+        return f"{self.wait(hit, 0)} and " if hit.is_pending else ""
 
     def _global_cure(self, hit: Any) -> str:
         if hit.other_cluster == hit.cluster:
@@ -154,11 +167,14 @@ class Explainer(Narrator):
             pass
         return None
 
+    def _position(self, hit: Any, site: int) -> int:
+        """Where an instruction lies, going round from the last barrier that the wave passed."""
+        pc, barrier = self.sites[site].pc, self.sites.get(hit.register)
+        return pc + _PAST_ALL_CODE * bool(barrier and pc < barrier.pc)
+
     def _span(self, symptom: Symptom) -> tuple[int, ...]:
-        """Where its two instructions lie, going round from the last barrier that the wave passed."""
-        finding, barrier = symptom.finding, self.sites.get(symptom.hit.register)
-        pcs = finding.pc, finding.other_pc or 0
-        return tuple(sorted(pc + _PAST_ALL_CODE * bool(barrier and pc < barrier.pc) for pc in pcs))
+        hit = symptom.hit
+        return tuple(sorted(self._position(hit, site) for site in (hit.site, hit.other_site)))
 
     def _by_barrier(self, symptoms: Group) -> list[Group]:
         """The fewest barriers that come between the two instructions of every pair."""
@@ -171,5 +187,5 @@ class Explainer(Narrator):
 
     def _barrier_cure(self, group: Group) -> str:
         place = min(self._span(each)[1] for each in group) % _PAST_ALL_CODE
-        waits = dict.fromkeys(f"{self.wait(each.hit, 0)} and " for each in group if each.hit.is_pending)
+        waits = dict.fromkeys(self._wait_before_barrier(each.hit) for each in group)
         return f"put {''.join(waits)}a barrier before pc {place:#x}"
