@@ -13,8 +13,18 @@ from operator import or_
 
 from difftest.codeobject.kernel import Kernel
 from difftest.hazards import caches
-from difftest.hazards.footprint import EXEC, MEMORY_FAMILIES, SCALAR_FAMILIES, SCC, Footprint, footprint_of, lone_half
+from difftest.hazards.footprint import (
+    EXEC,
+    MEMORY_FAMILIES,
+    SCALAR_FAMILIES,
+    SCC,
+    VECTORS,
+    Footprint,
+    footprint_of,
+    lone_half,
+)
 from difftest.hazards.limits import uncheckable
+from difftest.hazards.native.fused import RunGuard
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, WORDS, Marker, Probe, Trait
@@ -22,7 +32,7 @@ from difftest.hazards.queues import left_pending, queue_of
 from difftest.hazards.uses import Uses, expected
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
-from difftest.machine.instrumentation import Placed
+from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import Action, Facts, Flow, Implicit, Pipe, Queue
@@ -32,13 +42,13 @@ _WORD = (1 << 64) - 1
 _SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 
 
-class HazardInstrument:
+class HazardInstrument(Instrument):
     def __init__(self, checks: Checks, kernel: Kernel) -> None:
         self._checks, self._uses = checks, Uses(kernel.code_object)
         self.sites: dict[int, Placed] = {}
         self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
 
-    def records(self, block: Sequence[Placed]) -> list[bytes]:
+    def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
         first = len(self.sites) + 1
         if (first + len(block)) >> SITE_BITS:
             raise uncheckable(f"in over {1 << SITE_BITS:,} instructions of one kernel")
@@ -51,7 +61,25 @@ class HazardInstrument:
             for site, placed in enumerate(block, first)
         ]
         entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
-        return [bytes(entrance) + records[0], *records[1:]]
+        return bytes(entrance), records
+
+    def may_fuse(self, placed: Placed) -> bool:
+        footprint = footprint_of(placed.code, placed.context)
+        is_branch = footprint.facts.flow in (Flow.BRANCH, Flow.CONDITIONAL)
+        queue, traits, _ = _description(placed.code, placed.context)
+        is_simple = queue is Queue.NONE and (is_branch or Trait.IS_PURE in traits)
+        return is_simple and not any(check.sees_every_instruction for check in self._checks)
+
+    def guard(self, run: Sequence[Placed], exec_is_full: bool) -> RunGuard:
+        """Under a partial EXEC, a result keeps lanes of its old value."""
+        touched = inputs = writes = 0
+        for footprint in (footprint_of(placed.code, placed.context) for placed in run):
+            own_inputs = footprint.inputs & ~SCC | footprint.reads | _exec_read_by(footprint)
+            own_writes = footprint.writes | SCC * (Implicit.SCC in footprint.facts.writes)
+            inputs |= (own_inputs | own_writes & VECTORS * (not exec_is_full)) & ~writes
+            touched, writes = touched | own_inputs | own_writes, writes | own_writes
+            exec_is_full = exec_is_full and not own_writes & EXEC
+        return RunGuard(self._checks, touched, inputs, writes)
 
     def _use_of(self, placed: Placed, swaps: bool) -> int:
         """Wide loads are too many to follow them all, unless their block has a compare-and-swap."""
@@ -200,10 +228,13 @@ def _traits(footprint: Footprint, context: Context) -> Trait:
     return Trait(sum(trait for trait, is_held in holds.items() if is_held))
 
 
+def _exec_read_by(footprint: Footprint) -> int:
+    return EXEC * (footprint.instruction.family not in SCALAR_FAMILIES or Implicit.EXEC in footprint.facts.reads)
+
+
 def _probes(footprint: Footprint) -> bytes:
-    instruction, _, reads, writes, inputs, _ = footprint
-    if instruction.family not in SCALAR_FAMILIES or Implicit.EXEC in footprint.facts.reads:
-        reads, inputs = reads | EXEC, inputs | EXEC
+    reads, inputs = (each | _exec_read_by(footprint) for each in (footprint.reads, footprint.inputs))
+    writes = footprint.writes
     touched = inputs | writes
     sets = touched, reads, writes, inputs, touched & (~reads | SCC) | writes
     return b"".join(

@@ -36,6 +36,10 @@ class Plugin(Narrator):
         """Most ALU instructions skip this, unless they touch a register that is in `shadow.pending`."""
 
     @staticmethod
+    def update_pending(shadow: Shadow, register: U32) -> None:
+        """A checker that has put a register in `shadow.pending` may take it out. Hot code is slow while it is there."""
+
+    @staticmethod
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         """An atomic is a load and then a store."""
 

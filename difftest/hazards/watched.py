@@ -11,7 +11,7 @@ from difftest.hazards.footprint import registers
 from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
-from difftest.hazards.native.shadow import WORDS, ClusterShadow, LaunchShadow, Shadow
+from difftest.hazards.native.shadow import ClusterShadow, LaunchShadow, Shadow, words_of
 from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
 from difftest.isa.instruction import EXEC, M0, TTMP0
@@ -24,10 +24,6 @@ from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
 _LINE = 64
-
-
-def _words(members: int) -> list[int]:
-    return [members >> 64 * word & (1 << 64) - 1 for word in range(WORDS)]
 
 
 class WatchedLaunch:
@@ -61,7 +57,7 @@ class WatchedLaunch:
         allocated |= registers(FIRST_VECTOR_ID + FIRST_AGPR, launch.shared.agprs)
         given = sum(1 << register for register in launch.start.scalars(0, (0, 0, 0))) | registers(EXEC, 2)
         given |= registers(TTMP0, M0 - TTMP0) | registers(FIRST_VECTOR_ID, launch.start.id_vgprs)
-        self.shadow.allocated[:], self.shadow.unset[:] = _words(allocated), _words(allocated & ~given)
+        self.shadow.allocated[:], self.shadow.unset[:] = words_of(allocated), words_of(allocated & ~given)
         if launch.threads > 1:
             self.shadow.backups = self._room_for_backups()
 

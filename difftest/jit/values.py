@@ -116,6 +116,15 @@ class Value:
         second = f"{self.ir_type} poison" if other is None else other.spread(self.lanes).typed
         return self.computed(f"shufflevector {self.typed}, {second}, <{order.lanes} x i32> {order.ir}", order.lanes)
 
+    def permuted(self, sources: "Int") -> Self:
+        """Lane i of the result is lane sources[i], which wraps. It is quick if the value fills one host register."""
+        result, sources = f"{self.type_of(sources.lanes)} poison", sources & self.lanes - 1
+        for lane in range(sources.lanes):
+            element = builder().compute(f"extractelement {self.typed}, {sources.lane(lane).typed}")
+            moved = self.computed(f"insertelement {result}, {self.element} {element}, i32 {lane}", sources.lanes)
+            result = moved.typed
+        return moved
+
     def _binary(self, opcode: str, other: "Self | float") -> Self:
         left, right = matched(self, self.of(other))
         return self.computed(f"{opcode} {left.typed}, {right.ir}", left.lanes)

@@ -4,13 +4,19 @@ import array
 import bisect
 import itertools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from difftest.machine.native import fusion, handlers
+from difftest.isa.syntax.immediates import signed16
+from difftest.machine.instrumentation import Instrument, Placed
+from difftest.machine.native import handlers
+from difftest.machine.native.fusion import FusedRun, Fusible, WholeBlock, is_worth_fusing
+from difftest.semantics.catalog import facts_of
+from difftest.semantics.facts import Flow
 from difftest.state.form import HANDLER_BYTES, Form
 from difftest.state.records import BlockHeader
+from difftest.state.step import Configuration
 
 _SHORTEST_RUN = 2
 _LONGEST_RUN = 96  # LLVM's time grows faster than the length
@@ -30,8 +36,11 @@ class Entries:
     def __init__(self) -> None:
         self.pcs: list[int] = []
         self.modes: list[int] = []
-        self.records: list[bytes] = []
-        self.forms: list[Form | None] = []  # None unless the records are just the form's own
+        self.forms: list[Form | None] = []  # None for one that cannot be fused
+        self.own_records: list[bytes] = []
+        self.records = self.own_records  # with those of an instrument
+        self.prologue = b""
+        self.placed: Sequence[Placed] = ()  # if there is an instrument
 
     def rewrite(self, index: int, records: bytes) -> None:
         self.records[index], self.forms[index] = records, None
@@ -42,7 +51,7 @@ class CodeBlock:
         """`fused` gives the handlers of runs, by their first entries."""
         self.key, self.entries = key, entries
         self.runs = 0
-        self._parts = [bytes(BlockHeader.record_size), *entries.records]
+        self._parts = [bytes(BlockHeader.record_size) + entries.prologue, *entries.records]
         for index, handler in fused.items():
             self._parts[1 + index] = struct.pack("<Q", handler) + self._parts[1 + index]
         self._memory = array.array("B", b"".join(self._parts))
@@ -62,15 +71,31 @@ class CodeBlock:
             return None
         return BlockSite(entries.pcs[index], entries.modes[index], len(entries.pcs) - index)
 
-    def fusible_runs(self) -> Iterator[tuple[int, list[fusion.Fusible]]]:
+    def fusible_runs(
+        self, configuration: Configuration, instrument: Instrument | None, exec_is_full: bool
+    ) -> Iterator[tuple[int, FusedRun]]:
         """Each with the index of its first entry."""
+        entries = self.entries
         members = {
-            index: fusion.Fusible(form, struct.unpack_from(f"<{form.slots}I", records, HANDLER_BYTES))
-            for index, (form, records) in enumerate(zip(self.entries.forms, self.entries.records, strict=True))
-            if form and fusion.is_worth_fusing(form)
+            index: Fusible(form, struct.unpack_from(f"<{form.slots}I", own, HANDLER_BYTES), len(entries.records[index]))
+            for index, (form, own) in enumerate(zip(entries.forms, entries.own_records, strict=True))
+            if form and is_worth_fusing(form) and (not instrument or instrument.may_fuse(entries.placed[index]))
         }
-        working = (index for index, records in enumerate(self.entries.records) if records)
+        working = [index for index, records in enumerate(entries.records) if records]
         for is_fusible, group in itertools.groupby(working, members.__contains__):
-            run = list(group) if is_fusible else []
-            for first in range(0, len(run) - _SHORTEST_RUN + 1, _LONGEST_RUN):
-                yield run[first], [members[index] for index in run[first : first + _LONGEST_RUN]]
+            indices = list(group) if is_fusible else []
+            for first in range(0, len(indices) - _SHORTEST_RUN + 1, _LONGEST_RUN):
+                part = indices[first : first + _LONGEST_RUN]
+                run = tuple(members[index] for index in part)
+                guard = instrument.guard([entries.placed[at] for at in part], exec_is_full) if instrument else None
+                is_loop = part == working and _branch_target(run[-1]) == entries.pcs[0]
+                loop = WholeBlock(entries.pcs[0], len(entries.pcs)) if is_loop else None
+                yield part[0], FusedRun(configuration, run, exec_is_full, guard, loop)
+
+
+def _branch_target(member: Fusible) -> int | None:
+    form, slots, _ = member
+    if facts_of(form).flow not in (Flow.BRANCH, Flow.CONDITIONAL):
+        return None
+    immediates = dict(zip(form.immediates, slots[-len(form.immediates) :], strict=True))
+    return immediates["next_pc"] + 4 * signed16(immediates["simm16"])

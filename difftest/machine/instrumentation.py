@@ -1,10 +1,12 @@
 """How a checker gets records of its own into translated code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from difftest.jit.pointers import Pointer
 from difftest.machine.dialect import dialect_of
 from difftest.machine.lowering import Context
+from difftest.state.records import WaveRecord
 from difftest.state.step import Hook
 
 
@@ -24,8 +26,30 @@ class Placed(NamedTuple):
         return dialect_of(context).translate(memoryview(self.code), 0).record_at(self.pc)
 
 
-class Instrument(Protocol):
+class Guard(Protocol):
+    """It stands for an instrument's records in a fused run. Its repr is its key in the code cache."""
+
+    @property
+    def is_persistent(self) -> bool:
+        """Whether the code cache knows its source."""
+
+    def admit(self, wave: WaveRecord, give_up: Callable[[], None]) -> None:
+        """Emits all that those records would do, or gives up if that is not simple."""
+
+    def enter_again(self, wave: WaveRecord, record: Pointer) -> None:
+        """Emits the work of the block's prologue, which ends at this record."""
+
+
+class Instrument:
     """One is made for each translation, and outlives a run just as that does."""
 
-    def records(self, block: Sequence[Placed]) -> list[bytes]:
-        """What runs in place of each instruction's record."""
+    def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
+        """The block's prologue, and what runs in place of each instruction's record."""
+        raise NotImplementedError
+
+    def may_fuse(self, placed: Placed) -> bool:
+        return False
+
+    def guard(self, run: Sequence[Placed], exec_is_full: bool) -> Guard:
+        """For instructions that may be fused."""
+        raise NotImplementedError

@@ -19,7 +19,7 @@ from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
-from difftest.machine.native import fusion, handlers, recording
+from difftest.machine.native import handlers, recording
 from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
 from difftest.semantics.catalog import facts_of
@@ -31,7 +31,8 @@ from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
-_RUNS_THAT_REPAY_FUSING = 400_000  # an instruction takes about a millisecond to fuse, and then saves about 2 ns
+_RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 0.5 ms to fuse, and then saves about 2 ns
+_GAIN_WITH_INSTRUMENT = 4  # times as much
 
 
 def forced_tier() -> str | None:
@@ -58,7 +59,7 @@ class Translation:
         self.instrument = instrument(kernel) if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
         self._alu = configuration.for_alu
-        if instrument or any(hook.watches_alu for hook in configuration.hooks):
+        if any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self._elf = kernel.code_object.elf  # slices of bytes are quicker to hash than those of a view
@@ -121,15 +122,15 @@ class Translation:
             block = self._blocks[address]
             block.runs += runs
             if block.header.counter and (
-                block.runs >= _RUNS_THAT_REPAY_FUSING * progress
-                or all(fusion.is_compiled(self._alu, run, exec_is_full) for _, run in block.fusible_runs())
+                block.runs * (_GAIN_WITH_INSTRUMENT if self.instrument else 1) >= _RUNS_THAT_REPAY_FUSING * progress
+                or all(run.is_compiled() for _, run in block.fusible_runs(self._alu, self.instrument, exec_is_full))
             ):
                 self._link(self._fused(block, exec_is_full))
                 block.header.counter = 0
             return block.runs
 
     def _fused(self, block: CodeBlock, exec_is_full: bool) -> CodeBlock:
-        fused = {first: fusion.fused_handler(self._alu, run, exec_is_full) for first, run in block.fusible_runs()}
+        fused = {first: run.handler() for first, run in block.fusible_runs(self._alu, self.instrument, exec_is_full)}
         return CodeBlock(block.key, block.entries, 0, fused)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
@@ -196,12 +197,12 @@ class Translation:
     def _apply(self, instrument: Instrument, entries: Entries, contexts: list[Context], end: int) -> None:
         """A planned stop has no context, and stays as it is."""
         offsets = [pc - self.text_address for pc in (*entries.pcs, end)]
-        block = [
+        entries.placed = [
             Placed(entries.pcs[i], self._text[offsets[i] : offsets[i + 1]].tobytes(), context, len(entries.pcs) - i)
             for i, context in enumerate(contexts)
         ]
-        for index, records in enumerate(instrument.records(block)):
-            entries.rewrite(index, records)
+        entries.prologue, records = instrument.records(entries.placed)
+        entries.records = records + entries.records[len(records) :]
 
     def _may_store(self, pc: int) -> bool:
         configuration = self._configuration

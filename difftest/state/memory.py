@@ -189,9 +189,14 @@ def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callabl
         if is_common and access.space is not Space.SCRATCH:
             with when(access.mask == step.all_lanes, likely=True):
                 patterns.move_runs(access, store, window_at, done)
-                if access.space is Space.LDS and not store and size >= 4:
-                    patterns.load_broadcasts(access, window_at(U64.of(0)), done)
+                if not store and size >= 4:
+                    patterns.load_broadcasts(access, window_at, done)
         before_lanes()
+        if is_common and access.space is not Space.SCRATCH:
+            patterns.move_partial_run(access, store, window_at, done)
+            if not store and size == 4:
+                with when(access.mask == step.all_lanes):
+                    patterns.load_nearby_dwords(access, window_at, done)
         missed.value = _visit(step, access, store, visitor)
         if access.space is Space.GLOBAL and not store:
             with when(missed.value != 0, likely=False):

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import and_
 
-from difftest.jit.control import Block, when
-from difftest.jit.pointers import Pointer, stack
-from difftest.jit.values import U32, U64, Bool, Int
+from difftest.jit.builder import builder
+from difftest.jit.control import Block, block, count, when
+from difftest.jit.pointers import Pointer, spilled, stack
+from difftest.jit.values import U32, U64, Bool, Int, select
 from difftest.state.hooks import LaneAccess, Space
 
 GROUP = 16  # lanes
@@ -63,13 +64,47 @@ def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window
             done.leave()
 
 
-def load_broadcasts(access: LaneAccess, window: Window, done: Block) -> None:
+def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Block) -> None:
+    """Some neighbouring lanes take part, and cover consecutive bytes."""
+    addresses, mask, size = access.addresses, access.mask, access.size
+    with when((mask != 0) & (mask + (mask & -mask) & mask == 0)):
+        lane, length = mask.trailing_zeros(), mask.count_ones() * size
+        origins = addresses - addresses.each(range(0, addresses.lanes * size, size))
+        origin = spilled(origins).item(type(origins), lane)
+        with when((origins != origin).mask() & mask == 0):
+            first = (origin + (lane * size).to(type(origin))).to(U64)
+            host, start, limit = window_at(first)
+            with when(first - start < limit.saturating_sub(length - 1), likely=True):
+                memory, data = host + (first - start), access.data + lane * size
+                (memory if store else data).copy_from(data if store else memory, length)
+                done.leave()
+
+
+def load_broadcasts(access: LaneAccess, window_at: Callable[[U64], Window], done: Block) -> None:
     """The lanes of each group load the same dwords."""
-    host, _, limit = window
-    offsets = _firsts(access.addresses, GROUP)
-    with when(_are_runs(access.addresses, 0) & _all_fit(offsets, access.size, limit)):
-        for index, offset in enumerate(offsets):
-            _load_broadcast(access.data + index * GROUP * access.size, host + offset, access.size)
+    with when(_are_runs(access.addresses, 0)):
+        firsts = _firsts(access.addresses, GROUP)
+        host, start, limit = window_at(firsts[0])
+        offsets = [first - start for first in firsts]
+        with when(_all_fit(offsets, access.size, limit), likely=True):
+            for index, offset in enumerate(offsets):
+                _load_broadcast(access.data + index * GROUP * access.size, host + offset, access.size)
+            done.leave()
+
+
+def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], done: Block) -> None:
+    """Those of each few lanes lie, in any order, within two host vectors from the lower of the ends."""
+    group = GROUP if builder().has_mask_registers else GROUP // 2
+    by_lane, kind, reach = spilled(access.addresses), type(access.addresses), 8 * group
+    host, start, limit = window_at(by_lane.load(kind).to(U64))
+    with block() as attempt:
+        for lane in count(access.addresses.lanes, group):
+            low = by_lane.item(kind, lane).min(by_lane.item(kind, lane + (group - 1)))
+            distances, offset = (by_lane + lane * (kind.bits // 8)).load(kind, group) - low, low.to(U64) - start
+            attempt.leave_if((distances & ~(reach - 4) != 0).any() | ~_all_fit([offset], reach, limit))
+            sources = distances.to(U32) >> 2
+            near, far = ((host + offset + at).load(U32, group).permuted(sources) for at in (0, reach // 2))
+            (access.data + lane * 4).store(select(sources < group, near, far))
         done.leave()
 
 

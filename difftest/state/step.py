@@ -429,6 +429,8 @@ class WaveStep:
         flow.run_record(self.wave, self.next_record)
 
     def jump(self, pc: U64) -> None:
+        if self._known.before_jump:
+            self._known.before_jump(pc)
         self.wave.stopped_at = self.record
         flow.jump(self.wave, pc)
 

@@ -22,6 +22,7 @@ from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64
 from difftest.machine.execution import execute
+from difftest.machine.instrumentation import Instrument
 from difftest.machine.lowering import banked_operands
 from difftest.machine.monitoring import Monitor
 from difftest.machine.settings import Settings
@@ -76,13 +77,13 @@ def limits_of(text):
     return dict(zip(reversed(names), (count & 0xFF, count >> 8), strict=False))
 
 
-class Postponer:
+class Postponer(Instrument):
     def __init__(self, kernel):
         self.synchronisers = {}  # the text of each wait and barrier, by pc
 
     def records(self, block):
         first, *rest = map(self.surrounded, block)
-        return [calling("give_way") + first, *rest]
+        return b"", [calling("give_way") + first, *rest]
 
     def surrounded(self, placed):
         target, lanes = placed.context.configuration[:2]
@@ -183,7 +184,7 @@ class Schedule(Monitor):
 
 class Shuffler(Postponer):
     def records(self, block):
-        return [calling("give_way") + placed.record() for placed in block]
+        return b"", [calling("give_way") + placed.record() for placed in block]
 
 
 class Shuffle(Schedule):

@@ -12,7 +12,7 @@ import pytest
 
 import difftest
 from benchmarks import variety
-from difftest.machine.native import fusion
+from difftest.machine.native.fusion import FusedRun
 from tests.semantics.bench import assemble, run
 
 
@@ -42,11 +42,19 @@ def test_a_fused_run_follows_changes_of_exec(monkeypatch):
     np.testing.assert_array_equal(left.v[2], np.where(lanes < 4, lanes + 2, 0))
 
 
+def test_a_fused_loop_carries_registers_and_follows_changes_of_exec(monkeypatch):
+    monkeypatch.setenv("DIFFTEST_TIER", "fused")
+    loop = "again: v_add_u32 v1, 1, v1\nv_add_u32 v2, v1, v2\nv_cmpx_lt_u32 vcc, v1, v0\ns_cbranch_execnz again"
+    rounds = 5000 + np.arange(64, dtype=np.uint32)  # more than one turn's worth
+    left = run("gfx90a", loop, {"v0": rounds})
+    np.testing.assert_array_equal(left.v[1:3], [rounds, rounds * (rounds + 1) // 2])
+
+
 def test_only_a_block_that_will_repay_it_is_fused(monkeypatch, tmp_path):
     monkeypatch.delenv("DIFFTEST_TIER", raising=False)
     monkeypatch.setenv("DIFFTEST_CACHE", str(tmp_path))
-    fused, original = [], fusion.fused_handler
-    monkeypatch.setattr(fusion, "fused_handler", lambda *args: fused.append(args) or original(*args))
+    fused, original = [], FusedRun.handler
+    monkeypatch.setattr(FusedRun, "handler", lambda *args: fused.append(args) or original(*args))
     loop = "s_load_dword s2, s[0:1], 0\nagain: v_add_u32 v1, 77, v1\ns_sub_u32 s2, s2, 1\ns_cbranch_scc0 again"
     kernel = assemble("gfx90a", loop)
     kernel.launch(workgroups=1, workgroup_size=64, args=[np.uint32(20_000)])

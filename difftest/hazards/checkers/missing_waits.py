@@ -58,6 +58,14 @@ def _loaded_lanes(shadow: Shadow, register: U32) -> U64:
     return _lanes(shadow, register) | select(shadow.exec != 0, _OrderedQueues(shadow.launch_state).held_lanes, 0)
 
 
+def _still_pending(shadow: Shadow, register: U32) -> U64:
+    """The tickets that have not been waited for. With none, the register is no longer pending."""
+    late = (_tickets(shadow, register).load(U32, _TICKETS) > _for_both_halves(shadow.done)).mask()
+    word = shadow.pending + (register >> 6) * 8
+    word.store(word.load(U64) & ~((late == 0).to(U64) << register))
+    return late
+
+
 def _judge(shadow: Shadow, mark: Marker, register: U32, late: U64, is_read: Bool) -> None:
     late = select(
         is_read, late, late & ~(U64.of(1 | 1 << QUEUES) << mark.queue & _OrderedQueues(shadow.launch_state).queues)
@@ -86,10 +94,13 @@ class MissingWaits(Checker):
     def before(shadow: Shadow, mark: Marker) -> None:
         for probe in mark.probes():
             for register, bit in probe.registers(probe.word(shadow.pending) & (probe.reads | probe.writes)):
-                late = (_tickets(shadow, register).load(U32, _TICKETS) > _for_both_halves(shadow.done)).mask()
-                probe.put(shadow.pending, bit, late != 0)
+                late = _still_pending(shadow, register)
                 with when(late != 0, likely=False):
                     _judge(shadow, mark, register, late & _halves(mark, register), probe.reads & bit != 0)
+
+    @staticmethod
+    def update_pending(shadow: Shadow, register: U32) -> None:
+        _still_pending(shadow, register)
 
     @staticmethod
     def waited(shadow: Shadow) -> None:

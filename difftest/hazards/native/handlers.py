@@ -35,7 +35,7 @@ class Wait(Layout):
     left_pending = Array(U32, QUEUES)
 
 
-def _tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None:
+def tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None:
     for seat, check in enumerate(checks):
         getattr(check, hook)(Shadow(shadow.pointer, seat), *arguments)
 
@@ -45,7 +45,7 @@ def _enter(checks: Checks, pointer: Pointer, record: Pointer) -> None:
     shadow = Shadow(wave.shadow)
     with when(ClusterShadow(shadow.group).started != Cluster(wave.cluster).index + 1, likely=False):
         call(shadow.launch.start_cluster, shadow.pointer, wave.cluster)
-    _tell(checks, "entered", shadow, Entrance(record).site)
+    tell(checks, "entered", shadow, Entrance(record).site)
     flow.run_record(wave, record + Entrance.record_size)
 
 
@@ -58,14 +58,14 @@ def _start_cluster(checks: Checks, lanes: int, pointer: Pointer, cluster: Pointe
         shadow.pending.clear(8 * WORDS)
         clocks.forget_earlier_clusters(shadow)
         twin.start_wave(shadow, lanes)
-        _tell(checks, "started", shadow)
+        tell(checks, "started", shadow)
     finish(0)
 
 
 def _wait(checks: Checks, wave: Pointer, record: Pointer) -> None:
     shadow = Shadow(WaveRecord(wave).shadow)
     clocks.wait(shadow, Wait(record).left_pending.load(U32, QUEUES))
-    _tell(checks, "waited", shadow)
+    tell(checks, "waited", shadow)
     flow.run_record(WaveRecord(wave), record + Wait.record_size)
 
 
@@ -85,7 +85,7 @@ def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> N
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
     shadow.meets_garbage, shadow.reads_outside, shadow.meets_host, shadow.stores = 0, 0, 0, 0
     shadow.exec = (wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]).to(U64)
-    _tell(checks, "before", shadow, mark)
+    tell(checks, "before", shadow, mark)
     with when(shadow.has(Trait.IS_PURE)), when(~twin.needs_twin(shadow, mark, lanes)):
         twin.define_results(shadow, mark)
         flow.run_record(wave, record + mark.plain_at)
@@ -93,7 +93,7 @@ def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> N
     with when(shadow.has(Trait.HAS_TWIN) & ~shadow.has(Trait.KEEPS_OPERANDS)):
         twin.refresh_twin(shadow, mark, lanes)
     with when(~shadow.has(Trait.HAS_TWIN)):
-        twin.check_control(shadow, lanes, partial(_tell, checks, "differed", shadow))
+        twin.check_control(shadow, lanes, partial(tell, checks, "differed", shadow))
         twin.define_results(shadow, mark)
     with when((mark.queue != Queue.NONE) & ~shadow.has(Trait.FLAT)):
         clocks.enter_queue(shadow, mark.queue)
@@ -105,7 +105,7 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
     mark = Marker(shadow.mark)
     clocks.wake(shadow)
     with when(shadow.queues != 0):
-        _tell(checks, "issued", shadow, mark)
+        tell(checks, "issued", shadow, mark)
     with when(shadow.has(Trait.COUNTS_TWICE), likely=False):
         for queue in mark.queue, U32.of(Queue.LDS):
             clocks.enter_queue(shadow, queue)
@@ -115,7 +115,7 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
             flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
         twin.refresh_twin(shadow, mark, lanes)
     with when(shadow.has(Trait.HAS_TWIN)):
-        twin.run_twin(shadow, mark, lanes, partial(_tell, checks, "differed", shadow))
+        twin.run_twin(shadow, mark, lanes, partial(tell, checks, "differed", shadow))
     flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
 
 
@@ -124,11 +124,11 @@ def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointe
     twin.note_addresses(shadow, access)
     with when(shadow.in_twin != 0, likely=False):
         if space is Space.GLOBAL and stores:
-            twin.check_store(shadow, access, partial(_tell, checks, "differed", shadow))
+            twin.check_store(shadow, access, partial(tell, checks, "differed", shadow))
         finish(0)
     twin.note_access(shadow, access, any(check.knows_written for check in checks))
     _enter_queue(shadow, access)
-    _tell(checks, "accessed", shadow, access)
+    tell(checks, "accessed", shadow, access)
     finish(0)
 
 
@@ -136,7 +136,7 @@ def _check_overrun(checks: Checks, stores: bool, lanes: int, pointer: Pointer, a
     shadow, access = Shadow(pointer), WaveAccess(argument, Space.LDS, stores, lanes)
     with when(shadow.in_twin == 0):
         _enter_queue(shadow, access)
-        _tell(checks, "dropped", shadow, access)
+        tell(checks, "dropped", shadow, access)
     finish(0)
 
 
@@ -173,14 +173,16 @@ def are_ours(checks: Checks) -> bool:
     return all(check.__module__.startswith("difftest.") for check in checks)
 
 
+def key_of(checks: Checks) -> str:
+    """The code cache knows no other source than ours."""
+    return str(checks if are_ours(checks) else list(map(id, checks)))
+
+
 @cache
 def handlers(checks: Checks, lanes: int) -> Handlers:
-    is_ours = are_ours(checks)  # the code cache knows no other source
-    names = checks if is_ours else list(map(id, checks))
-
     def compiled(body: Callable[..., None], *constants: int) -> int:
-        key = f"{body.__name__} {names} {constants}"
-        return native_function(key, partial(body, checks, *constants), persistent=is_ours)
+        key = f"{body.__name__} {key_of(checks)} {constants}"
+        return native_function(key, partial(body, checks, *constants), persistent=are_ours(checks))
 
     routines = {
         "report": _compiled(hits.keep_if_new),

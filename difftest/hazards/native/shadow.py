@@ -18,6 +18,10 @@ SEATS = 16  # for checkers
 ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
 
 
+def words_of(registers: int) -> list[int]:
+    return [registers >> 64 * word & (1 << 64) - 1 for word in range(WORDS)]
+
+
 class Trait(IntFlag):
     HAS_TWIN = auto()  # the twin runs it too
     IS_PURE = auto()  # it touches only registers

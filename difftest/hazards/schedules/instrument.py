@@ -9,7 +9,7 @@ from difftest.hazards.native.handlers import Wait
 from difftest.hazards.queues import capacity, left_pending, queue_of
 from difftest.hazards.schedules.native import handlers
 from difftest.hazards.schedules.records import MOST_PENDING, MOST_VECTORS, Issue, Manner
-from difftest.machine.instrumentation import Placed
+from difftest.machine.instrumentation import Instrument, Placed
 from difftest.semantics.facts import Action, Flow, Pipe, Queue
 from difftest.state.records import FIRST_VECTOR_ID
 
@@ -36,12 +36,12 @@ def _manner(footprint: Footprint) -> Manner:
     return Manner(sum(manner for manner, is_held in holds.items() if is_held))
 
 
-class Postponer:
+class Postponer(Instrument):
     def __init__(self, kernel: Kernel) -> None:
         self._text_address = kernel.code_object.text_address
 
-    def records(self, block: Sequence[Placed]) -> list[bytes]:
-        return [self._around(placed) for placed in block]
+    def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
+        return b"", [self._around(placed) for placed in block]
 
     def _around(self, placed: Placed) -> bytes:
         footprint, configuration = footprint_of(placed.code, placed.context), placed.context.configuration

@@ -1,23 +1,25 @@
 """The second tier: a run of instructions as one function, with constant operands and values kept in host registers.
 
 The run's own records stay where they are, behind the fused one, so a stop within it is traced to its instruction as
-usual, and a wave whose EXEC is not what the function was made for just goes through them.
+usual, and a wave that is not in the state that the function was made for just goes through them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from difftest.isa.instruction import EXEC
-from difftest.jit.compiler import Body
-from difftest.jit.control import when
+from difftest.jit.builder import builder, building
+from difftest.jit.control import Block, Variable, block, when
 from difftest.jit.native import is_stored, native_function
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import UNSIGNED
+from difftest.jit.values import U32, U64, UNSIGNED
+from difftest.machine.instrumentation import Guard
 from difftest.machine.native.handlers import ALU_FAMILIES, emit_instruction
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow, Pipe
 from difftest.state import flow
-from difftest.state.form import Form, record_size
+from difftest.state.form import HANDLER_BYTES, Form
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import WaveRecord
 from difftest.state.step import Configuration, WaveStep
@@ -26,6 +28,12 @@ from difftest.state.step import Configuration, WaveStep
 class Fusible(NamedTuple):
     form: Form
     slots: tuple[int, ...]
+    size: int  # of its records
+
+
+class WholeBlock(NamedTuple):
+    pc: int
+    instructions: int
 
 
 def is_worth_fusing(form: Form) -> bool:
@@ -34,24 +42,66 @@ def is_worth_fusing(form: Form) -> bool:
     return form.family in ALU_FAMILIES and not (facts.pipe is Pipe.MATRIX or facts.is_barrier or facts.flow is Flow.END)
 
 
-def _function(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> tuple[str, Body]:
-    def body(pointer: Pointer, record: Pointer) -> None:
-        wave, known, offset = WaveRecord(pointer), KnownRegisters(exec_is_full), record_size(0)
-        if exec_is_full:
-            with when((wave.scalars + 4 * EXEC).load(UNSIGNED[configuration.lanes]) != -1, likely=False):
-                flow.run_record(wave, record + offset)
-        for form, slots in members:
-            emit_instruction(WaveStep(configuration, form, wave, record + offset, constants=slots, known=known))
-            offset += record_size(form.slots)
-        flow.run_record(wave, record + offset)
+class FusedRun(NamedTuple):
+    """Its repr is its key in the code cache."""
 
-    return f"{configuration!r} {list(members)!r} {exec_is_full}", body
+    configuration: Configuration
+    members: tuple[Fusible, ...]
+    exec_is_full: bool
+    guard: Guard | None
+    loop: WholeBlock | None  # if it is all of a block that branches to its own start
 
+    def handler(self) -> int:
+        persistent = self.configuration.replacements.persistent and (not self.guard or self.guard.is_persistent)
+        return native_function(repr(self), self._emit, persistent=persistent)
 
-def fused_handler(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> int:
-    persistent = configuration.replacements.persistent
-    return native_function(*_function(configuration, members, exec_is_full), persistent=persistent)
+    def is_compiled(self) -> bool:
+        return is_stored(repr(self))
 
+    def _emit(self, pointer: Pointer, record: Pointer) -> None:
+        wave, lanes = WaveRecord(pointer), self.configuration.lanes
+        give_up = partial(flow.run_record, wave, record + HANDLER_BYTES)
+        carried = {offset: Variable((pointer + offset).load(U32, lanes)) for offset in self._carried(wave, record)}
+        with block() as body:
+            if self.exec_is_full:
+                with when((wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]) != -1, likely=False):
+                    give_up()
+            if self.guard:
+                self.guard.admit(wave, give_up)
+            known = KnownRegisters(self.exec_is_full)
+            for offset, variable in carried.items():
+                known.remember(offset, variable.value)
+            place = self._emit_members(self.members[:-1], wave, record + HANDLER_BYTES, known)
+            for offset, variable in carried.items():
+                value = known.recall(offset)
+                variable.value = (pointer + offset).load(U32, lanes) if value is None else value
+            known.before_jump = self.loop and self._repeater(self.loop, wave, record, body)
+            flow.run_record(wave, self._emit_members(self.members[-1:], wave, place, known))
 
-def is_compiled(configuration: Configuration, members: Sequence[Fusible], exec_is_full: bool) -> bool:
-    return is_stored(_function(configuration, members, exec_is_full)[0])
+    def _emit_members(
+        self, members: tuple[Fusible, ...], wave: WaveRecord, record: Pointer, known: KnownRegisters
+    ) -> Pointer:
+        """Returns the record that follows theirs."""
+        for form, slots, size in members:
+            emit_instruction(WaveStep(self.configuration, form, wave, record, constants=slots, known=known))
+            record += size
+        return record
+
+    def _carried(self, wave: WaveRecord, record: Pointer) -> list[int]:
+        """The VGPRs that pass from one round of a loop to the next in host registers. A dry run finds them."""
+        if not self.loop:
+            return []
+        room = builder().vector_register_bytes // 2 // (4 * self.configuration.lanes)
+        with building(builder().has_mask_registers):
+            self._emit_members(self.members, wave, record, known := KnownRegisters(self.exec_is_full))
+        return known.updated[:room]
+
+    def _repeater(self, loop: WholeBlock, wave: WaveRecord, record: Pointer, body: Block) -> Callable[[U64], None]:
+        def repeat(pc: U64) -> None:
+            with when((pc == loop.pc) & (wave.steps <= wave.deadline), likely=True):
+                wave.steps += loop.instructions
+                if self.guard:
+                    self.guard.enter_again(wave, record)
+                body.repeat()
+
+        return repeat

@@ -43,7 +43,11 @@ def _start_cluster(cluster: Cluster, lanes: int) -> None:
     place = Variable(cluster.index)
     with when(~launch.chosen.is_null(), likely=False):
         place.value = launch.chosen.item(U64, cluster.index)
-    ids = [place.value % grid[0], place.value // grid[0] % grid[1], place.value // (grid[0] * grid[1])]
+    x, y, z = Variable(place.value), Variable(U64.of(0)), Variable(U64.of(0))
+    with when(place.value >= grid[0]):  # a division takes as long as several instructions
+        row = place.value // grid[0]
+        x.value, y.value, z.value = place.value - row * grid[0], row % grid[1], row // grid[1]
+    ids = [x.value, y.value, z.value]
     cluster.barrier.clear(Barrier.record_size)
     Barrier(cluster.barrier).members = launch.workgroups_in_cluster
     is_last = [(ids[axis] + 1 == grid[axis]).to(U32) for axis in range(3)]

@@ -1,0 +1,49 @@
+"""Hot code is checked by one test for each run of instructions. It must find what the checks of each would."""
+
+import os
+import random
+
+import difftest
+from tests.hazards.snippets import workload_of
+
+PROGRAMS = int(os.environ.get("DIFFTEST_CHECKED_PROGRAMS", "24"))
+ALU = [
+    *["v_add_u32 V, V, V", "v_mov_b32 V, S", "v_mov_b32 V, v0", "v_and_b32 V, 0, V"] * 2,
+    *["s_mov_b32 S, 5", "s_add_u32 S, S, S", "s_cselect_b32 S, 1, 2", "v_readfirstlane_b32 S, V"],
+    *["v_cmp_gt_u32 vcc, 9, V", "v_cndmask_b32 V, V, V, vcc", "v_writelane_b32 V, S, 3"],
+    *["s_mov_b32 exec_hi, 0", "s_mov_b64 exec, -1"],
+]
+OTHERS = [
+    *["global_load_dword V, v1, s[4:5]", "global_store_dword v1, V, s[6:7]", "s_load_dword S, s[4:5], 0"],
+    *["s_waitcnt vmcnt(0)", "s_waitcnt vmcnt(1)", "s_waitcnt lgkmcnt(0)"],
+]
+
+
+def program(seed):
+    rng, lines = random.Random(seed), []
+    for stretch in range(6):
+        run = rng.choices(ALU, k=rng.randint(2, 5))
+        if rng.random() < 0.3:
+            run = [
+                "s_mov_b32 s20, 2",
+                f"again{stretch}:",
+                *run,
+                "s_sub_u32 s20, s20, 1",
+                f"s_cbranch_scc0 again{stretch}",
+            ]
+        lines += run + rng.choices(OTHERS, k=rng.randint(1, 3))
+    choices = {"V": ["v2", "v3", "v4"], "S": ["s8", "s9"]}
+    return "".join(rng.choice(choices.get(letter, letter)) for letter in "; ".join(lines))
+
+
+def test_both_tiers_find_the_same(monkeypatch):
+    kinds = set()
+    for seed in range(PROGRAMS):
+        given, results = workload_of("gfx90a", program(seed)), []
+        for tier in "handlers", "fused":
+            monkeypatch.setenv("DIFFTEST_TIER", tier)
+            run = difftest.launch(workload := given.copy(), hazards=True)
+            results.append((run.hazards, run.instructions, workload.buffers["arg1"].data.tobytes()))
+        assert results[0] == results[1], program(seed)
+        kinds |= {each.kind for each in run.hazards.findings}
+    assert kinds >= {"missing-wait", "uninitialized"}
