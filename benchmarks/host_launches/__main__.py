@@ -75,7 +75,7 @@ def outcomes(cases: list[list[Call]], log: Path) -> Iterator[tuple[str, str]]:
             yield "not reached", ""
             continue
         addresses, _, logged = pieces[2 * number].partition("\n")
-        status, launches = pieces[2 * number + 1].split()[0], [launch for _, launch in read_launches(log, logged)[0]]
+        status, launches = pieces[2 * number + 1].split()[0], [launch for _, launch in read_launches(logged)[0]]
         if status != "0" or not launches:
             yield "refused by the library", f"status {status}"
             continue

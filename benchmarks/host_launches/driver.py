@@ -14,7 +14,6 @@ from typing import Any
 
 MARK = "@driver"
 _WORKSPACE_BYTES = 1 << 28
-_HOST_TO_DEVICE = 1
 _BY_INDEX = 1
 _GROUPED_GEMM = "_ZN13hipblaslt_ext11GroupedGemmC1EPvRSt6vectorIP27hipblasLtMatmulDescOpaque_tSaIS4_EERS2_IS1_SaIS1_EESA_RS2_IP29hipblasLtMatrixLayoutOpaque_tSaISC_EESA_SF_SA_SA_SF_SA_SF_"  # noqa: E501
 _SET_WORKSPACE = "_ZN13hipblaslt_ext12GemmInstance20setMaxWorkspaceBytesEm"
@@ -35,10 +34,6 @@ def made(function: Any, *arguments: Any) -> c_void_p:
     if status := function(byref(result), *arguments):
         raise RuntimeError(f"{function.__name__} returned {status}")
     return result
-
-
-def allocated(size: int) -> c_void_p:
-    return made(library("libamdhip64.so.7").hipMalloc, c_size_t(max(size, 1)))
 
 
 @cache
@@ -87,7 +82,7 @@ def hipblaslt_operands(call: Json, at: dict[str, c_void_p]) -> list[c_void_p]:
     api = library("libhipblaslt.so.1")
     description = made(api.hipblasLtMatmulDescCreate, call["compute"], call["scale_type"])
     for attribute, size, value in call["attributes"]:
-        data = (at[value].value if isinstance(value, str) else value).to_bytes(size, "little")
+        data = (at[value].value or 0 if isinstance(value, str) else value).to_bytes(size, "little")
         api.hipblasLtMatmulDescSetAttribute(description, attribute, data, c_size_t(size))
 
     def matrix(name: str) -> list[c_void_p]:
@@ -118,20 +113,22 @@ def say(*words: object) -> None:
 
 
 def main(path: str, first: str) -> None:
-    hip, workspace = library("libamdhip64.so.7"), allocated(_WORKSPACE_BYTES)
+    hip = library("libamdhip64.so.7")
+    workspace = made(hip.hipMalloc, c_size_t(_WORKSPACE_BYTES))
     for call in json.loads(Path(path).read_text())[int(first) :]:
-        at = {name: allocated(size) for name, size in call["buffers"].items()}
+        # Host memory, because rocBLAS logs a pointer to 8-bit integers as the string that it points to.
+        at = {name: made(hip.hipHostMalloc, c_size_t(max(size, 1)), 0) for name, size in call["buffers"].items()}
         for name, size in call["buffers"].items():
             pointers = (
                 ((at[to].value or 0) + offset).to_bytes(8, "little") for to, offset in call["tables"].get(name, ())
             )
-            hip.hipMemcpy(at[name], b"".join(pointers).ljust(size, b"\0"), c_size_t(size), _HOST_TO_DEVICE)
+            ctypes.memmove(at[name], b"".join(pointers).ljust(size, b"\0"), size)
         say(json.dumps({name: pointer.value for name, pointer in at.items()}))
         gemm = rocblas_gemm if call["is_classic"] else hipblaslt_gemm
         status = gemm(call["members"], at | {"workspace": workspace})
         say(status or hip.hipDeviceSynchronize())
         for pointer in at.values():
-            hip.hipFree(pointer)
+            hip.hipHostFree(pointer)
 
 
 if __name__ == "__main__":
