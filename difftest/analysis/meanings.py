@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from difftest.isa.vgpr_banks import BANK_SIZE
 from difftest.semantics.catalog import facts_of
 from difftest.trace.regions import HasRegions, region_at, region_near, relative
-from difftest.trace.row import Access
 from difftest.workload.dtypes import DTYPES, is_float
+
+if TYPE_CHECKING:  # a report without a trace does not pay for pyarrow
+    from difftest.trace.row import Access
 
 _NUMBERED = re.compile(r"([vas])(\d+)")
 _OPERAND = re.compile(r"\b([vas])\[?(\d+)(?::(\d+))?")
@@ -47,7 +50,7 @@ def beside(bits: str, meaning: str | None) -> str:
     return f"{bits} ({meaning})" if meaning else bits
 
 
-def buffer_type(accesses: Iterable[Access], header: HasRegions) -> str | None:
+def buffer_type(accesses: Iterable["Access"], header: HasRegions) -> str | None:
     """A buffer of bytes may hold anything."""
     for access in accesses:
         if access.space == "global" and len(access.addresses):
@@ -56,7 +59,7 @@ def buffer_type(accesses: Iterable[Access], header: HasRegions) -> str | None:
     return None
 
 
-def result_type(text: str | None, register: str, accesses: Iterable[Access], header: HasRegions) -> str | None:
+def result_type(text: str | None, register: str, accesses: Iterable["Access"], header: HasRegions) -> str | None:
     """Of a register that the instruction writes."""
     halves = (text or "").split("::")
     own = next((half.strip() for half in halves if _names(half.partition(",")[0], register)), None)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from difftest.analysis.observations import Difference, Site
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
-from difftest.trace.arrays import Array
 from difftest.workload.dtypes import DTYPES, float_limits
 
 _HEX = re.compile(r"0x[0-9a-f]{1,8}")
@@ -67,7 +68,7 @@ def _permutation(differences: list[Difference]) -> Iterator[str]:
         yield "A permutation: B has the same values as A, in other lanes or registers."
 
 
-def _bit_hints(found: Site, ours: Array, theirs: Array) -> Iterator[str]:
+def _bit_hints(found: Site, ours: NDArray[Any], theirs: NDArray[Any]) -> Iterator[str]:
     facts = facts_of(found.instruction)
     carries = facts.action is Action.CARRY or (facts.action is Action.ADD and facts.result in ("u64", "i64"))
     if np.array_equal(ours << 16 | ours >> 16, theirs):
@@ -87,7 +88,7 @@ def _bit_hints(found: Site, ours: Array, theirs: Array) -> Iterator[str]:
             yield from ["B has a whole dword with A's value in it, as a wider load would give."] * (not is_extended)
 
 
-def _float_hints(found: Site, ours: Array, theirs: Array) -> Iterator[str]:
+def _float_hints(found: Site, ours: NDArray[Any], theirs: NDArray[Any]) -> Iterator[str]:
     name = facts_of(found.instruction).result or ""
     if name not in ("f32", "f16", "bf16"):
         return

@@ -16,6 +16,7 @@ LAUNCH = "difftest.launch(difftest.load_workload('corpus/gemm/gemm.toml'), hazar
         (f"assert main(['compare', '{TRACE}', '{TRACE}']) == 0", ["llvmlite"]),
         (LAUNCH.format(False), ["pyarrow", "difftest.hazards"]),
         (LAUNCH.format(True), ["pyarrow"]),
+        ("assert main(['replay', 'corpus/tensilelite/library', '--shape', 'small']) == 0", ["pyarrow"]),
     ],
 )
 def test_work_imports_only_what_it_needs(work, needless):
