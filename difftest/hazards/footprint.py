@@ -32,16 +32,14 @@ class Footprint(NamedTuple):
     writes: int
     inputs: int  # all that its results may depend on, such as a destination of which it keeps a part
     lane_by_lane: bool  # it touches vector registers only in the lanes of EXEC
-
-    @property
-    def facts(self) -> Facts:
-        return facts_of(self.instruction)
+    facts: Facts
 
 
 def registers(first: int, count: int) -> int:
     return (1 << count) - 1 << first
 
 
+@lru_cache(maxsize=1 << 14)
 def _named(operand: IsaOperand, lanes: int) -> int:
     kind, number, dwords = operand
     if kind in (Kind.VGPR, Kind.AGPR):
@@ -53,7 +51,7 @@ def _named(operand: IsaOperand, lanes: int) -> int:
 
 def _selected(instruction: Instruction, role: str, pair: int) -> int:
     """A packed f32 instruction may take both of its values from one register of a pair."""
-    if not (pair.bit_count() == 2 and facts_of(instruction).is_packed):
+    if pair.bit_count() != 2:
         return pair
     low, high = (instruction.modifiers.get(name, 0) >> int(role[-1]) & 1 for name in ("op_sel", "op_sel_hi"))
     first = pair & -pair
@@ -70,31 +68,36 @@ def _footprint(instruction: Instruction, context: Context) -> Footprint:
     if instruction.halves:
         first, second = (_footprint(half, context) for half in instruction.halves)
         unions = first.reads | second.reads, first.writes | second.writes, first.inputs | second.inputs
-        return Footprint(instruction, {}, *unions, True)
+        return Footprint(instruction, {}, *unions, True, facts_of(instruction))
     facts, lanes = facts_of(instruction), context.configuration.lanes
     roles = {role: _named(operand, lanes) for role, operand in banked_operands(instruction, context).items()}
     if facts.action is Action.COPY_TO_LDS and facts.queue is Queue.ASYNC_LOAD:
         roles["lds_addr"] = roles.pop("vdst")
     destinations = roles.get("vdst", 0) | roles.get("sdst", 0)
-    sources = (_selected(instruction, role, named) for role, named in roles.items() if not role.endswith("dst"))
-    implicit = {
-        Implicit.VCC: registers(isa.VCC, lanes // 32),
-        Implicit.M0: M0,
-        Implicit.DESTINATION: destinations,
-        Implicit.SOURCE: roles.get("src0", 0),
-    }
-    reads = reduce(or_, (*sources, *(named for each, named in implicit.items() if each in facts.reads)), 0)
-    writes = reduce(or_, (named for each, named in implicit.items() if each in facts.writes), destinations)
-    reads |= SCC * (Implicit.SCC in facts.reads)
-    writes |= EXEC * (Implicit.EXEC in facts.writes) | (roles["data0"] if _returns_into_data(instruction) else 0)
+    reads, writes = 0, destinations
+    for role, named in roles.items():
+        if not role.endswith("dst"):
+            reads |= _selected(instruction, role, named) if facts.is_packed else named
+    if facts.reads or facts.writes:
+        implicit = {
+            Implicit.VCC: registers(isa.VCC, lanes // 32),
+            Implicit.M0: M0,
+            Implicit.DESTINATION: destinations,
+            Implicit.SOURCE: roles.get("src0", 0),
+        }
+        reads = reduce(or_, (named for each, named in implicit.items() if each in facts.reads), reads)
+        writes = reduce(or_, (named for each, named in implicit.items() if each in facts.writes), writes)
+        reads, writes = reads | SCC * (Implicit.SCC in facts.reads), writes | EXEC * (Implicit.EXEC in facts.writes)
+    if facts.update and _returns_into_data(instruction):
+        writes |= roles["data0"]
     is_whole = instruction.variant is Variant.PLAIN and not (facts.merges or M0 & writes)
     inputs = reads | (0 if is_whole else writes) | (SCC if instruction.family is Family.SALU else 0)
     lane_by_lane = not facts.crosses_lanes
     if facts.indexes or (context.mode & mode.GPR_INDEXING and instruction.family is Family.VALU):
         # Which registers of this file it touches is only known at run time.
         file = registers(0, isa.VCC) if instruction.family is Family.SALU else VECTORS
-        return Footprint(instruction, roles, reads & ~file, writes & ~file, inputs | file | M0, lane_by_lane)
-    return Footprint(instruction, roles, reads, writes, inputs, lane_by_lane)
+        return Footprint(instruction, roles, reads & ~file, writes & ~file, inputs | file | M0, lane_by_lane, facts)
+    return Footprint(instruction, roles, reads, writes, inputs, lane_by_lane, facts)
 
 
 def lone_half(footprint: Footprint, sram_ecc: bool) -> tuple[int, int]:

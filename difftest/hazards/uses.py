@@ -6,6 +6,8 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from difftest.codeobject.kernel import CodeObject
 from difftest.hazards import caches
 from difftest.hazards.footprint import MEMORY_FAMILIES, REGISTERS, Footprint, footprint_of, registers
@@ -24,12 +26,21 @@ _RETURNED = registers(FIRST_VECTOR_ID, 2)
 
 
 class _Node(NamedTuple):
+    """An instruction. A spill is a register past the last."""
+
     footprint: Footprint
     successors: tuple[int, ...]
+    spill: int
+    taken: int  # the registers whose value it uses, or hands to a caller
+    sources: int  # those from which a value moves into `results`
+    results: int
+    cleared: int  # those that lose their value otherwise
+    expected: int  # see `expected`
+    tested: int  # those that it compares as integers, or that a caller may
 
 
 class Uses:
-    """Follows a value along every path, through integer arithmetic and spills. A spill is a register past the last."""
+    """Follows a value along every path, through integer arithmetic and spills."""
 
     def __init__(self, code: CodeObject) -> None:
         self._code, self._spills = code, dict[object, int]()
@@ -37,21 +48,18 @@ class Uses:
         self._step = lru_cache(maxsize=None)(self._decode)
 
     def of(self, load: Placed) -> Trait:
-        found, context = Trait(0), load.context._replace(mode=0)  # so banks of registers are not told apart
-        for footprint, holders in self._readers(load, context):
-            is_compared = footprint.facts.action is Action.COMPARE and not footprint.facts.obeys_float_mode
-            if is_compared or _returns(footprint, holders):
-                found |= Trait.IS_TESTED
-            if holders & expected(footprint):
-                found |= Trait.IS_GUESS
-        return found | self._waiting(load.pc, context, may_be_peeled=True) if Trait.IS_TESTED in found else found
+        context, tested, guessed = _without_mode(load.context), 0, 0
+        for node, holders in self._readers(load, context):
+            tested, guessed = tested | holders & node.tested, guessed | holders & node.expected
+        found = Trait(Trait.IS_GUESS * bool(guessed))
+        return found | Trait.IS_TESTED | self._waiting(load.pc, context, may_be_peeled=True) if tested else found
 
     def is_awaited_at_once(self, access: Placed) -> bool:
-        step = self._step(access.pc + len(access.code), access.context._replace(mode=0))
+        step = self._step(access.pc + len(access.code), _without_mode(access.context))
         return bool(step and step.footprint.facts.action is Action.WAIT)
 
     def of_store(self, store: Placed) -> Trait:
-        context, pcs = store.context._replace(mode=0), [store.pc + len(store.code)]
+        context, pcs = _without_mode(store.context), [store.pc + len(store.code)]
         for pc in pcs:
             if len(pcs) > _PATIENCE_IN_REGISTERS or not (step := self._step(pc, context)):
                 continue
@@ -83,7 +91,7 @@ class Uses:
             elif may_be_peeled and footprint.instruction.name == own.instruction.name:
                 repeated = self._waiting(pc, context, may_be_peeled=False)
                 found |= repeated if is_fresh else repeated & (Trait.IS_AWAITED | renewal)
-            is_access = footprint.instruction.family in MEMORY_FAMILIES and not self._spill(footprint)
+            is_access = footprint.instruction.family in MEMORY_FAMILIES and not step.spill
             is_argument = facts.pipe is Pipe.SMEM and facts.action is Action.LOAD and facts.space == "global"
             if not facts.is_barrier and (not is_access or is_argument or facts.action in _FENCES):
                 # Of a branch on EXEC, only the way that an active lane goes.
@@ -94,23 +102,23 @@ class Uses:
                 paths += [(each, *state) for each in successors if (each, *state) not in paths]
         return found
 
-    def _readers(self, load: Placed, context: Context) -> Iterator[tuple[Footprint, int]]:
+    def _readers(self, load: Placed, context: Context) -> Iterator[tuple[_Node, int]]:
         """Each instruction that may read the value, with the registers that then hold it."""
         following, loaded = load.pc + len(load.code), footprint_of(load.code, context).writes
         paths = [(self._next_wait(following, context), loaded, 0), (following, loaded, 0)]
         seen: dict[int, int] = {}
         for pc, holders, idle in paths:
-            if len(paths) > _MOST_STEPS or not holders & ~seen.get(pc, 0) or not (step := self._step(pc, context)):
+            known = seen.get(pc, 0)
+            if len(paths) > _MOST_STEPS or not holders & ~known or not (step := self._step(pc, context)):
                 continue
-            seen[pc] = seen.get(pc, 0) | holders
-            footprint = step.footprint
-            is_read = bool(footprint.reads & holders) or _returns(footprint, holders)
-            if is_read:
-                yield footprint, holders
-            after = self._moved(footprint, holders)
-            idle = 0 if is_read or expected(footprint) else idle + 1  # compare-and-swaps come in batches
+            seen[pc] = known | holders
+            if is_read := step.taken & holders:
+                yield step, holders
+            after = holders | step.results if step.sources & holders else holders & ~step.cleared
+            idle = 0 if is_read or step.expected else idle + 1  # compare-and-swaps come in batches
             if idle <= (_PATIENCE_IN_SPILLS if after >> REGISTERS else _PATIENCE_IN_REGISTERS):
-                paths += [(successor, after, idle) for successor in step.successors]
+                for successor in step.successors:
+                    paths.append((successor, after, idle))
 
     def _next_wait(self, start: int, context: Context) -> int:
         """Or the next branch. A value cannot be used before that, however many other loads come first."""
@@ -122,15 +130,18 @@ class Uses:
         self._waits |= dict.fromkeys(pcs, self._waits.get(pcs[-1], pcs[-1]))
         return self._waits[start]
 
-    def _moved(self, footprint: Footprint, holders: int) -> int:
-        facts, sources, results = footprint.facts, footprint.reads, footprint.writes
-        if not facts.is_alu:
+    def _node(self, footprint: Footprint, successors: tuple[int, ...]) -> _Node:
+        facts, sources, results, spill = footprint.facts, footprint.reads, footprint.writes, 0
+        if footprint.instruction.family in MEMORY_FAMILIES:
             spill = self._spill(footprint)
             sources, results = (spill, results) if results else (footprint.roles.get("data0", 0), spill)
         elif facts.obeys_float_mode:
             sources = 0
-        keeps = facts.lanes is Lanes.WRITE_ONE or (facts.space, facts.action) == ("flat", Action.STORE)
-        return holders | results if sources & holders else holders if keeps else holders & ~results
+        keeps = facts.lanes is Lanes.WRITE_ONE or (facts.space == "flat" and facts.action is Action.STORE)
+        returned = _RETURNED * (facts.flow is Flow.JUMP)
+        tested = sources if facts.action is Action.COMPARE else returned
+        moves = sources, results, results * (not keeps)
+        return _Node(footprint, successors, spill, footprint.reads | returned, *moves, expected(footprint), tested)
 
     def _spill(self, footprint: Footprint) -> int:
         """Unoptimised HIP reaches its variables through flat pointers, which all count as one."""
@@ -149,13 +160,14 @@ class Uses:
             footprint = footprint_of(bytes(text[offset:][: instruction.size]), context)
             flow, to = footprint.facts.flow, branch_target(instruction, self._code.target, pc)
             successors = [pc + instruction.size] * (flow not in (Flow.END, Flow.BRANCH, Flow.LONG_BRANCH, Flow.JUMP))
-            return _Node(footprint, tuple(successors if to is None or flow is Flow.CALL else [*successors, to]))
+            return self._node(footprint, tuple(successors if to is None or flow is Flow.CALL else [*successors, to]))
         return None
 
 
-def _returns(footprint: Footprint, holders: int) -> bool:
-    """To a caller, which may test it."""
-    return bool(holders & _RETURNED) and footprint.facts.flow is Flow.JUMP
+@lru_cache(maxsize=1024)
+def _without_mode(context: Context) -> Context:
+    """So banks of registers are not told apart."""
+    return replace(context, mode=0)
 
 
 def expected(footprint: Footprint) -> int:

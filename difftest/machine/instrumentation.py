@@ -1,10 +1,13 @@
 """How a checker gets records of its own into translated code."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from difftest.jit.pointers import Pointer
-from difftest.machine.dialect import dialect_of
+from difftest.machine.dialect import Dialect, dialect_of
 from difftest.machine.lowering import Context
 from difftest.state.records import WaveRecord
 from difftest.state.step import Hook
@@ -20,10 +23,13 @@ class Placed(NamedTuple):
 
     def record(self, *hooks: Hook, recorded: bool = True) -> bytes:
         """Empty if the instruction has no effect. A record that is not `recorded` leaves nothing in a trace."""
-        context, configuration = self.context, self.context.configuration
-        if (hooks := (*configuration.hooks, *hooks) if recorded else hooks) != configuration.hooks:
-            context = context._replace(configuration=configuration._replace(hooks=hooks))
-        return dialect_of(context).translate(memoryview(self.code), 0).record_at(self.pc)
+        return _dialect_with(self.context, hooks, recorded).translate(memoryview(self.code), 0).record_at(self.pc)
+
+
+@lru_cache(maxsize=1024)
+def _dialect_with(context: Context, hooks: tuple[Hook, ...], keeps_own: bool) -> Dialect:
+    configuration = context.configuration._replace(hooks=(*context.configuration.hooks * keeps_own, *hooks))
+    return dialect_of(replace(context, configuration=configuration))
 
 
 class Guard(Protocol):

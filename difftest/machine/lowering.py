@@ -3,6 +3,8 @@
 from functools import cache
 from typing import NamedTuple
 
+import msgspec
+
 from difftest.isa.instruction import M0, NULL, TTMP0, Family, Instruction, IsaOperand, Kind
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Target
@@ -20,7 +22,7 @@ _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "sc
 _DEVICE_SCOPE = 2
 
 
-class Context(NamedTuple):
+class Context(msgspec.Struct, frozen=True, cache_hash=True):
     """What the meaning of an instruction's bytes depends on."""
 
     configuration: Configuration

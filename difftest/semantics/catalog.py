@@ -18,6 +18,7 @@ from difftest.state.form import Form
 
 _SPELLING = re.compile(r"(?<=^v)_dual(?=_)|(_e32|_e64)?(_sdwa|_dpp)?$")
 _DPP = re.compile(r"\w*_dpp|.* (quad_perm|row_|dpp8|wave_)")
+_DPP_VARIANTS = Variant.DPP16, Variant.DPP8
 _STEADY_REGISTER = re.compile(r"hw_reg_(wave_)?(mode|status|sh_mem_bases|ib_sts2)\b")
 _UNKNOWN = {"action": Action.UNKNOWN, "lanes": Lanes.ANY, "merges": True}
 _UNBOUNDED = Accuracy("the instruction is unknown", math.inf)
@@ -56,8 +57,8 @@ def facts_of(instruction: Instruction | Form | str | None) -> Facts:
         return _facts_in(instruction or "")
     if instruction.halves:
         return _of_both(*map(facts_of, instruction.halves))
-    is_dpp = instruction.variant in (Variant.DPP16, Variant.DPP8)
-    return _facts_named(instruction.name, is_dpp, bool(dict(instruction.modifiers).get("lds")))
+    is_to_lds = bool(instruction.modifiers and dict(instruction.modifiers).get("lds"))
+    return _facts_named(instruction.name, instruction.variant in _DPP_VARIANTS, is_to_lds)
 
 
 @lru_cache(maxsize=1 << 16)
