@@ -56,9 +56,9 @@ class HazardInstrument(Instrument):
         self.blocks[first] = block
         self.sites.update(enumerate(block, first))
         poll = _lds_poll(block)
-        prepared = [_prepared(self._checks, placed.code, placed.context) for placed in block]
-        swaps, records = any(each.swaps for each in prepared), []
-        for site, (placed, (nature, laid_out, _)) in enumerate(zip(block, prepared, strict=True), first):
+        premade = [_premade(self._checks, placed.code, placed.context) for placed in block]
+        swaps, records = any(each.swaps for each in premade), []
+        for site, (placed, (nature, laid_out, _)) in enumerate(zip(block, premade, strict=True), first):
             traits = self._use_of(placed, nature, swaps) if nature.is_watched else 0
             laid_out = _laid_out(self._checks, placed, nature) if laid_out is None else laid_out
             records.append(_marked(laid_out, site, traits | Trait.POLLS if placed is poll else traits))
@@ -110,19 +110,19 @@ def _marked(records: bytes, site: int, traits: int) -> bytes:
     return bytes(marked)
 
 
-class _Prepared(NamedTuple):
+class _Premade(NamedTuple):
     nature: Nature
     records: bytes | None  # for wherever the instruction lies, unless they depend on that
     swaps: bool  # it is a compare-and-swap
 
 
 @lru_cache(maxsize=1 << 16)
-def _prepared(checks: Checks, code: bytes, context: Context) -> _Prepared:
+def _premade(checks: Checks, code: bytes, context: Context) -> _Premade:
     footprint = footprint_of(code, context)
     nature = nature_of(footprint, context.configuration.target)
     wants_pc = "next_pc" in definition_of(footprint.instruction).immediates
     records = None if wants_pc else _laid_out(checks, Placed(0, code, context, 0), nature)
-    return _Prepared(nature, records, bool(expected(footprint)))
+    return _Premade(nature, records, bool(expected(footprint)))
 
 
 def _laid_out(checks: Checks, placed: Placed, nature: Nature) -> bytes:
