@@ -110,6 +110,8 @@ class Target:
     repeats_inline_floats: bool = False  # in both halves of a packed source that has no op_sel
     f32_inline_for_bf16: bool = False  # a bf16 source takes half of an inline f32
     repeats_packed_sgprs: bool = False  # one SGPR feeds both halves of a packed f32 source
+    rtz_ignores_modifiers: bool = False  # v_cvt_pk_rtz_f16_f32 does, both clamp and omod
+    two_over_pi_bits: int = 1201  # that v_trig_preop_f64 knows
     fnuz_fp8: bool = False  # AMD's fp8 formats, not OCP's
     e5m3: bool = False
     byte_sel: bool = False  # a field of fp8 conversions, in place of op_sel and the output modifiers
@@ -208,14 +210,17 @@ GFX1010 = _RDNA.like(
     float_dots="flushing",
 )
 GFX1030 = GFX1010.like(
-    "gfx1030", 0x36, "wave_id_in_workgroup_info hold_counter", "xnack flat_offset_bug branch_offset_bug rdna1_bugs"
+    "gfx1030",
+    0x36,
+    "wave_id_in_workgroup_info hold_counter rtz_ignores_modifiers",
+    "xnack flat_offset_bug branch_offset_bug rdna1_bugs",
 )
 GFX1100 = _RDNA.like(
     "gfx1100",
     0x41,
     "null_register ieee_mode scc_in_status packed_workitem_ids architected_scratch wave_id_in_workgroup_info "
     "unified_formats store_counter true16 half_wave_permutes repeats_inline_floats omits_zero_offset "
-    "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs "
+    "flat_counts_in_order null_before_m0 fewer_formats swizzle_sizes hold_counter shared_vgprs rtz_ignores_modifiers "
     "deallocation_bug transcendental_use_bug wide_multiply_add_bug wave64_bugs loads_hold_every_lane",
     caches="rdna3",
     summation="rdna3",
@@ -233,6 +238,7 @@ GFX1200 = GFX1100.like(
     dynamic_vgprs="rsrc2",
     largest_scratch_offset=2**23 - 1,
     caches="rdna4",
+    two_over_pi_bits=1184,
     summation="rdna4",
     wmma_layout="halved",
 )
@@ -242,7 +248,7 @@ GFX1250 = GFX1200.like(
     "vgpr_banks sram_ecc wide_user_sgpr_count clusters global_scratch signed_global_offset wide_descriptors literal64 "
     "lds_transposes async_copies named_barriers f32_inline_for_bf16 repeats_packed_sgprs e5m3 block_scales "
     "tensor_multicast converts_blocks_of_16 coexecution replay_counter",
-    loses="rdna_fp8 deallocation_bug sgpr_read_bug",
+    loses="rdna_fp8 rtz_ignores_modifiers deallocation_bug sgpr_read_bug",
     generation=Generation.GFX125,
     wave_sizes=(32,),
     dynamic_vgprs="rsrc3",
@@ -250,6 +256,7 @@ GFX1250 = GFX1200.like(
     lds_granule=2048,
     lds_bits_in_m0=20,
     caches="cdna5",
+    two_over_pi_bits=1201,
     summation=None,
     float_dots=None,
     wmma_layout="dealt",

@@ -46,6 +46,10 @@ class Assumption(Enum):
     NEGATIVE_TO_UNSIGNED = "A negative number converted to E5M3 as its magnitude does; only one source says so."
     INLINE_DOT_FACTOR = "An inline float filled both halves of a dot product's source on RDNA, and the low one on CDNA."
     CLAMPED_DOT = "A float dot product with `clamp` was clamped to [0, 1]; no measurement shows that hardware does."
+    RTZ_CLAMP = (
+        "v_cvt_pk_rtz_f16_f32 had `clamp`. LLVM 22 expects it to clamp, but RDNA 2 to 4 ignore it. Other GPUs are "
+        "taken to clamp."
+    )
     CLOCK = "The kernel read a clock or a hardware id, whose value on a GPU would differ."
     GRID_BARRIER = "A GWS barrier was taken to be set up for the count that it names, as HIP's cooperative launch does."
     INTERRUPT = "The kernel interrupted the host, as printf and signals do. No host runs here, so nothing answered."

@@ -28,6 +28,9 @@ FROM_GPUS = {
         ("v_min_num_f16 v3, v0, v0 mul:4", KEEP | OVERFLOW, 0x7BFF, 0x7BFF),
         ("s_sub_f32 s3, s0, s1", KEEP, 0, 0x7FC0_0000, 0xFFC0_0000),
         ("v_dot2_f16_f16 v3, v0, v1, v2", KEEP, 0x3E00_6400, 0x3C00_3C00, 0x8001, 0x6401),
+        ("v_cvt_pk_rtz_f16_f32_e64 v3, v0, v1 clamp", KEEP, 0x3FC0_0000, 0xBFC0_0000, 0xBE00_3E00),
+        ("v_cvt_pk_rtz_f16_f32_e64 v3, v0, v1 mul:2", KEEP, 0x3FC0_0000, 0xBFC0_0000, 0xBE00_3E00),
+        ("v_div_fmas_f32 v3, v0, v1, v2 mul:2", KEEP, 0x0080_0000, 0x3F7F_FFFF, 0, 0),
     ],
     "gfx950": [
         ("v_dot2_f32_f16 v3, v0, v1, v2", 0, 0x3C00_3C00, 0x3C00_3C00, 0x4B80_0000, 0x4B80_0001),
@@ -38,6 +41,9 @@ FROM_GPUS = {
 # These are worked out from a rule that rocJITsu or a manual states.
 FROM_RULES = {
     "gfx1201": [
+        ("v_div_fixup_f16 v3, v0, v1, v2", KEEP | OVERFLOW, 0x7C00, 0x0400, 0x7BFF, 0x7BFF),
+        ("v_div_fixup_f16 v3, v0, v1, v2", KEEP | OVERFLOW, 0x3C00, 0, 0x3C00, 0x7C00),
+        ("v_trig_preop_f64 v[2:3], v[0:1], v2", KEEP, 0, 1996 << 20, 5, 0),  # bits 1184 on
         ("v_cvt_f16_f32 v3, v0", 0x30, 0x387F_E000, 0),  # tiny at full precision, although its denormal rounds up
         ("v_cvt_f16_f32 v3, v0", KEEP, 0x387F_E000, 0x0400),
         ("v_ldexp_f32 v3, v0, v1 mul:2", KEEP, 0x00FF_FFFF, -1, 0),

@@ -5,7 +5,7 @@ from typing import Any
 from difftest.jit.floats import F16, F32, F64, F, Float, Rounding, ShortFloat, current_rounding, ldexp, rounding
 from difftest.jit.values import I8, I16, I32, U8, U16, U32, Int, V, Value, bits_of, from_bits, select
 from difftest.semantics.alu import modifiers
-from difftest.semantics.alu.operands import scalar, vector
+from difftest.semantics.alu.operands import joined, scalar, vector
 from difftest.semantics.facts import MEASURED, Accuracy
 from difftest.state.assumptions import Assumption
 from difftest.state.step import WaveStep
@@ -84,12 +84,21 @@ def convert_sixteenths(value: I32) -> F32:
     return value.field(0, 4).to(F32) / 16
 
 
-@vector("v_cvt_pk{,_}rtz_f16_f32", rounding=Rounding.TO_ZERO)
 @scalar("s_cvt_pk_rtz_f16_f32", rounding=Rounding.TO_ZERO)
 @vector("v_cvt_pk_f16_f32", rounding=Rounding.NEAREST)
 @vector("v_cvt_pk_bf16_f32", rounding=Rounding.NEAREST, denormals="keep")
 def narrow_pair(low: F32, high: F32, *, result: type[Float], step: WaveStep) -> list[Float]:
     return [narrow(value, result=result, step=step) for value in (low, high)]
+
+
+@vector("v_cvt_pk{,_}rtz_f16_f32", rounding=Rounding.TO_ZERO)
+def truncate_pair(low: F32, high: F32, *, step: WaveStep, clamp: bool) -> list[Float] | Int:
+    halves = narrow_pair(low, high, result=F16, step=step)
+    if clamp:
+        step.assume(Assumption.RTZ_CLAMP)
+    if step.target.rtz_ignores_modifiers:  # which do not touch plain bits
+        return joined([modifiers.written(step, half) for half in halves])
+    return halves
 
 
 @vector("v_cvt_pk_{i16_i32,u16_u32,i16_f32,u16_f32}")

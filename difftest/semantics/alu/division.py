@@ -12,11 +12,13 @@ from difftest.jit.floats import F64, F, Float, Rounding, current_rounding, ldexp
 from difftest.jit.pointers import spilled, table
 from difftest.jit.values import I32, U32, U64, Bool, bits_of, select
 from difftest.semantics.alu import modifiers
+from difftest.semantics.alu.floating import fused_multiply_add
 from difftest.semantics.alu.operands import vector
-from difftest.semantics.facts import MEASURED, Implicit
+from difftest.semantics.facts import MEASURED, RDNA4, Accuracy, Implicit
+from difftest.state import mode
 from difftest.state.step import WaveStep
 
-_TWO_OVER_PI_BITS = 1201
+_TABLE = Accuracy("the manuals give 1201 bits of 2/pi, but rocJITsu measured 1184", measured_on=RDNA4)
 
 
 def _step_up(value: Float) -> float:
@@ -70,16 +72,18 @@ def _fma_scaled_down(a: F, b: F, c: F) -> F:
 @vector("v_div_fmas_{f32,f64}", denormals="keep sources", reads=Implicit.VCC, accuracy=MEASURED)
 def fma_and_rescale(a: F, b: F, c: F, *, step: WaveStep) -> F:
     """Where VCC is set, a large quotient is scaled up and a small one down."""
-    result = Variable(a.fma(b, c).spread(step.lanes))
+    flushes = modifiers.flushes_result(step, type(a))
+    result = Variable(fused_multiply_add(a, b, c, step=step).spread(step.lanes))
     flagged = step.scalar_mask(VCC)
     with when(flagged != 0, likely=False):
-        rescaled = select(c.exponent_field > c.bias(), result.value * _step_up(a), _fma_scaled_down(a, b, c))
+        smaller = modifiers.unless_tiny(_fma_scaled_down(a, b, c), lambda: result.value * (2 / _step_up(a)), flushes)
+        rescaled = select(c.exponent_field > c.bias(), result.value * _step_up(a), smaller)
         result.value = select(step.lanes_of(flagged), rescaled, result.value)
     return result.value
 
 
-@vector("v_div_fixup_{f16,f32,f64}", denormals="keep", accuracy=MEASURED)
-@vector("v_div_fixup_legacy_f16", denormals="keep", zeroes_high_half=True, accuracy=MEASURED)
+@vector("v_div_fixup_{f16,f32,f64}", denormals="keep", saturates_itself=True, accuracy=MEASURED)
+@vector("v_div_fixup_legacy_f16", denormals="keep", saturates_itself=True, zeroes_high_half=True, accuracy=MEASURED)
 def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: WaveStep) -> F:
     result = Variable(quotient.with_sign(denominator.is_negative() ^ numerator.is_negative()).spread(step.lanes))
     with when(_any_extreme(quotient, denominator, numerator), likely=False):
@@ -90,7 +94,8 @@ def fix_quotient(quotient: F, denominator: F, numerator: F, *, step: WaveStep) -
 def _fixed(step: WaveStep, quotient: F, denominator: F, numerator: F) -> F:
     denominator, numerator = modifiers.admitted(step, denominator), modifiers.admitted(step, numerator)
     negative = denominator.is_negative() ^ numerator.is_negative()
-    result = select(quotient.is_finite(), quotient, quotient.largest().with_sign(negative) * 2)
+    saturates = quotient.bits == 16 and step.form.mode & mode.FP16_OVERFLOW  # but not in a division by zero
+    result = select(quotient.is_finite(), quotient, quotient.largest().with_sign(negative) * (1 if saturates else 2))
     if quotient.bits > 16:
         underflows = denominator.exponent_field - numerator.exponent_field > quotient.bias() + quotient.fraction_bits
         tiny = quotient.with_bits(1).with_sign(negative) * 0.25
@@ -108,19 +113,20 @@ def _inverse_tangent(inverse: int, one: int) -> int:
 
 
 @cache
-def _two_over_pi_segments() -> list[int]:
+def _two_over_pi_segments(length: int) -> list[int]:
     """Entry i is the 53 bits that follow the first i."""
-    one = 1 << _TWO_OVER_PI_BITS + 64
+    one = 1 << length + 64
     pi = 16 * _inverse_tangent(5, one) - 4 * _inverse_tangent(239, one)  # Machin's formula
-    bits = (2 * one << _TWO_OVER_PI_BITS) // pi << 53
-    return [bits >> _TWO_OVER_PI_BITS - skipped & (1 << 53) - 1 for skipped in range(_TWO_OVER_PI_BITS + 1)]
+    bits = (2 * one << length) // pi << 53
+    return [bits >> length - skipped & (1 << 53) - 1 for skipped in range(length + 1)]
 
 
-@vector("v_trig_preop_f64", rounding=Rounding.TO_ZERO)
+@vector("v_trig_preop_f64", rounding=Rounding.TO_ZERO, accuracy=_TABLE)
 def two_over_pi_segment(angle: F64, segment: U32, *, step: WaveStep) -> F64:
     """53 bits of 2 / pi, past those whose product with the angle is a whole number of turns."""
     skipped = (segment & 31).view(I32) * 53 + (angle.exponent_field - 1077).max(0)
-    segments, entries = table(F64, _two_over_pi_segments()), spilled(skipped.min(_TWO_OVER_PI_BITS).spread(step.lanes))
+    length = step.target.two_over_pi_bits
+    segments, entries = table(F64, _two_over_pi_segments(length)), spilled(skipped.min(length).spread(step.lanes))
     digits = spilled(U64.of(0).spread(step.lanes))
     for lane in count(step.lanes):
         digits.set_item(lane, segments.item(F64, entries.item(I32, lane)))

@@ -41,6 +41,7 @@ class AluOperation(NamedTuple):
     denormals: modifiers.Denormals = "mode"
     rounding: Rounding | None = None  # by default, MODE's for the first float type in the mnemonic
     zeroes_high_half: bool | None = None  # of a 16-bit result on gfx9; by default, those with under three sources do
+    saturates_itself: bool = False  # under FP16_OVFL
     scc_if_nonzero: bool = False
     prepare: Callable[[WaveStep], None] | None = None  # runs before any operand is fetched
 
@@ -89,6 +90,7 @@ def _rounding(step: WaveStep, operation: AluOperation, named_types: list[type[Va
 
 
 def _finished(step: WaveStep, operation: AluOperation, value: Value, sources: list[Value]) -> Value:
+    sources = [value] if operation.saturates_itself else sources
     return modifiers.finished(step, value, sources, operation.denormals) if isinstance(value, Float) else value
 
 

@@ -186,7 +186,7 @@ STOPS = [
     Example("gfx942", "s_sendmsg sendmsg(MSG_GS_ALLOC_REQ)", {}, "message 9 is not supported"),
     Example("gfx942", "v_exp_legacy_f32 v0, v1", {}, "no source says how it differs"),
     Example("gfx942", "v_pk_add_u16 v0, v1, v2 neg_lo:[1,0]", {}, "the modifier neg:1 is not supported"),
-    Example("gfx1100", "v_cvt_pk_rtz_f16_f32_e64 v0, v1, v2 mul:2", {}, "omod on a packed result is not supported"),
+    Example("gfx942", "v_cvt_pkrtz_f16_f32 v0, v1, v2 mul:2", {}, "omod on a packed result is not supported"),
     Example("gfx1100", ".long 0xd5010000, 0x040a0300", {}, "a lane mask in a VGPR is not supported"),
     Example("gfx1100", ".long 0x7e0002fa, 0xff014201", {}, "the DPP control 0x142 is not supported"),
     Example("gfx1250", "v_permlane_xor_b32 v0, v1, 1, 12", {}, "not a power of two"),

@@ -157,9 +157,10 @@ def two_over_pi():
         return f"{int(8 * t / (a + b) ** 2 * 2**1201):b}"
 
 
-def trig_preop(a, b_u32):
+def trig_preop(a, b_u32, m):
+    digits = two_over_pi()[: 1184 if m.generation == 120 else None]
     shift = b_u32 % 32 * 53 + max(a.exponent - 1077, 0)
-    return scaled(int(two_over_pi()[shift : shift + 53].ljust(53, "0"), 2), 128 * (a.exponent >= 1968) - 53 - shift)
+    return scaled(int(digits[shift : shift + 53].ljust(53, "0"), 2), 128 * (a.exponent >= 1968) - 53 - shift)
 
 
 def sine(a, quarters=0):
@@ -234,7 +235,7 @@ model("max(imum)?min(imum|_num)?" + FLOAT, lambda a, b, c, m: pick(min, pick(max
 model("med3(_num)?" + FLOAT, median)
 
 model("div_scale" + FLOAT, div_scale)
-model("div_fmas" + FLOAT, div_fmas, flush_in=False)
+model("div_fmas" + FLOAT, div_fmas, flush_in=False, full_precision=True)
 model("div_fixup(_legacy)?" + FLOAT, lambda a, b, c, m: div_fixup(a, b, c, m, m.flush_in), flush_in=False)
 model("trig_preop_f64", trig_preop, direction=TO_ZERO)
 

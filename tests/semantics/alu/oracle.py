@@ -192,7 +192,12 @@ class Oracle:
             saturates = form.width == 16 and self.mode & FP16_OVERFLOW and math.isinf(value)
             return Real(form, value.bits - 1) if saturates else value
 
+        if "div_fixup" in self.name:
+            divisor, dividend = (source.flushed() if m.flush_in else source for source in sources[1:])
+            sources = [dividend] if divisor else [math.inf]
         value = value if math.inf in map(abs, sources) else saturated(value)
+        if "rtz" in self.name and m.target.startswith(("gfx103", "gfx11", "gfx120")):
+            return value.bits
         if scales and math.isfinite(value):
             exact = scaled(value, [0, 1, 2, -1][self._modifier("omod")]) if value.exponent else 0
             value = saturated(form.round(exact, m.direction, denormals=False))
