@@ -69,6 +69,7 @@ def _traits(footprint: Footprint, target: Target) -> Trait:
     tested = facts.reads if facts.flow is Flow.CONDITIONAL else Implicit.NOTHING
     is_coherent = is_memory and facts.space != "scratch" and not caches.held_in(footprint, target)
     is_marked = is_coherent or any(map(instruction.modifiers.get, ("glc", "sc0", "scope")))
+    arrives = facts.update == "arrive"  # it waits for nobody, though it may return the barrier's phase
     holds = {
         Trait.HAS_TWIN: has_twin,
         Trait.IS_PURE: has_twin and not is_memory,
@@ -78,8 +79,8 @@ def _traits(footprint: Footprint, target: Target) -> Trait:
         Trait.COUNTS_TWICE: facts.space == "flat" and target.flat_counts_in_order,
         Trait.ATOMIC: is_atomic,
         Trait.COHERENT: is_coherent,
-        Trait.ACQUIRES: (is_coherent or is_atomic) and bool(footprint.writes),
-        Trait.ARRIVES: facts.update == "arrive",
+        Trait.ACQUIRES: (is_coherent or is_atomic) and bool(footprint.writes) and not arrives,
+        Trait.ARRIVES: arrives,
         Trait.SCOPED: is_marked and _moves_word(facts),
         Trait.STORES_WORD: _moves_word(facts) and not footprint.writes,
         Trait.MEETS_GRID: facts.action is Action.GRID_BARRIER,

@@ -224,6 +224,19 @@ def test_a_harmless_race_is_not_shown_in_place_of_one_between_workgroups():
     assert finding.workgroup == (1, 0, 0) and "barrier" not in finding.cure
 
 
+@pytest.mark.parametrize("writer", [0, 1])
+def test_to_arrive_at_a_barrier_in_lds_is_not_to_wait_for_it(writer):
+    start = "v_mov_b32 v4, 1024; v_mov_b64 v[6:7], 1; v_mov_b32 v8, 63; v_mov_b32 v9, 63; ds_store_b64 v4, v[8:9]"
+    start += "; v_and_b32 v3, 127, v1; s_wait_dscnt 0; s_barrier_signal -1; s_barrier_wait -1"
+    arrive = "s_wait_dscnt 0; ds_atomic_barrier_arrive_rtn_b64 v[8:9], v4, v[6:7]; s_wait_dscnt 0"
+    write = f"v_readfirstlane_b32 s10, v0; s_cmp_eq_u32 s10, {32 * writer}; s_cbranch_scc0 1f; ds_store_b32 v3, v0; 1:"
+    read = "ds_load_b32 v2, v3; s_wait_dscnt 0; global_store_b32 v1, v2, s[6:7]"
+    wait = (
+        "2: ds_load_b32 v8, v4; s_wait_dscnt 0; v_readfirstlane_b32 s10, v8; s_bitcmp0_b32 s10, 31; s_cbranch_scc1 2b"
+    )
+    assert only_finding("gfx1250", f"{start}; {write} {arrive}; {{|{wait}}}; {read}", waves=2).kind == "race"
+
+
 def test_a_cluster_barrier_orders_global_memory():
     first = f"s_and_b32 s10, ttmp6, 15; s_cbranch_scc1 9f; {PRODUCE}; s_wait_storecnt 0; 9:"
     lines = f"{first} {{|s_barrier_signal -3; s_barrier_wait -3}}; global_inv scope:SCOPE_SE; {CONSUME}"
