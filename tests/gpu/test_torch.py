@@ -117,6 +117,18 @@ def test_operations_that_the_cpu_lacks(gfx942):
     assert torch.histc(torch.tensor([0, 2, 2], device="cuda"), bins=3, min=0, max=2).tolist() == [1, 0, 2]
 
 
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_sums_of_narrow_floats_are_kept_in_f32(gfx942, dtype):
+    rows, where = 4096, {"device": "cuda", "dtype": dtype}
+    norm, table = torch.nn.LayerNorm(2, **where), torch.nn.Embedding(1, 2, **where)
+    outputs = norm(torch.rand(rows, 2, **where)), table(torch.zeros(rows, dtype=torch.long, device="cuda"))
+    sum(outputs).sum().backward()
+    assert [each.dtype for each in outputs] == [dtype] * 2
+    assert norm.bias.grad.tolist() == table.weight.grad[0].tolist() == [rows] * 2
+    logits = torch.randn(4, rows, **where)
+    assert torch.equal(logits.log_softmax(1), logits.float().log_softmax(1).to(dtype))
+
+
 def test_seeds_repeat(gfx942):
     def drawn():
         torch.cuda.manual_seed(5)
