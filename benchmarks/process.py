@@ -25,13 +25,17 @@ class Report(NamedTuple):
     mebibytes: float  # the peak resident size
 
 
+def peak_mebibytes(*arguments: object) -> float:
+    words = sys.executable, "-m", "difftest", *map(str, arguments)
+    return int(subprocess.check_output([sys.executable, "-c", _PEAK_OF, *words])) / 1024
+
+
 def command(*arguments: object) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
-        words = sys.executable, "-m", "difftest", *map(str, arguments), "--json", path
-        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF, *words]))
+        peak = peak_mebibytes(*arguments, "--json", path)
         report = json.loads(path.read_text())
-    return Report(report["verdict"], report["stats"]["instructions"], report["stats"]["seconds"], peak / 1024)
+    return Report(report["verdict"], report["stats"]["instructions"], report["stats"]["seconds"], peak)
 
 
 def run_by_command(workload: Workload, repeats: int = 2) -> Report:

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
 from typing import Annotated, Literal, NamedTuple
@@ -12,7 +13,7 @@ from unittest import SkipTest
 
 import cyclopts
 
-from tests.trials import Grade, Result, default_data, executor, hazards, outputs, races, traces
+from tests.trials import Grade, Result, builds, default_data, executor, hazards, outputs, races, traces
 
 
 class Rate(NamedTuple):
@@ -21,10 +22,15 @@ class Rate(NamedTuple):
     meaning: str  # of a right answer
 
 
+_AMONG = f"The instruction is among the first {outputs.TOP} suspects"
 RATES = {
     "traces": Rate(traces.trial, 204, "The planted instruction, from full traces"),
     "executor": Rate(executor.trial, 100, f"The instruction and its lanes, within {executor.MOST_RUNS} runs"),
-    "outputs": Rate(outputs.trial, 100, f"The instruction is among the first {outputs.TOP} suspects"),
+    "outputs": Rate(outputs.trial, 100, _AMONG),
+    "builds": Rate(
+        partial(builds.trial, builds.HELD_OUT, builds.against_build), 200, _AMONG + ", against another build"
+    ),
+    "expect": Rate(partial(builds.trial, builds.HELD_OUT, builds.against_expect), 200, _AMONG + ", from `expect`"),
     "races": Rate(races.trial, 48, "A capture that differs through a race is only `suspected`"),
     "hazards": Rate(hazards.trial, 108, "A lost wait or barrier that changes the output is reported"),
     "default-data": Rate(default_data.trial, 100, "`replay`'s data shows a change to a main loop"),

@@ -10,6 +10,7 @@ from difftest.analysis.coverage import Tally
 from difftest.analysis.observations import (
     Coverage,
     Launch,
+    NonFinite,
     OutputMap,
     Pattern,
     ProgramEnd,
@@ -46,6 +47,7 @@ class Evidence(msgspec.Struct, kw_only=True):
     # The rest explains the judgement, and never changes it.
     slices: tuple[Slice, ...] = ()
     suspects: tuple[Suspect, ...] = ()
+    non_finite: tuple[NonFinite, ...] = ()
     notes: list[Remark] = []
     printed: Printed | None = None
     assumptions: tuple[str, ...] = ()

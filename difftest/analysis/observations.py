@@ -158,8 +158,21 @@ class Suspect(msgspec.Struct, frozen=True, kw_only=True):
     dispatch: int
     pc: int
     instruction: str
-    score: float  # from 0 to 1
+    score: float  # its share of the suspicion, from 0 to 1
     reason: str
+    side: int = 0  # whose code it is in
+    change: str | None = None  # an instruction in its place with which the sides agree
+
+
+class NonFinite(Step, frozen=True, kw_only=True):
+    """The execution that made a NaN or an infinity which an element holds, or which led to that."""
+
+    element: str
+    value: str  # nan, inf or -inf
+    lane: int | None
+    operands: tuple[tuple[str, str], ...] = ()  # each register, with its value in that lane
+    loaded_from: str = ""  # if it was in memory from the start
+    source: str = ""  # file:line, where the code object has DWARF
 
 
 class Launch(msgspec.Struct, frozen=True):

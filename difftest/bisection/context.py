@@ -59,7 +59,7 @@ def _mentioned(evidence: Evidence) -> Iterator[tuple[int, int, int | None]]:
         yield from ((each.sides[0], step.dispatch, step.pc) for each in site.operands if (step := each.producer))
         for side, steps in enumerate(site.context):
             yield from ((side, step.dispatch, step.pc) for step in steps)
-    yield from ((0, suspect.dispatch, suspect.pc) for suspect in evidence.suspects)
+    yield from ((suspect.side, suspect.dispatch, suspect.pc) for suspect in evidence.suspects)
     if evidence.output_map and (store := evidence.output_map.first_wrong_store):
         yield 0, store.dispatch, store.pc
     if len(evidence.sides) == 1:  # otherwise a finding may be either side's

@@ -12,7 +12,7 @@ from difftest.bisection.emulated.inputs import add_other_inputs
 from difftest.bisection.emulated.strategy import against_emulation
 from difftest.bisection.executor.strategy import against_executor
 from difftest.bisection.kernel_faults import KernelChecks
-from difftest.bisection.outputs.builds import by_stores, same_buffers
+from difftest.bisection.outputs.builds import by_values, same_buffers
 from difftest.bisection.outputs.output_map import MOST_INSTRUCTIONS_RETRACED, map_difference
 from difftest.bisection.outputs.strategy import against_outputs
 from difftest.bisection.side import Crash, GivesOutputs, GivesRows, IsEmulated, RunsWorkloads, Side
@@ -68,7 +68,7 @@ def examine(side: Side, workload: Workload, settings: Settings) -> Evidence:
 
 @examine.register
 def _(side: GivesOutputs, workload: Workload, settings: Settings) -> Evidence:
-    return against_outputs(workload, side.outputs(workload), side.name, settings)
+    return against_outputs(workload, side.outputs(workload), side.name, settings, isinstance(side, Expected))
 
 
 @examine.register
@@ -86,7 +86,7 @@ def _(side: IsEmulated, workload: Workload, settings: Settings) -> Evidence:
     evidence = against_emulation(workload, side, settings)
     is_unaligned = evidence.judgement == "inconclusive" or Note("several-changes") in evidence.notes
     if side.build and is_unaligned and not evidence.is_proved and same_buffers(workload, side.build):
-        evidence = by_stores(workload, side.build, evidence, settings)
+        evidence = by_values(workload, side.build, evidence, settings)
     if side.build and evidence.judgement != "agree":
         add_other_inputs(evidence, workload, side.build, bool(side.faults))
     return evidence

@@ -42,7 +42,8 @@ class KernelChecks:
         if evidence.stops and not evidence.site:
             return
         if evidence.judgement == "diverge":
-            may_explain = side.is_machine or (is_asked and not isinstance(side, IsEmulated))
+            is_open = not isinstance(side, IsEmulated) or Caveat("weak-ranking") in evidence.notes
+            may_explain = side.is_machine or (is_asked and is_open)
             if may_explain and (hazards := _noted(evidence, self._ours)):
                 _add_to_divergence(evidence, hazards)
         elif is_asked and evidence.judgement != "inconclusive":

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from difftest.analysis.coverage import tallies_of
 from difftest.analysis.evidence import Evidence
 from difftest.analysis.remarks import Note
@@ -13,11 +15,13 @@ from difftest.machine.perturbation import noise_of
 from difftest.machine.reached import ReachedCode
 from difftest.machine.settings import Settings
 from difftest.wording import wave_options
-from difftest.workload.expect import check_outputs
+from difftest.workload.expect import check_outputs, stray_non_finite
 from difftest.workload.model import Workload
 
 if TYPE_CHECKING:
     from difftest.machine.recorder import Recording
+
+_MOST_RETRACED_FOR_NAN = 50_000_000  # instructions
 
 
 def run_and_check(
@@ -44,6 +48,14 @@ def run_and_check(
 
         regions = straddling_regions(workload) if settings.straddle else []
         evidence.stops = (with_lost_carry(run.findings[0], untouched, regions, run.instructions),)
+    if (
+        untouched is not workload
+        and run.instructions <= _MOST_RETRACED_FOR_NAN
+        and _has_stray_non_finite(evidence, workload)
+    ):
+        from difftest.bisection.outputs.non_finite import origins_against_expect
+
+        evidence.non_finite = origins_against_expect(untouched, settings.unchecked)
     if is_mapped and (wrong := next((check for check in evidence.outputs if check.wrong), None)):
         from difftest.bisection.outputs.output_map import map_expectation
 
@@ -68,6 +80,16 @@ def run_scheduled(workload: Workload, settings: Settings, name: str, reached: Re
         if not (run.findings or evidence.stops) and (change := first_change(start, usual, workload)):
             evidence.notes.append(Note("scheduled", buffer=change[0], elements=change[1]))
     return evidence
+
+
+def _has_stray_non_finite(evidence: Evidence, finished: Workload) -> bool:
+    """Poison is a NaN too, but nothing made it."""
+    for check in (check for check in evidence.outputs if check.wrong > check.poisoned):
+        buffer = finished.buffers[check.buffer]
+        assert buffer.expect
+        if any(stray_non_finite(buffer.data, buffer.expect.values, test).any() for test in (np.isnan, np.isinf)):
+            return True
+    return False
 
 
 def command_after(evidence: Evidence, name: str, settings: Settings, trace: Path | str | None = None) -> list[str]:

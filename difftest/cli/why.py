@@ -29,6 +29,7 @@ def why(
         A TOML manifest.
     element
         A buffer and its indices, such as 'c[3,17]'; a register, such as v5; or an address, such as lds+0x200.
+        With nan, the first element that is left with a NaN or an infinity.
     dispatch
         The dispatch of a register or of LDS.
     workgroup

@@ -92,8 +92,11 @@ PHRASES[remarks.Alignment] = {
     "no-pcs": "pcs were not recorded, so the sides may have parted earlier",
     "unrecorded-fork": "the sides parted at this instruction or in the unrecorded steps after it",
     "inseparable": "no probe could part this step from {others:other} around it",
-    "only-stores": "the builds' instructions could not be lined up, so only stores were compared;"
-    " the cause is in the histories",
+    "only-stores": "the builds' instructions could not be lined up, and this is only the store of a wrong element;"
+    " the cause may be any step before",
+    "only-a-fault": "this is where the run fails, and the cause may be any step before",
+    "by-values": "the builds' instructions could not be lined up, so it was chosen by its values and by experiment;"
+    " {side} is taken to be the wrong build",
     "wave-of-dump": "of the registers that differ when {wave} stops, this wrote the oldest;"
     " a dump does not name its wave or step",
     "wave-of-path": "the capture does not say which wave {wave} is; this one follows it furthest",
@@ -170,6 +173,13 @@ PHRASES[remarks.Agreement] = {
 PHRASES[remarks.Caveat] = {
     "unchecked-atomics": "The values of {updates:atomic update} were adopted, and could not be checked.",
     "schedule-reproduces": "Another schedule gives the other side's outputs: `{command}`.",
+    "weak-ranking": "The evidence is weak: no experiment singles out one instruction.",
+    "all-finite": "No element that it stores is left with a NaN or an infinity.",
+    "rival-cures": "The evidence is weak: a change elsewhere does as well, at {rivals:other instruction}.",
+    "cured-by-change": "With `{change}` at pc {pc:#x}, the sides agree.",
+    "cured-by-values": "With the other build's values in place of the results at pc {pc:#x}, the sides agree"
+    " in what those waves store.",
+    "lone-fault": "{other} runs cleanly, but in {side} {fault}.",
     "hazard-of-build": "That is in {build}.",
     "feeding-hazard": _HAZARDS + ", which feeds what differs.",
     "hazard": _HAZARDS + ", not seen to feed what differs.",
@@ -199,6 +209,7 @@ PHRASES[remarks.Note] = {
     "only-stores": "The builds differ in several instructions, so registers and LDS were not compared.",
     "untraced-end": "The runs are too long to trace whole in 1 GiB, so only their beginnings were compared.",
     "untraced-builds": "The runs are too long to trace whole in 1 GiB, so only their final buffers were compared.",
+    "long-workgroup": "The workgroup is long, so only the values of its first {rows:instruction} were compared.",
     "uncompared-outputs": "The kernel also writes {buffers}, which the other side lacks.",
     "no-probes": "Probes could not be used: {reason}.",
     "within-tolerance": "The outputs differ only within their tolerance.",

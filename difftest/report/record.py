@@ -10,6 +10,7 @@ from difftest.analysis.evidence import Judgement
 from difftest.analysis.observations import (
     Coverage,
     Launch,
+    NonFinite,
     OutputMap,
     Pattern,
     ProgramEnd,
@@ -95,6 +96,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     coverage: tuple[KernelCoverage, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     suspects: tuple[Suspect, ...] = ()  # the likeliest first
+    non_finite: tuple[NonFinite, ...] = ()  # what made a NaN or an infinity, and then what led to that
     reproduced_by: tuple[str, ...] = ()  # fault models that give the other side's outputs
     slices: tuple[Slice, ...] = ()
     runs: int = 0  # of an executor

@@ -2,12 +2,12 @@
 
 import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import Formatter
 from typing import Any
 
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.observations import SYNCHRONISATION, ProgramEnd, Site, Slice, Step
+from difftest.analysis.observations import SYNCHRONISATION, NonFinite, ProgramEnd, Site, Slice, Step
 from difftest.analysis.remarks import Caveat, OtherStart, Remark
 from difftest.report.phrases import PHRASES
 from difftest.wording import count, ranges, wave_name
@@ -38,7 +38,14 @@ def word(remark: Remark) -> str:
 
 def summary(evidence: Evidence) -> str:
     caveats = [word(note) for note in evidence.notes if isinstance(note, Caveat)]
-    return " ".join([_answer(evidence), *caveats, *allowed_sentences(allowed_kinds(evidence))])
+    return " ".join(
+        [
+            _answer(evidence),
+            *_origin_sentences(evidence.non_finite),
+            *caveats,
+            *allowed_sentences(allowed_kinds(evidence)),
+        ]
+    )
 
 
 def allowed_kinds(evidence: Evidence) -> tuple[str, ...]:
@@ -101,8 +108,14 @@ def _divergence(evidence: Evidence) -> str:
         under_it = f" Under it, {_deed(site)}" if site else ""
         return f"Suspected: the fault model {facts['model']} reproduces the outputs {facts['how']}.{under_it}"
     if "only-stores" in doubts:
+        if not evidence.slices:
+            return f"{evidence.patterns[0].first} is {' in A and '.join(evidence.patterns[0].values)} in B."
         ours, theirs = evidence.slices
         return f"The first store that differs is to {ours.element}: {ours.value} against {theirs.value}."
+    if site and "only-a-fault" in doubts:
+        return f"{_mention(site)} fails in {'AB'[site.only_on or 0]} ({site.place})."
+    if site and "by-values" in doubts:
+        return f"Suspected: {_mention(site)} of {'AB'[site.only_on or 0]}{_where(site)} ({site.place})."
     if site and "all-but-outputs" not in doubts:
         if start := next((doubt for doubt in evidence.doubts if isinstance(doubt, OtherStart) and doubt.facts), None):
             return f"The sides start differently: {word(start)}. That may be why {_deed(site)}"
@@ -110,6 +123,17 @@ def _divergence(evidence: Evidence) -> str:
     first, store = evidence.patterns[0], store_sentence(evidence.slices[0], nothing="nothing")
     share = f"{first.wrong:,} of {count(first.elements, 'element')} of {first.buffer}"
     return f"{share} differ, {first.where}. In the emulator, {store}"
+
+
+def _origin_sentences(origins: Sequence[NonFinite]) -> Iterator[str]:
+    for nth, each in enumerate(origins):
+        subject = f"The {each.value} behind that" if nth else f"The {each.value} in {each.element}"
+        where = ", ".join(filter(None, (each.source, "" if each.lane is None else f"lane {each.lane}", each.place)))
+        operands = " and ".join(f"{name} = {value}" for name, value in each.operands)
+        if each.loaded_from:
+            yield f"{subject} was in memory from the start, at {each.loaded_from}."
+        else:
+            yield f"{subject} is made by {_mention(each)}{f' from {operands}' * bool(operands)} ({where})."
 
 
 def _deed(site: Site) -> str:

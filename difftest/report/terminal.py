@@ -215,9 +215,9 @@ def _wrong_output(verdict: Report, sources: layout.Sources, width: int) -> Itera
 
 def _suspects(verdict: Report, sources: layout.Sources, width: int) -> Iterator[Line]:
     if verdict.suspects:
-        yield remark("suspects", "the likeliest first")
+        yield remark("suspects", "in B, " * verdict.suspects[0].side + "the likeliest first")
     for each in verdict.suspects[:5]:
-        source = sources.at(each.dispatch, each.pc)
+        source = sources.at(each.dispatch, each.pc, each.side)
         words = with_place(each.instruction, source.short if source else "", width)
         yield listed(f"{each.score:.2f} {each.pc:#8x}", words, "", width)
         if each is verdict.suspects[0]:

@@ -41,6 +41,7 @@ class Verdict(Report, frozen=True, kw_only=True):
             coverage=coverage_of(evidence.tallies),
             patterns=evidence.patterns,
             suspects=evidence.suspects,
+            non_finite=evidence.non_finite,
             reproduced_by=tuple(evidence.models),
             slices=evidence.slices,
             runs=evidence.runs,

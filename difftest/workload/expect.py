@@ -106,5 +106,14 @@ def check_array(name: str, data: NDArray[Any], expect: Expectation, noise: Noise
     )
 
 
+def stray_non_finite(data: NDArray[Any], reference: NDArray[Any] | None, test: np.ufunc) -> NDArray[Any]:
+    """Flags, in C order, the floats that pass the test where the reference's do not."""
+    if not is_float(data.dtype):
+        return np.zeros(data.size, bool)
+    with np.errstate(invalid="ignore"):
+        flags = test(data) if reference is None else test(data) & ~test(reference)
+    return np.asarray(flags).reshape(-1)
+
+
 def element_text(element: Any) -> str:
     return str(np.float32(element) if is_float(element.dtype) and element.dtype.itemsize < 4 else element)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from difftest import BadInputError, bisect, capture, load_workload
-from difftest.bisection.outputs.experiments import NOP
+from difftest.bisection.outputs.variants import NOP
 from difftest.bisection.sides.executor import Command
 from difftest.isa.encoder import encode
 from difftest.workload.build import load_code

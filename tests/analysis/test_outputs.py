@@ -147,7 +147,7 @@ def test_the_suspects_of_a_long_run_come_from_a_few_of_its_workgroups(tmp_path):
     right, wrong = wide(), wide("-DSHIFT=2")
     run(wrong, save=tmp_path / "outputs")
     suspects = json.loads(render(bisect(right, tmp_path / "outputs"), "json"))["suspects"]
-    exact = [each["pc"] for each in suspects[:5] if "exactly these wrong values in the part" in each["reason"]]
+    exact = [each["pc"] for each in suspects[:5] if "gives exactly" in each["reason"]]
     assert bisect(right, wrong).divergence.pc in exact
 
 
@@ -182,20 +182,15 @@ def test_another_register_allocation_is_not_a_fault(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "bit", "is_reproduced"),
-    [
-        ("^v_exp_f32", None, True),
-        ("^v_cmp_gt_i32_e32", None, True),
-        ("^s_barrier", None, True),
-        ("^buffer_load", 4, False),
-    ],
+    ("pattern", "bit"), [("^v_exp_f32", None), ("^v_cmp_gt_i32_e32", None), ("^s_barrier", None), ("^buffer_load", 4)]
 )
-def test_the_mutated_instruction_is_the_first_suspect(pattern, bit, is_reproduced):
+def test_the_mutated_instruction_is_the_first_suspect(pattern, bit):
     subject = subject_named("softmax on gfx1100")
     mutation = chosen_mutation(subject, pattern, bit)
     verdict, result = outputs.judged(subject, mutation)
     assert result.grade == Grade.RIGHT, result
-    assert (verdict.suspects[0].pc, "exactly" in verdict.suspects[0].reason) == (mutation.pc, is_reproduced)
+    assert verdict.suspects[0].pc == mutation.pc
+    assert "gives exactly" in verdict.suspects[0].reason
 
 
 def test_the_outputs_of_a_drawn_mutant_diverge_and_prove_nothing():

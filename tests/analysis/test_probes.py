@@ -10,7 +10,7 @@ from difftest import bisect, capture, load
 from difftest.bisection.executor.assembly import Assembly
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.space import IdleCode
-from difftest.bisection.outputs.experiments import NOP
+from difftest.bisection.outputs.variants import NOP
 from difftest.codeobject.rewrite import with_scratch
 from difftest.hazards.checked import CHECKS
 from difftest.isa.targets import Generation, target_named

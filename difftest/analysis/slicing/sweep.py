@@ -118,14 +118,24 @@ class BackwardSweep:
         reader: Executed | None = None,
         accessed: Sequence[tuple[Access, Array]] = (),
     ) -> None:
+        self._involved[row.key] |= int(np.bitwise_or.reduce(need))
+        self.note(Contribution(row, need, None, reader, accessed), results)
+        if not facts_of(row.instruction).is_scalar:
+            steered = steering(need)
+            self._need(row, "exec_lo", steered * (np.arange(len(need)) < 32))
+            self._need(row, "exec_hi", steered * (np.arange(len(need)) >= 32))
+
+    def note(self, execution: Contribution, results: dict[str, Array]) -> None:
+        """Each execution that counts comes here once, with the need of each of its results."""
+        row, need = execution.row, execution.need
+
         def weight(name: str) -> tuple[bool, ...]:
             """A carry or a flag says less than the result that goes with it."""
             return bool(results[name].astype(np.uint32).any()), not row.writes[name].scalar, name[1:].isdigit()
 
         bits = int(np.bitwise_or.reduce(need))
-        self._involved[row.key] |= bits
         register = max(results, key=weight) if len(results) > 1 else next(iter(results), None)
-        shown = Contribution(row, results[register] if register else need, register, reader, accessed)
+        shown = replace(execution, need=results[register], register=register) if register else execution
         site = row.key.dispatch, row.pc
         visit = self.visits.setdefault(site, shown)
         if bits & VALUE_BITS and visit.bits and not visit.bits & VALUE_BITS:  # later executions only steered
@@ -136,10 +146,6 @@ class BackwardSweep:
         for name, own in results.items():
             write = row.writes[name]
             visit.values.update((write.values if write.scalar else write.values[own != 0]).tolist())
-        if not facts_of(row.instruction).is_scalar:
-            steered = steering(need)
-            self._need(row, "exec_lo", steered * (np.arange(len(need)) < 32))
-            self._need(row, "exec_hi", steered * (np.arange(len(need)) >= 32))
 
     def _access(self, row: Executed, needs: dict[str, Array]) -> None:
         lanes = self._lanes(row)
@@ -193,7 +199,7 @@ class BackwardSweep:
 
     def _take(self, row: Executed, access: Access) -> tuple[Array, Executed | None]:
         """The need of each byte that a store writes, and a row that loads one of them."""
-        scope, places = _scope(row, access), _places(access)
+        scope, places = memory_scope(row, access), _places(access)
         live, flat = self._memory[scope], places.ravel().tolist()
         if live.keys().isdisjoint(flat):
             return np.zeros(places.shape, np.uint64), None
@@ -201,7 +207,7 @@ class BackwardSweep:
         return need.reshape(places.shape), self._readers.get((scope, flat[need.astype(np.uint32).argmax()]))
 
     def _demand(self, row: Executed, access: Access, need: Array) -> None:
-        scope, wanted = _scope(row, access), need != 0
+        scope, wanted = memory_scope(row, access), need != 0
         live = self._memory[scope]
         for place, bits in zip(_places(access)[wanted].tolist(), need[wanted].tolist(), strict=True):
             live[place] = live.get(place, 0) | bits
@@ -252,7 +258,7 @@ def _by_lane(access: Access, need: Array, lanes: int) -> Array:
     return spread
 
 
-def _scope(row: Executed, access: Access) -> object:
+def memory_scope(row: Executed, access: Access) -> object:
     return {"global": "global", "lds": row.key[:2], "scratch": row.key}[access.space]
 
 

@@ -22,6 +22,10 @@ def have_same_start(first: Workload, second: Workload) -> bool:
     return all(_are_equal(buffer, second.buffers[name]) for name, buffer in first.buffers.items())
 
 
+def have_same_buffers(first: Workload, second: Workload) -> bool:
+    return not any(_other_buffers(first, second))
+
+
 def add_other_inputs(evidence: Evidence, first: Workload, second: Workload, has_faults: bool) -> None:
     if evidence.site and evidence.is_proved and not (evidence.site.changed or has_faults):
         evidence.doubts.append(OtherStart("unnamed"))
@@ -37,6 +41,10 @@ def _differences(first: Workload, second: Workload) -> Iterator[OtherStart]:
         for index, (left, right) in enumerate(zip(ours.args, theirs.args, strict=False)):
             if left != right:
                 yield OtherStart("contents", what=f"argument {index} of dispatch {number}")
+    yield from _other_buffers(first, second)
+
+
+def _other_buffers(first: Workload, second: Workload) -> Iterator[OtherStart]:
     for name, buffer in first.buffers.items():
         other = second.buffers.get(name, buffer)
         if not (_are_equal(buffer, other) or (buffer.unwritten and other.unwritten)):  # poison depends on `expect`

@@ -1,7 +1,7 @@
 """Which instruction, wave and lane last stored each element, learnt from a recording that is never kept."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 
 import numpy as np
@@ -69,6 +69,13 @@ class Owners:
         text = self._texts[dispatch, pc]
         store = Step(dispatch=dispatch, workgroup=(x, y, z), wave=wave, step=step, pc=pc, instruction=text)
         return store, int(self._lanes[element.buffer][element.place])
+
+    def places_of(self, buffer: str, workgroups: Collection[Owner]) -> Array:
+        """Of the elements that these stored last."""
+        stores, is_theirs = self._all_places(), np.zeros(self._stores, bool)
+        for dispatch, workgroup in workgroups:
+            is_theirs[1:] |= (stores[1:, :4] == (dispatch, *workgroup)).all(axis=1)
+        return np.flatnonzero(is_theirs[self.times[buffer]])
 
     def count_by_wave(self, buffer: str, flagged: Array) -> Counter[tuple[int, Dim3, int]]:
         """How many of the flagged elements each wave stored last."""

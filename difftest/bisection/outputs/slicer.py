@@ -1,11 +1,14 @@
 """Runs a workload, and follows elements back through the workgroups that made them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from difftest.analysis.elements import Element, describe_places, value_text
 from difftest.analysis.observations import Link, Slice
@@ -13,6 +16,7 @@ from difftest.analysis.slicing.moments import WaveMoment
 from difftest.analysis.slicing.operands import VALUE_BITS
 from difftest.analysis.slicing.results import Results
 from difftest.analysis.slicing.sweep import BackwardSweep, Contribution
+from difftest.analysis.values.flow import DataFlow
 from difftest.bisection.outputs.owners import Owner, Owners, run_for_owners
 from difftest.codeobject.lines import SourceLines
 from difftest.errors import BadInputError
@@ -29,6 +33,11 @@ from difftest.workload.copies import Original
 from difftest.workload.model import Dim3, Workload
 
 MOST_WORKGROUPS = 16
+MOST_ROWS = 60_000  # in a flow
+
+
+class _FullError(Exception):
+    pass
 
 
 class Slicer:
@@ -57,6 +66,24 @@ class Slicer:
                 return sweep, not missing
             followed = [*followed, *missing][:MOST_WORKGROUPS]
             sweep = self._sweep(elements, followed, moment)
+
+    def flow(self, workgroups: Iterable[Dim3], most: int = MOST_ROWS) -> DataFlow:
+        """Of their first rows, if there are too many to hold."""
+        batches: list[pa.RecordBatch] = []
+
+        def write(batch: pa.RecordBatch) -> None:
+            room = most - sum(map(len, batches))
+            batches.append(batch.slice(0, room))
+            if len(batch) > room:
+                raise _FullError
+
+        recording = Recording(lambda _: nullcontext(SimpleNamespace(write=write)), Filter(workgroups=tuple(workgroups)))
+        kernels = [each.kernel for each in self.workload.dispatches]
+        try:
+            execute(self.original.copy(), self.settings, recording=recording)
+        except _FullError:
+            return DataFlow(kernels, batches, is_whole=False)
+        return DataFlow(kernels, batches, is_whole=True)
 
     def _possible_writers(self, sweep: BackwardSweep) -> Iterator[Owner | None]:
         """Of the bytes that the sweep still needs. The last store of one may have come after the load that needs it."""
@@ -128,9 +155,13 @@ class Slicer:
             result=results.passed_on(visit, lanes[0]),
             steers=not visit.bits & VALUE_BITS,
             crossing=_crossing(visit),
-            source=self._lines(self.workload.dispatches[dispatch].kernel.code_object).at(row.pc),
+            source=self.source_of(dispatch, row.pc),
             unmatched=theirs is not None and not visit.values <= theirs,
         )
+
+    def source_of(self, dispatch: int, pc: int) -> str:
+        source: str = self._lines(self.workload.dispatches[dispatch].kernel.code_object).at(pc)
+        return source
 
     def _inputs(self, sweep: BackwardSweep) -> tuple[str, ...]:
         giving = (address for address, bits in sweep.open_bytes.items() if bits & VALUE_BITS)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from difftest.analysis.describe import site_at
 from difftest.analysis.elements import OutputJudge, Outputs
 from difftest.analysis.evidence import Evidence
-from difftest.analysis.observations import Difference, Site, Slice
+from difftest.analysis.observations import Difference, Site, Step
 from difftest.analysis.remarks import Agreement, Note, Obstacle, Unseen
 from difftest.bisection.emulated.strategy import against_emulation
+from difftest.bisection.outputs.non_finite import first_non_finite, origins_of
 from difftest.bisection.outputs.slicer import Slicer
-from difftest.bisection.outputs.suspects import rank_suspects
+from difftest.bisection.outputs.suspects import Focus, Ranking
 from difftest.bisection.side import Crash, IsEmulated
 from difftest.errors import DifftestError
 from difftest.machine.settings import Settings
@@ -22,7 +23,10 @@ from difftest.workload.model import Workload
 from difftest.workload.noise import Noise
 
 
-def against_outputs(workload: Workload, observed: Outputs, side: str, settings: Settings) -> Evidence:
+def against_outputs(
+    workload: Workload, observed: Outputs, side: str, settings: Settings, is_reference: bool = False
+) -> Evidence:
+    """`is_reference` says that the observed outputs are the right ones."""
     slicer = Slicer(workload, settings)
     evidence = replace(Evidence.of_run(workload.name, slicer.outcome), sides=(workload.name, side))
     if evidence.stops:
@@ -33,15 +37,20 @@ def against_outputs(workload: Workload, observed: Outputs, side: str, settings: 
     element = slicer.owners.earliest(wrong)
     found = slicer.slice(element, history := slicer.follow([element]))
     evidence.patterns, evidence.slices = judge.patterns(observed), (found,)
+    evidence.non_finite = origins_of(slicer, first_non_finite(slicer, observed))
     evidence.models = dict(sorted(_reproducing_models(slicer, observed, judge), key=lambda model: not model[1]))
     for name, is_exact in evidence.models.items():
         how = "byte for byte" if is_exact else "within the tolerance"
         evidence.site = against_emulation(workload, _under(name), settings).site
         evidence.doubts.append(Unseen("all-but-modelled-outputs", model=name, how=how))
         return replace(evidence, next_command=("bisect", workload.name, "--against", f"fault:{name}"))
-    evidence.site = store_site(workload, found, judge.value_of(element, observed))
+    if store := slicer.owners.store_of(element):
+        evidence.site = store_site(workload, *store, found.element, (found.value, judge.value_of(element, observed)))
     evidence.doubts.append(Unseen("all-but-outputs"))
-    evidence.suspects = rank_suspects(slicer, judge, observed, history[0])
+    owners = history[0].workgroups or {(number, (0, 0, 0)) for number in range(len(workload.dispatches))}
+    ranking = Ranking(Focus.of(slicer, owners), judge, observed, None, repairs=is_reference)
+    evidence.suspects = ranking.suspects()
+    evidence.notes += ranking.caveats()
     return replace(evidence, next_command=("why", workload.name, found.element))
 
 
@@ -49,14 +58,13 @@ def _under(model: str) -> IsEmulated:
     return IsEmulated(f"fault:{model}", faults=(model,))
 
 
-def store_site(workload: Workload, found: Slice, other_value: str) -> Site | None:
-    """The store of a wrong element, which is never more than a suspect."""
-    if not found.links:
-        return None
-    store, lanes = found.links[0].as_step(), found.links[0].lanes
-    kernel = workload.dispatches[store.dispatch].kernel
-    difference = Difference(found.element, lanes[0] if lanes else None, (found.value, other_value))
-    details = {"lanes": lanes, "kernel": kernel.name, "wave_size": kernel.wave_size, "context": ((store,), ())}
+def store_site(workload: Workload, store: Step, lane: int, element: str, values: tuple[str, str]) -> Site:
+    """The store of a wrong element, which is never more than a suspect. Its lane is -1 if it is the whole wave's."""
+    kernel, difference = (
+        workload.dispatches[store.dispatch].kernel,
+        Difference(element, None if lane < 0 else lane, values),
+    )
+    details = {"kernel": kernel.name, "wave_size": kernel.wave_size, "context": ((store,), ())}
     return site_at(store, "value", [difference], (), dtype=None, **details)  # its values are decoded already
 
 

@@ -1,111 +1,203 @@
-"""Ranks the instructions that could have made some elements wrong, when only outputs are known.
+"""Ranks the instructions that could have made some elements wrong.
 
-Candidates come from the wrong elements' histories. Each is then damaged in the emulator, and ranks by how much the
-harm that this does looks like the harm that was observed.
+The histories of wrong and right elements give each instruction a first weight, and so do the values of a right build,
+if there is one. Experiments then change those weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
 from difftest.analysis.elements import Element, OutputJudge, Outputs
 from difftest.analysis.observations import Suspect
+from difftest.analysis.remarks import Caveat
 from difftest.analysis.slicing.operands import MOST_ELEMENTS
-from difftest.analysis.slicing.sweep import BackwardSweep
-from difftest.bisection.outputs.experiments import Harm, Laboratory, left_out, with_other_operands
-from difftest.bisection.outputs.owners import Owners
+from difftest.analysis.values.counterparts import LACKING, UNLIKE, Counterparts
+from difftest.analysis.values.flow import DataFlow, FlowNode, Place
+from difftest.analysis.values.suspicion import suspicions
+from difftest.bisection.outputs.experiments import Laboratory, complaints
+from difftest.bisection.outputs.owners import Owner
+from difftest.bisection.outputs.search import Candidate, ChangeSearch
 from difftest.bisection.outputs.slicer import Slicer
+from difftest.bisection.outputs.transplants import Donors, Transplant
+from difftest.bisection.outputs.variants import Variants
+from difftest.isa.printer import format_instruction
 from difftest.trace.arrays import Array
-from difftest.trace.executed import Executed
+from difftest.wording import count
+from difftest.workload.copies import Original
+from difftest.workload.dtypes import bits_of
 
 _MOST_SUSPECTS = 10
-_MOST_EXPERIMENTS = 1500  # of each kind
-_EXPERIMENT_BUDGET = 100_000_000  # instructions, for each kind
-_SAMPLED_WORKGROUPS = 4
-_DRAWN = 4096  # elements of a buffer
+_MOST_TRANSPLANTED = 5
+_TRANSPLANT_GAIN = 30
+_OWN_OPCODE = 2  # for one that the right build does without
+_FIRM_SHARE, _NAMED_SHARE = 0.8, 1 / 3
 
 
 @dataclass
-class _Candidate:
-    row: Executed
-    sharing: float  # how well its presence in a history tells wrong elements from right ones
-    history: str
-    harm: Harm = Harm()  # noqa: RUF009 (immutable)
-    damage: str = ""
+class Focus:
+    """A side, and the part of it that is looked at."""
+
+    slicer: Slicer
+    workgroups: Collection[Owner]
+    flow: DataFlow
+
+    @classmethod
+    def of(cls, slicer: Slicer, workgroups: Collection[Owner]) -> Self:
+        return cls(slicer, workgroups, slicer.flow(sorted({workgroup for _, workgroup in workgroups})))
+
+
+class Ranking:
+    def __init__(self, ours: Focus, judge: OutputJudge, observed: Outputs, right: Focus | None, repairs: bool) -> None:
+        """With `repairs`, our side is taken to be the wrong one."""
+        slicer, flow, wrong = ours.slicer, ours.flow, judge.wrong(observed)
+        bad, good = _samples(ours, wrong)
+        for side in filter(None, (ours, right)):
+            side.flow.follow(list(map(side.slicer.owners.addresses, (*bad, *good))))
+        self._flow, self._sampled, bits = flow, (len(bad), len(good)), 2 ** len(bad) - 1
+        doubts = Counterparts(right.flow).doubts(flow, bits, _are_laid_out_alike(ours, right)) if right else {}
+        found = suspicions(flow, doubts, bits, list(_symptoms(ours)))
+        theirs = {each.name for each in right.flow.parts} if right else set()
+        for place, each in found.items() if right else ():
+            instruction = flow.instruction_at(place)
+            if any(part.name not in theirs for part in instruction.halves or (instruction,)):
+                each.weight *= _OWN_OPCODE
+        guide = right.slicer if right and (slicer.outcome.findings or not bad) else slicer
+        start = _spoiled_start(ours, right, wrong) if right else slicer.original
+        laboratory = Laboratory(slicer, start, judge, observed, ours.workgroups, guide)
+        self._variants = Variants(flow, found, right.flow if right else None, repairs)
+        search = ChangeSearch(flow, found, self._variants, laboratory)
+        search.run()
+        self.candidates = sorted(search.candidates.values(), key=lambda each: -each.weight)
+        self.experiments, self.transplants = search.experiments, dict[Place, Transplant]()
+        if right and flow.is_whole:
+            self._transplant(Donors(flow, right.flow), laboratory, _stored_by(ours, observed))
+            self.candidates.sort(key=lambda each: -each.weight)
+        self._total = sum(each.weight for each in self.candidates)
+
+    def _transplant(self, donors: Donors, laboratory: Laboratory, elements: dict[str, Array]) -> None:
+        is_settled = any(each.effect.settles for each in self.candidates)
+        for each in self.candidates[:_MOST_TRANSPLANTED]:
+            if each.effect.closes or not is_settled:
+                tried = donors.for_result_of(each.suspicion.node)
+                if cure := next((own for own in tried if laboratory.with_values(own.interventions, elements)), None):
+                    self.transplants[each.place] = cure
+                    each.suspicion.weight *= (
+                        _TRANSPLANT_GAIN if each.suspicion.has_sound_inputs and not is_settled else 1
+                    )
 
     @property
-    def score(self) -> float:
-        return 0.9 * self.harm.likeness + 0.1 * self.sharing
+    def cured(self) -> Candidate | None:
+        """The first suspect, if an experiment there made the sides agree, and it is not just one of many."""
+        for first in self.candidates[:1]:
+            is_mended = first.effect.closes or (first.place in self.transplants and first.suspicion.has_sound_inputs)
+            if is_mended and first.weight >= _NAMED_SHARE * self._total:
+                return first
+        return None
 
-    def as_suspect(self, is_partial: bool) -> Suspect:
-        experiment = ""
-        if self.harm.likeness == 1:
-            experiment = f"{self.damage} gives exactly these wrong values{' in the part that was run' * is_partial}; "
-        elif self.harm.overlap > 0.5:
-            experiment = f"{self.damage} spoils much the same set ({self.harm.overlap:.0%}); "
-        row, score = self.row, round(self.score, 3)
-        return Suspect(
-            dispatch=row.key.dispatch,
-            pc=row.pc,
-            instruction=row.instruction,
-            score=score,
-            reason=experiment + self.history,
+    def caveats(self) -> Iterator[Caveat]:
+        """The evidence is firm if the first suspect was cured beyond doubt, and no other comes near it."""
+        if (first := self.cured) and first.effect.closes:
+            yield Caveat("cured-by-change", pc=first.place[1], change=self._text_of_change(first))
+        elif first:
+            yield Caveat("cured-by-values", pc=first.place[1])
+        is_clear = first and (first.effect.settles or not first.effect.closes)
+        if first and (rivals := sum(each.effect.settles for each in self.candidates[1:])):
+            yield Caveat("rival-cures", rivals=rivals)
+        elif not (first and is_clear and first.weight >= _FIRM_SHARE * self._total):
+            yield Caveat("weak-ranking")
+
+    def suspects(self, side: int = 0) -> tuple[Suspect, ...]:
+        return tuple(
+            Suspect(
+                side=side,
+                dispatch=each.place[0],
+                pc=each.place[1],
+                instruction=each.suspicion.node.row.instruction,
+                score=round(each.weight / self._total, 3),
+                reason="; ".join(self._reasons(each)),
+                change=self._text_of_change(each) if each.effect.closes else None,
+            )
+            for each in self.candidates[:_MOST_SUSPECTS]
         )
 
+    def _text_of_change(self, candidate: Candidate) -> str:
+        assert candidate.change
+        kernel = self._flow.kernels[candidate.place[0]]
+        changed = self._variants.decoded(candidate.place, candidate.change.code)
+        return format_instruction(changed, kernel.code_object.target, kernel.wave_size)
 
-def rank_suspects(slicer: Slicer, judge: OutputJudge, observed: Outputs, first: BackwardSweep) -> tuple[Suspect, ...]:
-    """`first` is the history of a wrong element."""
-    laboratory = Laboratory(slicer, judge, observed, first.workgroups)
-    bad, good = _samples(slicer.owners, judge.wrong(observed), laboratory)
-    if not bad:
-        return ()
-    sweep, _ = slicer.follow([*bad, *good], {workgroup for _, workgroup in first.workgroups if laboratory.is_partial})
-    candidates = _from_histories(sweep, len(bad), len(good))
-    allowance = min(_MOST_EXPERIMENTS, _EXPERIMENT_BUDGET // laboratory.instructions)
-    kernels = [dispatch.kernel for dispatch in slicer.workload.dispatches]
-    for damages in (left_out, with_other_operands):
-        trials = (
-            (each, damage) for each in candidates for damage in damages(kernels[each.row.key.dispatch], each.row.pc)
+    def _reasons(self, candidate: Candidate) -> Iterator[str]:
+        effect, own, (bad, good) = candidate.effect, candidate.suspicion, self._sampled
+        if candidate.change and (effect.closes or effect.overlap > 0.5):
+            deed = "leaving it out" if candidate.is_left_out else f"changing it to `{self._text_of_change(candidate)}`"
+            if effect.closes:
+                yield f"{deed} gives {'exactly ' * effect.is_exact}the other side's outputs"
+            else:
+                yield f"{deed} moves much the same elements ({effect.overlap:.0%})"
+        if own.doubt >= UNLIKE:
+            lack = "its result is not" if own.doubt == LACKING else "nothing quite like its result is"
+            yield f"{lack} in the other build" + ", although its inputs are" * own.has_sound_inputs
+        if transplant := self.transplants.get(candidate.place):
+            yield f"putting in what that build computes at pc {transplant.donor.row.pc:#x} cures the output"
+        if own.unread:
+            yield f"nothing reads its result, {own.unread[0]}"
+        if own.unwritten:
+            yield f"nothing has written its operand {own.unwritten[0]}"
+        if self._flow.is_whole and bad:
+            right = f" and {own.behind[1]} of {good} right" * bool(good)
+            yield f"behind {own.behind[0]} of {bad} wrong{right} elements sampled"
+        else:
+            yield f"it runs {count(len(self._flow.executions[candidate.place]), 'time')} in the part that was traced"
+
+
+def _are_laid_out_alike(ours: Focus, theirs: Focus) -> bool:
+    first, second = (
+        [(each.workgroups, each.workgroup_size, each.kernel.wave_size) for each in side.slicer.workload.dispatches]
+        for side in (ours, theirs)
+    )
+    return first == second
+
+
+def _spoiled_start(ours: Focus, right: Focus, wrong: dict[str, Array]) -> Original:
+    """If an element began with its right value, skipping its store would pass for a cure. So it begins wrong."""
+    start, is_spoiled = ours.slicer.original.copy(), False
+    for name, flags in wrong.items():
+        data, theirs, final = (
+            each.buffers[name].data.reshape(-1) for each in (start, right.slicer.finished, ours.slicer.finished)
         )
-        for candidate, damage in islice(trials, allowance):
-            harm = laboratory.harm_of(candidate.row.key.dispatch, candidate.row.pc, damage)
-            if harm > candidate.harm:
-                candidate.harm, candidate.damage = harm, damage.description
-        candidates.sort(key=lambda candidate: -candidate.score)
-        if not laboratory.is_partial and any(candidate.harm.likeness == 1 for candidate in candidates):
-            break
-    return tuple(candidate.as_suspect(laboratory.is_partial) for candidate in candidates[:_MOST_SUSPECTS])
+        places = flags & (bits_of(data) == bits_of(theirs)) & (right.slicer.owners.times[name] > 0)
+        if places.any() and not (_loads_from(ours, name) or _loads_from(right, name)):
+            data[places], is_spoiled = final[places], True
+    return Original(start) if is_spoiled else ours.slicer.original
 
 
-def _from_histories(sweep: BackwardSweep, bad: int, good: int) -> list[_Candidate]:
-    """The sweep followed so many wrong elements, and then so many right ones. The likeliest comes first."""
-    candidates = []
-    for visit in sweep.visits.values():
-        members = (visit.bits | visit.bits >> MOST_ELEMENTS) % 2**MOST_ELEMENTS
-        in_bad, in_good = (members % 2**bad).bit_count(), (members >> bad).bit_count()
-        if in_bad:
-            right = f" and {in_good} of {good} right" if good else ""
-            history = f"behind {in_bad} of {bad} wrong{right} elements sampled"
-            candidates.append(_Candidate(visit.row, in_bad / (bad * (in_bad + in_good)) ** 0.5, history))
-    return sorted(candidates, key=lambda candidate: -candidate.score)
+def _loads_from(side: Focus, buffer: str) -> bool:
+    loads = (each for node in side.flow.nodes for each in node.row.memory if each.space == "global" and not each.store)
+    elements = (side.slicer.owners.element_at(int(address)) for each in loads for address in each.addresses[:1])
+    return any(element and element.buffer == buffer for element in elements)
 
 
-def _samples(owners: Owners, wrong: dict[str, Array], laboratory: Laboratory) -> tuple[list[Element], list[Element]]:
-    """Wrong and right elements that the laboratory compares, from a few workgroups that stored wrong ones."""
+def _symptoms(side: Focus) -> Iterator[FlowNode]:
+    for finding in complaints(side.slicer.outcome):
+        nodes = side.flow.executions.get((finding.dispatch, finding.pc), [])
+        yield from (node for node in nodes if node.row.key[1:] == (finding.workgroup, finding.wave))
+
+
+def _stored_by(side: Focus, names: Collection[str]) -> dict[str, Array]:
+    return {name: side.slicer.owners.places_of(name, side.workgroups) for name in names}
+
+
+def _samples(side: Focus, wrong: dict[str, Array]) -> tuple[list[Element], list[Element]]:
+    """Wrong and right elements that those workgroups stored."""
     generator = np.random.default_rng(0)
 
     def drawn(wanted: bool) -> Iterator[Element]:
-        for name, flags in wrong.items():
-            places = laboratory.places_in(name)
-            places = places[(flags[places] == wanted) & (owners.times[name][places] > 0)]
-            yield from (Element(name, int(each)) for each in generator.permutation(places)[:_DRAWN])
+        for name, places in _stored_by(side, wrong).items():
+            places = generator.permutation(places[wrong[name][places] == wanted])
+            yield from (Element(name, int(each)) for each in places)
 
-    bad = list(drawn(True))
-    chosen = list(dict.fromkeys(map(owners.of, bad)))[:_SAMPLED_WORKGROUPS]
-    bad, good = (
-        list(islice((each for each in own if owners.of(each) in chosen), MOST_ELEMENTS // 2))
-        for own in (bad, drawn(False))
-    )
-    return bad, good
+    return list(islice(drawn(True), MOST_ELEMENTS // 2)), list(islice(drawn(False), MOST_ELEMENTS // 2))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from difftest.errors import UnsupportedError
 from difftest.jit.control import when
 from difftest.jit.values import I32, U32, U64, Int
 from difftest.semantics.facts import Action, Implicit, Queue
@@ -92,6 +93,8 @@ def _reach_flat(step: WaveStep, staging: Staging, perform: Perform) -> None:
 
 
 def _reach_by_lane_id(step: WaveStep, staging: Staging, perform: Perform) -> None:
+    if not step.has("saddr"):
+        raise UnsupportedError("an access by lane id with no scalar base is not supported")
     addresses = step.read("saddr", U64) + signed_offset(step) + step.lane_ids.to(U64) * 4
     perform(staging.access(Space.GLOBAL, addresses, step.exec))
 
