@@ -44,6 +44,7 @@ def arrays() -> dict[str, np.ndarray]:
         "hazards/async-refill": iota(4, 128).sum(axis=0, dtype=np.int32)[::-1],
         "hazards/early-barrier": iota(4, 128).sum(axis=0, dtype=np.int32)[::-1],
         "hazards/store-data": iota(128, 4) * np.array([[[1, 1, 1, 1]], [[1, 2, 1, 1]]], np.int32),
+        "hazards/stale-cache": iota(128) * 2 + 1,
         "hazards/half-exec": iota(128),
         "hazards/lost-carry": iota(4, 128).sum(axis=0, dtype=np.int32),
         "hazards/bitop3": iota(3, 128) & ~0xFF,

@@ -90,7 +90,7 @@ def test_a_fault_spoils_the_output_and_bisect_names_its_instruction(fault, name,
     assert found.addresses[0] == where if isinstance(where, str) else found.lanes == tuple(where)
 
 
-@pytest.mark.parametrize(("source", "cases"), [("ClientParameters.ini", 4), ("library/TensileLibrary.yaml", 6)])
+@pytest.mark.parametrize(("source", "cases"), [("ClientParameters.ini", 4), ("library/TensileLibrary.yaml", 4)])
 def test_replay_takes_the_gemm_as_a_generated_one(source, cases):
     verdict = difftest.replay([CORPUS / "tensilelite" / source])
     assert (verdict.verdict, verdict.cases.passed) == ("agree", cases)

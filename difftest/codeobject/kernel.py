@@ -59,6 +59,11 @@ class CodeObject(ElfFile):
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BadInputError(f"{self.name}: the printf metadata is damaged ({error})") from error
 
+    def is_allocator(self, pc: int) -> bool:
+        """Whether the instruction is part of ROCm's `malloc` or `free` for kernels."""
+        parts = (each for each in self.symbols.functions() if each.name.startswith("__ockl_dm_"))
+        return any(0 <= pc - each.address < each.size for each in parts)
+
     @cached_property
     def interrupts_host(self) -> bool:
         """Whether it may. ROCm's code for a hostcall has that instruction in it, whether or not it is reached."""

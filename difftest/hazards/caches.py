@@ -76,22 +76,15 @@ _HIERARCHIES = {
     "rdna4": _RDNA4,
     "cdna5": _RDNA4._replace(write_back="global_wb scope:SCOPE_DEV", orders_workgroup=False),
 }
-_NAMED = {
-    "s_dcache_inv": _SCALAR,
-    "s_dcache_inv_vol": _SCALAR,
-    "s_dcache_wb": _SCALAR,
-    "s_dcache_wb_vol": _SCALAR,
-    "s_gl1_inv": _FAR,
-    "buffer_wbinvl1": _NEAR,
-    "buffer_wbinvl1_vol": _NEAR,
-    "buffer_gl0_inv": _NEAR,
-    "buffer_gl1_inv": _FAR,
-}
-_SCOPED = "buffer_inv", "buffer_wbl2", "global_inv", "global_wb", "global_wbinv"  # they act on what their scope passes
 
 
 def hierarchy_of(target: Target) -> Hierarchy:
     return _HIERARCHIES[target.caches]
+
+
+def coherent_load(target: Target) -> Policy:
+    hierarchy = hierarchy_of(target)
+    return {"scope": _DEVICE} if hierarchy.scopes_atomics else dict.fromkeys(hierarchy.load_mark.split(), 1)
 
 
 def held_in(footprint: Footprint, target: Target) -> Cache:
@@ -106,8 +99,10 @@ def held_in(footprint: Footprint, target: Target) -> Cache:
 
 
 def _acted_on(footprint: Footprint, target: Target) -> Cache:
-    name, passes = footprint.instruction.name, hierarchy_of(target).passes
-    return passes({}) & ~passes(footprint.instruction.modifiers) if name in _SCOPED else _NAMED.get(name, _NONE)
+    cache, passes = footprint.facts.cache, hierarchy_of(target).passes
+    if cache == "scoped":
+        return passes({}) & ~passes(footprint.instruction.modifiers)
+    return Cache[cache.upper()] if cache else _NONE
 
 
 def invalidated(footprint: Footprint, target: Target) -> Cache:
@@ -115,7 +110,7 @@ def invalidated(footprint: Footprint, target: Target) -> Cache:
 
 
 def written_back(footprint: Footprint, target: Target) -> Cache:
-    writes_back = footprint.facts.action is Action.WRITE_BACK or footprint.instruction.name == "global_wbinv"
+    writes_back = footprint.facts.action is Action.WRITE_BACK or footprint.facts.also_writes_back
     dirty = _SCALAR | _unless(not hierarchy_of(target).write_back, _FAR)
     return _acted_on(footprint, target) & dirty if writes_back else _NONE
 

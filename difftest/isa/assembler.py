@@ -9,6 +9,7 @@ from difftest.isa.opcodes import Opcode, all_forms
 from difftest.isa.targets import Target
 
 _ENCODINGS = re.compile(r"sop[12ckp]|smem|vop[123]p?|ds|global|scratch|mubuf")
+_MODIFIERS = "simm16", "offset", "glc", "dlc", "sc1", "scope"
 _ZERO_CODE, _LARGEST_INLINE = 128, 64
 # Each instruction goes by its gfx9 name here.
 _LATER_NAMES = {
@@ -44,13 +45,9 @@ def common_forms(target: Target) -> dict[str, Opcode]:
 @cache
 def assembled(target: Target, wave_size: int, name: str, fields: tuple[tuple[str, IsaOperand | int], ...]) -> bytes:
     form = common_forms(target).get(name) or common_forms(target)[_LATER_NAMES[name]]
-    modifiers = {
-        key: value for key, value in fields if key in ("simm16", "offset") and isinstance(value, int) and value
-    }
+    modifiers = {key: value for key, value in fields if key in _MODIFIERS and isinstance(value, int) and value}
     operands = {
-        key: _constant(value) if isinstance(value, int) else value
-        for key, value in fields
-        if key not in ("simm16", "offset")
+        key: _constant(value) if isinstance(value, int) else value for key, value in fields if key not in _MODIFIERS
     }
     size = form.encoding.size + 4 * any(operand.kind == Kind.LITERAL for operand in operands.values())
     instruction = Instruction(form.name, form.encoding.family, size, operands, modifiers, encoding=form.encoding.name)

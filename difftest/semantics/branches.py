@@ -22,7 +22,8 @@ for _counters in expand("{load,store,ds,km,x,async,tensor,sample,bvh,exp}cnt {lo
     without_effect(f"s_wait_{_counters}", Action.WAIT, awaits=tuple(_counters.split("_")))
 without_effect("s_nop", Action.NOP)
 without_effect("v_nop ds_nop s_delay_alu s_clause s_setprio{,_inc_wg} s_wakeup s_version v_pipeflush v_clrexcp")
-without_effect("s_{inc,dec}perflevel s_ttracedata_imm s_set_inst_prefetch_distance s_inst_prefetch s_icache_inv")
+without_effect("s_{inc,dec}perflevel s_ttracedata_imm s_set_inst_prefetch_distance s_icache_inv")
+without_effect("s_inst_prefetch", quirk="prefetch")
 without_effect("s_ttracedata", samples_m0=True)
 
 # No debugger is attached.

@@ -146,6 +146,9 @@ class Facts(NamedTuple):
     transposes: int = 0  # elements of so many bits
     update: str = ""  # the operation of an atomic
     queue: Queue = Queue.NONE
+    cache: Literal["scalar", "near", "far", "scoped"] | None = None  # that it invalidates or writes back
+    also_writes_back: bool = False  # as it invalidates
+    quirk: Literal["denormals", "prefetch"] | None = None  # a hardware bug is about this instruction alone
     awaits: tuple[str, ...] = ()  # the counters of a wait, from the high bits of simm16 down
 
     @property

@@ -108,7 +108,7 @@ def set_rounding(step: WaveStep) -> None:
     _set_mode(step, 0x0F, step.immediate("simm16"))
 
 
-@instruction("s_denorm_mode", "simm16", ends_block=True, writes=Implicit.MODE)
+@instruction("s_denorm_mode", "simm16", ends_block=True, writes=Implicit.MODE, quirk="denormals")
 def set_denormals(step: WaveStep) -> None:
     _set_mode(step, 0xF0, step.immediate("simm16") << 4)
 

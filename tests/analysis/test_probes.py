@@ -42,7 +42,8 @@ def crowded(target, *, lanes=None, idle=(), limit=7, seed=1, extra="", **setting
     lines += [f"s_mov_b32 {name}, {nth}" for nth, name in enumerate(scalars)]
     lines += [f"{add} {name}, {nth if name != vectors[-1] else 1000 + seed}, v0" for nth, name in enumerate(vectors)]
     lines += [f"v_accvgpr_write_b32 {name}, v0" for name in accumulators]
-    lines += ["s_mov_b32 exec_lo, 0xf0f", "again:", "s_add_u32 s2, s2, 1", "s_cmp_lt_u32 s2, 9"]
+    lines += ["s_mov_b32 exec_lo, 0xf0f", "again:", "s_add_u32 s2, s2, 1"]
+    lines += [*["s_wait_alu 0"] * gpu.sgpr_read_bug, "s_cmp_lt_u32 s2, 9"]
     lines += [f"v_min_u32_e64 v2, s2, {limit}", f"{add} v1, v1, v2", "s_cbranch_scc1 again", "s_mov_b32 exec_lo, -1"]
     for name in [*scalars, *accumulators, *vectors]:
         is_accumulator = name in accumulators
@@ -337,7 +338,7 @@ def hardest_cases(folder, target):
     yield handing_over(target, barrier), handing_over(target, barrier.rpartition("s_barrier")[0] + "s_nop 0")
 
 
-@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1010", "gfx1100", "gfx1250"])
+@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1010", "gfx1100", "gfx1200", "gfx1250"])
 def test_probes_have_the_waits_and_wait_states_that_hardware_needs(target, tmp_path):
     def checking(workload):
         findings.extend(execute(workload.copy(), Settings(checks=CHECKS)).hazards.findings)

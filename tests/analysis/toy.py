@@ -25,7 +25,7 @@ OPERATIONS = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
-    "rcp": lambda value: ~value,
+    "rcp": lambda value: value ^ 0x3FFFFFFF,  # never a NaN
 }
 
 # Each work-item passes a value through LDS to one in the wave at the other end of the workgroup.

@@ -110,11 +110,10 @@ def test_sides_that_agree_only_by_luck_do_not_pass(sides):
     assert difftest.bisect(first, second, hazards=False).verdict == "agree"
 
 
-def test_two_builds_give_the_first_differing_store_and_its_chain():
+def test_two_builds_give_the_instruction_with_the_wrong_truth_table():
     verdict = difftest.bisect(CORPUS / "bitop3/faulty.toml", CORPUS / "bitop3/cured.toml")
-    assert (verdict.verdict, verdict.divergence.instruction.split()[0]) == ("diverge", "global_store_dword")
-    chain = [link.instruction for link in verdict.slices[0].links if not link.steers]
-    assert chain[1].endswith("bitop3:0x6c") and chain[2].startswith("global_load_dword")
+    assert (verdict.verdict, verdict.divergence.certainty) == ("diverge", "suspected")
+    assert verdict.divergence.instruction.endswith("bitop3:0x6c")
 
 
 def test_bisect_looks_for_hazards_unasked_and_puts_first_the_one_that_feeds_a_wrong_element(tmp_path):

@@ -1,6 +1,7 @@
 """Assembles the few instructions that probes use, on any target."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from difftest.isa.assembler import assembled, common_forms
@@ -14,6 +15,7 @@ BRANCH_BYTES = 4
 
 _WHOLE_MODE = 31 << 11 | 1  # the operand of s_getreg
 _COUNTERS = "loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt"
+_DEPENDENCY_WAITS = "s_waitcnt_depctr", "s_wait_alu", "s_wait_xcnt"
 
 
 def sgpr(number: int, dwords: int = 1) -> IsaOperand:
@@ -52,7 +54,26 @@ class Assembly:
         # CDNA needs wait states on both sides of a move from a lane to an SGPR.
         needs_pause = self.target.software_wait_states and facts.lanes in (Lanes.FIRST, Lanes.READ_ONE)
         pause = self.encoded("s_nop", simm16=4) if needs_pause else b""
+        if "sdst" in fields or not facts.is_alu:
+            pause += self._dependency_wait
         self.raw(pause + self.encoded(name, **fields) + pause)
+
+    @cached_property
+    def _dependency_wait(self) -> bytes:
+        """From gfx10 on, it waits until earlier instructions have read and written their registers."""
+        return b"".join(self.encoded(name) for name in _DEPENDENCY_WAITS if name in common_forms(self.target))
+
+    def border(self) -> None:
+        """Goes between the kernel's instructions and the probe's, so that no hardware bug spans the two."""
+        self.raw(self._dependency_wait)
+        self._separate_accesses()
+        for _ in range(self.wave_size // 8 * self.target.sgpr_read_bug):
+            self.raw(self.encoded("ds_nop"))  # the hardware forgets which SGPRs the VALU has read
+
+    def _separate_accesses(self) -> None:
+        """RDNA 1 goes wrong if only a branch lies between an LDS access and a global one."""
+        if self.target.rdna1_bugs:
+            self("s_waitcnt_vscnt", src0=sgpr(NULL))
 
     def encoded(self, name: str, **fields: IsaOperand | int) -> bytes:
         return assembled(self.target, self.wave_size, name, tuple(fields.items()))
@@ -73,8 +94,11 @@ class Assembly:
     def hook(self, pc: int, banks: int = 0) -> None:
         """A branch to here is to replace that instruction."""
         self.hooks[pc], self._banks = self.size, banks
+        self.border()
 
     def branch(self, to: str | int, name: str = "s_branch") -> None:
+        if isinstance(to, int):
+            self.border()
         self._items.append(_Branch(name, to))
         self._banks_at[to] = self._banks
         self.size += BRANCH_BYTES
@@ -171,6 +195,7 @@ class Assembly:
         """`addresses` moves on by a dword for each lane."""
         self.alu("v_add_u32", addresses, 4 * self.wave_size, addresses)
         self.alu("s_sub_u32", counter, counter, 1)
+        self._separate_accesses()
         self.branch(label, "s_cbranch_scc0")
 
     def lane_offsets(self, register: IsaOperand) -> None:

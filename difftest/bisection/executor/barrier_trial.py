@@ -10,6 +10,7 @@ from difftest.bisection.executor.paths import ProbedPath, ProbeSite, is_workgrou
 from difftest.bisection.executor.plan import Plan
 from difftest.bisection.executor.prober import Prober
 from difftest.bisection.executor.slots import branch_unless_wave, load_address, take_slot
+from difftest.hazards.caches import coherent_load
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.trace.executed import Executed
@@ -60,7 +61,7 @@ def _emit(barrier: int, after: int, is_split: bool, code: Assembly, plan: Plan, 
     code.alu("v_min_u32", lanes, 4 * (plan.waves - 1), lanes)
     code.alu("v_mul_u32_u24", lanes, plan.slot_bytes // 4, lanes)
     code.alu("v_add_u32", lanes, flag_offset, lanes)
-    code("global_load_dword", vdst=data, addr=lanes, saddr=first_slot)
+    code("global_load_dword", vdst=data, addr=lanes, saddr=first_slot, **coherent_load(plan.target))
     code.settle()
     code.alu("v_add_u32", data, 1, data)
     code.store_row(offsets, data, slot)

@@ -24,12 +24,17 @@ Move = Callable[[DataType, Reach, WaveStep], None]
 _FLAT_SCRATCH_LANE_SHIFT = 52  # gfx1250
 
 without_effect("{global,flat}_prefetch_b8")
-without_effect("global_wb buffer_wbl2", Action.WRITE_BACK)
+without_effect("global_wb buffer_wbl2", Action.WRITE_BACK, cache="scoped")
 
 
-@instruction("global_inv buffer_{inv,invl2,wbinvl1,wbinvl1_vol}", "next_pc", action=Action.INVALIDATE)
-@instruction("global_wbinv", "next_pc", action=Action.INVALIDATE, queue=Queue.STORE)
-@instruction("buffer_gl{0,1}_inv", "next_pc", action=Action.INVALIDATE, queue=Queue.NONE)
+@instruction("global_inv buffer_inv", "next_pc", action=Action.INVALIDATE, cache="scoped")
+@instruction(
+    "global_wbinv", "next_pc", action=Action.INVALIDATE, cache="scoped", also_writes_back=True, queue=Queue.STORE
+)
+@instruction("buffer_wbinvl1{,_vol}", "next_pc", action=Action.INVALIDATE, cache="near")
+@instruction("buffer_gl0_inv", "next_pc", action=Action.INVALIDATE, cache="near", queue=Queue.NONE)
+@instruction("buffer_gl1_inv", "next_pc", action=Action.INVALIDATE, cache="far", queue=Queue.NONE)
+@instruction("buffer_invl2", "next_pc", action=Action.INVALIDATE)
 def invalidate(step: WaveStep) -> None:
     """There are no caches, but a loop that invalidates them is probably waiting for another workgroup."""
     step.modifier("coherent")

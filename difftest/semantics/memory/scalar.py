@@ -19,12 +19,14 @@ from difftest.state.step import WaveStep
 
 _LINE = 64  # bytes
 
-without_effect("s_dcache_{wb,wb_vol,discard,discard_x2}", Action.WRITE_BACK)
+without_effect("s_dcache_wb{,_vol}", Action.WRITE_BACK, cache="scalar")
+without_effect("s_dcache_discard{,_x2}", Action.WRITE_BACK)
 without_effect("s_atc_probe{,_buffer}", pipe=Pipe.SMEM, queue=Queue.SCALAR)
 without_effect("s_prefetch_{inst,data}{,_pc_rel} s_buffer_prefetch_data", pipe=Pipe.SMEM)
 
 
-@instruction("s_dcache_inv{,_vol} s_gl1_inv", "next_pc", action=Action.INVALIDATE)
+@instruction("s_dcache_inv{,_vol}", "next_pc", action=Action.INVALIDATE, cache="scalar")
+@instruction("s_gl1_inv", "next_pc", action=Action.INVALIDATE, cache="far")
 def invalidate(step: WaveStep) -> None:
     note_poll(step)
 

@@ -134,8 +134,15 @@ class Races(Checker):
             return False
         return ctypes.string_at(self._state.heeded_loads + (hit.other_site if hit.stores else hit.site), 1) == b"\0"
 
+    def _reads_new_slab(self, hit: Any) -> bool:
+        """ROCm's allocator invalidates nothing before it reads a new slab's header, which no cache can hold yet."""
+        if hit.problem != Encounter.IN_CACHE:
+            return False
+        code = self.launch.dispatch.kernel.code_object
+        return all(code.is_allocator(self.sites[site].pc) for site in (hit.site, hit.other_site))
+
     def describe(self, hit: Any) -> Finding | None:
-        if hit.problem >= Encounter.TAKEN_FOR_FLAG or self._is_idle(hit):
+        if hit.problem >= Encounter.TAKEN_FOR_FLAG or self._is_idle(hit) or self._reads_new_slab(hit):
             return None
         finding = self._explainer.explain(hit)
         # A copy that is never waited for also races with loads that happened to run before it. That is one fault.
