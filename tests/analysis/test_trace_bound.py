@@ -58,7 +58,7 @@ def test_a_history_is_the_same_in_pieces(sizes, monkeypatch):
     ("change", "verdict", "blamed", "compared"),
     [
         ({"early": 2}, "diverge", "v_mov_b32", "only their beginnings"),
-        ({"late": 2}, "diverge", "v_add_nc_u32", "only their final buffers"),
+        ({"late": 2}, "diverge", "global_store_b32", "only the values of its first"),
         ({"extra": "s_nop 0"}, "agree", None, "only their final buffers"),
     ],
 )

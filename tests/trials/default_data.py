@@ -25,7 +25,8 @@ LIMIT = 5_000_000
 def default_workloads(libraries, generator):
     """Those of one solution, the ragged one first."""
     while True:
-        cases = plan([generator.choice(libraries)], Selection(sample=1, seed=generator.randrange(10**6)))
+        library, seed = generator.choice(libraries), generator.randrange(10**6)
+        cases = plan([library], Selection(shapes=("ragged", "whole", "small"), sample=1, seed=seed))
         try:
             return [replace(replace(case, seed=0).workload("gemm"), arithmetic="fast") for case in cases]
         except RejectedError:

@@ -77,6 +77,7 @@ class Ranking:
             self._transplant(Donors(flow, right.flow), laboratory, _stored_by(ours, observed))
             self.candidates.sort(key=lambda each: -each.weight)
         self._total = sum(each.weight for each in self.candidates)
+        self._needs_odd_value = right is not None and not flow.is_whole
 
     def _transplant(self, donors: Donors, laboratory: Laboratory, elements: dict[str, Array]) -> None:
         is_settled = any(each.effect.settles for each in self.candidates)
@@ -94,6 +95,8 @@ class Ranking:
         """The first suspect, if an experiment there made the sides agree, and it is not just one of many."""
         for first in self.candidates[:1]:
             is_mended = first.effect.closes or (first.place in self.transplants and first.suspicion.has_sound_inputs)
+            if self._needs_odd_value and first.suspicion.doubt < UNLIKE:
+                return None  # the change may only make up for a fault in the part that was not traced
             if is_mended and first.weight >= _NAMED_SHARE * self._total:
                 return first
         return None
