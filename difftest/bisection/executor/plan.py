@@ -39,7 +39,7 @@ from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Struct
 MARK = 42  # in the first word of a slot's start and of its last row
 START_WORDS = 5  # a mark, and the addresses of the arguments and of the prologue
 
-_ROOM = 64 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about two thirds of it
+_ROOM = 80 << 10  # the largest probe, which dumps 1,024 VGPRs, takes about three quarters of it
 _GUARD = 4096  # between a buffer's end and the dumps, for stores that stray a little
 _FEWEST_VGPRS = 16
 _MOST_DUMPED_SCRATCH = 16 << 10  # bytes of each lane

@@ -31,7 +31,7 @@ def emit_prologue(code: Assembly, plan: Plan, scope: Scope, visits: int) -> None
     slot, here = sgpr(low.number, 2), sgpr(_FIRST_TEMPORARY + 6, 2)
     offsets, data = vgpr(plan.start.id_vgprs), vgpr(plan.start.id_vgprs + 1)
     if plan.reads_pc:
-        code.alu("s_getpc_b64", here)
+        code.raw(code.encoded("s_getpc_b64", sdst=here))  # with no wait before it, as its address gives the code's
     else:
         code.alu("s_mov_b64", here, sgpr(plan.kernarg_register, 2))  # any value that is defined
     _leave_unless_chosen(code, plan, scope, first)

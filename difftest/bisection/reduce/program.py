@@ -167,7 +167,7 @@ class Program:
         code, spare, scc = Assembly(self._target, self._lanes), *(sgpr(self._spare.number + nth) for nth in (0, 1))
         code.label("start", self._situation.banks)
         if self._situation.is_branch:
-            code.alu("s_mov_b32", spare, 0)  # the branch skips just this
+            code.raw(code.encoded("s_mov_b32", sdst=spare, src0=0))  # the branch skips just this
         code.settle()
         if self._writes_mode:
             code.read_mode(spare)
