@@ -1,5 +1,6 @@
 """Fixtures for what a machine may lack. Under DIFFTEST_NO_SKIPS=1, as in CI, a skip is a failure."""
 
+import gc
 import os
 import shlex
 import shutil
@@ -20,6 +21,18 @@ from tests.sources import KERNELS, compiled_by_triton, require_triton, shared_fo
 
 TRACES = Path(__file__).resolve().parents[1] / "traces"
 S_ENDPGM, UNDEFINED = bytes.fromhex("0000b0bf"), bytes.fromhex("0000ffbf")
+
+
+def pytest_collection_finish():
+    """As in the command. The collector would otherwise keep walking over all the modules and tests."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+@pytest.fixture
+def few_experiments(monkeypatch):
+    """For a bisection whose sides no small change can reconcile, and whose suspects do not matter."""
+    monkeypatch.setattr("difftest.bisection.outputs.search._MOST_EXPERIMENTS", 50)
 
 
 @pytest.fixture(scope="session", autouse=True)

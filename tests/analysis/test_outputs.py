@@ -128,6 +128,7 @@ def test_folders(tmp_path, capsys):
         bisect(workload)
 
 
+@pytest.mark.usefixtures("few_experiments")
 def test_expect_is_the_default_side():
     workload = load_workload(GEMM / "gemm.toml")
     assert bisect(workload).verdict == "agree"

@@ -5,14 +5,16 @@ import pytest
 
 from difftest import bisect
 from difftest.analysis.rounding import within_bound
+from difftest.isa.opcodes import all_forms
 from difftest.isa.printer import format_instruction
 from difftest.machine.intervention import Intervention
-from difftest.semantics.catalog import facts_of
+from difftest.semantics.catalog import definitions, facts_of
 from difftest.workload.dtypes import DTYPES
 from tests.analysis.subjects import record
 from tests.analysis.test_captures import place_of
 from tests.hazards.snippets import workload_of
-from tests.semantics.test_facts import executable
+from tests.semantics.test_facts import is_plain
+from tools.coverage_table import families, plain_instruction
 
 
 def is_allowed(text, type_name, ulps, element=0):
@@ -26,7 +28,9 @@ def is_allowed(text, type_name, ulps, element=0):
 
 
 def test_every_instruction_is_allowed_its_declared_bound_and_no_more():
-    for instruction, target in {each[0].name: each for each in executable()}.values():
+    forms = {form.name: (form, target) for target, *_ in families() for form in all_forms(target) if is_plain(form)}
+    for form, target in (forms[name] for name in sorted(forms.keys() & definitions())):
+        instruction = plain_instruction(form, target, target.wave_sizes[0])
         text, facts = format_instruction(instruction, target, target.wave_sizes[0]), facts_of(instruction)
         if not facts.is_approximate:
             assert not is_allowed(text, "u32", 1), text

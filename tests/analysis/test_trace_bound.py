@@ -16,7 +16,7 @@ s_wait_kmcnt 0
 v_mov_b32 v1, 0
 {extra}
 v_mov_b32 v2, {early}
-s_mov_b32 s6, 60000
+s_mov_b32 s6, {passes}
 again: v_add_nc_u32 v1, v2, v1
 s_sub_co_u32 s6, s6, 1
 s_cbranch_scc0 again
@@ -26,8 +26,8 @@ global_store_b32 v0, v1, s[4:5]
 """
 
 
-def build(early=1, late=1, extra=""):
-    kernel = assemble("gfx1250", BODY.format(early=early, late=late, extra=extra))
+def build(early=1, late=1, extra="", passes=60_000):
+    kernel = assemble("gfx1250", BODY.format(early=early, late=late, extra=extra, passes=passes))
     return kernel.workload(workgroups=1, workgroup_size=32, args=[np.zeros(32, np.uint32)])
 
 
@@ -46,12 +46,13 @@ def sizes(monkeypatch, tmp_path):
 
 
 def test_a_history_is_the_same_in_pieces(sizes, monkeypatch):
-    whole = difftest.why(build(), "arg0[3]").slices
-    assert max(sizes) > 1.5 * BOUND
+    workload, bound = build(passes=30_000), BOUND // 2
+    whole = difftest.why(workload, "arg0[3]").slices
+    assert max(sizes) > 1.5 * bound
     sizes.clear()
-    monkeypatch.setattr(spool, "MOST_BYTES", BOUND)
-    assert difftest.why(build(), "arg0[3]").slices == whole
-    assert max(sizes) <= BOUND
+    monkeypatch.setattr(spool, "MOST_BYTES", bound)
+    assert difftest.why(workload, "arg0[3]").slices == whole
+    assert max(sizes) <= bound
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_a_mask_does_not_hide_scores_that_are_all_zero(generator, adds):
     assert check_of(scores("gfx942", generator, adds=adds, scale=0.0)).wrong == 64 * 12
 
 
-@pytest.mark.usefixtures("triton")
+@pytest.mark.usefixtures("triton", "few_experiments")
 @pytest.mark.parametrize("has_expect", [False, True])
 def test_a_mask_does_not_hide_a_difference_between_two_builds(has_expect):
     right, wrong = (
@@ -222,6 +222,7 @@ def test_every_report_says_what_was_allowed(generator):
         assert words in " ".join(difftest.render(verdict, kind).split())
 
 
+@pytest.mark.usefixtures("few_experiments")
 def test_two_builds_each_have_their_own_noise():
     def build(name, **options):
         return unchecked(opencl("gfx942", name, "f32", 1000, np.random.default_rng(0), count=64, **options))

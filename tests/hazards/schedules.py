@@ -53,6 +53,13 @@ def calling(*action, skipped=b""):
     return CALL.pack(native_handlers()[0], len(ACTIONS) - 1, CALL.size + len(skipped)) + skipped
 
 
+@cache
+def decoded(code, target, lanes):
+    instruction = decode(code, 0, target, lanes)
+    return instruction, format_instruction(instruction, target, lanes)
+
+
+@cache
 def counter_of(text, generation):
     is_split = generation >= Generation.GFX12
     for pattern, counter in [
@@ -87,8 +94,7 @@ class Postponer(Instrument):
 
     def surrounded(self, placed):
         target, lanes = placed.context.configuration[:2]
-        instruction = decode(placed.code, 0, target, lanes)
-        text, record = format_instruction(instruction, target, lanes), placed.record()
+        (instruction, text), record = decoded(bytes(placed.code), target, lanes), placed.record()
         if text.startswith("s_endpgm"):
             return calling("drain") + record
         if re.match(r"s_barrier(_wait|$)", text):
