@@ -17,11 +17,13 @@ from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
+from difftest.machine.native.streaming import stream
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.over_reads import OverReads
 from difftest.machine.translator import Translation
 
 _MOST_IN_HUGE_PAGES = 1 << 30
+_MOST_IN_CACHES = 32 << 20
 
 
 def _is_followed(mapping: Mapping) -> bool:
@@ -54,7 +56,7 @@ class HazardMonitor(Monitor):
     def host_wrote(self, mapping: Mapping, part: slice) -> None:
         if not _is_followed(mapping):
             return
-        mapping.twin[part] = mapping.data[part]
+        (stream if len(mapping.data) > _MOST_IN_CACHES else np.copyto)(mapping.twin[part], mapping.data[part])
         if len(mapping.twin[part]) == len(mapping.twin):
             mapping.record.unwritten = False
 

@@ -7,7 +7,7 @@ from typing import Self
 from difftest.jit.builder import builder
 from difftest.jit.values import U32, U64, UNSIGNED, Bool, Int, V, Value
 
-_LONGEST_PIECE = 64  # bytes
+LINE = 64  # bytes, of a cache and of the widest vector
 
 
 class Pointer(Value):
@@ -33,6 +33,10 @@ class Pointer(Value):
 
     def store(self, value: Value, *, volatile: bool = False) -> None:
         builder().do(f"store {'volatile ' * volatile}{value.typed}, {self.typed}, align 1")
+
+    def stream(self, line: Value) -> None:
+        """Stores a whole, aligned line past the caches. `finish_streaming` must follow."""
+        builder().do(f"store {line.typed}, {self.typed}, align {LINE}, !nontemporal !{{i32 1}}")
 
     def item(self, kind: type[V], index: Int | int) -> V:
         return (self + index * (kind.bits // 8)).load(kind)
@@ -77,7 +81,7 @@ def _pieces(size: int) -> Iterator[tuple[int, type[Int], int]]:
     """A known size goes by whole vectors. Left to itself, LLVM would use `rep movsb`, which is slow to start."""
     start = 0
     while start < size:
-        length = min(1 << (size - start).bit_length() - 1, _LONGEST_PIECE)
+        length = min(1 << (size - start).bit_length() - 1, LINE)
         yield (start, U32, length // 4) if length > 8 else (start, UNSIGNED[8 * length], 1)
         start += length
 
@@ -86,6 +90,10 @@ def _call_library(function: str, target: Pointer, source: tuple[str, str], size:
     builder().call(
         "void", f"llvm.{function}.i64", ("ptr", target.ir), source, ("i64", size.to(U64).ir), ("i1", "false")
     )
+
+
+def finish_streaming() -> None:
+    builder().do("fence seq_cst")
 
 
 def stack(size: int) -> Pointer:

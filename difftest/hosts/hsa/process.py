@@ -87,6 +87,16 @@ def iterate(function: int, handles: list[int], data: int) -> int:
     return next(filter(None, (call_back(function, handle, data) for handle in handles)), Status.SUCCESS)
 
 
+def _aligned_with(data: NDArray[np.uint8], address: int) -> NDArray[np.uint8]:
+    """On Zen 3 and 4, Linux copies slowly to a place just further into its page. malloc gives such places."""
+    if len(data) < 16 * _PAGE or not 0 < (address - address_of(data)) % _PAGE < 32:
+        return data
+    room = np.empty(len(data) + _PAGE, np.uint8)
+    copy = room[(address - address_of(room)) % _PAGE :][: len(data)]
+    copy[:] = data
+    return copy
+
+
 class Process:
     def __init__(self, pid: int) -> None:
         self.pid, self.is_gone = pid, False  # after an exec, the same number is another program
@@ -95,7 +105,7 @@ class Process:
         self._move(LIBC.process_vm_readv, data, address)
 
     def write(self, address: int, data: NDArray[np.uint8] | bytes) -> None:
-        self._move(LIBC.process_vm_writev, np.frombuffer(data, np.uint8), address)
+        self._move(LIBC.process_vm_writev, _aligned_with(np.frombuffer(data, np.uint8), address), address)
 
     def write_some(self, address: int, data: NDArray[np.uint8], wanted: NDArray[np.bool_]) -> None:
         runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
