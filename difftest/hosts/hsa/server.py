@@ -23,7 +23,10 @@ from difftest.machine.settings import Settings
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _GRACE_SECONDS = 1.0
-_DEFAULTS = {"DEBUG_HIP_MEM_POOL_VMHEAP": "0"}  # hipMallocAsync then asks for each block, and not for one large heap
+_DEFAULTS = {
+    "DEBUG_HIP_MEM_POOL_VMHEAP": "0",  # hipMallocAsync then asks for each block, and not for one large heap
+    "GPU_PINNED_XFER_SIZE": "1024",  # MiB; HIP then hands over a large copy whole, which keeps the threads busy
+}
 _SWITCH_SECONDS = 0.0002  # a call must not wait long for the GIL while a kernel is being translated
 
 
