@@ -1,6 +1,5 @@
 """Each script of the page in Firefox. Playwright drives only its own build of that, so this uses Mozilla's driver."""
 
-import os
 import shutil
 
 import pytest
@@ -17,7 +16,7 @@ def firefox(tmp_path_factory):
     if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("needs Firefox")
     folder = tmp_path_factory.mktemp("firefox")
-    driver = marionette.Marionette(bin=program, headless=True, port=0, workspace=str(folder), gecko_log=os.devnull)
+    driver = marionette.Marionette(bin=program, headless=True, port=0, workspace=str(folder), gecko_log=str(folder))
     driver.start_session()
     yield driver
     driver.cleanup()
