@@ -112,6 +112,20 @@ def test_skipping_the_store_is_no_cure(built):
     assert not any(re.match("s_cbranch|v_cmp|s_and_saveexec", each) for each in cured)
 
 
+def test_no_instruction_is_named_where_many_changes_cure_a_lone_element(built):
+    verdict = bisect(built("if (!i) out[0] = x[0] < x[1];"), built("if (!i) out[0] = x[0] > x[1];", "-O0"))
+    assert sum(bool(each.change) for each in verdict.suspects) > 1
+    assert verdict.divergence.instruction.startswith("global_store")
+
+
+def test_a_truth_table_is_mended_in_several_rows_at_once(built):
+    def with_table(table, *options):
+        call = f"__builtin_amdgcn_bitop3_b32(x[i], x[i ^ 1], x[i ^ 2], {table})"
+        return built(f"out[i] = {call} * x[i ^ 3];", *options, target="gfx950")
+
+    assert bisect(with_table(0xCA), with_table(0x1E, "-O0")).suspects[0].change.endswith("bitop3:0x1e")
+
+
 def test_a_hint_in_place_of_a_barrier_is_suspected():
     subject = builds.subject_named("transpose", "gfx1100")
     barrier = chosen_mutation(subject, "^s_barrier")

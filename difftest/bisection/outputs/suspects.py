@@ -97,9 +97,14 @@ class Ranking:
             is_mended = first.effect.closes or (first.place in self.transplants and first.suspicion.has_sound_inputs)
             if self._needs_odd_value and first.suspicion.doubt < UNLIKE:
                 return None  # the change may only make up for a fault in the part that was not traced
-            if is_mended and first.weight >= _NAMED_SHARE * self._total:
+            if is_mended and first.weight >= (_FIRM_SHARE if self._rivals else _NAMED_SHARE) * self._total:
                 return first
         return None
+
+    @property
+    def _rivals(self) -> int:
+        """How many suspects but the first have a change that makes the sides agree."""
+        return sum(each.effect.settles for each in self.candidates[1:])
 
     def caveats(self) -> Iterator[Caveat]:
         """The evidence is firm if the first suspect was cured beyond doubt, and no other comes near it."""
@@ -108,8 +113,8 @@ class Ranking:
         elif first:
             yield Caveat("cured-by-values", pc=first.place[1])
         is_clear = first and (first.effect.settles or not first.effect.closes)
-        if first and (rivals := sum(each.effect.settles for each in self.candidates[1:])):
-            yield Caveat("rival-cures", rivals=rivals)
+        if first and self._rivals:
+            yield Caveat("rival-cures", rivals=self._rivals)
         elif not (first and is_clear and first.weight >= _FIRM_SHARE * self._total):
             yield Caveat("weak-ranking")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from difftest.analysis.values.flow import DataFlow, Place
 from difftest.analysis.values.suspicion import Suspicion
 from difftest.errors import UnsupportedError
-from difftest.isa.decoder import decode
+from difftest.isa.decoder import decode, modifier_fields
 from difftest.isa.encoder import encode
 from difftest.isa.instruction import Instruction, IsaOperand, Kind
 from difftest.isa.opcodes import all_forms, form_of
@@ -125,6 +125,10 @@ class Variants:
         yield _FAMILY, [instruction._replace(name=name) for name in names if name in self._lacking]
         used = {each.name for each in self._flow.parts}
         yield _FAMILY / 2, [instruction._replace(name=name) for name in names if name in used]
+        if any(name == "bitop3" for name, _, _ in modifier_fields(form)):
+            others = {name: value for name, value in instruction.modifiers.items() if name != "bitop3"}
+            tables = (others | {"bitop3": table} if table else others for table in range(256))
+            yield _CLUE * 2, [instruction._replace(modifiers=each) for each in tables]
         for role, operand in instruction.operands.items():
             for chance, numbers in self._numbers(place, role, operand, target):
                 operands = (instruction.operands | {role: operand._replace(number=each)} for each in numbers)
