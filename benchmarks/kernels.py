@@ -1,9 +1,7 @@
 """The rows that time one launch against the host doing the same work."""
 
 import ctypes
-import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +20,7 @@ from difftest.workload.expect import check_outputs
 from difftest.workload.model import Workload
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection, plan
+from tests.sources import compiled_by_triton
 
 ROOT = Path(__file__).parents[1]
 KERNELS = ROOT / "tests" / "kernels"
@@ -101,12 +100,10 @@ def sgemm() -> Race:
 def triton_gemm(variant: str, target: str, dtype: str, arithmetic: Arithmetic) -> Race:
     size = 1024
     a, b, ours, theirs = _matrices(size)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, KERNELS / "triton_build.py", variant, target, f"{folder}/gemm"], check=True)
-        facts = json.loads(Path(folder, "gemm.json").read_text())
-        kernel = difftest.load(Path(folder, "gemm.hsaco"))[facts["name"]]
+    compiled = compiled_by_triton(variant, target)
+    kernel = difftest.load(compiled.path)[compiled.name]
     args = [*(matrix.astype(getattr(ml_dtypes, dtype)) for matrix in (a, b)), ours, *np.int32([size] * 3), None, None]
-    shape = {"workgroups": (size // 64,) * 2, "workgroup_size": facts["threads"], "lds": facts["lds"]}
+    shape = {"workgroups": (size // 64,) * 2, "workgroup_size": compiled.threads, "lds": compiled.lds}
     return Race(
         kernel.workload(**shape, args=args),
         timed(lambda: np.matmul(a, b, theirs)),

@@ -3,12 +3,7 @@
 import hashlib
 import importlib.metadata
 import importlib.util
-import itertools
 import json
-import os
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import SkipTest
@@ -41,20 +36,14 @@ def require_triton():
         raise SkipTest("needs triton")
 
 
-def compiled_by_triton(name, target, along_with=()):
-    """Compiles a variant from kernels/triton_build.py, once for all runs.
-
-    The variants in `along_with` are compiled by the same process, which saves starting Triton for each.
-    """
+def compiled_by_triton(name, target, has_lines=False):
+    """Compiles a variant from kernels/triton_build.py, once for all runs."""
     require_triton()
     sources = b"".join(path.read_bytes() for path in sorted(KERNELS.glob("triton_*.py")))
     key = hashlib.sha256(sources + importlib.metadata.version("triton").encode()).hexdigest()[:16]
-    folder = platformdirs.user_cache_path("difftest-tests") / f"triton-{key}"
-    stems = {each: folder / f"{each}.{target}" for each in (name, *along_with)}
-    missing = [(each, target, stem) for each, stem in stems.items() if not Path(f"{stem}.json").exists()]
-    if missing:
-        with tempfile.TemporaryDirectory() as scratch:
-            environment = os.environ | {"TRITON_CACHE_DIR": scratch, "TRITON_DISABLE_LINE_INFO": "1"}
-            command = [sys.executable, "-B", KERNELS / "triton_build.py", *itertools.chain(*missing)]
-            subprocess.run(command, env=environment, check=True)
-    return TritonKernel(Path(f"{stems[name]}.hsaco"), **json.loads(Path(f"{stems[name]}.json").read_text()))
+    stem = platformdirs.user_cache_path("difftest-tests") / f"triton-{key}" / f"{name}.{target}.{has_lines:d}"
+    if not Path(f"{stem}.json").exists():
+        from tests.kernels.triton_build import write_variant
+
+        write_variant(name, target, has_lines, stem)
+    return TritonKernel(Path(f"{stem}.hsaco"), **json.loads(Path(f"{stem}.json").read_text()))

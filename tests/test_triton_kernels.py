@@ -1,9 +1,5 @@
 """Kernels from Triton's compiler against numpy. Those that exercise tensor DMA alone are in semantics/tensor."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn
@@ -14,7 +10,6 @@ from tests.sources import KERNELS
 pytestmark = pytest.mark.usefixtures("hazard_free_launches")
 
 TARGETS = ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"]
-QUICK_TO_COMPILE = ["gemm", "gemm_buf", "gemm_desc", "gemm_mx", "softmax", "ids", "layer_norm", "attention"]
 SIZES = [(64, 64, 512), (80, 48, 208)]
 RANDOM = np.random.default_rng(0)
 
@@ -22,7 +17,7 @@ RANDOM = np.random.default_rng(0)
 @pytest.fixture
 def launch(triton_kernel):
     def run(name, target, workgroups, *args, **options):
-        compiled = triton_kernel(name, target, QUICK_TO_COMPILE)
+        compiled = triton_kernel(name, target)
         arguments = [np.int32(argument) if isinstance(argument, int) else argument for argument in args]
         shape = {"workgroups": workgroups, "workgroup_size": compiled.threads, "lds": compiled.lds}
         difftest.load(compiled.path)[compiled.name].launch(args=[*arguments, None, None], **shape, **options)
@@ -36,7 +31,8 @@ def poisoned(*shape):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [(name, target) for target in TARGETS for name in ("gemm", "gemm_buf", "gemm_desc", "gemm_desc_big", "gemm_fp8")]
+    [(name, target) for target in TARGETS for name in ("gemm", "gemm_buf", "gemm_desc", "gemm_fp8")]
+    + [("gemm_desc_big", target) for target in ("gfx90a", "gfx1201", "gfx1250")]  # each takes long to compile
     + [("gluon_gemm_tdm", "gfx1250")],
 )
 def test_gemm(launch, name, target):
@@ -74,12 +70,9 @@ def test_softmax(launch, target):
     np.testing.assert_allclose(y, softmax(x.astype(np.float64)), rtol=3e-6)
 
 
-@pytest.mark.usefixtures("triton_kernel")
-def test_an_inlined_reduction_has_the_line_that_called_it(tmp_path):
-    command = [sys.executable, KERNELS / "triton_build.py", "softmax", "gfx942", tmp_path / "with_lines"]
-    subprocess.run(command, env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}, check=True)
+def test_an_inlined_reduction_has_the_line_that_called_it(triton_kernel):
     args = [np.ones((1, 784), np.float32), poisoned(1, 784), np.int32(784), None, None]
-    kernel = difftest.load(tmp_path / "with_lines.hsaco")["softmax"]
+    kernel = difftest.load(triton_kernel("softmax", "gfx942", has_lines=True).path)["softmax"]
     workload = kernel.workload(workgroups=1, workgroup_size=256, lds=64, args=args)
     links = difftest.why(workload, "arg1[0,5]").slices[0].links
     lines = (KERNELS / "triton_kernels.py").read_text().splitlines()

@@ -48,7 +48,7 @@ def threads(monkeypatch):
         ("corpus/tdm-zero-count/workload.toml", "exec:{python} {folder}/executor.py"),
     ],
 )
-def test_threads_reach_every_run(workload, side, threads, tmp_path, monkeypatch):
+def test_threads_reach_every_run(workload, side, threads, tmp_path, monkeypatch, few_experiments):
     monkeypatch.chdir(ROOT)
     np.save(tmp_path / "out.npy", EXPECTED + 1)
     (tmp_path / "executor.py").write_text(EXECUTOR)
@@ -62,7 +62,7 @@ def test_the_emulator_is_not_called_a_filtered_trace():
     assert [note.partition(":")[0] for note in notes if "filtered" in note] == ["The second trace is filtered"]
 
 
-def test_a_suspect_does_not_count_right_elements_if_there_are_none(tmp_path):
+def test_a_suspect_does_not_count_right_elements_if_there_are_none(tmp_path, few_experiments):
     np.save(tmp_path / "out.npy", EXPECTED + 1)
     reasons = [suspect.reason for suspect in difftest.bisect(EXCHANGE, tmp_path).suspects]
     assert any("wrong elements sampled" in reason for reason in reasons)

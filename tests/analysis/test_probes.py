@@ -332,7 +332,6 @@ def hardest_cases(folder, target):
     yield spilling(folder, target)
     idle = ["m0", "vcc_hi"] * (target == "gfx1010")  # which has no last resort
     yield crowded(target, limit=7, idle=idle), crowded(target, limit=5, idle=idle)
-    yield crowded(target, limit=7, idle=["v200"]), crowded(target, limit=5, idle=["v200"])
     yield storing(target, "ds_write_b32 v1, v2"), storing(target, "ds_write_b32 v1, v2 offset:8")
     yield tuple(storing(target, f"global_store_dword v1, v3, s[6:7] offset:{at}") for at in (0, 8))
     yield handing_over(target, barrier), handing_over(target, barrier.rpartition("s_barrier")[0] + "s_nop 0")

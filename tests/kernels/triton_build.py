@@ -1,20 +1,17 @@
-"""Compiles variants of triton_kernels.py with no GPU: `triton_build.py NAME TARGET STEM [NAME TARGET STEM]...`.
-
-For each it writes STEM.hsaco, and then the launch facts as STEM.json.
-"""
+"""Compiles variants of triton_kernels.py with no GPU."""
 
 import json
-import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import triton
-import triton_kernels as kernels
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from difftest.files import replacing
+from tests.kernels import triton_kernels as kernels
 
 
 class Variant(NamedTuple):
@@ -75,8 +72,11 @@ def compile_variant(name, target):
     return triton.compile(source, target=GPUTarget("hip", target, wave_size), options=options or {})
 
 
-def main(name, target, stem):
-    compiled = compile_variant(name, target)
+def write_variant(name, target, has_lines, stem):
+    """Writes STEM.hsaco, and then the launch facts as STEM.json."""
+    with triton.knobs.cache.scope(), triton.knobs.compilation.scope(), TemporaryDirectory() as scratch:
+        triton.knobs.cache.dir, triton.knobs.compilation.disable_line_info = scratch, not has_lines
+        compiled = compile_variant(name, target)
     facts = {
         "name": compiled.metadata.name,
         "threads": compiled.metadata.num_warps * compiled.metadata.warp_size,
@@ -84,10 +84,5 @@ def main(name, target, stem):
         "cluster": compiled.metadata.num_ctas,
     }
     for suffix, contents in ((".hsaco", compiled.asm["hsaco"]), (".json", json.dumps(facts).encode())):
-        with replacing(Path(stem + suffix)) as temporary:
+        with replacing(Path(f"{stem}{suffix}")) as temporary:
             temporary.write_bytes(contents)
-
-
-if __name__ == "__main__":
-    for first in range(1, len(sys.argv), 3):
-        main(*sys.argv[first : first + 3])

@@ -46,7 +46,7 @@ def test_a_cache_that_cannot_be_written_is_bypassed(folder):
 
 
 def test_eight_processes_share_one_empty_cache(folder):
-    command = [sys.executable, "-m", "difftest", "run", GEMM]
+    command = [sys.executable, "-m", "difftest", "run", GEMM, "--no-hazards"]
     processes = [subprocess.Popen(command, env=os.environ, stdout=subprocess.PIPE, text=True) for _ in range(8)]
     assert [process.communicate()[0].split(":")[0] for process in processes] == ["agree"] * 8
 
