@@ -21,10 +21,10 @@ _IMPORTS = "importing numpy, pyarrow and llvmlite"
 
 # Each with its baseline, and the ratio to it that we aim for.
 RACES: dict[str, tuple[Callable[[], kernels.Race], str, float]] = {
-    "alu": (kernels.alu, "the loop in C", 4),
-    "vadd": (kernels.vadd, "numpy.add", 5),
-    "sgemm": (kernels.sgemm, _MATMUL, 25),
-    "hipblaslt-f16": (kernels.hipblaslt_gemm, _MATMUL, 4),
+    "alu": (kernels.alu, "the loop in C", 1.5),
+    "vadd": (kernels.vadd, "numpy.add", 3),
+    "sgemm": (kernels.sgemm, _MATMUL, 15),
+    "hipblaslt-f16": (kernels.hipblaslt_gemm, _MATMUL, 3),
     "triton-bf16-dma": (partial(kernels.triton_gemm, "gemm_desc", "gfx1250", "bfloat16", "fast"), _MATMUL, 4),
     "triton-fp8": (partial(kernels.triton_gemm, "gemm_fp8", "gfx950", "float8_e4m3fn", "fast"), _MATMUL, 4),
     "bit-exact": (partial(kernels.triton_gemm, "gemm", "gfx942", "bfloat16", "exact"), _MATMUL, 40),
@@ -33,19 +33,23 @@ OTHERS: dict[str, tuple[Callable[[], Measurement], str, float]] = {
     "trace": (commands.tracing, "pyarrow writing the table", 2),
     "compare": (commands.comparing, "pyarrow reading both", 2),
     "bisect": (commands.long_bisect, "an untraced run on one thread", 3),
-    "replay-command": (partial(commands.replay_command, False), _IMPORTS, 3),
-    "replay-command-cold": (partial(commands.replay_command, True), _IMPORTS, 10),
+    "replay-command": (partial(commands.replay_command, False), _IMPORTS, 2.5),
+    "replay-command-cold": (partial(commands.replay_command, True), _IMPORTS, 6),
 }
 OTHERS |= {
-    f"hazards-{name}": (partial(hazards.checking, RACES[name][0]), "an unchecked run", 10)
+    f"hazards-{name}": (partial(hazards.checking, RACES[name][0]), "an unchecked run", 3)
     for name in ("alu", "vadd", "sgemm", "hipblaslt-f16", "triton-bf16-dma")
+}
+OTHERS |= {
+    f"threads-{name}": (partial(hazards.on_two_threads, RACES[name][0]), "a checked run on one thread", 0.6)
+    for name in ("alu", "vadd", "sgemm", "hipblaslt-f16")
 }
 
 
 def _print_row(name: str, result: Measurement, baseline: str, goal: float, ratios: tuple[str, str] = ("", "")) -> None:
     rate = f"{result.instructions / result.seconds / 1e6:,.0f}" if result.instructions else ""
     peak = f"{result.mebibytes:.0f}" if result.mebibytes else ""
-    cells = f"`{name}`", f"{result.seconds:.3f}", rate, baseline, f"{result.ratio:.1f}", goal, *ratios, peak
+    cells = f"`{name}`", f"{result.seconds:.3f}", rate, baseline, f"{result.ratio:.2f}", goal, *ratios, peak
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

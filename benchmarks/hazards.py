@@ -1,12 +1,10 @@
 """Times a run with every hazard check against the same run without, on one thread: `python -m benchmarks.hazards`."""
 
 import sys
-import time
 from collections.abc import Callable
-from functools import partial
 
 from benchmarks import kernels, variety
-from benchmarks.timing import Measurement, measure
+from benchmarks.timing import Measurement, measure, timed
 from difftest.hazards.checked import CHECKS
 from difftest.machine.execution import execute
 from difftest.machine.settings import Settings
@@ -19,14 +17,21 @@ def checking(make: Callable[[], kernels.Race]) -> Measurement:
     return _cost(make().workload)
 
 
-def _cost(workload: Workload) -> Measurement:
-    def seconds(checks: tuple) -> float:
-        started = time.process_time()
-        outcome = execute(workload, Settings(threads=1, arithmetic="fast", checks=checks))
-        assert not outcome.findings and not (outcome.hazards and outcome.hazards.findings), outcome
-        return time.process_time() - started
+def on_two_threads(make: Callable[[], kernels.Race]) -> Measurement:
+    workload = make().workload
+    return measure(_run(workload, CHECKS, 2), _run(workload, CHECKS), 3)
 
-    return measure(partial(seconds, CHECKS), partial(seconds, ()))
+
+def _cost(workload: Workload) -> Measurement:
+    return measure(_run(workload, CHECKS), _run(workload, ()), 3)
+
+
+def _run(workload: Workload, checks: tuple, threads: int = 1) -> Callable[[], float]:
+    def run() -> None:
+        outcome = execute(workload, Settings(threads=threads, arithmetic="fast", checks=checks))
+        assert not outcome.findings and not (outcome.hazards and outcome.hazards.findings), outcome
+
+    return timed(run)
 
 
 def main(targets: list[str]) -> None:
