@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 
-_PIECE = 1 << 23  # bytes, which stay in the caches from one pass over them to the next
+_PIECE = 1 << 21  # bytes, which stay in the caches from one pass over them to the next
 _MOST_COPIERS = 4  # more would only wait for memory
 
 
