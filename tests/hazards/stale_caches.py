@@ -34,6 +34,16 @@ def events_of(trace):
     return events
 
 
+def _guesses(events):
+    """The times of the accesses after which the wave's next one to those words is a compare-and-swap."""
+    swapped, found = {}, set()
+    for time, (group, wave, _, text, touched) in reversed(list(enumerate(events, 1))):
+        keys = [(group, wave, word) for words in touched.values() for word in words]
+        found |= {time} if all(map(swapped.get, keys)) else set()
+        swapped |= dict.fromkeys(keys, "cmpswap" in text)
+    return found
+
+
 def stale_accesses(events, target, changed=None):
     """The pcs that meet an older value than the emulator gave them. `changed` has other texts for some pcs."""
     *marks, near_invalidation, far_invalidation = _FAMILIES[target[:5]]
@@ -42,6 +52,7 @@ def stale_accesses(events, target, changed=None):
     latest, dirty, invalidated, stale = {}, defaultdict(set), defaultdict(int), set()
     doubted = {}  # each wave's last access, if that loaded a stale value
     previous, spinning = {}, set()  # pcs that a wave has repeated, with no invalidation between
+    guesses = _guesses(events)  # a stale one is only tried again
     for time, (group, wave, pc, text, touched) in enumerate(events, 1):
         text = (changed or {}).get(pc, text)
         near, far = (group, wave * is_split), group
@@ -50,8 +61,8 @@ def stale_accesses(events, target, changed=None):
                 invalidated[cache] = time
         spinning |= {pc} if previous.get((group, wave)) == pc else set()
         previous[group, wave] = pc
-        # A poll that the wave follows with an invalidation, or a guess for a compare-and-swap, is only tried again.
-        if (load := doubted.pop((group, wave), None)) and not (load[1] and re.search("_inv|binv|cmpswap", text)):
+        # A poll that the wave follows with an invalidation is only tried again.
+        if (load := doubted.pop((group, wave), None)) and not (load[1] and re.search("_inv|binv", text)):
             stale.add(load[0])
         if re.search("wbl2.* sc1|global_wb.*SCOPE_(DEV|SYS)", text):
             latest |= {word: (time, *latest[word][1:]) for word in dirty.pop(group, ())}
@@ -66,7 +77,7 @@ def stale_accesses(events, target, changed=None):
                 is_held_back = their_far != far and word in dirty[their_far]
                 if is_held_back and (not is_store or pc != their_pc):
                     stale.add(pc)
-                elif not is_store and (is_behind_near or is_behind_far):
+                elif not is_store and (is_behind_near or is_behind_far) and not (time in guesses and "load" in text):
                     doubted[group, wave] = pc, pc in (changed or ()) and pc not in spinning
             if is_store:
                 latest |= dict.fromkeys(words, (time, far, near, pc))
