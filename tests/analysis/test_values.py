@@ -164,6 +164,12 @@ def test_a_nan_is_traced_to_its_maker_and_to_the_infinity_behind_it(built):
         assert "[5] is made by v_mul_f32" in verdict.summary
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_gives_no_warning(built):
+    verdict = why(built("out[i] = x[i];", x=np.full(LANES, 0x7F81_0000, np.uint32).view(np.float32)), "nan")
+    assert "was in memory from the start" in verdict.summary
+
+
 def test_a_nan_of_the_input_is_not_blamed_on_an_instruction(built):
     verdict = why(built(SIGMOID, x=inputs_with(np.nan)), "nan")
     assert re.search(r"was in memory from the start, at \w+\+0x14\.", verdict.summary)

@@ -25,6 +25,7 @@ def first_non_finite(slicer: Slicer, reference: Outputs | None = None) -> Elemen
     return None
 
 
+@np.errstate(invalid="ignore")  # widening a signalling NaN would warn
 def origins_of(slicer: Slicer, element: Element | None) -> tuple[NonFinite, ...]:
     """None if the element is finite, or if its history is too long to hold."""
     if element is None or not (owner := slicer.owners.of(element)):
