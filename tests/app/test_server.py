@@ -1,5 +1,6 @@
 """The runtime's calls and its lifetime, without ROCm."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -66,6 +67,17 @@ def test_a_process_that_waits_for_the_gpu_ends_with_difftest(tmp_path, number):
     while is_alive(client) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert not is_alive(client) and not list(tmp_path.iterdir())
+
+
+def test_a_signal_that_another_thread_takes_ends_difftest():
+    with subprocess.Popen([*APP, *CLIENT, "wait_for_ever"], stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            other = max(int(each.name) for each in Path(f"/proc/{server.pid}/task").iterdir())
+            assert ctypes.CDLL(None).tgkill(server.pid, other, signal.SIGTERM) == 0
+            assert server.wait(30) == 128 + signal.SIGTERM
+        finally:
+            server.kill()
 
 
 def test_difftest_ends_when_the_program_is_killed():

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -19,10 +20,11 @@ from difftest.hosts.hsa.process import LIBC, Caller, GoneError
 from difftest.hosts.hsa.protocol import SOCKET_VARIABLE, Reply, Status
 from difftest.hosts.hsa.runtime import Runtime, Supervisor
 from difftest.isa.targets import Target
+from difftest.machine.pool import pool
 from difftest.machine.settings import Settings
 
 _SET_PARENT_DEATH_SIGNAL = 1
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS, _SIGNAL_SECONDS = 1.0, 0.1
 _DEFAULTS = {
     "DEBUG_HIP_MEM_POOL_VMHEAP": "0",  # hipMallocAsync then asks for each block, and not for one large heap
     "GPU_PINNED_XFER_SIZE": "1024",  # MiB; HIP then hands over a large copy whole, which keeps the threads busy
@@ -59,7 +61,11 @@ class Server:
             sys.setswitchinterval(_SWITCH_SECONDS)
             threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
             stack.push(lambda error, *_: self._hang_up(listener, is_interrupted=bool(error)))
-            return program.wait()
+            # Another thread may take a signal. Python then handles it only when this one next wakes.
+            ending = pool().submit(program.wait)
+            while not wait([ending], _SIGNAL_SECONDS).done:
+                pass
+            return ending.result()
 
     def _hang_up(self, listener: socket.socket, is_interrupted: bool) -> None:
         """Any process that still uses the GPU then ends itself."""
