@@ -20,10 +20,9 @@ from difftest.workload.expect import check_outputs
 from difftest.workload.model import Workload
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.sources.plan import Selection, plan
-from tests.sources import compiled_by_triton
+from tests.sources import KERNELS, compiled_by_triton
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ROOT / "tests" / "kernels"
 LIBRARIES = ROOT.parent / "shared" / "data" / "hipblaslt" / "gfx90a"
 
 # The lanes are innermost, so that gcc vectorises across them and keeps a whole wave in registers.

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import difftest
-from benchmarks.kernels import KERNELS
 from benchmarks.process import peak_mebibytes
 from difftest.isa.encoder import encode
 from difftest.workload.model import Workload
+from tests.sources import KERNELS
 
 OTHER_BUILD = "-O1", "-mllvm", "-global-isel", "-mllvm", "-enable-misched=false"
 
