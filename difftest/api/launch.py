@@ -145,6 +145,8 @@ def dispatch_of(
 
 
 def _dim3(name: str, shape: Shape) -> Dim3:
+    if type(shape) is int:
+        return shape, 1, 1
     sizes = np.array(shape, ndmin=1)
     if sizes.dtype.kind not in "iu" or sizes.ndim != 1 or not 1 <= len(sizes) <= 3:
         raise BadInputError(f"{name} must be one to three integers, not {shape!r}")

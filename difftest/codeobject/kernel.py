@@ -99,7 +99,7 @@ class Kernel:
     def wave_size(self) -> int:
         return self.descriptor.wave_size
 
-    @property
+    @cached_property
     def explicit_arguments(self) -> list[Argument]:
         return [argument for argument in self.arguments if not argument.is_hidden]
 

@@ -126,7 +126,7 @@ class HazardMonitor(Monitor):
 
     def _mend_twin(self) -> None:
         """A store that faults may have reached a buffer in some lanes, but the twin never made it."""
-        addresses = {address for cluster in self._clusters for address in cluster.wild_addresses}
+        addresses = {address for each in self._clusters if each.has_gone_wild for address in each.wild_addresses}
         for mapping in set(map(self._watched.launch.space.tree.below, addresses)):
             if mapping.record.writable:
                 self.host_wrote(mapping, slice(None))

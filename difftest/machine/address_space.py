@@ -2,8 +2,7 @@
 
 import bisect
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +42,11 @@ class Packet(NamedTuple):
     load_address: int
     blocks: list[Mapping]  # mapped only while it runs
     services: dict[str, Mapping]  # some of those
+
+    def refilled(self, dispatch: Dispatch, kernarg: bytes) -> "Packet":
+        """For a dispatch of the same shape. This one must not run again."""
+        self.blocks[0].data.data[: len(kernarg)] = kernarg
+        return Packet(dispatch, self.number, kernarg, self.addresses, self.load_address, self.blocks, self.services)
 
 
 def straddling_regions(workload: Workload) -> list[Region]:
@@ -94,8 +98,8 @@ class AddressSpace:
         for code_object in self.code:
             self._link_managed_variables(code_object)
         for packet in self.packets if pinned else ():
-            with self.holding(packet):  # so that an overlap shows before anything runs
-                pass
+            self.map_blocks(packet)  # so that an overlap shows before anything runs
+            self.unmap_blocks(packet)
 
     @property
     def regions(self) -> list[Region]:
@@ -213,17 +217,18 @@ class AddressSpace:
         for block in packet.blocks:
             self._regions.pop(block.region).append(block.address)
 
-    @contextmanager
-    def holding(self, packet: Packet) -> Iterator[None]:
-        mapped = []
-        try:
-            for block in packet.blocks:
+    def map_blocks(self, packet: Packet) -> None:
+        """All or none."""
+        for count, block in enumerate(packet.blocks):
+            try:
                 self._map(block)
-                mapped.append(block)
-            yield
-        finally:
-            for block in mapped:
-                self._unmap(block.address)
+            except BaseException:
+                self.unmap_blocks(packet._replace(blocks=packet.blocks[:count]))
+                raise
+
+    def unmap_blocks(self, packet: Packet) -> None:
+        for block in packet.blocks:
+            self._unmap(block.address)
 
     def bytes_at(self, address: int, size: int) -> NDArray[np.uint8]:
         mapping = self.tree.below(address)
@@ -235,7 +240,9 @@ class AddressSpace:
         if start := self._pinned.get(name):
             index = bisect.bisect_right(self._pinned_starts, start)
             size = min([size, *(other - start for other in self._pinned_starts[index : index + 1])])
-        return Mapping(self._place(name, max(size, len(data))), np.frombuffer(data + tail, np.uint8))
+        block = Mapping(self._place(name, max(size, len(data))), np.frombuffer(bytearray(data + tail), np.uint8))
+        block.record.priority = 0  # a leaf of the tree is the quickest to add and to remove
+        return block
 
     def _map(self, mapping: Mapping) -> None:
         new = mapping.region

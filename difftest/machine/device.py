@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +23,7 @@ from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
 from difftest.machine.reached import ReachedCode
+from difftest.machine.repeats import Repeats
 from difftest.machine.services.serving import LaunchServices, Transcript
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
@@ -74,6 +75,7 @@ class Device:
         self.dispatches, self._host = 0, host
         self._threads, self.is_cancelled = settings.threads or usable_cores(), False
         self._running: ResidentLaunch | None = None
+        self._repeats = Repeats(self.space, self._threads)
         self._translations: dict[tuple[Any, ...], Translation] = {}
         watchers = (settings.schedule,) if settings.schedule else tuple(settings.checks)
         self._monitor = watchers[0].monitor(watchers) if watchers else None
@@ -155,6 +157,7 @@ class Device:
         return mapping, slice(start, start + size)
 
     def unload(self, code_object: CodeObject) -> None:
+        self._repeats.forget()
         self.space.unload(code_object)
         self._translations = {
             key: each for key, each in self._translations.items() if key[0].code_object is not code_object
@@ -180,11 +183,13 @@ class Device:
         return replace(snapshot(self.space, dispatch), arithmetic=self.arithmetic, allow=tuple(self.settings.allow))
 
     def dispatch(self, dispatch: Dispatch, recording: "Recording | None" = None) -> Run:
-        packet = self.space.prepare(dispatch, 0)
+        if recording:
+            self._repeats.forget()  # a trace lists every region
+        packet = self._repeats.packet_for(dispatch)
         try:
             return self.run([packet], recording)
         finally:
-            self.space.release(packet)
+            self._repeats.keep_packet(packet)
 
     def run(
         self,
@@ -206,28 +211,32 @@ class Device:
         instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
         narrowings: list[Narrowing] = []
         transcript = Transcript()
-        with ExitStack() as stack:
-            if recording:
-                header = recording.header(packets, self.space, settings.faults, self.arithmetic)
-                sink = stack.enter_context(recording.open_sink(header))
+        is_plain = part is WHOLE and not (recording or checkpointer or settings.schedule)
+        with self._sink_for(recording, packets) as sink:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
-                with self.space.holding(packet):
-                    is_serial = recording or on_checkpoint or (monitor and not monitor.allows_threads(translation))
-                    threads = 1 if is_serial else self._threads
-                    launch = ResidentLaunch(packet, first + packet.number, self.space, translation, threads)
-                    self.dispatches, launch.assumptions = launch.number + 1, assumptions
-                    launch.shared.perturbation = settings.perturbation
-                    services = LaunchServices(launch, transcript, monitor) if packet.services else Services()
+                launch, cluster, was_short = self._repeats.layouts_for(packet, translation)
+                is_serial = recording or checkpointer or (monitor and not monitor.allows_threads(translation))
+                launch.begin(packet, first + packet.number, bool(is_serial or was_short))
+                self.dispatches, launch.assumptions = launch.number + 1, assumptions
+                launch.shared.perturbation = settings.perturbation
+                if part is not WHOLE:
                     _narrow(launch, part)
-                    entered = None if reached is None else launch.mark_entries()
-                    self._running = launch
-                    if self.is_cancelled:
-                        break
+                entered = None if reached is None else launch.mark_entries()
+                self._running = launch
+                if self.is_cancelled:
+                    break
+                self.space.map_blocks(packet)
+                try:
+                    services = LaunchServices(launch, transcript, monitor) if packet.services else Services()
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
-                    run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host)
+                    run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host, cluster)
                     faults = run.run()
+                finally:
+                    self.space.unmap_blocks(packet)
+                if is_plain and not faults:
+                    self._repeats.keep_layouts(launch, run.spare_cluster, run.instructions)
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if settings.perturbation and len(bits := np.flatnonzero(launch.shared.rounded_to)):
                     longest = np.flatnonzero(launch.shared.narrow_sums).max(initial=0)
@@ -241,9 +250,14 @@ class Device:
                 if reached is not None and entered is not None:
                     reached[packet.dispatch.kernel] |= launch.translation.spans(entered)
             seconds = time.perf_counter() - started
-        relied_on = tuple(assumption.value for assumption in Assumption if assumption.bit & assumptions)
+        relied_on = tuple(each.value for each in Assumption if each.bit & assumptions) if assumptions else ()
         merged, printed = self._merged(hazards), transcript.printed()
         return Run(instructions, seconds, tuple(faults), relied_on, merged, tuple(narrowings), printed=printed)
+
+    def _sink_for(self, recording: "Recording | None", packets: Sequence[Packet]) -> AbstractContextManager[Any]:
+        if not recording:
+            return nullcontext()
+        return recording.open_sink(recording.header(packets, self.space, self.settings.faults, self.arithmetic))
 
     def _hazards(self, run: LaunchRun) -> Hazards | None:
         if self._monitor:

@@ -38,12 +38,12 @@ _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache h
 
 
 class ResidentLaunch:
-    def __init__(
-        self, packet: Packet, number: int, space: AddressSpace, translation: Translation, threads: int
-    ) -> None:
-        self.packet, self.number, self.space, self.translation = packet, number, space, translation
+    """It can run any number of dispatches of one shape. `begin` comes before each."""
+
+    def __init__(self, packet: Packet, space: AddressSpace, translation: Translation, most_threads: int) -> None:
+        self.packet, self.space, self.translation = packet, space, translation
         self.dispatch = dispatch = packet.dispatch
-        self.assumptions = 0  # bits of `Assumption`
+        self.number = self.assumptions = 0  # the second has bits of `Assumption`
         self.on_wild_access: Callable[[int, int], None] | None = None  # see `Part`
         self.is_cancelled = False
         self.lanes = dispatch.kernel.wave_size
@@ -52,9 +52,8 @@ class ResidentLaunch:
         self.waves_in_workgroup = start.waves_in_workgroup(dispatch)
         grid = [count // size for count, size in zip(dispatch.workgroups, dispatch.cluster, strict=True)]
         self.clusters = math.prod(grid)
-        self.threads = min(threads, self.clusters)
-        self._claims = np.zeros(self.threads * CLAIM_STRIDE // 8, np.uint64)
-        self.claims = self._claims[:: CLAIM_STRIDE // 8]
+        self.threads = self._most_threads = min(most_threads, self.clusters)
+        self._claims = (ctypes.c_uint64 * (self.threads * CLAIM_STRIDE // 8))()
         self._dispatcher = ctypes.c_uint64(handlers.dispatch())
         waves = len(self.places) * self.waves_in_workgroup
         shapes = start.workgroup_shapes(dispatch)
@@ -64,16 +63,15 @@ class ResidentLaunch:
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.LaunchRecord.new(
             clusters=self.clusters,
-            claims=address_of(self._claims),
+            claims=ctypes.addressof(self._claims),
             regions=space.tree.root,
-            nothing=space.tree.nothing,
+            nothing=space.tree.root,
             over_read=handlers.over_read(),
             load_address=packet.load_address,
             templates=address_of(self._templates),
             has_partial_workgroups=len(shapes) > 1,
             dispatcher=ctypes.addressof(self._dispatcher),
             wave_stride=VECTOR_FILE + 4 * self.lanes * (FIRST_AGPR + agprs if agprs else vgprs),
-            threads=self.threads,
             workgroups_in_cluster=len(self.places),
             waves_in_workgroup=self.waves_in_workgroup,
             vgprs=vgprs,
@@ -81,9 +79,27 @@ class ResidentLaunch:
             named_barriers=dispatch.kernel.descriptor.named_barrier_count,
             lds_size=start.lds_bytes(dispatch),
         )
-        self.shared.region_guesses[:] = [space.tree.nothing] * records.REGION_GUESSES
+        self.shared.region_guesses[:] = [space.tree.root] * records.REGION_GUESSES
         self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
+        self._fresh = [(memoryview(each).cast("B"), bytes(each)) for each in (self.shared, self._claims)]
+
+    def begin(self, packet: Packet, number: int, is_serial: bool) -> None:
+        for memory, contents in self._fresh:
+            memory[:] = contents
+        self.threads = self.shared.threads = 1 if is_serial else self._most_threads
+        has_moved = packet.addresses != self.packet.addresses
+        self.packet, self.dispatch, self.number = packet, packet.dispatch, number
+        if has_moved or self.dispatch.kernel.descriptor.preload_length:
+            words = np.array(self.start.user_sgprs(packet.addresses, packet.kernarg), np.uint32).view(np.uint8)
+            self._templates[:, : len(words)] = words
+
+    @property
+    def earliest_claim(self) -> int:
+        return int(min(self._claims[: self.threads * CLAIM_STRIDE // 8 : CLAIM_STRIDE // 8]))
+
+    def retire(self, thread: int) -> None:
+        self._claims[thread * CLAIM_STRIDE // 8] = NEVER
 
     def restrict_to(self, workgroups: Iterable[Dim3]) -> None:
         """Only the clusters that hold these workgroups will run."""
@@ -114,8 +130,7 @@ class ResidentLaunch:
     def rewind(self, first_cluster: int) -> None:
         """To run again, on one thread."""
         shared = self.shared
-        self._claims.fill(0)
-        self.claims, shared.grid_barrier[:] = self.claims[:1], bytes(records.Barrier.record_size)
+        self._claims[:], shared.grid_barrier[:] = [0] * len(self._claims), bytes(records.Barrier.record_size)
         self.threads = shared.threads = 1
         shared.next_cluster, shared.clusters = first_cluster, self.clusters
         if self.is_cancelled:
@@ -169,7 +184,12 @@ class ResidentCluster:
             wave.wild_addresses = ctypes.addressof(self.wild_addresses)
         self._runs_asked: dict[int, int] = {}
         np.frombuffer(self.state.runs_left, np.uint32).fill(_RUNS_UNTIL_HOT)
-        self._lds_and_scratch = self._memory[offsets[2] : offsets[4]]
+        self._lds_and_scratch, self.size = self._memory[offsets[2] : offsets[4]], offsets[-1]
+
+    def begin_again(self) -> None:
+        """For the next dispatch of its launch. Blocks go on getting hotter."""
+        state = self.state
+        state.assumptions, state.takes_turns, state.executed_before = 0, 0, state.executed
 
     @property
     def current(self) -> Any:
@@ -178,6 +198,11 @@ class ResidentCluster:
     @property
     def live_waves(self) -> list[Any]:
         return [wave for wave in self.waves if wave.awaited_count != NEVER]
+
+    @property
+    def has_gone_wild(self) -> bool:
+        """Whether any of its waves has reached outside memory."""
+        return bytes(self.wild_addresses) != bytes(8 * self.launch.lanes)
 
     @property
     def awaits_grid(self) -> bool:

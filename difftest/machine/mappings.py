@@ -24,6 +24,7 @@ class Mapping:
         self.record = record = Extent.new(start=self.address, size=min(len(data), region.size), readable=len(data))
         record.hosts[0] = record.hosts[1] = address_of(data)
         record.writable, record.priority = len(data) * writable, zlib.crc32(self.address.to_bytes(8)) >> 1
+        self.node = ctypes.addressof(record)
         self.twin = NO_BYTES  # a monitor's copy, at `record.hosts[1]`
 
     def own_bytes(self) -> None:
@@ -37,32 +38,36 @@ class MappingTree:
     """A treap, so that a change or a search takes logarithmic time. An empty mapping at 0 is below every address."""
 
     def __init__(self) -> None:
-        self.root, self._mappings = 0, dict[int, Mapping]()
         nothing = Mapping(Region("", 0, 0), NO_BYTES)
-        nothing.record.priority = 1 << 31  # it stays the root, so a launch finds what is added while it runs
-        self.add(nothing)
-        self.nothing = self.root
-        Extent.at(self.nothing).forbidden = NEAR  # a null pointer
+        nothing.record.forbidden = NEAR  # a null pointer
+        self.root = nothing.node  # for good, so a launch finds what is added while it runs
+        self._mappings = {self.root: nothing}
 
     def add(self, mapping: Mapping) -> None:
-        node = ctypes.addressof(mapping.record)
-        self._mappings[node] = mapping
-        lower, higher = _split(self.root, mapping.address + bool(len(mapping.data)))  # an empty one hides no other
-        self.root = _joined(_joined(lower, node), higher)
+        record, key = mapping.record, mapping.address + bool(len(mapping.data))  # an empty one hides no other
+        parent, priority = self._mappings[self.root], record.priority
+        node, is_higher = parent.record.higher, True
+        while node and self._mappings[node].record.priority >= priority:
+            is_higher = (parent := self._mappings[node]).address < key
+            node = parent.record.higher if is_higher else parent.record.lower
+        record.lower, record.higher = _split(node, key)
+        self._mappings[mapping.node] = mapping
+        setattr(parent.record, "higher" if is_higher else "lower", mapping.node)
 
     def remove(self, address: int) -> Mapping:
-        lower, rest = _split(self.root, address)
-        node, higher = _split(rest, address + 1)
-        self.root = _joined(lower, higher)
-        return self._mappings.pop(node)
+        parent, is_higher = self._mappings[self.root], True
+        while (mapping := self._mappings[parent.record.higher if is_higher else parent.record.lower]).address != address:
+            parent, is_higher = mapping, mapping.address < address
+        setattr(parent.record, "higher" if is_higher else "lower", _joined(mapping.record.lower, mapping.record.higher))
+        return self._mappings.pop(mapping.node)
 
     def below(self, address: int) -> Mapping:
         """The last that starts at or below the address."""
-        node = found = self.root
-        while node:
-            record = self._mappings[node].record
-            found, node = (node, record.higher) if record.start <= address else (found, record.lower)
-        return self._mappings[found]
+        found = mapping = self._mappings[self.root]
+        while node := mapping.record.higher if found is mapping else mapping.record.lower:
+            if (mapping := self._mappings[node]).address <= address:
+                found = mapping
+        return found
 
 
 def _split(tree: int, address: int) -> tuple[int, int]:

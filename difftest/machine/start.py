@@ -161,7 +161,7 @@ class StartState:
         self._dispatch = dispatch
         self._descriptor = descriptor = dispatch.kernel.descriptor
         self._target = target = dispatch.kernel.code_object.target
-        self._common = dict(enumerate(self._user_sgprs(addresses, kernarg)))
+        self._common = dict(enumerate(self.user_sgprs(addresses, kernarg)))
         self._common[MODE_REGISTER] = start_mode(dispatch.kernel)
         free = iter(range(descriptor.user_sgpr_count, EXEC))
         enabled = descriptor.enable_workgroup_id_x, descriptor.enable_workgroup_id_y, descriptor.enable_workgroup_id_z
@@ -175,7 +175,7 @@ class StartState:
             self._common[self.scratch_offset_register] = 0
         self.id_vgprs = 1 if target.packed_workitem_ids else descriptor.workitem_id_dimensions
 
-    def _user_sgprs(self, addresses: Addresses, kernarg: bytes) -> list[int]:
+    def user_sgprs(self, addresses: Addresses, kernarg: bytes) -> list[int]:
         descriptor = self._descriptor
         swizzle = _SWIZZLED_SCRATCH[self._target.unified_formats] | (descriptor.wave_size == 64) << 21
         scratch_descriptor = struct.pack("<QII", SCRATCH_WINDOW | 1 << 63, 0xFFFF_FFFF, swizzle)

@@ -17,7 +17,7 @@ from difftest.machine.outcome import Finding
 from difftest.machine.over_reads import OverReads
 from difftest.machine.pool import pool
 from difftest.state import mode
-from difftest.state.records import MODE_REGISTER, NEVER, Exit
+from difftest.state.records import MODE_REGISTER, Exit
 
 _SLICE = 1 << 20  # instructions between looks at the budget
 _PAUSE_SECONDS = 0.05  # between returns to Python, which alone can take a signal
@@ -87,7 +87,10 @@ class LaunchRun:
         monitor: Monitor | None,
         services: Services,
         host: Host | None = None,
+        cluster: ResidentCluster | None = None,
     ) -> None:
+        """`cluster` is the `spare_cluster` of an earlier run of the launch."""
+        self.spare_cluster = cluster
         self._services, self._host, self._provisions = services, host, 0
         self._gate, self._in_native_code = threading.Lock(), set[ResidentCluster]()
         waves = len(launch.places) * launch.waves_in_workgroup
@@ -130,7 +133,8 @@ class LaunchRun:
             self._launch.shared.clusters = 0
             wait(others)
             raise
-        self._resume_parked(leave=0)
+        if self._parked:
+            self._resume_parked(leave=0)
         self._observer.look(self.instructions, [])
         self.over_reads.is_cut_short = self.stop is not None
 
@@ -141,30 +145,36 @@ class LaunchRun:
         return is_tentative
 
     def _new_cluster(self, thread: int) -> ResidentCluster:
-        cluster = ResidentCluster(self._launch, thread)
+        if thread or not (cluster := self.spare_cluster):
+            cluster = ResidentCluster(self._launch, thread)
+        else:
+            self.spare_cluster = None
+            cluster.begin_again()
         if self._monitor:
             with self._lock:
                 self._monitor.attach(cluster)
         return cluster
 
     def _work(self, thread: int) -> None:
-        claims, shared = self._launch.claims, self._launch.shared
+        launch, shared = self._launch, self._launch.shared
         try:
             if thread and shared.next_cluster >= shared.clusters:
                 return  # a small launch may be over before this thread has begun
             while self._advance(cluster := self._new_cluster(thread)) is Exit.PARK:
-                while claims.min() < cluster.state.index < self._launch.shared.clusters:
+                while launch.earliest_claim < cluster.state.index < shared.clusters:
                     time.sleep(0)
                 if self._is_abandoned(cluster):
                     break
                 cluster.state.claim = 0
                 self._parked.append(cluster)
                 self._resume_parked(leave=self._most_parked - 1)
+            if not (thread or cluster.state.live_waves or cluster.has_gone_wild):
+                self.spare_cluster = cluster
         except BaseException:
             self._launch.shared.clusters = 0
             raise
         finally:
-            claims[thread] = NEVER
+            launch.retire(thread)
 
     def _resume_parked(self, leave: int) -> None:
         """Only the thread whose turn it is gets here."""

@@ -1,6 +1,8 @@
 """Builds a dispatch's kernarg segment."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,23 +32,32 @@ _CHOSEN_BY_THE_HOST = (*_RUNTIME_SERVICES, "grid_dims", "global_offset_x", "glob
 
 def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
     """`addresses` gives each buffer's guest address."""
-    kernel = dispatch.kernel
-    slots = explicit_slots(kernel, dispatch.args)
-    segment = bytearray(max([kernel.kernarg_size, *(slot.offset + slot.size for slot in slots)]))
-    for slot, value in zip(slots, dispatch.args, strict=True):
-        segment[slot.offset : slot.offset + slot.size] = encode_argument(value, addresses)
-    if hidden := [slot for slot in kernel.arguments if slot.is_hidden]:
-        values = _hidden_values(dispatch)
-        given = argument_size(dispatch.args[0]) if _is_whole_segment(dispatch.args) else 0
-        for slot in hidden:
-            if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
-                continue
-            if slot.value_kind not in values:
-                raise UnsupportedError(f"{kernel.title}: the hidden argument {slot.value_kind} is not supported")
-            if values[slot.value_kind].bit_length() > 8 * slot.size:
-                raise BadInputError(f"{kernel.title}: {values[slot.value_kind]} is too large for {slot.value_kind}")
-            segment[slot.offset : slot.offset + slot.size] = values[slot.value_kind].to_bytes(slot.size, "little")
+    kernel, args = dispatch.kernel, dispatch.args
+    slots = explicit_slots(kernel, args)
+    segment = bytearray(kernel.kernarg_size)
+    for slot, value in zip(slots, args, strict=True):
+        if (end := slot.offset + slot.size) > len(segment):
+            segment += bytes(end - len(segment))
+        segment[slot.offset : end] = encode_argument(value, addresses)
+    for place, data in _hidden_arguments(dispatch.shape, slots[0].size if _is_whole_segment(args) else 0):
+        segment[place] = data
     return bytes(segment)
+
+
+@lru_cache(maxsize=32)  # each keeps its code object alive
+def _hidden_arguments(shape: tuple[Any, ...], given: int) -> list[tuple[slice, bytes]]:
+    """The host has set so many bytes of the segment."""
+    kernel, workgroups, workgroup_size, *others = shape
+    values, arguments = _hidden_values(Dispatch(kernel, workgroups, workgroup_size, (), *others)), []
+    for slot in (slot for slot in kernel.arguments if slot.is_hidden):
+        if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
+            continue
+        if slot.value_kind not in values:
+            raise UnsupportedError(f"{kernel.title}: the hidden argument {slot.value_kind} is not supported")
+        if (value := values[slot.value_kind]).bit_length() > 8 * slot.size:
+            raise BadInputError(f"{kernel.title}: {value} is too large for {slot.value_kind}")
+        arguments.append((slice(slot.offset, slot.offset + slot.size), value.to_bytes(slot.size, "little")))
+    return arguments
 
 
 def check_buffer_exists(name: str, buffers: Collection[str]) -> None:

@@ -85,6 +85,11 @@ class Dispatch:
     scratch: int | None = None  # bytes for each lane, if the kernel has a dynamic stack
 
     @property
+    def shape(self) -> tuple[Any, ...]:
+        """All but its arguments."""
+        return self.kernel, self.workgroups, self.workgroup_size, self.lds, self.cluster, self.work_items, self.scratch
+
+    @property
     def grid(self) -> Dim3:
         """In work-items."""
         x, y, z = map(operator.mul, self.workgroups, self.workgroup_size)

@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Iterator
 
 from difftest.codeobject.metadata import Argument
 from difftest.machine.start import waves_in_workgroup
@@ -18,16 +17,17 @@ _MOST_PACKETS = 1024  # a wave holds one at a time, and few of those that wait a
 _PRINTF_BYTES = 4 << 20  # as much as ROCm gives
 
 
-def services_of(dispatch: Dispatch, kernarg: bytes) -> Iterator[tuple[str, Argument, int]]:
+def services_of(dispatch: Dispatch, kernarg: bytes) -> list[tuple[str, Argument, int]]:
     """Each with its argument, and its size. A pointer that is not null is a runtime's, which serves it."""
-    code = dispatch.kernel.code_object
+    code, services = dispatch.kernel.code_object, []
     for slot in dispatch.kernel.arguments:
-        if (service := _SERVICES.get(slot.value_kind)) and kernarg[slot.offset :][: slot.size] == bytes(8):
-            if service == PRINTF and code.printf_formats:
-                yield service, slot, _PRINTF_BYTES
+        if slot.value_kind in _SERVICES and kernarg[slot.offset : slot.offset + slot.size] == bytes(8):
+            if (service := _SERVICES[slot.value_kind]) == PRINTF and code.printf_formats:
+                services.append((service, slot, _PRINTF_BYTES))
             elif service != PRINTF and code.interrupts_host:
                 size = FIRST_HEADER + packet_count(dispatch) * (PACKET_HEADER.size + PAYLOAD_BYTES)
-                yield service, slot, size if service == HOSTCALLS else 1  # any use of the heap faults, and is refused
+                services.append((service, slot, size if service == HOSTCALLS else 1))  # any use of the heap is refused
+    return services
 
 
 def packet_count(dispatch: Dispatch) -> int:
