@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError
 from difftest.hazards.instrument import HazardInstrument, instrument_for
 from difftest.hazards.native.handlers import Checks, are_ours, handlers
+from difftest.hazards.native.pages import table_bytes
 from difftest.hazards.native.shadow import SEATS
 from difftest.hazards.plugin import Plugin
+from difftest.hazards.stock import Stock
 from difftest.hazards.watched import WatchedLaunch
-from difftest.machine.host_memory import address_of, zeros
+from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
@@ -32,20 +34,27 @@ def _is_followed(mapping: Mapping) -> bool:
 
 
 class HazardMonitor(Monitor):
+    _watched: WatchedLaunch  # while a launch runs
+
     def __init__(self, checks: Checks) -> None:
         if len(checks) > SEATS:
             raise BadInputError(f"at most {SEATS} checkers can run together")
         self._checks, self.instrument = checks, instrument_for(checks)
         self._checkers: list[Plugin] = []  # of the launch that is running
         self._confirmed: Hazards | None = None
+        self._stock, self._is_running = Stock(), False
         self._repeated: WeakSet[Any] = WeakSet()  # the instruments of kernels that threads were no good for
 
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
         size = len(mapping.data)
         may_be_sparse = mapping.record.is_shared or size > _MOST_IN_HUGE_PAGES
-        mapping.twin = zeros(size) if may_be_sparse else np.zeros(size, np.uint8)  # numpy has huge pages
-        mapping.record.hosts[1] = address_of(mapping.twin)
+        pages_at = round_up(size, 64)
+        total = pages_at + table_bytes(size)
+        memory = zeros(total) if may_be_sparse else np.zeros(total, np.uint8)  # numpy has huge pages
+        mapping.twin, record = memory[:size], mapping.record
+        record.hosts[1] = address = address_of(memory)
+        record.pages, record.epoch = address + pages_at, 1
         for checker in self._checkers:
             checker.mapped(mapping.record)
         if not mapping.record.unwritten:
@@ -65,31 +74,42 @@ class HazardMonitor(Monitor):
             self.host_wrote(target, place)
         else:
             target.twin[place], target.record.unwritten = origin.twin[part], True
+            target.record.epoch += 1
 
     def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
         mapping.twin |= np.negative(flags.view(np.uint8))
         mapping.record.unwritten = True
+        mapping.record.epoch += 1
 
-    def start_launch(self, launch: ResidentLaunch) -> None:
-        instrument = launch.translation.instrument
-        assert isinstance(instrument, HazardInstrument)
-        routines = handlers(self._checks, launch.lanes).routines
-        self._watched = watched = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines)
-        self._checkers = [check(watched, seat) for seat, check in enumerate(self._checks)]
-        self._clusters: list[ResidentCluster] = []
+    def start_launch(self, launch: ResidentLaunch, kept: object = None) -> None:
+        if self._is_running:  # the last run was undone, or ended in an error
+            self._watched.end()
+        if not isinstance(kept, WatchedLaunch):
+            instrument = launch.translation.instrument
+            assert isinstance(instrument, HazardInstrument)
+            routines = handlers(self._checks, launch.lanes).routines
+            kept = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines, self._stock)
+        self._watched = watched = kept
+        watched.begin()
+        self._is_running, self._checkers = True, [check(watched, seat) for seat, check in enumerate(self._checks)]
         for checker in self._checkers:
             if checker.launch_state:
-                watched.shadow.states[checker.seat] = address = watched.take(checker.launch_state.record_size)
+                watched.shadow.states[checker.seat] = address = watched.take_for_run(checker.launch_state.record_size)
                 checker.prepare(checker.launch_state.at(address))
 
     def attach(self, cluster: ResidentCluster) -> None:
-        self._clusters.append(cluster)
+        if cluster in self._watched.clusters:
+            return
         shadows = self._watched.attach(cluster)
         for checker in self._checkers:
             if layout := checker.wave_state:
                 for shadow in shadows:
                     shadow.states[checker.seat] = self._watched.take(layout.record_size)
                 checker.attach([layout.at(shadow.states[checker.seat]) for shadow in shadows])
+
+    def worth_keeping(self, cluster: ResidentCluster) -> WatchedLaunch | None:
+        watched = self._watched
+        return watched if are_ours(self._checks) and watched.may_run_again and watched.clusters == [cluster] else None
 
     def allows_threads(self, translation: Translation) -> bool:
         """Only our own checkers are known to put up with them."""
@@ -108,8 +128,9 @@ class HazardMonitor(Monitor):
     def finish(self, over_reads: OverReads) -> Hazards:
         self._mend_twin()
         hazards = self._confirmed or self._hazards(over_reads)
-        self._checkers, self._confirmed = [], None
-        del self._watched, self._clusters
+        self._watched.end()
+        self._checkers, self._confirmed, self._is_running = [], None, False
+        del self._watched
         return hazards
 
     def _hazards(self, over_reads: OverReads) -> Hazards:
@@ -126,7 +147,8 @@ class HazardMonitor(Monitor):
 
     def _mend_twin(self) -> None:
         """A store that faults may have reached a buffer in some lanes, but the twin never made it."""
-        addresses = {address for each in self._clusters if each.has_gone_wild for address in each.wild_addresses}
+        clusters = self._watched.clusters
+        addresses = {address for each in clusters if each.has_gone_wild for address in each.wild_addresses}
         for mapping in set(map(self._watched.launch.space.tree.below, addresses)):
             if mapping.record.writable:
                 self.host_wrote(mapping, slice(None))

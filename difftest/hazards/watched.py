@@ -1,6 +1,7 @@
 """Lays out what all checkers share in host memory, for a launch and for each resident cluster."""
 
 import ctypes
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import ClusterShadow, LaunchShadow, Shadow, words_of
 from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
+from difftest.hazards.stock import Stock, reserve
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.machine import start
-from difftest.machine.host_memory import address_of, round_up, zeros
+from difftest.machine.host_memory import address_of, round_up
 from difftest.machine.instrumentation import Placed
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.semantics.facts import Queue
@@ -24,17 +26,27 @@ from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
 _LINE = 64
+_KEY_BYTES = 8 << KEY_BITS
+_MOST_CLEARED = 1 << 18  # bytes, in place of taking fresh ones
+_MOST_RUNS = 1000  # each of them short; the waves' counts run on, and must not wrap
+_NUMBERS = itertools.count(1)
 
 
 class WatchedLaunch:
+    """`begin` comes before each run. A cluster that runs again keeps its shadows, as if the grid had gone on."""
+
     def __init__(
         self,
         launch: ResidentLaunch,
         sites: Mapping[int, Placed],
         blocks: Mapping[int, Sequence[Placed]],
         routines: Mapping[str, Any],
+        stock: Stock,
     ) -> None:
-        self.launch, self.sites, self.blocks = launch, sites, blocks
+        self.launch, self.sites, self.blocks, self.stock = launch, sites, blocks, stock
+        self.clusters: list[ResidentCluster] = []
+        self._groups: list[Any] = []
+        self._runs, self._hits = 0, list[Any]()
         self._kept, self._free, self._end = list[NDArray[np.uint8]](), 0, 0
         kernel = launch.dispatch.kernel
         descriptor, self.target = kernel.descriptor, kernel.code_object.target
@@ -45,8 +57,6 @@ class WatchedLaunch:
         has_stack = descriptor.uses_dynamic_stack
         self.shadow = LaunchShadow.new(
             **routines,
-            hits=self.take(MOST_HITS * Hit.record_size),
-            keys=self.take(8 << KEY_BITS),
             waves=self.waves,
             lds_size=descriptor.group_segment_size + launch.dispatch.lds,
             largest_lds=self.target.lds_bytes,
@@ -58,8 +68,44 @@ class WatchedLaunch:
         given = sum(1 << register for register in launch.start.scalars(0, (0, 0, 0))) | registers(EXEC, 2)
         given |= registers(TTMP0, M0 - TTMP0) | registers(FIRST_VECTOR_ID, launch.start.id_vgprs)
         self.shadow.allocated[:], self.shadow.unset[:] = words_of(allocated), words_of(allocated & ~given)
-        if launch.threads > 1:
-            self.shadow.backups = self._room_for_backups()
+        self._fresh = bytes(self.shadow)
+        self._for_run: list[tuple[int, int]] = []  # addresses and sizes
+
+    def begin(self) -> None:
+        shadow, stock, self._runs, self._hits = self.shadow, self.stock, self._runs + 1, []
+        memoryview(shadow).cast("B")[:] = self._fresh
+        shadow.number = next(_NUMBERS)
+        shadow.hits, shadow.keys = stock.address("hits", MOST_HITS * Hit.record_size), stock.address("keys", _KEY_BYTES)
+        self._twin.region_guesses = self.launch.shared.region_guesses
+        self._left_by_last_run, self._for_run = self._for_run[::-1], []
+        for group in self._groups:
+            group.started = 0
+        if self.launch.threads > 1:
+            shadow.backups = self._room_for_backups()
+
+    def end(self) -> None:
+        """After each run, however it went."""
+        if self.shadow.hit_count >= MOST_HITS:
+            self.stock.discard("keys")
+        else:
+            keys = (ctypes.c_uint64 * (1 << KEY_BITS)).from_address(self.shadow.keys)
+            for hit in self._listed_hits():
+                keys[hit.slot] = 0
+        self.stock.end_launch(len(self.sites))
+
+    @property
+    def may_run_again(self) -> bool:
+        is_small = sum(size for _, size in self._for_run) <= _MOST_CLEARED
+        return is_small and self._runs < _MOST_RUNS and not self.shadow.backups
+
+    def take_for_run(self, size: int) -> int:
+        """Each run must ask for the same, in the same order."""
+        if self._left_by_last_run:
+            ctypes.memset(address := self._left_by_last_run.pop()[0], 0, size)
+        else:
+            address = self.take(size)
+        self._for_run.append((address, size))
+        return address
 
     def _room_for_backups(self) -> int:
         size, address = self.launch.space.writable_bytes, self.take(Backups.record_size)
@@ -78,13 +124,12 @@ class WatchedLaunch:
                 ctypes.memmove(entry.place, entry.copy, entry.size)
             else:
                 ctypes.memset(entry.place, entry.byte, entry.size)
+        for mapping in self.launch.space.writable:
+            mapping.record.epoch += 1
 
     def reserve(self, size: int, huge_pages: bool = False) -> int:
         """Zeroed pages that last as long as the launch, and cost nothing until they are touched."""
-        try:
-            self._kept.append(zeros(size, huge_pages))
-        except OSError as error:
-            raise uncheckable(f"without {size:,} more bytes of address space ({error})") from error
+        self._kept.append(reserve(size, huge_pages))
         return address_of(self._kept[-1])
 
     def take(self, size: int) -> int:
@@ -100,6 +145,8 @@ class WatchedLaunch:
         """Returns each wave's `Shadow`."""
         launch, take = self.launch, self.take
         group = ClusterShadow.at(take(ClusterShadow.record_size))
+        self.clusters.append(cluster)
+        self._groups.append(group)
         group.shadows = take(self.waves * Shadow.record_size)
         group.barriers = take(2 * (1 + len(launch.places) * BARRIERS) * self.clock_bytes)
         wild_addresses, twin_cluster = take(8 * launch.lanes), take(Cluster.record_size)
@@ -125,4 +172,9 @@ class WatchedLaunch:
             raise uncheckable("in a dispatch of over 2 ** 32 memory instructions")
         if self.shadow.hit_count >= MOST_HITS:
             raise uncheckable(f"in a kernel of over {MOST_HITS:,} branches and hazards")
-        return [Hit.at(self.shadow.hits + index * Hit.record_size) for index in range(self.shadow.hit_count)]
+        return self._listed_hits()
+
+    def _listed_hits(self) -> list[Any]:
+        if len(self._hits) != self.shadow.hit_count:
+            self._hits = list((Hit.structure * self.shadow.hit_count).from_address(self.shadow.hits))
+        return self._hits

@@ -215,7 +215,7 @@ class Device:
         with self._sink_for(recording, packets) as sink:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
-                launch, cluster, was_short = self._repeats.layouts_for(packet, translation)
+                launch, cluster, was_short, watch = self._repeats.layouts_for(packet, translation)
                 is_serial = recording or checkpointer or (monitor and not monitor.allows_threads(translation))
                 launch.begin(packet, first + packet.number, bool(is_serial or was_short))
                 self.dispatches, launch.assumptions = launch.number + 1, assumptions
@@ -232,11 +232,11 @@ class Device:
                     recorder = recording.recorder(launch, sink, instructions) if recording else None
                     observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
                     run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host, cluster)
-                    faults = run.run()
+                    faults = run.run(watch)
                 finally:
                     self.space.unmap_blocks(packet)
                 if is_plain and not faults:
-                    self._repeats.keep_layouts(launch, run.spare_cluster, run.instructions)
+                    self._repeats.keep_layouts(launch, run.spare_cluster, run.instructions, monitor)
                 instructions, assumptions = instructions + run.instructions, launch.assumptions
                 if settings.perturbation and len(bits := np.flatnonzero(launch.shared.rounded_to)):
                     longest = np.flatnonzero(launch.shared.narrow_sums).max(initial=0)

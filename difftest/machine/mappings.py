@@ -55,9 +55,10 @@ class MappingTree:
         setattr(parent.record, "higher" if is_higher else "lower", mapping.node)
 
     def remove(self, address: int) -> Mapping:
-        parent, is_higher = self._mappings[self.root], True
-        while (mapping := self._mappings[parent.record.higher if is_higher else parent.record.lower]).address != address:
+        parent = mapping = self._mappings[self.root]
+        while mapping.address != address:
             parent, is_higher = mapping, mapping.address < address
+            mapping = self._mappings[parent.record.higher if is_higher else parent.record.lower]
         setattr(parent.record, "higher" if is_higher else "lower", _joined(mapping.record.lower, mapping.record.higher))
         return self._mappings.pop(mapping.node)
 

@@ -40,8 +40,11 @@ class Monitor:
         """Whether a tentative run stands. If not, its stores have been undone, and the launch starts again."""
         return True
 
-    def start_launch(self, launch: ResidentLaunch) -> None:
-        pass
+    def start_launch(self, launch: ResidentLaunch, kept: object = None) -> None:
+        """`kept` is from `worth_keeping`, after an earlier run of the same launch."""
+
+    def worth_keeping(self, cluster: ResidentCluster) -> object:
+        """Before `finish`, after a short run in this cluster."""
 
     def attach(self, cluster: ResidentCluster) -> None:
         """Before the cluster's memory is first used. Each wave's `shadow` is the monitor's to set."""

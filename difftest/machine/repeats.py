@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
+from difftest.machine.monitoring import Monitor
 from difftest.machine.services.memory import services_of
 from difftest.machine.translator import Translation
 from difftest.workload.arguments import pack_arguments
@@ -18,6 +19,7 @@ class Layouts(NamedTuple):
     launch: ResidentLaunch
     cluster: ResidentCluster | None = None
     was_short: bool = False
+    watch: object = None  # a monitor's
 
 
 class Repeats:
@@ -50,10 +52,14 @@ class Repeats:
         kept = self._layouts.pop((translation, packet.dispatch.shape), None)
         return kept or Layouts(ResidentLaunch(packet, self._space, translation, self._threads))
 
-    def keep_layouts(self, launch: ResidentLaunch, cluster: ResidentCluster | None, instructions: int) -> None:
+    def keep_layouts(
+        self, launch: ResidentLaunch, cluster: ResidentCluster | None, instructions: int, monitor: Monitor | None
+    ) -> None:
         """Of a launch that ran whole and to its end."""
         kept = cluster if cluster and cluster.size <= _MOST_BYTES_IN_CLUSTER else None
-        self._layouts[launch.translation, launch.dispatch.shape] = Layouts(launch, kept, instructions < _WORTH_THREADS)
+        was_short = instructions < _WORTH_THREADS
+        watch = monitor.worth_keeping(kept) if monitor and kept and was_short else None
+        self._layouts[launch.translation, launch.dispatch.shape] = Layouts(launch, kept, was_short, watch)
         if len(self._layouts) > _MOST_KEPT:
             del self._layouts[next(iter(self._layouts))]
 

@@ -104,11 +104,11 @@ class LaunchRun:
         self.over_reads = OverReads(launch)
         self.stop: stops.Stop | None = None
 
-    def run(self) -> list[Finding]:
-        """Returns the fault that stopped it, if one did."""
+    def run(self, watch: object = None) -> list[Finding]:
+        """Returns the fault that stopped it, if one did. `watch` is what the monitor has kept of an earlier run."""
         launch = self._launch
         first_cluster, assumptions = launch.shared.next_cluster, launch.assumptions
-        self._run_clusters()
+        self._run_clusters(watch)
         is_whole = self.stop is None and launch.shared.clusters != 0
         if self._monitor and launch.threads > 1 and not self._monitor.confirm(self.over_reads, is_whole):
             launch.rewind(first_cluster)
@@ -119,9 +119,9 @@ class LaunchRun:
             raise self.stop
         return [fault] if (fault := self._services.finish(self.stop)) else []
 
-    def _run_clusters(self) -> None:
+    def _run_clusters(self, watch: object = None) -> None:
         if self._monitor:
-            self._monitor.start_launch(self._launch)
+            self._monitor.start_launch(self._launch, watch)
         others: list[Future[None]] = []
         try:
             for thread in range(1, self._launch.threads):

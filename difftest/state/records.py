@@ -145,8 +145,8 @@ class Extent(Layout):
     is_buffer = Field(U32)  # and not code or arguments
     unwritten = Field(U32)  # it began as poison
     is_shared = Field(U32)  # the host may read and write it at any time
-    shadow = Field(Pointer)  # a monitor's own state for it
-    shadowed_in = Field(U64)  # and the launch that this is of
+    pages = Field(Pointer)  # a monitor's own state for it
+    epoch = Field(U64)  # it grows whenever bytes that were written may have become unwritten
 
     def host(self, view: U32 | int) -> Pointer:
         return self.hosts.item(Pointer, view)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.builder import builder
-from difftest.jit.control import Variable, set_bits, when
+from difftest.jit.control import Variable, loop, set_bits, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int
@@ -87,6 +87,16 @@ class Piece(NamedTuple):
 
     def is_as_in_twin(self) -> Bool:
         return same_bytes(self.region.host(0) + self.offset, self.region.host(1) + self.offset, self.size)
+
+
+def parts(piece: Piece, size: int) -> Iterator[Piece]:
+    """A run-time loop, which cuts it at each multiple of a power of two."""
+    offset, end = Variable(piece.offset), piece.offset + piece.size
+    with loop() as scope:
+        first, last = offset.value, end.min((offset.value | size - 1) + 1)
+        yield Piece(piece.region.start + first, first, last - first, piece.region)
+        offset.value = last
+        scope.leave_if(last == end)
 
 
 def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:

@@ -109,12 +109,12 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
     with when(shadow.has(Trait.COUNTS_TWICE), likely=False):
         for queue in mark.queue, U32.of(Queue.LDS):
             clocks.enter_queue(shadow, queue)
-    with when(shadow.has(Trait.KEEPS_OPERANDS)):
+    with when(shadow.has(Trait.HAS_TWIN)):
         with when(shadow.meets_garbage | shadow.stores == 0), when(~twin.needs_twin(shadow, mark, lanes)):
             twin.define_results(shadow, mark)
             flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
-        twin.refresh_twin(shadow, mark, lanes)
-    with when(shadow.has(Trait.HAS_TWIN)):
+        with when(shadow.has(Trait.KEEPS_OPERANDS)):
+            twin.refresh_twin(shadow, mark, lanes)
         twin.run_twin(shadow, mark, lanes, partial(tell, checks, "differed", shadow))
     flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
 
@@ -169,6 +169,7 @@ class Handlers(NamedTuple):
     routines: dict[str, Any]  # by their fields in a LaunchShadow
 
 
+@cache
 def are_ours(checks: Checks) -> bool:
     return all(check.__module__.startswith("difftest.") for check in checks)
 

@@ -36,6 +36,7 @@ class Hit(Layout):
     is_pending = Field(U64)  # the other wave has still not waited for it
     is_announced = Field(U64)  # a barrier lies between the two
     may_be_idle = Field(U64)  # it proves harmless if the wave that loads stores nothing afterwards
+    slot = Field(U64)  # of its key; `report` fills this in too
 
 
 def report(shadow: Shadow, problem: int = 0, site: U32 | None = None, **details: BitPattern | int) -> None:
@@ -62,6 +63,7 @@ def keep_if_new(pointer: Pointer, argument: Pointer) -> None:
         with when(place.acquire() != key):
             slot.value = slot.value + 1 & (1 << KEY_BITS) - 1
     hit.cluster, hit.wave, hit.steps = Cluster(wave.cluster).index, shadow.index.to(U64), wave.steps
+    hit.slot = slot.value
     number = (run.pointer + LaunchShadow.offset_of("hit_count")).fetch_add(U64.of(1))
     Hit.nth(run.hits, number.min(MOST_HITS - 1)).pointer.copy_from(argument, Hit.record_size)
     finish(0)

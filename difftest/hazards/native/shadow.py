@@ -98,6 +98,7 @@ class Marker(Layout):
 
 class LaunchShadow(Layout):
     states = Array(Pointer, SEATS)  # each checker's own
+    number = Field(U64)  # that no other run of a launch has
     hits = Field(Pointer)
     keys = Field(Pointer)  # a hash table of the hits so far
     hit_count = Field(U64)

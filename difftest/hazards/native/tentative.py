@@ -7,7 +7,7 @@ as it is then the same as a run on one thread. Otherwise its stores are undone, 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from difftest.hazards.native.accesses import Piece, WaveAccess, pieces, same_bytes
+from difftest.hazards.native.accesses import Piece, WaveAccess, parts, pieces, same_bytes
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.builder import builder
 from difftest.jit.control import Variable, count, finish, loop, when
@@ -59,33 +59,14 @@ def _give_way() -> None:
     builder().call("i32", "sched_yield")
 
 
-def lock(word: Pointer) -> None:
-    with loop() as attempt:
-        attempt.leave_if(word.replace(U64.of(0), U64.of(1)))
-        _give_way()
-
-
-def unlock(word: Pointer) -> None:
-    word.release(U64.of(0))
-
-
 @contextmanager
 def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
-    with when(is_tentative(shadow)):
-        lock(word)
+    with when(is_tentative(shadow)), loop() as attempt:
+        attempt.leave_if(word.replace(U64.of(0), U64.of(1)))
+        _give_way()
     yield
     with when(is_tentative(shadow)):
-        unlock(word)
-
-
-def parts(piece: Piece, size: U64) -> Iterator[Piece]:
-    """A run-time loop, which cuts it at each multiple of a power of two."""
-    offset, end = Variable(piece.offset), piece.offset + piece.size
-    with loop() as scope:
-        first, last = offset.value, end.min((offset.value | size - 1) + 1)
-        yield Piece(piece.region.start + first, first, last - first, piece.region)
-        offset.value = last
-        scope.leave_if(last == end)
+        word.release(U64.of(0))
 
 
 def _save(backups: Backups, place: Pointer, size: U64) -> None:
@@ -123,6 +104,6 @@ def back_up(lanes: int, pointer: Pointer, argument: Pointer) -> None:
         with when(piece.region.is_shared != 0, likely=False):
             abandon_if(shadow, Bool.of(1))
             finish(1)
-        for part in parts(piece, U64.of(CHUNK)):
+        for part in parts(piece, CHUNK):
             _save_chunk(Backups(shadow.launch.backups), part)
     finish(0)

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, piece_at, pieces
+from difftest.hazards.native.pages import by_page, whole_page
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.jit.control import Variable, block, call, count, set_bits, when
@@ -224,10 +225,24 @@ def note_access(shadow: Shadow, access: WaveAccess, knows_written: bool) -> None
 
 def note_read(shadow: Shadow, piece: Piece) -> None:
     """The twin's copy of memory that the host shares is brought up to date only here."""
-    shadow.meets_garbage |= piece.region.unwritten
+    with when((piece.region.unwritten != 0) & (shadow.meets_garbage == 0)):
+        _look_for_garbage(shadow, piece)
     with when(piece.region.is_shared != 0, likely=False):
         shadow.meets_host = 1
         _take_bytes(piece)
+
+
+def _look_for_garbage(shadow: Shadow, piece: Piece) -> None:
+    """No kernel leaves garbage in global memory, so a page that has none stays so until the host brings some."""
+    for part, page in by_page(piece):
+        with when(page.written_in != piece.region.epoch, likely=False), block() as judged:
+            with when(shadow.stores == 0):  # an atomic has already changed the bytes
+                with when(page.compared_in != shadow.launch.number):
+                    page.compared_in = shadow.launch.number
+                    with when(whole_page(part).is_as_in_twin()):
+                        page.written_in = piece.region.epoch
+                judged.leave_if(part.is_as_in_twin())
+            shadow.meets_garbage = 1
 
 
 def _take_bytes(piece: Piece) -> None:

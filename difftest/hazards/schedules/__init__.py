@@ -45,7 +45,7 @@ class _Timekeeper(Monitor):
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
 
-    def start_launch(self, launch: ResidentLaunch) -> None:
+    def start_launch(self, launch: ResidentLaunch, kept: object = None) -> None:
         schedule, self._kept = self._schedule, list[NDArray[np.uint8]]()
         self._tamed = zeros(launch.translation.text_size // 4)
         for dispatch, pc in schedule.tamed:

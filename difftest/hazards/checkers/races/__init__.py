@@ -1,7 +1,6 @@
 """Two accesses to a byte, of which one writes it and neither is known to be complete when the other is issued."""
 
 import ctypes
-import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -12,14 +11,12 @@ from numpy.typing import NDArray
 from difftest.hazards.caches import hierarchy_of
 from difftest.hazards.causes import Symptom, in_place
 from difftest.hazards.checkers import Checker
-from difftest.hazards.checkers.races import global_memory, idle_loads, lds, read_log, releases
+from difftest.hazards.checkers.races import global_memory, idle_loads, lds, page_cells, read_log, releases
 from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells, lds_planes, plane_bytes
 from difftest.hazards.checkers.races.explanations import Explainer
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.state import (
     KEPT_RELEASES,
-    LOCK_BYTES,
-    STRIPES,
     SYNC_WORDS,
     ClusterRaces,
     Encounter,
@@ -34,7 +31,8 @@ from difftest.machine.outcome import Finding, Hazards
 from difftest.state.hooks import Space
 from difftest.state.records import WaveRecord
 
-_RUNS = itertools.count(1)
+_KEPT_ROOM = 64 << 20  # bytes of cells that a device holds on to between launches
+_WORTH_HUGE_PAGES = 4 << 20  # bytes of buffers
 
 
 class Races(Checker):
@@ -78,24 +76,29 @@ class Races(Checker):
             (lds if access.space is Space.LDS else global_memory).check(shadow, access)
 
     def prepare(self, state: Any) -> None:
-        self._state, watched, space = state, self.watched, self.launch.space
+        self._state, watched = state, self.watched
         self._symptoms: dict[frozenset[int | None], Symptom] = {}
-        state.number, state.locks = next(_RUNS), watched.take((STRIPES + 1) * LOCK_BYTES)
         state.release_plane = releases.plane_bytes(self.launch.clusters, watched.waves)
-        state.releases = watched.take(2 * KEPT_RELEASES * state.release_plane)
-        state.roles = watched.take(4 << SITE_BITS)
-        state.heeded_loads = watched.take(1 << SITE_BITS)
+        state.releases = watched.take_for_run(2 * KEPT_RELEASES * state.release_plane)
+        for name, width in ("roles", 4), ("heeded_loads", 1):
+            setattr(state, name, address := watched.stock.address(name, width << SITE_BITS))
+            ctypes.memset(address, 0, width * (watched.stock.sites + 1))
         hierarchy = hierarchy_of(self.target)
         self._is_split = self.launch.dispatch.kernel.descriptor.spans_compute_units
         state.releases_issued = self.target.barrier_releases_stores and not self._is_split
         state.releases_plainly, state.keeps_stores = not hierarchy.store_mark, bool(hierarchy.write_back)
         state.orders_workgroup = hierarchy.orders_workgroup
-        room = global_memory.room_for_cells(len(space.writable), space.writable_bytes)
-        state.room[:] = watched.reserve(room), watched.reserve(room, huge_pages=True)
+        self._find_room()
 
     def mapped(self, extent: Any) -> None:
-        room = self.watched.reserve(global_memory.room_for_cells(1, extent.writable))
-        global_memory.place_cells(extent, room, self._state.number)
+        self._find_room(extent.writable)
+
+    def _find_room(self, more: int = 0) -> None:
+        space, state = self.launch.space, self._state
+        size = space.writable_bytes + more
+        needed = page_cells.room_for(len(space.writable) + 1, size)
+        if (room := self.watched.stock.address("cells", needed, size >= _WORTH_HUGE_PAGES)) != state.room:
+            state.room, state.room_used = room, 0
 
     def attach(self, states: Sequence[Any]) -> None:
         take, waves, size = self.watched.take, self.launch.waves_in_workgroup, self.launch.shared.lds_size
@@ -153,6 +156,8 @@ class Races(Checker):
 
     def conclude(self, hazards: Hazards) -> Hazards:
         findings, roles = hazards.findings, self._roles
+        if self._state.room_used > _KEPT_ROOM:
+            self.watched.stock.discard("cells")
         if symptoms := self._symptoms:
             pairs = ((each, frozenset((each.pc, each.other_pc))) for each in findings)
             kept = [

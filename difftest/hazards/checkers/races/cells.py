@@ -50,7 +50,8 @@ def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool
 
     `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
     """
-    refine(cells, offset, size)
+    with when((offset | size).trailing_zeros() < cells.shift, likely=False):
+        _split(cells, (offset | size).trailing_zeros())
     index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
     with loop() as scope:
         scope.leave_if(index.value >= end)
@@ -60,15 +61,6 @@ def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool
                 scope.repeat()
         yield index.value
         index.value += 1
-
-
-def would_cut(cells: Cells, offset: U64, size: U64) -> Bool:
-    return (offset | size).trailing_zeros() < cells.shift
-
-
-def refine(cells: Cells, offset: U64, size: U64) -> None:
-    with when(would_cut(cells, offset, size), likely=False):
-        _split(cells, (offset | size).trailing_zeros())
 
 
 def _split(cells: Cells, shift: U64) -> None:

@@ -4,43 +4,28 @@ Within a cluster a barrier is enough, or one of the `flags`. Between clusters, t
 and then made an atomic or coherent store, a *release*, and the second must have read what that or a later one wrote.
 """
 
-from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from difftest.hazards.caches import Cache
 from difftest.hazards.checkers.races import flags, idle_loads, releases
-from difftest.hazards.checkers.races.cells import (
-    BATCH,
-    FIRST_SHIFT,
-    Cells,
-    covering,
-    plane,
-    plane_bytes,
-    refine,
-    would_cut,
-)
+from difftest.hazards.checkers.races.cells import BATCH, covering, plane
 from difftest.hazards.checkers.races.flags import Role
-from difftest.hazards.checkers.races.state import LOCK_BYTES, STRIPES, Encounter, Lack, LaunchRaces, WaveRaces
-from difftest.hazards.native import clocks, tentative, twin
+from difftest.hazards.checkers.races.page_cells import READ, WRITE, cells_of, locked_parts
+from difftest.hazards.checkers.races.state import Encounter, Lack, LaunchRaces, WaveRaces
+from difftest.hazards.native import clocks, twin
 from difftest.hazards.native.accesses import Piece, WaveAccess, pieces
 from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import report
+from difftest.hazards.native.pages import PAGE, page_at
 from difftest.hazards.native.shadow import Marker, Shadow, Trait
 from difftest.hazards.native.tentative import abandon_if, is_tentative
-from difftest.jit.control import Variable, block, count, loop, set_bits, when
-from difftest.jit.pointers import Pointer
+from difftest.jit.control import Variable, block, count, set_bits, when
 from difftest.jit.values import U32, U64, Bool, pair, select
 from difftest.semantics.facts import Queue
-from difftest.state.records import Extent
 
-_PLANES = 4  # a token and an owner for the latest write, and for one read
-_WRITE, _READ = 0, 2
 _COHERENT, _DUPLICATE = FLAGS
 _SEVERAL = 0xFFFF_FFFF  # in place of a cluster
-_STRIPE_BITS = 12
-_HEADER = 64  # bytes for a buffer's `Cells`, before its planes
-_WORTH_HUGE_PAGES = 1 << 20, 1 << 28  # bytes of a buffer; a larger one's cells may only fit if they stay sparse
 
 
 class _Visit(NamedTuple):
@@ -159,12 +144,16 @@ class _GlobalCheck:
         """Whether two unmarked stores set an element of an array of flags: it or its neighbour has been polled."""
         both, result = self.role & flags.role_of(self.shadow, write.token), Variable(Bool.of(0))
         is_spread = flags.has(self.role | flags.role_of(self.shadow, write.token), Role.SPREAD)
-        with when((self.run.releases_plainly != 0) & flags.has(both, Role.SIGNALS) & ~is_spread & self.is_near(write)):
-            cells, step = _cells(piece), piece.size >> _cells(piece).shift
+        is_plain = (self.run.releases_plainly != 0) & ~is_tentative(self.shadow)  # it is a guess, so for one thread
+        with when(is_plain & flags.has(both, Role.SIGNALS) & ~is_spread & self.is_near(write)):
             for side in count(3):
-                neighbour = cell - step + side.to(U64) * step
-                with when(neighbour < cells.size >> cells.shift):
-                    read = _get(piece, _READ, neighbour).token
+                offset = _offset(piece, cell) - piece.size + side.to(U64) * piece.size
+                with (
+                    when(offset < piece.region.writable),
+                    when(page_at(piece.region, offset).cells_of == self.shadow.launch.number),
+                ):
+                    neighbour = piece._replace(offset=offset)
+                    read = _get(neighbour, READ, (offset & PAGE - 1) >> cells_of(neighbour).shift).token
                     result.value |= read.has(_COHERENT) & flags.has(flags.role_of(self.shadow, read), Role.SCANS)
         with when(result.value):
             report(self.shadow, Encounter.TAKEN_FOR_FLAG, other_site=write.token.site)
@@ -198,7 +187,7 @@ class _GlobalCheck:
             other_cluster=other.cluster,
             other_wave=other.token.wave,
             address=address,
-            size=U64.of(1) << _cells(piece).shift,
+            size=U64.of(1) << cells_of(piece).shift,
             lanes=self.access.lanes_at(address),
             stores=self.access.stores,
             other_stores=other_stores,
@@ -222,7 +211,7 @@ class _GlobalCheck:
                 )
 
     def load(self, piece: Piece, cell: U64) -> None:
-        write = _get(piece, _WRITE, cell)
+        write = _get(piece, WRITE, cell)
         with when(write.token.bits != 0):
             self.acquire(piece, cell, write)
             with when(~write.token.has(_DUPLICATE)):
@@ -233,47 +222,47 @@ class _GlobalCheck:
                 when(self.shadow.has(Trait.ACQUIRES)),
                 when(self.may_be_coherent(flags.role_of(self.shadow, write.token))),
             ):
-                plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
+                plane(cells_of(piece), WRITE).set_item(cell, write.token.bits | _COHERENT)  # it has been seen to land
         # A read that this one does not follow is kept, as it is the likelier to conflict with a store to come.
-        read = _get(piece, _READ, cell)
+        read = _get(piece, READ, cell)
         self.note_read(piece, cell, read, self.follows(read))
 
     def note_read(self, piece: Piece, cell: U64, read: _Visit, follows: Bool, cells: int = 1) -> None:
         """Threads come in any order, so they note that several clusters read it. Any store then conflicts."""
         with when(follows):
-            _put(piece, _READ, cell, self.own, cells)
+            _put(piece, READ, cell, self.own, cells)
         with when(is_tentative(self.shadow) & ~follows & (read.cluster != _SEVERAL)):
             is_alike = self.is_coherent & read.token.has(_COHERENT)
             with when(~is_alike & ((read.cluster != self.cluster) | read.token.has(_COHERENT))):
                 several = _Visit(Token(read.token.bits & ~_COHERENT), U64.of(_SEVERAL << 32))
-                _put(piece, _READ, cell, several, cells)
+                _put(piece, READ, cell, several, cells)
 
     def store(self, piece: Piece, cell: U64) -> None:
-        write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
+        write, read = _get(piece, WRITE, cell), _get(piece, READ, cell)
         with when(self.shadow.has(Trait.ACQUIRES)):
             self.acquire(piece, cell, write)
         self.check_caches(piece, cell, write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
-                offset, size = cell << _cells(piece).shift, U64.of(1) << _cells(piece).shift
+                offset, size = _offset(piece, cell), U64.of(1) << cells_of(piece).shift
                 is_unchanged = piece._replace(offset=offset, size=size).is_as_in_twin()  # the twin has the old bytes
                 with when(is_unchanged & ~self.shadow.has(Trait.ATOMIC)):
-                    plane(_cells(piece), _WRITE).set_item(cell, write.token.bits | _DUPLICATE)
+                    plane(cells_of(piece), WRITE).set_item(cell, write.token.bits | _DUPLICATE)
                     judged.leave()
                 with when(~self.set_one_flag(piece, cell, write)):
                     self.conflict(piece, cell, write, True)
             with when(self.conflicts(read), likely=False):
                 self.conflict(piece, cell, read, False)
-            _put(piece, _WRITE, cell, self.own)
+            _put(piece, WRITE, cell, self.own)
 
     def batch(self, piece: Piece, cell: U64) -> Bool:
         """Cells with one history take one judgement, unless that is a conflict or depends on the caches."""
         is_fine = Variable(~self.is_coherent & ~flags.has(self.role, Role.WATCHES | Role.POLLS))
-        for number in set_bits(_cells(piece).used):
-            items = plane(_cells(piece), number) + cell * 8
+        for number in set_bits(cells_of(piece).used):
+            items = plane(cells_of(piece), number) + cell * 8
             is_fine.value &= (items.load(U64, BATCH) == items.load(U64)).all()
         with when(is_fine.value):
-            write, read = _get(piece, _WRITE, cell), _get(piece, _READ, cell)
+            write, read = _get(piece, WRITE, cell), _get(piece, READ, cell)
             follows_read = self.follows(read)
             is_fine.value = self.follows(write) & (follows_read | (not self.access.stores))
             with when(is_fine.value & ~self.is_own(write)):
@@ -281,80 +270,30 @@ class _GlobalCheck:
                 is_fine.value = (write.cluster == self.cluster) & is_direct
             with when(is_fine.value):
                 if self.access.stores:
-                    _put(piece, _WRITE, cell, self.own, BATCH)
+                    _put(piece, WRITE, cell, self.own, BATCH)
                 else:
                     self.note_read(piece, cell, read, follows_read, BATCH)
         return is_fine.value
 
 
-def room_for_cells(buffers: int, size: int) -> int:
-    """Enough for so many buffers, of that size in all."""
-    return _PLANES * plane_bytes(size) + buffers * (_HEADER + _PLANES * plane_bytes(1))
-
-
-def _provide_cells(shadow: Shadow, region: Extent) -> None:
-    """When a launch first touches a buffer, so that the others cost it nothing."""
-    run, shadowed_in = LaunchRaces(shadow.launch_state), region.pointer + Extent.offset_of("shadowed_in")
-    with (
-        when(shadowed_in.acquire() != run.number, likely=False),
-        tentative.locked(shadow, run.locks + STRIPES * LOCK_BYTES),
-        when(shadowed_in.acquire() != run.number),
-    ):
-        size, (least, most) = region.writable, _WORTH_HUGE_PAGES
-        room = run.room + ((size >= least) & (size < most)).to(U32) * 8
-        cells = Cells(room.load(Pointer))
-        cells.planes, cells.stride = cells.pointer + _HEADER, plane_bytes(size)
-        cells.size, cells.shift, region.shadow = size, FIRST_SHIFT, cells.pointer
-        room.store(cells.planes + cells.stride * _PLANES)
-        shadowed_in.release(run.number)
-
-
-def _locked_parts(shadow: Shadow, piece: Piece) -> Iterator[Piece]:
-    """A run-time loop, in which no other thread uses the cells of the part. To split cells takes every lock."""
-    locks = LaunchRaces(shadow.launch_state).locks
-    with when(is_tentative(shadow) & would_cut(_cells(piece), piece.offset, piece.size), likely=False):
-        for offset in count(STRIPES * LOCK_BYTES, LOCK_BYTES):
-            tentative.lock(locks + offset)
-        refine(_cells(piece), piece.offset, piece.size)
-        for offset in count(STRIPES * LOCK_BYTES, LOCK_BYTES):
-            tentative.unlock(locks + offset)
-    for part in tentative.parts(piece, select(is_tentative(shadow), U64.of(1 << _STRIPE_BITS), 1 << 63)):
-        stripe = (part.offset >> _STRIPE_BITS) + (part.region.start >> _STRIPE_BITS) % (STRIPES - 1) * 89
-        with tentative.locked(shadow, locks + stripe % STRIPES * LOCK_BYTES):
-            yield part
-
-
-def place_cells(region: Any, address: int, number: int) -> None:
-    """Likewise, for a buffer that the launch has no room for."""
-    cells, size = Cells.at(address), region.writable
-    region.shadow, region.shadowed_in = address, number
-    cells.planes, cells.stride, cells.size, cells.shift = address + _HEADER, plane_bytes(size), size, FIRST_SHIFT
-
-
-def _cells(piece: Piece) -> Cells:
-    return Cells(piece.region.shadow)
+def _offset(piece: Piece, cell: U64) -> U64:
+    return (piece.offset & -PAGE) + (cell << cells_of(piece).shift)
 
 
 def _address(piece: Piece, cell: U64) -> U64:
-    return piece.region.start + (cell << _cells(piece).shift)
+    return piece.region.start + _offset(piece, cell)
 
 
 def _get(piece: Piece, first: int, cell: U64) -> _Visit:
-    """An unused plane is not looked at, as each of its pages would cost a fault."""
     token, owner = Variable(U64.of(0)), Variable(U64.of(0))
-    with when(_cells(piece).used.bit(first)):
-        token.value, owner.value = (plane(_cells(piece), number).item(U64, cell) for number in (first, first + 1))
+    with when(cells_of(piece).used.bit(first)):
+        token.value, owner.value = (plane(cells_of(piece), number).item(U64, cell) for number in (first, first + 1))
     return _Visit(Token(token.value), owner.value)
 
 
 def _put(piece: Piece, first: int, cell: U64, seen: _Visit, cells: int = 1) -> None:
-    used = _cells(piece).pointer + Cells.offset_of("used")
-    with loop() as marking:
-        planes = used.acquire()
-        marking.leave_if(planes.bit(first))
-        used.replace(planes, planes | 3 << first)
     for number, value in (first, seen.token.bits), (first + 1, seen.owner):
-        (plane(_cells(piece), number) + cell * 8).store(value.spread(cells))
+        (plane(cells_of(piece), number) + cell * 8).store(value.spread(cells))
 
 
 def _note_fresh_poll(shadow: Shadow) -> None:
@@ -375,7 +314,6 @@ def check(shadow: Shadow, access: WaveAccess) -> None:
         if not access.stores:
             with when(piece.region.is_shared != 0, likely=False):
                 checker.hear_from_host()
-        _provide_cells(shadow, piece.region)
-        for part in _locked_parts(shadow, piece):
-            for cell in covering(_cells(part), part.offset, part.size, partial(checker.batch, part)):
+        for part in locked_parts(shadow, piece, WRITE if access.stores else READ):
+            for cell in covering(cells_of(part), part.offset & PAGE - 1, part.size, partial(checker.batch, part)):
                 (checker.store if access.stores else checker.load)(part, cell)

@@ -9,7 +9,6 @@ from difftest.jit.values import U32, U64
 
 MOST_IDLE_LOADS = 16  # sites, for a wave
 SYNC_WORDS = 64  # clocks that a workgroup's flags share
-STRIPES, LOCK_BYTES = 1024, 64  # a lock for the cells of each stripe of memory, and one more for the room
 KEPT_RELEASES = 4  # of each cluster
 
 
@@ -29,9 +28,9 @@ class Lack(IntFlag):
 
 
 class LaunchRaces(Layout):
-    number = Field(U64)  # that no other run of a launch has
-    locks = Field(Pointer)
-    room = Array(Pointer, 2)  # where the next buffer's cells go, in small pages or in huge ones
+    room = Field(Pointer)  # for the cells of global memory
+    room_used = Field(U64)
+    _own_cache_line = Array(U64, 8)
     releases = Field(Pointer)
     release_plane = Field(U64)  # bytes
     roles = Field(Pointer)  # a dword for each site
