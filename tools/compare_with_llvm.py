@@ -36,6 +36,7 @@ _MEANINGLESS = re.compile(
     r"src_pops_exiting_wave_id|src_lds_direct"
     r"|src_.* is not a scalar register"  # a read-only source where only a register can be
     r"|lit.* cannot take a 64-bit literal"  # only 4-byte encodings have one
+    r"|lit64.*lit\(.* cannot take a 32-bit literal"  # an instruction has one literal, and so one size of it
     r"|scale_offset.* for gfx12(?!50|-5).* reserved bit"  # it came with gfx1250
     r"|_dpp.* cannot take a 32-bit literal"  # the DPP word stands in its place
 )
