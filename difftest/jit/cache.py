@@ -30,37 +30,42 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("DIFFTEST_CACHE") or _default_directory())
+    return _directory(os.environ.get("DIFFTEST_CACHE"))
 
 
 @cache
-def _default_directory() -> Path:
+def _directory(chosen: str | None) -> Path:
+    if chosen:
+        return Path(chosen)
     import platformdirs
 
     return platformdirs.user_cache_path("difftest")
 
 
 @cache
-def _folder_name(host: str) -> str:
+def _code_folder(directory: Path, host: str) -> Path:
     digest = hashlib.sha256(host.encode())
     for pattern in _CODE_GENERATORS:
         for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
-    return f"code-{digest.hexdigest()[:20]}"
+    return directory / f"code-{digest.hexdigest()[:20]}"
 
 
 def code_folder(host: str) -> Path:
     """A name in it must stand for everything that shapes the code, apart from the host and our own source."""
-    return cache_directory() / _folder_name(host)
+    return _code_folder(cache_directory(), host)
 
 
 def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:
     """`folder` lies in the cache directory. An entry that is damaged is made again."""
-    with contextlib.suppress(OSError):
-        stored = (folder / name).read_bytes()
-        checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if _is_private(folder) and hashlib.sha256(name.encode() + code).digest() == checksum:
-            return code
+    try:
+        with open(f"{folder}/{name}", "rb", buffering=0) as entry:  # noqa: PTH123 (a Path would take as long again)
+            stored = entry.read()
+    except OSError:
+        stored = b""
+    checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(name.encode() + code).digest() == checksum and _is_private(folder):
+        return code
     code = make()
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)

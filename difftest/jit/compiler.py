@@ -104,5 +104,4 @@ def load_object(name: str, code: bytes) -> int:
     """The address of the function. It stays loaded for the life of the process."""
     with _lock:
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _engine().finalize_object()
         return int(_engine().get_function_address(name))

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.native import handlers
-from difftest.machine.native.fusion import FusedRun, Fusible, WholeBlock, is_worth_fusing
+from difftest.machine.native.fusion import FusedRun, Fusible, WholeBlock, is_plain_access, is_worth_fusing
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow
-from difftest.state.form import HANDLER_BYTES, Form
+from difftest.state.form import HANDLER_BYTES, MOST_IRREGULAR, SLOT_BYTES, Form, Pattern
 from difftest.state.records import BlockHeader
 from difftest.state.step import Configuration
 
+_RUNS_FOR_AN_EXCEPTION = 16  # such as a wave at the edge of a matrix, which leaves the fused run
 _SHORTEST_RUN = 2
 _LONGEST_RUN = 96  # LLVM's time grows faster than the length
 
@@ -42,15 +43,26 @@ class Entries:
         self.prologue = b""
         self.placed: Sequence[Placed] = ()  # if there is an instrument
 
+    @cached_property
+    def plain_accesses(self) -> list[tuple[int, Form]]:
+        return [(index, form) for index, form in enumerate(self.forms) if form and is_plain_access(form)]
+
     def rewrite(self, index: int, records: bytes) -> None:
         self.records[index], self.forms[index] = records, None
 
 
 class CodeBlock:
-    def __init__(self, key: int, entries: Entries, counter: int, fused: Mapping[int, int]) -> None:
-        """`fused` gives the handlers of runs, by their first entries."""
-        self.key, self.entries = key, entries
-        self.runs = 0
+    def __init__(
+        self,
+        key: int,
+        entries: Entries,
+        counter: int,
+        fused: Mapping[int, int],
+        patterns: Mapping[int, int] | None = None,
+    ) -> None:
+        """`fused` gives the handlers of runs, by their first entries. They were made for `patterns`."""
+        self.key, self.entries, self.patterns = key, entries, patterns
+        self.runs, self._fused = 0, fused
         self._parts = [bytes(BlockHeader.record_size) + entries.prologue, *entries.records]
         for index, handler in fused.items():
             self._parts[1 + index] = struct.pack("<Q", handler) + self._parts[1 + index]
@@ -71,16 +83,33 @@ class CodeBlock:
             return None
         return BlockSite(entries.pcs[index], entries.modes[index], len(entries.pcs) - index)
 
+    def patterns_met(self) -> dict[int, int]:
+        """By each plain access, in a block with no instrument."""
+        met, tolerated = {}, min(self.runs // _RUNS_FOR_AN_EXCEPTION, MOST_IRREGULAR - 1)
+        for index, form in self.entries.plain_accesses:
+            record = self._starts[index] + HANDLER_BYTES * (index in self._fused)
+            (slot,) = struct.unpack_from("<I", self._memory, record + HANDLER_BYTES + SLOT_BYTES * (form.slots - 1))
+            irregular, bits = divmod(slot, Pattern.IRREGULAR)
+            bits |= (self.patterns or {}).get(index, 0)
+            met[index] = bits if irregular <= tolerated and bits < Pattern.IRREGULAR else Pattern.IRREGULAR.value
+        return met
+
     def fusible_runs(
-        self, configuration: Configuration, instrument: Instrument | None, exec_is_full: bool
+        self,
+        configuration: Configuration,
+        instrument: Instrument | None,
+        exec_is_full: bool,
+        patterns: Mapping[int, int],
     ) -> Iterator[tuple[int, FusedRun]]:
-        """Each with the index of its first entry."""
-        entries = self.entries
-        members = {
-            index: Fusible(form, struct.unpack_from(f"<{form.slots}I", own, HANDLER_BYTES), len(entries.records[index]))
-            for index, (form, own) in enumerate(zip(entries.forms, entries.own_records, strict=True))
-            if form and is_worth_fusing(form) and (not instrument or instrument.may_fuse(entries.placed[index]))
-        }
+        """Each with the index of its first entry. They take in the accesses whose `patterns` are regular."""
+        entries, members = self.entries, {}
+        for index, (form, own) in enumerate(zip(entries.forms, entries.own_records, strict=True)):
+            is_regular = patterns.get(index, Pattern.IRREGULAR) != Pattern.IRREGULAR
+            is_worth = form and (is_regular or is_worth_fusing(form))
+            if form and is_worth and (not instrument or instrument.may_fuse(entries.placed[index])):
+                slots = struct.unpack_from(f"<{form.slots}I", own, HANDLER_BYTES)
+                slots = (*slots[:-1], patterns[index]) if is_regular else slots
+                members[index] = Fusible(form, slots, len(entries.records[index]))
         working = [index for index, records in enumerate(entries.records) if records]
         for is_fusible, group in itertools.groupby(working, members.__contains__):
             indices = list(group) if is_fusible else []

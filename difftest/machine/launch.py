@@ -57,7 +57,7 @@ class ResidentLaunch:
         self._dispatcher = ctypes.c_uint64(handlers.dispatch())
         waves = len(self.places) * self.waves_in_workgroup
         shapes = start.workgroup_shapes(dispatch)
-        self._templates = np.zeros((len(shapes) * waves, Template.record_size), np.uint8)
+        self._templates = zeros(len(shapes) * waves * Template.record_size).reshape(-1, Template.record_size)
         self.templates = [WaveRecord.at(address_of(each)) for each in self._templates]  # only their start state
         self._fill_templates(shapes)
         vgprs, agprs = start.register_counts(dispatch.kernel)

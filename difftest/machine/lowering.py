@@ -13,11 +13,12 @@ from difftest.semantics.catalog import definition_of, facts_of
 from difftest.semantics.facts import Action, Implicit
 from difftest.state import mode
 from difftest.state.constants import INLINE_FLOATS, inline_integer
-from difftest.state.form import Form, OperandForm, Origin
+from difftest.state.form import PATTERNS, Form, OperandForm, Origin
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, SCC_REGISTER, SINK, VECTOR_FILE, ZEROS
 from difftest.state.step import Configuration
 
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
+_WITH_PATTERNS = (Family.SMEM, Family.DS, Family.FLAT, Family.BUFFER)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _DEVICE_SCOPE = 2
 
@@ -51,7 +52,7 @@ def _without_trap_writes(instruction: Instruction) -> Instruction:
 
 def lower(instruction: Instruction, context: Context) -> Lowered:
     instruction = _without_trap_writes(instruction)
-    immediates = definition_of(instruction).immediates
+    immediates = definition_of(instruction).immediates + (PATTERNS,) * (instruction.family in _WITH_PATTERNS)
     modifiers = _modifiers(instruction, context)
     forms, slots, highest = [], [], {Kind.VGPR: 0, Kind.AGPR: 0}
     for role, operand in banked_operands(instruction, context).items():

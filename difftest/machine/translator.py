@@ -26,13 +26,14 @@ from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.faults import replacements_for
 from difftest.state import mode
-from difftest.state.form import Arithmetic
+from difftest.state.form import Arithmetic, Pattern
 from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 0.5 ms to fuse, and then saves about 2 ns
 _GAIN_WITH_INSTRUMENT = 4  # times as much
+_EVERY_PATTERN = int(~Pattern.IRREGULAR)
 
 
 def forced_tier() -> str | None:
@@ -106,7 +107,10 @@ class Translation:
                 return
             may_fuse = not key & RECORDED and self._tier != "handlers"
             block = CodeBlock(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
-            self._link(self._fused(block, exec_is_full) if may_fuse and self._tier == "fused" else block)
+            if may_fuse and self._tier == "fused":
+                block = self._fused(block, exec_is_full, dict.fromkeys(self._patterns_met(block), _EVERY_PATTERN))
+                block.header.counter = 0
+            self._link(block)
             self._translated.add((pc, key))
 
     def _link(self, block: CodeBlock) -> None:
@@ -121,17 +125,26 @@ class Translation:
         with self._lock:
             block = self._blocks[address]
             block.runs += runs
-            if block.header.counter and (
-                block.runs * (_GAIN_WITH_INSTRUMENT if self.instrument else 1) >= _RUNS_THAT_REPAY_FUSING * progress
-                or all(run.is_compiled() for _, run in block.fusible_runs(self._alu, self.instrument, exec_is_full))
-            ):
-                self._link(self._fused(block, exec_is_full))
-                block.header.counter = 0
+            if block.header.counter and (patterns := self._patterns_met(block)) != block.patterns:
+                repays = (
+                    block.runs * (_GAIN_WITH_INSTRUMENT if self.instrument else 1) >= _RUNS_THAT_REPAY_FUSING * progress
+                )
+                fusible = block.fusible_runs(self._alu, self.instrument, exec_is_full, patterns)
+                if repays or all(run.is_compiled() for _, run in fusible):
+                    self._link(self._fused(block, exec_is_full, patterns))
+                    block.header.counter = 0
             return block.runs
 
-    def _fused(self, block: CodeBlock, exec_is_full: bool) -> CodeBlock:
-        fused = {first: run.handler() for first, run in block.fusible_runs(self._alu, self.instrument, exec_is_full)}
-        return CodeBlock(block.key, block.entries, 0, fused)
+    def _patterns_met(self, block: CodeBlock) -> dict[int, int]:
+        """Accesses are fused only where nothing watches or changes them."""
+        is_watched = self.instrument or self._configuration.hooks or self._configuration.replacements.functions
+        return {} if is_watched else block.patterns_met()
+
+    def _fused(self, block: CodeBlock, exec_is_full: bool, patterns: dict[int, int]) -> CodeBlock:
+        """One that relies on patterns goes on counting, as its waves may come to have others."""
+        runs = block.fusible_runs(self._alu, self.instrument, exec_is_full, patterns)
+        counter = block.header.counter * any(each != Pattern.IRREGULAR for each in patterns.values())
+        return CodeBlock(block.key, block.entries, counter, {first: run.handler() for first, run in runs}, patterns)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:

@@ -1,6 +1,6 @@
 """An instruction's form: all that its handler is compiled for. Register numbers and immediates come from a record."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag, auto
 from typing import Literal, NamedTuple
 
 from difftest.isa.instruction import Family, Variant
@@ -21,6 +21,20 @@ class Origin(IntEnum):
 SLOTS = {Origin.UNIFORM: 2, Origin.LITERAL64: 2, Origin.FIXED: 0}  # any other has one
 SLOT_BYTES = 4
 HANDLER_BYTES = 8
+PATTERNS = "patterns"  # the last slot of a memory instruction, in which its handler notes each `Pattern` that it meets
+
+
+class Pattern(IntFlag):
+    """How the addresses of a wave's lanes lie. `patterns.py` describes each."""
+
+    RUNS = auto()
+    BROADCASTS = auto()
+    PARTIAL_RUN = auto()
+    NEARBY = auto()
+    IRREGULAR = auto()  # any other, and anything out of range; the slot counts these, from this bit up
+
+
+MOST_IRREGULAR = 1 << 15  # that are counted
 
 
 class OperandForm(NamedTuple):

@@ -1,7 +1,7 @@
 """Guest memory. Every guest address is checked here, to the byte, before it becomes a host address."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, Value, bits_of
 from difftest.state import patterns
+from difftest.state.form import Pattern
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.over_reads import loads_near_buffer
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
@@ -184,23 +185,32 @@ def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callabl
             for lane in set_bits(good):
                 copy_lane(lane)
 
+    def tries(pattern: Pattern) -> Iterator[patterns.Done]:
+        def leave() -> None:
+            step.note_pattern(pattern)
+            done.leave()
+
+        if is_common and access.space is not Space.SCRATCH and step.expects(pattern):
+            with nullcontext() if pattern is Pattern.PARTIAL_RUN else when(access.mask == step.all_lanes, likely=True):
+                yield leave
+
     missed, window_at = Variable(U64.of(0)), partial(_window, step, access.space, store)
     with block() as done:
-        if is_common and access.space is not Space.SCRATCH:
-            with when(access.mask == step.all_lanes, likely=True):
-                patterns.move_runs(access, store, window_at, done)
-                if not store and size >= 4:
-                    patterns.load_broadcasts(access, window_at, done)
+        for leave in tries(Pattern.RUNS):
+            patterns.move_runs(access, store, window_at, leave)
+        for leave in tries(Pattern.BROADCASTS) if not store and size >= 4 else ():
+            patterns.load_broadcasts(access, window_at, leave)
         before_lanes()
-        if is_common and access.space is not Space.SCRATCH:
-            patterns.move_partial_run(access, store, window_at, done)
-            if not store and size == 4:
-                with when(access.mask == step.all_lanes):
-                    patterns.load_nearby_dwords(access, window_at, done)
-        missed.value = _visit(step, access, store, visitor)
-        if access.space is Space.GLOBAL and not store:
-            with when(missed.value != 0, likely=False):
-                missed.value = _over_read(step, access, missed.value)
+        for leave in tries(Pattern.PARTIAL_RUN):
+            patterns.move_partial_run(access, store, window_at, leave)
+        for leave in tries(Pattern.NEARBY) if not store and size == 4 else ():
+            patterns.load_nearby_dwords(access, window_at, leave)
+        step.note_pattern(Pattern.IRREGULAR)
+        if step.expects(Pattern.IRREGULAR):
+            missed.value = _visit(step, access, store, visitor)
+            if access.space is Space.GLOBAL and not store:
+                with when(missed.value != 0, likely=False):
+                    missed.value = _over_read(step, access, missed.value)
     _settle(step, access, missed.value, store)
 
 
@@ -229,7 +239,9 @@ def loading(step: WaveStep, staging: Staging) -> Iterator[Callable[[LaneAccess],
 def quick_lds_loads(step: WaveStep, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
     """The shortcuts for loads at several distances from the same addresses."""
     with when(step.exec == step.all_lanes, likely=True):
-        for parts in patterns.load_displaced(addresses, distances, size, _window(step, Space.LDS, False, U64.of(0))):
+        window = _window(step, Space.LDS, False, U64.of(0))
+        for pattern, parts in patterns.load_displaced(addresses, distances, size, window, step.expects):
+            step.note_pattern(pattern)
             stagings = [Staging(step, size, data) for data in parts]
             for staging, distance in zip(stagings, distances, strict=True):
                 for hook in step.hooks:

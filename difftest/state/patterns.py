@@ -1,6 +1,6 @@
 """The address patterns that whole groups of lanes can be moved by, far quicker than lane by lane.
 
-Each function moves the data and leaves `done` if its pattern holds and every byte is in range.
+Each function moves the data and calls `done` if its pattern holds and every byte is in range.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +8,10 @@ from functools import reduce
 from operator import and_
 
 from difftest.jit.builder import builder
-from difftest.jit.control import Block, block, count, when
+from difftest.jit.control import block, count, when
 from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U32, U64, Bool, Int, select
+from difftest.state.form import Pattern
 from difftest.state.hooks import LaneAccess, Space
 
 GROUP = 16  # lanes
@@ -18,6 +19,7 @@ _PREFETCH_DISTANCE = 2048  # bytes; where a whole wave's bytes are consecutive, 
 _LINE = 64
 
 Window = tuple[Pointer, U64, U64]  # host memory, the guest address of its first byte, and its size
+Done = Callable[[], None]
 
 
 def _firsts(addresses: Int, group: int) -> list[U64]:
@@ -46,7 +48,7 @@ def _load_broadcast(data: Pointer, memory: Pointer, size: int) -> None:
     data.store(memory.load(U32, dwords).shuffle(dword % dwords for dword in range(GROUP * dwords)))
 
 
-def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Block) -> None:
+def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Done) -> None:
     """Each group of lanes covers consecutive bytes."""
     addresses, length = access.addresses, GROUP * access.size
     with when(_are_runs(addresses, access.size)):
@@ -61,10 +63,10 @@ def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window
                 with when(offsets[1] == offsets[0] + length):
                     for line in range(0, len(offsets) * length, _LINE):
                         (host + offsets[0] + (_PREFETCH_DISTANCE + line)).prefetch()
-            done.leave()
+            done()
 
 
-def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Block) -> None:
+def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Done) -> None:
     """Some neighbouring lanes take part, and cover consecutive bytes."""
     addresses, mask, size = access.addresses, access.mask, access.size
     with when((mask != 0) & (mask + (mask & -mask) & mask == 0)):
@@ -77,10 +79,10 @@ def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64],
             with when(first - start < limit.saturating_sub(length - 1), likely=True):
                 memory, data = host + (first - start), access.data + lane * size
                 (memory if store else data).copy_from(data if store else memory, length)
-                done.leave()
+                done()
 
 
-def load_broadcasts(access: LaneAccess, window_at: Callable[[U64], Window], done: Block) -> None:
+def load_broadcasts(access: LaneAccess, window_at: Callable[[U64], Window], done: Done) -> None:
     """The lanes of each group load the same dwords."""
     with when(_are_runs(access.addresses, 0)):
         firsts = _firsts(access.addresses, GROUP)
@@ -89,10 +91,10 @@ def load_broadcasts(access: LaneAccess, window_at: Callable[[U64], Window], done
         with when(_all_fit(offsets, access.size, limit), likely=True):
             for index, offset in enumerate(offsets):
                 _load_broadcast(access.data + index * GROUP * access.size, host + offset, access.size)
-            done.leave()
+            done()
 
 
-def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], done: Block) -> None:
+def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], done: Done) -> None:
     """Those of each few lanes lie, in any order, within two host vectors from the lower of the ends."""
     group = GROUP if builder().has_mask_registers else GROUP // 2
     by_lane, kind, reach = spilled(access.addresses), type(access.addresses), 8 * group
@@ -105,21 +107,25 @@ def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], d
             sources = distances.to(U32) >> 2
             near, far = ((host + offset + at).load(U32, group).permuted(sources) for at in (0, reach // 2))
             (access.data + lane * 4).store(select(sources < group, near, far))
-        done.leave()
+        done()
 
 
-def load_displaced(addresses: U32, distances: Sequence[U32], size: int, window: Window) -> Iterator[list[Pointer]]:
+def load_displaced(
+    addresses: U32, distances: Sequence[U32], size: int, window: Window, expects: Callable[[Pattern], bool]
+) -> Iterator[tuple[Pattern, list[Pointer]]]:
     """Several loads whose addresses differ by constants, and so share one test for each pattern.
 
     The caller's loop body is emitted for each pattern, with the data of every load, and must leave.
     """
     host, _, limit = window
     firsts, room = _firsts(addresses, GROUP), limit.saturating_sub(reduce(U32.max, distances).to(U64))
-    for stride, load in (size, _load_run), (0, _load_broadcast):
+    for pattern, stride, load in (Pattern.RUNS, size, _load_run), (Pattern.BROADCASTS, 0, _load_broadcast):
+        if not expects(pattern):
+            continue
         extent = (GROUP - 1) * stride + size
         with when(_are_runs(addresses, stride)), when(_all_fit(firsts, extent, room), likely=True):
             parts = [stack(addresses.lanes * size) for _ in distances]
             for data, distance in zip(parts, distances, strict=True):
                 for index, first in enumerate(firsts):
                     load(data + index * GROUP * size, host + distance + first, size)
-            yield parts
+            yield pattern, parts

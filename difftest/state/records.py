@@ -204,7 +204,7 @@ class LaunchRecord(Layout):
 
 
 class Template(Layout):
-    wave = Array(U8, WaveRecord.offset_of("launch"))
+    wave = Array(U8, -(-WaveRecord.offset_of("launch") // 64) * 64)  # whole cache lines
     workitem_ids = Array(U32, 3 * 64)  # v0 to v2
 
 

@@ -15,7 +15,18 @@ from difftest.state import flow, mode
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.assumptions import Assumption
 from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
-from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, SLOTS, Arithmetic, Form, Origin, record_size
+from difftest.state.form import (
+    HANDLER_BYTES,
+    MOST_IRREGULAR,
+    PATTERNS,
+    SLOT_BYTES,
+    SLOTS,
+    Arithmetic,
+    Form,
+    Origin,
+    Pattern,
+    record_size,
+)
 from difftest.state.fused import KnownRegisters
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import (
@@ -414,6 +425,22 @@ class WaveStep:
     @scc.setter
     def scc(self, value: Bool) -> None:
         self.set_scalar(SCC_REGISTER, value.to(U32))
+
+    # Patterns of addresses. A fused run has code only for those that the instruction's handler has met.
+
+    def expects(self, pattern: Pattern) -> bool:
+        return not self._is_fused or bool((self.immediate(PATTERNS).constant or 0) & pattern)
+
+    def note_pattern(self, pattern: Pattern) -> None:
+        """In a fused run, one that is not expected leaves the instruction, from its start, to its handler."""
+        if not self.expects(pattern):
+            flow.run_record(self.wave, self.record)
+        elif not (self._is_fused or self.hooks) and PATTERNS in self._slots:
+            place = self.record + (HANDLER_BYTES + SLOT_BYTES * (self.form.slots - 1))
+            met, is_counted = place.load(U32), pattern is Pattern.IRREGULAR
+            is_news = met < MOST_IRREGULAR * pattern if is_counted else met & pattern == 0
+            with when(is_news, likely=False):  # threads share the record's line
+                place.store(met + pattern)
 
     # Going on and stopping.
 

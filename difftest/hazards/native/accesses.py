@@ -26,6 +26,8 @@ class WaveAccess(Layout):
 
     mask = Field(U64)
     size = Field(U64)
+    token = Field(U64)  # for whoever keeps a copy
+    _rest_of_line = Array(U64, 5)
     addresses = Array(U64, 64)  # dwords, but for global memory
 
     queue: U32  # in which it completes
@@ -34,10 +36,6 @@ class WaveAccess(Layout):
         super().__init__(pointer)
         self.space, self.stores, self.lanes = space, stores, lanes
         self.width: type[Int] = U64 if space is Space.GLOBAL else U32
-
-    @property
-    def used_bytes(self) -> int:
-        return self.offset_of("addresses") + self.lanes * self.width.bits // 8
 
     def by_lane(self) -> Int:
         return self.addresses.load(self.width, self.lanes)

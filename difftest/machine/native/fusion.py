@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from difftest.isa.instruction import EXEC
+from difftest.isa.instruction import EXEC, Family
 from difftest.jit.builder import builder, building
 from difftest.jit.control import Block, Variable, block, when
 from difftest.jit.native import is_stored, native_function
@@ -17,9 +17,9 @@ from difftest.jit.values import U32, U64, UNSIGNED
 from difftest.machine.instrumentation import Guard
 from difftest.machine.native.handlers import ALU_FAMILIES, emit_instruction
 from difftest.semantics.catalog import facts_of
-from difftest.semantics.facts import Flow, Pipe
+from difftest.semantics.facts import Action, Flow, Pipe
 from difftest.state import flow
-from difftest.state.form import HANDLER_BYTES, Form
+from difftest.state.form import HANDLER_BYTES, PATTERNS, Form
 from difftest.state.fused import KnownRegisters
 from difftest.state.records import WaveRecord
 from difftest.state.step import Configuration, WaveStep
@@ -40,6 +40,13 @@ def is_worth_fusing(form: Form) -> bool:
     """Any other instruction takes so long to run, and to compile, that the call to its handler is no matter."""
     facts = facts_of(form)
     return form.family in ALU_FAMILIES and not (facts.pipe is Pipe.MATRIX or facts.is_barrier or facts.flow is Flow.END)
+
+
+def is_plain_access(form: Form) -> bool:
+    """It is worth fusing while its addresses keep to patterns. To start it again must do no harm."""
+    facts = facts_of(form)
+    is_plain = facts.action in (Action.LOAD, Action.STORE) or (form.family is Family.DS and facts.space is None)
+    return is_plain and PATTERNS in form.immediates and facts.is_repeatable and "coherent" not in dict(form.modifiers)
 
 
 class FusedRun(NamedTuple):

@@ -2,8 +2,9 @@
 
 from contextlib import ExitStack
 
+from difftest.jit.builder import builder
 from difftest.jit.control import count, when
-from difftest.jit.pointers import spilled
+from difftest.jit.pointers import LINE, spilled
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.alu.moves import SWAPS
 from difftest.semantics.alu.operands import vector
@@ -16,8 +17,18 @@ from difftest.state.step import WaveStep
 def gathered(step: WaveStep, value: U32, sources: U32) -> U32:
     """Lane i gets lane sources[i] of the value. The sources wrap."""
     values, lanes = spilled(value.spread(step.lanes)), spilled((sources & step.lanes - 1).spread(step.lanes))
-    for lane in count(step.lanes):
-        lanes.set_item(lane, values.item(U32, lanes.item(U32, lane)))
+    if not builder().has_mask_registers:  # a wave is then eight host registers, which is too many to choose among
+        for lane in count(step.lanes):
+            lanes.set_item(lane, values.item(U32, lanes.item(U32, lane)))
+        return lanes.load(U32, step.lanes)
+    for offset in count(4 * step.lanes, LINE):
+        wanted = (lanes + offset).load(U32, LINE // 4)
+        choices = [(values + at).load(U32, LINE // 4).permuted(wanted) for at in range(0, 4 * step.lanes, LINE)]
+        for bit in range(4, step.lanes.bit_length() - 1):
+            choices = [
+                select(wanted.bit(bit), odd, even) for even, odd in zip(choices[::2], choices[1::2], strict=True)
+            ]
+        (lanes + offset).store(choices[0])
     return lanes.load(U32, step.lanes)
 
 

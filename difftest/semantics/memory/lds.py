@@ -14,6 +14,7 @@ from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, DataType, Perform, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
+from difftest.state.form import Pattern
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
 from difftest.state.step import WaveStep
@@ -58,7 +59,9 @@ def _load_two(size: int, step: WaveStep) -> None:
         for parts in memory.quick_lds_loads(step, addresses, distances, size):
             write(parts)
             done.leave()
-        write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
+        step.note_pattern(Pattern.IRREGULAR)
+        if step.expects(Pattern.IRREGULAR):
+            write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
 
 
 def _store_two(size: int, step: WaveStep) -> None:

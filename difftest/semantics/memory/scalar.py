@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from difftest.jit.control import when
-from difftest.jit.pointers import stack
-from difftest.jit.values import U32, U64, Value, select
+from difftest.jit.control import block, when
+from difftest.jit.pointers import Pointer, stack
+from difftest.jit.values import U32, U64, UNSIGNED, Value, select
 from difftest.semantics.facts import Action, Pipe, Queue
 from difftest.semantics.memory import transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
@@ -13,6 +13,7 @@ from difftest.semantics.memory.resource import is_scratch, read_resource
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
+from difftest.state.form import Pattern
 from difftest.state.hooks import Space
 from difftest.state.ordering import note_poll, take_turn
 from difftest.state.step import WaveStep
@@ -56,22 +57,27 @@ def _locate(step: WaveStep, size: int) -> tuple[U64, U32]:
 def _load(element: DataType, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=True)
     address, size = _locate(step, element.size)
-    data = stack(max(element.size, 4))
     host, available = memory.span(step, Space.GLOBAL, address, False)
-    if element.size < 4:
-        data.clear(4)
-    with when(available.min(size.to(U64)) == element.size, likely=True):
-        data.copy_from(host, element.size)
-        memory.note_by_wave(step, Space.GLOBAL, address, size, data, False)
-    with when(available.min(size.to(U64)) != element.size, likely=False):
-        # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
-        ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
-        data.clear(element.size)
-        trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
-        memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
-    if element.size < 4:
-        data.store(transfers.extended(data.load(U32), element))
-    step.write("sdst", data.load(U32, max(element.size // 4, 1)))
+
+    def write(data: Pointer) -> None:
+        if element.size < 4:
+            step.write("sdst", transfers.extended(data.load(UNSIGNED[8 * element.size]).to(U32), element))
+        else:
+            step.write("sdst", data.load(U32, element.size // 4))
+
+    with block() as done:
+        with when(available.min(size.to(U64)) == element.size, likely=True):
+            memory.note_by_wave(step, Space.GLOBAL, address, size, host, False)
+            write(host)
+            done.leave()
+        step.note_pattern(Pattern.IRREGULAR)
+        if step.expects(Pattern.IRREGULAR):
+            # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
+            ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
+            (data := stack(element.size)).clear(element.size)
+            trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
+            memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
+            write(data)
 
 
 def _store(element: DataType, step: WaveStep) -> None:

@@ -106,7 +106,7 @@ class Races(Checker):
             cells, log = Cells.at(take(Cells.record_size)), read_log.ReadLog.at(take(read_log.ReadLog.record_size))
             cells.planes, cells.stride = take(lds_planes(waves) * plane_bytes(size)), plane_bytes(size)
             cells.size, cells.used, cells.shift = size, 1, FIRST_SHIFT
-            log.entries, log.waves = take(waves * read_log.ENTRIES_A_WAVE * read_log.LoggedRead.record_size), waves
+            log.entries, log.waves = take(waves * read_log.ENTRIES_A_WAVE * read_log.ENTRY_BYTES), waves
             log.reads, log.stores = take(self.watched.clock_bytes), take(self.watched.clock_bytes)
             sync_words = take((SYNC_WORDS + 1) * self.watched.clock_bytes)
             for state in states[first : first + waves]:

@@ -12,7 +12,7 @@ from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.clocks import Token
 from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.jit.control import Variable, block, count, loop, when
-from difftest.jit.layout import Array, Field, Layout
+from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
 from difftest.semantics.facts import Queue
@@ -20,11 +20,7 @@ from difftest.state.hooks import Space
 from difftest.state.records import WaveRecord
 
 ENTRIES_A_WAVE = 64
-
-
-class LoggedRead(Layout):
-    token = Field(U64)
-    access = Array(U32, 4 + 64)
+ENTRY_BYTES = WaveAccess.offset_of("addresses") + 4 * 64
 
 
 class ReadLog(Layout):
@@ -38,6 +34,10 @@ class ReadLog(Layout):
     waves = Field(U32)
     written = Field(U32)  # every byte below this has been
     has_barrier_words = Field(U32)  # reading one of those synchronises
+
+
+def _entry(log: ReadLog, index: U32, lanes: int) -> WaveAccess:
+    return WaveAccess(log.entries + index * ENTRY_BYTES, Space.LDS, False, lanes)
 
 
 def start_workgroup(shadow: Shadow) -> None:
@@ -64,10 +64,10 @@ def defer(shadow: Shadow, access: WaveAccess) -> Bool:
         attempt.leave_if(access.lanes_past(log.written) != 0)
         with when(log.length == log.waves * ENTRIES_A_WAVE, likely=False):
             empty(shadow, access.lanes)
-        entry, token = LoggedRead.nth(log.entries, log.length), Token.latest(shadow, U32.of(Queue.LDS))
+        entry, token = _entry(log, log.length, access.lanes), Token.latest(shadow, U32.of(Queue.LDS))
         flags.take_role(shadow, access)
-        entry.token = token.bits
-        entry.access.copy_from(access.pointer, access.used_bytes)
+        entry.mask, entry.size, entry.token = access.mask, access.size, token.bits
+        entry.addresses.store(access.by_lane())
         clocks.include(log.reads, token)
         log.length += 1
         is_taken.value = Bool.of(1)
@@ -96,10 +96,10 @@ def empty(shadow: Shadow, lanes: int) -> None:
 def _settle(shadow: Shadow, log: ReadLog, lanes: int) -> None:
     cells = Cells(WaveRaces(shadow.state).lds_cells)
     for index in count(log.length):
-        entry = LoggedRead.nth(log.entries, index)
+        entry = _entry(log, index, lanes)
         number = read_plane(shadow.of_wave(Token(entry.token).wave), Bool.of(0))
         cells.used |= U64.of(1) << number
-        for address, size in WaveAccess(entry.access, Space.LDS, False, lanes).stretches():
+        for address, size in entry.stretches():
             for cell in covering(cells, address, size):
                 plane(cells, number).set_item(cell, entry.token)
 
