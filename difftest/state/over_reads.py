@@ -44,6 +44,18 @@ def loads_near_buffer(step: WaveStep, address: U64, size: U32, data: Pointer, la
     return is_near
 
 
+def _outside_byte(launch: LaunchRecord, address: U64) -> U8:
+    return select(launch.view != 0, U32.of(GARBAGE) >> 8 * (address.to(U32) & 3), 0).to(U8)
+
+
+def fill_as_outside(step: WaveStep, address: U64, size: U32, data: Pointer) -> None:
+    """For a load that may reach outside its buffer, as long as it does not use those bytes."""
+    for index in count(size):
+        data.set_item(index, _outside_byte(step.launch, address + index.to(U64)))
+    for hook in step.hooks:
+        hook.read_unwritten(step)
+
+
 def over_read(pointer: Pointer, argument: Pointer) -> None:
     """The routine that all handlers share, so that none grows by it."""
     wave, load = WaveRecord(pointer), _Load(argument)
@@ -57,7 +69,7 @@ def over_read(pointer: Pointer, argument: Pointer) -> None:
     buffer = Extent(select(past <= before, below.pointer, above.pointer))
     for index in count(load.size.to(U32)):
         address = load.address + index.to(U64)
-        byte = Variable(select(launch.view != 0, U32.of(GARBAGE) >> 8 * (address.to(U32) & 3), 0).to(U8))
+        byte = Variable(_outside_byte(launch, address))
         for each in below, above:
             with when(address - each.start < each.readable):
                 byte.value = each.host(launch.view).item(U8, address - each.start)

@@ -76,6 +76,31 @@ def test_other_stray_accesses_stop_the_run_whatever_is_allowed(lines):
     assert (verdict.findings[0].kind, verdict.findings[0].over_read) == ("out-of-bounds", None)
 
 
+def findings_with_three_halves(lines):
+    workload = workload_of("gfx942", lines)
+    workload.buffers["arg0"].data = np.array([1, 2, 3], np.uint16)
+    return [each.kind for each in difftest.launch(workload, hazards=True).hazards.findings], workload.buffers[
+        "arg0"
+    ].data
+
+
+@pytest.mark.parametrize(("kept", "kinds"), [(0xFFFF, []), (0x1FFFF, ["uninitialized"])])
+def test_a_widened_scalar_load_must_not_use_the_bytes_that_it_gains(kept, kinds):
+    lines = f"s_load_dword s9, s[4:5], 4; {WAIT}; s_and_b32 s9, s9, {kept}; v_mov_b32 v2, s9; {STORE}"
+    assert findings_with_three_halves(lines)[0] == kinds
+
+
+@pytest.mark.parametrize(
+    "guess",
+    [f"s_load_dword s9, s[4:5], 4; {WAIT}; v_mov_b32 v4, s9", f"global_load_dword v4, v1, s[4:5] offset:4; {WAIT}"],
+)
+def test_the_last_half_of_a_buffer_may_be_updated_through_its_whole_word(guess):
+    swap = f"global_atomic_cmpswap v4, v1, v[2:3], s[4:5] offset:4 sc0; {WAIT}; v_cmp_ne_u32 vcc, v4, v3"
+    lines = f"s_mov_b64 exec, 1; {guess}; again: v_mov_b32 v3, v4; v_add_u32 v2, 7, v3; {swap}; s_cbranch_vccnz again"
+    kinds, data = findings_with_three_halves(lines)
+    assert (kinds, data.tolist()) == ([], [1, 2, 10])
+
+
 def test_a_freed_buffer_stops_the_run_although_another_is_near():
 
     workload, device = workload_of("gfx942", load_at(0)), Device()

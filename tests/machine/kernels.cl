@@ -55,6 +55,10 @@ kernel void remember(global uint *at) { remembered = at; }
 kernel void recall(global uint *out) { out[LOCAL] = remembered[LOCAL]; }
 kernel void address_of_total(global ulong *out) { *out = (ulong)&total; }
 
+kernel void gather(global const uint *places, global const uint *in, global uint *out) {
+  out[GROUP * 64 + LOCAL] = in[places[GROUP * 64 + LOCAL]] + 1;
+}
+
 kernel void increment(global uint *values) { values[GROUP * 64 + LOCAL]++; }
 
 typedef struct Node { global struct Node *next; ulong value; } Node;

@@ -3,6 +3,7 @@ import math
 import random
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +46,41 @@ def test_kernels_see_what_earlier_ones_wrote(code, hazards):
         assert not hazards or not any(map(kinds, runs))
         np.testing.assert_array_equal(device.read(copied), LANES + turn)
         assert device.read(out) == [100 + 2 * turn]
+
+
+@checked_or_not
+@pytest.mark.parametrize("options", [(), ("-mllvm", "-amdgpu-kernarg-preload-count=4")])
+def test_a_repeated_dispatch_gets_its_own_arguments(hazards, options):
+    kernel = difftest.load(Path(__file__).with_name("kernels.cl"), "gfx942", options=options)["copy"]
+    assert bool(kernel.code.descriptor.preload_length) == bool(options)
+    device = difftest.Device(hazards=hazards)
+    for turn in range(300):  # by then, freed addresses are in use again
+        source, out = device.upload(LANES + turn), device.allocate(64, np.uint32)
+        run = device.dispatch(kernel, args=[source, out], **WAVE)
+        assert not hazards or not kinds(run)
+        np.testing.assert_array_equal(device.read(out), LANES + turn)
+        device.free(source), device.free(out)
+
+
+def test_a_repeated_dispatch_has_only_its_own_findings(code):
+    device = difftest.Device(hazards=True)
+    written, blank, out = device.upload(LANES), device.allocate(64, np.uint32), device.allocate(64, np.uint32)
+    runs = [device.dispatch(code["copy"], args=[source, out], **WAVE) for source in (written, blank) * 3]
+    assert list(map(kinds, runs)) == [[], ["uninitialized"]] * 3
+
+
+@pytest.mark.parametrize("how", ["copy", "forget"])
+def test_the_host_can_make_bytes_unwritten_again(code, how):
+    device = difftest.Device(hazards=True)
+    source, blank, out = (device.allocate(size, np.uint32) for size in (2048, 64, 64))
+    device.write(source, np.arange(1024))  # a whole page, but not the whole buffer
+    assert kinds(device.dispatch(code["copy"], args=[source, out], **WAVE)) == []
+    if how == "copy":
+        device._device.copy(source.address + 8, blank.address, 4)
+    else:
+        device._device.forget(source, np.arange(source.size) // 4 == 2)
+    [finding] = device.dispatch(code["copy"], args=[source, out], **WAVE).hazards.findings
+    assert (finding.kind, finding.lanes) == ("uninitialized", (2,))
 
 
 def test_a_host_write_initialises_just_its_bytes(code):

@@ -12,6 +12,7 @@ import pytest
 
 import difftest
 from benchmarks import variety
+from difftest.machine import translator
 from difftest.machine.native.fusion import FusedRun
 from tests.semantics.bench import assemble, run
 
@@ -61,6 +62,57 @@ def test_only_a_block_that_will_repay_it_is_fused(monkeypatch, tmp_path):
     assert not fused
     assert kernel.launch(workgroups=1, workgroup_size=64, args=[np.uint32(999_999)]).instructions == 3_000_002
     assert len(fused) == 1
+
+
+LANES, GROUPS = np.arange(64), 20_000
+PLACES = {"runs": LANES, "broadcasts": LANES // 16 * 5, "nearby": 63 - LANES, "irregular": LANES * 37 % 211}
+
+
+@pytest.fixture
+def gather(kernels, monkeypatch):
+    """A device on which a block is fused as soon as it is hot, and the lengths of the runs that were fused."""
+    monkeypatch.delenv("DIFFTEST_TIER", raising=False)
+    monkeypatch.setattr(translator, "_RUNS_THAT_REPAY_FUSING", 0)
+    translator.translation_of.cache_clear()
+    fused, original = [], FusedRun.handler
+    monkeypatch.setattr(FusedRun, "handler", lambda run: fused.append(len(run.members)) or original(run))
+    kernel, values = kernels("gfx90a")["gather"], np.arange(1000, dtype=np.uint32) ** 2
+
+    def launch(places):
+        out = np.zeros(places.size, np.uint32)
+        kernel.launch(workgroups=GROUPS, workgroup_size=64, args=[places.astype(np.uint32), values, out], threads=1)
+        np.testing.assert_array_equal(out, values[places].ravel() + 1)
+
+    return launch, fused
+
+
+def test_a_fused_access_follows_its_addresses_from_pattern_to_pattern(gather):
+    (launch, fused), lengths = gather, []
+    for lanes in PLACES.values():
+        fused.clear()
+        launch(lanes + np.arange(GROUPS)[:, None] % 500)
+        lengths.append(fused.copy())
+    whole = lengths[0]
+    assert len(whole) == 1 and lengths[1:3] == [whole, whole]
+    assert len(lengths[3]) == 2 and sum(lengths[3]) == whole[0] - 1  # around the one that is irregular
+
+
+def test_a_few_irregular_waves_do_not_keep_an_access_from_being_fused(gather):
+    (launch, fused), places = gather, np.tile(LANES, (GROUPS, 1))
+    places[::100] = PLACES["irregular"]
+    launch(places)
+    assert len(fused) == 1
+
+
+def test_a_fault_in_a_fused_access_is_placed_as_in_its_handler(gather, monkeypatch):
+    (launch, fused), places, findings = gather, np.tile(LANES, (GROUPS, 1)), []
+    places[-7] += 1 << 28
+    for tier in "", "handlers":
+        monkeypatch.setenv("DIFFTEST_TIER", tier)
+        with pytest.raises(difftest.KernelFaultError) as error:
+            launch(places)
+        findings.append(error.value.run.findings)
+    assert len(fused) == 1 and findings[0] == findings[1] and findings[0][0].workgroup == (GROUPS - 7, 0, 0)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")

@@ -29,7 +29,7 @@ THREADS, GROUPS, WORDS, SHARED_WORDS = 96, 2, 16, 252  # as in prelude.h
 PRELUDE = Path(__file__).with_name("prelude.h").read_text()
 EXACT = ["-ffp-contract=off", "-fno-strict-aliasing", "-w"]
 
-# Of the first 2,002 and 320, clang 22.1 miscompiles these at -O2, so they must differ there. docs/accuracy.md shows how.
+# clang 22.1 miscompiles these at -O2, so they must differ there. docs/accuracy.md shows how.
 MISCOMPILED = {488, 590, 1176, 1597, 1743, 10_262}
 UNBUILT = {10_153}  # it crashes clang at -O2
 

@@ -16,6 +16,7 @@ from difftest.state import memory
 from difftest.state.form import Pattern
 from difftest.state.hooks import Space
 from difftest.state.ordering import note_poll, take_turn
+from difftest.state.over_reads import fill_as_outside
 from difftest.state.step import WaveStep
 
 _LINE = 64  # bytes
@@ -76,6 +77,8 @@ def _load(element: DataType, step: WaveStep) -> None:
             ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
             (data := stack(element.size)).clear(element.size)
             trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
+            with when(trimmed != size):
+                fill_as_outside(step, address, size, data)
             memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
             write(data)
 
