@@ -1,5 +1,6 @@
 """Runs a suite's tests with an emulated GPU, and fails each one whose launches went wrong."""
 
+import gc
 import hashlib
 import re
 import shutil
@@ -67,6 +68,11 @@ class GpuPlugin:
             report = pytest.CollectReport(collector.nodeid, "failed", text, None)
         self._begin()
         return report
+
+    def pytest_collection_finish(self) -> None:
+        """torch leaves a million objects that live to the end. Each sweep over them would take as long as 30 tests."""
+        gc.freeze()
+        self._stack.callback(gc.unfreeze)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapping:

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import io
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -44,6 +44,15 @@ class Segment(NamedTuple):
     address: int  # in the ELF file
     data: NDArray[np.uint8]
     writable: bool
+
+
+@cache
+def _structs() -> ELFStructs:
+    """ELFFile would make them anew for each file, and import all of DWARF."""
+    structs = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs("ET_DYN", "EM_AMDGPU")
+    return structs
 
 
 class ElfFile:
@@ -138,11 +147,9 @@ class ElfFile:
             raise BadInputError(f"{self.name}: there is not enough memory for a segment of {size:,} bytes") from error
 
     def _read_headers(self, stream: io.BytesIO) -> None:
-        structs = ELFStructs(little_endian=True, elfclass=64)  # ELFFile would import all of DWARF
-        structs.create_basic_structs()
+        structs = _structs()
         file = struct_parse(structs.Elf_Ehdr, stream)
         self._check_kind(file)
-        structs.create_advanced_structs(file["e_type"], file["e_machine"])
         self.version = _VERSIONS[file["e_ident"]["EI_ABIVERSION"]]
         self.target = self._target(file["e_flags"] & _MACHINE_MASK)
         self.xnack = _FEATURE_SETTINGS[file["e_flags"] >> _XNACK_SHIFT & 3]
