@@ -34,6 +34,7 @@ def parameter_types(symbol: str) -> list[str]:
     return [each.strip() for each in types if each]
 
 
+@lru_cache(maxsize=4096)
 def kernel_matches(symbol: str, glob: str) -> bool:
     """By its symbol, its whole C++ name, or a shorter form of that."""
     return any(fnmatchcase(name, glob) for name in (symbol, demangled(symbol), *_shorter_forms(symbol)))

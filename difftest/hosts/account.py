@@ -96,9 +96,11 @@ class Account:
     def _add(self, run: Run, kernel: Kernel, number: int, is_chosen: bool) -> None:
         evidence = self._evidence
         evidence.stats = Stats(evidence.stats.instructions + run.instructions, evidence.stats.seconds + run.seconds)
-        evidence.assumptions = tuple(dict.fromkeys((*evidence.assumptions, *run.assumptions)))
-        evidence.stops += tuple(self._placed(each, kernel, number) for each in run.findings)
-        self._has_failed |= bool(run.findings)
+        if run.assumptions:
+            evidence.assumptions = tuple(dict.fromkeys((*evidence.assumptions, *run.assumptions)))
+        if run.findings:
+            evidence.stops += tuple(self._placed(each, kernel, number) for each in run.findings)
+            self._has_failed = True
         if not (is_chosen and run.hazards):
             return
         evidence.hazards = evidence.hazards or Hazards(are_checked=False)

@@ -102,8 +102,8 @@ class Dispatch:
 
 
 def covering_workgroups(work_items: Dim3, workgroup_size: Dim3) -> Dim3:
-    x, y, z = (-(-items // max(size, 1)) for items, size in zip(work_items, workgroup_size, strict=True))
-    return x, y, z
+    (x, y, z), (width, height, depth) = work_items, workgroup_size
+    return -(-x // (width or 1)), -(-y // (height or 1)), -(-z // (depth or 1))
 
 
 @dataclass
