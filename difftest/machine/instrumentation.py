@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from difftest.jit.pointers import Pointer
@@ -13,7 +14,7 @@ from difftest.state.records import WaveRecord
 from difftest.state.step import Hook
 
 
-class Placed(NamedTuple):
+class Placed(msgspec.Struct, frozen=True, gc=False):
     """An instruction of a block that is being translated."""
 
     pc: int
