@@ -196,3 +196,4 @@ def test_an_autotuner_passes_over_a_configuration_that_does_not_fit(gfx942):
     tuned = triton.autotune([triton.Config({}, num_warps=32), triton.Config({}, num_warps=1)], key=[])(kernels.scale)
     tuned[(1,)](x := torch.ones(3, device="cuda"), x, 3, 2.0)
     assert (tuned.best_config.num_warps, x.tolist()) == (1, [2, 2, 2])
+    assert list(tuned.cache.values()) == [tuned.best_config]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -36,6 +36,7 @@ class Tuning:
         self._session, self._run, self._bench = session, Autotuner.run, Autotuner._bench
         self._choices: dict[Autotuner, dict[Any, Any]] = {}
         self._has_choice = False
+        self._undo = ExitStack()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -47,18 +48,21 @@ class Tuning:
         with (
             patch.multiple(Autotuner, **methods),
             patch.multiple(triton.testing, **benchmarks),
+            self._undo,
         ):
             yield
 
     def _run_apart(self, tuner: Autotuner, args: Any, keywords: dict[str, Any]) -> Any:
         """What an autotuner chooses here must not reach a real GPU, through the disk or through its own memory."""
         self._has_choice = False
-        with patch.multiple(tuner, cache=self._choices.setdefault(tuner, {}), cache_results=False):
-            try:
-                return self._run(tuner, *args, **keywords)
-            finally:
-                if self._session:
-                    self._session.end_trials()
+        choices = self._choices.setdefault(tuner, {})
+        if tuner.cache is not choices:  # tests look at `cache` between launches
+            self._undo.enter_context(patch.multiple(tuner, cache=choices, cache_results=False))
+        try:
+            return self._run(tuner, *args, **keywords)
+        finally:
+            if self._session:
+                self._session.end_trials()
 
     def _try(self, tuner: Autotuner, args: Any, keywords: dict[str, Any]) -> Any:
         if self._session and self._session.tries_all_configurations:
