@@ -45,7 +45,7 @@ class Plugin(Narrator):
 
     @staticmethod
     def dropped(shadow: Shadow, access: WaveAccess) -> None:
-        """For the lanes that were ignored, as they lie outside the workgroup's LDS."""
+        """For the lanes that were ignored, as they lie outside the workgroup's LDS or before a Triton tensor."""
 
     @staticmethod
     def issued(shadow: Shadow, mark: Marker) -> None:

@@ -150,7 +150,7 @@ def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> Non
     for hook in step.hooks:
         hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed) if is_lds else access, store)
     if is_lds:
-        note_overrun(step, access.addresses, U32.of(access.size), missed, store)
+        note_dropped(step, Space.LDS, access.addresses, U32.of(access.size), missed, store)
     else:
         with when(missed != 0, likely=False):
             wild_access(step, access.space, access.addresses, missed, store)
@@ -358,7 +358,7 @@ def _move_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: P
         with when(fitting != size, likely=False):
             wild_by_wave(step, address + fitting.to(U64), store)
     else:
-        note_overrun(step, address, size, (fitting != size).mask(), store)
+        note_dropped(step, Space.LDS, address, size, (fitting != size).mask(), store)
     return fitting
 
 
@@ -372,9 +372,9 @@ def _copy(target: Pointer, source: Pointer, size: U32) -> None:
         target.copy_from(source, size)
 
 
-def note_overrun(step: WaveStep, addresses: Int, size: U32, lanes: U64, store: bool) -> None:
+def note_dropped(step: WaveStep, space: Space, offsets: Int, size: U32, lanes: U64, store: bool) -> None:
     for hook in step.hooks:
-        hook.overran_lds(step, addresses, size, lanes, store)
+        hook.dropped(step, space, offsets, size, lanes, store)
 
 
 def note_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> None:

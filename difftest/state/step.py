@@ -87,8 +87,8 @@ class Hook:
     ) -> None:
         pass
 
-    def overran_lds(self, step: "WaveStep", addresses: Int, size: U32, mask: U64, store: bool) -> None:
-        """These lanes were dropped, as their bytes lie outside the workgroup's LDS. A uniform address has mask 1."""
+    def dropped(self, step: "WaveStep", space: Space, offsets: Int, size: U32, mask: U64, store: bool) -> None:
+        """These lanes lie outside the workgroup's LDS, or before a Triton tensor. A uniform address has mask 1."""
 
     def read_unwritten(self, step: "WaveStep") -> None:
         """The access that follows has bytes outside every buffer."""

@@ -21,6 +21,12 @@ def unmasked_store(out):
 
 
 @triton.jit
+def shifted(x, out, READ: tl.constexpr, WRITE: tl.constexpr, FIRST: tl.constexpr = 0):
+    i = tl.arange(0, 64)
+    tl.store(out + (i + WRITE), tl.load(x + (i + READ), mask=i >= FIRST, other=0), mask=i >= FIRST)
+
+
+@triton.jit
 def racy(out):
     tl.store(out, tl.program_id(0))  # races
 

@@ -192,6 +192,15 @@ def test_every_configuration_can_be_compared(tmp_path):
     assert difftest.run(Path(re.search(r"next: difftest \w+ (.*)", str(failure.value))[1])).verdict == "diverge"
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx1250"])
+@pytest.mark.parametrize(("shifts", "phrase"), [((-1, 0), "load begins 4 bytes"), ((0, -2), "store begins 8 bytes")])
+def test_a_negative_index_is_found_although_the_descriptor_hides_it(target, shifts, phrase):
+    with gpu(target):
+        kernels.shifted[(1,)](torch.ones(64, device="cuda"), torch.ones(64, device="cuda"), *shifts, FIRST=2)
+    with pytest.raises(AssertionError, match=f"(?s){phrase} before its tensor.*gpu_kernels.py"), gpu(target):
+        kernels.shifted[(1,)](torch.ones(64, device="cuda"), torch.ones(64, device="cuda"), *shifts)
+
+
 def test_an_autotuner_passes_over_a_configuration_that_does_not_fit(gfx942):
     tuned = triton.autotune([triton.Config({}, num_warps=32), triton.Config({}, num_warps=1)], key=[])(kernels.scale)
     tuned[(1,)](x := torch.ones(3, device="cuda"), x, 3, 2.0)

@@ -1,4 +1,7 @@
-"""LDS and scratch bytes beyond those that the kernel asked for. The machine itself guards global memory."""
+"""LDS and scratch bytes beyond those that the kernel asked for, and negative offsets that a descriptor hides.
+
+The machine itself guards global memory.
+"""
 
 from typing import Any
 
@@ -38,13 +41,20 @@ class Bounds(Checker):
                     ends.set_item(access.space, ends.item(U64, access.space).max(access.address(lane) + access.size))
                 report(shadow, access.space, lanes=outside, address=first, size=access.size, stores=access.stores)
 
-    dropped = accessed
+    @staticmethod
+    def dropped(shadow: Shadow, access: WaveAccess) -> None:
+        if access.space is Space.GLOBAL:
+            first = access.address(access.mask.trailing_zeros())
+            report(shadow, access.space, lanes=access.mask, address=first, stores=access.stores)
+        Bounds.accessed(shadow, access)
 
     def prepare(self, state: Any) -> None:
         self._overruns = state
 
     def describe(self, hit: Any) -> Finding | None:
         """Too little room, or one bad address, shows in many instructions. The first stands for all."""
+        if hit.problem == Space.GLOBAL:
+            return self._negative_offset(hit)
         first, *others = (each for each in self.hits if each.problem == hit.problem)
         if hit.site != first.site:
             return None
@@ -57,3 +67,9 @@ class Bounds(Checker):
         if hit.problem == Space.LDS and not self.launch.dispatch.lds:
             cure = f"correct the address, or launch it with an `lds` of at least {end - size}"
         return self.finding(hit, "out-of-bounds", message, cure, addresses=(hit.address,))
+
+    def _negative_offset(self, hit: Any) -> Finding:
+        access, fate = ("store", "drops it") if hit.stores else ("load", "gives it zeros")
+        distance = count((1 << 32) - hit.address, "byte")
+        message = f"a {access} begins {distance} before its tensor, and the GPU {fate}"
+        return self.finding(hit, "out-of-bounds", message, "correct the index, or mask it")

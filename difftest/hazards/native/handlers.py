@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from difftest.hazards.native import clocks, hits, tentative, twin
 from difftest.hazards.native.accesses import WaveAccess
-from difftest.hazards.native.shadow import ACCESSES, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
+from difftest.hazards.native.shadow import ACCESSES, DROPS, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
 from difftest.hazards.plugin import Plugin
 from difftest.isa.instruction import EXEC
 from difftest.jit.control import call, count, finish, tail_call, when
@@ -132,8 +132,8 @@ def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointe
     finish(0)
 
 
-def _check_overrun(checks: Checks, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    shadow, access = Shadow(pointer), WaveAccess(argument, Space.LDS, stores, lanes)
+def _check_dropped(checks: Checks, space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    shadow, access = Shadow(pointer), WaveAccess(argument, space, stores, lanes)
     with when(shadow.in_twin == 0):
         _enter_queue(shadow, access)
         tell(checks, "dropped", shadow, access)
@@ -188,7 +188,7 @@ def handlers(checks: Checks, lanes: int) -> Handlers:
     routines = {
         "report": _compiled(hits.keep_if_new),
         "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
-        "check_overrun": tuple(compiled(_check_overrun, stores, lanes) for stores in (False, True)),
+        "check_dropped": tuple(compiled(_check_dropped, *each, lanes) for each in DROPS),
         "back_up": _compiled(tentative.back_up, lanes),
         "arrive": _compiled(clocks.arrive),
         "start_cluster": compiled(_start_cluster, lanes),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import WaveAccess
-from difftest.hazards.native.shadow import ACCESSES, Shadow, Trait
+from difftest.hazards.native.shadow import ACCESSES, DROPS, Shadow, Trait
 from difftest.hazards.native.tentative import is_tentative
 from difftest.isa.instruction import Family
 from difftest.jit.control import call, when
@@ -56,9 +56,9 @@ class HazardHook(Hook):
     ) -> None:
         _hand_over(step, _checker(step, space, store), space, address, size, U64.of(1), store)
 
-    def overran_lds(self, step: WaveStep, addresses: Int, size: U32, mask: U64, store: bool) -> None:
-        routine = Shadow(step.wave.shadow).launch.check_overrun.item(Pointer, store)
-        _hand_over(step, routine, Space.LDS, addresses, size, mask, store)
+    def dropped(self, step: WaveStep, space: Space, offsets: Int, size: U32, mask: U64, store: bool) -> None:
+        routine = Shadow(step.wave.shadow).launch.check_dropped.item(Pointer, DROPS.index((space, store)))
+        _hand_over(step, routine, space, offsets, size, mask, store)
 
     def read_unwritten(self, step: WaveStep) -> None:
         shadow = Shadow(step.wave.shadow)

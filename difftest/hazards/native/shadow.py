@@ -16,6 +16,7 @@ WORDS = REGISTERS // 64  # in a set of registers
 SITE_BITS = 18  # a site is the number of a translated instruction, from 1
 SEATS = 16  # for checkers
 ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
+DROPS = [(space, stores) for space, stores in ACCESSES if space is not Space.SCRATCH]
 
 
 def words_of(registers: int) -> list[int]:
@@ -104,7 +105,7 @@ class LaunchShadow(Layout):
     hit_count = Field(U64)
     report = Field(Pointer)  # routines, which take a wave and an argument
     check_access = Array(Pointer, len(ACCESSES))
-    check_overrun = Array(Pointer, 2)
+    check_dropped = Array(Pointer, len(DROPS))
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
     back_up = Field(Pointer)

@@ -14,8 +14,11 @@ from difftest.semantics.registry import Emitter, instruction
 from difftest.state.apertures import SCRATCH_WINDOW
 from difftest.state.assumptions import Assumption
 from difftest.state.hooks import Space
-from difftest.state.memory import Staging
+from difftest.state.memory import Staging, note_dropped
 from difftest.state.step import WaveStep
+
+# Triton gives every tensor this size, and masks a lane with an offset of 2 ** 31. One much larger is a negative index.
+_TRITON_RECORDS, _LOWEST_NEGATIVE = 2**31 - 2, 3 << 30
 
 
 class _Request(NamedTuple):
@@ -69,6 +72,10 @@ def _reach(step: WaveStep, staging: Staging, perform: Perform, *, whole: bool = 
     """Each dword is range-checked alone, unless the access is `whole`."""
     request, size = _request(step), staging.size
     resource = request.resource
+    if step.hooks:
+        with when(resource.records == _TRITON_RECORDS):
+            negative = step.mask_of(request.offset >= _LOWEST_NEGATIVE)
+            note_dropped(step, Space.GLOBAL, request.offset, U32.of(size), negative, "_load_" not in step.form.name)
     with block() as done:
         if step.modifier("may_reach_scratch"):
             with when(is_scratch(resource.base)):

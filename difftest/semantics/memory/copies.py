@@ -52,7 +52,7 @@ def async_lds_addresses(step: WaveStep, role: str) -> U32:
 
 def _in_lds(step: WaveStep, addresses: Int, size: int, store: bool) -> U64:
     inside = step.mask_of(addresses.to(U64) + size <= step.wave.lds_size.to(U64))
-    memory.note_overrun(step, addresses, U32.of(size), step.exec & ~inside, store)
+    memory.note_dropped(step, Space.LDS, addresses, U32.of(size), step.exec & ~inside, store)
     return inside
 
 
