@@ -3,9 +3,8 @@
 import os
 import sys
 
-# Before numpy loads: one BLAS thread, running the best kernel for this host.
+# Before numpy loads: one BLAS thread, with blocks that suit this host's cache.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 from collections.abc import Callable

@@ -4,6 +4,8 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -47,6 +49,19 @@ def among_many_buffers(count: int, hazards: bool) -> Work:
     return on_one_device(count, hazards, _OTHERS * count)
 
 
+def empty(count: int, hazards: bool) -> Work:
+    with TemporaryDirectory() as folder:
+        (source := Path(folder, "empty.cl")).write_text("kernel void empty(global int *out) {}")
+        kernel, device = difftest.load(source, "gfx942")["empty"], difftest.Device(hazards=hazards)
+    args = [device.allocate(16, np.uint32)]
+
+    def work() -> None:
+        for _ in range(count):
+            device.dispatch(kernel, workgroups=1, workgroup_size=64, args=args)
+
+    return work
+
+
 def _seconds(work: Work) -> float:
     started = time.process_time()
     work()
@@ -56,7 +71,7 @@ def _seconds(work: Work) -> float:
 def main(count: int = 20_000) -> None:
     print(f"| Dispatches | Hazards | µs each, of {count:,} | Time against {count // 10:,} | Peak MiB so far |")
     print("|---" * 5 + "|")
-    for case in on_one_device, in_one_workload, among_many_buffers:
+    for case in empty, on_one_device, in_one_workload, among_many_buffers:
         for hazards in False, True:
             case(1, hazards)()
             few, many = (_seconds(case(each, hazards)) for each in (count // 10, count))

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 import difftest
+from benchmarks import CPU
 from benchmarks.timing import timed
 from difftest.machine.execution import execute
 from difftest.machine.outcome import Run
@@ -59,7 +60,7 @@ def speed_kernel(name: str) -> Any:
 def alu() -> Race:
     items, iterations = 4096, 100_000
     with tempfile.TemporaryDirectory() as folder:
-        command = ["gcc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/alu.so"]
+        command = ["gcc", "-O3", f"-march={CPU}", "-shared", "-fPIC", "-xc", "-", "-o", f"{folder}/alu.so"]
         subprocess.run(command, input=_ALU_IN_C, text=True, check=True)
         in_c = ctypes.CDLL(f"{folder}/alu.so").alu
     ours, theirs = np.zeros((2, 2, items), np.uint32)
