@@ -152,6 +152,12 @@ class BitPattern(Value):
         return self._binary("xor", -1)
 
 
+class _Fenced(Value):
+    """LLVM's one fence for a value takes only floats."""
+
+    element, bits = "float", 32
+
+
 class Bool(BitPattern):
     element, bits = "i1", 1
 
@@ -169,6 +175,10 @@ class Bool(BitPattern):
 
     def mask(self) -> "U64":
         """Bit i is lane i."""
+        if self.lanes == 64 and not builder().has_mask_registers:
+            # LLVM gathers so many bits one at a time, unless all that it can see is that they are the signs of bytes.
+            hidden = _Fenced.intrinsic("arithmetic.fence", self.cast("sext", I8).view(_Fenced))
+            return (hidden.view(I8) < 0).view(U64)
         return (self if self.lanes == 1 else self.view(UNSIGNED[self.lanes])).to(U64)
 
     def any(self) -> "Bool":
