@@ -16,7 +16,7 @@ WORDS = REGISTERS // 64  # in a set of registers
 SITE_BITS = 18  # a site is the number of a translated instruction, from 1
 SEATS = 16  # for checkers
 ACCESSES = [(space, stores) for space in Space for stores in (False, True)]
-DROPS = [(space, stores) for space, stores in ACCESSES if space is not Space.SCRATCH]
+DROPS = [each for each in ACCESSES if each[0] is not Space.SCRATCH]
 
 
 def words_of(registers: int) -> list[int]:
