@@ -14,7 +14,7 @@ from difftest.machine.native import handlers
 from difftest.machine.native.fusion import FusedRun, Fusible, WholeBlock, is_plain_access, is_worth_fusing
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow
-from difftest.state.form import HANDLER_BYTES, MOST_IRREGULAR, SLOT_BYTES, Form, Pattern
+from difftest.state.form import HANDLER_BYTES, MOST_IRREGULAR, SLOT_BYTES, AddressPattern, Form
 from difftest.state.records import BlockHeader
 from difftest.state.step import Configuration
 
@@ -89,9 +89,10 @@ class CodeBlock:
         for index, form in self.entries.plain_accesses:
             record = self._starts[index] + HANDLER_BYTES * (index in self._fused)
             (slot,) = struct.unpack_from("<I", self._memory, record + HANDLER_BYTES + SLOT_BYTES * (form.slots - 1))
-            irregular, bits = divmod(slot, Pattern.IRREGULAR)
+            irregular, bits = divmod(slot, AddressPattern.IRREGULAR)
             bits |= (self.patterns or {}).get(index, 0)
-            met[index] = bits if irregular <= tolerated and bits < Pattern.IRREGULAR else Pattern.IRREGULAR.value
+            is_regular = irregular <= tolerated and bits < AddressPattern.IRREGULAR
+            met[index] = bits if is_regular else AddressPattern.IRREGULAR.value
         return met
 
     def fusible_runs(
@@ -104,7 +105,7 @@ class CodeBlock:
         """Each with the index of its first entry. They take in the accesses whose `patterns` are regular."""
         entries, members = self.entries, {}
         for index, (form, own) in enumerate(zip(entries.forms, entries.own_records, strict=True)):
-            is_regular = patterns.get(index, Pattern.IRREGULAR) != Pattern.IRREGULAR
+            is_regular = patterns.get(index, AddressPattern.IRREGULAR) != AddressPattern.IRREGULAR
             is_worth = form and (is_regular or is_worth_fusing(form))
             if form and is_worth and (not instrument or instrument.may_fuse(entries.placed[index])):
                 slots = struct.unpack_from(f"<{form.slots}I", own, HANDLER_BYTES)

@@ -26,14 +26,14 @@ from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.faults import replacements_for
 from difftest.state import mode
-from difftest.state.form import Arithmetic, Pattern
+from difftest.state.form import AddressPattern, Arithmetic
 from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 0.5 ms to fuse, and then saves about 2 ns
 _GAIN_WITH_INSTRUMENT = 4  # times as much
-_EVERY_PATTERN = int(~Pattern.IRREGULAR)
+_EVERY_PATTERN = int(~AddressPattern.IRREGULAR)
 
 
 def forced_tier() -> str | None:
@@ -143,7 +143,7 @@ class Translation:
     def _fused(self, block: CodeBlock, exec_is_full: bool, patterns: dict[int, int]) -> CodeBlock:
         """One that relies on patterns goes on counting, as its waves may come to have others."""
         runs = block.fusible_runs(self._alu, self.instrument, exec_is_full, patterns)
-        counter = block.header.counter * any(each != Pattern.IRREGULAR for each in patterns.values())
+        counter = block.header.counter * any(each != AddressPattern.IRREGULAR for each in patterns.values())
         return CodeBlock(block.key, block.entries, counter, {first: run.handler() for first, run in runs}, patterns)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:

@@ -21,10 +21,10 @@ class Origin(IntEnum):
 SLOTS = {Origin.UNIFORM: 2, Origin.LITERAL64: 2, Origin.FIXED: 0}  # any other has one
 SLOT_BYTES = 4
 HANDLER_BYTES = 8
-PATTERNS = "patterns"  # the last slot of a memory instruction, in which its handler notes each `Pattern` that it meets
+PATTERNS = "patterns"  # the last slot of a memory instruction, where its handler notes each `AddressPattern`
 
 
-class Pattern(IntFlag):
+class AddressPattern(IntFlag):
     """How the addresses of a wave's lanes lie. `patterns.py` describes each."""
 
     RUNS = auto()

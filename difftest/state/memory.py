@@ -9,7 +9,7 @@ from difftest.jit.control import Variable, block, count, loop, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, Value, bits_of
 from difftest.state import patterns
-from difftest.state.form import Pattern
+from difftest.state.form import AddressPattern
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.over_reads import loads_near_buffer
 from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
@@ -185,28 +185,29 @@ def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callabl
             for lane in set_bits(good):
                 copy_lane(lane)
 
-    def tries(pattern: Pattern) -> Iterator[patterns.Done]:
+    def tries(pattern: AddressPattern) -> Iterator[patterns.Done]:
         def leave() -> None:
             step.note_pattern(pattern)
             done.leave()
 
         if is_common and access.space is not Space.SCRATCH and step.expects(pattern):
-            with nullcontext() if pattern is Pattern.PARTIAL_RUN else when(access.mask == step.all_lanes, likely=True):
+            is_partial = pattern is AddressPattern.PARTIAL_RUN
+            with nullcontext() if is_partial else when(access.mask == step.all_lanes, likely=True):
                 yield leave
 
     missed, window_at = Variable(U64.of(0)), partial(_window, step, access.space, store)
     with block() as done:
-        for leave in tries(Pattern.RUNS):
+        for leave in tries(AddressPattern.RUNS):
             patterns.move_runs(access, store, window_at, leave)
-        for leave in tries(Pattern.BROADCASTS) if not store and size >= 4 else ():
+        for leave in tries(AddressPattern.BROADCASTS) if not store and size >= 4 else ():
             patterns.load_broadcasts(access, window_at, leave)
         before_lanes()
-        for leave in tries(Pattern.PARTIAL_RUN):
+        for leave in tries(AddressPattern.PARTIAL_RUN):
             patterns.move_partial_run(access, store, window_at, leave)
-        for leave in tries(Pattern.NEARBY) if not store and size == 4 else ():
+        for leave in tries(AddressPattern.NEARBY) if not store and size == 4 else ():
             patterns.load_nearby_dwords(access, window_at, leave)
-        step.note_pattern(Pattern.IRREGULAR)
-        if step.expects(Pattern.IRREGULAR):
+        step.note_pattern(AddressPattern.IRREGULAR)
+        if step.expects(AddressPattern.IRREGULAR):
             missed.value = _visit(step, access, store, visitor)
             if access.space is Space.GLOBAL and not store:
                 with when(missed.value != 0, likely=False):

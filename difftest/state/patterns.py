@@ -11,7 +11,7 @@ from difftest.jit.builder import builder
 from difftest.jit.control import block, count, when
 from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U32, U64, Bool, Int, select
-from difftest.state.form import Pattern
+from difftest.state.form import AddressPattern
 from difftest.state.hooks import LaneAccess, Space
 
 GROUP = 16  # lanes
@@ -111,15 +111,18 @@ def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], d
 
 
 def load_displaced(
-    addresses: U32, distances: Sequence[U32], size: int, window: Window, expects: Callable[[Pattern], bool]
-) -> Iterator[tuple[Pattern, list[Pointer]]]:
+    addresses: U32, distances: Sequence[U32], size: int, window: Window, expects: Callable[[AddressPattern], bool]
+) -> Iterator[tuple[AddressPattern, list[Pointer]]]:
     """Several loads whose addresses differ by constants, and so share one test for each pattern.
 
     The caller's loop body is emitted for each pattern, with the data of every load, and must leave.
     """
     host, _, limit = window
     firsts, room = _firsts(addresses, GROUP), limit.saturating_sub(reduce(U32.max, distances).to(U64))
-    for pattern, stride, load in (Pattern.RUNS, size, _load_run), (Pattern.BROADCASTS, 0, _load_broadcast):
+    for pattern, stride, load in (
+        (AddressPattern.RUNS, size, _load_run),
+        (AddressPattern.BROADCASTS, 0, _load_broadcast),
+    ):
         if not expects(pattern):
             continue
         extent = (GROUP - 1) * stride + size

@@ -21,10 +21,10 @@ from difftest.state.form import (
     PATTERNS,
     SLOT_BYTES,
     SLOTS,
+    AddressPattern,
     Arithmetic,
     Form,
     Origin,
-    Pattern,
     record_size,
 )
 from difftest.state.fused import KnownRegisters
@@ -428,16 +428,16 @@ class WaveStep:
 
     # Patterns of addresses. A fused run has code only for those that the instruction's handler has met.
 
-    def expects(self, pattern: Pattern) -> bool:
+    def expects(self, pattern: AddressPattern) -> bool:
         return not self._is_fused or bool((self.immediate(PATTERNS).constant or 0) & pattern)
 
-    def note_pattern(self, pattern: Pattern) -> None:
+    def note_pattern(self, pattern: AddressPattern) -> None:
         """In a fused run, one that is not expected leaves the instruction, from its start, to its handler."""
         if not self.expects(pattern):
             flow.run_record(self.wave, self.record)
         elif not (self._is_fused or self.hooks) and PATTERNS in self._slots:
             place = self.record + (HANDLER_BYTES + SLOT_BYTES * (self.form.slots - 1))
-            met, is_counted = place.load(U32), pattern is Pattern.IRREGULAR
+            met, is_counted = place.load(U32), pattern is AddressPattern.IRREGULAR
             is_news = met < MOST_IRREGULAR * pattern if is_counted else met & pattern == 0
             with when(is_news, likely=False):  # threads share the record's line
                 place.store(met + pattern)

@@ -14,7 +14,7 @@ from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, DataType, Perform, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
-from difftest.state.form import Pattern
+from difftest.state.form import AddressPattern
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
 from difftest.state.step import WaveStep
@@ -59,8 +59,8 @@ def _load_two(size: int, step: WaveStep) -> None:
         for parts in memory.quick_lds_loads(step, addresses, distances, size):
             write(parts)
             done.leave()
-        step.note_pattern(Pattern.IRREGULAR)
-        if step.expects(Pattern.IRREGULAR):
+        step.note_pattern(AddressPattern.IRREGULAR)
+        if step.expects(AddressPattern.IRREGULAR):
             write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
 
 

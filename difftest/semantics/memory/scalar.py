@@ -13,7 +13,7 @@ from difftest.semantics.memory.resource import is_scratch, read_resource
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
-from difftest.state.form import Pattern
+from difftest.state.form import AddressPattern
 from difftest.state.hooks import Space
 from difftest.state.ordering import note_poll, take_turn
 from difftest.state.over_reads import fill_as_outside
@@ -71,8 +71,8 @@ def _load(element: DataType, step: WaveStep) -> None:
             memory.note_by_wave(step, Space.GLOBAL, address, size, host, False)
             write(host)
             done.leave()
-        step.note_pattern(Pattern.IRREGULAR)
-        if step.expects(Pattern.IRREGULAR):
+        step.note_pattern(AddressPattern.IRREGULAR)
+        if step.expects(AddressPattern.IRREGULAR):
             # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
             ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
             (data := stack(element.size)).clear(element.size)
