@@ -2,5 +2,5 @@
 
 import os
 
-# Before PoCL loads: one thread, and the instructions that difftest may use.
+# Before PoCL loads: one thread.
 os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"

@@ -15,6 +15,7 @@ from difftest.hazards.native.shadow import SEATS
 from difftest.hazards.plugin import Plugin
 from difftest.hazards.stock import Stock
 from difftest.hazards.watched import WatchedLaunch
+from difftest.jit.pointers import LINE
 from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
@@ -42,14 +43,14 @@ class HazardMonitor(Monitor):
         self._checks, self.instrument = checks, instrument_for(checks)
         self._checkers: list[Plugin] = []  # of the launch that is running
         self._confirmed: Hazards | None = None
-        self._stock, self._is_running = Stock(), False
+        self._stock = Stock()
         self._repeated: WeakSet[Any] = WeakSet()  # the instruments of kernels that threads were no good for
 
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
         size = len(mapping.data)
         may_be_sparse = mapping.record.is_shared or size > _MOST_IN_HUGE_PAGES
-        pages_at = round_up(size, 64)
+        pages_at = round_up(size, LINE)
         total = pages_at + table_bytes(size)
         memory = zeros(total) if may_be_sparse else np.zeros(total, np.uint8)  # numpy has huge pages
         mapping.twin, record = memory[:size], mapping.record
@@ -82,7 +83,7 @@ class HazardMonitor(Monitor):
         mapping.record.epoch += 1
 
     def start_launch(self, launch: ResidentLaunch, kept: object = None) -> None:
-        if self._is_running:  # the last run was undone, or ended in an error
+        if self._checkers:  # the last run was undone, or ended in an error
             self._watched.end()
         if not isinstance(kept, WatchedLaunch):
             instrument = launch.translation.instrument
@@ -91,7 +92,7 @@ class HazardMonitor(Monitor):
             kept = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines, self._stock)
         self._watched = watched = kept
         watched.begin()
-        self._is_running, self._checkers = True, [check(watched, seat) for seat, check in enumerate(self._checks)]
+        self._checkers = [check(watched, seat) for seat, check in enumerate(self._checks)]
         for checker in self._checkers:
             if checker.launch_state:
                 watched.shadow.states[checker.seat] = address = watched.take_for_run(checker.launch_state.record_size)
@@ -129,7 +130,7 @@ class HazardMonitor(Monitor):
         self._mend_twin()
         hazards = self._confirmed or self._hazards(over_reads)
         self._watched.end()
-        self._checkers, self._confirmed, self._is_running = [], None, False
+        self._checkers, self._confirmed = [], None
         del self._watched
         return hazards
 

@@ -17,6 +17,7 @@ from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
 from difftest.hazards.stock import Stock, reserve
 from difftest.isa.instruction import EXEC, M0, TTMP0
+from difftest.jit.pointers import LINE
 from difftest.machine import start
 from difftest.machine.host_memory import address_of, round_up
 from difftest.machine.instrumentation import Placed
@@ -25,7 +26,6 @@ from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, LaunchRecord, WaveRecord
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
-_LINE = 64
 _KEY_BYTES = 8 << KEY_BITS
 _MOST_CLEARED = 1 << 18  # bytes, in place of taking fresh ones
 _MOST_RUNS = 1000  # each of them short; the waves' counts run on, and must not wrap
@@ -134,7 +134,7 @@ class WatchedLaunch:
 
     def take(self, size: int) -> int:
         """Likewise, but it shares its pages with others."""
-        size = round_up(size, _LINE)
+        size = round_up(size, LINE)
         if self._free + size >= self._end:
             self._free = self.reserve(size + _CHUNK)
             self._end = self._free + size + _CHUNK
