@@ -100,6 +100,10 @@ def _footprint(instruction: Instruction, context: Context) -> Footprint:
     return Footprint(instruction, roles, reads, writes, inputs, lane_by_lane, facts)
 
 
+def exec_read_by(footprint: Footprint) -> int:
+    return EXEC * (footprint.instruction.family not in SCALAR_FAMILIES or Implicit.EXEC in footprint.facts.reads)
+
+
 def lone_half(footprint: Footprint, sram_ecc: bool) -> tuple[int, int]:
     """The register of which a load or store touches only one half, and which half. (0, 0) if there is none."""
     facts, roles = footprint.facts, footprint.roles

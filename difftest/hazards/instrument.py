@@ -16,27 +16,27 @@ from difftest.codeobject.kernel import Kernel
 from difftest.hazards.footprint import (
     EXEC,
     MEMORY_FAMILIES,
-    SCALAR_FAMILIES,
     SCC,
-    VECTORS,
     Footprint,
+    exec_read_by,
     footprint_of,
     lone_half,
 )
 from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.fused import RunGuard
-from difftest.hazards.native.handlers import Checks, Entrance, Wait, guard, handlers
+from difftest.hazards.native.handlers import Checks, Entrance, Wait, are_ours, guard, handlers
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, Marker, Probe, Trait
 from difftest.hazards.nature import Nature, nature_of, synchronises
-from difftest.hazards.queues import left_pending
+from difftest.hazards.queues import left_by_queue
+from difftest.hazards.stands import is_simple, stands_of
 from difftest.hazards.uses import Uses, expected
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.semantics.catalog import definition_of, facts_of
-from difftest.semantics.facts import Action, Flow, Implicit, Queue
+from difftest.semantics.facts import Action, Flow, Queue
 
 _HOOK = HazardHook()
 _WORD = (1 << 64) - 1
@@ -65,23 +65,18 @@ class HazardInstrument(Instrument):
         entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
         return bytes(entrance), records
 
-    def may_fuse(self, placed: Placed) -> bool:
-        footprint = footprint_of(placed.code, placed.context)
-        is_branch = footprint.facts.flow in (Flow.BRANCH, Flow.CONDITIONAL)
-        nature = nature_of(footprint, placed.context.configuration.target)
-        is_simple = nature.queue is Queue.NONE and (is_branch or Trait.IS_PURE in nature.traits)
-        return is_simple and not _sees_every_instruction(self._checks)
+    def own_record_at(self, records: bytes) -> int:
+        return Marker.record_size + int(Marker.structure.from_buffer_copy(records).probe_count) * Probe.record_size
 
-    def guard(self, run: Sequence[Placed], exec_is_full: bool) -> RunGuard:
-        """Under a partial EXEC, a result keeps lanes of its old value."""
-        touched = inputs = writes = 0
-        for footprint in (footprint_of(placed.code, placed.context) for placed in run):
-            own_inputs = footprint.inputs & ~SCC | footprint.reads | _exec_read_by(footprint)
-            own_writes = footprint.writes | SCC * (Implicit.SCC in footprint.facts.writes)
-            inputs |= (own_inputs | own_writes & VECTORS * (not exec_is_full)) & ~writes
-            touched, writes = touched | own_inputs | own_writes, writes | own_writes
-            exec_is_full = exec_is_full and not own_writes & EXEC
-        return RunGuard(self._checks, touched, inputs, writes)
+    def fusible(self, block: Sequence[Placed]) -> set[int]:
+        """Other people's checkers are told of each access in every hook."""
+        if _sees_every_instruction(self._checks):
+            return set()
+        simple = {index for index, placed in enumerate(block) if is_simple(placed, are_ours(self._checks))}
+        return simple - stands_of(block)[1]
+
+    def guard(self, run: Sequence[Placed]) -> RunGuard:
+        return RunGuard(self._checks, run[0].context.configuration.lanes, tuple(stands_of(run)[0]))
 
     def _use_of(self, placed: Placed, nature: Nature, swaps: bool) -> int:
         """Wide loads are too many to follow them all, unless their block has a compare-and-swap."""
@@ -128,9 +123,9 @@ def _premade(checks: Checks, code: bytes, context: Context) -> _Premade:
 def _laid_out(checks: Checks, placed: Placed, nature: Nature) -> bytes:
     footprint, configuration = footprint_of(placed.code, placed.context), placed.context.configuration
     own = handlers(checks, configuration.lanes)
-    if footprint.facts.awaits and (waits := left_pending(footprint.instruction, configuration.target)):
+    if footprint.facts.awaits and (waits := left_by_queue(footprint.instruction, configuration.target)):
         wait = Wait.new(handler=own.wait)
-        wait.left_pending[:] = [waits.get(queue, 0xFFFF_FFFF) for queue in Queue]
+        wait.left_pending[:] = waits
         return bytes(wait)
     hooks, traits, probes = (_HOOK,) * nature.is_watched, nature.traits, _probes(footprint)
     record = placed.record(*hooks)
@@ -164,12 +159,8 @@ def _sees_every_instruction(checks: Checks) -> bool:
     return any(check.sees_every_instruction for check in checks)
 
 
-def _exec_read_by(footprint: Footprint) -> int:
-    return EXEC * (footprint.instruction.family not in SCALAR_FAMILIES or Implicit.EXEC in footprint.facts.reads)
-
-
 def _probes(footprint: Footprint) -> bytes:
-    reads, inputs = (each | _exec_read_by(footprint) for each in (footprint.reads, footprint.inputs))
+    reads, inputs = (each | exec_read_by(footprint) for each in (footprint.reads, footprint.inputs))
     writes = footprint.writes
     touched = inputs | writes
     probes, changes = b"", touched & (~reads | SCC) | writes

@@ -44,7 +44,8 @@ class HazardMonitor(Monitor):
         self._checkers: list[Plugin] = []  # of the launch that is running
         self._confirmed: Hazards | None = None
         self._stock = Stock()
-        self._repeated: WeakSet[Any] = WeakSet()  # the instruments of kernels that threads were no good for
+        self._repeated: WeakSet[Any] = WeakSet()  # the instruments of kernels whose tentative runs did not stand
+        self._misjudged: WeakSet[Any] = WeakSet()  # and of those that only stored to what was taken for an input
 
     def mapped(self, mapping: Mapping) -> None:
         """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
@@ -92,6 +93,7 @@ class HazardMonitor(Monitor):
             kept = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines, self._stock)
         self._watched = watched = kept
         watched.begin()
+        watched.shadow.guesses_inputs = launch.translation.instrument not in self._misjudged
         self._checkers = [check(watched, seat) for seat, check in enumerate(self._checks)]
         for checker in self._checkers:
             if checker.launch_state:
@@ -112,8 +114,8 @@ class HazardMonitor(Monitor):
         watched = self._watched
         return watched if are_ours(self._checks) and watched.may_run_again and watched.clusters == [cluster] else None
 
-    def allows_threads(self, translation: Translation) -> bool:
-        """Only our own checkers are known to put up with them."""
+    def may_be_tentative(self, translation: Translation) -> bool:
+        """Only our own checkers are known to put up with that."""
         return are_ours(self._checks) and translation.instrument not in self._repeated
 
     def confirm(self, over_reads: OverReads, is_whole: bool) -> bool:
@@ -122,7 +124,9 @@ class HazardMonitor(Monitor):
             if all(each.over_read for each in self._confirmed.findings):
                 return True
         self._watched.undo()
-        self._repeated.add(self._watched.launch.translation.instrument)
+        instrument = self._watched.launch.translation.instrument
+        is_known = self._watched.shadow.guesses_inputs or instrument in self._misjudged
+        (self._repeated if is_known else self._misjudged).add(instrument)
         self._confirmed = None
         return False
 

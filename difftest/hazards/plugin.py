@@ -8,8 +8,9 @@ from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import Marker, Shadow
 from difftest.hazards.native.twin import Effect
 from difftest.jit.layout import Layout
-from difftest.jit.values import U32
+from difftest.jit.values import U32, Bool
 from difftest.machine.outcome import Finding, Hazards, Use
+from difftest.state.records import Extent
 
 
 class Plugin(Narrator):
@@ -42,6 +43,11 @@ class Plugin(Narrator):
     @staticmethod
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         """An atomic is a load and then a store."""
+
+    @staticmethod
+    def minds_load(shadow: Shadow, region: Extent) -> Bool:
+        """If none of our own checkers does, hot code leaves out `accessed` for this load from global memory."""
+        return Bool.of(0)
 
     @staticmethod
     def dropped(shadow: Shadow, access: WaveAccess) -> None:

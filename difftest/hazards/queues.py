@@ -54,6 +54,12 @@ def left_pending(instruction: Instruction, target: Target) -> dict[Queue, int]:
     }
 
 
+def left_by_queue(instruction: Instruction, target: Target) -> tuple[int, ...]:
+    """The same for every queue, or nothing if it waits for none."""
+    left = left_pending(instruction, target)
+    return tuple(left.get(queue, 0xFFFF_FFFF) for queue in Queue) if left else ()
+
+
 def awaited(instruction: Instruction, target: Target) -> dict[str, int]:
     """For a wait: the most that it lets each counter hold."""
     counters, value = facts_of(instruction).awaits, instruction.modifiers.get("simm16", 0)

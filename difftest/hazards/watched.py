@@ -80,7 +80,7 @@ class WatchedLaunch:
         self._left_by_last_run, self._for_run = self._for_run[::-1], []
         for group in self._groups:
             group.started = 0
-        if self.launch.threads > 1:
+        if self.launch.is_tentative:
             shadow.backups = self._room_for_backups()
 
     def end(self) -> None:

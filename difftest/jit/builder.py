@@ -1,13 +1,44 @@
 """Collects the LLVM IR of the function that is being written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _current: ContextVar["Builder"] = ContextVar("builder")
+
+
+class Simplifier:
+    """It is told of operations on values, and may offer cheaper ones. This one never does."""
+
+    def apply(self, name: str, kind: Any, emit: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """For an operation that treats each lane alike. `emit` takes the operands, or scalars in their place."""
+        return emit(*operands)
+
+    def cheapest(self, value: Any) -> Any:
+        """For a value that is certain to be used."""
+        return value
+
+    def spread(self, scalar: Any, lanes: Any) -> None:
+        pass
+
+    def lane(self, lanes: Any, index: Any, element: Any) -> Any:
+        return element
+
+    def split(self, whole: Any, halves: Sequence[Any]) -> None:
+        pass
+
+    def gathered(self, condition: Any, mask: Any) -> Any:
+        return mask
+
+    def lanes_of(self, mask: Any, lanes: int) -> Any:
+        """The condition that a mask stands for, if that is known."""
+
+    def rules_out(self, rarity: Any, nan_in: Any, implied_by: Sequence[Any]) -> bool:
+        """Whether the code may ignore it. It may be a NaN in some value, which one in other values would imply."""
+        return False
 
 
 class Builder:
@@ -19,6 +50,8 @@ class Builder:
         self.globals: dict[str, None] = {}
         self.allocations: list[str] = []
         self.lines: list[str] = []
+        self._parts = [self.lines]
+        self.simplifier = Simplifier()
         self.depth = 0  # of run-time branches and loops
         self._names = 0
 
@@ -48,6 +81,18 @@ class Builder:
         self.allocations.append(f"{name} = alloca [{size} x i8], align {64 if size >= 64 else 8}")
         return name
 
+    def gap(self) -> list[str]:
+        """Room for straight code that is only known later."""
+        self._parts += [[], []]
+        gap, self.lines = self._parts[-2:]
+        return gap
+
+    @contextmanager
+    def filling(self, gap: list[str]) -> Iterator[None]:
+        lines, self.lines = self.lines, gap
+        yield
+        self.lines = lines
+
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
 
@@ -71,7 +116,7 @@ class Builder:
                 *self.globals,
                 f"define i32 @{name}({parameters}) #0 prefix [{padding} x i8] zeroinitializer {{",
                 *self.allocations,
-                *self.lines,
+                *(line for part in self._parts for line in part),
                 "unreachable\n}",
                 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
                 '!0 = !{!"branch_weights", i32 1, i32 2000}',

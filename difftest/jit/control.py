@@ -1,12 +1,12 @@
 """Run-time control flow. Conditions are uniform; choosing by lane is `select`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic
 
 from difftest.jit.builder import builder
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, Bool, V
+from difftest.jit.values import U32, U64, Bool, V, Value
 
 
 class Variable(Generic[V]):
@@ -29,11 +29,28 @@ class Variable(Generic[V]):
 
 @contextmanager
 def when(condition: Bool, *, likely: bool | None = None) -> Iterator[None]:
+    condition = builder().simplifier.cheapest(condition)
+    if condition.constant:
+        yield
+        return
     taken, after = builder().fresh("then"), builder().fresh("after")
     weights = "" if likely is None else f", !prof !{int(likely)}"
     builder().do(f"br {condition.typed}, label %{taken}, label %{after}{weights}")
     with builder().nested(taken, after):
         yield
+
+
+def unless_rare(usual: V, rarity: Bool, mended: Callable[[], V], nans_from: Sequence[Value] = ()) -> V:
+    """`mended` is emitted for when the rarity holds in any lane. Code that can be given up does that instead.
+
+    With `nans_from`, the rarity is a NaN in `usual`, and a NaN in any of these would have made one.
+    """
+    if builder().simplifier.rules_out(rarity, usual if nans_from else None, nans_from):
+        return usual
+    result = Variable(usual)
+    with when(rarity.any(), likely=False):
+        result.value = mended()
+    return result.value
 
 
 class Block:

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from difftest.jit.builder import builder, setting
-from difftest.jit.control import Variable, when
+from difftest.jit.control import unless_rare
 from difftest.jit.pointers import stack
 from difftest.jit.values import I32, I64, U16, U32, UNSIGNED, Bool, Int, V, Value, bits_of, select
 
@@ -208,18 +208,19 @@ class Float(Value):
     def __abs__(self) -> Self:
         return self.magnitude_bits.view(type(self))
 
-    def or_nan_of(self, *operands: Self, fused: bool = False) -> Self:
+    def or_nan_of(self, *operands: Self, operation: str | None = None) -> Self:
         """This result, with the NaN that its operands call for wherever it is a NaN."""
-        result = Variable(self)
-        with when(self.is_nan().any(), likely=False):
+
+        def mended() -> Any:
             nan = self.invalid()
             for operand in reversed(operands):
                 nan = select(operand.is_nan(), operand.quieted() if _quieting.get() else operand, nan)
-            if fused:
+            if operation == "fma":
                 a, b, _ = operands
                 nan = select((a.is_zero() & b.is_infinite()) | (a.is_infinite() & b.is_zero()), self.invalid(), nan)
-            result.value = select(self.is_nan(), nan, self)
-        return result.value
+            return select(self.is_nan(), nan, self)
+
+        return unless_rare(self, self.is_nan(), mended, nans_from=operands if operation else ())
 
     def _compute(self, name: str, *others: Self) -> Self:
         """Rounded, but with any NaN."""
@@ -227,7 +228,7 @@ class Float(Value):
 
     def _operate(self, name: str, *others: Self | float) -> Self:
         operands = [self.of(other) for other in others]
-        return rounder().computed(name, self, *operands).or_nan_of(self, *operands, fused=name == "fma")
+        return rounder().computed(name, self, *operands).or_nan_of(self, *operands, operation=name)
 
     def _ordered(self, predicate: str, other: Self | float) -> Bool:
         return self._compare(f"fcmp {predicate}", other)

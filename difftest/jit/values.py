@@ -61,29 +61,37 @@ class Value:
 
     @classmethod
     def intrinsic(cls, name: str, *operands: "Value", flags: Sequence[tuple[str, str]] = ()) -> Self:
-        operands = matched(*operands)
-        lanes = operands[0].lanes
-        element = {"float": "f32", "double": "f64"}.get(cls.element, cls.element)
-        overload = element if lanes == 1 else f"v{lanes}{element}"
-        arguments = [(operand.ir_type, operand.ir) for operand in operands]
-        return cls(builder().call(cls.type_of(lanes), f"llvm.{name}.{overload}", *arguments, *flags), lanes)
+        def emit(*given: Value) -> Any:
+            given = matched(*given)
+            lanes = given[0].lanes
+            element = {"float": "f32", "double": "f64"}.get(cls.element, cls.element)
+            overload = element if lanes == 1 else f"v{lanes}{element}"
+            arguments = [(operand.ir_type, operand.ir) for operand in given]
+            return cls(builder().call(cls.type_of(lanes), f"llvm.{name}.{overload}", *arguments, *flags), lanes)
+
+        return _lanewise(name, cls, emit, *operands)
 
     def spread(self, lanes: int) -> Self:
         if self.lanes == lanes:
             return self
         if self.lanes != 1:
             raise TypeError(f"cannot match {self.lanes} lanes with {lanes}")
-        if not self.ir.startswith("%"):
-            return type(self)(f"splat ({self.typed})", lanes)
-        single = f"<1 x {self.element}>"
-        first = builder().compute(f"insertelement {single} poison, {self.typed}, i32 0")
-        return self.computed(f"shufflevector {single} {first}, {single} poison, <{lanes} x i32> zeroinitializer", lanes)
+        if self.ir.startswith("%"):
+            single = f"<1 x {self.element}>"
+            first = f"{single} {builder().compute(f'insertelement {single} poison, {self.typed}, i32 0')}"
+            result = self.computed(f"shufflevector {first}, {single} poison, <{lanes} x i32> zeroinitializer", lanes)
+        else:
+            result = type(self)(f"splat ({self.typed})", lanes)
+        builder().simplifier.spread(self, result)
+        return result
 
     def view(self, kind: type[V]) -> V:
         """The same bits as another type. Across widths, lanes split or merge, low part first."""
         lanes = self.lanes * self.bits // kind.bits
         if kind.element == self.element:
             return kind(self.ir, lanes)
+        if lanes == self.lanes:
+            return self.cast("bitcast", kind)
         return kind.computed(f"bitcast {self.typed} to {kind.type_of(lanes)}", lanes)
 
     def to(self, kind: type[V]) -> V:
@@ -99,14 +107,18 @@ class Value:
         raise TypeError(f"no conversion from {type(self).__name__} to {kind.__name__}")
 
     def cast(self, opcode: str, kind: type[V]) -> V:
-        return kind.computed(f"{opcode} {self.typed} to {kind.type_of(self.lanes)}", self.lanes)
+        def emit(value: Value) -> V:
+            return kind.computed(f"{opcode} {value.typed} to {kind.type_of(value.lanes)}", value.lanes)
+
+        return _lanewise(opcode, kind, emit, self)
 
     def lane(self, index: "Int | int") -> Self:
         """One lane as a uniform value. The index wraps."""
         if self.lanes == 1:
             return self
         position = U32.of(index % self.lanes) if isinstance(index, int) else index & (self.lanes - 1)
-        return self.computed(f"extractelement {self.typed}, {position.typed}", 1)
+        element = self.computed(f"extractelement {self.typed}, {position.typed}", 1)
+        return self.of(builder().simplifier.lane(self, position, element))
 
     def shuffle(self, sources: Iterable[int], other: Self | None = None) -> Self:
         """Lane i of the result is lane sources[i] of this value followed by `other`."""
@@ -126,16 +138,31 @@ class Value:
         return moved
 
     def _binary(self, opcode: str, other: "Self | float") -> Self:
-        left, right = matched(self, self.of(other))
-        return self.computed(f"{opcode} {left.typed}, {right.ir}", left.lanes)
+        return _operation(opcode, type(self), self, self.of(other))
 
     def _compare(self, predicate: str, other: "Self | float") -> "Bool":
-        left, right = matched(self, self.of(other))
-        return Bool.computed(f"{predicate} {left.typed}, {right.ir}", left.lanes)
+        return _operation(predicate, Bool, self, self.of(other))
+
+
+def _lanewise(name: str, kind: type[V], emit: Callable[..., V], *operands: Value) -> V:
+    result: V = builder().simplifier.apply(name, kind, emit, operands)
+    return result
+
+
+def _operation(opcode: str, kind: type[V], *operands: Value) -> V:
+    def emit(*given: Value) -> V:
+        left, right = matched(*given)
+        return kind.computed(f"{opcode} {left.typed}, {right.ir}", left.lanes)
+
+    return _lanewise(opcode, kind, emit, *operands)
+
+
+def _most_lanes(values: Sequence[Value]) -> int:
+    return max(value.lanes for value in values)
 
 
 def matched(*values: Value) -> tuple[Any, ...]:
-    lanes = max(value.lanes for value in values)
+    lanes = _most_lanes(values)
     return tuple(value.spread(lanes) for value in values)
 
 
@@ -147,6 +174,11 @@ class BitPattern(Value):
     __and__ = __rand__ = _operator("and")
     __or__ = __ror__ = _operator("or")
     __xor__ = __rxor__ = _operator("xor")
+
+    @property
+    def constant(self) -> int | None:
+        """Its bits, if it is a literal."""
+        return int(self.ir) if self.ir.isdigit() else None
 
     def __invert__(self) -> Self:
         return self._binary("xor", -1)
@@ -163,6 +195,8 @@ class Bool(BitPattern):
 
     @staticmethod
     def from_mask(mask: "Int", lanes: int) -> "Bool":
+        if (known := builder().simplifier.lanes_of(mask, lanes)) is not None:
+            return Bool.of(known)
         if builder().has_mask_registers:
             return mask.to(UNSIGNED[lanes]).view(Bool)
         words = mask.to(UNSIGNED[max(lanes, 32)]).view(U32).shuffle(lane // 32 for lane in range(lanes))
@@ -175,6 +209,9 @@ class Bool(BitPattern):
 
     def mask(self) -> "U64":
         """Bit i is lane i."""
+        return U64.of(builder().simplifier.gathered(self, self._packed()))
+
+    def _packed(self) -> "U64":
         if self.lanes == 64 and not builder().has_mask_registers:
             # LLVM gathers so many bits one at a time, unless all that it can see is that they are the signs of bytes.
             hidden = _Fenced.intrinsic("arithmetic.fence", self.cast("sext", I8).view(_Fenced))
@@ -206,11 +243,6 @@ class Int(BitPattern):
     __le__ = _ordering("le")
     __gt__ = _ordering("gt")
     __ge__ = _ordering("ge")
-
-    @property
-    def constant(self) -> int | None:
-        """Its bits, if it is a literal."""
-        return int(self.ir) if self.ir.isdigit() else None
 
     @classmethod
     def limits(cls) -> tuple[int, int]:
@@ -343,15 +375,25 @@ SIGNED: dict[int, type[Int]] = {8: I8, 16: I16, 32: I32, 64: I64}
 def select(condition: Bool, chosen: V | float, otherwise: V | float) -> V:
     """At least one of the choices must be a lane value, which gives the type."""
     typed: Any = chosen if isinstance(chosen, Value) else otherwise
-    condition, first, second = matched(condition, typed.of(chosen), typed.of(otherwise))
-    result: V = typed.computed(f"select {condition.typed}, {first.typed}, {second.typed}", first.lanes)
+
+    def emit(*given: Value) -> Any:
+        return typed.computed(f"select {', '.join(each.typed for each in matched(*given))}", _most_lanes(given))
+
+    result: V = _lanewise("select", type(typed), emit, condition, typed.of(chosen), typed.of(otherwise))
     return result
 
 
 def pair(low: Int, high: Int) -> Any:
     """The unsigned integer of twice the width that has these halves."""
-    wide = UNSIGNED[2 * low.bits]
-    return low.view(UNSIGNED[low.bits]).to(wide) | high.to(wide) << low.bits
+    narrow, wide = UNSIGNED[low.bits], UNSIGNED[2 * low.bits]
+    return _lanewise("pair", wide, lambda a, b: a.to(wide) | b.to(wide) << a.bits, low.view(narrow), high.to(narrow))
+
+
+def split(value: Int) -> list[U32]:
+    """Its dwords, low one first."""
+    dwords = [(value >> shift if shift else value).to(U32) for shift in range(0, value.bits, 32)]
+    builder().simplifier.split(value, dwords)
+    return dwords
 
 
 def bits_of(value: Value) -> Int:

@@ -216,8 +216,8 @@ class Device:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
                 launch, cluster, was_short, watch = self._repeats.layouts_for(packet, translation)
-                is_serial = recording or checkpointer or (monitor and not monitor.allows_threads(translation))
-                launch.begin(packet, first + packet.number, bool(is_serial or was_short))
+                is_serial = recording or checkpointer or (monitor and not monitor.may_be_tentative(translation))
+                launch.begin(packet, first + packet.number, bool(is_serial or was_short), is_watched=bool(monitor))
                 self.dispatches, launch.assumptions = launch.number + 1, assumptions
                 launch.shared.perturbation = settings.perturbation
                 if part is not WHOLE:

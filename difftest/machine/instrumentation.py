@@ -1,6 +1,6 @@
 """How a checker gets records of its own into translated code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from difftest.jit.pointers import Pointer
 from difftest.machine.dialect import Dialect, dialect_of
 from difftest.machine.lowering import Context
+from difftest.state.attempt import Attempt
 from difftest.state.records import WaveRecord
 from difftest.state.step import Hook
 
@@ -33,6 +34,9 @@ def _dialect_with(context: Context, hooks: tuple[Hook, ...], keeps_own: bool) ->
     return dialect_of(replace(context, configuration=configuration))
 
 
+EmitMember = Callable[..., None]
+
+
 class Guard(Protocol):
     """It stands for an instrument's records in a fused run. Its repr is its key in the code cache."""
 
@@ -40,8 +44,14 @@ class Guard(Protocol):
     def is_persistent(self) -> bool:
         """Whether the code cache knows its source."""
 
-    def admit(self, wave: WaveRecord, give_up: Callable[[], None]) -> None:
-        """Emits all that those records would do, or gives up if that is not simple."""
+    def admit(self, wave: WaveRecord, attempt: Attempt) -> None:
+        """Before the run's members."""
+
+    def emit_member(self, index: int, wave: WaveRecord, record: Pointer, attempt: Attempt, emit: EmitMember) -> None:
+        """`emit` takes a wave and any hooks, and emits the instruction itself."""
+
+    def conclude(self, wave: WaveRecord, attempt: Attempt) -> None:
+        """After them, while the attempt can still give up."""
 
     def enter_again(self, wave: WaveRecord, record: Pointer) -> None:
         """Emits the work of the block's prologue, which ends at this record."""
@@ -54,9 +64,13 @@ class Instrument:
         """The block's prologue, and what runs in place of each instruction's record."""
         raise NotImplementedError
 
-    def may_fuse(self, placed: Placed) -> bool:
-        return False
+    def own_record_at(self, records: bytes) -> int:
+        """Where the instruction's record lies among these, if it may be fused."""
+        raise NotImplementedError
 
-    def guard(self, run: Sequence[Placed], exec_is_full: bool) -> Guard:
-        """For instructions that may be fused."""
+    def fusible(self, block: Sequence[Placed]) -> Collection[int]:
+        """The indices of the instructions that a guard can stand for."""
+        return ()
+
+    def guard(self, run: Sequence[Placed]) -> Guard:
         raise NotImplementedError

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from difftest.isa.instruction import EXEC
+from difftest.jit.pointers import LINE
 from difftest.machine import start
 from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.native import handlers
 from difftest.machine.native.scheduler import QUANTUM
+from difftest.machine.profile import Sample
 from difftest.machine.translator import Translation
 from difftest.state import records
 from difftest.state.over_reads import MOST_OVER_READS, OverRead
@@ -31,10 +33,9 @@ from difftest.state.records import (
 )
 from difftest.workload.model import Dim3
 
-_LINE = 64
 _LOG_BYTES = MOST_OVER_READS * OverRead.record_size
+_WORTH_A_RISK = 512  # clusters, for a tentative run on one thread
 _GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride over waves into the next thread's
-_RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
 class ResidentLaunch:
@@ -45,7 +46,7 @@ class ResidentLaunch:
         self.dispatch = dispatch = packet.dispatch
         self.number = self.assumptions = 0  # the second has bits of `Assumption`
         self.on_wild_access: Callable[[int, int], None] | None = None  # see `Part`
-        self.is_cancelled = False
+        self.is_cancelled = self.is_tentative = False
         self.lanes = dispatch.kernel.wave_size
         self.start = start.StartState(dispatch, packet.addresses, packet.kernarg)
         self.places: list[Dim3] = [(x, y, z) for z, y, x in itertools.product(*map(range, reversed(dispatch.cluster)))]
@@ -84,10 +85,11 @@ class ResidentLaunch:
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
         self._fresh = [(memoryview(each).cast("B"), bytes(each)) for each in (self.shared, self._claims)]
 
-    def begin(self, packet: Packet, number: int, is_serial: bool) -> None:
+    def begin(self, packet: Packet, number: int, is_serial: bool, is_watched: bool) -> None:
         for memory, contents in self._fresh:
             memory[:] = contents
         self.threads = self.shared.threads = 1 if is_serial else self._most_threads
+        self.is_tentative = is_watched and not is_serial and (self.threads > 1 or self.clusters >= _WORTH_A_RISK)
         has_moved = packet.addresses != self.packet.addresses
         self.packet, self.dispatch, self.number = packet, packet.dispatch, number
         if has_moved or self.dispatch.kernel.descriptor.preload_length:
@@ -131,7 +133,7 @@ class ResidentLaunch:
         """To run again, on one thread."""
         shared = self.shared
         self._claims[:], shared.grid_barrier[:] = [0] * len(self._claims), bytes(records.Barrier.record_size)
-        self.threads = shared.threads = 1
+        self.threads, shared.threads, self.is_tentative = 1, 1, False
         shared.next_cluster, shared.clusters = first_cluster, self.clusters
         if self.is_cancelled:
             self.cancel()
@@ -162,7 +164,7 @@ class ResidentCluster:
         self.wild_addresses = (ctypes.c_uint64 * launch.lanes)()
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
         sizes += [waves * scratch * launch.lanes, records.Cluster.record_size, _LOG_BYTES]
-        offsets = [0, *itertools.accumulate(round_up(size, _LINE) for size in sizes)]
+        offsets = [0, *itertools.accumulate(round_up(size, LINE) for size in sizes)]
         self._memory = zeros(offsets[-1] + _GAP * (launch.threads > 1))[: offsets[-1]]
         base = address_of(self._memory)
         first_wave, first_workgroup, first_lds, first_scratch, self.address, log = (base + at for at in offsets[:-1])
@@ -183,7 +185,7 @@ class ResidentCluster:
             wave.text_address, wave.text_size = translation.text_address, translation.text_size
             wave.wild_addresses = ctypes.addressof(self.wild_addresses)
         self._runs_asked: dict[int, int] = {}
-        np.frombuffer(self.state.runs_left, np.uint32).fill(_RUNS_UNTIL_HOT)
+        np.frombuffer(self.state.runs_left, np.uint32).fill(translation.runs_until_hot)
         self._lds_and_scratch, self.size = self._memory[offsets[2] : offsets[4]], offsets[-1]
 
     def begin_again(self) -> None:
@@ -214,10 +216,13 @@ class ResidentCluster:
 
     def serve_hot_block(self) -> None:
         wave, launch = self.current, self.launch
+        translation, progress = launch.translation, (self.state.index + 1) / launch.clusters
+        if translation.site_of(wave.resume):
+            return translation.take_sample(
+                wave.resume, Sample(self.has_full_exec(wave), self.vector_file(wave)), progress
+            )
         counter = BlockHeader.at(wave.resume).counter
-        progress = (self.state.index + 1) / launch.clusters
-        asked = self._runs_asked.get(counter, _RUNS_UNTIL_HOT)
-        runs = launch.translation.note_hot(wave.resume, asked, progress, self.has_full_exec(wave))
+        runs = translation.note_hot(wave.resume, self._runs_asked.get(counter, translation.runs_until_hot), progress)
         self.state.runs_left[counter] = self._runs_asked[counter] = runs
 
     def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:

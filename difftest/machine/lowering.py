@@ -18,7 +18,7 @@ from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, MODE_REGISTER, S
 from difftest.state.step import Configuration
 
 _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
-_WITH_PATTERNS = (Family.SMEM, Family.DS, Family.FLAT, Family.BUFFER)
+_WITH_PATTERNS = (Family.DS, Family.FLAT, Family.BUFFER)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _DEVICE_SCOPE = 2
 

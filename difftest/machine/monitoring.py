@@ -32,8 +32,8 @@ class Monitor:
     def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
         """The flagged bytes hold leftovers, which are not NaNs."""
 
-    def allows_threads(self, translation: Translation) -> bool:
-        """If it does, a run on several is tentative until `confirm`."""
+    def may_be_tentative(self, translation: Translation) -> bool:
+        """Such a run lasts only if `confirm` says so. It can use several threads, and other shortcuts."""
         return False
 
     def confirm(self, over_reads: OverReads, is_whole: bool) -> bool:

@@ -110,7 +110,7 @@ class LaunchRun:
         first_cluster, assumptions = launch.shared.next_cluster, launch.assumptions
         self._run_clusters(watch)
         is_whole = self.stop is None and launch.shared.clusters != 0
-        if self._monitor and launch.threads > 1 and not self._monitor.confirm(self.over_reads, is_whole):
+        if self._monitor and launch.is_tentative and not self._monitor.confirm(self.over_reads, is_whole):
             launch.rewind(first_cluster)
             launch.assumptions, self.instructions, self.over_reads, self.stop = assumptions, 0, OverReads(launch), None
             self._parked.clear()
@@ -140,9 +140,9 @@ class LaunchRun:
 
     def _is_given_up(self) -> bool:
         """Before anything that could not be undone. A tentative run ends there."""
-        if is_tentative := bool(self._monitor) and self._launch.threads > 1:
+        if self._launch.is_tentative:
             self._launch.shared.clusters = 0
-        return is_tentative
+        return self._launch.is_tentative
 
     def _new_cluster(self, thread: int) -> ResidentCluster:
         if thread or not (cluster := self.spare_cluster):
@@ -252,7 +252,7 @@ class LaunchRun:
                 continue  # a pause changes nothing, so results do not depend on the clock
             if reason is Exit.TRANSLATE and translation.holds(wave.pc):
                 key = wave.scalars[MODE_REGISTER] & mode.TRANSLATED_FIELDS | wave.recorded
-                translation.add_block(wave.pc, key, cluster.has_full_exec(wave))
+                translation.add_block(wave.pc, key)
             elif reason is Exit.HOT:
                 cluster.serve_hot_block()
             elif reason in (Exit.FLUSH, Exit.INTERVENE):

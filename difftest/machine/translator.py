@@ -20,20 +20,21 @@ from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import handlers, recording
+from difftest.machine.profile import Profile, Sample
 from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.faults import replacements_for
 from difftest.state import mode
-from difftest.state.form import AddressPattern, Arithmetic
+from difftest.state.form import Arithmetic
 from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
 _RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 0.5 ms to fuse, and then saves about 2 ns
 _GAIN_WITH_INSTRUMENT = 4  # times as much
-_EVERY_PATTERN = int(~AddressPattern.IRREGULAR)
+_RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
 def forced_tier() -> str | None:
@@ -59,7 +60,7 @@ class Translation:
         self._stores_only = stores_only
         self.instrument = instrument(kernel) if instrument else None
         self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
-        self._alu = configuration.for_alu
+        self.runs_until_hot = 0 if tier == "fused" else _RUNS_UNTIL_HOT
         if any(hook.watches_alu for hook in configuration.hooks):
             self._tier = "handlers"
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
@@ -76,6 +77,7 @@ class Translation:
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
         self._blocks: dict[int, CodeBlock] = {}  # by address; none is freed, as another thread may be running it
+        self._profiles: dict[Entries, Profile] = {}
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
         self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
@@ -101,15 +103,12 @@ class Translation:
     def holds(self, pc: int) -> bool:
         return 0 <= pc - self.text_address < self.text_size and pc % 4 == 0
 
-    def add_block(self, pc: int, key: int, exec_is_full: bool) -> None:
+    def add_block(self, pc: int, key: int) -> None:
         with self._lock:
             if (pc, key) in self._translated:
                 return
             may_fuse = not key & RECORDED and self._tier != "handlers"
-            block = CodeBlock(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1), {})
-            if may_fuse and self._tier == "fused":
-                block = self._fused(block, exec_is_full, dict.fromkeys(self._patterns_met(block), _EVERY_PATTERN))
-                block.header.counter = 0
+            block = CodeBlock(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1))
             self._link(block)
             self._translated.add((pc, key))
 
@@ -120,31 +119,39 @@ class Translation:
         bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
 
-    def note_hot(self, address: int, runs: int, progress: float, exec_is_full: bool) -> int:
+    def note_hot(self, address: int, runs: int, progress: float) -> int:
         """The block has run so many times more, with this much of the launch done. Returns when to ask again."""
         with self._lock:
             block = self._blocks[address]
-            block.runs += runs
-            if block.header.counter and (patterns := self._patterns_met(block)) != block.patterns:
-                repays = (
-                    block.runs * (_GAIN_WITH_INSTRUMENT if self.instrument else 1) >= _RUNS_THAT_REPAY_FUSING * progress
-                )
-                fusible = block.fusible_runs(self._alu, self.instrument, exec_is_full, patterns)
-                if repays or all(run.is_compiled() for _, run in fusible):
-                    self._link(self._fused(block, exec_is_full, patterns))
-                    block.header.counter = 0
-            return block.runs
+            if not block.header.counter:  # another thread has replaced it
+                return max(runs, 1)
+            if not (profile := self._profiles.get(block.entries)):
+                profile = self._profiles[block.entries] = Profile(block.entries, self._configuration, self.instrument)
+            if is_new := profile.learn(block, runs):
+                plan, counter, block.header.counter = profile.plan(), block.header.counter, 0
+                if plan or block.runs:
+                    self._link(block := CodeBlock(block.key, block.entries, counter * bool(plan), plan))
+            if is_new or self._repays(profile, progress):
+                for first in sorted(block.unfused):
+                    self._fuse(block, first, progress)
+            return max(self.runs_until_hot // 4 if is_new else profile.executions, 1)
 
-    def _patterns_met(self, block: CodeBlock) -> dict[int, int]:
-        """Accesses are fused only where nothing watches or changes them."""
-        is_watched = self.instrument or self._configuration.hooks or self._configuration.replacements.functions
-        return {} if is_watched else block.patterns_met()
+    def take_sample(self, record: int, sample: Sample, progress: float) -> None:
+        """Of a wave that is about to start a run."""
+        with self._lock:
+            block = self._block_at(record)
+            if block and (first := block.index_of(record)) in block.unfused:
+                self._profiles[block.entries].take_sample(block.runs[first], sample)
+                self._fuse(block, first, progress)
 
-    def _fused(self, block: CodeBlock, exec_is_full: bool, patterns: dict[int, int]) -> CodeBlock:
-        """One that relies on patterns goes on counting, as its waves may come to have others."""
-        runs = block.fusible_runs(self._alu, self.instrument, exec_is_full, patterns)
-        counter = block.header.counter * any(each != AddressPattern.IRREGULAR for each in patterns.values())
-        return CodeBlock(block.key, block.entries, counter, {first: run.handler() for first, run in runs}, patterns)
+    def _repays(self, profile: Profile, progress: float) -> bool:
+        gain = profile.executions * (_GAIN_WITH_INSTRUMENT if self.instrument else 1)
+        return self._tier == "fused" or gain >= _RUNS_THAT_REPAY_FUSING * progress
+
+    def _fuse(self, block: CodeBlock, first: int, progress: float) -> None:
+        profile = self._profiles[block.entries]
+        if run := profile.fused_run(block.runs[first]):
+            block.start_run_with(first, run.handler() if self._repays(profile, progress) or run.is_compiled() else None)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:
@@ -243,8 +250,11 @@ class Translation:
     def site_of(self, record: int) -> BlockSite | None:
         """The instruction that a record belongs to."""
         with self._lock:
-            index = bisect.bisect_right(self._addresses, record) - 1
-            return self._blocks[self._addresses[index]].site_of(record) if index >= 0 else None
+            return block.site_of(record) if (block := self._block_at(record)) else None
+
+    def _block_at(self, record: int) -> CodeBlock | None:
+        index = bisect.bisect_right(self._addresses, record) - 1
+        return self._blocks[self._addresses[index]] if index >= 0 else None
 
     def spans(self, entered: memoryview) -> set[Span]:
         """Of the blocks that start at the dwords which are marked."""

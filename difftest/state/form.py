@@ -61,6 +61,11 @@ class Form(NamedTuple):
         own = sum(SLOTS.get(operand.source, 1) for operand in self.operands) + len(self.immediates)
         return own + sum(half.slots for half in self.halves)
 
+    @property
+    def patterns_at(self) -> int:
+        """Bytes into its record."""
+        return HANDLER_BYTES + SLOT_BYTES * (self.slots - 1)
+
 
 def record_size(slots: int) -> int:
     return HANDLER_BYTES + SLOT_BYTES * (slots + slots % 2)

@@ -1,27 +1,22 @@
-"""Guest memory. Every guest address is checked here, to the byte, before it becomes a host address."""
+"""Loads, stores and atomics in guest memory, and what becomes of those that are out of range."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import NamedTuple
+from contextlib import contextmanager
 
-from difftest.jit.control import Variable, block, count, loop, set_bits, when
+from difftest.jit.control import Variable, block, count, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, Value, bits_of
 from difftest.state import patterns
-from difftest.state.form import AddressPattern
 from difftest.state.hooks import LaneAccess, Space
+from difftest.state.moves import Move
 from difftest.state.over_reads import loads_near_buffer
-from difftest.state.records import REGION_GUESSES, REGION_SPACING_BITS, Exit, Extent, LaunchRecord
-from difftest.state.region_search import regions_around
+from difftest.state.records import Exit
 from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
+from difftest.state.windows import lds_window, region_of, span, visit
 
-_UNROLL = 8
 _CHUNK = 32  # bytes
 _SHUFFLE_LANES = 16  # whole waves make shuffles that LLVM takes long to lower
-
-Visitor = Callable[[Pointer, Int, U64], None]  # gets a host base, each lane's offset from it, and the lanes concerned
 
 
 class Staging:
@@ -68,35 +63,6 @@ class Staging:
             (self.data + lane * self.size).store(parts[0].shuffle(order, parts[1]))
 
 
-class Span(NamedTuple):
-    host: Pointer
-    size: U64  # the bytes that may be touched from there on
-
-
-def region_of(launch: LaunchRecord, address: U64) -> Extent:
-    """The last that starts at or below the address. Of those that compete for a guess, the largest in use gets it."""
-    guess = launch.region_guesses + (address >> REGION_SPACING_BITS & REGION_GUESSES - 1) * 8
-    found = Variable(guess.load(Pointer))
-    with when(address - Extent(found.value).start >= Extent(found.value).size, likely=False):
-        guessed_size = Extent(found.value).size
-        below, _ = regions_around(launch, address, missing=found.value)
-        found.value = below.pointer
-        with when(Extent(found.value).size > guessed_size):
-            guess.store(found.value)
-    return Extent(found.value)
-
-
-def span(step: WaveStep, space: Space, address: U64, store: bool) -> Span:
-    """For an access that the wave makes as a whole."""
-    host, start, size = _window(step, space, store, address)
-    return Span(host + (address - start), size.saturating_sub(address - start))
-
-
-@replaceable
-def lds_window(step: WaveStep) -> Span:
-    return Span(step.wave.lds, step.wave.lds_size.to(U64))
-
-
 @replaceable
 def wild_access(step: WaveStep, space: Space, addresses: Int, lanes: U64, store: bool) -> None:
     """`lanes` is 0 for an access that the wave makes as a whole."""
@@ -104,33 +70,6 @@ def wild_access(step: WaveStep, space: Space, addresses: Int, lanes: U64, store:
     step.wave.wild_lanes = lanes
     where = "the lane's scratch" if space is Space.SCRATCH else "every writable buffer" if store else "every buffer"
     step.stop(Exit.WILD_ACCESS, f"out-of-bounds:a {'store' if store else 'load'} reaches outside {where}")
-
-
-def _fitting(offsets: Int, size: int, limit: Int) -> U64:
-    return (offsets < limit.saturating_sub(size - 1).to(type(offsets))).mask()
-
-
-def _visit(step: WaveStep, access: LaneAccess, store: bool, visitor: Visitor) -> U64:
-    """Calls the visitor for the lanes whose addresses are good, and returns the others."""
-    addresses, mask, size = access.addresses, access.mask, access.size
-    if access.space is not Space.GLOBAL:
-        host, limit = lds_window(step) if access.space is Space.LDS else (step.wave.scratch, step.wave.scratch_size)
-        good = mask & _fitting(addresses, size, limit)
-        offsets = addresses if access.space is Space.LDS else addresses.to(U32) + step.lane_ids * limit.to(U32)
-        visitor(host, offsets, good)
-        return mask & ~good
-    # The lanes nearly always share a buffer, so this loop nearly always runs once.
-    left, wild, by_lane = Variable(mask), Variable(U64.of(0)), spilled(addresses)
-    with loop() as regions:
-        regions.leave_if(left.value == 0)
-        first = left.value.trailing_zeros()
-        region = region_of(step.launch, by_lane.item(U64, first))
-        offsets = addresses.to(U64) - region.start
-        good = left.value & _fitting(offsets, size, region.writable if store else region.readable)
-        visitor(region.host(step.launch.view), offsets, good)
-        wild.value |= (1 << first) & ~good
-        left.value &= ~(good | 1 << first)
-    return wild.value
 
 
 def _over_read(step: WaveStep, access: LaneAccess, missed: U64) -> U64:
@@ -147,72 +86,25 @@ def _over_read(step: WaveStep, access: LaneAccess, missed: U64) -> U64:
 def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> None:
     """Tells the hooks, and deals with lanes that were out of range. LDS ignores those, as hardware does."""
     is_lds = access.space is Space.LDS
+    if step.attempt and not is_lds:
+        with when(missed != 0, likely=False):
+            step.attempt.give_up()
     for hook in step.hooks:
         hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed) if is_lds else access, store)
     if is_lds:
         note_dropped(step, Space.LDS, access.addresses, U32.of(access.size), missed, store)
-    else:
+    elif not step.attempt:
         with when(missed != 0, likely=False):
             wild_access(step, access.space, access.addresses, missed, store)
 
 
-def _window(step: WaveStep, space: Space, store: bool, address: U64) -> patterns.Window:
-    if space is Space.LDS:
-        host, size = lds_window(step)
-        return host, U64.of(0), size
-    region = region_of(step.launch, address)
-    return region.host(step.launch.view), region.start, region.writable if store else region.readable
-
-
 def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:
-    size, stride = access.size, access.stride
-    is_common = size == stride and not access.is_rare
-
-    def visitor(host: Pointer, offsets: Int, good: U64) -> None:
-        by_lane = spilled(offsets)
-
-        def copy_lane(lane: Int) -> None:
-            memory, data = host + by_lane.item(type(offsets), lane), access.data + lane * stride
-            (memory if store else data).copy_from(data if store else memory, size)
-
-        with block() as moved:
-            if is_common:
-                with when(good == step.all_lanes, likely=True):
-                    for base in count(step.lanes, _UNROLL):
-                        for i in range(_UNROLL):
-                            copy_lane(base.to(U64) + i)
-                    moved.leave()
-            for lane in set_bits(good):
-                copy_lane(lane)
-
-    def tries(pattern: AddressPattern) -> Iterator[patterns.Done]:
-        def leave() -> None:
-            step.note_pattern(pattern)
-            done.leave()
-
-        if is_common and access.space is not Space.SCRATCH and step.expects(pattern):
-            is_partial = pattern is AddressPattern.PARTIAL_RUN
-            with nullcontext() if is_partial else when(access.mask == step.all_lanes, likely=True):
-                yield leave
-
-    missed, window_at = Variable(U64.of(0)), partial(_window, step, access.space, store)
-    with block() as done:
-        for leave in tries(AddressPattern.RUNS):
-            patterns.move_runs(access, store, window_at, leave)
-        for leave in tries(AddressPattern.BROADCASTS) if not store and size >= 4 else ():
-            patterns.load_broadcasts(access, window_at, leave)
-        before_lanes()
-        for leave in tries(AddressPattern.PARTIAL_RUN):
-            patterns.move_partial_run(access, store, window_at, leave)
-        for leave in tries(AddressPattern.NEARBY) if not store and size == 4 else ():
-            patterns.load_nearby_dwords(access, window_at, leave)
-        step.note_pattern(AddressPattern.IRREGULAR)
-        if step.expects(AddressPattern.IRREGULAR):
-            missed.value = _visit(step, access, store, visitor)
-            if access.space is Space.GLOBAL and not store:
-                with when(missed.value != 0, likely=False):
-                    missed.value = _over_read(step, access, missed.value)
-    _settle(step, access, missed.value, store)
+    move = Move(step, access, store)
+    missed = Variable(move.emit(before_lanes))
+    if access.space is Space.GLOBAL and not (store or step.attempt):
+        with when(missed.value != 0, likely=False):
+            missed.value = _over_read(step, access, missed.value)
+    _settle(step, move.access, missed.value, store)
 
 
 def load(step: WaveStep, access: LaneAccess) -> None:
@@ -240,8 +132,7 @@ def loading(step: WaveStep, staging: Staging) -> Iterator[Callable[[LaneAccess],
 def quick_lds_loads(step: WaveStep, addresses: U32, distances: Sequence[U32], size: int) -> Iterator[list[Staging]]:
     """The shortcuts for loads at several distances from the same addresses."""
     with when(step.exec == step.all_lanes, likely=True):
-        window = _window(step, Space.LDS, False, U64.of(0))
-        for pattern, parts in patterns.load_displaced(addresses, distances, size, window, step.expects):
+        for pattern, parts in patterns.load_displaced(addresses, distances, size, *lds_window(step)):
             step.note_pattern(pattern)
             stagings = [Staging(step, size, data) for data in parts]
             for staging, distance in zip(stagings, distances, strict=True):
@@ -292,7 +183,7 @@ def update(step: WaveStep, access: LaneAccess, kind: type[V], operation: Callabl
                     updated.leave()
             update_lanes(False)
 
-    missed = Variable(_visit(step, access, True, visitor))
+    missed = Variable(visit(step, access, True, visitor))
     if access.space is Space.GLOBAL and kind.bits == 32:
         with when(missed.value != 0, likely=False):
             missed.value = _update_edges(

@@ -7,19 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import and_
 
+import numpy as np
+
 from difftest.jit.builder import builder
 from difftest.jit.control import block, count, when
-from difftest.jit.pointers import Pointer, spilled, stack
-from difftest.jit.values import U32, U64, Bool, Int, select
+from difftest.jit.pointers import LINE, Pointer, spilled, stack
+from difftest.jit.shapes import Offsets
+from difftest.jit.values import U32, U64, UNSIGNED, Bool, Int, select
 from difftest.state.form import AddressPattern
 from difftest.state.hooks import LaneAccess, Space
 
 GROUP = 16  # lanes
 _PREFETCH_DISTANCE = 2048  # bytes; where a whole wave's bytes are consecutive, the next waves' usually follow
-_LINE = 64
+_WIDEST_GROUP = 256  # bytes that are loaded for the sake of a group whose addresses have a shape
 
 Window = tuple[Pointer, U64, U64]  # host memory, the guest address of its first byte, and its size
 Done = Callable[[], None]
+Copy = Callable[[Pointer, Pointer, Int | int], None]  # between memory and the data, in the direction of the access
 
 
 def _firsts(addresses: Int, group: int) -> list[U64]:
@@ -48,7 +52,39 @@ def _load_broadcast(data: Pointer, memory: Pointer, size: int) -> None:
     data.store(memory.load(U32, dwords).shuffle(dword % dwords for dword in range(GROUP * dwords)))
 
 
-def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Done) -> None:
+def _prefetch_beyond(memory: Pointer, size: int) -> None:
+    for line in range(0, size, LINE):
+        (memory + (_PREFETCH_DISTANCE + line)).prefetch()
+
+
+def is_compact(offsets: Offsets, size: int, store: bool) -> bool:
+    """Whether `move_by_shape` can take it."""
+    groups = offsets.reshape(-1, GROUP)
+    is_close = np.ptp(groups, axis=1).max() + size <= _WIDEST_GROUP and not (offsets % min(size, 4)).any()
+    return bool((np.diff(groups) == size).all() or (is_close and not store))
+
+
+def move_by_shape(
+    access: LaneAccess, offsets: Offsets, copy: Copy, window_at: Callable[[U64], Window], done: Done
+) -> None:
+    """The distances between the lanes' addresses are known at compile time."""
+    size, first = access.size, access.addresses.lane(int(offsets.argmin())).to(U64)
+    (host, start, limit), extent = window_at(first), int(offsets.max()) + size
+    with when(_all_fit([first - start], extent, limit), likely=True):
+        memory, unit = host + (first - start), min(size, 4)
+        for index, group in enumerate(offsets.reshape(-1, GROUP)):
+            data, low = access.data + index * GROUP * size, int(group.min())
+            if (np.diff(group) == size).all():
+                copy(memory + low, data, GROUP * size)
+            else:
+                near = (memory + low).load(UNSIGNED[8 * unit], (int(np.ptp(group)) + size) // unit)
+                data.store(near.shuffle((offset + at) // unit for offset in group - low for at in range(0, size, unit)))
+        if access.space is Space.GLOBAL and LINE < extent <= 2 * len(offsets) * size and offsets[0] == 0:
+            _prefetch_beyond(memory, extent)
+        done()
+
+
+def move_runs(access: LaneAccess, copy: Copy, window_at: Callable[[U64], Window], done: Done) -> None:
     """Each group of lanes covers consecutive bytes."""
     addresses, length = access.addresses, GROUP * access.size
     with when(_are_runs(addresses, access.size)):
@@ -57,16 +93,14 @@ def move_runs(access: LaneAccess, store: bool, window_at: Callable[[U64], Window
         offsets = [first - start for first in firsts]
         with when(_all_fit(offsets, length, limit), likely=True):
             for index, offset in enumerate(offsets):
-                memory, data = host + offset, access.data + index * length
-                (memory if store else data).copy_from(data if store else memory, length)
+                copy(host + offset, access.data + index * length, length)
             if access.space is Space.GLOBAL:
                 with when(offsets[1] == offsets[0] + length):
-                    for line in range(0, len(offsets) * length, _LINE):
-                        (host + offsets[0] + (_PREFETCH_DISTANCE + line)).prefetch()
+                    _prefetch_beyond(host + offsets[0], len(offsets) * length)
             done()
 
 
-def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64], Window], done: Done) -> None:
+def move_partial_run(access: LaneAccess, copy: Copy, window_at: Callable[[U64], Window], done: Done) -> None:
     """Some neighbouring lanes take part, and cover consecutive bytes."""
     addresses, mask, size = access.addresses, access.mask, access.size
     with when((mask != 0) & (mask + (mask & -mask) & mask == 0)):
@@ -77,8 +111,7 @@ def move_partial_run(access: LaneAccess, store: bool, window_at: Callable[[U64],
             first = (origin + (lane * size).to(type(origin))).to(U64)
             host, start, limit = window_at(first)
             with when(first - start < limit.saturating_sub(length - 1), likely=True):
-                memory, data = host + (first - start), access.data + lane * size
-                (memory if store else data).copy_from(data if store else memory, length)
+                copy(host + (first - start), access.data + lane * size, length)
                 done()
 
 
@@ -111,20 +144,17 @@ def load_nearby_dwords(access: LaneAccess, window_at: Callable[[U64], Window], d
 
 
 def load_displaced(
-    addresses: U32, distances: Sequence[U32], size: int, window: Window, expects: Callable[[AddressPattern], bool]
+    addresses: U32, distances: Sequence[U32], size: int, host: Pointer, limit: U64
 ) -> Iterator[tuple[AddressPattern, list[Pointer]]]:
     """Several loads whose addresses differ by constants, and so share one test for each pattern.
 
     The caller's loop body is emitted for each pattern, with the data of every load, and must leave.
     """
-    host, _, limit = window
     firsts, room = _firsts(addresses, GROUP), limit.saturating_sub(reduce(U32.max, distances).to(U64))
     for pattern, stride, load in (
         (AddressPattern.RUNS, size, _load_run),
         (AddressPattern.BROADCASTS, 0, _load_broadcast),
     ):
-        if not expects(pattern):
-            continue
         extent = (GROUP - 1) * stride + size
         with when(_are_runs(addresses, stride)), when(_all_fit(firsts, extent, room), likely=True):
             parts = [stack(addresses.lanes * size) for _ in distances]

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from difftest.jit.layout import Array, Field, Layout
-from difftest.jit.pointers import Pointer
+from difftest.jit.pointers import LINE, Pointer
 from difftest.jit.values import U8, U32, U64
 
 # The scalar file goes on past the operand codes.
@@ -41,7 +41,7 @@ class Exit(IntEnum):
     REFUSE = 10  # the wave's message is what we do not support
     PLANNED_STOP = 11  # the translator knows why
     WILD_ACCESS = 12  # a fault that comes with lanes and addresses
-    HOT = 13  # a block has run often
+    HOT = 13  # a block has run often, or a wave is wanted as a sample for a run
     STARTED = 14  # a cluster is about to run, and `announces_start` was set
     HOSTCALL = 15  # the current wave has rung the launch's doorbell
 
@@ -146,6 +146,7 @@ class Extent(Layout):
     unwritten = Field(U32)  # it began as poison
     is_shared = Field(U32)  # the host may read and write it at any time
     pages = Field(Pointer)  # a monitor's own state for it
+    use = Field(U64)  # likewise
     epoch = Field(U64)  # it grows whenever bytes that were written may have become unwritten
 
     def host(self, view: U32 | int) -> Pointer:
@@ -204,7 +205,7 @@ class LaunchRecord(Layout):
 
 
 class Template(Layout):
-    wave = Array(U8, -(-WaveRecord.offset_of("launch") // 64) * 64)  # whole cache lines
+    wave = Array(U8, -(-WaveRecord.offset_of("launch") // LINE) * LINE)
     workitem_ids = Array(U32, 3 * 64)  # v0 to v2
 
 
@@ -217,6 +218,13 @@ class BlockHeader(Layout):
     instructions = Field(U32)
     counter = Field(U32)  # its place in `runs_left`; 0 if it would gain nothing from being fused
     slot = Field(U32)  # the dword of the text that it starts at
+
+
+class RunHeader(Layout):
+    """Comes before the records of a run that may be fused. A count of misses follows, for each guess of each member."""
+
+    handler = Field(Pointer)
+    size = Field(U64)  # with the counts
 
 
 RECORDED = 1 << 31

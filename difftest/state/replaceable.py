@@ -12,7 +12,7 @@ Function = Callable[..., Any]
 
 REPLACEABLE: list[Function] = []
 
-_MEMORY_MODULES = "difftest.semantics.memory.", "difftest.semantics.tensor.", "difftest.state.memory"
+_MEMORY_MODULES = "difftest.semantics.memory.", "difftest.semantics.tensor.", "difftest.state."
 
 
 class Replacements(NamedTuple):

@@ -10,10 +10,26 @@ from difftest.isa import instruction as isa
 from difftest.isa.targets import Target
 from difftest.jit.control import block, when
 from difftest.jit.pointers import Pointer, table
-from difftest.jit.values import I32, U8, U32, U64, UNSIGNED, Bool, Int, V, Value, bits_of, from_bits, pair, select
+from difftest.jit.values import (
+    I32,
+    U8,
+    U32,
+    U64,
+    UNSIGNED,
+    Bool,
+    Int,
+    V,
+    Value,
+    bits_of,
+    from_bits,
+    pair,
+    select,
+    split,
+)
 from difftest.state import flow, mode
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
 from difftest.state.assumptions import Assumption
+from difftest.state.attempt import Attempt
 from difftest.state.constants import INLINE_FLOATS, inline_float, widened_literal
 from difftest.state.form import (
     HANDLER_BYTES,
@@ -27,7 +43,6 @@ from difftest.state.form import (
     Origin,
     record_size,
 )
-from difftest.state.fused import KnownRegisters
 from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import (
     FIRST_VECTOR_ID,
@@ -41,6 +56,7 @@ from difftest.state.records import (
     WaveRecord,
     Workgroup,
 )
+from difftest.state.registers import WaveRegisters
 from difftest.state.replaceable import Replacements
 
 _APERTURES = {
@@ -125,7 +141,7 @@ class Configuration(NamedTuple):
 
 
 class WaveStep:
-    """In a fused run, `constants` stand for the record's slots, and `known` passes from one step to the next."""
+    """In a fused run, `constants` stand for the record's slots, and the steps share an `attempt`."""
 
     def __init__(
         self,
@@ -136,16 +152,18 @@ class WaveStep:
         slot: int = 0,
         *,
         constants: Sequence[int] | None = None,
-        known: KnownRegisters | None = None,
+        attempt: Attempt | None = None,
     ) -> None:
         self.configuration, self.form, self.wave, self.record = configuration, form, wave, record
         self.target, self.lanes, self.hooks = configuration.target, configuration.lanes, configuration.hooks
+        self._register_hooks = () if attempt else self.hooks
         self.mask_type = UNSIGNED[self.lanes]
         self.all_lanes = (1 << self.lanes) - 1
-        self._is_fused, self._known = known is not None, known or KnownRegisters(exec_is_full=False)
-        self.exec = U64.of(self.all_lanes)  # as the instruction found it
-        if not self._known.exec_is_full:
-            self.exec = (wave.scalars + 4 * isa.EXEC).load(self.mask_type).to(U64)
+        self.attempt, self._registers = (
+            attempt,
+            attempt.registers if attempt else WaveRegisters(wave.pointer, self.lanes),
+        )
+        self.exec = self._registers.exec  # as the instruction found it
         self._operands = {operand.role: operand for operand in form.operands}
         self._unused_modifiers = dict(form.modifiers)
         self._noted_reads: set[object] = set()
@@ -160,7 +178,7 @@ class WaveStep:
             slot += width
         self.halves = []
         for half in form.halves:
-            self.halves.append(WaveStep(configuration, half, wave, record, slot, constants=constants, known=known))
+            self.halves.append(WaveStep(configuration, half, wave, record, slot, constants=constants, attempt=attempt))
             slot += half.slots
         if form.mode & mode.GPR_INDEXING:
             for role, enable in _INDEXING_ENABLES.items():
@@ -236,21 +254,11 @@ class WaveStep:
 
     def place(self, role: str, dword: int = 0) -> Pointer:
         """Where a register operand lives. Whoever goes there directly must note the read or write."""
-        return self.wave.pointer + self._slots[role][0] + self._distance(role, dword)
-
-    def _distance(self, role: str, dword: int) -> int:
-        return 4 * dword * (self.lanes if self.is_vector(role) else 1)
-
-    def _constant_offset(self, role: str, dword: int = 0) -> int | None:
-        offset = self._slots[role][0].constant
-        return None if offset is None else offset + self._distance(role, dword)
+        assert not self.attempt
+        return self.wave.pointer + self._slots[role][0] + 4 * dword * (self.lanes if self.is_vector(role) else 1)
 
     def _vector(self, role: str, dword: int) -> U32:
-        offset = self._constant_offset(role, dword)
-        if (value := self._known.recall(offset)) is None:
-            value = self.place(role, dword).load(U32, self.lanes)
-            self._known.remember(offset, value)
-        return value
+        return self._registers.vector(self._slots[role][0], dword)
 
     def register_id(self, role: str) -> U32:
         offset = self._slots[role][0]
@@ -283,7 +291,7 @@ class WaveStep:
         """Tells the hooks, once for each register."""
         if unnoted := [dword for dword in range(first, first + dwords) if (role, dword) not in self._noted_reads]:
             self._noted_reads.update((role, dword) for dword in unnoted)
-            for hook in self.hooks:
+            for hook in self._register_hooks:
                 hook.read(self, self.register_id(role) + unnoted[0], len(unnoted))
 
     def _bits(self, role: str, kind: type[Value], dword: int) -> Int:
@@ -297,9 +305,10 @@ class WaveStep:
                 low = self._vector(role, dword)
                 return pair(low, self._vector(role, dword + 1)) if wide else low
             case Origin.SCALAR:
-                return self.place(role, dword).load(U64 if wide else U32)
+                return self._registers.scalar(slots[0], dword, wide)
             case Origin.UNIFORM:
-                return slots[1] if slots[0].constant == 4 * ZEROS else self.place(role).load(U32) | slots[1]
+                is_literal = slots[0].constant == 4 * ZEROS
+                return slots[1] if is_literal else self._registers.scalar(slots[0], 0, False) | slots[1]
             case Origin.INTEGER:
                 return slots[0].to(I32).to(U64) >> 32 * dword
             case Origin.LITERAL:
@@ -324,7 +333,7 @@ class WaveStep:
     def write(self, role: str, value: Value, mask: U64 | None = None) -> None:
         bits = bits_of(value)
         if self.is_vector(role):
-            self.write_dwords(role, [(bits >> shift).to(U32) for shift in range(0, bits.bits, 32)], mask)
+            self.write_dwords(role, split(bits), mask)
         else:
             self._check_width(role, value.lanes * value.bits // 32)
             self._commit(lambda: self._store_scalars(role, bits))
@@ -340,46 +349,37 @@ class WaveStep:
             self.unsupported(f"writing {dwords} dwords to this {role}")
 
     def _store_vectors(self, role: str, values: Sequence[U32], mask: U64, first: int) -> None:
-        writes = dict(enumerate((value.spread(self.lanes) for value in values), first))
-        with block() if not self._is_fused else nullcontext() as stored:
+        offset, writes = self._slots[role][0], dict(enumerate((value.spread(self.lanes) for value in values), first))
+
+        def store() -> None:
+            for dword, value in writes.items():
+                self._registers.set_vector(offset, dword, value)
+
+        with nullcontext() if self.attempt else block() as stored:
             if stored:  # in a handler, a branch is cheaper than a merge
                 with when(mask == self.all_lanes, likely=True):
-                    for dword, value in writes.items():
-                        self.place(role, dword).store(value)
+                    store()
                     stored.leave()
-            if mask.constant != self.all_lanes:
+            if mask.constant == self.all_lanes:
+                store()
+            else:
                 lanes = self.lanes_of(mask)
-                writes = {dword: select(lanes, value, self._vector(role, dword)) for dword, value in writes.items()}
-            for dword, value in writes.items():
-                self.place(role, dword).store(value)
+                for dword, value in writes.items():
+                    self._registers.merge_vector(offset, dword, value, lanes, mask is self.exec)
         self.note_write(role, first, len(values), mask)
-        for dword, value in writes.items():
-            self._known.remember(self._constant_offset(role, dword), value)
 
     def note_write(self, role: str, first: int, dwords: int, mask: U64 | None = None) -> None:
         """`mask` is for a vector operand."""
-        register, values, offset = (
-            self.register_id(role) + first,
-            self.place(role, first),
-            self._constant_offset(role, first),
-        )
-        if not self.is_vector(role):
-            self._note_scalars(register, None if offset is None else offset // 4, dwords, values)
-            return
-        for dword in range(first, first + dwords):
-            self._known.forget(self._constant_offset(role, dword))
-        for hook in self.hooks:
-            hook.wrote_vectors(self, register, dwords, values, self.exec if mask is None else mask)
+        for hook in self._register_hooks:
+            register, values = self.register_id(role) + first, self.place(role, first)
+            if self.is_vector(role):
+                hook.wrote_vectors(self, register, dwords, values, self.exec if mask is None else mask)
+            else:
+                hook.wrote_scalars(self, register, dwords, values)
 
     def _store_scalars(self, role: str, bits: Int) -> None:
-        self.place(role).store(bits)
+        self._registers.set_scalars(self._slots[role][0], bits)
         self.note_write(role, 0, bits.lanes * bits.bits // 32)
-
-    def _note_scalars(self, register: U32, number: int | None, dwords: int, values: Pointer) -> None:
-        if number is None or (number <= isa.EXEC + 1 and number + dwords > isa.EXEC):
-            self._known.exec_is_full = False
-        for hook in self.hooks:
-            hook.wrote_scalars(self, register, dwords, values)
 
     def _commit(self, write: Callable[[], None]) -> None:
         if self._deferred is None:
@@ -406,15 +406,15 @@ class WaveStep:
     def scalar_as(self, register: int, kind: type[V]) -> V:
         if register not in self._noted_reads:
             self._noted_reads.add(register)
-            for hook in self.hooks:
+            for hook in self._register_hooks:
                 hook.read(self, U32.of(register), kind.bits // 32)
-        return (self.wave.scalars + 4 * register).load(kind)
+        return from_bits(kind, self._registers.scalar(U32.of(4 * register), 0, kind.bits == 64))
 
     def set_scalar(self, register: int, value: Int) -> None:
         def store() -> None:
-            place = self.wave.scalars + 4 * register
-            place.store(value)
-            self._note_scalars(U32.of(register), register, value.bits // 32, place)
+            self._registers.set_scalars(U32.of(4 * register), value)
+            for hook in self._register_hooks:
+                hook.wrote_scalars(self, U32.of(register), value.bits // 32, self.wave.scalars + 4 * register)
 
         self._commit(store)
 
@@ -426,21 +426,35 @@ class WaveStep:
     def scc(self, value: Bool) -> None:
         self.set_scalar(SCC_REGISTER, value.to(U32))
 
-    # Patterns of addresses. A fused run has code only for those that the instruction's handler has met.
+    # Patterns of addresses.
 
     def expects(self, pattern: AddressPattern) -> bool:
-        return not self._is_fused or bool((self.immediate(PATTERNS).constant or 0) & pattern)
+        return not self.attempt or bool((self.immediate(PATTERNS).constant or 0) & pattern)
 
     def note_pattern(self, pattern: AddressPattern) -> None:
-        """In a fused run, one that is not expected leaves the instruction, from its start, to its handler."""
-        if not self.expects(pattern):
-            flow.run_record(self.wave, self.record)
-        elif not (self._is_fused or self.hooks) and PATTERNS in self._slots:
-            place = self.record + (HANDLER_BYTES + SLOT_BYTES * (self.form.slots - 1))
+        if not self.attempt and PATTERNS in self._slots:
+            place = self.record + self.form.patterns_at
             met, is_counted = place.load(U32), pattern is AddressPattern.IRREGULAR
             is_news = met < MOST_IRREGULAR * pattern if is_counted else met & pattern == 0
             with when(is_news, likely=False):  # threads share the record's line
                 place.store(met + pattern)
+
+    # What differs in a fused run.
+
+    def usually(self, condition: Bool) -> AbstractContextManager[None]:
+        """As `when`, but a fused run gives up unless it holds."""
+        if not self.attempt:
+            return when(condition, likely=True)
+        with when(~condition, likely=False):
+            self.attempt.give_up()
+        return nullcontext()
+
+    def effect(self, emit: Callable[..., None], *arguments: Value) -> None:
+        """For any change but to a register. See `Attempt.later`."""
+        if self.attempt:
+            self.attempt.later(emit, *arguments)
+        else:
+            emit(*arguments)
 
     # Going on and stopping.
 
@@ -456,8 +470,8 @@ class WaveStep:
         flow.run_record(self.wave, self.next_record)
 
     def jump(self, pc: U64) -> None:
-        if self._known.before_jump:
-            self._known.before_jump(pc)
+        if self.attempt:
+            return self.attempt.jump(pc)
         self.wave.stopped_at = self.record
         flow.jump(self.wave, pc)
 
@@ -475,10 +489,15 @@ class WaveStep:
         self.stop(Exit.REFUSE, f"{what} is not supported")
 
     def stop(self, reason: Exit, message: str) -> None:
+        if self.attempt:
+            return self.attempt.give_up()
         self.wave.message = table(U8, message.encode() + b"\0")
         self.wave.stopped_at = self.record
         flow.leave(self.wave, reason, self.record)
 
     def assume(self, assumption: Assumption, condition: Bool | None = None) -> None:
+        def note(bits: U64) -> None:
+            self.cluster.assumptions |= bits
+
         bit = U64.of(assumption.bit)
-        self.cluster.assumptions |= bit if condition is None else select(condition, bit, 0)
+        self.effect(note, bit if condition is None else select(condition, bit, 0))

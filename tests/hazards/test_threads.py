@@ -22,6 +22,7 @@ SUBJECT(shared_input) { out[OWN] = dawdle(data[OWN % 100]); }
 SUBJECT(tickets) { out[OWN] = __scoped_atomic_fetch_add(data, dawdle(OWN), __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE); }
 SUBJECT(neighbours) { data[OWN] += dawdle(data[(OWN + 64) % 16384]); }
 SUBJECT(one_writer) { out[OWN] = dawdle(data[OWN % 64]); if (GROUP == 100) data[OWN % 64] = 1; }
+SUBJECT(late_writer) { out[OWN] = dawdle(data[OWN]); if (GROUP == 100) data[OWN] = 1; }
 SUBJECT(same_value) { out[OWN % 64] = 1; data[OWN] += dawdle(OWN); }
 SUBJECT(unwritten) { data[OWN] += dawdle(OWN) + (GROUP % 50 == 49 ? out[OWN] : 0); }
 SUBJECT(wild) { data[OWN] += dawdle(OWN); out[OWN + (GROUP == 90) * (1 << 28)] = 1; }
@@ -59,15 +60,16 @@ def outcomes(kernel, threads):
 @pytest.mark.parametrize(
     ("name", "kinds", "stands"),
     [
-        ("apart", set(), True),
-        ("bytes_apart", set(), True),
-        ("shared_input", set(), True),
-        ("tickets", set(), True),
-        ("same_value", set(), False),
-        ("neighbours", {"race"}, False),
-        ("one_writer", {"race"}, False),
-        ("unwritten", {"uninitialized"}, False),
-        ("wild", {"out-of-bounds"}, False),
+        ("apart", set(), [True, True]),
+        ("bytes_apart", set(), [True, True]),
+        ("shared_input", set(), [True, True]),
+        ("tickets", set(), [True, True]),
+        ("same_value", set(), [False]),
+        ("neighbours", {"race"}, [False]),
+        ("one_writer", {"race"}, [False, False]),
+        ("late_writer", set(), [False, True]),
+        ("unwritten", {"uninitialized"}, [False]),
+        ("wild", {"out-of-bounds"}, [False]),
     ],
 )
 def test_threads_change_nothing(kernels, confirmed, name, kinds, stands):
@@ -75,4 +77,11 @@ def test_threads_change_nothing(kernels, confirmed, name, kinds, stands):
     assert {each.kind for each in (*alone[0][0], *alone[0][1].findings)} == kinds and not confirmed
     for threads in 2, 7:
         assert outcomes(kernels[name], threads) == alone
-    assert confirmed == ([True] * 4 if stands else [False] * 2)  # a kernel that was repeated once starts on one thread
+    assert confirmed == stands * 2  # a repeat makes the next run guess less, or start on one thread
+
+
+@pytest.mark.parametrize("name", ["shared_input", "late_writer", "one_writer", "neighbours", "unwritten"])
+def test_a_tentative_run_on_one_thread_changes_nothing(kernels, confirmed, monkeypatch, name):
+    certain = outcomes(kernels[name], 1)
+    monkeypatch.setattr("difftest.machine.launch._WORTH_A_RISK", 1)
+    assert outcomes(kernels[name], 1) == certain and confirmed[0] == (name == "shared_input")

@@ -93,8 +93,7 @@ def test_a_fused_access_follows_its_addresses_from_pattern_to_pattern(gather):
         launch(lanes + np.arange(GROUPS)[:, None] % 500)
         lengths.append(fused.copy())
     whole = lengths[0]
-    assert len(whole) == 1 and lengths[1:3] == [whole, whole]
-    assert len(lengths[3]) == 2 and sum(lengths[3]) == whole[0] - 1  # around the one that is irregular
+    assert len(whole) == 1 and lengths[1:] == [whole] * 3  # once more for each new pattern
 
 
 def test_a_few_irregular_waves_do_not_keep_an_access_from_being_fused(gather):

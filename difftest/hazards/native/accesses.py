@@ -10,8 +10,8 @@ from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import Space
-from difftest.state.memory import region_of
 from difftest.state.records import Extent, LaunchRecord, WaveRecord
+from difftest.state.windows import region_of
 
 _SHORTEST_PERIOD = 16  # lanes
 

@@ -88,9 +88,9 @@ def include(clock: Pointer, token: Token) -> None:
     clock.set_item(token.stream, clock.item(U32, token.stream).max(token.place))
 
 
-def wait(shadow: Shadow, left_pending: U32) -> None:
-    """Takes a count for each queue."""
-    proved = shadow.issued.load(U32, QUEUES).saturating_sub(left_pending)
+def wait(shadow: Shadow, left_pending: U32, later: U32 | int = 0) -> None:
+    """Takes counts for each queue. It may look ahead, to when so many `later` instructions have entered."""
+    proved = (shadow.issued.load(U32, QUEUES) + later).saturating_sub(left_pending)
     shadow.done.store(shadow.done.load(U32, QUEUES).max(proved))
 
 

@@ -37,7 +37,7 @@ class Wait(Layout):
 
 def tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None:
     for seat, check in enumerate(checks):
-        getattr(check, hook)(Shadow(shadow.pointer, seat), *arguments)
+        getattr(check, hook)(shadow.in_seat(seat), *arguments)
 
 
 def _enter(checks: Checks, pointer: Pointer, record: Pointer) -> None:
@@ -62,10 +62,18 @@ def _start_cluster(checks: Checks, lanes: int, pointer: Pointer, cluster: Pointe
     finish(0)
 
 
-def _wait(checks: Checks, wave: Pointer, record: Pointer) -> None:
-    shadow = Shadow(WaveRecord(wave).shadow)
-    clocks.wait(shadow, Wait(record).left_pending.load(U32, QUEUES))
+def note_wait(checks: Checks, shadow: Shadow, left_pending: U32) -> None:
+    clocks.wait(shadow, left_pending)
     tell(checks, "waited", shadow)
+
+
+def _note_loads(checks: Checks, shadow: Pointer, mark: Pointer) -> None:
+    tell(checks, "issued", Shadow(shadow), Marker(mark))
+    finish(0)
+
+
+def _wait(checks: Checks, wave: Pointer, record: Pointer) -> None:
+    note_wait(checks, Shadow(WaveRecord(wave).shadow), Wait(record).left_pending.load(U32, QUEUES))
     flow.run_record(WaveRecord(wave), record + Wait.record_size)
 
 
@@ -190,6 +198,8 @@ def handlers(checks: Checks, lanes: int) -> Handlers:
         "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
         "check_dropped": tuple(compiled(_check_dropped, *each, lanes) for each in DROPS),
         "back_up": _compiled(tentative.back_up, lanes),
+        "meets_garbage": _compiled(twin.meets_garbage, lanes),
+        "note_loads": compiled(_note_loads),
         "arrive": _compiled(clocks.arrive),
         "start_cluster": compiled(_start_cluster, lanes),
     }

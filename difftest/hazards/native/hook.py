@@ -18,23 +18,21 @@ from difftest.state.records import Barrier, Exit
 from difftest.state.step import Hook, WaveStep
 
 
-def _access(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> Pointer:
+def handed(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> Pointer:
     access = WaveAccess(stack(WaveAccess.record_size), space, False, step.lanes)
     access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
     access.mask, access.size = mask, size.to(U64)
     return access.pointer
 
 
-def _hand_over(
-    step: WaveStep, routine: Pointer, space: Space, addresses: Int, size: U32, mask: U64, store: bool
-) -> None:
+def _call(step: WaveStep, routine: Pointer, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
     shadow = Shadow(step.wave.shadow)
     may_differ = shadow.source | shadow.meets_garbage if store and space is Space.GLOBAL else shadow.source
     with when((mask != 0) & ((shadow.in_twin == 0) | (may_differ != 0))):
-        call(routine, shadow.pointer, _access(step, space, addresses, size, mask))
+        call(routine, shadow.pointer, handed(step, space, addresses, size, mask))
 
 
-def _checker(step: WaveStep, space: Space, store: bool) -> Pointer:
+def checker_of(step: WaveStep, space: Space, store: bool) -> Pointer:
     return Shadow(step.wave.shadow).launch.check_access.item(Pointer, ACCESSES.index((space, store)))
 
 
@@ -43,22 +41,24 @@ class HazardHook(Hook):
     def storing(self, step: WaveStep, addresses: Int, size: U32, mask: U64) -> None:
         shadow = Shadow(step.wave.shadow)
         with when(is_tentative(shadow) & (mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0))):
-            is_refused = call(shadow.launch.back_up, shadow.pointer, _access(step, Space.GLOBAL, addresses, size, mask))
+            is_refused = call(shadow.launch.back_up, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask))
             with when(is_refused != 0, likely=False):
                 flow.leave(step.wave, Exit.WAIT_TURN, step.record)
 
+    def hand_over(self, step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
+        _call(step, checker_of(step, space, store), space, addresses, size, mask, store)
+
     def accessed_by_lane(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
-        routine = _checker(step, access.space, store)
-        _hand_over(step, routine, access.space, access.addresses, U32.of(access.size), access.mask, store)
+        self.hand_over(step, access.space, access.addresses, U32.of(access.size), access.mask, store)
 
     def accessed_by_wave(
         self, step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool
     ) -> None:
-        _hand_over(step, _checker(step, space, store), space, address, size, U64.of(1), store)
+        self.hand_over(step, space, address, size, U64.of(1), store)
 
     def dropped(self, step: WaveStep, space: Space, offsets: Int, size: U32, mask: U64, store: bool) -> None:
         routine = Shadow(step.wave.shadow).launch.check_dropped.item(Pointer, DROPS.index((space, store)))
-        _hand_over(step, routine, space, offsets, size, mask, store)
+        _call(step, routine, space, offsets, size, mask, store)
 
     def read_unwritten(self, step: WaveStep) -> None:
         shadow = Shadow(step.wave.shadow)

@@ -1,7 +1,9 @@
 """What the checks keep beside a launch, a cluster and a wave, and what they are told of each instruction."""
 
+import copy
 from collections.abc import Iterator
 from enum import IntFlag, auto
+from typing import Self
 
 from difftest.hazards.footprint import REGISTERS
 from difftest.jit.control import count, set_bits
@@ -109,7 +111,10 @@ class LaunchShadow(Layout):
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
     back_up = Field(Pointer)
+    meets_garbage = Field(Pointer)
+    note_loads = Field(Pointer)
     backups = Field(Pointer)  # null unless the run is tentative
+    guesses_inputs = Field(U32)  # until that proves wrong; see `races.inputs`
     is_abandoned = Field(U32)
     capacities = Array(U32, QUEUES)
     unset = Array(U64, WORDS)  # the registers that a launch leaves unwritten
@@ -170,6 +175,11 @@ class Shadow(Layout):
     @property
     def launch_state(self) -> Pointer:
         return self.launch.states.item(Pointer, self.seat)
+
+    def in_seat(self, seat: int) -> Self:
+        seen = copy.copy(self)
+        seen.seat = seat
+        return seen
 
     def of_wave(self, index: U32 | int) -> "Shadow":
         """Another of the cluster."""

@@ -1,4 +1,4 @@
-"""Checks on several threads.
+"""Checks on several threads, or with guesses.
 
 Such a run is *tentative*. It stands if it finds nothing, and clusters share no byte but by reading it or coherently,
 as it is then the same as a run on one thread. Otherwise its stores are undone, and one thread runs the launch again.
@@ -61,11 +61,12 @@ def _give_way() -> None:
 
 @contextmanager
 def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
-    with when(is_tentative(shadow)), loop() as attempt:
+    has_threads = LaunchRecord(WaveRecord(shadow.real).launch).threads > 1
+    with when(has_threads), loop() as attempt:
         attempt.leave_if(word.replace(U64.of(0), U64.of(1)))
         _give_way()
     yield
-    with when(is_tentative(shadow)):
+    with when(has_threads):
         word.release(U64.of(0))
 
 

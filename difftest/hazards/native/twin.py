@@ -10,11 +10,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, piece_at, pieces
-from difftest.hazards.native.pages import by_page, whole_page
+from difftest.hazards.native.pages import PAGE_BITS, by_page, page_at, whole_page
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
-from difftest.jit.control import Variable, block, call, count, set_bits, when
-from difftest.jit.pointers import Pointer
+from difftest.jit.control import Variable, block, call, count, finish, set_bits, when
+from difftest.jit.pointers import Pointer, spilled
 from difftest.jit.values import U32, U64, UNSIGNED, Bool, select
 from difftest.state.hooks import Space
 from difftest.state.records import (
@@ -24,8 +24,10 @@ from difftest.state.records import (
     SCALAR_REGISTERS,
     SCC_REGISTER,
     VECTOR_FILE,
+    LaunchRecord,
     WaveRecord,
 )
+from difftest.state.windows import region_of
 
 REGISTER_BITS, CAUSE_BITS = 11, 2  # of an origin, below its site
 _IMPLIED = (VCC, VCC + 1, M0, EXEC, EXEC + 1, SCC_REGISTER, MODE_REGISTER)
@@ -230,6 +232,24 @@ def note_read(shadow: Shadow, piece: Piece) -> None:
     with when(piece.region.is_shared != 0, likely=False):
         shadow.meets_host = 1
         _take_bytes(piece)
+
+
+def meets_garbage(lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    """A routine, for a load whose lanes all lie in one region. Nearly always, its pages are known to have none."""
+    shadow, access = Shadow(pointer), WaveAccess(argument, Space.GLOBAL, False, lanes)
+    region = region_of(LaunchRecord(WaveRecord(shadow.real).launch), access.address(access.mask.trailing_zeros()))
+    with block() as doubt:
+        for last in U64.of(0), access.size - 1:
+            offsets = access.by_lane().to(U64) + (last - region.start)
+            pages, by_lane = offsets >> PAGE_BITS, spilled(offsets)
+            repeats = (pages == pages.shuffle([0, *range(lanes - 1)])).mask() & access.mask << 1
+            for lane in set_bits(access.mask & ~repeats):
+                doubt.leave_if(page_at(region, by_lane.item(U64, lane)).written_in != region.epoch)
+        finish(0)
+    shadow.meets_garbage, shadow.stores = 0, 0
+    for piece in pieces(shadow, access):
+        note_read(shadow, piece)
+    finish(shadow.meets_garbage)
 
 
 def _look_for_garbage(shadow: Shadow, piece: Piece) -> None:

@@ -14,7 +14,7 @@ from difftest.jit.values import U8, U32, U64
 from difftest.semantics.catalog import definition_of
 from difftest.state import flow, mode, over_reads
 from difftest.state.form import Form
-from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, LaunchRecord, WaveRecord
+from difftest.state.records import MODE_REGISTER, BlockHeader, Cluster, Exit, LaunchRecord, RunHeader, WaveRecord
 from difftest.state.replaceable import replacing
 from difftest.state.step import Configuration, WaveStep
 
@@ -79,6 +79,16 @@ def enter_block(wave: WaveRecord, record: Pointer) -> None:
         runs_left.store(runs_left.load(U32) - 1)
     wave.steps += header.instructions.to(U64)
     flow.run_record(wave, record + BlockHeader.record_size)
+
+
+@control_handler
+def offer_sample(wave: WaveRecord, record: Pointer) -> None:
+    flow.leave(wave, Exit.HOT, record)
+
+
+@control_handler
+def skip_fusing(wave: WaveRecord, record: Pointer) -> None:
+    flow.run_record(wave, record + RunHeader(record).size)
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, cast
 
-from difftest.jit.control import Variable, when
+from difftest.jit.control import unless_rare
 from difftest.jit.floats import BF16, F32, F, Float, ShortFloat
 from difftest.jit.values import I32, U32, V, Value, bits_of, from_bits, select
 from difftest.state import mode
@@ -70,11 +70,12 @@ def unless_tiny(result: F, doubled: Callable[[], F], flushes: bool) -> F:
     if not flushes:
         return result
     least = result.with_bits(1 << result.fraction_bits)
-    kept = Variable(result)
-    with when((abs(result) == least).any(), likely=False):
+
+    def mended() -> F:
         is_tiny = (abs(result) == least) & (abs(doubled()) < least * 2)
-        kept.value = select(is_tiny, result.of(0).with_sign(result.is_negative()), result)
-    return kept.value
+        return select(is_tiny, result.of(0).with_sign(result.is_negative()), result)
+
+    return unless_rare(result, abs(result) == least, mended)
 
 
 def finished(step: WaveStep, value: F, sources: Sequence[Value], denormals: Denormals = "mode") -> F:

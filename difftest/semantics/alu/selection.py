@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from difftest.jit.control import Variable, when
+from difftest.jit.control import unless_rare
 from difftest.jit.floats import F
 from difftest.jit.values import select
 from difftest.semantics.alu.operands import packed, scalar, vector
@@ -22,10 +22,8 @@ def _greater(a: F, b: F) -> F:
 
 
 def _unless_nan(a: F, b: F, chosen: F, for_nans: Callable[[], F]) -> F:
-    result, has_nan = Variable(chosen), a.is_nan() | b.is_nan()
-    with when(has_nan.any(), likely=False):
-        result.value = select(has_nan, for_nans(), chosen)
-    return result.value
+    has_nan = a.is_nan() | b.is_nan()
+    return unless_rare(chosen, has_nan, lambda: select(has_nan, for_nans(), chosen))
 
 
 def _number(step: WaveStep, a: F, b: F) -> F:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from difftest.jit.control import block, count, when
 from difftest.jit.values import U32, U64, Bool, Int, Value, select
+from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.semantics.memory import copies, transfers
 from difftest.semantics.memory.atomics import Atomic, named_atomics
@@ -75,7 +76,7 @@ def _reach(step: WaveStep, staging: Staging, perform: Perform, *, whole: bool = 
     if step.hooks:
         with when(resource.records == _TRITON_RECORDS):
             negative = step.mask_of(request.offset >= _LOWEST_NEGATIVE)
-            note_dropped(step, Space.GLOBAL, request.offset, U32.of(size), negative, "_load_" not in step.form.name)
+            note_dropped(step, Space.GLOBAL, request.offset, U32.of(size), negative, facts_of(step.form).may_store)
     with block() as done:
         if step.modifier("may_reach_scratch"):
             with when(is_scratch(resource.base)):
@@ -83,15 +84,16 @@ def _reach(step: WaveStep, staging: Staging, perform: Perform, *, whole: bool = 
                 start = ((resource.base - SCRATCH_WINDOW + request.scalar_offset) // step.lanes).to(U32)
                 perform(staging.access(Space.SCRATCH, request.offset + start, step.exec))
                 done.leave()
-        with when(~resource.swizzled & ~resource.adds_lane_id, likely=True):
+        with step.usually(~resource.swizzled & ~resource.adds_lane_id):
             room = request.room(step)
             fitting = step.mask_of(room >= size)
             is_simple = Bool.of(1) if whole or size <= 4 else step.mask_of(room >= 4) == fitting
-            with when(is_simple, likely=True):
+            with step.usually(is_simple):
                 perform(staging.access(Space.GLOBAL, request.addresses(U32.of(0)), fitting))
                 done.leave()
-        is_split = not whole and size > 4
-        _reach_piecemeal(step, request, staging, perform, U32.of(size), 4 if is_split else size, whole=not is_split)
+        if not step.attempt:
+            is_split = not whole and size > 4
+            _reach_piecemeal(step, request, staging, perform, U32.of(size), 4 if is_split else size, whole=not is_split)
 
 
 def reach_texel(size: U32, step: WaveStep, staging: Staging, perform: Perform) -> None:
@@ -127,7 +129,7 @@ def _update(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
 def define_buffer_instruction(patterns: str, emit: Emitter, *immediates: str, **facts: Any) -> None:
     @instruction(patterns, *IMMEDIATES, *immediates, **facts)
     def unless_ignored(step: WaveStep) -> None:
-        with when(is_buffer(step, "rsrc"), likely=True):
+        with step.usually(is_buffer(step, "rsrc")):
             emit(step)
 
 

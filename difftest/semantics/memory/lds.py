@@ -1,6 +1,7 @@
 """DS instructions."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from difftest.isa.instruction import M0
@@ -14,7 +15,6 @@ from difftest.semantics.memory.atomics import SWAP, Atomic, Unit, named_atomics
 from difftest.semantics.memory.transfers import ELEMENTS, DataType, Perform, Reach
 from difftest.semantics.registry import instruction
 from difftest.state import memory
-from difftest.state.form import AddressPattern
 from difftest.state.hooks import Space
 from difftest.state.memory import Staging
 from difftest.state.step import WaveStep
@@ -55,13 +55,13 @@ def _load_two(size: int, step: WaveStep) -> None:
         step.write_dwords("vdst", [dword for part in parts for dword in part.dwords()])
 
     addresses, distances = step.read("addr", U32), [_distance(step, which, size) for which in range(2)]
-    with block() as done:
-        for parts in memory.quick_lds_loads(step, addresses, distances, size):
-            write(parts)
-            done.leave()
-        step.note_pattern(AddressPattern.IRREGULAR)
-        if step.expects(AddressPattern.IRREGULAR):
-            write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
+
+    with nullcontext() if step.attempt else block() as done:
+        if done:
+            for parts in memory.quick_lds_loads(step, addresses, distances, size):
+                write(parts)
+                done.leave()
+        write([transfers.fetch(step, size, _reach_one_of_two(which, size)) for which in range(2)])
 
 
 def _store_two(size: int, step: WaveStep) -> None:

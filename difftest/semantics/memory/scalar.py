@@ -1,5 +1,6 @@
 """SMEM instructions."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from difftest.jit.control import block, when
@@ -13,13 +14,13 @@ from difftest.semantics.memory.resource import is_scratch, read_resource
 from difftest.semantics.memory.transfers import ELEMENTS, IMMEDIATES, DataType
 from difftest.semantics.registry import instruction, without_effect
 from difftest.state import memory
-from difftest.state.form import AddressPattern
 from difftest.state.hooks import Space
 from difftest.state.ordering import note_poll, take_turn
 from difftest.state.over_reads import fill_as_outside
 from difftest.state.step import WaveStep
+from difftest.state.windows import span
 
-_LINE = 64  # bytes
+_LINE = 64  # bytes, of the scalar cache
 
 without_effect("s_dcache_wb{,_vol}", Action.WRITE_BACK, cache="scalar")
 without_effect("s_dcache_discard{,_x2}", Action.WRITE_BACK)
@@ -58,7 +59,7 @@ def _locate(step: WaveStep, size: int) -> tuple[U64, U32]:
 def _load(element: DataType, step: WaveStep) -> None:
     transfers.order_if_coherent(step, polls=True)
     address, size = _locate(step, element.size)
-    host, available = memory.span(step, Space.GLOBAL, address, False)
+    host, available = span(step, Space.GLOBAL, address, False)
 
     def write(data: Pointer) -> None:
         if element.size < 4:
@@ -66,21 +67,21 @@ def _load(element: DataType, step: WaveStep) -> None:
         else:
             step.write("sdst", data.load(U32, element.size // 4))
 
-    with block() as done:
-        with when(available.min(size.to(U64)) == element.size, likely=True):
+    with nullcontext() if step.attempt else block() as done:
+        with step.usually(available.min(size.to(U64)) == element.size):
             memory.note_by_wave(step, Space.GLOBAL, address, size, host, False)
             write(host)
+            if not done:
+                return
             done.leave()
-        step.note_pattern(AddressPattern.IRREGULAR)
-        if step.expects(AddressPattern.IRREGULAR):
-            # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
-            ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
-            (data := stack(element.size)).clear(element.size)
-            trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
-            with when(trimmed != size):
-                fill_as_outside(step, address, size, data)
-            memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
-            write(data)
+        # Compilers widen a scalar load where alignment makes that safe, so it may run past a buffer within a line.
+        ends_in_last_line = (address + available - 1) // _LINE == (address + size.to(U64) - 1) // _LINE
+        (data := stack(element.size)).clear(element.size)
+        trimmed = select((available != 0) & ends_in_last_line, available.min(size.to(U64)).to(U32), size)
+        with when(trimmed != size):
+            fill_as_outside(step, address, size, data)
+        memory.load_by_wave(step, Space.GLOBAL, address, trimmed, data)
+        write(data)
 
 
 def _store(element: DataType, step: WaveStep) -> None:

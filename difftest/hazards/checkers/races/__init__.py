@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from difftest.hazards.caches import hierarchy_of
 from difftest.hazards.causes import Symptom, in_place
 from difftest.hazards.checkers import Checker
-from difftest.hazards.checkers.races import global_memory, idle_loads, lds, page_cells, read_log, releases
+from difftest.hazards.checkers.races import global_memory, idle_loads, inputs, lds, page_cells, read_log, releases
 from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells, lds_planes, plane_bytes
 from difftest.hazards.checkers.races.explanations import Explainer
 from difftest.hazards.checkers.races.flags import Role
@@ -27,9 +27,10 @@ from difftest.hazards.checkers.races.state import (
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import SITE_BITS, Marker, Shadow, Trait
 from difftest.jit.control import when
+from difftest.jit.values import Bool
 from difftest.machine.outcome import Finding, Hazards
 from difftest.state.hooks import Space
-from difftest.state.records import WaveRecord
+from difftest.state.records import Extent, WaveRecord
 
 _KEPT_ROOM = 64 << 20  # bytes of cells that a device holds on to between launches
 _WORTH_HUGE_PAGES = 4 << 20  # bytes of buffers
@@ -74,6 +75,10 @@ class Races(Checker):
             idle_loads.note_store(shadow)
         with when(~shadow.has(Trait.ATOMIC) | access.stores):  # an atomic is judged by its store
             (lds if access.space is Space.LDS else global_memory).check(shadow, access)
+
+    @staticmethod
+    def minds_load(shadow: Shadow, region: Extent) -> Bool:
+        return ~(inputs.is_input(shadow, region) & inputs.is_plain_load(shadow))
 
     def prepare(self, state: Any) -> None:
         self._state, watched = state, self.watched

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from difftest.hazards.caches import Cache
-from difftest.hazards.checkers.races import flags, idle_loads, releases
+from difftest.hazards.checkers.races import flags, idle_loads, inputs, releases
 from difftest.hazards.checkers.races.cells import BATCH, covering, plane
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.page_cells import READ, WRITE, cells_of, locked_parts
@@ -311,9 +311,11 @@ def check(shadow: Shadow, access: WaveAccess) -> None:
     for piece in pieces(shadow, access):
         with when(reads):
             twin.note_read(shadow, piece)
+        (inputs.note_store if access.stores else inputs.note_load)(shadow, piece.region)
         if not access.stores:
             with when(piece.region.is_shared != 0, likely=False):
                 checker.hear_from_host()
-        for part in locked_parts(shadow, piece, WRITE if access.stores else READ):
-            for cell in covering(cells_of(part), part.offset & PAGE - 1, part.size, partial(checker.batch, part)):
-                (checker.store if access.stores else checker.load)(part, cell)
+        with when(~inputs.is_input(shadow, piece.region)):
+            for part in locked_parts(shadow, piece, WRITE if access.stores else READ):
+                for cell in covering(cells_of(part), part.offset & PAGE - 1, part.size, partial(checker.batch, part)):
+                    (checker.store if access.stores else checker.load)(part, cell)
