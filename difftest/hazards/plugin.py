@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from difftest.hazards.findings import Narrator
-from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.accesses import LdsLoad, WaveAccess
 from difftest.hazards.native.shadow import Marker, Shadow
 from difftest.hazards.native.twin import Effect
 from difftest.jit.layout import Layout
@@ -45,8 +45,11 @@ class Plugin(Narrator):
         """An atomic is a load and then a store."""
 
     @staticmethod
-    def minds_load(shadow: Shadow, region: Extent) -> Bool:
-        """If none of our own checkers does, hot code leaves out `accessed` for this load from global memory."""
+    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
+        """For a load in hot code, or its region of global memory. If no checker minds it, `accessed` is left out.
+
+        Only our own checkers are asked.
+        """
         return Bool.of(0)
 
     @staticmethod

@@ -31,7 +31,7 @@ class Speculation(Simplifier):
         self._originals: dict[object, Any] = {}  # of what was only viewed or split
         self._conditions: dict[str, Bool] = {}  # that masks stand for
         self._rarities: dict[str, Bool] = {}
-        self._has_met_rarity = Variable(Bool.of(0))
+        self._has_met_rarity, self._is_over = Variable(Bool.of(0)), False
 
     @property
     def is_certain(self) -> bool:
@@ -94,10 +94,14 @@ class Speculation(Simplifier):
         return expected
 
     def offsets_of(self, value: Value) -> Offsets | None:
-        return shape.offsets if (shape := self._shape_of(value)) else None
+        """They hold for `cheapest(value)`."""
+        shape = self._shape_of(value)
+        return shape.offsets if shape and not (shape.doubts and self._is_over) else None
 
     def cheapest(self, value: V) -> V:
         if value.ir not in self._shapes or not (shape := self._shape_of(value)):
+            return value
+        if shape.doubts and self._is_over:
             return value
         for doubt in shape.doubts:
             with when(doubt, likely=False):
@@ -143,7 +147,9 @@ class Speculation(Simplifier):
             self._has_met_rarity.value |= rarity.any()
         return self._rules_out_rarities
 
-    def has_met_rarity(self) -> Bool:
+    def end(self) -> Bool:
+        """Nothing gives up from here on. Returns whether a rarity that was ruled out has come up after all."""
+        self.miss, self._is_over, self._rules_out_rarities = None, True, False
         by_lanes: dict[int, list[Bool]] = {}
         for each in self._rarities.values():
             by_lanes.setdefault(each.lanes, []).append(each)

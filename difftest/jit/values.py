@@ -310,6 +310,11 @@ class Int(BitPattern):
     def max(self, other: Self | int) -> Self:
         return self.intrinsic(f"{self._sign}max", self, self.of(other))
 
+    def greatest(self) -> Self:
+        """Of its lanes."""
+        function = f"llvm.vector.reduce.{self._sign}max.v{self.lanes}{self.element}"
+        return type(self)(builder().call(self.element, function, (self.ir_type, self.ir)))
+
     def saturating_add(self, other: Self | int) -> Self:
         return self.intrinsic(f"{self._sign}add.sat", self, self.of(other))
 

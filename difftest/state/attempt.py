@@ -85,6 +85,7 @@ class Attempt:
 
     def later(self, effect: Callable[..., None], *arguments: Value) -> None:
         """Puts off an effect until `commit`. Outside a branch, it may use other values than its arguments."""
+        arguments = tuple(map(self.speculation.cheapest, arguments))
         if self.speculation.is_certain:
             self._effects.append(partial(effect, *arguments))
             return
@@ -99,7 +100,9 @@ class Attempt:
         self._effects.append(if_due)
 
     def last_chance(self) -> None:
-        with when(self.speculation.has_met_rarity(), likely=False):
+        """To give up."""
+        self.registers.settle()
+        with when(self.speculation.end(), likely=False):
             self._miss(0, Guess.VALUES)
 
     def commit(self) -> None:

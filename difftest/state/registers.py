@@ -1,6 +1,6 @@
 """Where instructions find a wave's registers. Each is named by its byte offset in the wave."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from difftest.isa.instruction import EXEC
@@ -145,6 +145,6 @@ class HeldRegisters(WaveRegisters):
         """It may give up, which `write_back` then never does."""
         self.values |= {offset: self._speculation.cheapest(self.values[offset]) for offset in self.written}
 
-    def write_back(self, offsets: list[int]) -> None:
+    def write_back(self, offsets: Iterable[int]) -> None:
         for offset in offsets:
             (self._wave + offset).store(self.values[offset])

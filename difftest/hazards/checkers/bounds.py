@@ -7,14 +7,15 @@ from typing import Any
 
 from difftest.hazards.checkers import Checker
 from difftest.hazards.findings import byte_range
-from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.accesses import LdsLoad, WaveAccess
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.control import set_bits, when
 from difftest.jit.layout import Array, Layout
-from difftest.jit.values import U64
+from difftest.jit.values import U64, Bool
 from difftest.machine.outcome import Finding
 from difftest.state.hooks import Space
+from difftest.state.records import Extent
 from difftest.wording import count
 
 
@@ -40,6 +41,10 @@ class Bounds(Checker):
                 for lane in set_bits(outside):
                     ends.set_item(access.space, ends.item(U64, access.space).max(access.address(lane) + access.size))
                 report(shadow, access.space, lanes=outside, address=first, size=access.size, stores=access.stores)
+
+    @staticmethod
+    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
+        return load.end > shadow.launch.lds_size if isinstance(load, LdsLoad) else Bool.of(0)
 
     @staticmethod
     def dropped(shadow: Shadow, access: WaveAccess) -> None:

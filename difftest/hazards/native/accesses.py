@@ -21,6 +21,15 @@ class Stretch(NamedTuple):
     size: U64
 
 
+class LdsLoad(NamedTuple):
+    """One in hot code, which is known to find the same bytes in the twin."""
+
+    addresses: U32
+    size: U32
+    mask: U64
+    end: U32  # it reaches no further
+
+
 class WaveAccess(Layout):
     """One that the wave makes as a whole has only lane 0. Each routine is compiled for one space and direction."""
 

@@ -12,13 +12,14 @@ from operator import or_
 from typing import NamedTuple
 
 from difftest.hazards.native import clocks
+from difftest.hazards.native.accesses import LdsLoad
 from difftest.hazards.native.handlers import Checks, Entrance, are_ours, key_of, note_wait, tell
 from difftest.hazards.native.hook import HazardHook, checker_of, handed
 from difftest.hazards.native.shadow import QUEUES, Marker, Shadow, words_of
 from difftest.hazards.native.tentative import is_tentative
 from difftest.jit.control import call, set_bits, when
 from difftest.jit.pointers import Pointer, spilled
-from difftest.jit.values import U32, U64, Bool, Int
+from difftest.jit.values import U32, U64, Bool, Int, select
 from difftest.machine.instrumentation import EmitMember
 from difftest.semantics.facts import Queue
 from difftest.state.attempt import Attempt
@@ -50,6 +51,15 @@ def _blame(attempt: Attempt, registers: Pointer, by_member: dict[int, int]) -> N
         attempt.give_up_for({index: _meets(registers, own) for index, own in by_member.items() if own})
 
 
+def _lds_load(step: WaveStep, addresses: U32, size: U32, mask: U64) -> LdsLoad:
+    assert step.attempt
+    if (offsets := step.attempt.speculation.offsets_of(addresses)) is not None and mask.constant == step.all_lanes:
+        last = addresses.lane(int(offsets.argmax()))
+    else:
+        last = select(step.lanes_of(mask), addresses, 0).greatest()
+    return LdsLoad(addresses, size, mask, last + size)
+
+
 class _Ahead(Shadow):
     """As it will be after some of the run's waits."""
 
@@ -71,14 +81,15 @@ class _RunHook(HazardHook):
 
     def hand_over(self, step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
         def tell_checkers(addresses: Int, size: U32, mask: U64, region: Pointer) -> None:
-            shadow = Shadow(step.wave.shadow)
-            is_minded = Bool.of(1)
-            if space is Space.GLOBAL and not store:
-                seated = ((check, shadow.in_seat(seat)) for seat, check in enumerate(self.checks))
-                is_minded = reduce(or_, (check.minds_load(own, Extent(region)) for check, own in seated))
-            with when((mask != 0) & is_minded):
-                shadow.meets_garbage, shadow.meets_host, shadow.stores, shadow.source = 0, 0, 0, 0
-                call(checker_of(step, space, store), shadow.pointer, handed(step, space, addresses, size, mask))
+            shadow, is_minded = Shadow(step.wave.shadow), Bool.of(1)
+            with when(mask != 0):
+                if not store and space is not Space.SCRATCH:
+                    load = Extent(region) if space is Space.GLOBAL else _lds_load(step, U32.of(addresses), size, mask)
+                    seated = ((check, shadow.in_seat(seat)) for seat, check in enumerate(self.checks))
+                    is_minded = reduce(or_, (check.minds_load(own, load) for check, own in seated))
+                with when(is_minded, likely=None if store else False):
+                    shadow.meets_garbage, shadow.meets_host, shadow.stores, shadow.source = 0, 0, 0, 0
+                    call(checker_of(step, space, store), shadow.pointer, handed(step, space, addresses, size, mask))
 
         region = self._screened(step, addresses, size, mask, store) if space is Space.GLOBAL else Pointer.of(0)
         step.effect(tell_checkers, addresses, size, mask, region)

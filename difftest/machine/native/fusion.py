@@ -95,8 +95,11 @@ class _Emitter:
             attempt, target = self._attempt(failure, carried)
             if self._run.ends_wave:
                 attempt.registers.written.clear()
-            attempt.registers.settle()
             attempt.last_chance()
+            is_lazy = self._run.loop and not self._run.guard  # a guard's calls would only spill the values
+            if not is_lazy:
+                attempt.registers.write_back(attempt.registers.written)
+                attempt.registers.written.clear()
             attempt.commit()
             if self._run.loop and target is not None:
                 self._repeat(self._run.loop, attempt, target, carried, body)
@@ -142,7 +145,7 @@ class _Emitter:
 
     def _carried(self) -> list[int]:
         """The VGPRs that pass from one round of a loop to the next in host registers. A dry run finds them."""
-        if not self._run.loop:
+        if not self._run.loop or self._run.guard:
             return []
         room = builder().vector_register_bytes // 2 // (4 * self._lanes)
         with building(builder().has_mask_registers), block() as failure:
@@ -166,7 +169,7 @@ class _Emitter:
             body.repeat()
 
     def _go_on(self, attempt: Attempt, target: U64 | None) -> None:
-        attempt.registers.write_back(list(attempt.registers.written))
+        attempt.registers.write_back(attempt.registers.written)
         if target is None:
             flow.run_record(self._wave, self._records[-1])
         else:

@@ -24,7 +24,7 @@ from difftest.hazards.checkers.races.state import (
     NearCache,
     WaveRaces,
 )
-from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.accesses import LdsLoad, WaveAccess
 from difftest.hazards.native.shadow import SITE_BITS, Marker, Shadow, Trait
 from difftest.jit.control import when
 from difftest.jit.values import Bool
@@ -77,8 +77,10 @@ class Races(Checker):
             (lds if access.space is Space.LDS else global_memory).check(shadow, access)
 
     @staticmethod
-    def minds_load(shadow: Shadow, region: Extent) -> Bool:
-        return ~(inputs.is_input(shadow, region) & inputs.is_plain_load(shadow))
+    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
+        if isinstance(load, LdsLoad):
+            return ~read_log.defer_quickly(shadow, load)
+        return ~(inputs.is_input(shadow, load) & inputs.is_plain_load(shadow))
 
     def prepare(self, state: Any) -> None:
         self._state, watched = state, self.watched

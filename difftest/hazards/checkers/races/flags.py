@@ -19,6 +19,8 @@ from difftest.jit.control import Variable, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, select
 
+WITH_ROLE = Trait.SCOPED | Trait.ATOMIC | Trait.IS_TESTED | Trait.IS_GUESS | Trait.STORES_WORD
+
 
 class Role(IntFlag):
     SCOPED = auto()  # its encoding says that it is meant for other waves
@@ -54,7 +56,7 @@ def _is_spread(access: WaveAccess) -> Bool:
 def take_role(shadow: Shadow, access: WaveAccess, overwrites: Bool | bool = True) -> U32:
     """A word's first store is no signal, as a load that came before it would have found garbage."""
     role = Variable(U32.of(0))
-    with when(shadow.has(Trait.SCOPED | Trait.ATOMIC | Trait.IS_TESTED | Trait.IS_GUESS | Trait.STORES_WORD)):
+    with when(shadow.has(WITH_ROLE)):
         is_atomic, is_tested, is_spread = shadow.has(Trait.ATOMIC), shadow.has(Trait.IS_TESTED), _is_spread(access)
         is_scoped = shadow.has(Trait.SCOPED) | is_atomic
         polls = (is_scoped & is_tested) | shadow.has(Trait.IS_AWAITED)

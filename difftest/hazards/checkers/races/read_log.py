@@ -1,6 +1,6 @@
 """LDS reads that are put aside, and not written to their cells.
 
-A read of written bytes, by a wave that knows every store so far to be complete, can only conflict with a store to come.
+A read by a wave that knows every store so far to be complete, can only conflict with a store to come.
 By the next store, every wave usually knows such reads to be complete, and then they are just forgotten.
 """
 
@@ -8,13 +8,13 @@ from difftest.hazards.checkers.races import flags
 from difftest.hazards.checkers.races.cells import Cells, covering, plane, read_plane
 from difftest.hazards.checkers.races.state import WaveRaces
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.accesses import LdsLoad, WaveAccess
 from difftest.hazards.native.clocks import Token
 from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.jit.control import Variable, block, count, loop, when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, Bool
+from difftest.jit.values import U32, U64, Bool, Int
 from difftest.semantics.facts import Queue
 from difftest.state.hooks import Space
 from difftest.state.records import WaveRecord
@@ -61,17 +61,35 @@ def defer(shadow: Shadow, access: WaveAccess) -> Bool:
             attempt.leave_if(~clocks.covers(shadow, shadow.clock, log.stores))
             WaveRaces(shadow.state).stores_followed = log.store_count
             _find_unwritten(shadow)
-        attempt.leave_if(access.lanes_past(log.written) != 0)
-        with when(log.length == log.waves * ENTRIES_A_WAVE, likely=False):
+        shadow.meets_garbage |= (access.lanes_past(log.written) != 0).to(U32)
+        with when(_is_full(log), likely=False):
             empty(shadow, access.lanes)
-        entry, token = _entry(log, log.length, access.lanes), Token.latest(shadow, U32.of(Queue.LDS))
         flags.take_role(shadow, access)
-        entry.mask, entry.size, entry.token = access.mask, access.size, token.bits
-        entry.addresses.store(access.by_lane())
-        clocks.include(log.reads, token)
-        log.length += 1
+        _append(shadow, log, access.by_lane(), access.size, access.mask)
         is_taken.value = Bool.of(1)
     return is_taken.value
+
+
+def defer_quickly(shadow: Shadow, load: LdsLoad) -> Bool:
+    """It only takes a read that needs nothing but its entry."""
+    state = WaveRaces(shadow.state)
+    log, is_plain = ReadLog(state.read_log), ~shadow.has(Trait.POLLS | flags.WITH_ROLE)
+    is_taken = is_plain & (log.has_barrier_words == 0) & (state.stores_followed == log.store_count) & ~_is_full(log)
+    with when(is_taken, likely=True):
+        _append(shadow, log, load.addresses, load.size.to(U64), load.mask)
+    return is_taken
+
+
+def _is_full(log: ReadLog) -> Bool:
+    return log.length == log.waves * ENTRIES_A_WAVE
+
+
+def _append(shadow: Shadow, log: ReadLog, addresses: Int, size: U64, mask: U64) -> None:
+    entry, token = _entry(log, log.length, addresses.lanes), Token.latest(shadow, U32.of(Queue.LDS))
+    clocks.include(log.reads, token)
+    log.length += 1
+    entry.mask, entry.size, entry.token = mask, size, token.bits
+    entry.addresses.store(addresses)
 
 
 def _find_unwritten(shadow: Shadow) -> None:
