@@ -84,6 +84,8 @@ class FusedRun(NamedTuple):
 class _Emitter:
     def __init__(self, run: FusedRun, wave: Pointer, header: Pointer) -> None:
         self._run, self._wave, self._header, self._lanes = run, WaveRecord(wave), header, run.configuration.lanes
+        makes_calls = run.guard and not all(facts_of(member.form).is_alu for member in run.members)
+        self._keeps_values = run.loop and not makes_calls  # in host registers, from round to round
         self._records = [header + header_size(len(run.members))]
         for member in run.members:
             self._records.append(self._records[-1] + member.size)
@@ -96,8 +98,7 @@ class _Emitter:
             if self._run.ends_wave:
                 attempt.registers.written.clear()
             attempt.last_chance()
-            is_lazy = self._run.loop and not self._run.guard  # a guard's calls would only spill the values
-            if not is_lazy:
+            if not self._keeps_values:
                 attempt.registers.write_back(attempt.registers.written)
                 attempt.registers.written.clear()
             attempt.commit()
@@ -145,7 +146,7 @@ class _Emitter:
 
     def _carried(self) -> list[int]:
         """The VGPRs that pass from one round of a loop to the next in host registers. A dry run finds them."""
-        if not self._run.loop or self._run.guard:
+        if not self._keeps_values:
             return []
         room = builder().vector_register_bytes // 2 // (4 * self._lanes)
         with building(builder().has_mask_registers), block() as failure:
