@@ -1,6 +1,7 @@
 """Replays TensileLite work against a numpy reference."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from difftest.api.options import judging_settings
@@ -15,6 +16,7 @@ from difftest.workload.tensile.sources.plan import BadLine, Selection, plan
 MOST_CASES_EXPORTED_WHOLE = 100  # a larger sweep exports its failures only
 MOST_SOLUTIONS_WITH_LABELS = 100  # a larger sweep gives only the number of instructions that each executed
 
+_MOST_CASES_WITH_IMAGES = 100  # a larger sweep is seldom repeated, and would crowd the cache
 _EVERYTHING = Selection()
 
 
@@ -40,6 +42,7 @@ def replay(
     cases = plan(paths, selection, left_out.append, bad_lines.append)
     threads = threads or sweep.threads_for_each(len(cases))
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
+    settings = replace(settings, keeps_images=len(cases) <= _MOST_CASES_WITH_IMAGES)
     saving = Export(Path(export), sum(map(_least_cases, cases)) <= MOST_CASES_EXPORTED_WHOLE) if export else None
     inputs = {files: files.inputs() for files in dict.fromkeys(case.files for case in cases)}
     if on_inputs:

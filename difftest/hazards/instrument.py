@@ -12,6 +12,8 @@ from functools import cache, lru_cache, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
+from msgspec import msgpack
+
 from difftest.codeobject.kernel import Kernel
 from difftest.hazards.footprint import (
     EXEC,
@@ -24,7 +26,7 @@ from difftest.hazards.footprint import (
 )
 from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.fused import RunGuard
-from difftest.hazards.native.handlers import Checks, Entrance, Wait, are_ours, guard, handlers
+from difftest.hazards.native.handlers import Checks, Entrance, Wait, are_ours, guard, handlers, key_of
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import SITE_BITS, Marker, Probe, Trait
 from difftest.hazards.nature import Nature, nature_of, synchronises
@@ -48,13 +50,19 @@ class HazardInstrument(Instrument):
         self._checks, self._uses = checks, Uses(kernel.code_object)
         self.sites: dict[int, Placed] = {}
         self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
+        self.clear_paths: set[frozenset[tuple[int, int]]] = set()  # sets of edges that break no rule of spacing
+        self.key, self._read_before = key_of(checks) if are_ours(checks) else None, list[int]()
 
-    def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
+    def _number(self, block: Sequence[Placed]) -> int:
         first = len(self.sites) + 1
         if (first + len(block)) >> SITE_BITS:
             raise uncheckable(f"in over {1 << SITE_BITS:,} instructions of one kernel")
         self.blocks[first] = block
         self.sites.update(enumerate(block, first))
+        return first
+
+    def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
+        first = self._number(block)
         poll = _lds_poll(block)
         premade = [_premade(self._checks, placed.code, placed.context) for placed in block]
         swaps, records = any(each.swaps for each in premade), []
@@ -64,6 +72,23 @@ class HazardInstrument(Instrument):
             records.append(_marked(laid_out, site, traits | Trait.POLLS if placed is poll else traits))
         entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
         return bytes(entrance), records
+
+    def handler_places(self, records: bytes) -> set[int]:
+        if len(records) < Marker.record_size:
+            return {0}
+        mark = Marker.structure.from_buffer_copy(records)
+        starts = self.own_record_at(records), mark.twin_at - 8, mark.twin_at, mark.plain_at - 8, mark.plain_at
+        return {0, Marker.offset_of("inspect"), *starts} - {mark.end_at}
+
+    def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
+        read, self.has_news = [*self._read_before, *self._uses.extent()], False
+        return (msgpack.encode((self.clear_paths, read)), read) if blocks == len(self.blocks) else None
+
+    def restore(self, blocks: Sequence[Sequence[Placed]], notes: bytes) -> None:
+        for block in blocks:
+            self._number(block)
+        self.clear_paths, read = msgpack.decode(notes, type=tuple[set[frozenset[tuple[int, int]]], list[int]])
+        self._read_before = [min(read), max(read)] if read else []
 
     def own_record_at(self, records: bytes) -> int:
         return Marker.record_size + int(Marker.structure.from_buffer_copy(records).probe_count) * Probe.record_size

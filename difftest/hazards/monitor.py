@@ -24,6 +24,7 @@ from difftest.machine.native.streaming import stream
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.over_reads import OverReads
 from difftest.machine.translator import Translation
+from difftest.workload.pages import aligned
 
 _MOST_IN_HUGE_PAGES = 1 << 30
 _MOST_IN_CACHES = 32 << 20
@@ -53,7 +54,7 @@ class HazardMonitor(Monitor):
         may_be_sparse = mapping.record.is_shared or size > _MOST_IN_HUGE_PAGES
         pages_at = round_up(size, LINE)
         total = pages_at + table_bytes(size)
-        memory = zeros(total) if may_be_sparse else np.zeros(total, np.uint8)  # numpy has huge pages
+        memory = zeros(total) if may_be_sparse else aligned((total,), np.uint8, np.zeros)  # numpy has huge pages
         mapping.twin, record = memory[:size], mapping.record
         record.hosts[1] = address = address_of(memory)
         record.pages, record.epoch = address + pages_at, 1
@@ -90,7 +91,7 @@ class HazardMonitor(Monitor):
             instrument = launch.translation.instrument
             assert isinstance(instrument, HazardInstrument)
             routines = handlers(self._checks, launch.lanes).routines
-            kept = WatchedLaunch(launch, instrument.sites, instrument.blocks, routines, self._stock)
+            kept = WatchedLaunch(launch, instrument, routines, self._stock)
         self._watched = watched = kept
         watched.begin()
         watched.shadow.guesses_inputs = launch.translation.instrument not in self._misjudged

@@ -20,6 +20,7 @@ from difftest.semantics.facts import Action, Flow, Implicit, Lanes, Pipe
 from difftest.state.records import FIRST_VECTOR_ID
 
 _MOST_STEPS, _MOST_REMEMBERED = 400, 1 << 16
+_LONGEST = 16  # bytes of an instruction
 _SOME_PC = 1 << 40
 _PATIENCE_IN_REGISTERS, _PATIENCE_IN_SPILLS = 24, 120  # instructions that may pass without a use
 _FENCES = Action.INVALIDATE, Action.WRITE_BACK
@@ -48,7 +49,7 @@ class _Nodes(dict[int, _Node | None]):
         self._known, self._spills = _known_nodes(context), dict[object, int]()
 
     def __missing__(self, pc: int) -> _Node | None:
-        code = self._text[pc - self._start : pc - self._start + 16].tobytes() if pc >= self._start else b""
+        code = self._text[pc - self._start : pc - self._start + _LONGEST].tobytes() if pc >= self._start else b""
         node = self._known.get(code[:8]) or self._known.get(code[:4]) or self._decoded(code)
         if node and node.footprint.instruction.family in MEMORY_FAMILIES:
             node = self._with_spill(node)
@@ -108,6 +109,10 @@ class Uses:
     def __init__(self, code: CodeObject) -> None:
         self._code, self._nodes = code, dict[Context, _Nodes]()
         self._waits: dict[int, int] = {}
+
+    def extent(self) -> list[int]:
+        """The first and last pcs of what it has read."""
+        return [pc for nodes in self._nodes.values() if nodes for pc in (min(nodes), max(nodes) + _LONGEST)]
 
     def _nodes_for(self, placed: Placed) -> _Nodes:
         if (context := _without_mode(placed.context)) not in self._nodes:

@@ -2,8 +2,8 @@
 
 import ctypes
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +20,12 @@ from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.jit.pointers import LINE
 from difftest.machine import start
 from difftest.machine.host_memory import address_of, round_up
-from difftest.machine.instrumentation import Placed
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, LaunchRecord, WaveRecord
+
+if TYPE_CHECKING:
+    from difftest.hazards.instrument import HazardInstrument
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
 _KEY_BYTES = 8 << KEY_BITS
@@ -36,14 +38,10 @@ class WatchedLaunch:
     """`begin` comes before each run. A cluster that runs again keeps its shadows, as if the grid had gone on."""
 
     def __init__(
-        self,
-        launch: ResidentLaunch,
-        sites: Mapping[int, Placed],
-        blocks: Mapping[int, Sequence[Placed]],
-        routines: Mapping[str, Any],
-        stock: Stock,
+        self, launch: ResidentLaunch, instrument: "HazardInstrument", routines: Mapping[str, Any], stock: Stock
     ) -> None:
-        self.launch, self.sites, self.blocks, self.stock = launch, sites, blocks, stock
+        self.launch, self.instrument, self.stock = launch, instrument, stock
+        self.sites, self.blocks = instrument.sites, instrument.blocks
         self.clusters: list[ResidentCluster] = []
         self._groups: list[Any] = []
         self._runs, self._hits = 0, list[Any]()

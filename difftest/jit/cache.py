@@ -13,18 +13,10 @@ _CODE_GENERATORS = (
     "jit/*.py",
     "state/*.py",
     "semantics/**/*.py",
-    "machine/native/*.py",
-    "hazards/native/*.py",
-    "hazards/checkers/**/*.py",
-    "hazards/schedules/*.py",
-    "hazards/caches.py",
-    "hazards/plugin.py",
-    "hazards/queues.py",
-    "hazards/footprint.py",
-    "isa/instruction.py",
-    "isa/targets.py",
-    "isa/opcodes.py",
-    "isa/tables/*.txt",  # they number the hardware registers
+    "machine/**/*.py",
+    "hazards/**/*.py",
+    "isa/**/*.py",
+    "isa/tables/*.txt",
 )
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -57,27 +49,31 @@ def code_folder(host: str) -> Path:
 
 
 def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:
-    """`folder` lies in the cache directory. An entry that is damaged is made again."""
-    try:
-        with open(f"{folder}/{name}", "rb", buffering=0) as entry:  # noqa: PTH123 (a Path would take as long again)
-            stored = entry.read()
-    except OSError:
-        stored = b""
-    checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    if hashlib.sha256(name.encode() + code).digest() == checksum and _is_private(folder):
-        return code
-    code = make()
+    if (contents := stored(folder, name)) is None:
+        store(folder, name, contents := make())
+    return contents
+
+
+def stored(folder: Path, name: str) -> bytes | None:
+    """`folder` lies in the cache directory. An entry that is damaged counts as missing."""
+    with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as entry:  # noqa: PTH123 (it is quicker)
+        checksum, contents = entry.read(_CHECKSUM_BYTES), entry.read()
+        if hashlib.sha256(name.encode() + contents).digest() == checksum and _is_private(folder):
+            return contents
+    return None
+
+
+def store(folder: Path, name: str, contents: bytes) -> None:
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(dir=folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(hashlib.sha256(name.encode() + code).digest() + code)
+                file.write(hashlib.sha256(name.encode() + contents).digest() + contents)
             Path(partial).replace(folder / name)
         finally:
             Path(partial).unlink(missing_ok=True)
-    return code
 
 
 def _is_private(folder: Path) -> bool:

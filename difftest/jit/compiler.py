@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -62,7 +62,7 @@ def lower(name: str, body: Body) -> str:
     cpu, features = host()
     with building("+avx512f" in features or cpu == "x86-64-v4") as function:
         body(Pointer("%first"), Pointer("%second"))
-    # Each function is loaded on a page of its own. Were they all to start at offset 0, they would share cache sets.
+    # A function is often loaded on a page of its own. Were they all to start at offset 0, they would share cache sets.
     padding = 64 * (1 + zlib.crc32(name.encode()) % 48)
     return function.module(name, "ptr %first, ptr %second", padding)
 
@@ -100,8 +100,9 @@ def compile_position_independent(ir: str) -> bytes:
         return bytes(target.create_target_machine(opt=1, reloc="pic", codemodel="small").emit_object(module))
 
 
-def load_object(name: str, code: bytes) -> int:
-    """The address of the function. It stays loaded for the life of the process."""
+def load_objects(objects: Mapping[str, bytes]) -> list[int]:
+    """The address of each function, by its name. It stays loaded for the life of the process."""
     with _lock:
-        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-        return int(_engine().get_function_address(name))
+        for code in objects.values():
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        return [int(_engine().get_function_address(name)) for name in objects]

@@ -18,6 +18,8 @@ from difftest.state.attempt import Guess
 from difftest.state.form import Form
 from difftest.state.records import BlockHeader, RunHeader
 
+_RUNS_FOR_AN_EXCEPTION = 16  # such as a wave at the edge of a matrix, which the handlers take
+
 
 class BlockSite(NamedTuple):
     """An instruction in a block."""
@@ -33,7 +35,8 @@ class Entries:
     def __init__(self) -> None:
         self.pcs: list[int] = []
         self.modes: list[int] = []
-        self.forms: list[Form | None] = []  # None for one that cannot be fused
+        self.end, self.goes_on = 0, False  # the pc after the last, and whether a `Goto` leads there
+        self.forms: list[Form | None] = []  # None for one that cannot be fused; an image has none of these
         self.own_records: list[bytes] = []
         self.records = self.own_records  # with those of an instrument
         self.prologue = b""
@@ -47,7 +50,7 @@ class CodeBlock:
     def __init__(self, key: int, entries: Entries, counter: int, runs: Mapping[int, list[int]] | None = None) -> None:
         """Each of the `runs` gets a header before its first entry, which at first asks for a sample."""
         self.key, self.entries, self.runs, self.executions = key, entries, runs or {}, 0
-        self.unfused = set(self.runs)
+        self.fused: dict[int, int] = {}  # the function of each run that has one
         self._parts = [bytes(BlockHeader.record_size) + entries.prologue, *entries.records]
         for first, run in self.runs.items():
             size = header_size(len(run))
@@ -82,13 +85,21 @@ class CodeBlock:
         """Other threads may be running the block."""
         RunHeader.at(self.address + self._starts[first]).handler = fused or handlers.skip_fusing()
         if fused:
-            self.unfused.discard(first)
+            self.fused[first] = fused
 
-    def misses(self) -> Iterator[tuple[int, NDArray[np.uint32]]]:
-        """For each run, by member and by kind of guess."""
+    @property
+    def unfused(self) -> list[int]:
+        return [first for first in self.runs if first not in self.fused]
+
+    @property
+    def tolerated(self) -> int:
+        """So many of its executions may have been out of the ordinary."""
+        return self.executions // _RUNS_FOR_AN_EXCEPTION
+
+    def failing_runs(self) -> Iterator[tuple[list[int], NDArray[np.uint32]]]:
+        """Each with its misses, by member and by kind of guess."""
         for first, run in self.runs.items():
             place = self._starts[first] + RunHeader.record_size
-            yield (
-                first,
-                np.frombuffer(self._memory, np.uint32, len(run) * len(Guess), place).reshape(len(run), -1).copy(),
-            )
+            misses = np.frombuffer(self._memory, np.uint32, len(run) * len(Guess), place).copy()
+            if misses.sum() > self.tolerated:
+                yield run, misses.reshape(len(run), -1)

@@ -247,6 +247,8 @@ class Device:
                     hazards.append((packet.dispatch.kernel, found))
                 if faults:
                     break
+                if settings.keeps_images:
+                    launch.translation.save_image()
                 if reached is not None and entered is not None:
                     reached[packet.dispatch.kernel] |= launch.translation.spans(entered)
             seconds = time.perf_counter() - started

@@ -1,6 +1,6 @@
 """How a checker gets records of its own into translated code."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Protocol
 
@@ -60,9 +60,22 @@ class Guard(Protocol):
 class Instrument:
     """One is made for each translation, and outlives a run just as that does."""
 
+    key: str | None = None  # stands for it in the code cache, if that knows its source
+    has_news = False  # for its `notes`
+
     def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
         """The block's prologue, and what runs in place of each instruction's record."""
         raise NotImplementedError
+
+    def handler_places(self, records: bytes) -> Iterable[int]:
+        """The offsets of all the host addresses in a prologue, or in an instruction's records."""
+        raise NotImplementedError
+
+    def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
+        """For an image of its blocks, with the least and greatest pc that it has read. None unless that is them all."""
+
+    def restore(self, blocks: Sequence[Sequence[Placed]], notes: bytes) -> None:
+        """In place of `records`, for the blocks of an image."""
 
     def own_record_at(self, records: bytes) -> int:
         """Where the instruction's record lies among these, if it may be fused."""

@@ -22,7 +22,6 @@ from difftest.state.form import HANDLER_BYTES, MOST_IRREGULAR, PATTERNS, Address
 from difftest.state.records import VECTOR_FILE
 from difftest.state.step import Configuration
 
-_RUNS_FOR_AN_EXCEPTION = 16  # such as a wave at the edge of a matrix, which the handlers take
 _MOST_WRONG_GUESSES = 3  # of one kind in a run; each costs a compilation
 _MOST_PLANS = 12
 _SHORTEST_RUN = 2
@@ -91,20 +90,17 @@ class Profile:
         self._entries, self._configuration, self._instrument = entries, configuration, instrument
         self._working = [index for index, records in enumerate(entries.records) if records]
         self._fusible = instrument.fusible(entries.placed) if instrument else range(len(entries.pcs))
-        self.executions = self._plans = 0
+        self._plans = 0
         self._patterns: dict[int, int] | None = None
         self._distrusted = [Guess(0)] * len(entries.pcs)
         self._samples: dict[int, tuple[bool, tuple[tuple[int, Strides], ...]]] = {}
 
-    def learn(self, block: CodeBlock, executions: int) -> bool:
-        """Of the block, which has run so many times more. Returns whether it needs another plan."""
-        self.executions += executions
-        block.executions += executions
-        tolerated = block.executions // _RUNS_FOR_AN_EXCEPTION
-        wrong = [(block.runs[first], misses) for first, misses in block.misses() if misses.sum() > tolerated]
+    def learn(self, block: CodeBlock) -> bool:
+        """Returns whether the block needs another plan."""
+        wrong = list(block.failing_runs())
         if block.runs and not (wrong or block.unfused):
             return False
-        before, self._patterns = self._patterns, self._patterns_met(block, tolerated)
+        before, self._patterns = self._patterns, self._patterns_met(block)
         self._plans += bool(wrong)
         if self._plans > _MOST_PLANS:  # only a run that nearly always fails is then worth a change
             hopeless = [index for run, misses in wrong if misses.max() > block.executions // 2 for index in run]
@@ -125,13 +121,13 @@ class Profile:
             for each in run[guess is Guess.EXEC :]:
                 self._distrusted[each] |= guess
 
-    def _patterns_met(self, block: CodeBlock, tolerated: int) -> dict[int, int]:
+    def _patterns_met(self, block: CodeBlock) -> dict[int, int]:
         met = {}
         for index, form in enumerate(self._entries.forms):
             if form and PATTERNS in form.immediates and self._may_fuse(index):
                 record = self._instrument.own_record_at(self._entries.records[index]) if self._instrument else 0
                 irregular, bits = divmod(block.dword_at(index, record + form.patterns_at), AddressPattern.IRREGULAR)
-                bits |= AddressPattern.IRREGULAR.value * (irregular > min(tolerated, MOST_IRREGULAR - 1))
+                bits |= AddressPattern.IRREGULAR.value * (irregular > min(block.tolerated, MOST_IRREGULAR - 1))
                 met[index] = bits | (self._patterns or {}).get(index, 0)
         return met
 

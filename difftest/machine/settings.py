@@ -26,6 +26,7 @@ class Settings:
     faults: Sequence[str] = ()  # names of fault models
     max_instructions: int | None = None
     straddle: bool = False  # each buffer lies across a multiple of 4 GiB
+    keeps_images: bool = True  # of translations, for later processes
     perturbation: int = 0  # the seed of perturbed rounding; with 0, rounding is the hardware's
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from difftest.isa.printer import format_instruction
 from difftest.machine.blocks import BlockSite, CodeBlock, Entries
 from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.host_memory import address_of, zeros
+from difftest.machine.images import ImageFile
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
 from difftest.machine.native import handlers, recording
@@ -78,10 +79,14 @@ class Translation:
         self._translated: set[tuple[int, int]] = set()
         self._blocks: dict[int, CodeBlock] = {}  # by address; none is freed, as another thread may be running it
         self._profiles: dict[Entries, Profile] = {}
+        self._executions: dict[Entries, int] = {}
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
         self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
         self._lock = threading.Lock()
+        self._kernel, self._has_news = kernel, False
+        is_ours = configuration.replacements.persistent and (not self.instrument or self.instrument.key)
+        self._may_have_image = is_ours and not configuration.hooks
 
     def substituting(self, pc: int, code: bytes) -> "Translation":
         """With other code for one instruction. It shares the blocks that lack that, so it costs next to nothing."""
@@ -92,7 +97,7 @@ class Translation:
             clone._blocks = {at: block for at, block in self._blocks.items() if block.entries.pcs[0] not in stale}
             clone._translated = {each for each in self._translated if each[0] not in stale}
             clone._addresses, clone._lock = sorted(clone._blocks), threading.Lock()
-            clone._listed_texts = []
+            clone._listed_texts, clone._may_have_image = [], False
             clone.listing, clone.planned_stops = self.listing.copy(), self.planned_stops.copy()
             clone._table = zeros(2 * self.text_size).view(np.uint64)
             clone.table_address = address_of(clone._table)
@@ -105,12 +110,38 @@ class Translation:
 
     def add_block(self, pc: int, key: int) -> None:
         with self._lock:
-            if (pc, key) in self._translated:
-                return
-            may_fuse = not key & RECORDED and self._tier != "handlers"
-            block = CodeBlock(key, self._entries(pc, key), may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1))
+            if self._may_have_image and not self._blocks and not key & RECORDED:
+                self._load_image()
+            if (pc, key) not in self._translated:
+                may_fuse = not key & RECORDED and self._tier != "handlers"
+                counter = may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1)
+                self._link(CodeBlock(key, self._entries(pc, key, self.instrument), counter))
+                self._has_news = True
+
+    @cached_property
+    def _image(self) -> ImageFile:
+        settings = self._configuration, self._tier, self.instrument and self.instrument.key
+        return ImageFile(self._kernel, self.instrument, repr(settings))
+
+    def _load_image(self) -> None:
+        blocks, notes = self._image.load()
+        for block in blocks:
             self._link(block)
-            self._translated.add((pc, key))
+            if self.instrument:
+                contexts = {bits: self._dialect(bits, False).context for bits in set(block.entries.modes)}
+                self._place(block.entries, [contexts[bits] for bits in block.entries.modes])
+        if self.instrument and blocks:
+            self.instrument.restore([block.entries.placed for block in blocks], notes)
+
+    def save_image(self) -> None:
+        """If it has changed."""
+        if not (self._may_have_image and (self._has_news or (self.instrument and self.instrument.has_news))):
+            return
+        with self._lock:
+            self._has_news, latest = False, {block.entries: block for block in self._blocks.values()}
+            notes = self.instrument.notes(len(latest)) if self.instrument else (b"", [])
+            if notes and not self.planned_stops and not any(key & RECORDED for _, key in self._translated):
+                self._image.save(list(latest.values()), *notes)
 
     def _link(self, block: CodeBlock) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
@@ -118,6 +149,7 @@ class Translation:
         self._blocks[block.address], block.header.other, block.header.slot = block, int(self._table[slot]), slot
         bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
+        self._translated.add((block.entries.pcs[0], block.key))
 
     def note_hot(self, address: int, runs: int, progress: float) -> int:
         """The block has run so many times more, with this much of the launch done. Returns when to ask again."""
@@ -125,33 +157,44 @@ class Translation:
             block = self._blocks[address]
             if not block.header.counter:  # another thread has replaced it
                 return max(runs, 1)
-            if not (profile := self._profiles.get(block.entries)):
-                profile = self._profiles[block.entries] = Profile(block.entries, self._configuration, self.instrument)
-            if is_new := profile.learn(block, runs):
-                plan, counter, block.header.counter = profile.plan(), block.header.counter, 0
+            block.executions += runs
+            total = self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
+            may_gain = self._repays(block, progress) and (block.unfused or not block.runs)
+            is_settled = not (block.entries.forms or may_gain or any(block.failing_runs()))  # as an image left it
+            if is_new := not is_settled and self._profile(block).learn(block):
+                plan, counter, block.header.counter = self._profile(block).plan(), block.header.counter, 0
                 if plan or block.runs:
                     self._link(block := CodeBlock(block.key, block.entries, counter * bool(plan), plan))
-            if is_new or self._repays(profile, progress):
-                for first in sorted(block.unfused):
-                    self._fuse(block, first, progress)
-            return max(self.runs_until_hot // 4 if is_new else profile.executions, 1)
+                self._has_news = True
+            for first in block.unfused if is_new or may_gain else ():
+                self._fuse(block, first, progress)
+            return max(self.runs_until_hot // 4 if is_new else total, 1)
+
+    def _profile(self, block: CodeBlock) -> Profile:
+        if (entries := block.entries) not in self._profiles:
+            if not entries.forms:
+                decoded = self._entries(entries.pcs[0], block.key, None)
+                entries.forms, entries.own_records = decoded.forms, decoded.own_records
+            self._profiles[entries] = Profile(entries, self._configuration, self.instrument)
+        return self._profiles[entries]
 
     def take_sample(self, record: int, sample: Sample, progress: float) -> None:
         """Of a wave that is about to start a run."""
         with self._lock:
             block = self._block_at(record)
             if block and (first := block.index_of(record)) in block.unfused:
-                self._profiles[block.entries].take_sample(block.runs[first], sample)
+                self._profile(block).take_sample(block.runs[first], sample)
                 self._fuse(block, first, progress)
 
-    def _repays(self, profile: Profile, progress: float) -> bool:
-        gain = profile.executions * (_GAIN_WITH_INSTRUMENT if self.instrument else 1)
+    def _repays(self, block: CodeBlock, progress: float) -> bool:
+        gain = self._executions[block.entries] * (_GAIN_WITH_INSTRUMENT if self.instrument else 1)
         return self._tier == "fused" or gain >= _RUNS_THAT_REPAY_FUSING * progress
 
     def _fuse(self, block: CodeBlock, first: int, progress: float) -> None:
-        profile = self._profiles[block.entries]
-        if run := profile.fused_run(block.runs[first]):
-            block.start_run_with(first, run.handler() if self._repays(profile, progress) or run.is_compiled() else None)
+        if run := self._profile(block).fused_run(block.runs[first]):
+            is_wanted = self._repays(block, progress) or run.is_compiled()
+            block.start_run_with(first, run.handler() if is_wanted else None)
+            self._has_news |= is_wanted
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:
@@ -160,7 +203,7 @@ class Translation:
             self._dialects[bits, is_recorded] = dialect_of(context)
         return self._dialects[bits, is_recorded]
 
-    def _entries(self, pc: int, key: int) -> Entries:
+    def _entries(self, pc: int, key: int, instrument: Instrument | None) -> Entries:
         """This loop runs for every instruction that a sweep reaches, and so avoids calls."""
         entries, elf, bits = Entries(), self._elf, key & ~RECORDED
         to_file, end = self._text_offset - self.text_address, self.text_address + self.text_size
@@ -190,8 +233,10 @@ class Translation:
             if len(contexts) == _LONGEST_BLOCK or pc >= end:
                 goto = bytes(handlers.Goto.new(handler=handlers.goto(), pc=pc))
                 break
-        if self.instrument and contexts:
-            self._apply(self.instrument, entries, contexts, pc)
+        entries.end, entries.goes_on = pc, bool(goto)
+        if instrument and contexts:
+            entries.prologue, records = instrument.records(self._place(entries, contexts))
+            entries.records = records + entries.records[len(records) :]
         if goto:
             entries.rewrite(-1, entries.records[-1] + goto)
         if key & RECORDED:
@@ -214,15 +259,14 @@ class Translation:
             self.planned_stops[pc, bits] = f"the instruction names a register beyond the kernel's {allocated}"
         return Translated(0, struct.pack("<Q", handlers.planned_stop()), ends_block=True)
 
-    def _apply(self, instrument: Instrument, entries: Entries, contexts: list[Context], end: int) -> None:
+    def _place(self, entries: Entries, contexts: list[Context]) -> Sequence[Placed]:
         """A planned stop has no context, and stays as it is."""
-        offsets = [pc - self.text_address for pc in (*entries.pcs, end)]
+        offsets = [pc - self.text_address for pc in (*entries.pcs, entries.end)]
         entries.placed = [
             Placed(entries.pcs[i], self._text[offsets[i] : offsets[i + 1]].tobytes(), context, len(entries.pcs) - i)
             for i, context in enumerate(contexts)
         ]
-        entries.prologue, records = instrument.records(entries.placed)
-        entries.records = records + entries.records[len(records) :]
+        return entries.placed
 
     def _may_store(self, pc: int) -> bool:
         configuration = self._configuration

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError
 from difftest.files import read_input, replacing
 from difftest.workload.dtypes import DTYPES, DType, bits_of, dtype_name, is_extension, is_float
+from difftest.workload.pages import aligned_copy
 
 _HEADER_BYTES = 1 << 14
 
@@ -64,6 +65,6 @@ def _read(path: Path) -> NDArray[Any]:
         if min(shape, default=0) < 0:
             raise ValueError("its shape is negative")
         flat = np.frombuffer(contents, dtype, math.prod(shape), header.tell())
-        return flat.reshape(shape, order="F" if fortran_order else "C").astype(dtype.newbyteorder("="), order="C")
+        return aligned_copy(flat.reshape(shape, order="F" if fortran_order else "C"), dtype.newbyteorder("="))
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise BadInputError(f"{path} is not a whole .npy file of numbers ({error})") from error

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.workload.model import Workload
+from difftest.workload.pages import aligned_copy
 
 _LARGEST_COPIED = 1 << 18  # bytes
 
@@ -34,6 +35,6 @@ class Original:
     def _data(self, name: str) -> NDArray[Any]:
         data = self.workload.buffers[name].data
         if name not in self._files:
-            return data.copy()
+            return aligned_copy(data)
         pages = mmap.mmap(self._files[name].fileno(), data.nbytes, access=mmap.ACCESS_COPY)
         return np.frombuffer(pages, data.dtype).reshape(data.shape)

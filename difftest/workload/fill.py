@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from difftest.errors import BadInputError
 from difftest.workload.dtypes import DTYPES, DType, bits_of, is_float, scalar_bytes
 from difftest.workload.model import Expectation
+from difftest.workload.pages import aligned, aligned_copy
 
 Shape = tuple[int, ...]
 
@@ -38,7 +39,7 @@ def poison_bits(dtype: DType) -> tuple[int, int]:
 def poisoned(dtype: DType, shape: Shape, expect: Expectation | None = None) -> NDArray[Any]:
     """Contents in which no element passes `expect` until it is written."""
     first, second = poison_bits(dtype)
-    data = np.empty(shape, dtype)
+    data = aligned(shape, dtype)
     bits_of(data)[...] = first
     if expect is not None:
         bits_of(data)[~expect.tolerance.rejects(data, expect.values)] = second
@@ -71,7 +72,7 @@ FILLS: dict[str, Callable[[DType, int, "np.random.Generator"], NDArray[Any]]] = 
 def filled(fill: str | float, dtype: DType, shape: Shape, name: str = "", seed: int = 0) -> NDArray[Any]:
     """The name joins the seed, so that two random buffers differ and swapped operands show."""
     if not isinstance(fill, str):
-        return np.broadcast_to(np.frombuffer(scalar_bytes(fill, dtype), dtype)[0], shape).copy()
+        return aligned_copy(np.broadcast_to(np.frombuffer(scalar_bytes(fill, dtype), dtype)[0], shape))
     make = FILLS.get(fill.lower()) or FILLS.get(f"{fill.lower()}s")
     if make is None:
         raise BadInputError(f"there is no fill {fill!r}; a fill is a number or one of {', '.join(FILLS)}")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
 from difftest.state.form import Arithmetic
+from difftest.workload.pages import aligned_copy
 from difftest.workload.reach import Reach
 from difftest.workload.tolerance import Tolerance
 
@@ -70,7 +71,7 @@ class Buffer:
     symbol: str | None = None  # of the device variable that it stands for
 
     def copy(self) -> "Buffer":
-        return replace(self, data=self.data.copy())
+        return replace(self, data=aligned_copy(self.data))
 
 
 @dataclass(frozen=True)

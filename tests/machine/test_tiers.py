@@ -13,6 +13,7 @@ import pytest
 import difftest
 from benchmarks import variety
 from difftest.machine import translator
+from difftest.machine.images import ImageFile
 from difftest.machine.native.fusion import FusedRun
 from tests.semantics.bench import assemble, run
 
@@ -73,6 +74,7 @@ def gather(kernels, monkeypatch):
     """A device on which a block is fused as soon as it is hot, and the lengths of the runs that were fused."""
     monkeypatch.delenv("DIFFTEST_TIER", raising=False)
     monkeypatch.setattr(translator, "_RUNS_THAT_REPAY_FUSING", 0)
+    monkeypatch.setattr(ImageFile, "load", lambda _: ([], b""))
     translator.translation_of.cache_clear()
     fused, original = [], FusedRun.handler
     monkeypatch.setattr(FusedRun, "handler", lambda run: fused.append(len(run.members)) or original(run))

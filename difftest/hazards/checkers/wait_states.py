@@ -13,13 +13,15 @@ from difftest.hazards.spacing.cures import by_cure, common_cure
 from difftest.hazards.spacing.operation import NAMED
 from difftest.hazards.spacing.paths import ClosePair, Paths
 from difftest.hazards.spacing.rdna import IGNORED_BY_TENSILE
+from difftest.hazards.spacing.rulebook import rulebook_of
 from difftest.jit.control import when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.values import U32, U64
 from difftest.machine.outcome import Finding, Hazards
 
 _KNOWN_EDGES = 1024
-_PATHS = WeakKeyDictionary[object, Paths]()  # by translation
+_MOST_CLEAR_PATHS = 16
+_PATHS = WeakKeyDictionary[object, Paths]()  # by instrument
 
 
 class _LatestBlock(Layout):
@@ -50,19 +52,27 @@ class WaitStates(Checker):
         latest.site = site
 
     def conclude(self, hazards: Hazards) -> Hazards:
-        translation, kernel = self.launch.translation, self.launch.dispatch.kernel
-        if translation not in _PATHS:
-            _PATHS[translation] = Paths(kernel, self.watched.blocks)
-        paths = _PATHS[translation]
-        pairs = paths.close_pairs(frozenset((hit.other_site, hit.site) for hit in self.hits))
+        kernel, pairs = self.launch.dispatch.kernel, self._close_pairs()
         ways_in = {hit.site: hit for hit in reversed(self.hits)} if pairs else {}
         found = (self._cause(ways_in[group[0].block], group) for group in by_cure(pairs))
         notes = (
             f"Tensile's kernels for {self.target.name} never wait for {what}, so that is not checked in them."
             for source, what in IGNORED_BY_TENSILE.items()
-            if source in paths.waived
+            if source in rulebook_of(kernel).waived
         )
         return replace(hazards, findings=(*hazards.findings, *found), omitted=(*hazards.omitted, *notes))
+
+    def _close_pairs(self) -> list[ClosePair]:
+        instrument, edges = self.watched.instrument, frozenset((hit.other_site, hit.site) for hit in self.hits)
+        if edges in instrument.clear_paths:
+            return []
+        if instrument not in _PATHS:
+            _PATHS[instrument] = Paths(self.launch.dispatch.kernel, instrument.blocks)
+        pairs = _PATHS[instrument].close_pairs(edges)
+        if not pairs and len(instrument.clear_paths) < _MOST_CLEAR_PATHS:
+            instrument.clear_paths.add(edges)
+            instrument.has_news = True
+        return pairs
 
     def _cause(self, hit: Any, group: list[ClosePair]) -> Finding:
         cure, needs_xnack = common_cure(group, self.target), group[0].rule.needs_xnack

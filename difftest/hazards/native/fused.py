@@ -15,9 +15,10 @@ from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import LdsLoad
 from difftest.hazards.native.handlers import Checks, Entrance, are_ours, key_of, note_wait, tell
 from difftest.hazards.native.hook import HazardHook, checker_of, handed
+from difftest.hazards.native.pages import PAGE, is_written
 from difftest.hazards.native.shadow import QUEUES, Marker, Shadow, words_of
 from difftest.hazards.native.tentative import is_tentative
-from difftest.jit.control import call, set_bits, when
+from difftest.jit.control import block, call, set_bits, when
 from difftest.jit.pointers import Pointer, spilled
 from difftest.jit.values import U32, U64, Bool, Int, select
 from difftest.machine.instrumentation import EmitMember
@@ -84,7 +85,7 @@ class _RunHook(HazardHook):
             shadow, is_minded = Shadow(step.wave.shadow), Bool.of(1)
             with when(mask != 0):
                 if not store and space is not Space.SCRATCH:
-                    load = Extent(region) if space is Space.GLOBAL else _lds_load(step, U32.of(addresses), size, mask)
+                    load = Extent(region) if space is Space.GLOBAL else _lds_load(step, addresses.view(U32), size, mask)
                     seated = ((check, shadow.in_seat(seat)) for seat, check in enumerate(self.checks))
                     is_minded = reduce(or_, (check.minds_load(own, load) for check, own in seated))
                 with when(is_minded, likely=None if store else False):
@@ -97,12 +98,19 @@ class _RunHook(HazardHook):
     def _screened(self, step: WaveStep, addresses: Int, size: U32, mask: U64, store: bool) -> Pointer:
         """Returns the region, which in a fused run is the same for all lanes."""
         assert step.attempt
+        addresses = step.attempt.speculation.cheapest(addresses)
         shadow, first = Shadow(step.wave.shadow), addresses.lane(mask.trailing_zeros()).to(U64)
         region = region_of(step.launch, first)
         with when((region.is_shared != 0) & (mask != 0), likely=False):
             step.attempt.give_up()
         if not (store or self.is_mirrored):
-            with when((region.unwritten != 0) & (mask != 0), likely=False):
+            with when((region.unwritten != 0) & (mask != 0), likely=False), block() as known:
+                if (
+                    offsets := step.attempt.speculation.offsets_of(addresses)
+                ) is not None and offsets.max() < PAGE // 2:
+                    low, high = (addresses.lane(int(lane)).to(U64) for lane in (offsets.argmin(), offsets.argmax()))
+                    with when(mask == (step.all_lanes if addresses.lanes > 1 else 1)):
+                        known.leave_if(is_written(region, low) & is_written(region, high + size.to(U64) - 1))
                 access = handed(step, Space.GLOBAL, addresses, size, mask)
                 with when(call(shadow.launch.meets_garbage, shadow.pointer, access) != 0, likely=False):
                     step.attempt.give_up()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difftest.hazards.native.accesses import Piece, parts
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U64
+from difftest.jit.values import U64, Bool
 from difftest.state.records import Extent
 
 PAGE_BITS = 12
@@ -28,6 +28,11 @@ def table_bytes(size: int) -> int:
 
 def page_at(region: Extent, offset: U64) -> PageRecord:
     return PageRecord.nth(region.pages, offset >> PAGE_BITS)
+
+
+def is_written(region: Extent, address: U64) -> Bool:
+    """Whether all of its page is known to be."""
+    return page_at(region, address - region.start).written_in == region.epoch
 
 
 def whole_page(part: Piece) -> Piece:

@@ -10,11 +10,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, piece_at, pieces
-from difftest.hazards.native.pages import PAGE_BITS, by_page, page_at, whole_page
+from difftest.hazards.native.pages import PAGE_BITS, by_page, is_written, whole_page
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
 from difftest.jit.control import Variable, block, call, count, finish, set_bits, when
-from difftest.jit.pointers import Pointer, spilled
+from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, UNSIGNED, Bool, select
 from difftest.state.hooks import Space
 from difftest.state.records import (
@@ -240,11 +240,10 @@ def meets_garbage(lanes: int, pointer: Pointer, argument: Pointer) -> None:
     region = region_of(LaunchRecord(WaveRecord(shadow.real).launch), access.address(access.mask.trailing_zeros()))
     with block() as doubt:
         for last in U64.of(0), access.size - 1:
-            offsets = access.by_lane().to(U64) + (last - region.start)
-            pages, by_lane = offsets >> PAGE_BITS, spilled(offsets)
+            pages = access.by_lane().to(U64) + (last - region.start) >> PAGE_BITS
             repeats = (pages == pages.shuffle([0, *range(lanes - 1)])).mask() & access.mask << 1
             for lane in set_bits(access.mask & ~repeats):
-                doubt.leave_if(page_at(region, by_lane.item(U64, lane)).written_in != region.epoch)
+                doubt.leave_if(~is_written(region, access.address(lane) + last))
         finish(0)
     shadow.meets_garbage, shadow.stores = 0, 0
     for piece in pieces(shadow, access):

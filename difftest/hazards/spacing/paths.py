@@ -106,7 +106,6 @@ class Paths:
 
     def __init__(self, kernel: Kernel, blocks: Mapping[int, Sequence[Placed]]) -> None:
         self._kernel, self._book = kernel, rulebook_of(kernel)
-        self.waived = self._book.waived
         self._blocks = Memo[int, _JudgedBlock](lambda site: _JudgedBlock(site, blocks[site], self._book))
         self.close_pairs = lru_cache(maxsize=64)(self._close_pairs)
 
