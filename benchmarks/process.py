@@ -38,7 +38,7 @@ def command(*arguments: object) -> Report:
     return Report(report["verdict"], report["stats"]["instructions"], report["stats"]["seconds"], peak)
 
 
-def run_by_command(workload: Workload, repeats: int = 2) -> Report:
+def run_by_command(workload: Workload, repeats: int = 4) -> Report:
     """On one thread. The memory is what it takes beyond the workload's arrays."""
     with tempfile.TemporaryDirectory() as folder:
         manifest = difftest.save_workload(workload, folder)

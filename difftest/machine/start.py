@@ -220,8 +220,8 @@ def _workitem_ids(
     wave: int, lanes: int, width: int, height: int, depth: int, dimensions: int, are_packed: bool
 ) -> NDArray[np.uint32]:
     flat = np.arange(wave * lanes, (wave + 1) * lanes, dtype=np.uint32)
-    ids = np.stack([flat % width, flat // width % height, flat // (width * height)]) * (flat < width * height * depth)
-    ids[dimensions:] = 0
+    ids = np.array([flat % width, flat // width % height, flat // (width * height)])
+    ids[dimensions:], ids[:, max(width * height * depth - wave * lanes, 0) :] = 0, 0
     if are_packed:
         ids[0], ids[1:] = ids[0] | ids[1] << 10 | ids[2] << 20, 0
-    return ids.astype(np.uint32).ravel()
+    return ids.ravel()

@@ -33,8 +33,8 @@ from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
-_RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 0.5 ms to fuse, and then saves about 2 ns
-_GAIN_WITH_INSTRUMENT = 4  # times as much
+_RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 1 ms to fuse, and then saves a few ns
+_GAIN_WITH_INSTRUMENT = 2  # it saves far more, but also takes longer to compile
 _RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
 
 
