@@ -37,10 +37,12 @@ from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Instrument, Placed
 from difftest.machine.lowering import Context
-from difftest.semantics.catalog import definition_of, facts_of
+from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action, Flow, Queue
+from difftest.state.form import HANDLER_BYTES
 
 _HOOK = HazardHook()
+_set_dword = struct.Struct("<I").pack_into
 _WORD = (1 << 64) - 1
 _SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 
@@ -66,10 +68,17 @@ class HazardInstrument(Instrument):
         poll = _lds_poll(block)
         premade = [_premade(self._checks, placed.code, placed.context) for placed in block]
         swaps, records = any(each.swaps for each in premade), []
-        for site, (placed, (nature, laid_out, _)) in enumerate(zip(block, premade, strict=True), first):
-            traits = self._use_of(placed, nature, swaps) if nature.is_watched else 0
-            laid_out = _laid_out(self._checks, placed, nature) if laid_out is None else laid_out
-            records.append(_marked(laid_out, site, traits | Trait.POLLS if placed is poll else traits))
+        for site, (placed, (nature, laid_out, next_pcs, _)) in enumerate(zip(block, premade, strict=True), first):
+            if len(laid_out) >= Marker.record_size:  # and not a wait, or nothing
+                marked = bytearray(laid_out)
+                _set_dword(marked, _SITE, site)
+                for place in next_pcs:
+                    _set_dword(marked, place, placed.pc + len(placed.code))
+                if nature.is_watched:
+                    traits = nature.traits.value | int(self._use_of(placed, nature, swaps))
+                    _set_dword(marked, _TRAITS, traits | Trait.POLLS if placed is poll else traits)
+                laid_out = bytes(marked)
+            records.append(laid_out)
         entrance = Entrance.new(handler=handlers(self._checks, block[0].context.configuration.lanes).enter, site=first)
         return bytes(entrance), records
 
@@ -77,8 +86,8 @@ class HazardInstrument(Instrument):
         if len(records) < Marker.record_size:
             return {0}
         mark = Marker.structure.from_buffer_copy(records)
-        starts = self.own_record_at(records), mark.twin_at - 8, mark.twin_at, mark.plain_at - 8, mark.plain_at
-        return {0, Marker.offset_of("inspect"), *starts} - {mark.end_at}
+        conclude, back = mark.twin_at - HANDLER_BYTES, mark.plain_at - HANDLER_BYTES
+        return {0, Marker.offset_of("inspect"), conclude, back, *_copies_in(records)}
 
     def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
         read, self.has_news = [*self._read_before, *self._uses.extent()], False
@@ -91,7 +100,7 @@ class HazardInstrument(Instrument):
         self._read_before = [min(read), max(read)] if read else []
 
     def own_record_at(self, records: bytes) -> int:
-        return Marker.record_size + int(Marker.structure.from_buffer_copy(records).probe_count) * Probe.record_size
+        return _copies_in(records)[0]
 
     def fusible(self, block: Sequence[Placed]) -> set[int]:
         """Other people's checkers are told of each access in every hook."""
@@ -120,19 +129,10 @@ def instrument_for(checks: Checks) -> Callable[[Kernel], HazardInstrument]:
     return partial(HazardInstrument, checks)
 
 
-def _marked(records: bytes, site: int, traits: int) -> bytes:
-    if len(records) < Marker.record_size:  # a wait, or nothing
-        return records
-    marked = bytearray(records)
-    struct.pack_into("<I", marked, _SITE, site)
-    if traits:
-        struct.pack_into("<I", marked, _TRAITS, struct.unpack_from("<I", marked, _TRAITS)[0] | traits)
-    return bytes(marked)
-
-
 class _Premade(NamedTuple):
     nature: Nature
-    records: bytes | None  # for wherever the instruction lies, unless they depend on that
+    records: bytes
+    next_pcs: list[int]  # where those want it
     swaps: bool  # it is a compare-and-swap
 
 
@@ -140,9 +140,17 @@ class _Premade(NamedTuple):
 def _premade(checks: Checks, code: bytes, context: Context) -> _Premade:
     footprint = footprint_of(code, context)
     nature = nature_of(footprint, context.configuration.target)
-    wants_pc = "next_pc" in definition_of(footprint.instruction).immediates
-    records = None if wants_pc else _laid_out(checks, Placed(0, code, context, 0), nature)
-    return _Premade(nature, records, bool(expected(footprint)))
+    records = _laid_out(checks, placed := Placed(0, code, context, 0), nature)
+    next_pc_at = placed.translated().next_pc_at
+    starts = _copies_in(records) if next_pc_at else []
+    return _Premade(nature, records, [start + next_pc_at for start in starts], bool(expected(footprint)))
+
+
+def _copies_in(records: bytes) -> list[int]:
+    """Where the instruction's own record starts, and then any others of it."""
+    mark = Marker.structure.from_buffer_copy(records)
+    others = [start for start, end in ((mark.twin_at, mark.plain_at), (mark.plain_at, mark.end_at)) if start < end]
+    return [Marker.record_size + mark.probe_count * Probe.record_size, *others]
 
 
 def _laid_out(checks: Checks, placed: Placed, nature: Nature) -> bytes:

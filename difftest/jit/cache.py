@@ -9,16 +9,13 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_CODE_GENERATORS = (
-    "jit/*.py",
-    "state/*.py",
-    "semantics/**/*.py",
-    "machine/**/*.py",
-    "hazards/**/*.py",
-    "isa/**/*.py",
-    "isa/tables/*.txt",
-)
+_CODE_GENERATORS = "isa", "jit", "state", "semantics", "machine", "hazards"  # folders
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def _contents(folder: Path | str, name: str) -> bytes:
+    with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (a Path would take as long again)
+        return file.read()
 
 
 def cache_directory() -> Path:
@@ -37,9 +34,9 @@ def _directory(chosen: str | None) -> Path:
 @cache
 def _code_folder(directory: Path, host: str) -> Path:
     digest = hashlib.sha256(host.encode())
-    for pattern in _CODE_GENERATORS:
-        for source in sorted(_PACKAGE.glob(pattern)):
-            digest.update(source.read_bytes())
+    for folder, _, names in sorted(each for top in _CODE_GENERATORS for each in os.walk(_PACKAGE / top)):
+        for name in sorted(each for each in names if each.endswith((".py", ".txt"))):
+            digest.update(_contents(folder, name))
     return directory / f"code-{digest.hexdigest()[:20]}"
 
 
@@ -56,8 +53,9 @@ def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:
 
 def stored(folder: Path, name: str) -> bytes | None:
     """`folder` lies in the cache directory. An entry that is damaged counts as missing."""
-    with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as entry:  # noqa: PTH123 (it is quicker)
-        checksum, contents = entry.read(_CHECKSUM_BYTES), entry.read()
+    with contextlib.suppress(OSError):
+        entry = _contents(folder, name)
+        checksum, contents = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
         if hashlib.sha256(name.encode() + contents).digest() == checksum and _is_private(folder):
             return contents
     return None

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import CodeObject, Kernel
 from difftest.errors import BadInputError
-from difftest.isa.opcodes import load_table, single_encodings
 from difftest.machine import mappings
 from difftest.machine.address_space import AddressSpace, Packet
 from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Savepoint
@@ -29,7 +28,6 @@ from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usab
 from difftest.machine.snapshot import snapshot
 from difftest.machine.threads import LaunchRun, Observer, Services
 from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
-from difftest.semantics.catalog import definitions
 from difftest.state.assumptions import Assumption
 from difftest.trace.header import Region
 from difftest.workload.allowances import OVER_READ, XNACK, is_allowed
@@ -291,7 +289,7 @@ class Device:
         return mapping
 
     def _translation(self, kernel: Kernel, recording: "Recording | None", has_digests: bool) -> Translation:
-        """It also does what a process does once, whatever the kernel, which is no part of a run's time."""
+        """It also starts LLVM, which a process does once whatever the kernel, and which is no part of a run's time."""
         pcs, stores_only = (recording.filter.pcs, recording.stores_only) if recording else ((), False)
         if (key := (kernel, pcs, stores_only, has_digests)) not in self._translations:
             configuration = configuration_of(kernel, self.settings.faults, self.arithmetic)
@@ -302,9 +300,6 @@ class Device:
                 configuration = perturbed(configuration)
             instrument = self._monitor.instrument if self._monitor else None
             self._translations[key] = translation_of(kernel, configuration, pcs, forced_tier(), instrument, stores_only)
-            definitions()
-            load_table(configuration.target.name)
-            single_encodings(configuration.target)
             scheduler(configuration.lanes)
         return self._translations[key]
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from difftest.jit.pointers import Pointer
-from difftest.machine.dialect import Dialect, dialect_of
+from difftest.machine.dialect import Dialect, Translated, dialect_of
 from difftest.machine.lowering import Context
 from difftest.state.attempt import Attempt
 from difftest.state.records import WaveRecord
@@ -25,7 +25,10 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
 
     def record(self, *hooks: Hook, recorded: bool = True) -> bytes:
         """Empty if the instruction has no effect. A record that is not `recorded` leaves nothing in a trace."""
-        return _dialect_with(self.context, hooks, recorded).translate(memoryview(self.code), 0).record_at(self.pc)
+        return self.translated(*hooks, recorded=recorded).record_at(self.pc)
+
+    def translated(self, *hooks: Hook, recorded: bool = True) -> Translated:
+        return _dialect_with(self.context, hooks, recorded).translate(memoryview(self.code), 0)
 
 
 @lru_cache(maxsize=1024)

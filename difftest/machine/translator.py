@@ -26,7 +26,6 @@ from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
-from difftest.semantics.faults import replacements_for
 from difftest.state import mode
 from difftest.state.form import Arithmetic
 from difftest.state.records import COUNTERS, RECORDED
@@ -45,7 +44,12 @@ def forced_tier() -> str | None:
 
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
     target = kernel.code_object.target
-    return Configuration(target, kernel.wave_size, has_sram_ecc(kernel), (), replacements_for(faults), arithmetic)
+    configuration = Configuration(target, kernel.wave_size, has_sram_ecc(kernel), arithmetic=arithmetic)
+    if not faults:
+        return configuration
+    from difftest.semantics.faults import replacements_for  # it loads the semantics, which an image spares
+
+    return configuration._replace(replacements=replacements_for(faults))
 
 
 class Translation:

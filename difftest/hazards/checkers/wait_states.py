@@ -52,13 +52,13 @@ class WaitStates(Checker):
         latest.site = site
 
     def conclude(self, hazards: Hazards) -> Hazards:
-        kernel, pairs = self.launch.dispatch.kernel, self._close_pairs()
+        waived, pairs = rulebook_of(self.launch.dispatch.kernel).waived, self._close_pairs()
         ways_in = {hit.site: hit for hit in reversed(self.hits)} if pairs else {}
         found = (self._cause(ways_in[group[0].block], group) for group in by_cure(pairs))
         notes = (
             f"Tensile's kernels for {self.target.name} never wait for {what}, so that is not checked in them."
             for source, what in IGNORED_BY_TENSILE.items()
-            if source in rulebook_of(kernel).waived
+            if source in waived
         )
         return replace(hazards, findings=(*hazards.findings, *found), omitted=(*hazards.omitted, *notes))
 
