@@ -100,6 +100,6 @@ class CodeBlock:
         """Each with its misses, by member and by kind of guess."""
         for first, run in self.runs.items():
             place = self._starts[first] + RunHeader.record_size
-            misses = np.frombuffer(self._memory, np.uint32, len(run) * len(Guess), place).copy()
-            if misses.sum() > self.tolerated:
-                yield run, misses.reshape(len(run), -1)
+            counts = self._memory[place : place + 4 * len(run) * len(Guess)]
+            if sum(memoryview(counts).cast("I")) > self.tolerated:
+                yield run, np.frombuffer(counts, np.uint32).reshape(len(run), -1)

@@ -18,6 +18,7 @@ from difftest.machine.checkpoints import BEGINNING, Checkpoint, Checkpointer, Sa
 from difftest.machine.host import Host
 from difftest.machine.launch import ResidentLaunch
 from difftest.machine.native.digests import DigestHook
+from difftest.machine.native.handlers import load_common
 from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
@@ -289,7 +290,7 @@ class Device:
         return mapping
 
     def _translation(self, kernel: Kernel, recording: "Recording | None", has_digests: bool) -> Translation:
-        """It also starts LLVM, which a process does once whatever the kernel, and which is no part of a run's time."""
+        """It also does what a process does once, whatever the kernel, which is no part of a run's time."""
         pcs, stores_only = (recording.filter.pcs, recording.stores_only) if recording else ((), False)
         if (key := (kernel, pcs, stores_only, has_digests)) not in self._translations:
             configuration = configuration_of(kernel, self.settings.faults, self.arithmetic)
@@ -301,6 +302,7 @@ class Device:
             instrument = self._monitor.instrument if self._monitor else None
             self._translations[key] = translation_of(kernel, configuration, pcs, forced_tier(), instrument, stores_only)
             scheduler(configuration.lanes)
+            load_common()
         return self._translations[key]
 
 

@@ -43,6 +43,9 @@ class _Image(msgspec.Struct, array_like=True):
     notes: bytes  # the instrument's
 
 
+_DECODER = msgspec.msgpack.Decoder(_Image)
+
+
 def _digest(kernel: Kernel, start: int, end: int) -> bytes:
     code = kernel.code_object
     return hashlib.sha256(code.text[max(start - code.text_address, 0) : end - code.text_address]).digest()
@@ -93,7 +96,7 @@ class ImageFile:
         """The blocks, whose entries are not decoded, and the instrument's notes. There may be none."""
         if not (packed := stored(*self._place)):
             return [], b""
-        image = msgspec.msgpack.decode(zstandard.decompress(packed), type=_Image)
+        image = _DECODER.decode(zstandard.decompress(packed))
         is_ours = image.identity == self._identity and image.digest == _digest(self._kernel, *image.extent)
         if not (addresses := load_stored(image.functions) if is_ours else None):
             return [], b""

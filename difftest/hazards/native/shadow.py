@@ -148,6 +148,7 @@ class Shadow(Layout):
     issued = Field(Pointer)
     awaited = Field(Pointer)  # the clock of the barrier that it waits at
     index = Field(U32)  # in the cluster
+    has_fresh_twin = Field(U32)  # its registers are as a wave starts with them
 
     # Of the instruction at hand.
     mark = Field(Pointer)

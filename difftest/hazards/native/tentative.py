@@ -15,7 +15,7 @@ from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
 from difftest.state.hooks import Space
-from difftest.state.records import LaunchRecord, WaveRecord
+from difftest.state.records import Extent, LaunchRecord, WaveRecord
 
 CHUNK = 1 << 14  # bytes that are saved at a time
 _GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15
@@ -70,13 +70,19 @@ def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
         word.release(U64.of(0))
 
 
-def _save(backups: Backups, place: Pointer, size: U64) -> None:
-    entry = Backup.nth(backups.log, (backups.pointer + Backups.offset_of("length")).fetch_add(U64.of(1)))
-    entry.place, entry.size = place, size
-    (entry.pointer + Backup.offset_of("byte")).copy_from(place, 1)
-    with when(~same_bytes(place, place + 1, size - 1)):
-        entry.copy = backups.room + (backups.pointer + Backups.offset_of("used")).fetch_add(size)
-        entry.copy.copy_from(place, size)
+def _save(backups: Backups, region: Extent, offset: U64, size: U64) -> None:
+    """The buffer's bytes and the twin's, which are the same unless some may be unwritten."""
+    first = Backup.nth(backups.log, (backups.pointer + Backups.offset_of("length")).fetch_add(U64.of(2)))
+    for view in count(2):
+        entry, place = Backup.nth(first.pointer, view), region.host(view) + offset
+        with when((view == 0) | (region.unwritten != 0)):
+            (entry.pointer + Backup.offset_of("byte")).copy_from(place, 1)
+            with when(~same_bytes(place, place + 1, size - 1)):
+                entry.copy = backups.room + (backups.pointer + Backups.offset_of("used")).fetch_add(size)
+                entry.copy.copy_from(place, size)
+        with when((view != 0) & (region.unwritten == 0)):
+            entry.copy, entry.byte = first.copy, first.byte
+        entry.place, entry.size = place, size
 
 
 def _save_chunk(backups: Backups, part: Piece) -> None:
@@ -88,8 +94,7 @@ def _save_chunk(backups: Backups, part: Piece) -> None:
         slot = SavedChunk.nth(backups.slots, number.value)
         is_saved = slot.pointer + SavedChunk.offset_of("is_saved")
         with when(slot.pointer.acquire() == 0), when(slot.pointer.replace(U64.of(0), address)):
-            for view in count(2):
-                _save(backups, part.region.host(view) + offset, size)
+            _save(backups, part.region, offset, size)
             is_saved.release(U64.of(1))
         with when(slot.pointer.acquire() == address):
             search.leave_if(is_saved.acquire() != 0)

@@ -95,13 +95,15 @@ def fill(place: Pointer, size: U32) -> None:
 def start_wave(shadow: Shadow, lanes: int) -> None:
     twin = WaveRecord(shadow.twin)
     shadow.differs.copy_from(shadow.launch.unset, 8 * WORDS)
-    twin.scalars.store(U32.of(GARBAGE).spread(SCALAR_REGISTERS))
-    _scalar(shadow.twin, SCC_REGISTER).store(U32.of(1))
-    shadow.origins.clear(4 * SCALAR_REGISTERS)
-    for word in range(FIRST_VECTOR_ID // 64, WORDS):
-        for place in set_bits(shadow.launch.allocated.item(U64, word)):
-            _vector(shadow.twin, place + 64 * word, lanes).store(U32.of(GARBAGE).spread(lanes))
-            shadow.origins.set_item(place + 64 * word, U32.of(0))
+    with when(shadow.has_fresh_twin == 0):
+        shadow.has_fresh_twin = 1
+        twin.scalars.store(U32.of(GARBAGE).spread(SCALAR_REGISTERS))
+        _scalar(shadow.twin, SCC_REGISTER).store(U32.of(1))
+        shadow.origins.clear(4 * SCALAR_REGISTERS)
+        for word in range(FIRST_VECTOR_ID // 64, WORDS):
+            for place in set_bits(shadow.launch.allocated.item(U64, word)):
+                _vector(shadow.twin, place + 64 * word, lanes).store(U32.of(GARBAGE).spread(lanes))
+                shadow.origins.set_item(place + 64 * word, U32.of(0))
     fill(twin.scratch, twin.scratch_size * lanes)
     with when(WaveRecord(shadow.real).index == 0):
         fill(twin.lds, twin.lds_size)
@@ -136,18 +138,20 @@ def find_source(shadow: Shadow, mark: Marker, lanes: int) -> None:
 def check_control(shadow: Shadow, lanes: int, tell: Listener) -> None:
     """For an instruction that the twin does not run, as it steers the wave."""
     with when(shadow.source != 0, likely=False):
-        for implied in _IMPLIED:
-            _refresh_scalar(shadow, implied)
+        _refresh_implied(shadow)
         tested = select(shadow.has(Trait.TESTS_VCC), U32.of(VCC), EXEC)
         real, twin = (_scalar(wave, tested).load(UNSIGNED[lanes]) == 0 for wave in (shadow.real, shadow.twin))
         with when(~shadow.has(Trait.TESTS_VCC | Trait.TESTS_EXEC) | (real ^ twin)):
             tell(_effect(shadow, Dependent.CONTROL))
 
 
-def _refresh_scalar(shadow: Shadow, register: int) -> None:
-    differs = shadow.differs.item(U64, register // 64).bit(register % 64)
-    kept = select(differs, _scalar(shadow.twin, register).load(U32), _scalar(shadow.real, register).load(U32))
-    _scalar(shadow.twin, register).store(kept)
+def _refresh_implied(shadow: Shadow) -> None:
+    """It comes before any other use of the twin's registers."""
+    shadow.has_fresh_twin = 0
+    for register in _IMPLIED:
+        differs = shadow.differs.item(U64, register // 64).bit(register % 64)
+        kept = select(differs, _scalar(shadow.twin, register).load(U32), _scalar(shadow.real, register).load(U32))
+        _scalar(shadow.twin, register).store(kept)
 
 
 def _allocated(shadow: Shadow, probe: Probe, bits: U64) -> U64:
@@ -156,8 +160,7 @@ def _allocated(shadow: Shadow, probe: Probe, bits: U64) -> U64:
 
 def refresh_twin(shadow: Shadow, mark: Marker, lanes: int) -> None:
     """Before the wave's own instruction changes the operands."""
-    for implied in _IMPLIED:
-        _refresh_scalar(shadow, implied)
+    _refresh_implied(shadow)
     is_full = shadow.exec & _scalar(shadow.twin, EXEC).load(UNSIGNED[lanes]).to(U64) == (1 << lanes) - 1
     for probe in mark.probes():
         wanted = select(is_full, probe.inputs, probe.touched)

@@ -115,3 +115,9 @@ def dispatch(wave: WaveRecord, record: Pointer) -> None:
 def planned_stop(wave: WaveRecord, record: Pointer) -> None:
     wave.stopped_at = record
     flow.leave(wave, Exit.PLANNED_STOP, record)
+
+
+def load_common() -> None:
+    """Those that are no part of any one kernel."""
+    for handler in dispatch, enter_block, offer_sample, skip_fusing, over_read:
+        handler()
