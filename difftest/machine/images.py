@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -46,6 +47,10 @@ class _Image(msgspec.Struct, array_like=True):
 _DECODER = msgspec.msgpack.Decoder(_Image)
 
 
+def _folder() -> Path:
+    return code_folder(host_identity())
+
+
 def _digest(kernel: Kernel, start: int, end: int) -> bytes:
     code = kernel.code_object
     return hashlib.sha256(code.text[max(start - code.text_address, 0) : end - code.text_address]).digest()
@@ -69,7 +74,7 @@ class ImageFile:
         layout = kernel.entry, kernel.end, code.text_address, len(code.text), register_counts(kernel)
         described = repr((settings, kernel.name, kernel.descriptor, code.xnack, layout)).encode()
         self._identity = hashlib.sha256(described + _digest(kernel, kernel.entry, kernel.end)).digest()
-        self._place = code_folder(host_identity()), f"image{int.from_bytes(self._identity) % _FILES}"
+        self._place = _folder(), f"image{int.from_bytes(self._identity) % _FILES}"
 
     def save(self, blocks: Sequence[CodeBlock], notes: bytes, inspected: Sequence[int]) -> None:
         """`notes` are the instrument's, which has also looked at the `inspected` pcs."""

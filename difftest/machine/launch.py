@@ -225,6 +225,7 @@ class ResidentCluster:
         counter = BlockHeader.at(wave.resume).counter
         runs = translation.note_hot(wave.resume, self._runs_asked.get(counter, translation.runs_until_hot), progress)
         self.state.runs_left[counter] = self._runs_asked[counter] = runs
+        wave.resume = launch.shared.dispatcher  # the block may have been replaced
 
     def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:
         return self._memory[host_address - address_of(self._memory) :][:size]
