@@ -28,7 +28,8 @@ from difftest.machine.services.serving import LaunchServices, Transcript
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
 from difftest.machine.threads import LaunchRun, Observer, Services
-from difftest.machine.translator import Translation, configuration_of, forced_tier, translation_of
+from difftest.machine.tiers import forced_tier
+from difftest.machine.translator import Translation, configuration_of, translation_of
 from difftest.state.assumptions import Assumption
 from difftest.trace.header import Region
 from difftest.workload.allowances import OVER_READ, XNACK, is_allowed

@@ -186,7 +186,7 @@ class ResidentCluster:
             wave.text_address, wave.text_size = translation.text_address, translation.text_size
             wave.wild_addresses = ctypes.addressof(self.wild_addresses)
         self._runs_asked: dict[int, int] = {}
-        np.frombuffer(self.state.runs_left, np.uint32).fill(translation.runs_until_hot)
+        np.frombuffer(self.state.runs_left, np.uint32).fill(translation.tiers.runs_until_hot)
         self._lds_and_scratch, self.size = self._memory[offsets[2] : offsets[4]], offsets[-1]
 
     def begin_again(self) -> None:
@@ -219,12 +219,11 @@ class ResidentCluster:
         wave, launch = self.current, self.launch
         translation, progress = launch.translation, (self.state.index + 1) / launch.clusters
         if translation.site_of(wave.resume):
-            return translation.take_sample(
-                wave.resume, Sample(self.has_full_exec(wave), self.vector_file(wave)), progress
-            )
+            sample = Sample(self.has_full_exec(wave), self.vector_file(wave))
+            return translation.take_sample(wave.resume, sample, progress)
         counter = BlockHeader.at(wave.resume).counter
-        runs = translation.note_hot(wave.resume, self._runs_asked.get(counter, translation.runs_until_hot), progress)
-        self.state.runs_left[counter] = self._runs_asked[counter] = runs
+        runs = self._runs_asked.get(counter, translation.tiers.runs_until_hot)
+        self.state.runs_left[counter] = self._runs_asked[counter] = translation.note_hot(wave.resume, runs, progress)
         wave.resume = launch.shared.dispatcher  # the block may have been replaced
 
     def bytes_at(self, host_address: int, size: int) -> NDArray[np.uint8]:

@@ -2,7 +2,6 @@
 
 import bisect
 import copy
-import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -24,6 +23,7 @@ from difftest.machine.native import handlers, recording
 from difftest.machine.profile import Profile, Sample
 from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
+from difftest.machine.tiers import Tiers
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.state import mode
@@ -32,14 +32,6 @@ from difftest.state.records import COUNTERS, RECORDED
 from difftest.state.step import Configuration
 
 _LONGEST_BLOCK = 4096  # instructions
-_RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 1 ms to fuse, and then saves a few ns
-_GAIN_WITH_INSTRUMENT = 2  # it saves far more, but also takes longer to compile
-_RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
-
-
-def forced_tier() -> str | None:
-    """DIFFTEST_TIER is `handlers` or `fused`, to test or to rule out one of them."""
-    return os.environ.get("DIFFTEST_TIER")
 
 
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
@@ -64,10 +56,9 @@ class Translation:
     ) -> None:
         self._stores_only = stores_only
         self.instrument = instrument(kernel) if instrument else None
-        self._configuration, self._recorded_pcs, self._tier = configuration, recorded_pcs, tier
-        self.runs_until_hot = 0 if tier == "fused" else _RUNS_UNTIL_HOT
-        if any(hook.watches_alu for hook in configuration.hooks):
-            self._tier = "handlers"
+        self._configuration, self._recorded_pcs = configuration, recorded_pcs
+        watches_alu = any(hook.watches_alu for hook in configuration.hooks)
+        self.tiers = Tiers("handlers" if watches_alu else tier, bool(instrument))
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
         self._elf = kernel.code_object.elf  # slices of bytes are quicker to hash than those of a view
         text, elf = (address_of(np.frombuffer(each, np.uint8)) for each in (self._text, self._elf))
@@ -82,8 +73,6 @@ class Translation:
         self._may_reach_scratch = may_reach_scratch(kernel)
         self._translated: set[tuple[int, int]] = set()
         self._blocks: dict[int, CodeBlock] = {}  # by address; none is freed, as another thread may be running it
-        self._profiles: dict[Entries, Profile] = {}
-        self._executions: dict[Entries, int] = {}
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
         self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
@@ -117,14 +106,14 @@ class Translation:
             if self._may_have_image and not self._blocks and not key & RECORDED:
                 self._load_image()
             if (pc, key) not in self._translated:
-                may_fuse = not key & RECORDED and self._tier != "handlers"
+                may_fuse = not key & RECORDED and self.tiers.forced != "handlers"
                 counter = may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1)
                 self._link(CodeBlock(key, self._entries(pc, key, self.instrument), counter))
                 self._has_news = True
 
     @cached_property
     def _image(self) -> ImageFile:
-        settings = self._configuration, self._tier, self.instrument and self.instrument.key
+        settings = self._configuration, self.tiers.forced, self.instrument and self.instrument.key
         return ImageFile(self._kernel, self.instrument, repr(settings))
 
     def _load_image(self) -> None:
@@ -139,10 +128,12 @@ class Translation:
 
     def save_image(self) -> None:
         """If it has changed."""
-        if not (self._may_have_image and (self._has_news or (self.instrument and self.instrument.has_news))):
+        has_news = self._has_news or self.tiers.has_news or (self.instrument and self.instrument.has_news)
+        if not (has_news and self._may_have_image):
             return
         with self._lock:
-            self._has_news, latest = False, {block.entries: block for block in self._blocks.values()}
+            self._has_news = self.tiers.has_news = False
+            latest = {block.entries: block for block in self._blocks.values()}
             notes = self.instrument.notes(len(latest)) if self.instrument else (b"", [])
             if notes and not self.planned_stops and not any(key & RECORDED for _, key in self._translated):
                 self._image.save(list(latest.values()), *notes)
@@ -161,44 +152,23 @@ class Translation:
             block = self._blocks[address]
             if not block.header.counter:  # another thread has replaced it
                 return max(runs, 1)
-            block.executions += runs
-            total = self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
-            may_gain = self._repays(block, progress) and (block.unfused or not block.runs)
-            is_settled = not (block.entries.forms or may_gain or any(block.failing_runs()))  # as an image left it
-            if is_new := not is_settled and self._profile(block).learn(block):
-                plan, counter, block.header.counter = self._profile(block).plan(), block.header.counter, 0
-                if plan or block.runs:
-                    self._link(block := CodeBlock(block.key, block.entries, counter * bool(plan), plan))
-                self._has_news = True
-            for first in block.unfused if is_new or may_gain else ():
-                self._fuse(block, first, progress)
-            return max(self.runs_until_hot // 4 if is_new else total, 1)
+            successor, patience = self.tiers.note_hot(block, runs, progress, self._profile_of)
+            if successor is not block:
+                self._link(successor)
+            return patience
 
-    def _profile(self, block: CodeBlock) -> Profile:
-        if (entries := block.entries) not in self._profiles:
-            if not entries.forms:
-                decoded = self._entries(entries.pcs[0], block.key, None)
-                entries.forms, entries.own_records = decoded.forms, decoded.own_records
-            self._profiles[entries] = Profile(entries, self._configuration, self.instrument)
-        return self._profiles[entries]
+    def _profile_of(self, block: CodeBlock) -> Profile:
+        if not (entries := block.entries).forms:
+            decoded = self._entries(entries.pcs[0], block.key, None)
+            entries.forms, entries.own_records = decoded.forms, decoded.own_records
+        return Profile(entries, self._configuration, self.instrument)
 
     def take_sample(self, record: int, sample: Sample, progress: float) -> None:
         """Of a wave that is about to start a run."""
         with self._lock:
             block = self._block_at(record)
-            if block and (first := block.index_of(record)) in block.unfused:
-                self._profile(block).take_sample(block.runs[first], sample)
-                self._fuse(block, first, progress)
-
-    def _repays(self, block: CodeBlock, progress: float) -> bool:
-        gain = self._executions[block.entries] * (_GAIN_WITH_INSTRUMENT if self.instrument else 1)
-        return self._tier == "fused" or gain >= _RUNS_THAT_REPAY_FUSING * progress
-
-    def _fuse(self, block: CodeBlock, first: int, progress: float) -> None:
-        if run := self._profile(block).fused_run(block.runs[first]):
-            is_wanted = self._repays(block, progress) or run.is_compiled()
-            block.start_run_with(first, run.handler() if is_wanted else None)
-            self._has_news |= is_wanted
+            assert block
+            self.tiers.take_sample(block, block.index_of(record), sample, progress)
 
     def _dialect(self, bits: int, is_recorded: bool) -> Dialect:
         if (bits, is_recorded) not in self._dialects:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.metadata import MAX_KERNARG_BYTES, Argument
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.state.apertures import PRIVATE_APERTURE, SHARED_APERTURE
-from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, Structure, Workload
+from difftest.workload.model import ArgumentValue, Buffer, BufferPointer, Dispatch, DispatchShape, Structure, Workload
 
 POINTER_BYTES = 8
 NULL = bytes(POINTER_BYTES)  # the null pointer, as an argument
@@ -45,10 +44,9 @@ def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
 
 
 @lru_cache(maxsize=32)  # each keeps its code object alive
-def _hidden_arguments(shape: tuple[Any, ...], given: int) -> list[tuple[slice, bytes]]:
+def _hidden_arguments(shape: DispatchShape, given: int) -> list[tuple[slice, bytes]]:
     """The host has set so many bytes of the segment."""
-    kernel, workgroups, workgroup_size, *others = shape
-    values, arguments = _hidden_values(Dispatch(kernel, workgroups, workgroup_size, (), *others)), []
+    kernel, values, arguments = shape.kernel, _hidden_values(Dispatch(args=(), **shape._asdict())), []
     for slot in (slot for slot in kernel.arguments if slot.is_hidden):
         if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
             continue

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,6 +75,21 @@ class Buffer:
         return replace(self, data=aligned_copy(self.data))
 
 
+class DispatchShape(NamedTuple):
+    """All of a `Dispatch` but its arguments."""
+
+    kernel: Kernel
+    workgroups: Dim3
+    workgroup_size: Dim3
+    lds: int
+    cluster: Dim3
+    work_items: Dim3 | None
+    scratch: int | None
+
+
+_SHAPE_OF = operator.attrgetter(*DispatchShape._fields)
+
+
 @dataclass(frozen=True)
 class Dispatch:
     kernel: Kernel
@@ -85,10 +101,9 @@ class Dispatch:
     work_items: Dim3 | None = None  # the grid ends here, even in the middle of a workgroup
     scratch: int | None = None  # bytes for each lane, if the kernel has a dynamic stack
 
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        """All but its arguments."""
-        return self.kernel, self.workgroups, self.workgroup_size, self.lds, self.cluster, self.work_items, self.scratch
+    @cached_property
+    def shape(self) -> DispatchShape:
+        return DispatchShape._make(_SHAPE_OF(self))
 
     @property
     def grid(self) -> Dim3:

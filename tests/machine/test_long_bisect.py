@@ -77,7 +77,7 @@ def test_checkpoints_do_not_depend_on_when_a_loop_is_fused(monkeypatch):
     """The loop has three instructions, so asking about it after 2ⁿ passes comes just past a checkpoint."""
     seen = []
     for passes_before_fusing in 1, 10**9:
-        monkeypatch.setattr("difftest.machine.translator._RUNS_THAT_REPAY_FUSING", passes_before_fusing)
+        monkeypatch.setattr("difftest.machine.tiers._RUNS_THAT_REPAY_FUSING", passes_before_fusing)
         monkeypatch.setattr("difftest.machine.native.fusion.FusedRun.is_compiled", lambda *_: False)
         seen.append([])
         execute(workload(4), on_checkpoint=seen[-1].append)

@@ -12,7 +12,7 @@ import pytest
 
 import difftest
 from benchmarks import variety
-from difftest.machine import translator
+from difftest.machine import tiers, translator
 from difftest.machine.images import ImageFile
 from difftest.machine.native.fusion import FusedRun
 from tests.semantics.bench import assemble, run
@@ -73,7 +73,7 @@ PLACES = {"runs": LANES, "broadcasts": LANES // 16 * 5, "nearby": 63 - LANES, "i
 def gather(kernels, monkeypatch):
     """A device on which a block is fused as soon as it is hot, and the lengths of the runs that were fused."""
     monkeypatch.delenv("DIFFTEST_TIER", raising=False)
-    monkeypatch.setattr(translator, "_RUNS_THAT_REPAY_FUSING", 0)
+    monkeypatch.setattr(tiers, "_RUNS_THAT_REPAY_FUSING", 0)
     monkeypatch.setattr(ImageFile, "load", lambda _: ([], b""))
     translator.translation_of.cache_clear()
     fused, original = [], FusedRun.handler

@@ -1,0 +1,62 @@
+"""Decides when the runs of a block are worth fusing, and when they must be fused again."""
+
+import os
+from collections.abc import Callable
+
+from difftest.machine.blocks import CodeBlock, Entries
+from difftest.machine.profile import Profile, Sample
+
+_RUNS_UNTIL_HOT = 4096  # of a block; by then, loading it fused from the cache has paid for itself
+_RUNS_THAT_REPAY_FUSING = 250_000  # an instruction takes about 1 ms to fuse, and then saves a few ns
+_GAIN_WITH_INSTRUMENT = 2  # it saves far more, but also takes longer to compile
+
+
+def forced_tier() -> str | None:
+    """DIFFTEST_TIER is `handlers` or `fused`, to test or to rule out one of them."""
+    return os.environ.get("DIFFTEST_TIER")
+
+
+class Tiers:
+    """A translation's. `progress` is the share of the launch that is done."""
+
+    def __init__(self, forced: str | None, has_instrument: bool) -> None:
+        self.forced, self._gain = forced, _GAIN_WITH_INSTRUMENT if has_instrument else 1
+        self.runs_until_hot = 0 if forced == "fused" else _RUNS_UNTIL_HOT
+        self.has_news = False
+        self._profiles: dict[Entries, Profile] = {}
+        self._executions: dict[Entries, int] = {}
+
+    def note_hot(
+        self, block: CodeBlock, runs: int, progress: float, profile_of: Callable[[CodeBlock], Profile]
+    ) -> tuple[CodeBlock, int]:
+        """It has run so many times more. Returns the block to run from now on, and when to ask again."""
+        block.executions += runs
+        total = self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
+        may_gain = self._repays(block, progress) and (block.unfused or not block.runs)
+        if block.entries not in self._profiles:
+            is_from_image = not block.entries.forms
+            if is_from_image and not (may_gain or any(block.failing_runs())):
+                return block, max(total, 1)
+            self._profiles[block.entries] = profile_of(block)
+        if is_new := (profile := self._profiles[block.entries]).learn(block):
+            plan, counter, block.header.counter, self.has_news = profile.plan(), block.header.counter, 0, True
+            if plan or block.runs:
+                block = CodeBlock(block.key, block.entries, counter * bool(plan), plan)
+        for first in block.unfused if is_new or may_gain else ():
+            self._fuse(block, first, progress)
+        return block, max(self.runs_until_hot // 4 if is_new else total, 1)
+
+    def take_sample(self, block: CodeBlock, first: int, sample: Sample, progress: float) -> None:
+        if first in block.unfused:
+            self._profiles[block.entries].take_sample(block.runs[first], sample)
+            self._fuse(block, first, progress)
+
+    def _repays(self, block: CodeBlock, progress: float) -> bool:
+        gain = self._executions[block.entries] * self._gain
+        return self.forced == "fused" or gain >= _RUNS_THAT_REPAY_FUSING * progress
+
+    def _fuse(self, block: CodeBlock, first: int, progress: float) -> None:
+        if run := self._profiles[block.entries].fused_run(block.runs[first]):
+            is_wanted = self._repays(block, progress) or run.is_compiled()
+            block.start_run_with(first, run.handler() if is_wanted else None)
+            self.has_news |= is_wanted
