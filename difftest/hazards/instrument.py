@@ -24,13 +24,13 @@ from difftest.hazards.footprint import (
     footprint_of,
     lone_half,
 )
-from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.fused import RunGuard
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, are_ours, guard, handlers, key_of
 from difftest.hazards.native.hook import HazardHook
-from difftest.hazards.native.shadow import SITE_BITS, Marker, Probe, Trait
+from difftest.hazards.native.shadow import Marker, Probe, Trait
 from difftest.hazards.nature import Nature, nature_of, synchronises
 from difftest.hazards.queues import left_by_queue
+from difftest.hazards.sites import Edge, SiteTable
 from difftest.hazards.stands import is_simple, stands_of
 from difftest.hazards.uses import Uses, expected
 from difftest.isa.instruction import Family
@@ -50,21 +50,15 @@ _SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 class HazardInstrument(Instrument):
     def __init__(self, checks: Checks, kernel: Kernel) -> None:
         self._checks, self._uses = checks, Uses(kernel.code_object)
-        self.sites: dict[int, Placed] = {}
-        self.blocks: dict[int, Sequence[Placed]] = {}  # by their first sites
-        self.clear_paths: set[frozenset[tuple[int, int]]] = set()  # sets of edges that break no rule of spacing
-        self.key, self._read_before = key_of(checks) if are_ours(checks) else None, list[int]()
+        self.table, self.key = SiteTable(), key_of(checks) if are_ours(checks) else None
+        self._paths_noted, self._read_before = 0, list[int]()
 
-    def _number(self, block: Sequence[Placed]) -> int:
-        first = len(self.sites) + 1
-        if (first + len(block)) >> SITE_BITS:
-            raise uncheckable(f"in over {1 << SITE_BITS:,} instructions of one kernel")
-        self.blocks[first] = block
-        self.sites.update(enumerate(block, first))
-        return first
+    @property
+    def has_news(self) -> bool:
+        return len(self.table.clear_paths) > self._paths_noted
 
     def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
-        first = self._number(block)
+        first = self.table.add(block)
         poll = _lds_poll(block)
         premade = [_premade(self._checks, placed.code, placed.context) for placed in block]
         swaps, records = any(each.swaps for each in premade), []
@@ -90,14 +84,15 @@ class HazardInstrument(Instrument):
         return {0, Marker.offset_of("inspect"), conclude, back, *_copies_in(records)}
 
     def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
-        read, self.has_news = [*self._read_before, *self._uses.extent()], False
-        return (msgpack.encode((self.clear_paths, read)), read) if blocks == len(self.blocks) else None
+        read, paths = [*self._read_before, *self._uses.extent()], self.table.clear_paths
+        self._paths_noted = len(paths)
+        return (msgpack.encode((paths, read)), read) if blocks == len(self.table.blocks) else None
 
     def restore(self, blocks: Sequence[Sequence[Placed]], notes: bytes) -> None:
         for block in blocks:
-            self._number(block)
-        self.clear_paths, read = msgpack.decode(notes, type=tuple[set[frozenset[tuple[int, int]]], list[int]])
-        self._read_before = [min(read), max(read)] if read else []
+            self.table.add(block)
+        self.table.clear_paths, read = msgpack.decode(notes, type=tuple[set[frozenset[Edge]], list[int]])
+        self._paths_noted, self._read_before = len(self.table.clear_paths), [min(read), max(read)] if read else []
 
     def own_record_at(self, records: bytes) -> int:
         return _copies_in(records)[0]

@@ -91,7 +91,7 @@ class HazardMonitor(Monitor):
             instrument = launch.translation.instrument
             assert isinstance(instrument, HazardInstrument)
             routines = handlers(self._checks, launch.lanes).routines
-            kept = WatchedLaunch(launch, instrument, routines, self._stock)
+            kept = WatchedLaunch(launch, instrument.table, routines, self._stock)
         self._watched = watched = kept
         watched.begin()
         watched.shadow.guesses_inputs = launch.translation.instrument not in self._misjudged

@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
 from difftest.hazards.native.shadow import ClusterShadow, LaunchShadow, Shadow, words_of
 from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
+from difftest.hazards.sites import SiteTable
 from difftest.hazards.stock import Stock, reserve
 from difftest.isa.instruction import EXEC, M0, TTMP0
 from difftest.jit.pointers import LINE
@@ -23,9 +24,6 @@ from difftest.machine.host_memory import address_of, round_up
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, LaunchRecord, WaveRecord
-
-if TYPE_CHECKING:
-    from difftest.hazards.instrument import HazardInstrument
 
 _CHUNK = 1 << 25  # bytes that are taken from the host at a time, as asking is slow
 _KEY_BYTES = 8 << KEY_BITS
@@ -37,11 +35,9 @@ _NUMBERS = itertools.count(1)
 class WatchedLaunch:
     """`begin` comes before each run. A cluster that runs again keeps its shadows, as if the grid had gone on."""
 
-    def __init__(
-        self, launch: ResidentLaunch, instrument: "HazardInstrument", routines: Mapping[str, Any], stock: Stock
-    ) -> None:
-        self.launch, self.instrument, self.stock = launch, instrument, stock
-        self.sites, self.blocks = instrument.sites, instrument.blocks
+    def __init__(self, launch: ResidentLaunch, table: SiteTable, routines: Mapping[str, Any], stock: Stock) -> None:
+        self.launch, self.table, self.stock = launch, table, stock
+        self.sites = table.sites
         self.clusters: list[ResidentCluster] = []
         self._groups: list[Any] = []
         self._runs, self._hits = 0, list[Any]()

@@ -17,7 +17,7 @@ _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 Offsets = NDArray[np.int64]
 
 
-class Shape(NamedTuple):
+class LaneShape(NamedTuple):
     """Lane i holds `base + offsets[i]`, wrapped, unless one of the doubts holds. The least offset is 0."""
 
     base: Any
@@ -32,24 +32,24 @@ class Shape(NamedTuple):
         return self.base + int(self.offsets[index]) if self.span else self.base
 
 
-def _shaped(base: Int, offsets: Offsets, *doubts: Bool) -> Shape | None:
+def _shaped(base: Int, offsets: Offsets, *doubts: Bool) -> LaneShape | None:
     least = int(offsets.min())
-    shape = Shape(base + least, offsets - least, doubts)
+    shape = LaneShape(base + least, offsets - least, doubts)
     return shape if shape.span < min(WIDEST, 1 << base.bits - 1) else None
 
 
-def _wraps(shape: Shape, signed: bool) -> Bool:
+def _wraps(shape: LaneShape, signed: bool) -> Bool:
     kind = (SIGNED if signed else UNSIGNED)[shape.base.bits]
     return Bool.of(shape.base.view(kind) > kind.limits()[1] - shape.span)
 
 
-def _scaled(shape: Shape, factor: int | None) -> Shape | None:
+def _scaled(shape: LaneShape, factor: int | None) -> LaneShape | None:
     if factor is None or abs(factor) >= WIDEST:
         return None
     return _shaped(shape.base * factor, shape.offsets * factor)
 
 
-def _shifted_right(shape: Shape, count: int) -> Shape | None:
+def _shifted_right(shape: LaneShape, count: int) -> LaneShape | None:
     low, offsets = (1 << count) - 1, shape.offsets >> count
     most = int((shape.offsets & low).max())
     carries = shape.base.view(UNSIGNED[shape.base.bits]) & low > low - most
@@ -57,7 +57,7 @@ def _shifted_right(shape: Shape, count: int) -> Shape | None:
     return _shaped(shape.base >> count, offsets, *doubts)
 
 
-def _combined(combine: Callable[[Any, Any], Any], *shapes: Shape) -> Shape | None:
+def _combined(combine: Callable[[Any, Any], Any], *shapes: LaneShape) -> LaneShape | None:
     """If the bases have none of the offsets' bits, the two parts combine apart."""
     varying = int(np.bitwise_or.reduce(shapes[0].offsets | shapes[1].offsets))
     parts = []
@@ -68,22 +68,22 @@ def _combined(combine: Callable[[Any, Any], Any], *shapes: Shape) -> Shape | Non
     return _shaped(combine(*bases), combine(*offsets), (bases[0] | bases[1]) & varying != 0)
 
 
-def _compared(name: str, compare: Callable[..., Bool], first: Shape, second: Shape) -> Shape:
+def _compared(name: str, compare: Callable[..., Bool], first: LaneShape, second: LaneShape) -> LaneShape:
     """For lanes that all give one answer."""
     gaps = first.offsets - second.offsets
     if name in ("icmp eq", "icmp ne"):
         distance = (second.base - first.base - int(gaps.min())).view(UNSIGNED[first.base.bits])
         doubts = (distance <= int(np.ptp(gaps)),) * bool(np.ptp(gaps))
-        return Shape(compare(first.lane(0), second.lane(0)), doubts=doubts)
+        return LaneShape(compare(first.lane(0), second.lane(0)), doubts=doubts)
     low, high = (compare(first.lane(lane), second.lane(lane)) for lane in (int(gaps.argmin()), int(gaps.argmax())))
     wraps = [_wraps(each, is_signed(name)) for each in (first, second) if each.span]
-    return Shape(low, doubts=(*wraps, *[low ^ high] * bool(gaps.any())))
+    return LaneShape(low, doubts=(*wraps, *[low ^ high] * bool(gaps.any())))
 
 
-def derived(name: str, operate: Callable[..., Any], shapes: Sequence[Shape]) -> Shape | None:
+def derived(name: str, operate: Callable[..., Any], shapes: Sequence[LaneShape]) -> LaneShape | None:
     """That of an operation's result, with only the doubts that it adds. `operate` does the same to scalars."""
     if not any(each.span for each in shapes):
-        return Shape(operate(*(each.base for each in shapes)))
+        return LaneShape(operate(*(each.base for each in shapes)))
     if not all(isinstance(each.base, Int) for each in shapes[name == "select" :]):
         return None
     operation: list[Any] = [name, *shapes]
@@ -110,7 +110,7 @@ def derived(name: str, operate: Callable[..., Any], shapes: Sequence[Shape]) -> 
         case "pair", a, b if not b.span:
             return _shaped(pair(a.base, b.base), a.offsets, _wraps(a, False))
         case "select", condition, a, b if np.array_equal(a.offsets, b.offsets):
-            return Shape(select(condition.base, a.base, b.base), a.offsets)
+            return LaneShape(select(condition.base, a.base, b.base), a.offsets)
         case _, a, b if name.startswith("icmp"):
             return _compared(name, operate, a, b)
     return None

@@ -1,6 +1,6 @@
 """Simplifies code that can be given up, and so may guess.
 
-Each operation is still emitted as it is written. Beside it goes scalar code for its `Shape`, if it has one. Only a user
+Each operation is still emitted as it is written. Beside it goes scalar code for its shape, if it has one. Only a user
 of the shape tests its doubts, and LLVM drops whichever of the two nobody uses.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 from difftest.jit.builder import Simplifier, builder
 from difftest.jit.control import Variable, when
 from difftest.jit.folding import folded, number_in
-from difftest.jit.shapes import Offsets, Shape, derived
+from difftest.jit.shapes import LaneShape, Offsets, derived
 from difftest.jit.values import U64, Bool, N, V, Value, select
 
 _ON_MASKS: dict[str, Callable[..., Bool]] = {"and": and_, "or": or_, "trunc": Bool.of, "zext": Bool.of}
@@ -26,7 +26,7 @@ class Speculation(Simplifier):
     def __init__(self, rules_out_rarities: bool) -> None:
         self.miss: Miss | None = None  # for the doubts that arise now; without it, none may
         self._depth, self._rules_out_rarities = builder().depth, rules_out_rarities
-        self._shapes: dict[str, Shape] = {}
+        self._shapes: dict[str, LaneShape] = {}
         self._open_doubts: dict[str, Miss] = {}
         self._originals: dict[object, Any] = {}  # of what was only viewed or split
         self._conditions: dict[str, Bool] = {}  # that masks stand for
@@ -57,11 +57,11 @@ class Speculation(Simplifier):
                 self._conditions[result.ir] = _ON_MASKS[name](*conditions)
         return result
 
-    def _shape_of(self, value: Value) -> Shape | None:
+    def _shape_of(self, value: Value) -> LaneShape | None:
         if not (shape := self._shapes.get(value.ir)):
-            return Shape(value) if value.lanes == 1 else None
+            return LaneShape(value) if value.lanes == 1 else None
         doubts = tuple(each for each in shape.doubts if each.ir in self._open_doubts)
-        return Shape(type(value)(shape.base.ir), shape.offsets, doubts)
+        return LaneShape(type(value)(shape.base.ir), shape.offsets, doubts)
 
     def _narrowed(self, value: Value) -> Value:
         shape = self._shape_of(value)
@@ -78,7 +78,7 @@ class Speculation(Simplifier):
         distinct = {doubt.ir: doubt for each in shapes for doubt in (*each.doubts, *doubts)}
         return self._given(value, shape._replace(doubts=tuple(distinct.values())))
 
-    def _given(self, value: V, shape: Shape) -> V:
+    def _given(self, value: V, shape: LaneShape) -> V:
         if not shape.doubts:
             value = shape.base.spread(value.lanes)
             if shape.span:
@@ -88,7 +88,7 @@ class Speculation(Simplifier):
         return value
 
     def guessed(self, value: N, offsets: Offsets, miss: Miss) -> N:
-        expected = self._given(value, Shape(value.lane(int(offsets.argmin())), offsets))
+        expected = self._given(value, LaneShape(value.lane(int(offsets.argmin())), offsets))
         with when((value != expected).any(), likely=False):
             miss()
         return expected
@@ -111,13 +111,13 @@ class Speculation(Simplifier):
         return self._given(value, shape._replace(doubts=()))
 
     def spread(self, scalar: Value, lanes: Value) -> None:
-        self._shapes[lanes.ir] = self._shape_of(scalar) or Shape(scalar)
+        self._shapes[lanes.ir] = self._shape_of(scalar) or LaneShape(scalar)
 
     def lane(self, lanes: Value, index: Value, element: V) -> V:
         shape, number = self._shape_of(lanes), number_in(index)
         if not shape or (shape.span and number is None):
             return element
-        return self._given(element, Shape(shape.lane(number or 0), doubts=shape.doubts))
+        return self._given(element, LaneShape(shape.lane(number or 0), doubts=shape.doubts))
 
     def split(self, whole: Value, halves: Sequence[Value]) -> None:
         if halves[0].ir.startswith("%"):

@@ -33,7 +33,7 @@ class _StoredBlock(msgspec.Struct, array_like=True):
     fused: dict[int, int]  # the number of each run's function
 
 
-class _Image(msgspec.Struct, array_like=True):
+class _KernelImage(msgspec.Struct, array_like=True):
     identity: bytes
     extent: tuple[int, int]  # of the code that it depends on, which may lie outside the kernel
     digest: bytes  # of that code
@@ -44,7 +44,7 @@ class _Image(msgspec.Struct, array_like=True):
     notes: bytes  # the instrument's
 
 
-_DECODER = msgspec.msgpack.Decoder(_Image)
+_DECODER = msgspec.msgpack.Decoder(_KernelImage)
 
 
 def _folder() -> Path:
@@ -94,7 +94,7 @@ class ImageFile:
         extent = min(pcs), max(pcs)
         functions, listed = list(map(symbol_at, numbers)), np.array(places, np.uint32).tobytes()
         digest = _digest(self._kernel, *extent)
-        image = _Image(self._identity, extent, digest, functions, kept, words.tobytes(), listed, notes)
+        image = _KernelImage(self._identity, extent, digest, functions, kept, words.tobytes(), listed, notes)
         store(*self._place, zstandard.compress(msgspec.msgpack.encode(image), 1))
 
     def load(self) -> tuple[list[CodeBlock], bytes]:

@@ -64,7 +64,11 @@ class Instrument:
     """One is made for each translation, and outlives a run just as that does."""
 
     key: str | None = None  # stands for it in the code cache, if that knows its source
-    has_news = False  # for its `notes`
+
+    @property
+    def has_news(self) -> bool:
+        """For its `notes`."""
+        return False
 
     def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
         """The block's prologue, and what runs in place of each instruction's record."""

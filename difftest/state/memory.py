@@ -8,7 +8,7 @@ from difftest.jit.pointers import Pointer, spilled, stack
 from difftest.jit.values import U8, U16, U32, U64, Bool, Int, V, Value, bits_of
 from difftest.state import patterns
 from difftest.state.hooks import LaneAccess, Space
-from difftest.state.moves import Move
+from difftest.state.moves import LaneMove
 from difftest.state.over_reads import loads_near_buffer
 from difftest.state.records import Exit
 from difftest.state.replaceable import replaceable
@@ -99,7 +99,7 @@ def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> Non
 
 
 def _move(step: WaveStep, access: LaneAccess, store: bool, before_lanes: Callable[[], None] = lambda: None) -> None:
-    move = Move(step, access, store)
+    move = LaneMove(step, access, store)
     missed = Variable(move.emit(before_lanes))
     if access.space is Space.GLOBAL and not (store or step.attempt):
         with when(missed.value != 0, likely=False):

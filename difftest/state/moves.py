@@ -19,7 +19,7 @@ from difftest.state.windows import visit, window_at
 _UNROLL = 8
 
 
-class Move:
+class LaneMove:
     def __init__(self, step: WaveStep, access: LaneAccess, store: bool) -> None:
         self._step, self._store = step, store
         self._is_common = access.size == access.stride and not access.is_rare

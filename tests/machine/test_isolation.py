@@ -33,6 +33,7 @@ ADDRESS, SIZE, CANARY = 0x5_0000_0000, 4 * mmap.PAGESIZE - 64, 0xC5
 SLOT, SLOTS = 128, 250  # bytes for a sequence; sequences in a kernel
 BATCH = 8  # workgroups in a launch, each with a sequence of its own
 VGPRS = 16  # that start with random values; operands mostly name these
+SETTINGS = Settings(threads=1, max_instructions=2000, keeps_images=False)
 
 
 class Discard:
@@ -109,7 +110,7 @@ def endings_from(slot, count, kernel, items, buffers, recording):
     args = [BufferPointer("registers"), (12 + SLOT * slot).to_bytes(4, "little")]
     workload = Workload("random", buffers, [Dispatch(kernel, (count, 1, 1), (items, 1, 1), args)])
     try:
-        findings = execute(workload, Settings(threads=1, max_instructions=2000), recording=recording).findings
+        findings = execute(workload, SETTINGS, recording=recording).findings
     except difftest.UnsupportedError:
         return ["refused"] if count == 1 else endings_from(slot, 1, kernel, items, buffers, recording)
     return ["finished"] * findings[0].workgroup[0] + [findings[0].kind] if findings else ["finished"] * count

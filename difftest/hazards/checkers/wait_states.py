@@ -21,7 +21,7 @@ from difftest.machine.outcome import Finding, Hazards
 
 _KNOWN_EDGES = 1024
 _MOST_CLEAR_PATHS = 16
-_PATHS = WeakKeyDictionary[object, Paths]()  # by instrument
+_PATHS = WeakKeyDictionary[object, Paths]()  # by `SiteTable`
 
 
 class _LatestBlock(Layout):
@@ -63,15 +63,14 @@ class WaitStates(Checker):
         return replace(hazards, findings=(*hazards.findings, *found), omitted=(*hazards.omitted, *notes))
 
     def _close_pairs(self) -> list[ClosePair]:
-        instrument, edges = self.watched.instrument, frozenset((hit.other_site, hit.site) for hit in self.hits)
-        if edges in instrument.clear_paths:
+        table, edges = self.watched.table, frozenset((hit.other_site, hit.site) for hit in self.hits)
+        if edges in table.clear_paths:
             return []
-        if instrument not in _PATHS:
-            _PATHS[instrument] = Paths(self.launch.dispatch.kernel, instrument.blocks)
-        pairs = _PATHS[instrument].close_pairs(edges)
-        if not pairs and len(instrument.clear_paths) < _MOST_CLEAR_PATHS:
-            instrument.clear_paths.add(edges)
-            instrument.has_news = True
+        if table not in _PATHS:
+            _PATHS[table] = Paths(self.launch.dispatch.kernel, table.blocks)
+        pairs = _PATHS[table].close_pairs(edges)
+        if not pairs and len(table.clear_paths) < _MOST_CLEAR_PATHS:
+            table.clear_paths.add(edges)
         return pairs
 
     def _cause(self, hit: Any, group: list[ClosePair]) -> Finding:

@@ -8,14 +8,13 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from difftest.codeobject.kernel import Kernel
+from difftest.hazards.sites import Edge
 from difftest.hazards.spacing.gaps import Deficit
 from difftest.hazards.spacing.memo import Memo
 from difftest.hazards.spacing.rule import Condition, Rule
 from difftest.hazards.spacing.rulebook import Chapter, Rulebook, rulebook_of
 from difftest.machine.instrumentation import Placed
 from difftest.semantics.facts import Flow
-
-Edge = tuple[int, int]  # from one block to another, by their first sites; a wave's first comes from 0
 
 
 class ClosePair(NamedTuple):
