@@ -12,7 +12,7 @@ from difftest.isa.syntax.immediates import signed16
 from difftest.jit.shapes import WIDEST
 from difftest.machine.blocks import CodeBlock, Entries
 from difftest.machine.instrumentation import Instrument
-from difftest.machine.native.fusion import FusedRun, Fusible, Strides, WholeBlock, offsets_by
+from difftest.machine.native.fusion import FusedRun, Fusible, Strides, offsets_by
 from difftest.machine.native.handlers import ALU_FAMILIES
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action, Flow, Pipe
@@ -77,6 +77,7 @@ def _address_inputs(members: Sequence[Fusible], lanes: int) -> list[int]:
 
 
 def _branch_target(member: Fusible) -> int | None:
+    """From the start of the block."""
     if not (form := member.form) or facts_of(form).flow not in (Flow.BRANCH, Flow.CONDITIONAL):
         return None
     immediates = dict(zip(form.immediates, member.slots[-len(form.immediates) :], strict=True))
@@ -164,9 +165,12 @@ class Profile:
         for index in run:
             form = entries.forms[index]
             assert self._patterns is not None
-            slots = struct.unpack_from(f"<{form.slots}I", entries.own_records[index], HANDLER_BYTES) if form else ()
-            slots = (*slots[:-1], self._patterns[index] or _REGULAR) if index in self._patterns else slots
-            members.append(Fusible(form, slots, len(entries.records[index]), int(self._distrusted[index])))
+            slots = [*struct.unpack_from(f"<{form.slots}I", entries.own_records[index], HANDLER_BYTES)] if form else []
+            if form and "next_pc" in form.immediates:
+                slots[form.immediates.index("next_pc") - len(form.immediates)] -= entries.pcs[0]
+            if index in self._patterns:
+                slots[-1] = self._patterns[index] or _REGULAR
+            members.append(Fusible(form, tuple(slots), len(entries.records[index]), int(self._distrusted[index])))
         return tuple(members)
 
     def take_sample(self, run: Sequence[int], sample: Sample) -> None:
@@ -182,8 +186,8 @@ class Profile:
         entries, members, (exec_is_full, shapes) = self._entries, self._members(run), self._samples[run[0]]
         exec_is_full = exec_is_full and Guess.EXEC not in self._distrusted[run[0]]
         guard = self._instrument.guard([entries.placed[at] for at in run]) if self._instrument else None
-        is_loop = run == self._working and _branch_target(members[-1]) == entries.pcs[0]
-        loop = WholeBlock(entries.pcs[0], len(entries.pcs)) if is_loop else None
+        is_loop = run == self._working and _branch_target(members[-1]) == 0
+        loop = len(entries.pcs) * is_loop
         last = entries.forms[-1] if self._working[-2:] == [run[-1], len(entries.pcs) - 1] else None
         ends_wave = last is not None and facts_of(last).flow is Flow.END and not self._configuration.hooks
         return FusedRun(self._configuration.for_alu, members, exec_is_full, shapes, guard, loop, ends_wave)

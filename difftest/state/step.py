@@ -460,7 +460,9 @@ class WaveStep:
 
     @property
     def next_pc(self) -> U64:
-        return self.immediate("next_pc").to(U64)
+        """A fused run has it from the start of the block, so that equal blocks share their code wherever they lie."""
+        slot = self.immediate("next_pc").to(U64)
+        return self.wave.pc + slot if self.attempt else slot
 
     @property
     def next_record(self) -> Pointer:

@@ -146,7 +146,9 @@ def run_each(target, cases, *, lanes=None, vgprs=16, agprs=0, buffers=(), faults
     pair = "s_load_dwordx2" if record.generation < Generation.GFX11 else "s_load_b64"
     lines = [f"{pair} s[{40 + 2 * i}:{41 + 2 * i}], s[0:1], {16 + 8 * i}" for i in range(len(buffers))]
     lines += [f"{pair} s[80:81], s[0:1], 0", f"{pair} s[82:83], s[0:1], 8"]
-    lines += [".macro before", *before, ".endm", ".macro after", *after, ".endm"]
+    # As blocks of their own, these are the same for every case, and so are fused only once.
+    lines += [".macro before", *before, "s_branch 0", ".endm"]
+    lines += [".macro after", "s_branch 0", *after, "s_branch 0", ".endm"]
     for index, (snippet, same) in enumerate(itertools.groupby(snippet for snippet, _ in cases)):
         lines += [f"s_mov_b32 s84, {len(list(same))}", f".Lcase{index}:", "before", snippet, "after"]
         lines += ["s_sub_u32 s84, s84, 1", "s_cmp_lg_u32 s84, 0", f"s_cbranch_scc1 .Lcase{index}"]

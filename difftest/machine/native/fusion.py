@@ -57,11 +57,6 @@ class Fusible(NamedTuple):
             slot += len(form.immediates)
 
 
-class WholeBlock(NamedTuple):
-    pc: int
-    instructions: int
-
-
 class FusedRun(NamedTuple):
     """Its repr is its key in the code cache."""
 
@@ -70,7 +65,7 @@ class FusedRun(NamedTuple):
     exec_is_full: bool
     shapes: tuple[tuple[int, Strides], ...]  # by the offsets of registers that it reads
     guard: Guard | None
-    loop: WholeBlock | None  # if it is all of a block that branches to its own start
+    loop: int  # if it is all of a block that branches to its own start, the instructions in that
     ends_wave: bool  # so that nothing needs its registers
 
     def handler(self) -> int:
@@ -103,7 +98,7 @@ class _Emitter:
                 attempt.registers.written.clear()
             attempt.commit()
             if self._run.loop and target is not None:
-                self._repeat(self._run.loop, attempt, target, carried, body)
+                self._repeat(attempt, target, carried, body)
             self._go_on(attempt, target)
         for offset, variable in carried.items():
             (pointer + offset).store(variable.value)
@@ -153,18 +148,16 @@ class _Emitter:
             attempt, _ = self._attempt(failure, {})
         return [offset for offset in attempt.registers.updated if offset >= VECTOR_FILE][:room]
 
-    def _repeat(
-        self, loop: WholeBlock, attempt: Attempt, target: U64, carried: dict[int, Variable[U32]], body: Block
-    ) -> None:
+    def _repeat(self, attempt: Attempt, target: U64, carried: dict[int, Variable[U32]], body: Block) -> None:
         """The next round overwrites what it does not read, even if handlers run it. Not so if EXEC may change."""
         wave, registers = self._wave, attempt.registers
-        with when((target == loop.pc) & (wave.steps <= wave.deadline), likely=True):
+        with when((target == wave.pc) & (wave.steps <= wave.deadline), likely=True):
             changes_exec = registers.written.keys() & registers.exec_halves
             needed = registers.written if changes_exec else registers.updated
             registers.write_back([offset for offset in needed if offset not in carried])
             for offset, variable in carried.items():
                 variable.value = registers.values[offset]
-            wave.steps += loop.instructions
+            wave.steps += self._run.loop
             if self._run.guard:
                 self._run.guard.enter_again(wave, self._header)
             body.repeat()
