@@ -105,9 +105,8 @@ class _RunHook(HazardHook):
             step.attempt.give_up()
         if not (store or self.is_mirrored):
             with when((region.unwritten != 0) & (mask != 0), likely=False), block() as known:
-                if (
-                    offsets := step.attempt.speculation.offsets_of(addresses)
-                ) is not None and offsets.max() < PAGE // 2:
+                offsets = step.attempt.speculation.offsets_of(addresses)
+                if offsets is not None and offsets.max() < PAGE // 2:
                     low, high = (addresses.lane(int(lane)).to(U64) for lane in (offsets.argmin(), offsets.argmax()))
                     with when(mask == (step.all_lanes if addresses.lanes > 1 else 1)):
                         known.leave_if(is_written(region, low) & is_written(region, high + size.to(U64) - 1))

@@ -106,7 +106,6 @@ class _Emitter:
 
     def _attempt(self, failure: Block, carried: dict[int, Variable[U32]]) -> tuple[Attempt, U64 | None]:
         """Also returns where the run jumps to, if it does."""
-
         run, shapes = self._run, dict(self._run.shapes)
         builder().simplifier = speculation = Speculation(not run.members[0].distrusted & Guess.VALUES)
         attempt = Attempt(self._wave, self._lanes, speculation, self._header + RunHeader.record_size, failure)
