@@ -313,3 +313,18 @@ def test_a_deadlock_names_the_waves():
     finding = only_finding("gfx1250", f"{lines}; {BARRIER}; s_barrier_signal 1; s_barrier_wait 1", waves=2)
     assert finding.kind == "deadlock"
     assert "wave 0-1" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("access", "word"),
+    [
+        ("buffer_load_dword v3, v2, s[8:11], 0 offen", "load"),
+        ("buffer_load_dword v2, s[8:11], 0 offen lds", "load"),
+        ("buffer_store_dword v1, v2, s[8:11], 0 offen", "store"),
+        ("buffer_atomic_add v1, v2, s[8:11], 0 offen", "store"),
+    ],
+)
+def test_a_negative_offset_is_named_for_what_it_does_to_the_tensor(access, word):
+    descriptor = "s_mov_b64 s[8:9], s[4:5]; s_mov_b32 s10, 0x7ffffffe; s_mov_b32 s11, 0x27000; s_mov_b32 m0, 0"
+    finding = only_finding("gfx90a", f"{descriptor}; v_add_u32 v2, {{-4|0}}, v1; {access}; s_waitcnt vmcnt(0)")
+    assert f"a {word} begins 4 bytes before its tensor" in finding.message

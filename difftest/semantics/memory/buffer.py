@@ -76,7 +76,8 @@ def _reach(step: WaveStep, staging: Staging, perform: Perform, *, whole: bool = 
     if step.hooks:
         with when(resource.records == _TRITON_RECORDS):
             negative = step.mask_of(request.offset >= _LOWEST_NEGATIVE)
-            note_dropped(step, Space.GLOBAL, request.offset, U32.of(size), negative, facts_of(step.form).may_store)
+            is_store = facts_of(step.form).action in (Action.STORE, Action.ATOMIC)
+            note_dropped(step, Space.GLOBAL, request.offset, U32.of(size), negative, is_store)
     with block() as done:
         if step.modifier("may_reach_scratch"):
             with when(is_scratch(resource.base)):
