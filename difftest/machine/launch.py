@@ -59,8 +59,9 @@ class ResidentLaunch:
         waves = len(self.places) * self.waves_in_workgroup
         shapes = start.workgroup_shapes(dispatch)
         self._templates = zeros(len(shapes) * waves * Template.record_size).reshape(-1, Template.record_size)
-        places = itertools.count(address_of(self._templates), Template.record_size)
-        self.templates = [WaveRecord.at(next(places)) for _ in range(len(self._templates))]  # only their start state
+        first = address_of(self._templates)
+        addresses = range(first, first + self._templates.nbytes, Template.record_size)
+        self.templates = [WaveRecord.at(each) for each in addresses]  # only their start state
         self._fill_templates(shapes)
         vgprs, agprs = start.register_counts(dispatch.kernel)
         self.shared = records.LaunchRecord.new(

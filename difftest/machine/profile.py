@@ -47,18 +47,17 @@ def _is_quick(form: Form) -> bool:
 
 
 def _is_plain_access(form: Form) -> bool:
-    facts, modifiers = facts_of(form), dict(form.modifiers)
+    facts = facts_of(form)
     is_move = facts.action is Action.LOAD or (facts.action is Action.STORE and not facts.is_scalar)
     is_plain = (is_move and (facts.size or facts.has_two_addresses)) or (facts.pipe is Pipe.LDS and not facts.space)
-    return bool(is_plain) and facts.is_repeatable and "coherent" not in modifiers
+    return bool(is_plain) and facts.is_repeatable and "coherent" not in dict(form.modifiers)
 
 
 def _strides_of(lanes: NDArray[np.uint32]) -> Strides | None:
     distances = (lanes - lanes[0]).view(np.int32).astype(np.int64)
     strides = tuple(int(distances[1 << bit]) for bit in range(len(lanes).bit_length() - 1))
-    return (
-        strides if np.ptp(distances) < WIDEST and (offsets_by(strides) == distances - distances.min()).all() else None
-    )
+    do_fit = np.ptp(distances) < WIDEST and (offsets_by(strides) == distances - distances.min()).all()
+    return strides if do_fit else None
 
 
 def _address_inputs(members: Sequence[Fusible], lanes: int) -> list[int]:

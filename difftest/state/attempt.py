@@ -58,6 +58,10 @@ class Attempt:
     def give_up(self) -> None:
         self._miss(self._index, Guess.ORDINARY)
 
+    def give_up_if(self, condition: Bool) -> None:
+        with when(condition, likely=False):
+            self.give_up()
+
     def guess_shape(self, register: int, offsets: Offsets) -> None:
         if register not in self.registers.written and (miss := self._missing(Guess.INPUT)):
             self.registers.values[register] = self.speculation.guessed(self.registers.read(register), offsets, miss)

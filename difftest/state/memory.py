@@ -87,8 +87,7 @@ def _settle(step: WaveStep, access: LaneAccess, missed: U64, store: bool) -> Non
     """Tells the hooks, and deals with lanes that were out of range. LDS ignores those, as hardware does."""
     is_lds = access.space is Space.LDS
     if step.attempt and not is_lds:
-        with when(missed != 0, likely=False):
-            step.attempt.give_up()
+        step.attempt.give_up_if(missed != 0)
     for hook in step.hooks:
         hook.accessed_by_lane(step, access._replace(mask=access.mask & ~missed) if is_lds else access, store)
     if is_lds:

@@ -159,10 +159,8 @@ class WaveStep:
         self._register_hooks = () if attempt else self.hooks
         self.mask_type = UNSIGNED[self.lanes]
         self.all_lanes = (1 << self.lanes) - 1
-        self.attempt, self._registers = (
-            attempt,
-            attempt.registers if attempt else WaveRegisters(wave.pointer, self.lanes),
-        )
+        self.attempt = attempt
+        self._registers = attempt.registers if attempt else WaveRegisters(wave.pointer, self.lanes)
         self.exec = self._registers.exec  # as the instruction found it
         self._operands = {operand.role: operand for operand in form.operands}
         self._unused_modifiers = dict(form.modifiers)
@@ -445,8 +443,7 @@ class WaveStep:
         """As `when`, but a fused run gives up unless it holds."""
         if not self.attempt:
             return when(condition, likely=True)
-        with when(~condition, likely=False):
-            self.attempt.give_up()
+        self.attempt.give_up_if(~condition)
         return nullcontext()
 
     def effect(self, emit: Callable[..., None], *arguments: Value) -> None:

@@ -101,8 +101,7 @@ class _RunHook(HazardHook):
         addresses = step.attempt.speculation.cheapest(addresses)
         shadow, first = Shadow(step.wave.shadow), addresses.lane(mask.trailing_zeros()).to(U64)
         region = region_of(step.launch, first)
-        with when((region.is_shared != 0) & (mask != 0), likely=False):
-            step.attempt.give_up()
+        step.attempt.give_up_if((region.is_shared != 0) & (mask != 0))
         if not (store or self.is_mirrored):
             with when((region.unwritten != 0) & (mask != 0), likely=False), block() as known:
                 offsets = step.attempt.speculation.offsets_of(addresses)
@@ -111,14 +110,12 @@ class _RunHook(HazardHook):
                     with when(mask == (step.all_lanes if addresses.lanes > 1 else 1)):
                         known.leave_if(is_written(region, low) & is_written(region, high + size.to(U64) - 1))
                 access = handed(step, Space.GLOBAL, addresses, size, mask)
-                with when(call(shadow.launch.meets_garbage, shadow.pointer, access) != 0, likely=False):
-                    step.attempt.give_up()
+                step.attempt.give_up_if(call(shadow.launch.meets_garbage, shadow.pointer, access) != 0)
         return region.pointer
 
     def dropped(self, step: WaveStep, space: Space, offsets: Int, size: U32, mask: U64, store: bool) -> None:
         assert step.attempt
-        with when(mask != 0, likely=False):
-            step.attempt.give_up()
+        step.attempt.give_up_if(mask != 0)
 
 
 class RunGuard(NamedTuple):
@@ -181,8 +178,7 @@ class RunGuard(NamedTuple):
         if stand.has_twin and not stand.loads:
             emit(WaveRecord(shadow.twin))
         if differences := [attempt.registers.read(offset) ^ value for offset, value in in_twin.items()]:
-            with when((reduce(or_, differences) != 0).any(), likely=False):
-                attempt.give_up()
+            attempt.give_up_if((reduce(or_, differences) != 0).any())
         if stand.loaded:
             attempt.later(note_loads, attempt.registers.exec)
 

@@ -1,6 +1,6 @@
 """LDS reads that are put aside, and not written to their cells.
 
-A read by a wave that knows every store so far to be complete, can only conflict with a store to come.
+A read by a wave that knows every store so far to be complete can only conflict with a store to come.
 By the next store, every wave usually knows such reads to be complete, and then they are just forgotten.
 """
 
