@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+ENTRY_MARK, REPEAT_MARK = "; entry", "; repeat"  # comments in the IR, where a draft adds code
+
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 
@@ -116,6 +118,7 @@ class Builder:
                 *self.globals,
                 f"define i32 @{name}({parameters}) #0 prefix [{padding} x i8] zeroinitializer {{",
                 *self.allocations,
+                ENTRY_MARK,
                 *(line for part in self._parts for line in part),
                 "unreachable\n}",
                 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',

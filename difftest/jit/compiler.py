@@ -39,8 +39,16 @@ def host() -> tuple[str, str]:
 
 
 @cache
+def forced_optimising() -> str | None:
+    """DIFFTEST_OPTIMISE is `always` or `never`, to test or to rule out drafts or their successors."""
+    if (chosen := os.environ.get("DIFFTEST_OPTIMISE") or None) not in (None, "always", "never"):
+        raise BadInputError(f"DIFFTEST_OPTIMISE must be always or never, not {chosen!r}")
+    return chosen
+
+
+@cache
 def host_identity() -> str:
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()}"
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()} {forced_optimising()}"
 
 
 def _new_target_machine(level: int = 2) -> Any:
@@ -67,12 +75,23 @@ def lower(name: str, body: Body) -> str:
     return function.module(name, "ptr %first, ptr %second", padding)
 
 
+def _parsed(ir: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(ir)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    return module
+
+
+def compile_unoptimised(ir: str) -> bytes:
+    with _lock:
+        machine = _target_machine(0)
+        return bytes(machine.emit_object(_parsed(ir, machine)))
+
+
 def compile_object(ir: str) -> bytes:
     with _lock:
         machine = _target_machine()
-        module = llvm.parse_assembly(ir)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
+        module = _parsed(ir, machine)
         # The source is vectorised and unrolled already, so tidying up is all that is left to do.
         passes = llvm.create_new_module_pass_manager()
         passes.add_simplify_cfg_pass()
@@ -98,6 +117,11 @@ def compile_position_independent(ir: str) -> bytes:
         module.triple = target.triple
         module.verify()
         return bytes(target.create_target_machine(opt=1, reloc="pic", codemodel="small").emit_object(module))
+
+
+def provide_symbol(name: str, address: int) -> None:
+    """For code that is loaded from now on."""
+    llvm.add_symbol(name, address)
 
 
 def load_objects(objects: Mapping[str, bytes]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic
 
-from difftest.jit.builder import builder
+from difftest.jit.builder import REPEAT_MARK, builder
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool, V, Value
 
@@ -67,6 +67,7 @@ class Block:
             self.leave()
 
     def repeat(self) -> None:
+        builder().do(REPEAT_MARK)
         builder().leave(f"br label %{self.top}")
 
 

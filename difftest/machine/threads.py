@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 
+from difftest.jit.native import optimise_hot_drafts
 from difftest.machine import stops
 from difftest.machine.host import Host
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
@@ -236,18 +237,20 @@ class LaunchRun:
             before, provisions, started = state.executed, self._provisions, time.perf_counter()
             state.slice_end = min(slice_end, before + self._stride)
             reason = self._run_natively(cluster)
+            seconds = time.perf_counter() - started
             with self._lock:
                 self.instructions += state.executed - before
                 self._launch.assumptions |= state.assumptions
                 if state.over_read_count:
                     self.over_reads.collect(cluster)
+            optimise_hot_drafts()
             if reason in (Exit.DONE, Exit.PARK):
                 return reason
             if self._is_abandoned(cluster):
                 return Exit.DONE
             wave = cluster.current
             if reason is Exit.SLICE and state.executed > before:
-                self._stride = int((state.executed - before) * _PAUSE_SECONDS / (time.perf_counter() - started)) + 1
+                self._stride = int((state.executed - before) * _PAUSE_SECONDS / seconds) + 1
             if reason is Exit.SLICE and state.executed < slice_end:
                 continue  # a pause changes nothing, so results do not depend on the clock
             if reason is Exit.TRANSLATE and translation.holds(wave.pc):
