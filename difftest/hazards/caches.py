@@ -115,10 +115,10 @@ def written_back(footprint: Footprint, target: Target) -> Cache:
     return _acted_on(footprint, target) & dirty if writes_back else _NONE
 
 
-def refreshes(cleared: Cache, load: Footprint, target: Target) -> bool:
-    """Whether these are all the load's caches. The scalar cache stands for those behind it."""
+def refreshed_by(load: Footprint, target: Target) -> Cache:
+    """The caches to invalidate, if that makes it fresh. The scalar cache stands for those behind it."""
     held = held_in(load, target)
-    return not load.facts.is_atomic and (_SCALAR if _SCALAR in held else held or _NEAR) in cleared
+    return _unless(load.facts.is_atomic, _SCALAR if _SCALAR in held else held or _NEAR)
 
 
 def publishes(fence: Footprint, target: Target) -> bool:

@@ -28,11 +28,11 @@ from difftest.hazards.native.fused import RunGuard
 from difftest.hazards.native.handlers import Checks, Entrance, Wait, are_ours, guard, handlers, key_of
 from difftest.hazards.native.hook import HazardHook
 from difftest.hazards.native.shadow import Marker, Probe, Trait
-from difftest.hazards.nature import Nature, nature_of, synchronises
+from difftest.hazards.nature import Nature, expected, nature_of, synchronises
 from difftest.hazards.queues import left_by_queue
 from difftest.hazards.sites import Edge, SiteTable
 from difftest.hazards.stands import is_simple, stands_of
-from difftest.hazards.uses import Uses, expected
+from difftest.hazards.uses import Uses
 from difftest.isa.instruction import Family
 from difftest.isa.syntax.immediates import signed16
 from difftest.machine.instrumentation import Instrument, Placed
@@ -49,7 +49,7 @@ _SITE, _TRAITS = Marker.offset_of("site"), Marker.offset_of("traits")
 
 class HazardInstrument(Instrument):
     def __init__(self, checks: Checks, kernel: Kernel) -> None:
-        self._checks, self._uses = checks, Uses(kernel.code_object)
+        self._checks, self._uses = checks, Uses(kernel)
         self.table, self.key = SiteTable(), key_of(checks) if are_ours(checks) else None
         self._paths_noted, self._read_before = 0, list[int]()
 
@@ -109,14 +109,14 @@ class HazardInstrument(Instrument):
 
     def _use_of(self, placed: Placed, nature: Nature, swaps: bool) -> int:
         """Wide loads are too many to follow them all, unless their block has a compare-and-swap."""
-        if swaps and nature.loads_words and Trait.IS_GUESS in self._uses.of(placed):
+        if swaps and nature.loads_words and self._uses.of_load(placed.pc) & Trait.IS_GUESS:
             return Trait.IS_GUESS
-        if nature.moves_wide_word and self._uses.is_awaited_at_once(placed):
+        if nature.moves_wide_word and self._uses.is_wait(placed.pc + len(placed.code)):
             scoped = Trait.SCOPED * (Trait.COHERENT in nature.traits)
             return scoped if footprint_of(placed.code, placed.context).writes else scoped | Trait.STORES_WORD
         if nature.may_watch:
-            return self._uses.of(placed)
-        return self._uses.of_store(placed) if nature.may_signal_through_fence else 0
+            return self._uses.of_load(placed.pc)
+        return self._uses.of_store(placed.pc + len(placed.code)) if nature.may_signal_through_fence else 0
 
 
 @cache

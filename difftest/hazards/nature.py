@@ -1,6 +1,6 @@
 """What the checks need to know of an instruction, apart from which registers and offsets it has."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from difftest.hazards import caches
 from difftest.hazards.footprint import MEMORY_FAMILIES, SCALAR_FAMILIES, Footprint
@@ -14,7 +14,10 @@ _OFFSETS = "offset", "offset0", "offset1"
 _KNOWN: dict[object, "Nature"] = {}
 
 
-class Nature(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Nature:
+    """There is one for each name of an instruction, with its modifiers."""
+
     queue: Queue
     traits: Trait
     held_in: caches.Cache
@@ -37,6 +40,14 @@ def nature_of(footprint: Footprint, target: Target) -> Nature:
 
 def synchronises(facts: Facts) -> bool:
     return facts.is_barrier or facts.flow is Flow.END
+
+
+def expected(footprint: Footprint) -> int:
+    """The registers that a compare-and-swap compares memory with."""
+    update, roles = footprint.facts.update.removeprefix("float "), footprint.roles
+    if update == "cmpswap":
+        return roles.get("data1") or roles["data0"] & roles["data0"] << roles["data0"].bit_count() // 2
+    return roles["data0"] if update == "cmpst" else 0
 
 
 def _moves_word(facts: Facts) -> bool:
