@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from difftest.codeobject.kernel import Kernel
 from difftest.errors import BadInputError
-from difftest.isa.boundaries import instruction_starts
 from difftest.machine.reached import ReachedCode, Span
 from difftest.machine.start import entry_pc
 
@@ -118,11 +117,14 @@ def line_hits(reached: ReachedCode) -> LineHits:
 @lru_cache(maxsize=8)
 def _instructions(kernel: Kernel) -> tuple[NDArray[np.int64], str]:
     """The pc of each, and a digest of them all."""
+    from difftest.machine.native.boundaries import instruction_starts  # only a process that runs code pays for LLVM
+
     code_object, start = kernel.code_object, entry_pc(kernel)
     code = code_object.text[start - code_object.text_address : kernel.end - code_object.text_address]
-    used = np.flatnonzero(~np.isin(np.frombuffer(code, "<u4", len(code) // 4), _PADDING))
+    words = code[: len(code) & ~3].cast("I")
+    last_used = next((at for at in reversed(range(len(words))) if words[at] not in _PADDING), 0)
     offsets = instruction_starts(code, code_object.target, kernel.wave_size)
-    pcs = start + np.append(0, offsets[1:][offsets[1:] <= 4 * used.max(initial=0)])
+    pcs = start + np.append(0, offsets[1 : offsets.searchsorted(4 * last_used, "right")])
     return pcs, hashlib.sha1(code, usedforsecurity=False).hexdigest()[:16]
 
 

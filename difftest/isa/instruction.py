@@ -56,12 +56,16 @@ class Family(Enum):
     TENSOR = "tensor"
     GRAPHICS = "graphics"  # image, export and interpolation, which are never executed
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 class Variant(Enum):
     PLAIN = "plain"
     SDWA = "sdwa"
     DPP16 = "dpp16"
     DPP8 = "dpp8"
+
+    __hash__ = object.__hash__
 
 
 class Instruction(NamedTuple):

@@ -57,7 +57,7 @@ def _digest(kernel: Kernel, start: int, end: int) -> bytes:
 
 
 def _handler_places(entries: Entries, instrument: Instrument | None) -> Iterator[int]:
-    parts = [entries.prologue, *entries.records]
+    parts = entries.parts.copy()
     *starts, end = itertools.accumulate(map(len, parts), initial=0)
     if entries.goes_on:
         parts[-1] = parts[-1][: -Goto.record_size]
@@ -81,7 +81,7 @@ class ImageFile:
         numbers: dict[int, int] = {}
         kept, parts, places, size = [], list[bytes](), list[int](), 0
         for block in blocks:
-            entries, own = block.entries, [block.entries.prologue, *block.entries.records]
+            entries, own = block.entries, block.entries.parts
             fused = {first: numbers.setdefault(address, len(numbers)) for first, address in block.fused.items()}
             sizes, runs = list(map(len, own)), dict(block.runs)
             where = entries.pcs, entries.modes, entries.end, entries.goes_on
@@ -109,10 +109,9 @@ class ImageFile:
         words[places] = np.array(addresses, np.uint64)[words[places]]
         records, blocks, size = words.tobytes(), [], 0
         for each in image.blocks:
-            entries, starts = Entries(), list(itertools.accumulate(each.sizes, initial=size))
-            entries.prologue, *entries.records = (records[start:end] for start, end in itertools.pairwise(starts))
-            entries.pcs, entries.modes, entries.end, size = each.pcs, each.modes, each.end, starts[-1]
-            entries.goes_on = each.goes_on
+            start, size = size, size + sum(each.sizes)
+            entries = Entries(each.pcs[0], each.pcs[-1], each.end, len(each.pcs), records[start:size])
+            entries.pcs, entries.modes, entries.sizes, entries.goes_on = each.pcs, each.modes, each.sizes, each.goes_on
             blocks.append(block := CodeBlock(each.key, entries, each.counter, each.runs))
             for first in each.runs:
                 block.start_run_with(first, addresses[each.fused[first]] if first in each.fused else None)

@@ -1,8 +1,9 @@
 """How a checker gets records of its own into translated code."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import lru_cache
-from typing import Protocol
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from difftest.machine.lowering import Context
 from difftest.state.attempt import Attempt
 from difftest.state.records import WaveRecord
 from difftest.state.step import Hook
+
+Contexts = tuple[tuple[Context, int], ...]  # each with the number of instructions in a row that it holds for
 
 
 class Placed(msgspec.Struct, frozen=True, gc=False):
@@ -28,7 +31,44 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
         return self.translated(*hooks, recorded=recorded).record_at(self.pc)
 
     def translated(self, *hooks: Hook, recorded: bool = True) -> Translated:
-        return _dialect_with(self.context, hooks, recorded).translate(memoryview(self.code), 0)
+        return _translated(self.code, self.context, hooks, recorded)
+
+
+class PlacedBlock(Sequence[Placed]):
+    """A block's instructions, without any planned stop. They are only made if somebody looks at one."""
+
+    def __init__(self, pc: int, code: bytes, contexts: Contexts, places: Callable[[], Sequence[int]], stops: bool):
+        """`places` gives the pc of each instruction."""
+        self.pc, self.code, self._contexts, self._places, self._stops = pc, code, contexts, places, stops
+
+    @property
+    def key(self) -> Hashable:
+        """Blocks with equal keys differ only in where they lie."""
+        return self.code, self._contexts, self._stops
+
+    @cached_property
+    def _all(self) -> list[Placed]:
+        pc, code, total = self.pc, self.code, len(self) + self._stops
+        contexts = [context for context, count in self._contexts for _ in range(count)]
+        bounds = itertools.pairwise([*self._places()[: len(contexts)], pc + len(code)])
+        return [
+            Placed(start, code[start - pc : end - pc], context, remaining)
+            for (start, end), context, remaining in zip(bounds, contexts, range(total, 0, -1), strict=False)
+        ]
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self._contexts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __iter__(self) -> Iterator[Placed]:
+        return iter(self._all)
+
+
+@lru_cache(maxsize=1 << 16)
+def _translated(code: bytes, context: Context, hooks: tuple[Hook, ...], keeps_own: bool) -> Translated:
+    return _dialect_with(context, hooks, keeps_own).translate(code)
 
 
 @lru_cache(maxsize=1024)
@@ -69,6 +109,11 @@ class Instrument:
     def has_news(self) -> bool:
         """For its `notes`."""
         return False
+
+    def lay_out(self, block: PlacedBlock) -> tuple[bytes, Sequence[int]]:
+        """All its `records` in one piece, and the size of each part."""
+        prologue, records = self.records(block)
+        return b"".join([prologue, *records]), [len(prologue), *map(len, records)]
 
     def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
         """The block's prologue, and what runs in place of each instruction's record."""

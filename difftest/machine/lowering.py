@@ -1,11 +1,11 @@
 """Splits a decoded instruction into its form, which selects a handler, and the numbers that go in its record."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import msgspec
 
-from difftest.isa.instruction import M0, NULL, TTMP0, Family, Instruction, IsaOperand, Kind
+from difftest.isa.instruction import M0, NULL, TTMP0, Family, Instruction, IsaOperand, Kind, Variant
 from difftest.isa.registers import register_name
 from difftest.isa.targets import Target
 from difftest.isa.vgpr_banks import BANK_SIZE, vgpr_bank
@@ -21,6 +21,7 @@ _MEMORY = (Family.SMEM, Family.FLAT, Family.BUFFER, Family.TENSOR)
 _WITH_PATTERNS = (Family.DS, Family.FLAT, Family.BUFFER)
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _DEVICE_SCOPE = 2
+_SLOT_MASK = 0xFFFF_FFFF
 
 
 class Context(msgspec.Struct, frozen=True, cache_hash=True):
@@ -38,11 +39,8 @@ class Lowered(NamedTuple):
     agprs: int
 
 
-def _without_trap_writes(instruction: Instruction) -> Instruction:
+def _without_trap_writes(instruction: Instruction, written: IsaOperand) -> Instruction:
     """Outside the trap handler, a write to a TTMP register is ignored, and so is the SCC that comes with it."""
-    written = instruction.operands.get("sdst")
-    if written is None or written.kind is not Kind.SGPR or not TTMP0 <= written.number < M0:
-        return instruction
     null = written._replace(number=NULL)
     if facts_of(instruction).writes == Implicit.SCC:
         move = f"s_mov_b{32 * null.dwords}"
@@ -51,33 +49,60 @@ def _without_trap_writes(instruction: Instruction) -> Instruction:
 
 
 def lower(instruction: Instruction, context: Context) -> Lowered:
-    instruction = _without_trap_writes(instruction)
-    immediates = definition_of(instruction).immediates + (PATTERNS,) * (instruction.family in _WITH_PATTERNS)
-    modifiers = _modifiers(instruction, context)
-    forms, slots, highest = [], [], {Kind.VGPR: 0, Kind.AGPR: 0}
+    """A sweep calls this millions of times, so each part of the work is remembered."""
+    if (written := instruction.operands.get("sdst")) and TTMP0 <= written.number < M0 and written.kind is Kind.SGPR:
+        instruction = _without_trap_writes(instruction, written)
+    name, family, _, _, modifiers, variant, halves, _ = instruction
+    immediates, sets_banks = _traits(name, family)
+    forms, slots, vgprs, agprs, lanes = [], list[int](), 0, 0, context.configuration.lanes
     for role, operand in banked_operands(instruction, context).items():
-        if operand.kind in highest:
-            highest[operand.kind] = max(highest[operand.kind], operand.number + operand.dwords)
-        source, values = _fetched(operand, role.endswith("dst"), context.configuration.lanes)
-        if role == "data0" and source is Origin.UNIFORM and operand.number != NULL:  # a scalar atomic writes it too
-            source, values = Origin.SCALAR, values[:1]
-        forms.append(OperandForm(role, source, operand.dwords, operand.number if source is Origin.FIXED else 0))
+        form, values, own_vgprs, own_agprs = _lowered_operand(role, operand, lanes)
+        forms.append(form)
         slots += values
-    slots += [modifiers.pop(name, 0) for name in immediates]
-    halves = [lower(half, context) for half in instruction.halves]
-    form = Form(
-        instruction.name,
-        instruction.family,
-        instruction.variant,
-        tuple(forms),
-        tuple(sorted(item for item in modifiers.items() if item[1])),
-        immediates,
-        context.mode & _relevant_mode(instruction, context),
-        tuple(half.form for half in halves),
-    )
-    slots = [slot & 0xFFFF_FFFF for slot in slots] + [slot for half in halves for slot in half.slots]
-    vgprs = max([highest[Kind.VGPR], *(half.vgprs for half in halves)])
-    return Lowered(form, slots, vgprs, highest[Kind.AGPR])
+        vgprs, agprs = own_vgprs if own_vgprs > vgprs else vgprs, own_agprs if own_agprs > agprs else agprs
+    if immediates:
+        modifiers = {"vgpr_msb": mode.vgpr_msb_field(modifiers.get("simm16", 0))} if sets_banks else modifiers.copy()
+        slots += [modifiers.pop(each, 0) & _SLOT_MASK for each in immediates]
+    half_forms: tuple[Form, ...] = ()
+    for each in halves:
+        half = lower(each, context)
+        half_forms, slots, vgprs = (*half_forms, half.form), slots + half.slots, max(vgprs, half.vgprs)
+    whole = _form(context, name, family, variant, tuple(forms), tuple(modifiers.items()), half_forms)
+    return Lowered(whole, slots, vgprs, agprs)
+
+
+@cache
+def _traits(name: str, family: Family) -> tuple[tuple[str, ...], bool]:
+    """An opcode's immediates, and whether it sets the banks of VGPRs."""
+    bare = Instruction(name, family, 0, {}, {})
+    immediates = definition_of(bare).immediates + (PATTERNS,) * (family in _WITH_PATTERNS)
+    return immediates, facts_of(bare).action is Action.SET_BANKS
+
+
+@lru_cache(maxsize=1 << 15)
+def _lowered_operand(role: str, operand: IsaOperand, lanes: int) -> tuple[OperandForm, tuple[int, ...], int, int]:
+    """Its form and its slots, and one more than the highest VGPR and AGPR that it names."""
+    source, values = _fetched(operand, role.endswith("dst"), lanes)
+    kind, number, dwords = operand
+    if role == "data0" and source is Origin.UNIFORM and number != NULL:  # a scalar atomic writes it too
+        source, values = Origin.SCALAR, values[:1]
+    form, end = OperandForm(role, source, dwords, number if source is Origin.FIXED else 0), number + dwords
+    return form, tuple(each & _SLOT_MASK for each in values), end * (kind is Kind.VGPR), end * (kind is Kind.AGPR)
+
+
+@lru_cache(maxsize=1 << 15)
+def _form(
+    context: Context,
+    name: str,
+    family: Family,
+    variant: Variant,
+    operands: tuple[OperandForm, ...],
+    modifiers: tuple[tuple[str, int], ...],
+    halves: tuple[Form, ...],
+) -> Form:
+    form = Form(name, family, variant, operands, modifiers, _traits(name, family)[0], 0, halves)
+    kept = tuple(sorted(item for item in _modifiers(form, context).items() if item[1]))
+    return form._replace(modifiers=kept, mode=context.mode & _relevant_mode(form, context))
 
 
 def banked_operands(instruction: Instruction, context: Context) -> dict[str, IsaOperand]:
@@ -110,26 +135,24 @@ def _fetched(operand: IsaOperand, is_written: bool, lanes: int) -> tuple[Origin,
     return Origin.INTEGER if kind is Kind.INLINE else Origin.LITERAL, [value]
 
 
-def _modifiers(instruction: Instruction, context: Context) -> dict[str, int]:
+def _modifiers(form: Form, context: Context) -> dict[str, int]:
     """There are no caches, so all that matters of a cache policy is whether other workgroups may be involved."""
-    modifiers, facts = dict(instruction.modifiers), facts_of(instruction)
-    if facts.action is Action.SET_BANKS:
-        return {"vgpr_msb": mode.vgpr_msb_field(modifiers.get("simm16", 0))}
-    if instruction.family not in _MEMORY:
+    modifiers, facts = dict(form.modifiers), facts_of(form)
+    if form.family not in _MEMORY:
         return modifiers
     policy = {name: modifiers.pop(name, 0) for name in _CACHE_POLICY}
     if facts.is_atomic:
         modifiers["returns"] = policy["glc"] | policy["sc0"] | policy["th"] & 1
     elif facts.space != "scratch":
         modifiers["coherent"] = policy["glc"] | policy["scc"] | policy["sc1"] | (policy["scope"] >= _DEVICE_SCOPE)
-    if instruction.family is Family.BUFFER and "rsrc" in instruction.operands:
+    if form.family is Family.BUFFER and any(operand.role == "rsrc" for operand in form.operands):
         modifiers["may_reach_scratch"] = int(context.may_reach_scratch)
     return modifiers
 
 
-def _relevant_mode(instruction: Instruction, context: Context) -> int:
-    is_indexable = instruction.family is Family.VALU and context.configuration.target.gpr_indexing
-    return mode.FLOAT_FIELDS * facts_of(instruction).obeys_float_mode | mode.GPR_INDEXING * is_indexable
+def _relevant_mode(form: Form, context: Context) -> int:
+    is_indexable = form.family is Family.VALU and context.configuration.target.gpr_indexing
+    return mode.FLOAT_FIELDS * facts_of(form).obeys_float_mode | mode.GPR_INDEXING * is_indexable
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import bisect
 import copy
-import struct
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -14,12 +14,14 @@ from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
 from difftest.isa.printer import format_instruction
 from difftest.machine.blocks import BlockSite, CodeBlock, Entries
-from difftest.machine.dialect import Dialect, Translated, dialect_of
+from difftest.machine.dialect import LONGEST_BLOCK, Dialect, MachineCode, Passage, dialect_of
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.images import ImageFile
-from difftest.machine.instrumentation import Instrument, Placed
+from difftest.machine.instrumentation import Contexts, Instrument, PlacedBlock
 from difftest.machine.lowering import Context
 from difftest.machine.native import handlers, recording
+from difftest.machine.native.lexicon import Ending
+from difftest.machine.plain_blocks import PlainBlocks
 from difftest.machine.profile import Profile, Sample
 from difftest.machine.reached import Span
 from difftest.machine.start import has_sram_ecc, may_reach_scratch, register_counts
@@ -28,10 +30,8 @@ from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Action
 from difftest.state import mode
 from difftest.state.form import Arithmetic
-from difftest.state.records import COUNTERS, RECORDED
+from difftest.state.records import RECORDED, BlockHeader
 from difftest.state.step import Configuration
-
-_LONGEST_BLOCK = 4096  # instructions
 
 
 def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Arithmetic = "exact") -> Configuration:
@@ -60,41 +60,41 @@ class Translation:
         watches_alu = any(hook.watches_alu for hook in configuration.hooks)
         self.tiers = Tiers("handlers" if watches_alu else tier, bool(instrument))
         self._text, self.text_address = kernel.code_object.text, kernel.code_object.text_address
-        self._elf = kernel.code_object.elf  # slices of bytes are quicker to hash than those of a view
-        text, elf = (address_of(np.frombuffer(each, np.uint8)) for each in (self._text, self._elf))
-        self._text_offset = text - elf
-        self.text_size = len(self._text) & ~3
+        self._registers = register_counts(kernel)
+        self._code = MachineCode.of(self.text_address, self._text, self._registers)
+        self.text_size = len(self._code.data)
         self._table = zeros(2 * self.text_size).view(np.uint64)
         self.table_address = address_of(self._table)
         self.listing: list[tuple[int, int]] = []  # the pc and mode of each recorded instruction
         self._listed_texts: list[str] = []
         self.planned_stops: dict[tuple[int, int], UnsupportedError | str] = {}  # by pc and mode; text is a fault
-        self._vgprs, self._agprs = register_counts(kernel)
         self._may_reach_scratch = may_reach_scratch(kernel)
-        self._translated: set[tuple[int, int]] = set()
+        self._plain = PlainBlocks(kernel, self._code, self._table, self.tiers.forced != "handlers")
         self._blocks: dict[int, CodeBlock] = {}  # by address; none is freed, as another thread may be running it
         self._dialects: dict[tuple[int, bool], Dialect] = {}
         self._addresses: list[int] = []
-        self._substitutes: dict[int, memoryview] = {}  # other code for an instruction, from each of its dwords on
+        self._substitutes: dict[int, MachineCode] = {}  # other code for an instruction, from each of its dwords on
         self._lock = threading.Lock()
-        self._kernel, self._has_news = kernel, False
+        self._kernel, self._blocks_in_image = kernel, 0
         is_ours = configuration.replacements.persistent and (not self.instrument or self.instrument.key)
         self._may_have_image = is_ours and not configuration.hooks
 
     def substituting(self, pc: int, code: bytes) -> "Translation":
         """With other code for one instruction. It shares the blocks that lack that, so it costs next to nothing."""
         with self._lock:
-            clone = copy.copy(self)
-            clone._substitutes = {pc + offset: memoryview(code)[offset:] for offset in range(0, len(code), 4)}
-            stale = {block.entries.pcs[0] for block in self._blocks.values() if pc in block.entries.pcs}
-            clone._blocks = {at: block for at, block in self._blocks.items() if block.entries.pcs[0] not in stale}
-            clone._translated = {each for each in self._translated if each[0] not in stale}
+            self._adopt_plain_blocks()
+            clone, other = copy.copy(self), MachineCode.of(pc, memoryview(code), self._registers)
+            clone._substitutes = dict.fromkeys(range(pc, pc + len(code), 4), other)
+            stale = {block.entries.pc for block in self._blocks.values() if pc in block.entries.pcs}
+            clone._blocks = {at: block for at, block in self._blocks.items() if block.entries.pc not in stale}
             clone._addresses, clone._lock = sorted(clone._blocks), threading.Lock()
             clone._listed_texts, clone._may_have_image = [], False
             clone.listing, clone.planned_stops = self.listing.copy(), self.planned_stops.copy()
             clone._table = zeros(2 * self.text_size).view(np.uint64)
             clone.table_address = address_of(clone._table)
-            slots = [(start - self.text_address) // 4 for start, _ in clone._translated]
+            clone._plain = PlainBlocks(self._kernel, self._code, clone._table, self.tiers.forced != "handlers")
+            clone._plain.count_others(self._plain.count)
+            slots = [block.header.slot for block in clone._blocks.values()]
             clone._table[slots] = self._table[slots]
         return clone
 
@@ -105,11 +105,25 @@ class Translation:
         with self._lock:
             if self._may_have_image and not self._blocks and not key & RECORDED:
                 self._load_image()
-            if (pc, key) not in self._translated:
-                may_fuse = not key & RECORDED and self.tiers.forced != "handlers"
-                counter = may_fuse * (len(self._blocks) % (COUNTERS - 1) + 1)
-                self._link(CodeBlock(key, self._entries(pc, key, self.instrument), counter))
-                self._has_news = True
+            if self._has_block(pc, key):
+                return
+            counter = 0 if key & RECORDED else self._plain.next_counter()
+            self._link(CodeBlock(key, self._entries(pc, key, self.instrument), counter))
+            if not (key & RECORDED or self.instrument or self._substitutes):
+                self._plain.serve(key, self._dialect(key, False).lexicon)
+
+    def _has_block(self, pc: int, key: int) -> bool:
+        address = self._plain.first_block((pc - self.text_address) // 4)
+        while address and (header := BlockHeader.at(address)).key != key:
+            address = header.other
+        return bool(address)
+
+    def _adopt_plain_blocks(self) -> None:
+        for memory, address, pc in self._plain.unclaimed():
+            key = BlockHeader.at(address).key
+            self._blocks[address] = block = CodeBlock(key, self._entries(pc, key, None), 0)
+            block.move_to(memory, address)
+            bisect.insort(self._addresses, address)
 
     @cached_property
     def _image(self) -> ImageFile:
@@ -121,34 +135,38 @@ class Translation:
         for block in blocks:
             self._link(block)
             if self.instrument:
-                contexts = {bits: self._dialect(bits, False).context for bits in set(block.entries.modes)}
-                self._place(block.entries, [contexts[bits] for bits in block.entries.modes])
+                modes = itertools.groupby(block.entries.modes)
+                contexts = tuple((self._dialect(bits, False).context, len([*each])) for bits, each in modes)
+                self._place(block.entries, contexts)
+        self._blocks_in_image = self._plain.count
         if self.instrument and blocks:
             self.instrument.restore([block.entries.placed for block in blocks], notes)
 
     def save_image(self) -> None:
         """If it has changed."""
-        has_news = self._has_news or self.tiers.has_news or (self.instrument and self.instrument.has_news)
-        if not (has_news and self._may_have_image):
+        has_news = self.tiers.has_news or (self.instrument and self.instrument.has_news)
+        if not (self._may_have_image and (has_news or self._plain.count != self._blocks_in_image)):
             return
         with self._lock:
-            self._has_news = self.tiers.has_news = False
+            self._blocks_in_image, self.tiers.has_news = self._plain.count, False
+            self._adopt_plain_blocks()
             latest = {block.entries: block for block in self._blocks.values()}
             notes = self.instrument.notes(len(latest)) if self.instrument else (b"", [])
-            if notes and not self.planned_stops and not any(key & RECORDED for _, key in self._translated):
+            if notes and not self.planned_stops and not any(block.key & RECORDED for block in latest.values()):
                 self._image.save(list(latest.values()), *notes)
 
     def _link(self, block: CodeBlock) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""
-        slot = (block.entries.pcs[0] - self.text_address) // 4
-        self._blocks[block.address], block.header.other, block.header.slot = block, int(self._table[slot]), slot
+        slot, header = (block.entries.pc - self.text_address) // 4, block.header
+        self._blocks[block.address], header.other, header.slot = block, self._plain.first_block(slot), slot
         bisect.insort(self._addresses, block.address)
         self._table[slot] = block.address
-        self._translated.add((block.entries.pcs[0], block.key))
+        self._plain.count_others(1)
 
     def note_hot(self, address: int, runs: int, progress: float) -> int:
         """The block has run so many times more, with this much of the launch done. Returns when to ask again."""
         with self._lock:
+            self._adopt_plain_blocks()
             block = self._blocks[address]
             if not block.header.counter:  # another thread has replaced it
                 return max(runs, 1)
@@ -159,7 +177,7 @@ class Translation:
 
     def _profile_of(self, block: CodeBlock) -> Profile:
         if not (entries := block.entries).forms:
-            decoded = self._entries(entries.pcs[0], block.key, None)
+            decoded = self._entries(entries.pc, block.key, None)
             entries.forms, entries.own_records = decoded.forms, decoded.own_records
         return Profile(entries, self._configuration, self.instrument)
 
@@ -178,69 +196,46 @@ class Translation:
         return self._dialects[bits, is_recorded]
 
     def _entries(self, pc: int, key: int, instrument: Instrument | None) -> Entries:
-        """This loop runs for every instruction that a sweep reaches, and so avoids calls."""
-        entries, elf, bits = Entries(), self._elf, key & ~RECORDED
-        to_file, end = self._text_offset - self.text_address, self.text_address + self.text_size
-        dialect, contexts, goto = self._dialect(bits, False), [], b""
-        substitutes = self._substitutes
-        is_filtered = key & RECORDED and (self._recorded_pcs or self._stores_only)
-        while True:
-            if is_filtered or not entries.pcs or bits != entries.modes[-1]:
-                dialect = self._dialect(bits, bool(key & RECORDED) and self._is_selected(pc))
-            entries.pcs.append(pc)
-            entries.modes.append(bits)
-            place, known = pc + to_file, dialect.known
-            found = known.get(elf[place : place + 8]) or known.get(elf[place : place + 4])
-            if substitutes and pc in substitutes:
-                found = None
-            if not found or found.vgprs > self._vgprs or found.agprs > self._agprs or pc + found.size > end:
-                found = self._translated_or_stop(dialect, pc, bits)
-            entries.records.append(found.record_at(pc) if found.next_pc_at else found.record)
-            entries.forms.append(found.form)
-            if found.size:
-                contexts.append(dialect.context)
-            pc += found.size
-            if found.vgpr_msb is not None:
-                bits = bits & ~mode.VGPR_MSB | found.vgpr_msb
-            if found.ends_block:
-                break
-            if len(contexts) == _LONGEST_BLOCK or pc >= end:
-                goto = bytes(handlers.Goto.new(handler=handlers.goto(), pc=pc))
-                break
-        entries.end, entries.goes_on = pc, bool(goto)
-        if instrument and contexts:
-            entries.prologue, records = instrument.records(self._place(entries, contexts))
-            entries.records = records + entries.records[len(records) :]
-        if goto:
-            entries.rewrite(-1, entries.records[-1] + goto)
+        passages = self._passages(pc, key)
+        last = passages[-1]
+        entries = Entries.of(passages, stops=last.ending >= Ending.UNKNOWN)
+        if entries.stops:
+            self._plan_stop(last)
+        if instrument and entries.end != pc:
+            contexts = tuple([(each.context, len(each.numbers)) for each in passages if each.numbers])
+            entries.instrument_with(*instrument.lay_out(self._place(entries, contexts)))
+        if last.ending is not Ending.BLOCK and not entries.stops:
+            entries.goes_on, goto = True, handlers.Goto.new(handler=handlers.goto(), pc=entries.end)
+            entries.rewrite({-1: entries.records[-1] + bytes(goto)})
         if key & RECORDED:
             self._add_row_starts(entries)
         return entries
 
-    def _translated_or_stop(self, dialect: Dialect, pc: int, bits: int) -> Translated:
-        """An instruction that cannot run is only an error if a wave gets to it."""
-        try:
-            text, offset = (
-                (self._substitutes[pc], 0) if pc in self._substitutes else (self._text, pc - self.text_address)
-            )
-            found = dialect.translate(text, offset)
-        except UnsupportedError as error:
-            self.planned_stops[pc, bits] = error
-        else:
-            if found.vgprs <= self._vgprs and found.agprs <= self._agprs:
-                return found
-            allocated = f"{self._vgprs} VGPRs" + f" and {self._agprs} AGPRs" * self._configuration.target.accumulators
-            self.planned_stops[pc, bits] = f"the instruction names a register beyond the kernel's {allocated}"
-        return Translated(0, struct.pack("<Q", handlers.planned_stop()), ends_block=True)
+    def _passages(self, pc: int, key: int) -> list[Passage]:
+        """Of the block that starts at the pc."""
+        passages, bits, left, end = [], key & ~RECORDED, LONGEST_BLOCK, self._code.end
+        goes_singly = self._substitutes or (key & RECORDED and (self._recorded_pcs or self._stores_only))
+        while left and pc < end:
+            dialect = self._dialect(bits, bool(key & RECORDED) and self._is_selected(pc))
+            code = self._substitutes.get(pc, self._code)
+            passages.append(passage := dialect.read(code, pc, end, 1 if goes_singly else left))
+            pc, left = passage.end, left - len(passage.numbers)
+            if passage.ending is Ending.BANKS:
+                bits = bits & ~mode.VGPR_MSB | passage.known[passage.numbers[-1]].vgpr_msb
+            elif passage.ending:
+                break
+        return passages
 
-    def _place(self, entries: Entries, contexts: list[Context]) -> Sequence[Placed]:
-        """A planned stop has no context, and stays as it is."""
-        offsets = [pc - self.text_address for pc in (*entries.pcs, entries.end)]
-        entries.placed = [
-            Placed(entries.pcs[i], self._text[offsets[i] : offsets[i + 1]].tobytes(), context, len(entries.pcs) - i)
-            for i, context in enumerate(contexts)
-        ]
-        return entries.placed
+    def _plan_stop(self, passage: Passage) -> None:
+        """An instruction that cannot run is only an error if a wave gets to it."""
+        vgprs, agprs = self._registers
+        allocated = f"{vgprs} VGPRs" + f" and {agprs} AGPRs" * self._configuration.target.accumulators
+        beyond = f"the instruction names a register beyond the kernel's {allocated}"
+        self.planned_stops[passage.end, passage.context.mode] = passage.refusal or beyond
+
+    def _place(self, entries: Entries, contexts: Contexts) -> PlacedBlock:
+        code = self._text[entries.pc - self.text_address : entries.end - self.text_address]
+        return entries.place(code.tobytes(), contexts)
 
     def _may_store(self, pc: int) -> bool:
         configuration = self._configuration
@@ -258,12 +253,14 @@ class Translation:
 
     def _add_row_starts(self, entries: Entries) -> None:
         handler = recording.row_start_handler(self._configuration.lanes)
+        changes = {}
         for index, pc in enumerate(entries.pcs):
             if self._is_selected(pc):
-                remaining = len(entries.pcs) - index
+                remaining = entries.count - index
                 start = recording.RowStart.new(handler=handler, pc=pc, listed=len(self.listing), remaining=remaining)
-                entries.rewrite(index, bytes(start) + entries.records[index])
+                changes[index] = bytes(start) + entries.records[index]
                 self.listing.append((pc, entries.modes[index]))
+        entries.rewrite(changes)
 
     def site_of(self, record: int) -> BlockSite | None:
         """The instruction that a record belongs to."""
@@ -271,14 +268,16 @@ class Translation:
             return block.site_of(record) if (block := self._block_at(record)) else None
 
     def _block_at(self, record: int) -> CodeBlock | None:
+        self._adopt_plain_blocks()
         index = bisect.bisect_right(self._addresses, record) - 1
         return self._blocks[self._addresses[index]] if index >= 0 else None
 
     def spans(self, entered: memoryview) -> set[Span]:
         """Of the blocks that start at the dwords which are marked."""
         with self._lock:
-            blocks = (block.entries.pcs for block in self._blocks.values())
-            return {(pcs[0], pcs[-1]) for pcs in blocks if entered[(pcs[0] - self.text_address) // 4]}
+            own = [(block.entries.pc, block.entries.last_pc) for block in self._blocks.values()]
+            start = self.text_address
+            return {span for span in (*own, *self._plain.spans()) if entered[span[0] - start >> 2]}
 
     def listed_texts(self) -> list[str]:
         with self._lock:

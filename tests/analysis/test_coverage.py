@@ -9,8 +9,8 @@ import pytest
 import difftest
 from difftest.cli.main import main
 from difftest.codeobject.kernel import CodeObject
-from difftest.isa.boundaries import instruction_starts
 from difftest.isa.decoder import instruction_size
+from difftest.machine.native.boundaries import instruction_starts
 from difftest.workload.build import build
 
 CORPUS = Path(__file__).resolve().parents[2] / "corpus"

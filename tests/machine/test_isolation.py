@@ -67,7 +67,7 @@ def random_instruction(rng, kernel, forms):
         code = word.to_bytes(32, "little")
         with contextlib.suppress(difftest.UnsupportedError):
             dialect = dialect_of(Context(configuration_of(kernel), start_mode(kernel), False))
-            return code[: dialect.translate(memoryview(code), 0).size]
+            return code[: dialect.translate(code[:16]).size]
 
 
 def random_registers(generator, count):

@@ -58,11 +58,15 @@ def control_handler(emit: Callable[[WaveRecord, Pointer], None]) -> Callable[[],
     return cache(lambda: native_function(emit.__qualname__, lambda wave, record: emit(WaveRecord(wave), record)))
 
 
+def key_of(wave: WaveRecord) -> U32:
+    """That of the blocks which it can run."""
+    return wave.scalars.item(U32, MODE_REGISTER) & mode.TRANSLATED_FIELDS | wave.recorded
+
+
 @control_handler
 def enter_block(wave: WaveRecord, record: Pointer) -> None:
     header = BlockHeader(record)
-    key = wave.scalars.item(U32, MODE_REGISTER) & mode.TRANSLATED_FIELDS | wave.recorded
-    with when(key != header.key, likely=False):
+    with when(key_of(wave) != header.key, likely=False):
         with when(header.other.is_null()):
             flow.request_translation(wave)
         flow.run_record(wave, header.other)
