@@ -29,24 +29,43 @@ _RUNTIME_SERVICES = (
 _CHOSEN_BY_THE_HOST = (*_RUNTIME_SERVICES, "grid_dims", "global_offset_x", "global_offset_y", "global_offset_z")
 
 
-def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
-    """`addresses` gives each buffer's guest address."""
-    kernel, args = dispatch.kernel, dispatch.args
-    slots = explicit_slots(kernel, args)
-    segment = bytearray(kernel.kernarg_size)
-    for slot, value in zip(slots, args, strict=True):
-        if (end := slot.offset + slot.size) > len(segment):
-            segment += bytes(end - len(segment))
-        segment[slot.offset : end] = encode_argument(value, addresses)
-    for place, data in _hidden_arguments(dispatch.shape, slots[0].size if _is_whole_segment(args) else 0):
-        segment[place] = data
-    return bytes(segment)
+class ArgumentLayout:
+    """It serves every dispatch of the same shape whose arguments have the same sizes."""
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        slots = explicit_slots(dispatch.kernel, dispatch.args)
+        self._is_whole = _is_whole_segment(dispatch.args)
+        self._slots = [(slice(slot.offset, slot.offset + slot.size), slot.size) for slot in slots]
+        self._size = max([dispatch.kernel.kernarg_size, *(place.stop for place, _ in self._slots)])
+        self._hidden = _hidden_arguments(dispatch.shape, slots[0].size if self._is_whole else 0)
+
+    def pack(self, args: Sequence[ArgumentValue], addresses: Mapping[str, int]) -> bytes | None:
+        """Unless they need another layout."""
+        if len(args) != len(self._slots) or _is_whole_segment(args) != self._is_whole:
+            return None
+        segment = bytearray(self._size)
+        for index, (place, size) in enumerate(self._slots):
+            value = args[index]
+            if len(data := value if type(value) is bytes else encode_argument(value, addresses)) != size:
+                return None
+            segment[place] = data
+        for place, data in self._hidden:
+            segment[place] = data
+        return bytes(segment)
+
+
+def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int], layout: ArgumentLayout | None = None) -> bytes:
+    """`addresses` gives each buffer's guest address. `layout` must be this dispatch's own."""
+    segment = (layout or ArgumentLayout(dispatch)).pack(dispatch.args, addresses)
+    assert segment is not None
+    return segment
 
 
 @lru_cache(maxsize=32)  # each keeps its code object alive
 def _hidden_arguments(shape: DispatchShape, given: int) -> list[tuple[slice, bytes]]:
     """The host has set so many bytes of the segment."""
-    kernel, values, arguments = shape.kernel, _hidden_values(Dispatch(args=(), **shape._asdict())), []
+    kernel, values = shape.kernel, _hidden_values(Dispatch(args=(), **shape._asdict()))
+    arguments: list[tuple[slice, bytes]] = []
     for slot in (slot for slot in kernel.arguments if slot.is_hidden):
         if slot.offset + slot.size <= given and slot.value_kind.removeprefix("hidden_") in _CHOSEN_BY_THE_HOST:
             continue
@@ -54,7 +73,11 @@ def _hidden_arguments(shape: DispatchShape, given: int) -> list[tuple[slice, byt
             raise UnsupportedError(f"{kernel.title}: the hidden argument {slot.value_kind} is not supported")
         if (value := values[slot.value_kind]).bit_length() > 8 * slot.size:
             raise BadInputError(f"{kernel.title}: {value} is too large for {slot.value_kind}")
-        arguments.append((slice(slot.offset, slot.offset + slot.size), value.to_bytes(slot.size, "little")))
+        start, data = slot.offset, value.to_bytes(slot.size, "little")
+        if arguments and arguments[-1][0].stop == start:  # neighbours are written at once
+            place, before = arguments.pop()
+            start, data = place.start, before + data
+        arguments.append((slice(start, start + len(data)), data))
     return arguments
 
 
@@ -117,7 +140,7 @@ def argument_size(value: ArgumentValue) -> int:
 
 def encode_argument(value: ArgumentValue, addresses: Mapping[str, int]) -> bytes:
     if isinstance(value, Structure):
-        return b"".join(encode_argument(field, addresses) for field in value.fields)
+        return b"".join([each if type(each) is bytes else encode_argument(each, addresses) for each in value.fields])
     return pointer_bytes(value, addresses) if isinstance(value, BufferPointer) else value
 
 

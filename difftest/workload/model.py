@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,9 +100,9 @@ class Dispatch:
     work_items: Dim3 | None = None  # the grid ends here, even in the middle of a workgroup
     scratch: int | None = None  # bytes for each lane, if the kernel has a dynamic stack
 
-    @cached_property
+    @property
     def shape(self) -> DispatchShape:
-        return DispatchShape._make(_SHAPE_OF(self))
+        return tuple.__new__(DispatchShape, _SHAPE_OF(self))  # `_make` takes twice as long, for each launch
 
     @property
     def grid(self) -> Dim3:
