@@ -3,7 +3,8 @@
 import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from difftest.codeobject.kernel import CodeObject
 from difftest.errors import BadInputError
 from difftest.machine.host_memory import round_up, zeros
-from difftest.machine.mappings import NO_BYTES, Mapping, MappingTree
+from difftest.machine.mappings import NO_BYTES, Leaves, Mapping, MappingTree
 from difftest.machine.services.memory import services_of
 from difftest.machine.start import QUEUE, Addresses, check_launch, dispatch_packet
 from difftest.state.apertures import SCRATCH_WINDOW
@@ -32,7 +33,8 @@ _KERNARG_SLACK = 256  # kernels load their arguments in blocks, which may run pa
 _ALIGNMENT, _LEAST_ALIGNMENT = 256, 16
 
 
-class Packet(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Packet:
     """A dispatch that is ready to run."""
 
     dispatch: Dispatch
@@ -40,13 +42,8 @@ class Packet(NamedTuple):
     kernarg: bytes
     addresses: Addresses
     load_address: int
-    blocks: list[Mapping]  # mapped only while it runs
-    services: dict[str, Mapping]  # some of those
-
-    def refilled(self, dispatch: Dispatch, kernarg: bytes) -> "Packet":
-        """For a dispatch of the same shape. This one must not run again."""
-        self.blocks[0].data.data[: len(kernarg)] = kernarg
-        return Packet(dispatch, self.number, kernarg, self.addresses, self.load_address, self.blocks, self.services)
+    blocks: Leaves  # mapped only while it runs
+    services: dict[str, Mapping]  # likewise
 
 
 def straddling_regions(workload: Workload) -> list[Region]:
@@ -71,6 +68,7 @@ class AddressSpace:
     def __init__(self, workload: Workload, pinned: Sequence[Region] = (), first_address: int = _FIRST_ADDRESS) -> None:
         self.tree = MappingTree()
         self.buffer_addresses: dict[str, int] = {}
+        self.buffers: dict[str, Mapping] = {}  # those that are allocated, and so no variables
         self.code: dict[CodeObject, list[Mapping]] = {}
         self.writable: dict[Mapping, None] = {}
         self.writable_bytes = 0
@@ -148,7 +146,7 @@ class AddressSpace:
         mapping.record.unwritten, mapping.record.is_shared = buffer.unwritten, buffer.is_shared
         mapping.record.is_buffer = True
         self._map(mapping)
-        self.buffer_addresses[name] = region.address
+        self.buffer_addresses[name], self.buffers[name] = region.address, mapping
         return region
 
     def _make_room(self, name: str, address: int, size: int) -> None:
@@ -161,6 +159,7 @@ class AddressSpace:
 
     def free(self, region: Region, remember: bool = True) -> None:
         self._pinned.pop(region.name, None)
+        del self.buffers[region.name]
         if not remember:
             del self._regions[self._unmap(region.address)], self.buffer_addresses[region.name]
             return
@@ -210,24 +209,27 @@ class AddressSpace:
         packet = self._block(f"packet {number}", contents, QUEUE)
         queue = [self._block(f"queue {number}", QUEUE)] if packet.region.size < len(packet.data) else []
         addresses = arguments.address, packet.address, queue[0].address if queue else packet.address + len(contents)
-        blocks = [arguments, packet, *queue, *services.values()]
+        blocks = Leaves([arguments, packet, *queue])
         return Packet(dispatch, number, kernarg, Addresses(*addresses), load_address, blocks, services)
 
     def release(self, packet: Packet) -> None:
-        for block in packet.blocks:
+        for block in *packet.blocks.mappings, *packet.services.values():
             self._regions.pop(block.region).append(block.address)
 
     def map_blocks(self, packet: Packet) -> None:
         """All or none."""
-        for count, block in enumerate(packet.blocks):
-            try:
-                self._map(block)
-            except BaseException:
-                self.unmap_blocks(packet._replace(blocks=packet.blocks[:count]))
-                raise
+        self.tree.graft(packet.blocks, self._check_room)
+        if packet.services:
+            with ExitStack() as undo:
+                undo.callback(self.tree.prune, packet.blocks)
+                for block in packet.services.values():
+                    self._map(block)
+                    undo.callback(self._unmap, block.address)
+                undo.pop_all()
 
     def unmap_blocks(self, packet: Packet) -> None:
-        for block in packet.blocks:
+        self.tree.prune(packet.blocks)
+        for block in packet.services.values():
             self._unmap(block.address)
 
     def bytes_at(self, address: int, size: int) -> NDArray[np.uint8]:
@@ -240,16 +242,17 @@ class AddressSpace:
         if start := self._pinned.get(name):
             index = bisect.bisect_right(self._pinned_starts, start)
             size = min([size, *(other - start for other in self._pinned_starts[index : index + 1])])
-        block = Mapping(self._place(name, max(size, len(data))), np.frombuffer(bytearray(data + tail), np.uint8))
-        block.record.priority = 0  # a leaf of the tree is the quickest to add and to remove
-        return block
+        return Mapping(self._place(name, max(size, len(data))), np.frombuffer(bytearray(data + tail), np.uint8))
 
-    def _map(self, mapping: Mapping) -> None:
+    def _check_room(self, mapping: Mapping) -> None:
         new = mapping.region
         old = self.tree.below(new.address + new.size - 1).region
         if old is not new and old.address + old.size > new.address:
             lower, upper = sorted((old, new), key=lambda region: region.address)
             raise BadInputError(f"{lower.name} and {upper.name} overlap at {upper.address:#x}")
+
+    def _map(self, mapping: Mapping) -> None:
+        self._check_room(mapping)
         if mapping.record.writable:
             self._announce(mapping)
             self.writable[mapping] = None

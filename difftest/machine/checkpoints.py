@@ -46,7 +46,6 @@ class Checkpointer(Observer):
     def watching(self, launch: ResidentLaunch, earlier: int) -> "Checkpointer":
         """`earlier` counts the instructions of the dispatches before this one."""
         self._launch, self._earlier = launch, earlier
-        self._bytes = launch.space.writable_bytes
         return self
 
     def instructions_until_look(self, instructions: int) -> int:
@@ -62,8 +61,9 @@ class Checkpointer(Observer):
         digest = hash((self._launch.shared.store_digest, *self._fingerprints.values()))
         self._report(Checkpoint(self._earlier + instructions, digest, self._savepoint))
         unsaved = self._earlier + instructions - self._savepoint.instructions
-        is_due = unsaved >= max(SAVING_INTERVAL, _INSTRUCTIONS_PER_SAVED_BYTE * self._bytes)
-        if clusters and is_due and self._bytes <= _MOST_SAVED_BYTES:
+        size = self._launch.space.writable_bytes
+        is_due = unsaved >= max(SAVING_INTERVAL, _INSTRUCTIONS_PER_SAVED_BYTE * size)
+        if clusters and is_due and size <= _MOST_SAVED_BYTES:
             clusters[0].state.announces_start = 1
 
     def between_clusters(self, instructions: int, following: int) -> None:

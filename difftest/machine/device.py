@@ -23,7 +23,7 @@ from difftest.machine.native.scheduler import scheduler
 from difftest.machine.outcome import Finding, Hazards, Run
 from difftest.machine.pool import in_pieces
 from difftest.machine.reached import ReachedCode
-from difftest.machine.repeats import Repeats
+from difftest.machine.repeats import Repeat, Repeats
 from difftest.machine.services.serving import LaunchServices, Transcript
 from difftest.machine.settings import DEFAULTS, MAX_INSTRUCTIONS, Settings, usable_cores
 from difftest.machine.snapshot import snapshot
@@ -60,6 +60,7 @@ class Part(NamedTuple):
 
 
 WHOLE = Part()
+_UNOBSERVED, _UNSERVED = Observer(), Services()
 
 Transfer = Callable[[NDArray[np.uint8], int], None]  # gets a piece of a copy, and its offset in that
 
@@ -75,7 +76,7 @@ class Device:
         self.dispatches, self._host = 0, host
         self._threads, self.is_cancelled = settings.threads or usable_cores(), False
         self._running: ResidentLaunch | None = None
-        self._repeats = Repeats(self.space, self._threads)
+        self._repeats = Repeats(self.space)
         self._translations: dict[tuple[Any, ...], Translation] = {}
         watchers = (settings.schedule,) if settings.schedule else tuple(settings.checks)
         self._monitor = watchers[0].monitor(watchers) if watchers else None
@@ -171,8 +172,11 @@ class Device:
 
     def pointer_to(self, region: Region) -> bytes:
         """As an argument. It may have been freed, and then the kernel faults if it uses it."""
-        is_freed = self.space.tree.below(region.address).region.name == f"freed {region.name}"
-        return (region if is_freed else self._mapping(region)).address.to_bytes(POINTER_BYTES, "little")
+        mapping = self.space.buffers.get(region.name)
+        is_live = mapping and mapping.region is region
+        if not is_live and self.space.tree.below(region.address).region.name != f"freed {region.name}":
+            self._mapping(region)
+        return region.address.to_bytes(POINTER_BYTES, "little")
 
     def load(self, code_object: CodeObject) -> int:
         """Returns its load address. A dispatch loads its own code, if need be."""
@@ -185,11 +189,18 @@ class Device:
     def dispatch(self, dispatch: Dispatch, recording: "Recording | None" = None) -> Run:
         if recording:
             self._repeats.forget()  # a trace lists every region
-        packet = self._repeats.packet_for(dispatch)
-        try:
-            return self.run([packet], recording)
-        finally:
-            self._repeats.keep_packet(packet)
+        repeat = self._repeats.of(dispatch)
+        packet = repeat.refilled(dispatch, self.space.buffer_addresses) or self._repeats.new_packet(repeat, dispatch)
+        if recording or packet.services:
+            try:
+                return self.run([packet], recording)
+            finally:
+                self._repeats.release_packet(repeat)  # the memory of services must start as zeros
+        translation = repeat.run.launch.translation if repeat.run else self._translation(dispatch.kernel, None, False)
+        started = time.perf_counter()
+        run = self._begin(repeat, packet, translation, self.dispatches, False)
+        budget = self.settings.max_instructions or MAX_INSTRUCTIONS
+        return self._complete(run, budget, _UNOBSERVED, _UNSERVED, started, repeat)
 
     def run(
         self,
@@ -204,57 +215,73 @@ class Device:
         A recorded run takes one thread, so that its rows are in the order in which they took effect. `on_checkpoint`,
         for a run that is not recorded, may raise to end it. The run adds to `reached`.
         """
-        settings, monitor, resume = self.settings, self._monitor, part.resume
+        settings, resume = self.settings, part.resume
         budget = settings.max_instructions or (recording.default_budget if recording else MAX_INSTRUCTIONS)
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
-        instructions, assumptions, faults, hazards = resume.instructions, resume.assumptions, [], []
-        narrowings: list[Narrowing] = []
-        transcript = Transcript()
-        is_plain = part is WHOLE and not (recording or checkpointer or settings.schedule)
+        instructions, assumptions, transcript = resume.instructions, resume.assumptions, Transcript()
+        results: list[tuple[Kernel, Run]] = []
         with self._sink_for(recording, packets) as sink:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
-                launch, cluster, was_short, watch = self._repeats.layouts_for(packet, translation)
-                is_serial = recording or checkpointer or (monitor and not monitor.may_be_tentative(translation))
-                launch.begin(packet, first + packet.number, bool(is_serial or was_short), is_watched=bool(monitor))
-                self.dispatches, launch.assumptions = launch.number + 1, assumptions
-                launch.shared.perturbation = settings.perturbation
+                repeat, is_observed = self._repeats.of(packet.dispatch), bool(recording or checkpointer)
+                run = self._begin(repeat, packet, translation, first + packet.number, is_observed)
+                launch = run.launch
+                launch.assumptions = assumptions
                 if part is not WHOLE:
                     _narrow(launch, part)
                 entered = None if reached is None else launch.mark_entries()
-                self._running = launch
-                if self.is_cancelled:
+                services = LaunchServices(launch, transcript, self._monitor) if packet.services else _UNSERVED
+                recorder = recording.recorder(launch, sink, instructions) if recording else None
+                observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else _UNOBSERVED)
+                keeper = repeat if part is WHOLE and not is_observed else None
+                result = self._complete(run, budget - instructions, observer, services, started, keeper)
+                results.append((packet.dispatch.kernel, result))
+                instructions, assumptions = instructions + result.instructions, launch.assumptions
+                if result.findings or self.is_cancelled:
                     break
-                self.space.map_blocks(packet)
-                try:
-                    services = LaunchServices(launch, transcript, monitor) if packet.services else Services()
-                    recorder = recording.recorder(launch, sink, instructions) if recording else None
-                    observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else Observer())
-                    run = LaunchRun(launch, budget - instructions, observer, monitor, services, self._host, cluster)
-                    faults = run.run(watch)
-                finally:
-                    self.space.unmap_blocks(packet)
-                if is_plain and not faults:
-                    self._repeats.keep_layouts(launch, run.spare_cluster, run.instructions, monitor)
-                instructions, assumptions = instructions + run.instructions, launch.assumptions
-                if settings.perturbation and len(bits := np.flatnonzero(launch.shared.rounded_to)):
-                    longest = np.flatnonzero(launch.shared.narrow_sums).max(initial=0)
-                    narrowings.append(Narrowing(int(bits[0]), int(longest)))
-                if recorder:
-                    recorder.finish(*faults)
-                if found := self._hazards(run):
-                    hazards.append((packet.dispatch.kernel, found))
-                if faults:
-                    break
-                if settings.keeps_images:
-                    launch.translation.save_image()
                 if reached is not None and entered is not None:
                     reached[packet.dispatch.kernel] |= launch.translation.spans(entered)
             seconds = time.perf_counter() - started
-        relied_on = tuple(each.value for each in Assumption if each.bit & assumptions) if assumptions else ()
-        merged, printed = self._merged(hazards), transcript.printed()
-        return Run(instructions, seconds, tuple(faults), relied_on, merged, tuple(narrowings), printed=printed)
+        faults = tuple(fault for _, each in results for fault in each.findings)
+        narrowings = tuple(narrowing for _, each in results for narrowing in each.narrowings)
+        hazards = self._merged([(kernel, each.hazards) for kernel, each in results if each.hazards])
+        return Run(instructions, seconds, faults, _named(assumptions), hazards, narrowings, None, transcript.printed())
+
+    def _begin(
+        self, repeat: Repeat, packet: Packet, translation: Translation, number: int, is_observed: bool
+    ) -> LaunchRun:
+        run, repeat.run, monitor = repeat.run, None, self._monitor
+        if not run or run.launch.translation is not translation:
+            launch = ResidentLaunch(packet, self.space, translation, self._threads, self.settings.perturbation)
+            run = LaunchRun(launch, monitor, self._host)
+        is_serial = is_observed or run.was_short or (monitor is not None and not monitor.may_be_tentative(translation))
+        run.launch.begin(packet, number, is_serial, monitor is not None)
+        self.dispatches, self._running = number + 1, run.launch
+        return run
+
+    def _complete(
+        self, run: LaunchRun, budget: int, observer: Observer, services: Services, started: float, keeper: Repeat | None
+    ) -> Run:
+        """`keeper` gets the run for a later dispatch, if it is fit for that."""
+        launch, settings = run.launch, self.settings
+        if self.is_cancelled:
+            return Run(0, 0.0, hazards=self._merged(()))
+        self.space.map_blocks(launch.packet)
+        try:
+            fault = run.run(budget, observer, services)
+        finally:
+            self.space.unmap_blocks(launch.packet)
+        observer.finish(fault)
+        hazards = self._hazards(run) if self._monitor or run.over_reads else None
+        if not fault:
+            if keeper and not settings.schedule:
+                keeper.run = run
+            if settings.keeps_images:
+                launch.translation.save_image()
+        faults, relied_on = (fault,) if fault else (), _named(launch.assumptions) if launch.assumptions else ()
+        narrowings = _narrowings(launch) if settings.perturbation else ()
+        return Run(run.instructions, time.perf_counter() - started, faults, relied_on, hazards, narrowings)
 
     def _sink_for(self, recording: "Recording | None", packets: Sequence[Packet]) -> AbstractContextManager[Any]:
         if not recording:
@@ -263,9 +290,12 @@ class Device:
 
     def _hazards(self, run: LaunchRun) -> Hazards | None:
         if self._monitor:
-            return self._monitor.finish(run.over_reads)
-        findings = () if self.settings.faults else tuple(run.over_reads.findings((), "unknown"))  # it may be to blame
-        return Hazards(findings) if findings else None
+            found = self._monitor.finish(run.over_reads)
+        elif self.settings.faults:  # they may be to blame
+            return None
+        else:
+            found = Hazards(tuple(run.over_reads.findings((), "unknown")))
+        return self._merged([(run.launch.dispatch.kernel, found)])
 
     def _merged(self, parts: Sequence[tuple[Kernel, Hazards]]) -> Hazards | None:
         """Each pair of instructions is reported once."""
@@ -285,8 +315,8 @@ class Device:
         return Hazards(tuple(findings.values()), tuple(notes), flag_accesses, are_checked)
 
     def _mapping(self, region: Region) -> mappings.Mapping:
-        mapping = self.space.tree.below(region.address)
-        if mapping.region is not region:
+        mapping = self.space.buffers.get(region.name)
+        if not mapping or mapping.region is not region:
             raise BadInputError(f"{region.name} has been freed, or belongs to another device")
         return mapping
 
@@ -305,6 +335,15 @@ class Device:
             scheduler(configuration.lanes)
             load_common()
         return self._translations[key]
+
+
+def _named(assumptions: int) -> tuple[str, ...]:
+    return tuple(each.value for each in Assumption if each.bit & assumptions)
+
+
+def _narrowings(launch: ResidentLaunch) -> tuple[Narrowing, ...]:
+    bits, longest = np.flatnonzero(launch.shared.rounded_to), np.flatnonzero(launch.shared.narrow_sums).max(initial=0)
+    return (Narrowing(int(bits[0]), int(longest)),) if len(bits) else ()
 
 
 def _within(whole: slice, piece: slice) -> slice:

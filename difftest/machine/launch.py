@@ -41,7 +41,9 @@ _GAP = 1 << 18  # untouched bytes; the host's prefetcher would follow a stride o
 class ResidentLaunch:
     """It can run any number of dispatches of one shape. `begin` comes before each."""
 
-    def __init__(self, packet: Packet, space: AddressSpace, translation: Translation, most_threads: int) -> None:
+    def __init__(
+        self, packet: Packet, space: AddressSpace, translation: Translation, most_threads: int, perturbation: int
+    ) -> None:
         self.packet, self.space, self.translation = packet, space, translation
         self.dispatch = dispatch = packet.dispatch
         self.number = self.assumptions = 0  # the second has bits of `Assumption`
@@ -81,20 +83,23 @@ class ResidentLaunch:
             agprs=agprs,
             named_barriers=dispatch.kernel.descriptor.named_barrier_count,
             lds_size=start.lds_bytes(dispatch),
+            perturbation=perturbation,
         )
         self.shared.region_guesses[:] = [space.tree.root] * records.REGION_GUESSES
         self.shared.grid[:], self.shared.cluster_size[:] = grid, dispatch.cluster
         self.shared.id_registers[:], self.shared.id_shifts[:] = zip(*self.start.id_places, strict=True)
         self._fresh = [(memoryview(each).cast("B"), bytes(each)) for each in (self.shared, self._claims)]
+        self._preloads_arguments = bool(dispatch.kernel.descriptor.preload_length)
 
     def begin(self, packet: Packet, number: int, is_serial: bool, is_watched: bool) -> None:
         for memory, contents in self._fresh:
             memory[:] = contents
         self.threads = self.shared.threads = 1 if is_serial else self._most_threads
         self.is_tentative = is_watched and not is_serial and (self.threads > 1 or self.clusters >= _WORTH_A_RISK)
-        has_moved = packet.addresses != self.packet.addresses
+        has_moved = packet is not self.packet and packet.addresses != self.packet.addresses
         self.packet, self.dispatch, self.number = packet, packet.dispatch, number
-        if has_moved or self.dispatch.kernel.descriptor.preload_length:
+        self.assumptions = 0
+        if has_moved or self._preloads_arguments:
             words = np.array(self.start.user_sgprs(packet.addresses, packet.kernarg), np.uint32).view(np.uint8)
             self._templates[:, : len(words)] = words
 
@@ -163,7 +168,8 @@ class ResidentCluster:
         shared, translation = launch.shared, launch.translation
         workgroups, waves = len(launch.places), len(launch.places) * launch.waves_in_workgroup
         scratch = start.scratch_bytes(launch.dispatch)
-        self.wild_addresses = (ctypes.c_uint64 * launch.lanes)()
+        self.wild_addresses = (ctypes.c_uint64 * launch.lanes).from_buffer(wild_bytes := bytearray(8 * launch.lanes))
+        self._wild_bytes, self._tame_bytes = wild_bytes, bytes(wild_bytes)
         sizes = [waves * shared.wave_stride, workgroups * Workgroup.record_size, workgroups * shared.lds_size]
         sizes += [waves * scratch * launch.lanes, records.Cluster.record_size, _LOG_BYTES]
         offsets = [0, *itertools.accumulate(round_up(size, LINE) for size in sizes)]
@@ -206,7 +212,7 @@ class ResidentCluster:
     @property
     def has_gone_wild(self) -> bool:
         """Whether any of its waves has reached outside memory."""
-        return bytes(self.wild_addresses) != bytes(8 * self.launch.lanes)
+        return self._wild_bytes != self._tame_bytes
 
     @property
     def awaits_grid(self) -> bool:

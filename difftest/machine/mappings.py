@@ -2,6 +2,7 @@
 
 import ctypes
 import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from difftest.state.records import Extent
 from difftest.trace.header import Region
 
 NO_BYTES = np.empty(0, np.uint8)
+_LINKS = Extent.offset_of("lower"), Extent.offset_of("higher")
 
 
 class Mapping:
@@ -34,6 +36,17 @@ class Mapping:
             self.record.hosts[0] = self.record.hosts[1] = address_of(self.data)
 
 
+class Leaves:
+    """Mappings that come and go together, again and again. While the tree is as it was, their places are known."""
+
+    def __init__(self, mappings: Sequence[Mapping]) -> None:
+        self.mappings = mappings
+        self.version = -1  # of the tree without them, for which the links hold
+        self.links: Sequence[tuple[ctypes.c_uint64, Mapping]] = ()  # each with the mapping that it leads to
+        for each in mappings:
+            each.record.priority = 0
+
+
 class MappingTree:
     """A treap, so that a change or a search takes logarithmic time. An empty mapping at 0 is below every address."""
 
@@ -41,9 +54,43 @@ class MappingTree:
         nothing = Mapping(Region("", 0, 0), NO_BYTES)
         nothing.record.forbidden = NEAR  # a null pointer
         self.root = nothing.node  # for good, so a launch finds what is added while it runs
-        self._mappings = {self.root: nothing}
+        self._mappings, self._version = {self.root: nothing}, 0
 
     def add(self, mapping: Mapping) -> None:
+        self._version += 1
+        self._insert(mapping)
+
+    def graft(self, leaves: Leaves, check: Callable[[Mapping], None]) -> None:
+        """All or none, and only one set at a time. `check` may refuse a place that is new."""
+        if leaves.version == self._version:
+            for link, mapping in leaves.links:
+                link.value, self._mappings[mapping.node] = mapping.node, mapping
+            return
+        links: list[tuple[ctypes.c_uint64, Mapping]] = []
+        leaves.links = links
+        try:
+            for mapping in leaves.mappings:
+                check(mapping)
+                links.append((self._insert(mapping), mapping))
+        except BaseException:
+            self._cut(leaves)
+            raise
+        leaves.version = self._version
+
+    def prune(self, leaves: Leaves) -> None:
+        if leaves.version == self._version:
+            self._cut(leaves)
+        else:
+            for mapping in leaves.mappings:
+                self.remove(mapping.address)
+
+    def _cut(self, leaves: Leaves) -> None:
+        for link, mapping in leaves.links:
+            link.value = 0
+            del self._mappings[mapping.node]
+
+    def _insert(self, mapping: Mapping) -> ctypes.c_uint64:
+        """Returns the link to it."""
         record, key = mapping.record, mapping.address + bool(len(mapping.data))  # an empty one hides no other
         parent, priority = self._mappings[self.root], record.priority
         node, is_higher = parent.record.higher, True
@@ -52,9 +99,12 @@ class MappingTree:
             node = parent.record.higher if is_higher else parent.record.lower
         record.lower, record.higher = _split(node, key)
         self._mappings[mapping.node] = mapping
-        setattr(parent.record, "higher" if is_higher else "lower", mapping.node)
+        link = ctypes.c_uint64.from_address(parent.node + _LINKS[is_higher])
+        link.value = mapping.node
+        return link
 
     def remove(self, address: int) -> Mapping:
+        self._version += 1
         parent = mapping = self._mappings[self.root]
         while mapping.address != address:
             parent, is_higher = mapping, mapping.address < address

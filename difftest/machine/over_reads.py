@@ -40,6 +40,9 @@ class OverReads:
         self._first: dict[int, dict[int, _Sighting]] = defaultdict(dict)  # by the buffer's address, and by pc
         self._reach: dict[tuple[int, int], int] = defaultdict(int)  # likewise
 
+    def __bool__(self) -> bool:
+        return bool(self._first)
+
     def collect(self, cluster: ResidentCluster) -> None:
         """Empties the cluster's log."""
         for index in range(cluster.state.over_read_count):

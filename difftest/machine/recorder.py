@@ -131,7 +131,7 @@ class Recorder(Observer):
                 due.act(View(self._columns, cluster, due.step))
         wave.watched_step = own[-1].step + 1 if own else NEVER
 
-    def finish(self, stop: Finding | None = None) -> None:
+    def finish(self, stop: Finding | None) -> None:
         is_fault = stop is not None and stop.kind not in ("endless", "deadlock")
         if stop and is_fault and self._columns.ends_with(stop.workgroup, stop.wave, stop.step):
             self._columns["rows", "end"][-1] = FAULTED

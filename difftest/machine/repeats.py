@@ -1,69 +1,65 @@
 """Keeps recent dispatches laid out in memory. A program launches the same few again and again, with other arguments."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Mapping
+from operator import attrgetter
 
 from difftest.machine.address_space import AddressSpace, Packet
-from difftest.machine.launch import ResidentCluster, ResidentLaunch
-from difftest.machine.monitoring import Monitor
-from difftest.machine.services.memory import services_of
-from difftest.machine.translator import Translation
-from difftest.workload.arguments import pack_arguments
-from difftest.workload.model import Dispatch
+from difftest.machine.services.memory import declares_services, services_of
+from difftest.machine.threads import LaunchRun
+from difftest.workload.arguments import ArgumentLayout
+from difftest.workload.model import Dispatch, DispatchShape
 
 _MOST_KEPT = 128
-_MOST_BYTES_IN_CLUSTER = 1 << 20  # a larger one takes longer to run than to lay out
-_WORTH_THREADS = 20_000  # instructions; waking a thread takes about as long
 
 
-class Layouts(NamedTuple):
-    launch: ResidentLaunch
-    cluster: ResidentCluster | None = None
-    was_short: bool = False
-    watch: object = None  # a monitor's
+class Repeat:
+    """What is left of earlier dispatches of one shape."""
+
+    def __init__(self, shape: DispatchShape) -> None:
+        self.shape, self.last_use = shape, 0
+        self.packet: Packet | None = None
+        self.run: LaunchRun | None = None  # only one that ran whole and to its end
+
+    def keep(self, packet: Packet) -> Packet:
+        self.packet, self._layout = packet, ArgumentLayout(packet.dispatch)
+        self._arguments = packet.blocks.mappings[0].data.data[: len(packet.kernarg)]
+        self._declares_services = declares_services(packet.dispatch.kernel)
+        return packet
+
+    def refilled(self, dispatch: Dispatch, addresses: Mapping[str, int]) -> Packet | None:
+        """The packet, unless this dispatch needs other memory."""
+        if not (packet := self.packet) or (kernarg := self._layout.pack(dispatch.args, addresses)) is None:
+            return None
+        if self._declares_services and services_of(dispatch, kernarg):
+            return None
+        packet.dispatch, packet.kernarg, self._arguments[:] = dispatch, kernarg, kernarg
+        return packet
 
 
 class Repeats:
-    """Both tables have the least recently used first."""
+    def __init__(self, space: AddressSpace) -> None:
+        self._space, self._uses = space, itertools.count()
+        self._kept: dict[DispatchShape, Repeat] = {}
 
-    def __init__(self, space: AddressSpace, threads: int) -> None:
-        self._space, self._threads = space, threads
-        self._packets: dict[object, Packet] = {}
-        self._layouts: dict[object, Layouts] = {}
+    def of(self, dispatch: Dispatch) -> Repeat:
+        if not (repeat := self._kept.get(shape := dispatch.shape)):
+            if len(self._kept) == _MOST_KEPT:
+                self.release_packet(self._kept.pop(min(self._kept.values(), key=attrgetter("last_use")).shape))
+            repeat = self._kept[shape] = Repeat(shape)
+        repeat.last_use = next(self._uses)
+        return repeat
 
-    def packet_for(self, dispatch: Dispatch) -> Packet:
-        """It goes back by `keep_packet`."""
-        if old := self._packets.get(dispatch.shape):
-            kernarg = pack_arguments(dispatch, self._space.buffer_addresses)
-            del self._packets[dispatch.shape]
-            if len(kernarg) == len(old.kernarg) and not services_of(dispatch, kernarg):
-                return old.refilled(dispatch, kernarg)
-            self._space.release(old)
-        return self._space.prepare(dispatch, 0)
+    def new_packet(self, repeat: Repeat, dispatch: Dispatch) -> Packet:
+        self.release_packet(repeat)
+        return repeat.keep(self._space.prepare(dispatch, 0))
 
-    def keep_packet(self, packet: Packet) -> None:
-        if packet.services:  # their memory must start as zeros
-            self._space.release(packet)
-            return
-        self._packets[packet.dispatch.shape] = packet
-        if len(self._packets) > _MOST_KEPT:
-            self._space.release(self._packets.pop(next(iter(self._packets))))
-
-    def layouts_for(self, packet: Packet, translation: Translation) -> Layouts:
-        kept = self._layouts.pop((translation, packet.dispatch.shape), None)
-        return kept or Layouts(ResidentLaunch(packet, self._space, translation, self._threads))
-
-    def keep_layouts(
-        self, launch: ResidentLaunch, cluster: ResidentCluster | None, instructions: int, monitor: Monitor | None
-    ) -> None:
-        """Of a launch that ran whole and to its end."""
-        kept = cluster if cluster and cluster.size <= _MOST_BYTES_IN_CLUSTER else None
-        was_short = instructions < _WORTH_THREADS
-        watch = monitor.worth_keeping(kept) if monitor and kept and was_short else None
-        self._layouts[launch.translation, launch.dispatch.shape] = Layouts(launch, kept, was_short, watch)
-        if len(self._layouts) > _MOST_KEPT:
-            del self._layouts[next(iter(self._layouts))]
+    def release_packet(self, repeat: Repeat) -> None:
+        if repeat.packet:
+            self._space.release(repeat.packet)
+            repeat.packet = None
 
     def forget(self) -> None:
-        self._layouts.clear()
-        while self._packets:
-            self._space.release(self._packets.pop(next(iter(self._packets))))
+        for repeat in sorted(self._kept.values(), key=attrgetter("last_use")):
+            self.release_packet(repeat)
+        self._kept.clear()

@@ -27,6 +27,10 @@ _MOST_PARKED = 2048  # clusters; a GPU holds only so many too
 _HOSTS_WAIT_SECONDS = 0.2  # for its turn, while parked clusters do new things but none ends
 _SLICES_BETWEEN_STALL_CHECKS = 8
 _ROUNDS_BETWEEN_STALL_CHECKS = 4
+_MOST_BYTES_IN_SPARE_CLUSTER = 1 << 20  # a larger one takes longer to run than to lay out
+_WORTH_THREADS = 20_000  # instructions; waking a thread takes about as long
+_EXITS = {each.value: each for each in Exit}
+_DONE, _PARK = Exit.DONE, Exit.PARK  # an enum's attributes are slow, and each launch needs these
 
 
 class Observer:
@@ -44,9 +48,15 @@ class Observer:
     def between_clusters(self, instructions: int, following: int) -> None:
         """Where a cluster's `announces_start` has asked for it, and every earlier one has finished."""
 
+    def finish(self, stop: Finding | None) -> None:
+        pass
+
 
 class Services:
     """Those of a launch that can neither print nor assert."""
+
+    def start(self) -> None:
+        """Their memory has been mapped."""
 
     def serve(self, cluster: ResidentCluster) -> None:
         """The hostcall of its current wave."""
@@ -80,76 +90,83 @@ class _StallDetector:
 
 
 class LaunchRun:
-    def __init__(
-        self,
-        launch: ResidentLaunch,
-        budget: int,
-        observer: Observer,
-        monitor: Monitor | None,
-        services: Services,
-        host: Host | None = None,
-        cluster: ResidentCluster | None = None,
-    ) -> None:
-        """`cluster` is the `spare_cluster` of an earlier run of the launch."""
-        self.spare_cluster = cluster
-        self._services, self._host, self._provisions = services, host, 0
+    """It can run any number of dispatches of one shape, as long as each runs to its end."""
+
+    def __init__(self, launch: ResidentLaunch, monitor: Monitor | None, host: Host | None) -> None:
+        self.launch, self._monitor, self._host, self._provisions = launch, monitor, host, 0
         self._gate, self._in_native_code = threading.Lock(), set[ResidentCluster]()
         waves = len(launch.places) * launch.waves_in_workgroup
         self._most_parked = host.resident_waves // waves if host else _MOST_PARKED
-        self._launch, self._budget, self._observer, self._monitor = launch, budget, observer, monitor
         self._scheduler = scheduler(launch.lanes)
         self._parked: deque[ResidentCluster] = deque()
         self._lock = threading.Lock()
-        self._stride = _FIRST_STRIDE
-        self.instructions = 0
+        self._spare_cluster: ResidentCluster | None = None
+        self._watch: object = None  # what the monitor has kept of the last run
+        self.instructions, self.was_short = 0, False
         self.over_reads = OverReads(launch)
         self.stop: stops.Stop | None = None
 
-    def run(self, watch: object = None) -> list[Finding]:
-        """Returns the fault that stopped it, if one did. `watch` is what the monitor has kept of an earlier run."""
-        launch = self._launch
+    def run(self, budget: int, observer: Observer, services: Services) -> Finding | None:
+        """Returns the fault that stopped it, if one did."""
+        launch, self._budget, self._observer, self._services = self.launch, budget, observer, services
+        services.start()
         first_cluster, assumptions = launch.shared.next_cluster, launch.assumptions
-        self._run_clusters(watch)
-        is_whole = self.stop is None and launch.shared.clusters != 0
-        if self._monitor and launch.is_tentative and not self._monitor.confirm(self.over_reads, is_whole):
-            launch.rewind(first_cluster)
-            launch.assumptions, self.instructions, self.over_reads, self.stop = assumptions, 0, OverReads(launch), None
-            self._parked.clear()
-            self._run_clusters()
+        self._run_clusters(self._watch)
+        if launch.is_tentative and self._monitor:
+            is_whole = self.stop is None and launch.shared.clusters != 0
+            if not self._monitor.confirm(self.over_reads, is_whole):
+                launch.rewind(first_cluster)
+                launch.assumptions, self.stop = assumptions, None
+                self._parked.clear()
+                self._run_clusters()
         if isinstance(self.stop, Exception):
             raise self.stop
-        return [fault] if (fault := self._services.finish(self.stop)) else []
+        self.was_short = self.instructions < _WORTH_THREADS
+        if (cluster := self._spare_cluster) and cluster.size > _MOST_BYTES_IN_SPARE_CLUSTER:
+            cluster = self._spare_cluster = None
+        if self._monitor:
+            self._watch = self._monitor.worth_keeping(cluster) if cluster and self.was_short else None
+        return services.finish(self.stop)
 
     def _run_clusters(self, watch: object = None) -> None:
+        launch, self.instructions, self._stride = self.launch, 0, _FIRST_STRIDE
+        if self.over_reads:
+            self.over_reads = OverReads(launch)
         if self._monitor:
-            self._monitor.start_launch(self._launch, watch)
+            self._monitor.start_launch(launch, watch)
+        if launch.threads == 1:
+            self._work(0)
+        else:
+            self._work_together()
+        if self._parked:
+            self._resume_parked(leave=0)
+        self._observer.look(self.instructions, ())
+        self.over_reads.is_cut_short = self.stop is not None
+
+    def _work_together(self) -> None:
         others: list[Future[None]] = []
         try:
-            for thread in range(1, self._launch.threads):
+            for thread in range(1, self.launch.threads):
                 others.append(pool().submit(self._work, thread))
             self._work(0)
             for other in others:
                 other.result()
         except BaseException:
-            self._launch.shared.clusters = 0
+            self.launch.shared.clusters = 0
             wait(others)
             raise
-        if self._parked:
-            self._resume_parked(leave=0)
-        self._observer.look(self.instructions, [])
-        self.over_reads.is_cut_short = self.stop is not None
 
     def _is_given_up(self) -> bool:
         """Before anything that could not be undone. A tentative run ends there."""
-        if self._launch.is_tentative:
-            self._launch.shared.clusters = 0
-        return self._launch.is_tentative
+        if self.launch.is_tentative:
+            self.launch.shared.clusters = 0
+        return self.launch.is_tentative
 
     def _new_cluster(self, thread: int) -> ResidentCluster:
-        if thread or not (cluster := self.spare_cluster):
-            cluster = ResidentCluster(self._launch, thread)
+        if thread or not (cluster := self._spare_cluster):
+            cluster = ResidentCluster(self.launch, thread)
         else:
-            self.spare_cluster = None
+            self._spare_cluster = None
             cluster.begin_again()
         if self._monitor:
             with self._lock:
@@ -157,11 +174,11 @@ class LaunchRun:
         return cluster
 
     def _work(self, thread: int) -> None:
-        launch, shared = self._launch, self._launch.shared
+        launch, shared = self.launch, self.launch.shared
         try:
             if thread and shared.next_cluster >= shared.clusters:
                 return  # a small launch may be over before this thread has begun
-            while self._advance(cluster := self._new_cluster(thread)) is Exit.PARK:
+            while self._advance(cluster := self._new_cluster(thread)) is _PARK:
                 while launch.earliest_claim < cluster.state.index < shared.clusters:
                     time.sleep(0)
                 if self._is_abandoned(cluster):
@@ -170,17 +187,17 @@ class LaunchRun:
                 self._parked.append(cluster)
                 self._resume_parked(leave=self._most_parked - 1)
             if not (thread or cluster.state.live_waves or cluster.has_gone_wild):
-                self.spare_cluster = cluster
+                self._spare_cluster = cluster
         except BaseException:
-            self._launch.shared.clusters = 0
+            self.launch.shared.clusters = 0
             raise
         finally:
             launch.retire(thread)
 
     def _resume_parked(self, leave: int) -> None:
         """Only the thread whose turn it is gets here."""
-        detector, rounds, latest_end = _StallDetector(self._launch, self._await_host), 0, time.monotonic()
-        while len(self._parked) > leave and self.stop is None and self._launch.shared.clusters:
+        detector, rounds, latest_end = _StallDetector(self.launch, self._await_host), 0, time.monotonic()
+        while len(self._parked) > leave and self.stop is None and self.launch.shared.clusters:
             for _ in range(len(self._parked)):
                 cluster = self._parked.popleft()
                 cluster.state.polls = 0
@@ -221,17 +238,17 @@ class LaunchRun:
         with self._gate:
             self._in_native_code.add(cluster)
         try:
-            return Exit(self._scheduler(cluster.address, None))
+            return _EXITS[self._scheduler(cluster.address, None)]
         finally:
             self._in_native_code.discard(cluster)
 
     def _is_abandoned(self, cluster: ResidentCluster) -> bool:
-        return bool(cluster.state.index >= self._launch.shared.clusters)
+        return bool(cluster.state.index >= self.launch.shared.clusters)
 
     def _advance(self, cluster: ResidentCluster) -> Exit:
         """Until there is no more work, or the cluster parks."""
-        state, translation = cluster.state, self._launch.translation
-        detector, slices, index = _StallDetector(self._launch), 0, state.index
+        state, translation = cluster.state, self.launch.translation
+        detector, slices, index = _StallDetector(self.launch), 0, state.index
         slice_end = self._slice_end(cluster)
         while True:
             before, provisions, started = state.executed, self._provisions, time.perf_counter()
@@ -240,11 +257,11 @@ class LaunchRun:
             seconds = time.perf_counter() - started
             with self._lock:
                 self.instructions += state.executed - before
-                self._launch.assumptions |= state.assumptions
+                self.launch.assumptions |= state.assumptions
                 if state.over_read_count:
                     self.over_reads.collect(cluster)
             optimise_hot_drafts()
-            if reason in (Exit.DONE, Exit.PARK):
+            if reason is _DONE or reason is _PARK:
                 return reason
             if self._is_abandoned(cluster):
                 return Exit.DONE
@@ -272,9 +289,9 @@ class LaunchRun:
                 time.sleep(0)
             elif reason is Exit.DEADLOCK and cluster.awaits_grid:
                 return Exit.PARK
-            elif reason is Exit.WILD_ACCESS and self._launch.on_wild_access:
+            elif reason is Exit.WILD_ACCESS and self.launch.on_wild_access:
                 first_lane = max((wave.wild_lanes & -wave.wild_lanes).bit_length() - 1, 0)
-                self._launch.on_wild_access(self._launch.place_of(state.index), cluster.wild_addresses[first_lane])
+                self.launch.on_wild_access(self.launch.place_of(state.index), cluster.wild_addresses[first_lane])
                 state.live_waves = 0
             elif reason is Exit.WILD_ACCESS and self._is_provided_for(cluster, provisions):
                 if refusal := stops.prepare_retry(cluster):
@@ -302,5 +319,5 @@ class LaunchRun:
         with self._lock:
             self.instructions -= stops.unexecuted(cluster)
             if not self._is_abandoned(cluster):
-                self._launch.shared.clusters, self.stop = cluster.state.index, stop
+                self.launch.shared.clusters, self.stop = cluster.state.index, stop
         return Exit.DONE

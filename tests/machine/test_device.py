@@ -62,6 +62,23 @@ def test_a_repeated_dispatch_gets_its_own_arguments(hazards, options):
         device.free(source), device.free(out)
 
 
+def test_a_repeated_dispatch_is_refused_the_wrong_arguments_and_goes_on_with_the_right_ones(code):
+    device = difftest.Device()
+    out = device.allocate(1, np.uint64)
+    for end, wrong, cause in (3, [out, np.uint32(3)], "given 4 bytes"), (4, [out], "takes 2 arguments"):
+        device.dispatch(code["count_up"], args=[out, np.uint64(end)], **ONE)
+        with pytest.raises(difftest.BadInputError, match=cause):
+            device.dispatch(code["count_up"], args=wrong, **ONE)
+    assert device.read(out) == [18]
+
+
+def test_a_repeated_dispatch_has_only_its_own_over_reads(code):
+    device = difftest.Device(allow=["over-read"])
+    short, whole, out = device.upload(LANES[:60]), device.upload(LANES), device.allocate(64, np.uint32)
+    runs = [device.dispatch(code["copy"], args=[source, out], **WAVE) for source in (short, whole) * 2]
+    assert [[each.dispatch for each in run.over_reads] for run in runs] == [[0], [], [2], []]
+
+
 def test_a_repeated_dispatch_has_only_its_own_findings(code):
     device = difftest.Device(hazards=True)
     written, blank, out = device.upload(LANES), device.allocate(64, np.uint32), device.allocate(64, np.uint32)

@@ -3,6 +3,7 @@
 import math
 import struct
 
+from difftest.codeobject.kernel import Kernel
 from difftest.codeobject.metadata import Argument
 from difftest.machine.start import waves_in_workgroup
 from difftest.workload.model import Dispatch
@@ -15,6 +16,10 @@ FIRST_HEADER = 128
 _SERVICES = {"hidden_hostcall_buffer": HOSTCALLS, "hidden_printf_buffer": PRINTF, "hidden_heap_v1": HEAP}
 _MOST_PACKETS = 1024  # a wave holds one at a time, and few of those that wait are in the middle of a call
 _PRINTF_BYTES = 4 << 20  # as much as ROCm gives
+
+
+def declares_services(kernel: Kernel) -> bool:
+    return any(slot.value_kind in _SERVICES for slot in kernel.arguments)
 
 
 def services_of(dispatch: Dispatch, kernarg: bytes) -> list[tuple[str, Argument, int]]:

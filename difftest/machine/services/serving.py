@@ -36,6 +36,9 @@ class LaunchServices(Services):
         self._launch, self._transcript, self._monitor = launch, transcript, monitor
         self._memory = launch.packet.services
         self._failed: dict[object, tuple[bytes, tuple[int, ...]]] = {}  # by wave: an assertion, and its lanes
+
+    def start(self) -> None:
+        launch = self._launch
         if mapping := self._memory.get(HOSTCALLS):
             packets = packet_count(launch.dispatch)
             self._hostcalls = hostcalls.HostcallBuffer(mapping.data, mapping.address, packets, self._writer(mapping))
