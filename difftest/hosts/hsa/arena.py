@@ -6,6 +6,7 @@ import operator
 import os
 import struct
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.hosts.hsa.process import LIBC
-from difftest.hosts.hsa.protocol import ARENA, ARENA_BYTES, SIGNAL_VALUE, Status, StatusError
+from difftest.hosts.hsa.protocol import ARENA, ARENA_BYTES, FOR_DOORBELLS, FOR_OTHERS, SIGNAL_VALUE, Status, StatusError
 from difftest.jit.control import finish
 from difftest.jit.native import native_function
 from difftest.jit.pointers import Pointer
@@ -26,7 +27,7 @@ CONDITIONS = operator.eq, operator.ne, operator.lt, operator.ge  # hsa_signal_co
 SIGNAL_BYTES = 64
 SIGNALS, SIGNALS_BYTES = ARENA + mmap.PAGESIZE, 1 << 26
 
-_FUTEX, _WAIT, _WAKE = 202, 0, 1
+_FUTEX, _WAKE, _WAIT_BITSET = 202, 1, 9
 _QUARANTINE = 64  # blocks of a size that must be freed after one, before its address is used again
 
 
@@ -47,6 +48,7 @@ class Arena:
         os.close(file)
         self._bytes = np.frombuffer(self._memory, np.uint8)
         self._host, self._lock = address_of(self._bytes), threading.Lock()
+        self._changes = self._bytes[:4].data.cast("I")
         self._next = round_up(SIGNALS + SIGNALS_BYTES, LEAST_SPACING) + LEAST_SPACING
         self._strides: dict[int, int] = {}
         self._vacant: dict[int, deque[int]] = defaultdict(deque)  # by stride
@@ -95,15 +97,17 @@ class Arena:
     @property
     def changes(self) -> int:
         """Read it before looking at signals, and then `wait` misses no announcement."""
-        return self.unpack("I", ARENA)[0]
+        return self._changes[0]
 
     def announce(self) -> None:
         _atomic_add()(self._host, ctypes.byref(ctypes.c_int64(1)))
         LIBC.syscall(_FUTEX, ctypes.c_void_p(self._host), _WAKE, 2**31 - 1)
 
-    def wait(self, changes: int, seconds: float) -> None:
-        timeout = (ctypes.c_int64 * 2)(0, int(seconds * 1e9))
-        LIBC.syscall(_FUTEX, ctypes.c_void_p(self._host), _WAIT, ctypes.c_uint32(changes), timeout)
+    def wait(self, changes: int, seconds: float, heeds_doorbells: bool = True) -> None:
+        """A thread that woke for each dispatch would take the GIL from the one that runs them."""
+        deadline = (ctypes.c_int64 * 2)(*divmod(time.monotonic_ns() + int(seconds * 1e9), 10**9))
+        bitset, word = FOR_OTHERS | FOR_DOORBELLS * heeds_doorbells, ctypes.c_void_p(self._host)
+        LIBC.syscall(_FUTEX, word, _WAIT_BITSET, ctypes.c_uint32(changes), deadline, None, bitset)
 
     def _offset(self, address: int, size: int) -> int:
         if not self.holds(address, size):

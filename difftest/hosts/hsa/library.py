@@ -198,9 +198,14 @@ done:
   ret void
 }}
 
-define internal void @announce() {{
+define internal void @announce(i64 %signal) {{
+  %address = add i64 %signal, {protocol.SIGNAL_QUEUE}
+  %place = inttoptr i64 %address to ptr
+  %queue = load i64, ptr %place
+  %is_doorbell = icmp ne i64 %queue, 0
+  %bits = select i1 %is_doorbell, i64 {protocol.FOR_DOORBELLS}, i64 {protocol.FOR_OTHERS}
   atomicrmw add ptr inttoptr (i64 {ARENA} to ptr), i64 1 seq_cst
-  call i64 (i64, ...) @syscall(i64 202, i64 {ARENA}, i64 1, i64 u0x7fffffff)  ; futex(WAKE)
+  call i64 (i64, ...) @syscall(i64 202, i64 {ARENA}, i64 10, i64 u0x7fffffff, i64 0, i64 0, i64 %bits)  ; WAKE_BITSET
   ret void
 }}
 
@@ -286,7 +291,7 @@ def _exports() -> Iterator[tuple[str, str]]:
                 f"{_BEFORE_ASKING.get(name, '')}  %answer.0 = call i64 @ask(i64 {number}, {_WORDS})  ret i64 %answer.0",
             )
     stores = {"store": "xchg", "silent_store": "xchg"}
-    yield from _atomics("signal_{}", protocol.SIGNAL_VALUE, _OPERATIONS | stores, "call void @announce()")
+    yield from _atomics("signal_{}", protocol.SIGNAL_VALUE, _OPERATIONS | stores, "call void @announce(i64 %a0)")
     yield from _atomics("queue_{}_write_index", protocol.QUEUE_WRITE_INDEX, {"add": "add", "store": "xchg"})
     yield from _atomics("queue_{}_read_index", protocol.QUEUE_READ_INDEX, {"store": "xchg"})
     wait = "%signal = inttoptr i64 %a0 to ptr  %condition = trunc i64 %a1 to i32"

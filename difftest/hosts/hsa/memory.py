@@ -150,9 +150,9 @@ class Memory:
             destination, source, size = destination + part, source + part, size - part
 
     def read(self, address: int, size: int) -> bytes:
-        with self.lock:
-            is_ours = self._region_at(address)
-            return self._device.bytes_at(address, size).tobytes() if is_ours else self._process.read(address, size)
+        """Under the lock."""
+        is_ours = self._region_at(address)
+        return self._device.bytes_at(address, size).tobytes() if is_ours else self._process.read(address, size)
 
     def fill(self, address: int, size: int, pattern: bytes) -> None:
         with self.lock:
@@ -175,17 +175,15 @@ class Memory:
         """A mirror is for its kernel alone."""
         return None if self.pins.is_mirrored(address) else self._device.region_at(address)
 
-    @contextmanager
-    def for_kernel(self, mirrors_all_pins: bool) -> Iterator[None]:
+    def start_kernel(self, mirrors_all_pins: bool) -> None:
         self.pins.start_kernel(mirrors_all_pins)
         self._put_off = []
-        try:
-            yield
-        finally:
-            put_off, self._put_off = self._put_off, None
-            for unmap in put_off:
-                unmap()
-            self.pins.end_kernel()
+
+    def end_kernel(self) -> None:
+        put_off, self._put_off = self._put_off, None
+        for unmap in put_off or ():
+            unmap()
+        self.pins.end_kernel()
 
     @contextmanager
     def for_host(self) -> Iterator[None]:

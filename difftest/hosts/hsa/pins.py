@@ -31,6 +31,7 @@ class Pins:
         self._process, self._arena, self._device = process, arena, device
         self._pins: list[range] = []
         self._names: dict[range, str] = {}  # of the spans that the device knows to fault on
+        self._named_pins: list[range] = []  # from which those were made
         self._numbers = itertools.count(1)
         self._mirrors: dict[range, _Mirror] = {}
 
@@ -60,9 +61,12 @@ class Pins:
 
     @property
     def spans(self) -> list[range]:
-        """With those that overlap joined."""
+        return self._joined(self._pins[:])
+
+    def _joined(self, pins: list[range]) -> list[range]:
+        """Those that overlap become one."""
         spans: list[range] = []
-        for pin in sorted(self._pins[:], key=lambda each: each.start):
+        for pin in sorted(pins, key=lambda each: each.start):
             if spans and pin.start <= spans[-1].stop:
                 spans[-1] = range(spans[-1].start, max(spans[-1].stop, pin.stop))
             elif not self._arena.holds(pin.start):
@@ -70,15 +74,16 @@ class Pins:
         return spans
 
     def is_mirrored(self, address: int) -> bool:
-        return any(address in span for span in self._mirrors)
+        return bool(self._mirrors) and any(address in span for span in self._mirrors)
 
     def start_kernel(self, mirrors_all: bool) -> None:
         """A span is left as a freed buffer, or a load from it could pass for an over-read of its neighbour."""
-        known, self._names = self._names, {}
-        for span in self.spans:
-            self._names[span] = name = known.get(span) or f"pinned{next(self._numbers)}"
-            if span not in known:
-                self._device.free(self._device.allocate(name, Buffer(zeros(len(span)), span.start, is_shared=True)))
+        if (pins := self._pins[:]) != self._named_pins:
+            known, self._names, self._named_pins = self._names, {}, pins
+            for span in self._joined(pins):
+                self._names[span] = name = known.get(span) or f"pinned{next(self._numbers)}"
+                if span not in known:
+                    self._device.free(self._device.allocate(name, Buffer(zeros(len(span)), span.start, is_shared=True)))
         if mirrors_all:
             self.provide([span.start for span in self._names])
 

@@ -12,7 +12,9 @@ REPLY = struct.Struct("<6Q")  # a `Reply`, and its operands
 
 # Host memory that kernels can reach is one sparse file that both processes map. Its first word counts announcements.
 ARENA, ARENA_BYTES = 0x0E00_0000_0000, 1 << 40
-SIGNAL_VALUE, QUEUE_WRITE_INDEX, QUEUE_READ_INDEX = 8, 56, 128  # offsets in amd_signal_t and amd_queue_t
+SIGNAL_VALUE, SIGNAL_QUEUE = 8, 48  # offsets in amd_signal_t; only a doorbell has a queue
+QUEUE_WRITE_INDEX, QUEUE_READ_INDEX = 56, 128  # offsets in amd_queue_t
+FOR_DOORBELLS, FOR_OTHERS = 1, 2  # a futex's bitset says which announcements wake a thread
 
 
 class Reply(IntEnum):

@@ -5,7 +5,6 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from difftest.errors import UnsupportedError
@@ -19,7 +18,8 @@ from difftest.hosts.hsa.signals import Signals
 _PACKET_BYTES = 64
 _RING = 4096  # bytes from a queue's record to its packets
 _VENDOR, _INVALID, _KERNEL, _BARRIER_AND, _BARRIER_OR = 0, 1, 2, 3, 5
-_INDICES = QUEUE_READ_INDEX, QUEUE_WRITE_INDEX
+_READ, _WRITE = QUEUE_READ_INDEX // 8, QUEUE_WRITE_INDEX // 8  # among a queue's words
+_KERNEL_FIELDS, _COMPLETION = struct.Struct("<4x3H2x5I2Q"), struct.Struct("<56xQ")
 _BARRIER_VALUE = 2  # a vendor's packet
 
 
@@ -33,21 +33,20 @@ class KernelPacket(NamedTuple):
 
 
 def _kernel_packet(packet: bytes) -> KernelPacket:
-    a, b, c, x, y, z, *others = struct.unpack_from("<4x3H2x5I2Q", packet)
-    return KernelPacket((a, b, c), (x, y, z), *others)
+    a, b, c, x, y, z, scratch, lds, descriptor, arguments = _KERNEL_FIELDS.unpack_from(packet)
+    return KernelPacket((a, b, c), (x, y, z), scratch, lds, descriptor, arguments)
 
 
-@dataclass
 class HardwareQueue:
-    address: int
-    size: int
-    doorbell: int
-    on_error: int  # the program's callback, and its data
-    data: int
-    is_running: bool = False
+    def __init__(self, arena: Arena, address: int, size: int, doorbell: int, on_error: int, data: int) -> None:
+        self.address, self.size, self.doorbell, self.is_running = address, size, doorbell, False
+        self.on_error, self.data = on_error, data  # the program's callback, and its data
+        self.ring = arena.bytes_at(address + _RING, size * _PACKET_BYTES).data
+        self.headers, self.words = self.ring.cast("H"), arena.bytes_at(address, _RING).data.cast("Q")
 
     def place_of(self, index: int) -> int:
-        return self.address + _RING + index % self.size * _PACKET_BYTES
+        """In the ring."""
+        return index % self.size * _PACKET_BYTES
 
 
 class _Copy(NamedTuple):
@@ -71,7 +70,7 @@ class Queues:
         if size.bit_count() != 1 or size > LARGEST_QUEUE:
             raise StatusError(Status.INVALID_ARGUMENT)
         address = self._arena.take(_RING + size * _PACKET_BYTES)
-        queue = HardwareQueue(address, size, self._signals.new(0), on_error, data)
+        queue = HardwareQueue(self._arena, address, size, self._signals.new(0, address), on_error, data)
         self._arena.pack("2I2QI4xQ", address, kind, 1, address + _RING, queue.doorbell, size, next(self._ids))
         self._arena.bytes_at(address + _RING, size * _PACKET_BYTES)[::_PACKET_BYTES] = _INVALID
         self._queues[address] = queue
@@ -130,26 +129,25 @@ class Queues:
                 self._memory.copy(*piece)
             self._signals.complete(copy.completion, started)
             has_progressed = True
-        for queue in [each for each in list(self._queues.values()) if not each.is_running]:
-            has_progressed |= self._advance(queue, launch)
+        for queue in list(self._queues.values()):
+            if queue.words[_READ] < queue.words[_WRITE] and not queue.is_running:
+                has_progressed |= self._advance(queue, launch)
         return has_progressed
 
     def pending(self) -> Iterator[KernelPacket | None]:
         """The packets that are not done with. Any other than a kernel's is None."""
         for queue in list(self._queues.values()):
-            (read,), (write,) = (self._arena.unpack("Q", queue.address + at) for at in _INDICES)
+            read, write = queue.words[_READ], queue.words[_WRITE]
             for index in range(read, min(write, read + queue.size)):
-                packet = self._arena.bytes_at(queue.place_of(index), _PACKET_BYTES).tobytes()
+                packet = queue.ring[queue.place_of(index) :][:_PACKET_BYTES].tobytes()
                 yield _kernel_packet(packet) if packet[0] == _KERNEL else None
 
     def _advance(self, queue: HardwareQueue, launch: Callable[[HardwareQueue, KernelPacket], bool]) -> bool:
-        arena, started = self._arena, time.monotonic_ns()
-        (index,) = arena.unpack("Q", queue.address + QUEUE_READ_INDEX)
+        arena, started, index = self._arena, time.monotonic_ns(), queue.words[_READ]
         place = queue.place_of(index)
-        kind, _, vendor_kind = arena.unpack("3B", place)  # the program writes the header last
-        if kind == _INVALID or arena.unpack("Q", queue.address + QUEUE_WRITE_INDEX)[0] <= index:
+        if (kind := queue.ring[place]) == _INVALID:  # the program writes the header last
             return False
-        packet = arena.bytes_at(place, _PACKET_BYTES).tobytes()
+        packet = queue.ring[place : place + _PACKET_BYTES].tobytes()
         if kind == _KERNEL:
             queue.is_running = True
             is_done = launch(queue, _kernel_packet(packet))
@@ -157,13 +155,13 @@ class Queues:
         elif kind in (_BARRIER_AND, _BARRIER_OR):
             zeros = [not arena.value_of(signal) for signal in struct.unpack_from("<8x5Q", packet) if signal]
             is_done = all(zeros) if kind == _BARRIER_AND else any(zeros) or not zeros
-        elif (kind, vendor_kind) == (_VENDOR, _BARRIER_VALUE):
+        elif (kind, packet[2]) == (_VENDOR, _BARRIER_VALUE):
             signal, value, mask, condition = struct.unpack_from("<8xQ2qI", packet)
             is_done = not signal or CONDITIONS[condition % len(CONDITIONS)](arena.value_of(signal) & mask, value)
         else:
-            raise UnsupportedError(f"an AQL packet of type {kind} (format {vendor_kind}) is not supported")
+            raise UnsupportedError(f"an AQL packet of type {kind} (format {packet[2]}) is not supported")
         if is_done:
-            arena.pack("H", place, _INVALID)
-            arena.pack("Q", queue.address + QUEUE_READ_INDEX, index + 1)
-            self._signals.complete(int.from_bytes(packet[-8:], "little"), started)
+            queue.headers[place // 2] = _INVALID
+            queue.words[_READ] = index + 1
+            self._signals.complete(_COMPLETION.unpack(packet)[0], started)
         return is_done

@@ -181,8 +181,11 @@ class Runtime:
                 scratch=packet.scratch if kernel.descriptor.uses_dynamic_stack else None,
             )
             self._is_in_kernel = True
-            with self._memory.for_kernel(self._supervisor.copies_memory):
+            self._memory.start_kernel(self._supervisor.copies_memory)
+            try:
                 faults = self._supervisor.dispatch(self._device, dispatch, is_the_programs).findings
+            finally:
+                self._memory.end_kernel()
             self._is_in_kernel = False
         if faults:
             self._signals.post(lambda: self._raise(faults[0], queue))

@@ -40,13 +40,14 @@ class Signals:
         self._is_overdue = False
         self._events: deque[Callable[[], object]] = deque()
 
-    def new(self, value: int) -> int:
+    def new(self, value: int, queue: int = 0) -> int:
+        """With a queue, it is the doorbell of that."""
         try:
             signal = self._vacant.pop()
         except IndexError:
             if not (signal := next(self._unused, 0)):
                 raise StatusError(Status.OUT_OF_RESOURCES) from None
-        self._arena.pack("qQ48x", signal, _USER, value)
+        self._arena.pack("qQ32xQ8x", signal, _USER, value, queue)
         self._live.add(signal)
         return signal
 
@@ -130,7 +131,7 @@ class Signals:
             self._is_overdue = False
             for have_run in waiting:
                 have_run.set()
-            self._arena.wait(changes, _NAP_SECONDS)
+            self._arena.wait(changes, _NAP_SECONDS, heeds_doorbells=False)
         raise GoneError
 
     def _stays(self, watch: _Watch) -> bool:
