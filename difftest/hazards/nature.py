@@ -28,6 +28,12 @@ class Nature:
     may_signal_through_fence: bool
     moves_wide_word: bool  # no compiler makes an atomic of 16 bytes, but rocPRIM does in assembly, each with its wait
     loads_words: bool
+    returns: bool  # it writes a register
+    swaps: bool  # it is a compare-and-swap
+
+    @property
+    def depends_on_use(self) -> bool:
+        return self.is_watched and (self.may_watch or self.may_signal_through_fence or self.moves_wide_word)
 
 
 def nature_of(footprint: Footprint, target: Target) -> Nature:
@@ -70,6 +76,8 @@ def _nature(footprint: Footprint, target: Target) -> Nature:
         may_signal_through_fence=has_marks and facts.action is Action.STORE and is_global and is_word,
         moves_wide_word=facts.pipe is Pipe.VMEM and is_global and facts.size == 16,
         loads_words=facts.action is Action.LOAD and facts.size > 8,
+        returns=returns,
+        swaps=facts.update.removeprefix("float ") in ("cmpswap", "cmpst"),
     )
 
 

@@ -1,5 +1,7 @@
 """Pairs of instructions that lie too close together, along the paths that waves took. `spacing` has the rules."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +11,7 @@ from difftest.hazards.causes import Symptom, joined
 from difftest.hazards.checkers import Checker
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import SITE_BITS, Shadow
+from difftest.hazards.sites import Edge, SiteTable
 from difftest.hazards.spacing.cures import by_cure, common_cure
 from difftest.hazards.spacing.operation import NAMED
 from difftest.hazards.spacing.paths import ClosePair, Paths
@@ -21,7 +24,8 @@ from difftest.machine.outcome import Finding, Hazards
 
 _KNOWN_EDGES = 1024
 _MOST_CLEAR_PATHS = 16
-_PATHS = WeakKeyDictionary[object, Paths]()  # by `SiteTable`
+# The launches of a kernel mostly take the same paths.
+_PAIRS = WeakKeyDictionary[SiteTable, Callable[[frozenset[Edge]], list[ClosePair]]]()
 
 
 class _LatestBlock(Layout):
@@ -66,9 +70,10 @@ class WaitStates(Checker):
         table, edges = self.watched.table, frozenset((hit.other_site, hit.site) for hit in self.hits)
         if edges in table.clear_paths:
             return []
-        if table not in _PATHS:
-            _PATHS[table] = Paths(self.launch.dispatch.kernel, table.blocks)
-        pairs = _PATHS[table].close_pairs(edges)
+        if table not in _PAIRS:
+            kernel, sites = self.launch.dispatch.kernel, table.sites
+            _PAIRS[table] = lru_cache(maxsize=64)(lambda edges: Paths(kernel, sites, edges).close_pairs())
+        pairs = _PAIRS[table](edges)
         if not pairs and len(table.clear_paths) < _MOST_CLEAR_PATHS:
             table.clear_paths.add(edges)
         return pairs

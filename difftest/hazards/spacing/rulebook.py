@@ -1,19 +1,26 @@
-"""The rules that hold for a kernel, arranged so that an instruction is looked at only once for each gap."""
+"""The rules that hold for a kernel, and all that has been judged by them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Hashable
+from functools import reduce
+from itertools import groupby
+from operator import attrgetter, or_
 from typing import NamedTuple, Self
 
 from difftest.codeobject.kernel import Kernel
-from difftest.hazards.footprint import footprint_of, in_half
+from difftest.hazards.footprint import footprint_of
 from difftest.hazards.spacing import cdna5, gcn, mfma, rdna, replay, scheduling
+from difftest.hazards.spacing.blocks import JudgedBlock
+from difftest.hazards.spacing.chapters import Changes, Chapter
 from difftest.hazards.spacing.gaps import Gap
 from difftest.hazards.spacing.memo import Memo
-from difftest.hazards.spacing.operation import REGISTER_SETS, Behaviour, Operation
-from difftest.hazards.spacing.rule import Condition, Part, Rule
+from difftest.hazards.spacing.operation import Behaviour, Operation
+from difftest.hazards.spacing.rule import Condition, Rule
 from difftest.isa.targets import Target
+from difftest.machine.instrumentation import PlacedBlock
 from difftest.machine.lowering import Context
+
+_MOST_OPERATIONS, _MOST_IN_BLOCKS = 1 << 16, 1 << 18
 
 
 class _Applicability(NamedTuple):
@@ -59,60 +66,6 @@ def _rules_of(applicability: _Applicability) -> list[Rule]:
     return [rule for family, holds in families if holds for rule in family]
 
 
-class _PairEnd:
-    """The registers through which each instruction can be on one side of a pair."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.sets = Memo[Behaviour, list[Callable[[Operation], int]]](
-            lambda behaviour: [REGISTER_SETS[name] for name in {name for own, name in parts if behaviour.is_in(own)}]
-        )
-        self.of = Memo(self._registers)
-
-    def _registers(self, operation: Operation) -> int:
-        found = 0
-        for registers in self.sets[operation.behaviour]:
-            found |= registers(operation)
-        return found
-
-
-class Chapter:
-    """The rules that share a gap and a condition."""
-
-    def __init__(self, rules: Sequence[Rule], target: Target) -> None:
-        self.gap, self.condition, self._target = rules[0].gap, rules[0].condition, target
-        replacing = [self.gap.replacing] * any(self.gap.replacing)
-        self.firsts, self.seconds = _PairEnd([rule.first for rule in rules]), _PairEnd([rule.second for rule in rules])
-        self.replaced, self.watched = _PairEnd(replacing), _PairEnd([rule.second for rule in rules] + replacing)
-        self._between = cache(
-            lambda first, second: [
-                rule for rule in rules if first.is_in(rule.first[0]) and second.is_in(rule.second[0])
-            ]
-        )
-        self.binding = lru_cache(maxsize=1 << 14)(self._binding)
-
-    def _binding(self, first: Operation, second: Operation, registers: int) -> tuple[int, int, Rule] | None:
-        """The rule that asks the most of a pair: its wait states, and the registers that it is about."""
-        worst = None
-        for rule in self._between(first.behaviour, second.behaviour):
-            if shared := _shared(rule, first, second) & registers:
-                states = rule.states if isinstance(rule.states, int) else rule.states(self._target, first, second)
-                worst = (states, shared, rule) if not worst or states > worst[0] else worst
-        return worst
-
-    def shares_a_half(self, rule: Rule, first: Operation, second: Operation, registers: int) -> bool:
-        """Where each half of a VGPR is a register, two instructions may have only its number in common."""
-        target = self._target
-        halves = (
-            [Operation(in_half(each.footprint, half, target), target, {}) for each in (first, second)]
-            for half in (0, 1)
-        )
-        return not target.true16 or any(_shared(rule, *pair) & registers for pair in halves)
-
-
-def _shared(rule: Rule, first: Operation, second: Operation) -> int:
-    return REGISTER_SETS[rule.first[1]](first) & REGISTER_SETS[rule.second[1]](second)
-
-
 class Rulebook:
     def __init__(self, applicability: _Applicability) -> None:
         self.target, self.size, self._behaviours = applicability.target, 0, dict[object, Behaviour]()
@@ -123,24 +76,50 @@ class Rulebook:
                 self.waived.add(rule.source)
             else:
                 chapters[rule.gap, rule.condition].append(rule)
-        self.chapters = [Chapter(rules, self.target) for rules in chapters.values()]
-        self.changes = {condition: Memo(condition.change) for _, condition in chapters if condition}
-        self.operations = Memo[Context, Memo[bytes, Operation]](
+        changes = {condition: Changes(condition) for _, condition in chapters if condition}
+        self.chapters = [
+            Chapter(1 << number, rules, condition and changes[condition], self.target)
+            for number, ((_, condition), rules) in enumerate(chapters.items())
+        ]
+        self._operations = Memo[Context, Memo[bytes, Operation]](
             lambda context: Memo(lambda code: self._operation(code, context))
         )
+        self._opens = Memo[Behaviour, int](lambda own: sum(each.bit for each in self.chapters if each.firsts.sets[own]))
+        self._closes = Memo[Behaviour, int](
+            lambda own: sum(each.bit for each in self.chapters if each.seconds.sets[own])
+        )
+        self._blocks, self._in_blocks = dict[Hashable, JudgedBlock](), 0
+
+    def judged(self, block: PlacedBlock) -> JudgedBlock:
+        if not (found := self._blocks.get(key := block.key)):
+            if self._in_blocks > _MOST_IN_BLOCKS:
+                self._blocks, self._in_blocks = {}, 0
+            found = self._blocks[key] = self._judged(block)
+            self._in_blocks += len(found.operations)
+        return found
+
+    def _judged(self, block: PlacedBlock) -> JudgedBlock:
+        operations = [
+            known[each.code]
+            for context, run in groupby(block, attrgetter("context"))
+            for known in [self._operations[context]]
+            for each in run
+        ]
+        behaviours = {operation.behaviour for operation in operations}
+        opens, closes = (reduce(or_, map(each.__getitem__, behaviours)) for each in (self._opens, self._closes))
+        return JudgedBlock(operations, opens, closes)
 
     def _operation(self, code: bytes, context: Context) -> Operation:
         self.size += 1
         return Operation(footprint_of(code, context), self.target, self._behaviours)
 
 
-_MOST_REMEMBERED = 1 << 16
 _RULEBOOKS: dict[_Applicability, Rulebook] = {}
 
 
 def rulebook_of(kernel: Kernel) -> Rulebook:
     """It remembers instructions, as the kernels of a library share most of theirs."""
     applicability = _Applicability.of(kernel)
-    if applicability not in _RULEBOOKS or _RULEBOOKS[applicability].size > _MOST_REMEMBERED:
+    if applicability not in _RULEBOOKS or _RULEBOOKS[applicability].size > _MOST_OPERATIONS:
         _RULEBOOKS[applicability] = Rulebook(applicability)
     return _RULEBOOKS[applicability]

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
-from difftest.codeobject.kernel import Kernel
+from difftest.codeobject.kernel import CodeObject
 from difftest.hazards.uses import walks
 from difftest.hazards.uses.nodes import LONGEST, NodeTable
 from difftest.hazards.uses.walks import UNKNOWN, Reader
@@ -16,7 +17,7 @@ from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64
 from difftest.machine.host_memory import address_of
 from difftest.machine.lowering import Context
-from difftest.state.step import Configuration
+from difftest.state import mode
 
 Walk = Callable[[Reader, U64], None]
 
@@ -40,9 +41,9 @@ def _compiled(walk: Walk) -> Callable[[int, int], int]:
 class Uses:
     """Of the accesses that a kernel reaches. The answers are sets of `Trait`."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        code = kernel.code_object
-        context = Context(Configuration(code.target, kernel.wave_size, sram_ecc=False), 0, may_reach_scratch=False)
+    def __init__(self, code: CodeObject, context: Context) -> None:
+        """It does not tell banks of registers apart."""
+        context = replace(context, mode=context.mode & ~(mode.VGPR_MSB | mode.GPR_INDEXING))
         if context not in _TABLES or len(_TABLES[context].nodes) > _MOST_REMEMBERED:
             _TABLES[context] = NodeTable(context)
         self._table, self._text, self._start = _TABLES[context], code.text, code.text_address
