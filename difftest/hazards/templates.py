@@ -4,7 +4,7 @@ Entrance            once, for the block; then for each instruction:
 Marker, Probe...    a guard that skips to the plain record if no register is watched, or else the inspection
 record, conclude    the instruction; then its loads are noted, and the twin's record is called and compared
 record, back        the twin's
-record              the plain one, for an instruction that only touches registers
+record              the plain one, for an instruction that uses neither memory nor a barrier
 """
 
 import struct
@@ -28,7 +28,7 @@ from difftest.semantics.facts import Queue
 _HOOK = HazardHook()
 _WORD = (1 << 64) - 1
 _SITE, _TRAITS = Marker.offset_of("site") // 4, Marker.offset_of("traits") // 4
-_HAS_TWIN, _IS_PURE = Trait.HAS_TWIN.value, Trait.IS_PURE.value
+_HAS_TWIN = Trait.HAS_TWIN.value
 _MOST_REMEMBERED = 1 << 25  # bytes
 _pack_probe, _pack_handler = struct.Struct("<6Q").pack, struct.Struct("<Q").pack
 
@@ -115,7 +115,8 @@ def _premade(checks: Checks, code: bytes, context: Context) -> _Premade:
     probes, twin = _probes(footprint), b""
     if traits & _HAS_TWIN:
         twin = (placed.record(*hooks, recorded=False) if configuration.hooks else record) + _pack_handler(own.back)
-    inspected, plain = probes + record + _pack_handler(own.conclude), record if traits & _IS_PURE else b""
+    inspected = probes + record + _pack_handler(own.conclude)
+    plain = record if not nature.is_watched and nature.queue is Queue.NONE else b""
     twin_at, count = Marker.record_size + len(inspected), len(probes) // Probe.record_size
     half_register, half = lone_half(footprint, configuration.sram_ecc) if nature.is_watched else (0, 0)
     mark = Marker.new(
