@@ -62,7 +62,7 @@ class PlainBlocks:
             linker.handler, linker.read, linker.enter_block = link_block(), reader_address(), handlers.enter_block()
             linker.linked, linker.most_blocks = address_of(self._linked), _MOST_BLOCKS
             linker.memory, linker.room = address_of(self._memory), len(self._memory)
-            slots[slots == 0] = self._address
+            slots[slots == 0 if self.count else ...] = self._address  # reading a new page first would fault it twice
 
     def _in_use(self) -> NDArray[Any]:
         linked = self._linked[: self._linker.blocks]

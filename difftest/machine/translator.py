@@ -2,9 +2,10 @@
 
 import bisect
 import copy
+import hashlib
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -42,6 +43,11 @@ def configuration_of(kernel: Kernel, faults: Sequence[str] = (), arithmetic: Ari
     from difftest.semantics.faults import replacements_for  # it loads the semantics, which an image spares
 
     return configuration._replace(replacements=replacements_for(faults))
+
+
+@lru_cache(maxsize=16)
+def _digest_of(settings: Hashable) -> str:
+    return hashlib.sha256(repr(settings).encode()).hexdigest()
 
 
 class Translation:
@@ -108,9 +114,10 @@ class Translation:
             if self._has_block(pc, key):
                 return
             counter = 0 if key & RECORDED else self._plain.next_counter()
-            self._link(CodeBlock(key, self._entries(pc, key, self.instrument), counter))
+            block = CodeBlock(key, self._entries(pc, key, self.instrument), counter)
             if not (key & RECORDED or self.instrument or self._substitutes):
                 self._plain.serve(key, self._dialect(key, False).lexicon)
+            self._link(block)
 
     def _has_block(self, pc: int, key: int) -> bool:
         address = self._plain.first_block((pc - self.text_address) // 4)
@@ -128,7 +135,7 @@ class Translation:
     @cached_property
     def _image(self) -> ImageFile:
         settings = self._configuration, self.tiers.forced, self.instrument and self.instrument.key
-        return ImageFile(self._kernel, self.instrument, repr(settings))
+        return ImageFile(self._kernel, self.instrument, _digest_of(settings))
 
     def _load_image(self) -> None:
         blocks, notes = self._image.load()

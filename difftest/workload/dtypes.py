@@ -25,6 +25,7 @@ DTYPES: dict[str, DType] = {
     "e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
     "bool": np.dtype(np.bool_),
 }
+_UNSIGNED = {size: DTYPES[f"u{8 * size}"] for size in (1, 2, 4, 8)}
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _SPELLINGS = {dtype.name: dtype for dtype in DTYPES.values()} | DTYPES
 
@@ -65,7 +66,7 @@ def is_extension(dtype: DType) -> bool:
 
 
 def bits_of(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(f"u{array.dtype.itemsize}")
+    return array.view(_UNSIGNED[array.itemsize])
 
 
 def scalar_bytes(value: float, dtype: DType) -> bytes:

@@ -83,7 +83,12 @@ def wrong_elements(name: str, data: NDArray[Any], expect: Expectation, noise: No
 
 
 def check_array(name: str, data: NDArray[Any], expect: Expectation, noise: Noise) -> OutputCheck:
-    places = np.flatnonzero(wrong_elements(name, data, expect, noise))
+    wrong = wrong_elements(name, data, expect, noise)
+    tolerance, measured = noise.text(name, expect.tolerance), noise.measured.get(name)
+    check = OutputCheck(buffer=name, elements=data.size, wrong=0, poisoned=0, tolerance=tolerance, noise=measured)
+    if not np.count_nonzero(wrong):
+        return check
+    places = np.flatnonzero(wrong)
     first_poison, second_poison = poison_bits(data.dtype)
     got, expected = data.reshape(-1)[places], expect.values.reshape(-1)[places]
     poison = (bits_of(got) == first_poison) | (bits_of(got) == second_poison)
@@ -95,15 +100,7 @@ def check_array(name: str, data: NDArray[Any], expect: Expectation, noise: Noise
         )
         for nth, place in enumerate(places[:_LISTED_ELEMENTS])
     )
-    return OutputCheck(
-        buffer=name,
-        elements=data.size,
-        wrong=len(places),
-        poisoned=int(poison.sum()),
-        tolerance=noise.text(name, expect.tolerance),
-        first_wrong=tuple(listed),
-        noise=noise.measured.get(name),
-    )
+    return msgspec.structs.replace(check, wrong=len(places), poisoned=int(poison.sum()), first_wrong=tuple(listed))
 
 
 def stray_non_finite(data: NDArray[Any], reference: NDArray[Any] | None, test: np.ufunc) -> NDArray[Any]:

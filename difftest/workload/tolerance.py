@@ -55,8 +55,8 @@ class Tolerance:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}" if self.rtol or self.atol else "exact"
 
     def rejects(self, got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-        wrong = np.array(bits_of(got) != bits_of(expected), order="C")
-        if wrong.any():
+        wrong = np.asarray(bits_of(got) != bits_of(expected), order="C")
+        if np.count_nonzero(wrong):
             flat = [each.reshape(-1) for each in np.broadcast_arrays(got, expected)]
             for start in range(0, wrong.size, _PIECE):
                 unequal = wrong.reshape(-1)[start : start + _PIECE]

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from difftest.workload.tensile.operands import operands
-from difftest.workload.tensile.problem import GemmProblem, Size
+from difftest.workload.tensile.problem import GemmProblem, Size, tensors_of
+from difftest.workload.tensile.reference import expected_outputs
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.streamk import magic_pair
 
@@ -74,6 +76,24 @@ def test_inexact_data_gets_a_tolerance_that_hides_no_term():
     assert not np.array_equal(got, expect.values)
     assert not expect.tolerance.rejects(got, expect.values).any()
     assert expect.tolerance.atol < 0.01 * np.median(np.abs(terms)) * 0.3
+
+
+def test_random_values_owe_nothing_to_earlier_problems():
+    for k in 7, 300, 20, 301:
+        problem = GemmProblem(size=Size(3, 1, 1, k), alpha=1, beta=0, seed=11)
+        picks = np.random.default_rng([11, *b"A"]).integers(16, size=(1, 3, k), dtype=np.int32)
+        values = operands(problem_type("Float8", "Float"), problem)["A"].data.astype(np.float64)
+        assert np.array_equal(values, (1 + picks % 8 / 8) * (1 - picks // 8 * 2))
+
+
+@pytest.mark.parametrize(
+    "row", [[2.0**24, 1, -(2.0**24)], [2.0**23, 2.0**23, 1], [2.0**-160, 2.0**-161, 0], [2.0**200, 0, 2.0**200]]
+)
+def test_a_product_that_f32_would_spoil_is_made_in_f64(row):
+    kind = structs.replace(problem_type("Double", "Double"), compute_type="Double")
+    problem = GemmProblem(size=Size(1, 1, 1, 3), alpha=1, beta=0)
+    inputs = {"A": np.array([[row]]), "B": np.ones((1, 1, 3))}
+    assert expected_outputs(kind, problem, tensors_of(kind, problem), inputs)["D"][0].item() == sum(row)
 
 
 @settings(deadline=None, derandomize=True)

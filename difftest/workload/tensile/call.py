@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self, TypeVar
 
 import numpy as np
@@ -53,6 +53,12 @@ def word(value: int) -> bytes:
     if not -(2**31) <= value < 2**32:
         raise BadInputError(f"{value} does not fit in a kernel argument of 32 bits")
     return (value % 2**32).to_bytes(4, "little")
+
+
+@lru_cache(maxsize=256)
+def _part_bytes(value: float, sign: float, type_name: str) -> bytes:
+    """The sign tells the zeros apart."""
+    return scalar_bytes(value, part_type(element_type(type_name).dtype))
 
 
 def named_arguments(slots: list[Argument], known: Mapping[str, _Value | Callable[[], _Value]]) -> list[_Value]:
@@ -184,8 +190,8 @@ class Call:
 
     def scalar(self, value: complex, fills_dword: bool = True) -> bytes:
         """For an assembly kernel, an f16 fills both halves of its dword."""
-        dtype = part_type(element_type(self.kind.compute_type).dtype)
-        data = b"".join(scalar_bytes(part, dtype) for part in (value.real, value.imag)[: 1 + self.kind.is_complex])
+        parts = (value.real, value.imag)[: 1 + self.kind.is_complex]
+        data = b"".join([_part_bytes(part, math.copysign(1, part), self.kind.compute_type) for part in parts])
         return data * 2 if fills_dword and self.kind.compute_type == "Half" else data
 
     def rounding_seed(self) -> bytes:

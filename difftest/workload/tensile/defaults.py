@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from difftest.workload.dtypes import is_float
@@ -118,6 +119,7 @@ def shapes_named(
     return [*series[:1]] or fixed
 
 
+@lru_cache(maxsize=2)
 def _default_recipe(solution: Solution, shape: str) -> Recipe:
     mapping = solution.size_mapping
     tile_m, tile_n, _ = mapping.macro_tile

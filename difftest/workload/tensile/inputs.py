@@ -6,6 +6,7 @@ leave every partial sum exact. Scale factors are powers of two.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from difftest.errors import BadInputError, UnsupportedError
 from difftest.files import read_input
-from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
+from difftest.workload.dtypes import DType, bits_of, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.problem import Excerpt, GemmProblem, GemmTensor
 from difftest.workload.tensile.solution import ProblemType, element_type
 from difftest.workload.tensile.storage import METADATA_BYTES, as_parts, part_type
@@ -46,6 +47,7 @@ _MOST_FRACTION_BITS = {
 _MX_SCALE_BITS = 2  # for the spread of one operand's block scales
 _COMPLEX_BITS = 3  # each part of a product has two terms, and alpha's parts differ in size
 _INTEGER_GAP = 0x55
+_MOST_KEPT_BYTES = 4 << 20  # of a series of draws
 _SCALARS = {"scaleA": -2.0, "scaleB": 0.5, "scaleC": 2.0, "scaleD": -0.5}  # leaving out any of them shows
 
 
@@ -66,12 +68,32 @@ def input_buffer(
         if contents not in RANDOM_MODES:
             tensor.elements(buffer)[...] = _pattern(contents, tensor).astype(tensor.dtype)
         elif name != "C" or problem.beta:
-            generator = np.random.default_rng([problem.seed, *name.encode(), *place])
             parts = as_parts(tensor.elements(buffer))
             parts = parts[..., None].view(np.int8) if tensor.type_name == "Int8x4" else parts
             choices = _choices(name, parts.dtype, kind, problem).astype(parts.dtype)
-            parts[...] = choices[generator.integers(len(choices), size=parts.shape, dtype=np.int32)]
+            seed = problem.seed, *name.encode(), *place
+            draws = (_Draws if place else _shared_draws)(seed, choices.tobytes(), choices.dtype)
+            bits_of(parts)[...] = draws.first(parts.size).reshape(parts.shape)
     return buffer
+
+
+class _Draws:
+    """The bits of an endless series of random choices. Tensors of any shape take its start, so they share the work."""
+
+    def __init__(self, seed: tuple[int, ...], choices: bytes, dtype: DType) -> None:
+        self._seed, self._choices = seed, bits_of(np.frombuffer(choices, dtype))
+        self._kept = self._choices[:0]
+
+    def first(self, count: int) -> NDArray[Any]:
+        if count > len(drawn := self._kept):
+            picks = np.random.default_rng(self._seed).integers(len(self._choices), size=count, dtype=np.int32)
+            drawn = self._choices.take(picks)
+            if drawn.nbytes <= _MOST_KEPT_BYTES:
+                self._kept = drawn
+        return drawn[:count]
+
+
+_shared_draws = lru_cache(maxsize=32)(_Draws)
 
 
 def gap_value(tensor: GemmTensor) -> complex:

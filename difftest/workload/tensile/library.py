@@ -68,23 +68,21 @@ class LibraryFiles:
         return [self.path, *self.code_paths(None), *self.helper_paths(None), *self.dumps]
 
     def code_paths(self, target: str | None) -> list[Path]:
-        named = [path for path in self.code if not path.name.startswith(_HELPER_PREFIX)]
-        stem = library_stem(self.path)
-        same_stem = [path for suffix in _CODE_SUFFIXES if (path := self.path.with_name(stem + suffix)).is_file()]
-        for_target = f"{glob.escape(stem)}_{_pattern(target)}"
-        return named or same_stem or self._beside(f"{for_target}.co") + self._beside(f"{for_target}.hsaco")[::-1]
+        return _code_paths(self, target, file_stamp(self.folder))
 
     def helper_paths(self, target: str | None) -> list[Path]:
         named = [path for path in self.code if path.name.startswith(_HELPER_PREFIX)]
-        return named or self._beside(f"{_HELPER_PREFIX}*-{_pattern(target)}.hsaco")
+        return named or _glob(self.folder, f"{_HELPER_PREFIX}*-{_pattern(target)}.hsaco", file_stamp(self.folder))
 
-    def _beside(self, pattern: str) -> list[Path]:
-        return _glob(self.path.parent, pattern, file_stamp(self.path.parent))
+    @cached_property
+    def folder(self) -> Path:
+        return self.path.parent
 
 
 class Library:
     def __init__(self, files: LibraryFiles) -> None:
         self.files = files
+        self._latest: tuple[int, Solution] | None = None
         data = read_input(files.path)
         with self.blaming():
             data = _inflated(data) if data.startswith(_ZLIB_STARTS) else data
@@ -101,8 +99,10 @@ class Library:
 
     def solution(self, position: int) -> Solution:
         """By its place in `listings`, which is not its index."""
-        with self.blaming():
-            return in_common_form(self._listed(position, Solution))
+        if not (latest := self._latest) or latest[0] != position:  # a case asks for its own many times
+            with self.blaming():
+                self._latest = latest = position, in_common_form(self._listed(position, Solution))
+        return latest[1]
 
     def unknown_fields(self, position: int) -> list[str]:
         return list(unknown_fields(self._decode(self._file.solutions[position % len(self._file.solutions)], dict)))
@@ -138,7 +138,7 @@ class Library:
             elif isinstance(node, dict | list) and id(node) not in seen:
                 seen.add(id(node))
                 pending += node.values() if isinstance(node, dict) else node
-        folder, names = self.files.path.parent, sorted({Path(stem).name for stem in stems})
+        folder, names = self.files.folder, sorted({Path(stem).name for stem in stems})
         suffix = self.files.path.name.removeprefix(library_stem(self.files.path))
         return [library_named(folder, name) or folder / (name + suffix) for name in names]
 
@@ -212,6 +212,17 @@ def _open(files: LibraryFiles, stamp: tuple[int, ...]) -> Library:
 @lru_cache(maxsize=3)
 def _load(path: Path, stamp: tuple[int, ...]) -> CodeObject:
     return load_code_object(path)
+
+
+@lru_cache(maxsize=16)
+def _code_paths(files: LibraryFiles, target: str | None, stamp: tuple[int, ...]) -> list[Path]:
+    if named := [path for path in files.code if not path.name.startswith(_HELPER_PREFIX)]:
+        return named
+    stem = library_stem(files.path)
+    if same_stem := [path for suffix in _CODE_SUFFIXES if (path := files.path.with_name(stem + suffix)).is_file()]:
+        return same_stem
+    for_target = f"{glob.escape(stem)}_{_pattern(target)}"
+    return _glob(files.folder, f"{for_target}.co", stamp) + _glob(files.folder, f"{for_target}.hsaco", stamp)[::-1]
 
 
 @lru_cache(maxsize=16)

@@ -1,10 +1,9 @@
 """Which problems a solution accepts."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -126,6 +125,7 @@ def _takes_one_batch(solution: Solution) -> bool:
     return required or kind.gradient_source is not None or kind.output_amax_d or any(map(kind.swizzles, "AB"))
 
 
+@lru_cache(maxsize=2)
 def _bounds(solution: Solution) -> _SizeLimits:
     kind, maximums = solution.problem_type, [_MAX_EXTENT] * 4
     multiples, minimums = [1, 1, 1, K_FOR_METADATA_BYTE if kind.sparse else 1], [0, 0, 0, 0]
@@ -161,69 +161,59 @@ def _holds(predicate: Predicate, solution: Solution, problem: GemmProblem, tenso
     if is_off or predicate.type in _SATISFIED:
         return True
 
-    def has_an_alternative() -> bool:
-        alternatives = msgspec.convert(predicate.value, list[Predicate])
-        return any(all(_holds(part, solution, problem, tensors) for part in each.conjuncts()) for each in alternatives)
-
-    def suits_its_axis() -> bool:
-        if not 0 <= predicate.index <= _K:
-            return False
-        extent, value = problem.size[predicate.index], _integer(predicate)
-        results = extent % (value or 1) == 0, extent == value, extent > value, extent < value
-        return results[_ON_ONE_AXIS.index(predicate.type)]
-
     def within_offset_range(name: str, columns: int, shift: int = 0) -> bool:
         return (tensors[name].leading * columns + shift) * tensors[name].dtype.itemsize < _MAX_BUFFER_OFFSET
 
-    def is_value(factor: complex) -> bool:
-        return _SCALAR_VALUES.get(str(predicate.value), factor) == factor
-
-    def fits_the_synchronizer() -> bool:
-        """Each tile takes a word for each store of each wave. Older libraries count otherwise, and are let pass."""
-        if solution.size_mapping.splits == 1 or len(value := msgspec.convert(predicate.value, list[int])) != 6:
-            return True
-        return math.prod([*tile_counts(solution, problem.size), *value[2:5]]) <= _MAX_SYNCHRONIZER_WORDS
-
-    def loads_are_in_range() -> bool:
-        limits = msgspec.convert(predicate.value, _LoadLimits)
-        return within_offset_range("A", limits.a_columns, limits.a_shift) and within_offset_range(
-            "B", limits.b_columns, limits.b_shift
-        )
-
-    def fills_clusters() -> bool:
-        x, y, _ = tile_counts(solution, problem.size)
-        return x % solution.size_mapping.cluster_dim[0] == y % solution.size_mapping.cluster_dim[1] == 0
-
-    def has_stride(name: str) -> bool:
-        strides = {0: 1, 1: tensors[name].leading, 2: tensors[name].batch_stride}
-        return strides.get(predicate.index) == _integer(predicate)
-
-    c, d = tensors["C"], tensors["D"]
-    tests: dict[str, Callable[[], Any]] = {
-        "WorkgroupNumberCheck": lambda: (
-            math.prod(tile_counts(solution, problem.size)) * solution.size_mapping.splits <= _MAX_WORKGROUPS
-        ),
-        "SynchronizerSizeCheck": fits_the_synchronizer,
-        "BufferLoadOffsetLimitCheck": loads_are_in_range,
-        "BufferLoadOffsetLimitCheck_Beta": lambda: not problem.beta or within_offset_range("C", _integer(predicate)),
-        "BufferStoreOffsetLimitCheck": lambda: within_offset_range("D", _integer(predicate)),
-        "BatchSizeEqual": lambda: problem.size.batch == _integer(predicate),
-        **dict.fromkeys(_ON_ONE_AXIS, suits_its_axis),
-        "Or": has_an_alternative,
-        "AlphaValue": lambda: is_value(problem.alpha),
-        "BetaValue": lambda: is_value(problem.beta),
-        "MaxProblemSizeGreaterThan": lambda: max(problem.size.m, problem.size.n, problem.size.k) > _integer(predicate),
-        "LDCEqualsLDD": lambda: c.leading == d.leading,
-        "CDStridesEqual": lambda: (c.leading, c.batch_stride) == (d.leading, d.batch_stride),
-        "CEqualsD": lambda: problem.in_place,
-        "BetaZero": lambda: problem.beta == 0,
-        "BetaOne": lambda: problem.beta == 1,
-        "ClusterDimCheck": fills_clusters,
-        **{f"Stride{name}Equal": partial(has_stride, name) for name in "ABCD"},
-    }
-    if predicate.type not in tests:
-        raise UnsupportedError(f"the predicate {predicate.type} is not supported")
-    return bool(tests[predicate.type]())
+    size, mapping, c, d = problem.size, solution.size_mapping, tensors["C"], tensors["D"]
+    match predicate.type:
+        case "WorkgroupNumberCheck":
+            return math.prod(tile_counts(solution, size)) * mapping.splits <= _MAX_WORKGROUPS
+        case "SynchronizerSizeCheck":
+            # Each tile takes a word for each store of each wave. Older libraries count otherwise, and are let pass.
+            if mapping.splits == 1 or len(counts := msgspec.convert(predicate.value, list[int])) != 6:
+                return True
+            return math.prod([*tile_counts(solution, size), *counts[2:5]]) <= _MAX_SYNCHRONIZER_WORDS
+        case "BufferLoadOffsetLimitCheck":
+            limits = msgspec.convert(predicate.value, _LoadLimits)
+            a_fits = within_offset_range("A", limits.a_columns, limits.a_shift)
+            return a_fits and within_offset_range("B", limits.b_columns, limits.b_shift)
+        case "BufferLoadOffsetLimitCheck_Beta":
+            return not problem.beta or within_offset_range("C", _integer(predicate))
+        case "BufferStoreOffsetLimitCheck":
+            return within_offset_range("D", _integer(predicate))
+        case "BatchSizeEqual":
+            return size.batch == _integer(predicate)
+        case name if name in _ON_ONE_AXIS:
+            if not 0 <= predicate.index <= _K:
+                return False
+            extent, value = size[predicate.index], _integer(predicate)
+            results = extent % (value or 1) == 0, extent == value, extent > value, extent < value
+            return results[_ON_ONE_AXIS.index(name)]
+        case "Or":
+            options = msgspec.convert(predicate.value, list[Predicate])
+            return any(all(_holds(part, solution, problem, tensors) for part in each.conjuncts()) for each in options)
+        case "AlphaValue" | "BetaValue":
+            factor = problem.alpha if predicate.type == "AlphaValue" else problem.beta
+            return _SCALAR_VALUES.get(str(predicate.value), factor) == factor
+        case "MaxProblemSizeGreaterThan":
+            return max(size.m, size.n, size.k) > _integer(predicate)
+        case "LDCEqualsLDD":
+            return c.leading == d.leading
+        case "CDStridesEqual":
+            return (c.leading, c.batch_stride) == (d.leading, d.batch_stride)
+        case "CEqualsD":
+            return problem.in_place
+        case "BetaZero":
+            return problem.beta == 0
+        case "BetaOne":
+            return problem.beta == 1
+        case "ClusterDimCheck":
+            x, y, _ = tile_counts(solution, size)
+            return x % mapping.cluster_dim[0] == y % mapping.cluster_dim[1] == 0
+        case "StrideAEqual" | "StrideBEqual" | "StrideCEqual" | "StrideDEqual":
+            tensor = tensors[predicate.type[len("Stride")]]
+            return {0: 1, 1: tensor.leading, 2: tensor.batch_stride}.get(predicate.index) == _integer(predicate)
+    raise UnsupportedError(f"the predicate {predicate.type} is not supported")
 
 
 def tile_counts(solution: Solution, size: Size) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -96,7 +97,7 @@ class GemmTensor:
     leading: int
     batch_stride: int
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return element_type(self.type_name).dtype
 
@@ -104,7 +105,7 @@ class GemmTensor:
     def extents(self) -> tuple[int, int, int]:
         return self.batches, self.columns, self.rows
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """Of the buffer, gaps included."""
         if self.batches == 1 or self.batch_stride == self.columns * self.leading:
@@ -127,6 +128,11 @@ class GemmTensor:
 
 def tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]:
     """Every tensor that the launch passes, by the name of its buffer."""
+    return _tensors_of(kind, problem).copy()
+
+
+@lru_cache(maxsize=32)
+def _tensors_of(kind: ProblemType, problem: GemmProblem) -> dict[str, GemmTensor]:
     m, n, batch, k = problem.size
     given = {strides.tensor: strides for strides in problem.strides}
 

@@ -1,4 +1,4 @@
-"""What a problem's outputs should be, computed by numpy in f64.
+"""What a problem's outputs should be, computed by numpy with the precision of f64.
 
 Where the inputs make every order of summation exact in the kernel's compute type, the comparison is exact too.
 Otherwise it allows for the rounding of a sum of K terms, or for an approximated activation.
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from difftest.errors import UnsupportedError
-from difftest.workload.dtypes import DType, float_limits, fraction_bits, is_float, precision
+from difftest.workload.dtypes import DTYPES, DType, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.activation import Values, activation_named
 from difftest.workload.tensile.inputs import operand_type
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, runs_along_n
@@ -24,6 +24,7 @@ _XF32_FRACTION_BITS, _BF16_FRACTION_BITS = 10, 7
 _ACTIVATION_ERROR = 2.0**-20  # of the largest value: a few f32 roundings, with exp and rcp good to 1 ulp each
 _DERIVATIVE_ERROR = 2.0**-17  # kernels spell GELU's derivative with constants of six digits
 _STEEPEST_ACTIVATION = 1.25
+_MODERATE = 2.0**32  # sums of products of such numbers keep far from the ends of f32's range
 _PIECE = 1 << 15  # elements that stay in the cache
 
 
@@ -141,7 +142,12 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
     a, b = operands
     k_by_m = a.values.swapaxes(1, 2) if kind.transposes_a else a.values
     n_by_k = b.values.swapaxes(1, 2) if kind.transposes_b else b.values
-    products = n_by_k @ k_by_m if problem.alpha else np.zeros((problem.size.batch, problem.size.n, problem.size.m))
+    if not problem.alpha:
+        products = np.zeros((problem.size.batch, problem.size.n, problem.size.m))
+    elif _is_exact_in_f32(a, b, k_by_m.shape[1]):
+        products = (n_by_k.astype(np.float32) @ k_by_m.astype(np.float32)).astype(np.float64)
+    else:
+        products = n_by_k @ k_by_m
     total = a.times(b, products).summed(products, k_by_m.shape[1])
     if kind.compute_type == "Half" and total.largest > np.finfo(np.float16).max:
         raise UnsupportedError("these inputs could overflow a sum in f16, depending on its order")
@@ -155,6 +161,13 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
     if "bias" in inputs:
         total += vector("bias", runs_along_n(kind.use_bias, problem))
     return total, total.error(element_type(kind.compute_type).dtype) + truncation
+
+
+def _is_exact_in_f32(a: _Estimate, b: _Estimate, terms: int) -> bool:
+    """Whether their real matrix product is, in any order of summation. It then takes half the time."""
+    are_real = not (np.iscomplexobj(a.values) or np.iscomplexobj(b.values))
+    are_moderate = all(1 / _MODERATE <= each.grid <= each.largest <= _MODERATE for each in (a, b))
+    return are_real and are_moderate and a.largest * b.largest * terms < a.grid * b.grid * 2 ** precision(DTYPES["f32"])
 
 
 def _largest(values: Values) -> float:

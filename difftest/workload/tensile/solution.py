@@ -1,6 +1,7 @@
 """A solution as a library file describes it: a kernel, the problems that it solves, and how it is tuned."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import ml_dtypes
@@ -269,8 +270,8 @@ class Predicate(_Record, frozen=True, kw_only=True):
         raise BadInputError(f"a solution has more than {_MAX_PREDICATES} predicates")
 
 
-class SolutionList(_Record, frozen=True, kw_only=True):
-    """The part of a solution that is enough to select it."""
+class SolutionList(_Record, frozen=True, kw_only=True, eq=False, dict=True):
+    """The part of a solution that is enough to select it. Caches know one by its identity."""
 
     index: int
     name: str = ""
@@ -283,7 +284,11 @@ class SolutionList(_Record, frozen=True, kw_only=True):
 
     def hardware(self, key: str) -> Any:
         """The `Processor` or `CUCount` that it is meant for, if it says."""
-        return next((each.value for each in self.hardware_predicate.conjuncts() if each.type == key), None)
+        return self._hardware.get(key)
+
+    @cached_property
+    def _hardware(self) -> dict[str, Any]:
+        return {each.type: each.value for each in reversed([*self.hardware_predicate.conjuncts()])}
 
 
 class Solution(SolutionList, frozen=True, kw_only=True):
@@ -301,6 +306,6 @@ class Solution(SolutionList, frozen=True, kw_only=True):
             return not self.symbol.startswith("Cijk_")
         return self.custom_kernel is not None and bool(self.custom_kernel.name) and not self.custom_kernel.generated
 
-    @property
+    @cached_property
     def predicates(self) -> list[Predicate]:
         return [*self.problem_predicate.conjuncts(), *self.task_predicate.conjuncts()]
