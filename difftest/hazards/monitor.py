@@ -8,31 +8,19 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from difftest.errors import BadInputError
+from difftest.hazards import copies
 from difftest.hazards.instrument import HazardInstrument, instrument_for
 from difftest.hazards.native.handlers import Checks, are_ours, handlers
-from difftest.hazards.native.pages import table_bytes
 from difftest.hazards.native.shadow import SEATS
 from difftest.hazards.plugin import Plugin
 from difftest.hazards.stock import Stock
 from difftest.hazards.watched import WatchedLaunch
-from difftest.jit.pointers import LINE
-from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
 from difftest.machine.mappings import Mapping
 from difftest.machine.monitoring import Monitor
-from difftest.machine.native.streaming import stream
 from difftest.machine.outcome import Finding, Hazards
 from difftest.machine.over_reads import OverReads
 from difftest.machine.translator import Translation
-from difftest.workload.pages import aligned
-
-_MOST_IN_HUGE_PAGES = 1 << 30
-_MOST_IN_CACHES = 32 << 20
-
-
-def _is_followed(mapping: Mapping) -> bool:
-    """Whether the twin's copy is kept up to date."""
-    return mapping.record.writable and not mapping.record.is_shared
 
 
 class HazardMonitor(Monitor):
@@ -49,40 +37,18 @@ class HazardMonitor(Monitor):
         self._misjudged: WeakSet[Any] = WeakSet()  # and of those that only stored to what was taken for an input
 
     def mapped(self, mapping: Mapping) -> None:
-        """The twins' global memory has zeros in place of poison, and NaNs in place of unwritten zeros."""
-        size = len(mapping.data)
-        may_be_sparse = mapping.record.is_shared or size > _MOST_IN_HUGE_PAGES
-        pages_at = round_up(size, LINE)
-        total = pages_at + table_bytes(size)
-        memory = zeros(total) if may_be_sparse else aligned((total,), np.uint8, np.zeros)  # numpy has huge pages
-        mapping.twin, record = memory[:size], mapping.record
-        record.hosts[1] = address = address_of(memory)
-        record.pages, record.epoch = address + pages_at, 1
+        copies.make_room(mapping)
         for checker in self._checkers:
             checker.mapped(mapping.record)
-        if not mapping.record.unwritten:
-            self.host_wrote(mapping, slice(None))
-        elif not mapping.data[:1].any():
-            mapping.twin[:] = 0xFF
 
     def host_wrote(self, mapping: Mapping, part: slice) -> None:
-        if not _is_followed(mapping):
-            return
-        (stream if len(mapping.data) > _MOST_IN_CACHES else np.copyto)(mapping.twin[part], mapping.data[part])
-        if len(mapping.twin[part]) == len(mapping.twin):
-            mapping.record.unwritten = False
+        copies.note_written(mapping, part)
 
     def host_copied(self, target: Mapping, place: slice, origin: Mapping, part: slice) -> None:
-        if not (_is_followed(target) and origin.record.unwritten):
-            self.host_wrote(target, place)
-        else:
-            target.twin[place], target.record.unwritten = origin.twin[part], True
-            target.record.epoch += 1
+        copies.note_copied(target, place, origin, part)
 
     def host_forgot(self, mapping: Mapping, flags: NDArray[np.bool_]) -> None:
-        mapping.twin |= np.negative(flags.view(np.uint8))
-        mapping.record.unwritten = True
-        mapping.record.epoch += 1
+        copies.note_forgotten(mapping, flags)
 
     def start_launch(self, launch: ResidentLaunch, kept: object = None) -> None:
         if self._checkers:  # the last run was undone, or ended in an error

@@ -20,8 +20,7 @@ def _stand(footprint: Footprint, placed: Placed) -> Stand:
     if queue is Queue.NONE:
         return Stand(touched | SCC * (Implicit.SCC in facts.writes))
     may_be_private = facts.space in ("lds", "scratch") or (facts.space == "buffer" and placed.context.may_reach_scratch)
-    has_twin = facts.may_store or (may_be_private and not facts.is_scalar)
-    return Stand(touched, queue.value, footprint.writes, has_twin, facts.is_load)
+    return Stand(touched, queue.value, footprint.writes, may_be_private and not facts.is_scalar, facts.is_load)
 
 
 def stands_of(stretch: Sequence[Placed]) -> tuple[list[Stand], set[int]]:

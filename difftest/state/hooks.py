@@ -6,6 +6,8 @@ from typing import NamedTuple
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U64, Int
 
+LARGEST_ACCESS = 1024  # bytes, of all its lanes together
+
 
 class Space(IntEnum):
     GLOBAL = 0

@@ -207,20 +207,25 @@ def _update_edges(
         for byte in count(4):
             with when(address + byte.to(U64) - region.start < region.writable):
                 inside.value |= U32.of(0xFF) << 8 * byte
-        old = stack(4)
+        old, word = stack(4), region.host(view, store=True) + (address - region.start)
         with (
             when((address % 4 == 0) & (inside.value != 0)),
             when(loads_near_buffer(step, address, U32.of(4), old, bit)),
         ):
+            _copy_bytes(old, word, inside.value)
             new = operation(old.load(U32), lane).view(U32)
             with when(((new ^ old.load(U32)) & ~inside.value == 0) | (view != 0)):
                 place.copy_from(old, 4)
                 (written + lane * access.stride).store(new)
-                for byte in count(4):
-                    with when(inside.value.bit(8 * byte)):
-                        region.host(view).set_item(address + byte.to(U64) - region.start, (new >> 8 * byte).to(U8))
+                _copy_bytes(word, written + lane * access.stride, inside.value)
                 wild.value &= ~bit
     return wild.value
+
+
+def _copy_bytes(target: Pointer, source: Pointer, chosen: U32) -> None:
+    for byte in count(4):
+        with when(chosen.bit(8 * byte)):
+            target.set_item(byte, source.item(U8, byte))
 
 
 def load_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
@@ -233,6 +238,22 @@ def load_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Po
 def store_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer) -> None:
     _announce_store(step, space, address, size, (size != 0).mask())
     _move_by_wave(step, space, address, size, data, True)
+
+
+def update_by_wave(
+    step: WaveStep, space: Space, address: U64, kind: type[V], operation: Callable[[V], Value], size: U32 | None = None
+) -> V:
+    """An atomic, which returns the old value. A size of 0 leaves memory alone."""
+    size, data = U32.of(kind.bits // 8) if size is None else size, spilled(U64.of(0))
+    for hook in step.hooks:
+        hook.updating(step)
+    load_by_wave(step, space, address, size, data)
+    host, available = span(step, space, address, True)  # in a monitor's view, the old value is where it stores
+    data.copy_from(host, available.min(size.to(U64)))
+    old = data.load(kind)
+    data.store(operation(old))
+    store_by_wave(step, space, address, size, data)
+    return old
 
 
 def _move_by_wave(step: WaveStep, space: Space, address: U64, size: U32, data: Pointer, store: bool) -> U32:

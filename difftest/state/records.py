@@ -135,7 +135,7 @@ class Extent(Layout):
 
     start = Field(U64)
     size = Field(U64)  # the bytes that no other can claim
-    hosts = Array(Pointer, 2)  # the memory, and a monitor's copy; a launch's `view` chooses
+    hosts = Array(Pointer, 3)  # the memory; where a monitor's `view` of it loads; and where that stores
     readable = Field(U64)  # bytes
     writable = Field(U64)
     forbidden = Field(U64)  # bytes that fault however near a buffer is
@@ -149,8 +149,8 @@ class Extent(Layout):
     use = Field(U64)  # likewise
     epoch = Field(U64)  # it grows whenever bytes that were written may have become unwritten
 
-    def host(self, view: U32 | int) -> Pointer:
-        return self.hosts.item(Pointer, view)
+    def host(self, view: U32 | int, store: bool = False) -> Pointer:
+        return self.hosts.item(Pointer, view << int(store))
 
 
 CLAIM_STRIDE = 128  # bytes between the threads' claims, so that each has cache lines of its own

@@ -64,7 +64,7 @@ def visit(step: WaveStep, access: LaneAccess, store: bool, visitor: Visitor) -> 
         region = region_of(step.launch, by_lane.item(U64, lanes.trailing_zeros()))
         offsets = addresses.to(U64) - region.start
         good = lanes & _fitting(offsets, size, region.writable if store else region.readable)
-        visitor(region.host(step.launch.view), offsets, good)
+        visitor(region.host(step.launch.view, store), offsets, good)
         return good
 
     # The lanes nearly always share a buffer, so this loop nearly always runs once.
@@ -84,4 +84,4 @@ def window_at(step: WaveStep, space: Space, store: bool, address: U64) -> Window
         host, size = lds_window(step)
         return host, U64.of(0), size
     region = region_of(step.launch, address)
-    return region.host(step.launch.view), region.start, region.writable if store else region.readable
+    return region.host(step.launch.view, store), region.start, region.writable if store else region.readable

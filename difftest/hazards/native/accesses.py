@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from difftest.hazards.native.shadow import Shadow
+from difftest.hazards.native.shadow import ClusterShadow, Shadow
 from difftest.jit.builder import builder
 from difftest.jit.control import Variable, loop, set_bits, when
 from difftest.jit.layout import Array, Field, Layout
@@ -91,9 +91,29 @@ class Piece(NamedTuple):
     offset: U64
     size: U64
     region: Extent
+    overwritten: Pointer | None = None  # for a store: plus `offset`, it is where the old bytes are kept
+
+    @property
+    def memory(self) -> Pointer:
+        return self.region.host(0) + self.offset
+
+    @property
+    def in_twin(self) -> Pointer:
+        """Where the twin stores them."""
+        return self.region.host(1, store=True) + self.offset
+
+    @property
+    def old_bytes(self) -> Pointer:
+        assert self.overwritten is not None
+        return self.overwritten + self.offset
 
     def is_as_in_twin(self) -> Bool:
-        return same_bytes(self.region.host(0) + self.offset, self.region.host(1) + self.offset, self.size)
+        return same_bytes(self.memory, self.in_twin, self.size)
+
+
+def is_copied(region: Extent) -> Bool:
+    """Whether the twin loads from a copy. It needs none of memory in which every byte is known to be the same."""
+    return region.host(1) - region.host(0) != 0
 
 
 def parts(piece: Piece, size: int) -> Iterator[Piece]:
@@ -101,7 +121,7 @@ def parts(piece: Piece, size: int) -> Iterator[Piece]:
     offset, end = Variable(piece.offset), piece.offset + piece.size
     with loop() as scope:
         first, last = offset.value, end.min((offset.value | size - 1) + 1)
-        yield Piece(piece.region.start + first, first, last - first, piece.region)
+        yield piece._replace(address=piece.region.start + first, offset=first, size=last - first)
         offset.value = last
         scope.leave_if(last == end)
 
@@ -120,5 +140,8 @@ def piece_at(shadow: Shadow, stretch: Stretch) -> Iterator[Piece]:
 
 
 def pieces(shadow: Shadow, access: WaveAccess) -> Iterator[Piece]:
+    kept = Variable(ClusterShadow(shadow.group).overwritten)
     for stretch in access.stretches():
-        yield from piece_at(shadow, stretch)
+        for piece in piece_at(shadow, stretch):
+            yield piece._replace(overwritten=kept.value + -piece.offset)
+            kept.value += piece.size

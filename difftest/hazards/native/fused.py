@@ -17,7 +17,6 @@ from difftest.hazards.native.handlers import Checks, Entrance, are_ours, key_of,
 from difftest.hazards.native.hook import HazardHook, checker_of, handed
 from difftest.hazards.native.pages import PAGE, is_written
 from difftest.hazards.native.shadow import QUEUES, Marker, Shadow, words_of
-from difftest.hazards.native.tentative import is_tentative
 from difftest.jit.control import block, call, set_bits, when
 from difftest.jit.pointers import Pointer, spilled
 from difftest.jit.values import U32, U64, Bool, Int, select
@@ -36,7 +35,7 @@ class Stand(NamedTuple):
     touched: int = 0
     queue: int = Queue.NONE.value
     loaded: int = 0  # those that it loads, unless the run also waits for that
-    has_twin: bool = False  # it stores, or loads from where nobody knows what has been written
+    has_twin: bool = False  # it may reach LDS or scratch, of which the twin has its own
     loads: bool = False
     left_pending: tuple[int, ...] = ()  # by queue, for a wait
 
@@ -73,12 +72,12 @@ class _RunHook(HazardHook):
     is_mirrored: bool  # the twin makes the same access
 
     def storing(self, step: WaveStep, addresses: Int, size: U32, mask: U64) -> None:
-        def back_up(addresses: Int, size: U32, mask: U64) -> None:
+        def before_store(addresses: Int, size: U32, mask: U64) -> None:
             shadow = Shadow(step.wave.shadow)
-            with when(is_tentative(shadow) & (mask != 0)):
-                call(shadow.launch.back_up, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask))
+            with when(mask != 0):
+                call(shadow.launch.before_store, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask))
 
-        step.effect(back_up, addresses, size, mask)
+        step.effect(before_store, addresses, size, mask)
 
     def hand_over(self, step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
         def tell_checkers(addresses: Int, size: U32, mask: U64, region: Pointer) -> None:
@@ -89,7 +88,7 @@ class _RunHook(HazardHook):
                     seated = ((check, shadow.in_seat(seat)) for seat, check in enumerate(self.checks))
                     is_minded = reduce(or_, (check.minds_load(own, load) for check, own in seated))
                 with when(is_minded, likely=None if store else False):
-                    shadow.meets_garbage, shadow.meets_host, shadow.stores, shadow.source = 0, 0, 0, 0
+                    shadow.meets_garbage, shadow.meets_host, shadow.source = 0, 0, 0
                     call(checker_of(step, space, store), shadow.pointer, handed(step, space, addresses, size, mask))
 
         region = self._screened(step, addresses, size, mask, store) if space is Space.GLOBAL else Pointer.of(0)

@@ -6,7 +6,7 @@ from operator import or_
 from typing import Any, NamedTuple
 
 from difftest.hazards.native import clocks, hits, tentative, twin
-from difftest.hazards.native.accesses import WaveAccess
+from difftest.hazards.native.accesses import WaveAccess, pieces
 from difftest.hazards.native.shadow import ACCESSES, DROPS, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
 from difftest.hazards.plugin import Plugin
 from difftest.isa.instruction import EXEC
@@ -91,7 +91,7 @@ def _inspect(checks: Checks, lanes: int, pointer: Pointer, record: Pointer) -> N
     wave, mark = WaveRecord(pointer), Marker(record)
     shadow = Shadow(wave.shadow)
     shadow.mark, shadow.traits, shadow.queues = record, mark.traits, 0
-    shadow.meets_garbage, shadow.reads_outside, shadow.meets_host, shadow.stores = 0, 0, 0, 0
+    shadow.meets_garbage, shadow.reads_outside, shadow.meets_host, shadow.twin_must_store = 0, 0, 0, 0
     shadow.exec = (wave.scalars + 4 * EXEC).load(UNSIGNED[lanes]).to(U64)
     tell(checks, "before", shadow, mark)
     with when(shadow.has(Trait.IS_PURE)), when(~twin.needs_twin(shadow, mark, lanes)):
@@ -118,13 +118,26 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
         for queue in mark.queue, U32.of(Queue.LDS):
             clocks.enter_queue(shadow, queue)
     with when(shadow.has(Trait.HAS_TWIN)):
-        with when(shadow.meets_garbage | shadow.stores == 0), when(~twin.needs_twin(shadow, mark, lanes)):
+        with when(shadow.meets_garbage | shadow.twin_must_store == 0), when(~twin.needs_twin(shadow, mark, lanes)):
             twin.define_results(shadow, mark)
             flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
         with when(shadow.has(Trait.KEEPS_OPERANDS)):
             twin.refresh_twin(shadow, mark, lanes)
         twin.run_twin(shadow, mark, lanes, partial(tell, checks, "differed", shadow))
     flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
+
+
+def _before_store(lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    """To global memory. It says if the store must not be made."""
+    shadow = Shadow(pointer)
+    shadow.reaches_copy = 0
+    for piece in pieces(shadow, WaveAccess(argument, Space.GLOBAL, True, lanes)):
+        with when(~tentative.back_up(shadow, piece), likely=False):
+            finish(1)
+        with when(shadow.in_twin == 0):
+            piece.old_bytes.copy_from(piece.memory, piece.size)
+            twin.prepare_store(shadow, piece)
+    finish(0)
 
 
 def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointer: Pointer, argument: Pointer) -> None:
@@ -137,6 +150,8 @@ def _check_access(checks: Checks, space: Space, stores: bool, lanes: int, pointe
     twin.note_access(shadow, access, any(check.knows_written for check in checks))
     _enter_queue(shadow, access)
     tell(checks, "accessed", shadow, access)
+    if stores:
+        twin.note_store(shadow, access)
     finish(0)
 
 
@@ -197,7 +212,7 @@ def handlers(checks: Checks, lanes: int) -> Handlers:
         "report": _compiled(hits.keep_if_new),
         "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
         "check_dropped": tuple(compiled(_check_dropped, *each, lanes) for each in DROPS),
-        "back_up": _compiled(tentative.back_up, lanes),
+        "before_store": _compiled(_before_store, lanes),
         "meets_garbage": _compiled(twin.meets_garbage, lanes),
         "note_loads": compiled(_note_loads),
         "arrive": _compiled(clocks.arrive),

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import WaveAccess
 from difftest.hazards.native.shadow import ACCESSES, DROPS, Shadow, Trait
-from difftest.hazards.native.tentative import is_tentative
 from difftest.isa.instruction import Family
 from difftest.jit.control import call, when
 from difftest.jit.pointers import Pointer, stack
@@ -13,12 +12,13 @@ from difftest.jit.values import U32, U64, UNSIGNED, Int
 from difftest.semantics.catalog import facts_of
 from difftest.semantics.facts import Flow
 from difftest.state import flow
-from difftest.state.hooks import LaneAccess, Space
+from difftest.state.hooks import LARGEST_ACCESS, LaneAccess, Space
 from difftest.state.records import Barrier, Exit
 from difftest.state.step import Hook, WaveStep
 
 
 def handed(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> Pointer:
+    assert (size.constant or 0) * addresses.lanes <= LARGEST_ACCESS
     access = WaveAccess(stack(WaveAccess.record_size), space, False, step.lanes)
     access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
     access.mask, access.size = mask, size.to(U64)
@@ -40,8 +40,10 @@ def checker_of(step: WaveStep, space: Space, store: bool) -> Pointer:
 class HazardHook(Hook):
     def storing(self, step: WaveStep, addresses: Int, size: U32, mask: U64) -> None:
         shadow = Shadow(step.wave.shadow)
-        with when(is_tentative(shadow) & (mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0))):
-            is_refused = call(shadow.launch.back_up, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask))
+        with when((mask != 0) & ((shadow.in_twin == 0) | (shadow.source != 0))):
+            is_refused = call(
+                shadow.launch.before_store, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask)
+            )
             with when(is_refused != 0, likely=False):
                 flow.leave(step.wave, Exit.WAIT_TURN, step.record)
 

@@ -9,9 +9,9 @@ from difftest.hazards.footprint import REGISTERS
 from difftest.jit.control import count, set_bits
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, Bool, select
+from difftest.jit.values import U8, U32, U64, Bool, select
 from difftest.semantics.facts import Queue
-from difftest.state.hooks import Space
+from difftest.state.hooks import LARGEST_ACCESS, Space
 
 QUEUES = len(Queue)
 WORDS = REGISTERS // 64  # in a set of registers
@@ -110,7 +110,7 @@ class LaunchShadow(Layout):
     check_dropped = Array(Pointer, len(DROPS))
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
-    back_up = Field(Pointer)
+    before_store = Field(Pointer)
     meets_garbage = Field(Pointer)
     note_loads = Field(Pointer)
     backups = Field(Pointer)  # null unless the run is tentative
@@ -131,6 +131,7 @@ class ClusterShadow(Layout):
     barriers = Field(Pointer)  # two clocks for each, as a wave may signal before another has woken
     started = Field(U64)  # one more than the index of the cluster that the shadows are of
     lds_has_garbage = Field(U32)  # some that has been written may differ in the twin
+    overwritten = Array(U8, LARGEST_ACCESS)  # what the latest store to global memory found there, piece after piece
 
 
 class Shadow(Layout):
@@ -159,7 +160,8 @@ class Shadow(Layout):
     meets_garbage = Field(U32)  # it has read memory that may differ in the twin
     reads_outside = Field(U32)  # of every buffer
     meets_host = Field(U32)  # it has read memory that the host may change before the twin reads it
-    stores = Field(U32)
+    reaches_copy = Field(U32)  # its latest store is to a buffer of which the twin has a copy
+    twin_must_store = Field(U32)
     in_twin = Field(U32)
     digests = Array(U64, 2 * 64)  # of each lane's addresses, and then of the twin's
 

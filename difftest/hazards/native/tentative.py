@@ -7,14 +7,13 @@ as it is then the same as a run on one thread. Otherwise its stores are undone, 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from difftest.hazards.native.accesses import Piece, WaveAccess, parts, pieces, same_bytes
+from difftest.hazards.native.accesses import Piece, is_copied, parts, same_bytes
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.builder import builder
-from difftest.jit.control import Variable, count, finish, loop, when
+from difftest.jit.control import Variable, count, loop, when
 from difftest.jit.layout import Field, Layout
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32, U64, Bool
-from difftest.state.hooks import Space
 from difftest.state.records import Extent, LaunchRecord, WaveRecord
 
 CHUNK = 1 << 14  # bytes that are saved at a time
@@ -71,18 +70,14 @@ def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
 
 
 def _save(backups: Backups, region: Extent, offset: U64, size: U64) -> None:
-    """The buffer's bytes and the twin's, which are the same unless some may be unwritten."""
-    first = Backup.nth(backups.log, (backups.pointer + Backups.offset_of("length")).fetch_add(U64.of(2)))
-    for view in count(2):
-        entry, place = Backup.nth(first.pointer, view), region.host(view) + offset
-        with when((view == 0) | (region.unwritten != 0)):
-            (entry.pointer + Backup.offset_of("byte")).copy_from(place, 1)
-            with when(~same_bytes(place, place + 1, size - 1)):
-                entry.copy = backups.room + (backups.pointer + Backups.offset_of("used")).fetch_add(size)
-                entry.copy.copy_from(place, size)
-        with when((view != 0) & (region.unwritten == 0)):
-            entry.copy, entry.byte = first.copy, first.byte
-        entry.place, entry.size = place, size
+    """The buffer's bytes, and the twin's if it has its own."""
+    for view in count(1 + is_copied(region).to(U32)):
+        entry = Backup.nth(backups.log, (backups.pointer + Backups.offset_of("length")).fetch_add(U64.of(1)))
+        entry.place, entry.size = region.host(view) + offset, size
+        (entry.pointer + Backup.offset_of("byte")).copy_from(entry.place, 1)
+        with when(~same_bytes(entry.place, entry.place + 1, size - 1)):
+            entry.copy = backups.room + (backups.pointer + Backups.offset_of("used")).fetch_add(size)
+            entry.copy.copy_from(entry.place, size)
 
 
 def _save_chunk(backups: Backups, part: Piece) -> None:
@@ -103,13 +98,11 @@ def _save_chunk(backups: Backups, part: Piece) -> None:
         number.value = number.value + 1 & (U64.of(1) << backups.slot_bits) - 1
 
 
-def back_up(lanes: int, pointer: Pointer, argument: Pointer) -> None:
-    """Before a store. It says if that must not be made: the host could see it, so it could not be undone."""
-    shadow = Shadow(pointer)
-    for piece in pieces(shadow, WaveAccess(argument, Space.GLOBAL, True, lanes)):
-        with when(piece.region.is_shared != 0, likely=False):
-            abandon_if(shadow, Bool.of(1))
-            finish(1)
+def back_up(shadow: Shadow, piece: Piece) -> Bool:
+    """Before a store. Returns whether that may be made: if the host could see it, it could not be undone."""
+    is_seen = is_tentative(shadow) & (piece.region.is_shared != 0)
+    abandon_if(shadow, is_seen)
+    with when(is_tentative(shadow) & ~is_seen):
         for part in parts(piece, CHUNK):
             _save_chunk(Backups(shadow.launch.backups), part)
-    finish(0)
+    return ~is_seen

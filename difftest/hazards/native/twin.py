@@ -1,15 +1,16 @@
 """Values that were never written, followed by running a *twin* of each wave in which they are different.
 
-The twin has its own LDS, scratch and global memory. It runs every store, and any other instruction whose inputs may
-differ. So a finding is a store, address or branch that was seen to change with the garbage, whatever masked, selected
-or moved it on the way. A register of the twin is up to date only if it is in `Shadow.differs`.
+The twin has its own LDS and scratch, and its own copy of each buffer that may have unwritten bytes. It runs any
+instruction whose inputs may differ. So a finding is a store, address or branch that was seen to change with the
+garbage, whatever masked, selected or moved it on the way. A register of the twin is up to date only if it is in
+`Shadow.differs`.
 """
 
 from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, piece_at, pieces
+from difftest.hazards.native.accesses import Piece, Stretch, WaveAccess, is_copied, piece_at, pieces
 from difftest.hazards.native.pages import PAGE_BITS, by_page, is_written, whole_page
 from difftest.hazards.native.shadow import WORDS, ClusterShadow, Marker, Probe, Shadow, Trait
 from difftest.isa.instruction import EXEC, M0, VCC
@@ -215,17 +216,42 @@ def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differi
 
 def note_access(shadow: Shadow, access: WaveAccess, knows_written: bool) -> None:
     """With `note_read` from a checker that knows what has been written, this can spare the twin a load."""
-    group = ClusterShadow(shadow.group)
-    shadow.stores |= access.stores
-    if access.space is Space.SCRATCH or not knows_written:
+    if access.space is Space.SCRATCH or not (knows_written or access.stores):
         shadow.meets_garbage = 1
-        if access.space is Space.GLOBAL and not access.stores:
+        if access.space is Space.GLOBAL:
             for piece in pieces(shadow, access):
                 note_read(shadow, piece)
-    elif access.space is Space.LDS:
-        shadow.meets_garbage |= group.lds_has_garbage
-        if access.stores:
-            group.lds_has_garbage |= shadow.meets_garbage | shadow.source
+    elif access.space is Space.LDS and not access.stores:
+        shadow.meets_garbage |= ClusterShadow(shadow.group).lds_has_garbage
+
+
+def prepare_store(shadow: Shadow, piece: Piece) -> None:
+    """For each piece of a store to global memory. The twin's atomic finds the old bytes where it stores."""
+    shadow.reaches_copy |= is_copied(piece.region).to(U32)
+    with when(shadow.has(Trait.ATOMIC) & ~is_copied(piece.region)):
+        _take_bytes(piece)
+
+
+def note_store(shadow: Shadow, access: WaveAccess) -> None:
+    """The twin takes the wave's bytes where that is quicker, and is left to store its own if they may differ."""
+    may_differ = shadow.meets_garbage | shadow.source
+    if access.space is Space.LDS:
+        ClusterShadow(shadow.group).lds_has_garbage |= may_differ
+    with block() as taken:
+        with when((may_differ == 0) & ~shadow.has(Trait.ATOMIC), likely=True):
+            if access.space is Space.GLOBAL:
+                taken.leave_if(shadow.reaches_copy == 0)
+                for piece in pieces(shadow, access):
+                    _take_bytes(piece)
+                taken.leave()
+            elif access.space is Space.LDS:
+                with when(access.mask == 1):
+                    real, twin = (
+                        WaveRecord(wave).lds + access.address(U32.of(0)) for wave in (shadow.real, shadow.twin)
+                    )
+                    twin.copy_from(real, access.size)
+                    taken.leave()
+        shadow.twin_must_store = 1
 
 
 def note_read(shadow: Shadow, piece: Piece) -> None:
@@ -248,7 +274,7 @@ def meets_garbage(lanes: int, pointer: Pointer, argument: Pointer) -> None:
             for lane in set_bits(access.mask & ~repeats):
                 doubt.leave_if(~is_written(region, access.address(lane) + last))
         finish(0)
-    shadow.meets_garbage, shadow.stores = 0, 0
+    shadow.meets_garbage, shadow.traits = 0, 0
     for piece in pieces(shadow, access):
         note_read(shadow, piece)
     finish(shadow.meets_garbage)
@@ -258,7 +284,7 @@ def _look_for_garbage(shadow: Shadow, piece: Piece) -> None:
     """No kernel leaves garbage in global memory, so a page that has none stays so until the host brings some."""
     for part, page in by_page(piece):
         with when(page.written_in != piece.region.epoch, likely=False), block() as judged:
-            with when(shadow.stores == 0):  # an atomic has already changed the bytes
+            with when(~shadow.has(Trait.ATOMIC)):  # that has already changed the bytes
                 with when(page.compared_in != shadow.launch.number):
                     page.compared_in = shadow.launch.number
                     with when(whole_page(part).is_as_in_twin()):
@@ -268,7 +294,7 @@ def _look_for_garbage(shadow: Shadow, piece: Piece) -> None:
 
 
 def _take_bytes(piece: Piece) -> None:
-    (piece.region.host(1) + piece.offset).copy_from(piece.region.host(0) + piece.offset, piece.size)
+    piece.in_twin.copy_from(piece.memory, piece.size)
 
 
 def note_addresses(shadow: Shadow, access: WaveAccess) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from difftest.isa.instruction import M0
 from difftest.jit.control import block, set_bits, when
-from difftest.jit.pointers import spilled, stack
+from difftest.jit.pointers import spilled
 from difftest.jit.values import I32, U32, U64, UNSIGNED, Value, select
 from difftest.semantics.alu.lanes import gathered
 from difftest.semantics.facts import Action, Implicit, Lanes, Queue
@@ -122,17 +122,6 @@ def _arrived(word: U64, arrivals: U64) -> U64:
 ARRIVE = Atomic(lambda unit, word, arrivals: _arrived(word, arrivals), name="arrive")
 
 
-def update_by_wave(step: WaveStep, address: U32, kind: type[Value], operation: Callable[[Value], Value]) -> Value:
-    size, data = U32.of(kind.bits // 8), stack(8)
-    for hook in step.hooks:
-        hook.updating(step)
-    memory.load_by_wave(step, Space.LDS, address.to(U64), size, data)
-    old = data.load(kind)
-    data.store(operation(old))
-    memory.store_by_wave(step, Space.LDS, address.to(U64), size, data)
-    return old
-
-
 @instruction("ds_atomic_async_barrier_arrive_b64", "offset", queue=Queue.ASYNC_LOAD, **ARRIVE.facts)
 def arrive_after_async_loads(step: WaveStep) -> None:
     transfers.update(step, ARRIVE, U64, [U64.of(1)], _reach)
@@ -143,7 +132,8 @@ def count_active_lanes(step: WaveStep) -> None:
     active = step.exec.count_ones().to(U32)
     change = active if step.form.name == "ds_append" else -active
     with when(step.exec != 0):
-        step.write("vdst", update_by_wave(step, _address_in_m0(step), U32, lambda old: change + old.view(U32)))
+        address = _address_in_m0(step).to(U64)
+        step.write("vdst", memory.update_by_wave(step, Space.LDS, address, U32, lambda old: change + old))
 
 
 def _permuted_lanes(step: WaveStep) -> U32:

@@ -99,12 +99,9 @@ def _update(atomic: Atomic, kind: type[Value], step: WaveStep) -> None:
     address, size = _locate(step, kind.bits // 8)
     size = select(size == kind.bits // 8, size, 0)
     operands = [step.read("data0", kind, index * kind.bits // 32) for index in range(atomic.operands)]
-    data = stack(8)
-    data.clear(8)
-    memory.load_by_wave(step, Space.GLOBAL, address, size, data)
-    old = data.load(kind)
-    data.store(atomic.apply(step, Space.GLOBAL, old, *operands))
-    memory.store_by_wave(step, Space.GLOBAL, address, size, data)
+    old = memory.update_by_wave(
+        step, Space.GLOBAL, address, kind, lambda old: atomic.apply(step, Space.GLOBAL, old, *operands), size
+    )
     if step.modifier("returns"):
         note_poll(step)
         step.write("data0", old)

@@ -1,20 +1,22 @@
 """Tensor loads and stores. Each happens once for the wave, whatever EXEC holds."""
 
+from functools import partial
+
 from difftest.jit.control import Variable, loop, when
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, Bool, select
 from difftest.semantics.facts import Action
-from difftest.semantics.memory.lds import ARRIVE, update_by_wave
+from difftest.semantics.memory.lds import ARRIVE
 from difftest.semantics.memory.transfers import order_if_coherent
 from difftest.semantics.registry import instruction
 from difftest.semantics.tensor.tile import Tile, TileRow
 from difftest.state import memory
 from difftest.state.assumptions import Assumption
-from difftest.state.hooks import Space
+from difftest.state.hooks import LARGEST_ACCESS, Space
 from difftest.state.replaceable import replaceable
 from difftest.state.step import WaveStep
 
-_PIECE = 1024  # bytes; the longest padding interval
+_PIECE = LARGEST_ACCESS  # as long as the longest padding interval
 
 
 @replaceable
@@ -70,4 +72,5 @@ def transfer(step: WaveStep) -> None:
         with when(tile["atomic_barrier_enable"] != 0):
             step.assume(Assumption.EMPTY_TILE_ARRIVES, tile.sizes[0] == 0)
             barrier = tile["atomic_barrier_address"].to(U32) * 8
-            update_by_wave(step, barrier, U64, lambda word: ARRIVE.apply(step, Space.LDS, word, U64.of(1)))
+            arrive = partial(ARRIVE.apply, step, Space.LDS)
+            memory.update_by_wave(step, Space.LDS, barrier.to(U64), U64, lambda word: arrive(word, U64.of(1)))

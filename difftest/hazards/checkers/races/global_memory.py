@@ -14,7 +14,7 @@ from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.page_cells import READ, WRITE, cells_of, locked_parts
 from difftest.hazards.checkers.races.state import Encounter, Lack, LaunchRaces, WaveRaces
 from difftest.hazards.native import clocks, twin
-from difftest.hazards.native.accesses import Piece, WaveAccess, pieces
+from difftest.hazards.native.accesses import Piece, WaveAccess, pieces, same_bytes
 from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.pages import PAGE, page_at
@@ -244,8 +244,8 @@ class _GlobalCheck:
         self.check_caches(piece, cell, write)
         with block() as judged:
             with when(self.conflicts(write), likely=False):
-                offset, size = _offset(piece, cell), U64.of(1) << cells_of(piece).shift
-                is_unchanged = piece._replace(offset=offset, size=size).is_as_in_twin()  # the twin has the old bytes
+                own = piece._replace(offset=_offset(piece, cell), size=U64.of(1) << cells_of(piece).shift)
+                is_unchanged = same_bytes(own.memory, own.old_bytes, own.size)
                 with when(is_unchanged & ~self.shadow.has(Trait.ATOMIC)):
                     plane(cells_of(piece), WRITE).set_item(cell, write.token.bits | _DUPLICATE)
                     judged.leave()
