@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from difftest.hazards.findings import Narrator
-from difftest.hazards.native.accesses import LdsLoad, WaveAccess
+from difftest.hazards.native.accesses import HotLoads, PassedRead, WaveAccess
 from difftest.hazards.native.shadow import Marker, Shadow
 from difftest.hazards.native.twin import Effect
 from difftest.jit.layout import Layout
 from difftest.jit.values import U32, Bool
 from difftest.machine.outcome import Finding, Hazards, Use
-from difftest.state.records import Extent
 
 
 class Plugin(Narrator):
@@ -45,12 +44,26 @@ class Plugin(Narrator):
         """An atomic is a load and then a store."""
 
     @staticmethod
-    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
-        """For a load in hot code, or its region of global memory. If no checker minds it, `accessed` is left out.
+    def minds_loads(shadow: Shadow, loads: HotLoads) -> Bool:
+        """If no checker does, `accessed` is left out. It must change nothing, as the hot code may yet give up.
 
-        Only our own checkers are asked.
+        This hook and the next three are only for our own checkers.
         """
         return Bool.of(0)
+
+    @staticmethod
+    def minds_store(shadow: Shadow, access: WaveAccess) -> Bool:
+        """The same before a store to global memory, which is sure to follow. Lanes that adjoin may come as one."""
+        return Bool.of(0)
+
+    @staticmethod
+    def passed(shadow: Shadow, reads: Sequence[PassedRead]) -> None:
+        """In place of `accessed`, and before they enter their queue."""
+
+    @staticmethod
+    def written_lds(shadow: Shadow) -> U32:
+        """Before hot code that reads LDS: a size below which every byte is known to have been written."""
+        return U32.of(0)
 
     @staticmethod
     def dropped(shadow: Shadow, access: WaveAccess) -> None:

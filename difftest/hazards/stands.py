@@ -19,8 +19,9 @@ def _stand(footprint: Footprint, placed: Placed) -> Stand:
     queue = nature_of(footprint, target).queue
     if queue is Queue.NONE:
         return Stand(touched | SCC * (Implicit.SCC in facts.writes))
-    may_be_private = facts.space in ("lds", "scratch") or (facts.space == "buffer" and placed.context.may_reach_scratch)
-    return Stand(touched, queue.value, footprint.writes, may_be_private and not facts.is_scalar, facts.is_load)
+    reaches_scratch = facts.space == "scratch" or (facts.space == "buffer" and placed.context.may_reach_scratch)
+    reaches = facts.space == "lds", reaches_scratch and not facts.is_scalar
+    return Stand(touched, queue.value, footprint.writes, facts.may_store, *reaches)
 
 
 def stands_of(stretch: Sequence[Placed]) -> tuple[list[Stand], set[int]]:

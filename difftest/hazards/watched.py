@@ -143,6 +143,7 @@ class WatchedLaunch:
         self._groups.append(group)
         group.shadows = take(self.waves * Shadow.record_size)
         group.barriers = take(2 * (1 + len(launch.places) * BARRIERS) * self.clock_bytes)
+        clocks = take(self.waves * self.clock_bytes)
         wild_addresses, twin_cluster = take(8 * launch.lanes), take(Cluster.record_size)
         Cluster.at(twin_cluster).launch = ctypes.addressof(self._twin)
         for index, wave in enumerate(cluster.waves):
@@ -152,7 +153,7 @@ class WatchedLaunch:
             shadow = Shadow.at(wave.shadow)
             shadow.run, shadow.group, shadow.index = ctypes.addressof(self.shadow), ctypes.addressof(group), index
             shadow.real, shadow.twin = ctypes.addressof(wave), take(launch.shared.wave_stride)
-            shadow.clock = take(self.clock_bytes)
+            shadow.clock = clocks + index * self.clock_bytes
             shadow.done = shadow.clock + index * ROW_BYTES
             shadow.issued = shadow.done + self.waves * ROW_BYTES
             ctypes.memmove(shadow.twin, shadow.real, WaveRecord.record_size)

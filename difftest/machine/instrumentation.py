@@ -80,6 +80,14 @@ def _dialect_with(context: Context, hooks: tuple[Hook, ...], keeps_own: bool) ->
 EmitMember = Callable[..., None]
 
 
+class GuardedRun(Protocol):
+    def emit_member(self, record: Pointer, emit: EmitMember) -> None:
+        """For each in turn. `emit` takes a wave and any hooks, and emits the instruction itself."""
+
+    def conclude(self) -> None:
+        """After them, while the attempt can still give up."""
+
+
 class Guard(Protocol):
     """It stands for an instrument's records in a fused run. Its repr is its key in the code cache."""
 
@@ -87,14 +95,8 @@ class Guard(Protocol):
     def is_persistent(self) -> bool:
         """Whether the code cache knows its source."""
 
-    def admit(self, wave: WaveRecord, attempt: Attempt) -> None:
+    def admit(self, wave: WaveRecord, attempt: Attempt) -> GuardedRun:
         """Before the run's members."""
-
-    def emit_member(self, index: int, wave: WaveRecord, record: Pointer, attempt: Attempt, emit: EmitMember) -> None:
-        """`emit` takes a wave and any hooks, and emits the instruction itself."""
-
-    def conclude(self, wave: WaveRecord, attempt: Attempt) -> None:
-        """After them, while the attempt can still give up."""
 
     def enter_again(self, wave: WaveRecord, record: Pointer) -> None:
         """Emits the work of the block's prologue, which ends at this record."""

@@ -10,7 +10,7 @@ from difftest.jit.control import Block, Variable, block, when
 from difftest.jit.pointers import Pointer
 from difftest.jit.shapes import Offsets
 from difftest.jit.speculation import Miss, Speculation
-from difftest.jit.values import U32, U64, Bool, Value
+from difftest.jit.values import U32, U64, Bool, V, Value
 from difftest.state.records import WaveRecord
 from difftest.state.registers import HeldRegisters
 
@@ -23,6 +23,7 @@ class Guess(IntFlag):
     SHAPE = auto()  # its result has the shape that its operands suggest
     ORDINARY = auto()  # it does not stop the wave, and its addresses are in range and keep to their patterns
     VALUES = auto()  # no NaN, or other rare value, comes up here or later in the run
+    WRITTEN = auto()  # from here on, the run reads no LDS that may hold garbage
 
 
 class Attempt:
@@ -32,11 +33,22 @@ class Attempt:
         self.registers = HeldRegisters(wave.pointer, lanes, speculation)
         self._start, self._effects = builder().gap(), list[Callable[[], None]]()
         self._index, self._distrusted, self._doubted_exec = 0, Guess(0), list[str]()
+        self._ever_distrusted = Guess(0)
 
     def begin(self, index: int, distrusted: Guess) -> None:
         """For each instruction."""
         self._index, self._distrusted, self.registers.reader = index, distrusted, index
         self.speculation.miss = self._missing(Guess.SHAPE)
+        self._ever_distrusted |= distrusted
+
+    def trusts(self, guess: Guess) -> bool:
+        """For a guess that is made once for the whole run."""
+        return guess not in self._ever_distrusted
+
+    def expect(self, guess: Guess, condition: Bool) -> None:
+        """Likewise. It gives up unless the condition holds."""
+        with when(~condition, likely=False):
+            self._miss(0, guess)
 
     def _missing(self, guess: Guess) -> Miss | None:
         return None if guess in self._distrusted else partial(self._miss, self._index, guess)
@@ -87,27 +99,37 @@ class Attempt:
         self._target.value = pc
         self._jumped.leave()
 
-    def later(self, effect: Callable[..., None], *arguments: Value) -> None:
-        """Puts off an effect until `commit`. Outside a branch, it may use other values than its arguments."""
-        arguments = tuple(map(self.speculation.cheapest, arguments))
-        if self.speculation.is_certain:
-            self._effects.append(partial(effect, *arguments))
-            return
+    def zero(self, kind: type[V], lanes: int = 1) -> Variable[V]:
+        """One that is set at the start of the run, wherever it is asked for."""
         with builder().filling(self._start):
-            is_due = Variable(Bool.of(0))
-        is_due.value, kept = Bool.of(1), [Variable(each) for each in arguments]
+            return Variable(kind.of(0).spread(lanes))
+
+    def held(self, value: V) -> Callable[[], V]:
+        """Gives the value during `commit`, or zero if this branch was not taken."""
+        value = self.speculation.cheapest(value)
+        if self.speculation.is_certain:
+            return lambda: value
+        kept = self.zero(type(value), value.lanes)
+        kept.value = value
+        return lambda: kept.value
+
+    def deferred(self, effect: Callable[..., None], *arguments: Value) -> Callable[[], None]:
+        """The effect, to be emitted during `commit`. Outside a branch, it may use other values than its arguments."""
+        is_due, kept = self.held(Bool.of(1)), [self.held(each) for each in arguments]
 
         def if_due() -> None:
-            with when(is_due.value):
-                effect(*(each.value for each in kept))
+            with when(is_due()):
+                effect(*(each() for each in kept))
 
-        self._effects.append(if_due)
+        return if_due
+
+    def later(self, effect: Callable[..., None], *arguments: Value) -> None:
+        self._effects.append(self.deferred(effect, *arguments))
 
     def last_chance(self) -> None:
         """To give up."""
         self.registers.settle()
-        with when(self.speculation.end(), likely=False):
-            self._miss(0, Guess.VALUES)
+        self.expect(Guess.VALUES, ~self.speculation.end())
 
     def commit(self) -> None:
         for effect in self._effects:

@@ -1,10 +1,13 @@
 """The machine's state in host memory, shared by generated code and the Python that drives it."""
 
 from enum import IntEnum
+from typing import TypeVar
 
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import LINE, Pointer
 from difftest.jit.values import U8, U32, U64
+
+Offset = TypeVar("Offset", int, U32)
 
 # The scalar file goes on past the operand codes.
 SCC_REGISTER = 128
@@ -96,6 +99,11 @@ class WaveRecord(Layout):
 
 
 VECTOR_FILE = -(-WaveRecord.record_size // 256) * 256  # bytes from the start of a wave to v0
+
+
+def vector_id(offset: Offset, lanes: int) -> Offset:
+    """The number by which hooks know the vector register at that offset in a wave."""
+    return (offset - VECTOR_FILE) // (4 * lanes) + FIRST_VECTOR_ID
 
 
 class Workgroup(Layout):

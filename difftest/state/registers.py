@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from difftest.isa.instruction import EXEC
 from difftest.jit.builder import builder
@@ -43,6 +44,12 @@ def _constant(offset: U32) -> int:
     return offset.constant
 
 
+class LaneUse(NamedTuple):
+    member: int  # of the run
+    lanes: U64 | None  # None for all
+    writes: bool
+
+
 class HeldRegisters(WaveRegisters):
     """What is written stays out of the wave until `write_back`."""
 
@@ -53,6 +60,8 @@ class HeldRegisters(WaveRegisters):
         self.written: dict[int, None] = {}
         self.inputs: dict[int, int] = {}  # those that are read from the wave, and the first `reader` of each
         self.reader, self._latest_writes = 0, set[int]()
+        self.lane_uses: dict[int, list[LaneUse]] = {}  # of the vectors, in order
+        self._masks: dict[tuple[str, ...], U64 | None] = {}  # so that one value of EXEC has one name
         self.exec_halves = range(4 * EXEC, 4 * EXEC + lanes // 8, 4)
         self._unmerged: dict[int, U32] = {}  # right only in the active lanes, but simpler, and they keep their shapes
         self._uncertain: dict[int, Variable[U32]] = {}  # which the instruction at hand writes within a branch
@@ -66,6 +75,10 @@ class HeldRegisters(WaveRegisters):
     def instruction(self, is_lane_by_lane: bool) -> Iterator[None]:
         self._before_branch, self._is_lane_by_lane = builder().gap(), is_lane_by_lane
         before = self.name_of_exec
+        if (name := tuple(before)) not in self._masks:
+            mask = self.exec
+            self._masks[name] = None if mask.constant == (1 << self._lanes) - 1 else mask
+        self._active = self._masks[name]
         yield
         self.values |= {offset: variable.value for offset, variable in self._uncertain.items()}
         self._uncertain = {}
@@ -121,16 +134,28 @@ class HeldRegisters(WaveRegisters):
 
     def vector(self, offset: U32, dword: int) -> U32:
         place = _constant(offset) + 4 * self._lanes * dword
+        self._note_use(place, self._active if self._is_lane_by_lane else None, writes=False)
         return self._unmerged[place] if self._is_lane_by_lane and place in self._unmerged else self.read(place)
 
     def merge_vector(self, offset: U32, dword: int, value: U32, lanes: Bool, are_active: bool) -> None:
         place = _constant(offset) + 4 * self._lanes * dword
+        self._note_write(place, self._active, is_certain=are_active)
         self._write(place, select(lanes, value, self.read(place)))
         if are_active and place not in self._uncertain:
             self._unmerged[place] = value
 
     def set_vector(self, offset: U32, dword: int, value: U32) -> None:
-        self._write(_constant(offset) + 4 * self._lanes * dword, value)
+        self._note_write(place := _constant(offset) + 4 * self._lanes * dword, None)
+        self._write(place, value)
+
+    def _note_use(self, offset: int, lanes: U64 | None, writes: bool) -> None:
+        self.lane_uses.setdefault(offset, []).append(LaneUse(self.reader, lanes, writes))
+
+    def _note_write(self, offset: int, lanes: U64 | None, is_certain: bool = True) -> None:
+        """If nobody knows which lanes it sets, it counts as reading and writing them all."""
+        if not (is_certain and self._speculation.is_certain):
+            self._note_use(offset, lanes := None, writes=False)
+        self._note_use(offset, lanes, writes=True)
 
     def scalar(self, offset: U32, dword: int, is_wide: bool) -> Int:
         low = self.read(place := _constant(offset) + 4 * dword)

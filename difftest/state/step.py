@@ -47,7 +47,6 @@ from difftest.state.hooks import LaneAccess, Space
 from difftest.state.records import (
     FIRST_VECTOR_ID,
     SCC_REGISTER,
-    VECTOR_FILE,
     ZEROS,
     Barrier,
     Cluster,
@@ -55,6 +54,7 @@ from difftest.state.records import (
     LaunchRecord,
     WaveRecord,
     Workgroup,
+    vector_id,
 )
 from difftest.state.registers import WaveRegisters
 from difftest.state.replaceable import Replacements
@@ -260,7 +260,7 @@ class WaveStep:
 
     def register_id(self, role: str) -> U32:
         offset = self._slots[role][0]
-        return (offset - VECTOR_FILE) // (4 * self.lanes) + FIRST_VECTOR_ID if self.is_vector(role) else offset // 4
+        return vector_id(offset, self.lanes) if self.is_vector(role) else offset // 4
 
     def displace(self, role: str, registers: U32) -> None:
         """Moves a register operand, for relative addressing."""

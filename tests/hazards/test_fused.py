@@ -11,11 +11,13 @@ ALU = [
     *["v_add_u32 V, V, V", "v_mov_b32 V, S", "v_mov_b32 V, v0", "v_and_b32 V, 0, V"] * 2,
     *["s_mov_b32 S, 5", "s_add_u32 S, S, S", "s_cselect_b32 S, 1, 2", "v_readfirstlane_b32 S, V"],
     *["v_cmp_gt_u32 vcc, 9, V", "v_cndmask_b32 V, V, V, vcc", "v_writelane_b32 V, S, 3"],
-    *["s_mov_b32 exec_hi, 0", "s_mov_b64 exec, -1"],
+    *["s_mov_b32 exec_hi, 0", "s_mov_b64 exec, -1", "s_mov_b64 exec, 0xff0"],
 ]
 OTHERS = [
-    *["global_load_dword V, v1, s[4:5]", "global_store_dword v1, V, s[6:7]", "s_load_dword S, s[4:5], 0"],
-    *["s_waitcnt vmcnt(0)", "s_waitcnt vmcnt(1)", "s_waitcnt lgkmcnt(0)"],
+    *["global_load_dword V, v1, s[4:5]", "global_load_dword V, v1, s[6:7]", "s_load_dword S, s[4:5], 0"],
+    *["global_store_dword v1, V, s[6:7]", "global_store_dword v1, V, s[4:5] offset:O"],
+    *["ds_read_b32 V, v1 offset:O", "ds_write_b32 v1, V offset:O", "ds_write_b32 v1, v0", "s_barrier"],
+    *["s_waitcnt vmcnt(0)", "s_waitcnt vmcnt(1)", "s_waitcnt lgkmcnt(0)", "s_waitcnt 0"],
 ]
 
 
@@ -32,18 +34,18 @@ def program(seed):
                 f"s_cbranch_scc0 again{stretch}",
             ]
         lines += run + rng.choices(OTHERS, k=rng.randint(1, 3))
-    choices = {"V": ["v2", "v3", "v4"], "S": ["s8", "s9"]}
+    choices = {"V": ["v2", "v3", "v4"], "S": ["s8", "s9"], "O": ["0", "0", "256"]}
     return "".join(rng.choice(choices.get(letter, letter)) for letter in "; ".join(lines))
 
 
 def test_both_tiers_find_the_same(monkeypatch):
     kinds = set()
     for seed in range(PROGRAMS):
-        given, results = workload_of("gfx90a", program(seed)), []
+        given, results = workload_of("gfx90a", program(seed), waves=2), []
         for tier in "handlers", "fused":
             monkeypatch.setenv("DIFFTEST_TIER", tier)
             run = difftest.launch(workload := given.copy(), hazards=True)
-            results.append((run.hazards, run.instructions, workload.buffers["arg1"].data.tobytes()))
+            results.append((run.hazards, run.instructions, [each.data.tobytes() for each in workload.buffers.values()]))
         assert results[0] == results[1], program(seed)
         kinds |= {each.kind for each in run.hazards.findings}
-    assert kinds >= {"missing-wait", "uninitialized"}
+    assert kinds >= {"missing-wait", "uninitialized", "race"}

@@ -7,20 +7,23 @@ from typing import Any
 
 from difftest.hazards.checkers import Checker
 from difftest.hazards.findings import byte_range
-from difftest.hazards.native.accesses import LdsLoad, WaveAccess
+from difftest.hazards.native.accesses import HotLoads, WaveAccess
 from difftest.hazards.native.hits import report
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.control import set_bits, when
 from difftest.jit.layout import Array, Layout
-from difftest.jit.values import U64, Bool
+from difftest.jit.values import U32, U64, Bool
 from difftest.machine.outcome import Finding
 from difftest.state.hooks import Space
-from difftest.state.records import Extent
 from difftest.wording import count
 
 
 class _Overruns(Layout):
     ends = Array(U64, len(Space))  # the furthest that an access went past each
+
+
+def _size_of(shadow: Shadow, space: Space) -> U32:
+    return shadow.launch.lds_size if space is Space.LDS else shadow.launch.scratch_size
 
 
 class Bounds(Checker):
@@ -30,11 +33,10 @@ class Bounds(Checker):
     def accessed(shadow: Shadow, access: WaveAccess) -> None:
         if access.space is Space.GLOBAL:
             return
-        run, is_lds = shadow.launch, access.space is Space.LDS
-        outside = access.lanes_past(run.lds_size if is_lds else run.scratch_size)
+        outside = access.lanes_past(_size_of(shadow, access.space))
         with when(outside != 0, likely=False):
-            if is_lds:  # an address that no LDS has is how kernels switch a lane off
-                outside &= (access.by_lane() < run.largest_lds).mask()
+            if access.space is Space.LDS:  # an address that no LDS has is how kernels switch a lane off
+                outside &= (access.by_lane() < shadow.launch.largest_lds).mask()
             with when(outside != 0):
                 first = access.address(outside.trailing_zeros())
                 ends = _Overruns(shadow.launch_state).ends
@@ -43,8 +45,8 @@ class Bounds(Checker):
                 report(shadow, access.space, lanes=outside, address=first, size=access.size, stores=access.stores)
 
     @staticmethod
-    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
-        return load.end > shadow.launch.lds_size if isinstance(load, LdsLoad) else Bool.of(0)
+    def minds_loads(shadow: Shadow, loads: HotLoads) -> Bool:
+        return Bool.of(0) if loads.space is Space.GLOBAL else loads.end > _size_of(shadow, loads.space)
 
     @staticmethod
     def dropped(shadow: Shadow, access: WaveAccess) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from difftest.hazards.native.shadow import ClusterShadow, Shadow
+from difftest.hazards.native.shadow import ClusterShadow, Marker, Shadow
 from difftest.jit.builder import builder
 from difftest.jit.control import Variable, loop, set_bits, when
 from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.pointers import Pointer
+from difftest.jit.shapes import Offsets
 from difftest.jit.values import U32, U64, Bool, Int
 from difftest.state.hooks import Space
 from difftest.state.records import Extent, LaunchRecord, WaveRecord
@@ -21,13 +22,26 @@ class Stretch(NamedTuple):
     size: U64
 
 
-class LdsLoad(NamedTuple):
-    """One in hot code, which is known to find the same bytes in the twin."""
+class HotLoads(NamedTuple):
+    """One or more in hot code, which are known to find the same bytes in the twin."""
 
-    addresses: U32
+    space: Space
+    traits: U32  # of any of them
+    accesses: int
+    region: Extent | None = None  # of global memory
+    end: U32 = U32.of(0)  # in LDS or scratch, they reach no further
+
+
+class PassedRead(NamedTuple):
+    """Such a load from LDS, which no checker minds."""
+
+    mark: Marker
+    later: int  # its place in the queue, after the latest that has entered
+    lanes: int
+    addresses: U32  # only the lowest, if there are offsets from that
+    offsets: Offsets | None
     size: U32
     mask: U64
-    end: U32  # it reaches no further
 
 
 class WaveAccess(Layout):
@@ -35,8 +49,10 @@ class WaveAccess(Layout):
 
     mask = Field(U64)
     size = Field(U64)
-    token = Field(U64)  # for whoever keeps a copy
-    _rest_of_line = Array(U64, 5)
+    token = Field(U64)  # these three are for whoever keeps a copy
+    lowest = Field(U32)
+    offsets = Field(Pointer)
+    _rest_of_line = Array(U64, 3)
     addresses = Array(U64, 64)  # dwords, but for global memory
 
     queue: U32  # in which it completes
@@ -57,20 +73,26 @@ class WaveAccess(Layout):
 
     def stretches(self) -> Iterator[Stretch]:
         """A run-time loop, in which lanes that adjoin are one, and most that repeat another are left out."""
-        addresses, mask, size, lanes = self.by_lane(), Variable(self.mask), self.size, self.lanes
+        mask, joined, size = Variable(self.mask), Variable(U64.of(0)), self.size
+        with when(self.mask != 1):
+            mask.value, joined.value = self._distinct_and_joined()
+        for lane in set_bits(mask.value & ~joined.value):
+            last = lane + (~(joined.value >> lane >> 1)).trailing_zeros().to(U32)
+            first = self.address(lane)
+            yield Stretch(first, self.address(last) - first + size)
+
+    def _distinct_and_joined(self) -> tuple[U64, U64]:
+        """The lanes that are not left out, and those of them that adjoin the one before."""
+        addresses, mask, lanes = self.by_lane(), Variable(self.mask), self.lanes
         gaps = addresses - addresses.shuffle([0, *range(lanes - 1)])
-        follows_on = (gaps == size.to(self.width)).mask()
+        follows_on = (gaps == self.size.to(self.width)).mask()
         adjoins = Variable(follows_on)
         with when(mask.value & ~follows_on > 1):
             adjoins.value |= (gaps == 0).mask()
             for period in range(lanes // 2, _SHORTEST_PERIOD - 1, -_SHORTEST_PERIOD):
                 earlier = addresses.shuffle([*range(period), *range(lanes - period)])
                 mask.value &= ~((addresses == earlier).mask() & self.mask << period)
-        joined = adjoins.value & mask.value & mask.value << 1
-        for lane in set_bits(mask.value & ~joined):
-            last = lane + (~(joined >> lane >> 1)).trailing_zeros().to(U32)
-            first = self.address(lane)
-            yield Stretch(first, self.address(last) - first + size)
+        return mask.value, adjoins.value & mask.value & mask.value << 1
 
     def lanes_at(self, address: U64) -> U64:
         """For reports: a loop makes less code than a vector does."""

@@ -27,8 +27,11 @@ class Token(NamedTuple):
 
     @classmethod
     def latest(cls, shadow: Shadow, queue: U32) -> Self:
-        low = (shadow.index * QUEUES + queue) << _STREAM_SHIFT | shadow.site
-        return cls(shadow.issued.item(U32, queue).to(U64) << 32 | low.to(U64))
+        return cls.of(shadow.index, queue, shadow.issued.item(U32, queue), shadow.site)
+
+    @classmethod
+    def of(cls, wave: U32, queue: U32, place: U32, site: U32) -> Self:
+        return cls(place.to(U64) << 32 | ((wave * QUEUES + queue) << _STREAM_SHIFT | site).to(U64))
 
     @property
     def place(self) -> U32:
@@ -94,15 +97,19 @@ def wait(shadow: Shadow, left_pending: U32, later: U32 | int = 0) -> None:
     shadow.done.store(shadow.done.load(U32, QUEUES).max(proved))
 
 
+def enter(shadow: Shadow, counts: U32) -> None:
+    """Takes counts for each queue. Rows are stored whole, as a host cannot soon load one of which it stored a part."""
+    issued = shadow.issued.load(U32, QUEUES) + counts
+    with when((issued < counts).any(), likely=False):
+        shadow.launch.has_wrapped = 1
+    shadow.issued.store(issued)
+    wait(shadow, shadow.launch.capacities.load(U32, QUEUES))
+
+
 def enter_queue(shadow: Shadow, queue: U32) -> None:
     with when(~shadow.queues.bit(queue)):
         shadow.queues |= 1 << queue
-        issued = shadow.issued.item(U32, queue) + 1
-        with when(issued == 0, likely=False):
-            shadow.launch.has_wrapped = 1
-        shadow.issued.set_item(queue, issued)
-        forced_out = issued.saturating_sub(shadow.launch.capacities.item(U32, queue))
-        shadow.done.set_item(queue, shadow.done.item(U32, queue).max(forced_out))
+        enter(shadow, (U32.each(range(QUEUES)) == queue).to(U32))
 
 
 def barrier_clock(shadow: Shadow, barrier: Barrier, phase: U64) -> Pointer:
@@ -126,9 +133,10 @@ def wake(shadow: Shadow) -> None:
         shadow.awaited = Pointer.of(0)
 
 
-def forget_earlier_clusters(shadow: Shadow) -> None:
+def forget_earlier_clusters(first: Shadow) -> None:
     """The counts run on from one cluster to the next, so that what those left in the cells needs no clearing."""
-    waves = shadow.launch.waves
+    waves, shadows, clock = first.launch.waves, ClusterShadow(first.group).shadows, first.clock
     for index in count(waves):
-        for half in shadow.clock, known_issued(shadow):
-            (half + index * ROW_BYTES).copy_from(shadow.of_wave(index).issued, ROW_BYTES)
+        issued = Shadow.nth(shadows, index).issued.load(U32, QUEUES)
+        for row in count(2 * waves):  # the clocks lie together, so each of these rows begins a half of one
+            (clock + (row * waves + index) * ROW_BYTES).store(issued)

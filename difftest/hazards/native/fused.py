@@ -4,29 +4,23 @@ The run gives up if a register that it touches is still being loaded, or if what
 the twin would compute just the same, and only the accesses and the waits are left to tell the checkers of.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import LdsLoad
-from difftest.hazards.native.handlers import Checks, Entrance, are_ours, key_of, note_wait, tell
-from difftest.hazards.native.hook import HazardHook, checker_of, handed
-from difftest.hazards.native.pages import PAGE, is_written
-from difftest.hazards.native.shadow import QUEUES, Marker, Shadow, words_of
-from difftest.jit.control import block, call, set_bits, when
-from difftest.jit.pointers import Pointer, spilled
-from difftest.jit.values import U32, U64, Bool, Int, select
+from difftest.hazards.native.handlers import Checks, Entrance, are_ours, ask, key_of, tell
+from difftest.hazards.native.hot_accesses import HotHook, LoadBatch, begin_access
+from difftest.hazards.native.partial_lanes import Part, listed, read_part, written_part
+from difftest.hazards.native.shadow import QUEUES, ClusterShadow, Shadow, words_of
+from difftest.jit.control import call, set_bits, when
+from difftest.jit.pointers import Pointer, spilled, table
+from difftest.jit.values import U32, U64, Bool, select
 from difftest.machine.instrumentation import EmitMember
 from difftest.semantics.facts import Queue
-from difftest.state.attempt import Attempt
-from difftest.state.hooks import Space
-from difftest.state.records import FIRST_VECTOR_ID, VECTOR_FILE, Extent, WaveRecord
-from difftest.state.step import WaveStep
-from difftest.state.windows import region_of
+from difftest.state.attempt import Attempt, Guess
+from difftest.state.records import VECTOR_FILE, WaveRecord, vector_id
 
 
 class Stand(NamedTuple):
@@ -35,9 +29,14 @@ class Stand(NamedTuple):
     touched: int = 0
     queue: int = Queue.NONE.value
     loaded: int = 0  # those that it loads, unless the run also waits for that
-    has_twin: bool = False  # it may reach LDS or scratch, of which the twin has its own
-    loads: bool = False
+    stores: bool = False
+    reaches_lds: bool = False
+    reaches_scratch: bool = False
     left_pending: tuple[int, ...] = ()  # by queue, for a wait
+
+    @property
+    def reads_lds(self) -> bool:
+        return self.reaches_lds and not self.stores
 
 
 def _meets(registers: Pointer, members: int) -> Bool:
@@ -51,70 +50,10 @@ def _blame(attempt: Attempt, registers: Pointer, by_member: dict[int, int]) -> N
         attempt.give_up_for({index: _meets(registers, own) for index, own in by_member.items() if own})
 
 
-def _lds_load(step: WaveStep, addresses: U32, size: U32, mask: U64) -> LdsLoad:
-    assert step.attempt
-    if (offsets := step.attempt.speculation.offsets_of(addresses)) is not None and mask.constant == step.all_lanes:
-        last = addresses.lane(int(offsets.argmax()))
-    else:
-        last = select(step.lanes_of(mask), addresses, 0).greatest()
-    return LdsLoad(addresses, size, mask, last + size)
-
-
 class _Ahead(Shadow):
     """As it will be after some of the run's waits."""
 
     done: Pointer = Pointer.of(0)
-
-
-@dataclass(frozen=True)
-class _RunHook(HazardHook):
-    checks: Checks
-    is_mirrored: bool  # the twin makes the same access
-
-    def storing(self, step: WaveStep, addresses: Int, size: U32, mask: U64) -> None:
-        def before_store(addresses: Int, size: U32, mask: U64) -> None:
-            shadow = Shadow(step.wave.shadow)
-            with when(mask != 0):
-                call(shadow.launch.before_store, shadow.pointer, handed(step, Space.GLOBAL, addresses, size, mask))
-
-        step.effect(before_store, addresses, size, mask)
-
-    def hand_over(self, step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64, store: bool) -> None:
-        def tell_checkers(addresses: Int, size: U32, mask: U64, region: Pointer) -> None:
-            shadow, is_minded = Shadow(step.wave.shadow), Bool.of(1)
-            with when(mask != 0):
-                if not store and space is not Space.SCRATCH:
-                    load = Extent(region) if space is Space.GLOBAL else _lds_load(step, addresses.view(U32), size, mask)
-                    seated = ((check, shadow.in_seat(seat)) for seat, check in enumerate(self.checks))
-                    is_minded = reduce(or_, (check.minds_load(own, load) for check, own in seated))
-                with when(is_minded, likely=None if store else False):
-                    shadow.meets_garbage, shadow.meets_host, shadow.source = 0, 0, 0
-                    call(checker_of(step, space, store), shadow.pointer, handed(step, space, addresses, size, mask))
-
-        region = self._screened(step, addresses, size, mask, store) if space is Space.GLOBAL else Pointer.of(0)
-        step.effect(tell_checkers, addresses, size, mask, region)
-
-    def _screened(self, step: WaveStep, addresses: Int, size: U32, mask: U64, store: bool) -> Pointer:
-        """Returns the region, which in a fused run is the same for all lanes."""
-        assert step.attempt
-        addresses = step.attempt.speculation.cheapest(addresses)
-        shadow, first = Shadow(step.wave.shadow), addresses.lane(mask.trailing_zeros()).to(U64)
-        region = region_of(step.launch, first)
-        step.attempt.give_up_if((region.is_shared != 0) & (mask != 0))
-        if not (store or self.is_mirrored):
-            with when((region.unwritten != 0) & (mask != 0), likely=False), block() as known:
-                offsets = step.attempt.speculation.offsets_of(addresses)
-                if offsets is not None and offsets.max() < PAGE // 2:
-                    low, high = (addresses.lane(int(lane)).to(U64) for lane in (offsets.argmin(), offsets.argmax()))
-                    with when(mask == (step.all_lanes if addresses.lanes > 1 else 1)):
-                        known.leave_if(is_written(region, low) & is_written(region, high + size.to(U64) - 1))
-                access = handed(step, Space.GLOBAL, addresses, size, mask)
-                step.attempt.give_up_if(call(shadow.launch.meets_garbage, shadow.pointer, access) != 0)
-        return region.pointer
-
-    def dropped(self, step: WaveStep, space: Space, offsets: Int, size: U32, mask: U64, store: bool) -> None:
-        assert step.attempt
-        step.attempt.give_up_if(mask != 0)
 
 
 class RunGuard(NamedTuple):
@@ -129,23 +68,42 @@ class RunGuard(NamedTuple):
     def is_persistent(self) -> bool:
         return are_ours(self.checks)
 
-    def admit(self, wave: WaveRecord, attempt: Attempt) -> None:
+    def admit(self, wave: WaveRecord, attempt: Attempt) -> "_CheckedRun":
+        return _CheckedRun(self, wave, attempt)
+
+    def enter_again(self, wave: WaveRecord, record: Pointer) -> None:
+        tell(self.checks, "entered", Shadow(wave.shadow), Entrance(record + -Entrance.record_size).site)
+
+
+class _CheckedRun:
+    def __init__(self, guard: RunGuard, wave: WaveRecord, attempt: Attempt) -> None:
+        self._checks, self._lanes, self._stands = guard
+        self._wave, self._shadow, self._attempt = wave, Shadow(wave.shadow), attempt
+        self._records: list[Pointer] = []
+        self._batch = LoadBatch(self._checks, self._shadow, self._attempt)
+        self._rule_out_pending()
+        self._clean_lds = U32.of(0)
+        if any(each.reads_lds for each in self._stands):
+            written = reduce(U32.max, ask(self._checks, "written_lds", self._shadow))
+            self._clean_lds = select(ClusterShadow(self._shadow.group).lds_has_garbage == 0, written, 0)
+
+    def _rule_out_pending(self) -> None:
         """A register may stop being pending early, since nothing touches it before the wait that completes it."""
-        shadow, ahead = Shadow(wave.shadow), _Ahead(wave.shadow)
-        with when(_meets(shadow.pending, reduce(or_, (each.touched for each in self.stands))), likely=False):
+        shadow, ahead = self._shadow, _Ahead(self._wave.shadow)
+        with when(_meets(shadow.pending, reduce(or_, (each.touched for each in self._stands))), likely=False):
             ahead.done = spilled(shadow.done.load(U32, QUEUES))
             for first_touched, entered, left_pending in self._between_waits():
                 for word, bits in enumerate(words_of(reduce(or_, first_touched.values(), 0))):
                     for place in set_bits(shadow.pending.item(U64, word) & bits) if bits else ():
-                        tell(self.checks, "update_pending", ahead, place + 64 * word)
-                _blame(attempt, shadow.pending, first_touched)
+                        tell(self._checks, "update_pending", ahead, place + 64 * word)
+                _blame(self._attempt, shadow.pending, first_touched)
                 if left_pending:
                     clocks.wait(ahead, U32.each(left_pending), later=U32.each(entered))
 
     def _between_waits(self) -> Iterator[tuple[dict[int, int], Sequence[int], Sequence[int]]]:
         """The registers that each member is the first to touch, the entries in each queue so far, and the wait."""
         entered, touched, first_touched = [0] * QUEUES, 0, {}
-        for index, stand in enumerate(self.stands):
+        for index, stand in enumerate(self._stands):
             first_touched[index], touched = stand.touched & ~touched, touched | stand.touched
             entered[stand.queue] += stand.queue != Queue.NONE
             if stand.left_pending:
@@ -153,58 +111,89 @@ class RunGuard(NamedTuple):
                 first_touched = {}
         yield first_touched, entered, ()
 
-    def emit_member(self, index: int, wave: WaveRecord, record: Pointer, attempt: Attempt, emit: EmitMember) -> None:
-        stand, shadow = self.stands[index], Shadow(wave.shadow)
+    def emit_member(self, record: Pointer, emit: EmitMember) -> None:
+        attempt, stand = self._attempt, self._stands[len(self._records)]
+        self._records.append(record)
         if stand.left_pending:
-            return self._emit_wait(index, shadow, attempt)
+            return self._batch.wait(stand.left_pending)
         if stand.queue == Queue.NONE:
-            return emit(wave)
-
-        def begin() -> None:
-            shadow.mark, shadow.traits, shadow.queues = record, Marker(record).traits, 0
-            clocks.enter_queue(shadow, U32.of(stand.queue))
-
-        def note_loads(lanes: U64) -> None:
-            shadow.exec = lanes
-            call(shadow.launch.note_loads, shadow.pointer, record)
-
-        attempt.later(begin)
-        in_twin: dict[int, U32] = {}
-        if stand.has_twin and stand.loads:
-            with attempt.registers.undone() as in_twin:
-                emit(WaveRecord(shadow.twin))
-        emit(wave, _RunHook(self.checks, stand.has_twin))
-        if stand.has_twin and not stand.loads:
-            emit(WaveRecord(shadow.twin))
-        if differences := [attempt.registers.read(offset) ^ value for offset, value in in_twin.items()]:
+            return emit(self._wave)
+        if stand.stores or (stand.loaded and not self._batch.leaves_loads_pending):
+            self._end_batch()
+        is_trusted = stand.reads_lds and attempt.trusts(Guess.WRITTEN)
+        is_mirrored = stand.reaches_scratch or (stand.reaches_lds and not is_trusted)
+        hook = HotHook(self._checks, self._batch, is_mirrored, self._clean_lds)
+        twin = WaveRecord(self._shadow.twin)
+        if stand.stores:
+            attempt.later(partial(begin_access, self._shadow, record, stand.queue))
+            emit(self._wave, hook)
+            return emit(twin) if is_mirrored else None
+        self._batch.begin(record, stand.queue)
+        with attempt.registers.undone() as theirs:
+            if is_mirrored:
+                emit(twin)
+        emit(self._wave, hook)
+        if differences := [attempt.registers.read(offset) ^ value for offset, value in theirs.items()]:
             attempt.give_up_if((reduce(or_, differences) != 0).any())
         if stand.loaded:
-            attempt.later(note_loads, attempt.registers.exec)
+            self._batch.leave_pending(record, attempt.registers.exec)
 
-    def _emit_wait(self, index: int, shadow: Shadow, attempt: Attempt) -> None:
-        """Waits with no access between them count as one."""
-        between = itertools.takewhile(lambda each: each.queue == Queue.NONE, self.stands[index + 1 :])
-        if not any(each.left_pending for each in between):
-            earlier = itertools.takewhile(lambda each: each.queue == Queue.NONE, self.stands[index::-1])
-            least = map(min, zip(*(each.left_pending for each in earlier if each.left_pending), strict=True))
-            attempt.later(partial(note_wait, self.checks, shadow, U32.each(least)))
+    def _end_batch(self) -> None:
+        self._attempt.later(self._batch.commit)
+        self._batch = LoadBatch(self._checks, self._shadow, self._attempt)
 
-    def conclude(self, wave: WaveRecord, attempt: Attempt) -> None:
-        def as_set(offset: int) -> int:
-            vector = (offset - VECTOR_FILE) // (4 * self.lanes)
-            return 1 << (FIRST_VECTOR_ID + vector if vector >= 0 else offset // 4)
+    def conclude(self) -> None:
+        self._end_batch()
+        self._note_results(self._rule_out_garbage())
 
+    def _number(self, offset: int) -> int:
+        return vector_id(offset, self._lanes) if offset >= VECTOR_FILE else offset // 4
+
+    def _listed(self, parts: dict[int, Part]) -> Pointer:
+        masks = ((offset, part.lanes, part.member) for offset, part in parts.items() if part.lanes is not None)
+        return listed([(self._number(offset), mask, self._records[member]) for offset, mask, member in masks])
+
+    def _split(self, parts: dict[int, Part]) -> tuple[dict[int, Part], dict[int, Part]]:
+        """Into whole registers and the others."""
+        wholes = {offset: part for offset, part in parts.items() if part.lanes is None}
+        return wholes, {offset: part for offset, part in parts.items() if offset not in wholes}
+
+    def _differ(self, offsets: Iterable[int]) -> Bool:
+        return _meets(self._shadow.differs, sum(1 << self._number(offset) for offset in offsets))
+
+    def _rule_out_garbage(self) -> Collection[int]:
+        """Returns the registers that it has shown to have none at all."""
+        shadow, registers, by_member = self._shadow, self._attempt.registers, dict[int, int]()
+        reads = {offset: Part(index, None) for offset, index in registers.inputs.items() if offset < VECTOR_FILE}
+        reads |= {offset: part for offset, uses in registers.lane_uses.items() if (part := read_part(uses))}
+        wholes, parts = self._split(reads)
+        for offset, (index, _) in wholes.items():
+            by_member[index] = by_member.get(index, 0) | 1 << self._number(offset)
+        _blame(self._attempt, shadow.differs, by_member)
+        if parts:
+            with when(self._differ(parts), likely=False):
+                found = call(shadow.launch.find_garbage, shadow.pointer, self._listed(parts))
+                with when(found != 0):
+                    member = table(U32, (part.member for part in parts.values())).item(U32, found - 1)
+                    self._attempt.give_up_for({index: member == index for index, _ in parts.values()})
+        return wholes
+
+    def _note_results(self, clean: Collection[int]) -> None:
         def define_results() -> None:
-            for word, bits in enumerate(words_of(written)):
+            for word, bits in enumerate(words_of(sum(1 << self._number(offset) for offset in wholes))):
                 if bits:
                     shadow.differs.set_item(word, shadow.differs.item(U64, word) & ~bits)
+            if parts:
+                with when(self._differ(parts), likely=False):
+                    registers.write_back(offset for offset in parts if offset in registers.written)
+                    call(shadow.launch.define_parts, shadow.pointer, self._listed(parts))
 
-        shadow, inputs = Shadow(wave.shadow), dict[int, int]()
-        written = sum(map(as_set, attempt.registers.written))
-        for offset, index in attempt.registers.inputs.items():
-            inputs[index] = inputs.get(index, 0) | as_set(offset)
-        _blame(attempt, shadow.differs, inputs)
-        attempt.later(define_results)
-
-    def enter_again(self, wave: WaveRecord, record: Pointer) -> None:
-        tell(self.checks, "entered", Shadow(wave.shadow), Entrance(record + -Entrance.record_size).site)
+        shadow, registers = self._shadow, self._attempt.registers
+        wholes, parts = self._split(
+            {
+                offset: written_part(registers.lane_uses[offset]) if offset >= VECTOR_FILE else Part(0, None)
+                for offset in registers.written
+                if offset not in clean
+            }
+        )
+        self._attempt.later(define_results)

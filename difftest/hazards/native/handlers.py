@@ -5,7 +5,7 @@ from functools import cache, partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from difftest.hazards.native import clocks, hits, tentative, twin
+from difftest.hazards.native import clocks, hits, partial_lanes, tentative, twin
 from difftest.hazards.native.accesses import WaveAccess, pieces
 from difftest.hazards.native.shadow import ACCESSES, DROPS, QUEUES, WORDS, ClusterShadow, Marker, Shadow, Trait
 from difftest.hazards.plugin import Plugin
@@ -35,9 +35,12 @@ class Wait(Layout):
     left_pending = Array(U32, QUEUES)
 
 
+def ask(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> list[Any]:
+    return [getattr(check, hook)(shadow.in_seat(seat), *arguments) for seat, check in enumerate(checks)]
+
+
 def tell(checks: Checks, hook: str, shadow: Shadow, *arguments: object) -> None:
-    for seat, check in enumerate(checks):
-        getattr(check, hook)(shadow.in_seat(seat), *arguments)
+    ask(checks, hook, shadow, *arguments)
 
 
 def _enter(checks: Checks, pointer: Pointer, record: Pointer) -> None:
@@ -53,10 +56,10 @@ def _start_cluster(checks: Checks, lanes: int, pointer: Pointer, cluster: Pointe
     """None of its waves has run yet."""
     group = ClusterShadow(Shadow(pointer).group)
     group.started, group.lds_has_garbage = Cluster(cluster).index + 1, 0
+    clocks.forget_earlier_clusters(Shadow(group.shadows))
     for index in count(Shadow(pointer).launch.waves):
         shadow = Shadow.nth(group.shadows, index)
         shadow.pending.clear(8 * WORDS)
-        clocks.forget_earlier_clusters(shadow)
         twin.start_wave(shadow, lanes)
         tell(checks, "started", shadow)
     finish(0)
@@ -125,6 +128,19 @@ def _conclude(checks: Checks, lanes: int, pointer: Pointer, _: Pointer) -> None:
             twin.refresh_twin(shadow, mark, lanes)
         twin.run_twin(shadow, mark, lanes, partial(tell, checks, "differed", shadow))
     flow.run_record(WaveRecord(pointer), mark.pointer + mark.end_at)
+
+
+def _screen_store(checks: Checks, lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    """For one to global memory in hot code. It says whether the store needs `before_store` and the checkers."""
+    shadow, access = Shadow(pointer), WaveAccess(argument, Space.GLOBAL, True, lanes)
+    access.queue = Marker(shadow.mark).queue
+    is_minded = reduce(or_, ask(checks, "minds_store", shadow, access))
+    finish((is_minded | (not any(check.knows_written for check in checks))).to(U32))
+
+
+def _take_store(lanes: int, pointer: Pointer, argument: Pointer) -> None:
+    twin.take_store(Shadow(pointer), WaveAccess(argument, Space.GLOBAL, True, lanes))
+    finish(0)
 
 
 def _before_store(lanes: int, pointer: Pointer, argument: Pointer) -> None:
@@ -213,7 +229,11 @@ def handlers(checks: Checks, lanes: int) -> Handlers:
         "check_access": tuple(compiled(_check_access, *each, lanes) for each in ACCESSES),
         "check_dropped": tuple(compiled(_check_dropped, *each, lanes) for each in DROPS),
         "before_store": _compiled(_before_store, lanes),
+        "screen_store": compiled(_screen_store, lanes),
+        "take_store": _compiled(_take_store, lanes),
         "meets_garbage": _compiled(twin.meets_garbage, lanes),
+        "find_garbage": _compiled(partial_lanes.find_garbage, lanes),
+        "define_parts": _compiled(partial_lanes.define_parts, lanes),
         "note_loads": compiled(_note_loads),
         "arrive": _compiled(clocks.arrive),
         "start_cluster": compiled(_start_cluster, lanes),

@@ -20,7 +20,8 @@ from difftest.state.step import Hook, WaveStep
 def handed(step: WaveStep, space: Space, addresses: Int, size: U32, mask: U64) -> Pointer:
     assert (size.constant or 0) * addresses.lanes <= LARGEST_ACCESS
     access = WaveAccess(stack(WaveAccess.record_size), space, False, step.lanes)
-    access.addresses.store(addresses.view(UNSIGNED[addresses.bits]).saturated(access.width).spread(step.lanes))
+    given = addresses.view(UNSIGNED[addresses.bits]).saturated(access.width)
+    access.addresses.store(given if mask.constant == 1 else given.spread(step.lanes))
     access.mask, access.size = mask, size.to(U64)
     return access.pointer
 

@@ -110,8 +110,12 @@ class LaunchShadow(Layout):
     check_dropped = Array(Pointer, len(DROPS))
     arrive = Field(Pointer)
     start_cluster = Field(Pointer)
+    screen_store = Field(Pointer)
+    take_store = Field(Pointer)
     before_store = Field(Pointer)
     meets_garbage = Field(Pointer)
+    find_garbage = Field(Pointer)
+    define_parts = Field(Pointer)
     note_loads = Field(Pointer)
     backups = Field(Pointer)  # null unless the run is tentative
     guesses_inputs = Field(U32)  # until that proves wrong; see `races.inputs`
@@ -160,6 +164,7 @@ class Shadow(Layout):
     meets_garbage = Field(U32)  # it has read memory that may differ in the twin
     reads_outside = Field(U32)  # of every buffer
     meets_host = Field(U32)  # it has read memory that the host may change before the twin reads it
+    is_minded = Field(U32)  # its latest store, in hot code
     reaches_copy = Field(U32)  # its latest store is to a buffer of which the twin has a copy
     twin_must_store = Field(U32)
     in_twin = Field(U32)

@@ -4,9 +4,6 @@ Such a run is *tentative*. It stands if it finds nothing, and clusters share no 
 as it is then the same as a run on one thread. Otherwise its stores are undone, and one thread runs the launch again.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from difftest.hazards.native.accesses import Piece, is_copied, parts, same_bytes
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.builder import builder
@@ -58,15 +55,18 @@ def _give_way() -> None:
     builder().call("i32", "sched_yield")
 
 
-@contextmanager
-def locked(shadow: Shadow, word: Pointer) -> Iterator[None]:
-    has_threads = LaunchRecord(WaveRecord(shadow.real).launch).threads > 1
-    with when(has_threads), loop() as attempt:
+def _has_threads(shadow: Shadow) -> Bool:
+    return LaunchRecord(WaveRecord(shadow.real).launch).threads > 1
+
+
+def lock(shadow: Shadow, word: Pointer) -> None:
+    with when(_has_threads(shadow)), loop() as attempt:
         attempt.leave_if(word.replace(U64.of(0), U64.of(1)))
         _give_way()
-    yield
-    with when(has_threads):
-        word.release(U64.of(0))
+
+
+def unlock(word: Pointer) -> None:
+    word.release(U64.of(0))
 
 
 def _save(backups: Backups, region: Extent, offset: U64, size: U64) -> None:

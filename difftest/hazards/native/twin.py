@@ -59,8 +59,8 @@ class Effect(NamedTuple):
 Listener = Callable[[Effect], None]
 
 
-def _origin(shadow: Shadow, cause: Exposure, register: U32 | int = 0) -> U32:
-    return (shadow.site << CAUSE_BITS | cause) << REGISTER_BITS | register
+def _origin(at: Shadow | Marker, cause: Exposure, register: U32 | int = 0) -> U32:
+    return (at.site << CAUSE_BITS | cause) << REGISTER_BITS | register
 
 
 def _effect(shadow: Shadow, dependent: Dependent, lanes: U64 | int = 0, address: U64 | int = 0) -> Effect:
@@ -76,7 +76,7 @@ def _scalar(wave: Pointer, register: U32 | int) -> Pointer:
     return WaveRecord(wave).scalars + register * 4
 
 
-def _differing_lanes(shadow: Shadow, register: U32, lanes: int) -> U64:
+def differing_lanes(shadow: Shadow, register: U32, lanes: int) -> U64:
     found = Variable(U64.of(0))
     with when(register >= FIRST_VECTOR_ID):
         real, twin = (_vector(wave, register, lanes).load(U32, lanes) for wave in (shadow.real, shadow.twin))
@@ -129,7 +129,7 @@ def find_source(shadow: Shadow, mark: Marker, lanes: int) -> None:
     with block() as search:
         for probe in mark.probes():
             for register, _ in probe.registers(probe.word(shadow.differs) & probe.reads):
-                with when(_differing_lanes(shadow, register, lanes) & shadow.touched_lanes != 0):
+                with when(differing_lanes(shadow, register, lanes) & shadow.touched_lanes != 0):
                     origin = shadow.origins.item(U32, register)
                     shadow.source = select(origin != 0, origin, _origin(shadow, Exposure.READ_REGISTER, register))
                     shadow.digests.clear(2 * 64 * 8)
@@ -188,19 +188,29 @@ def run_twin(shadow: Shadow, mark: Marker, lanes: int, tell: Listener) -> None:
             for register, bit in probe.registers(_allocated(shadow, probe, probe.changes)):
                 is_from_host = (shadow.meets_host != 0) & (shadow.reads_outside == 0)
                 with when(is_from_host & (probe.writes & bit != 0), likely=False):
-                    _take_result(shadow, register, lanes)
-                differing = _differing_lanes(shadow, register, lanes)
+                    _take_result(shadow, register, shadow.touched_lanes, lanes)
+                differing = differing_lanes(shadow, register, lanes)
                 with when(differing != 0):
                     _trace_origin(shadow, probe, register, bit, differing)
                 probe.put(shadow.differs, bit, differing != 0)
 
 
-def _take_result(shadow: Shadow, register: U32, lanes: int) -> None:
+def _take_result(shadow: Shadow, register: U32, written: U64, lanes: int) -> None:
     with when(register >= FIRST_VECTOR_ID):
         real, twin = (_vector(wave, register, lanes) for wave in (shadow.real, shadow.twin))
-        twin.store(select(Bool.from_mask(shadow.touched_lanes, lanes), real.load(U32, lanes), twin.load(U32, lanes)))
+        twin.store(select(Bool.from_mask(written, lanes), real.load(U32, lanes), twin.load(U32, lanes)))
     with when(register < FIRST_VECTOR_ID):
         _scalar(shadow.twin, register).copy_from(_scalar(shadow.real, register), 4)
+
+
+def define_lanes(shadow: Shadow, mark: Marker, register: U32, written: U64, lanes: int) -> None:
+    """For a register that differs, in place of running an instruction that would give these lanes the same."""
+    shadow.has_fresh_twin = 0
+    _take_result(shadow, register, written, lanes)
+    with when(shadow.origins.item(U32, register) == 0):
+        shadow.origins.set_item(register, _origin(mark, Exposure.WROTE_PART, register))
+    word, is_defined = shadow.differs + (register >> 6) * 8, differing_lanes(shadow, register, lanes) == 0
+    word.store(word.load(U64) & ~(is_defined.to(U64) << register))
 
 
 def _trace_origin(shadow: Shadow, probe: Probe, register: U32, bit: U64, differing: U64) -> None:
@@ -232,6 +242,11 @@ def prepare_store(shadow: Shadow, piece: Piece) -> None:
         _take_bytes(piece)
 
 
+def take_store(shadow: Shadow, access: WaveAccess) -> None:
+    for piece in pieces(shadow, access):
+        _take_bytes(piece)
+
+
 def note_store(shadow: Shadow, access: WaveAccess) -> None:
     """The twin takes the wave's bytes where that is quicker, and is left to store its own if they may differ."""
     may_differ = shadow.meets_garbage | shadow.source
@@ -240,9 +255,8 @@ def note_store(shadow: Shadow, access: WaveAccess) -> None:
     with block() as taken:
         with when((may_differ == 0) & ~shadow.has(Trait.ATOMIC), likely=True):
             if access.space is Space.GLOBAL:
-                taken.leave_if(shadow.reaches_copy == 0)
-                for piece in pieces(shadow, access):
-                    _take_bytes(piece)
+                with when(shadow.reaches_copy != 0):
+                    take_store(shadow, access)
                 taken.leave()
             elif access.space is Space.LDS:
                 with when(access.mask == 1):

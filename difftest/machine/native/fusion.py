@@ -37,7 +37,7 @@ def offsets_by(strides: Strides) -> Offsets:
 
 
 def header_size(members: int) -> int:
-    return RunHeader.record_size + 4 * len(Guess) * (members + members % 2)
+    return RunHeader.record_size + 8 * -(-len(Guess) * members // 2)
 
 
 class Fusible(NamedTuple):
@@ -90,8 +90,6 @@ class _Emitter:
         carried = {offset: Variable((pointer + offset).load(U32, self._lanes)) for offset in self._carried()}
         with block() as failure, block() as body:
             attempt, target = self._attempt(failure, carried)
-            if self._run.ends_wave:
-                attempt.registers.written.clear()
             attempt.last_chance()
             if not self._keeps_values:
                 attempt.registers.write_back(attempt.registers.written)
@@ -112,8 +110,7 @@ class _Emitter:
         attempt.registers.values |= {offset: variable.value for offset, variable in carried.items()}
         attempt.begin(0, Guess(0) if run.exec_is_full else Guess.EXEC)
         attempt.guess_full_exec()
-        if run.guard:
-            run.guard.admit(self._wave, attempt)
+        guarded = run.guard.admit(self._wave, attempt) if run.guard else None
         for index, member in enumerate(run.members):
             attempt.begin(index, Guess(member.distrusted))
             form, facts = member.form, facts_of(member.form)
@@ -124,12 +121,14 @@ class _Emitter:
             jumping = attempt.jumping() if form and definition_of(form).ends_block else nullcontext()
             with attempt.registers.instruction(not facts.crosses_lanes), jumping as target:
                 emit = partial(self._emit_member, index, attempt)
-                if run.guard:
-                    run.guard.emit_member(index, self._wave, self._records[index], attempt, emit)
+                if guarded:
+                    guarded.emit_member(self._records[index], emit)
                 else:
                     emit(self._wave)
-        if run.guard:
-            run.guard.conclude(self._wave, attempt)
+        if run.ends_wave:
+            attempt.registers.written.clear()
+        if guarded:
+            guarded.conclude()
         return attempt, target.value if target else None
 
     def _emit_member(self, index: int, attempt: Attempt, wave: WaveRecord, *hooks: Hook) -> None:

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from difftest.hazards.caches import hierarchy_of
 from difftest.hazards.causes import Symptom, in_place
 from difftest.hazards.checkers import Checker
-from difftest.hazards.checkers.races import global_memory, idle_loads, inputs, lds, page_cells, read_log, releases
+from difftest.hazards.checkers.races import (
+    first_stores,
+    global_memory,
+    idle_loads,
+    inputs,
+    lds,
+    page_cells,
+    read_log,
+    releases,
+)
 from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells, lds_planes, plane_bytes
 from difftest.hazards.checkers.races.explanations import Explainer
 from difftest.hazards.checkers.races.flags import Role
@@ -24,13 +33,13 @@ from difftest.hazards.checkers.races.state import (
     NearCache,
     WaveRaces,
 )
-from difftest.hazards.native.accesses import LdsLoad, WaveAccess
+from difftest.hazards.native.accesses import HotLoads, PassedRead, WaveAccess
 from difftest.hazards.native.shadow import SITE_BITS, Marker, Shadow, Trait
 from difftest.jit.control import when
-from difftest.jit.values import Bool
+from difftest.jit.values import U32, Bool
 from difftest.machine.outcome import Finding, Hazards
 from difftest.state.hooks import Space
-from difftest.state.records import Extent, WaveRecord
+from difftest.state.records import WaveRecord
 
 _KEPT_ROOM = 64 << 20  # bytes of cells that a device holds on to between launches
 _WORTH_HUGE_PAGES = 4 << 20  # bytes of buffers
@@ -77,10 +86,22 @@ class Races(Checker):
             (lds if access.space is Space.LDS else global_memory).check(shadow, access)
 
     @staticmethod
-    def minds_load(shadow: Shadow, load: Extent | LdsLoad) -> Bool:
-        if isinstance(load, LdsLoad):
-            return ~read_log.defer_quickly(shadow, load)
-        return ~(inputs.is_input(shadow, load) & inputs.is_plain_load(shadow))
+    def minds_loads(shadow: Shadow, loads: HotLoads) -> Bool:
+        if loads.region:
+            return ~(inputs.is_input(shadow, loads.region) & inputs.is_plain(shadow, loads.traits))
+        return ~read_log.can_pass(shadow, loads) if loads.space is Space.LDS else Bool.of(0)
+
+    @staticmethod
+    def minds_store(shadow: Shadow, access: WaveAccess) -> Bool:
+        return ~first_stores.record(shadow, access)
+
+    @staticmethod
+    def passed(shadow: Shadow, reads: Sequence[PassedRead]) -> None:
+        read_log.append(shadow, reads)
+
+    @staticmethod
+    def written_lds(shadow: Shadow) -> U32:
+        return read_log.catch_up(shadow).written
 
     def prepare(self, state: Any) -> None:
         self._state, watched = state, self.watched

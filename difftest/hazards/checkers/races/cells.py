@@ -45,12 +45,17 @@ def read_plane(shadow: Shadow, is_copy: Bool) -> U32:
     return (1 + 2 * WaveRecord(shadow.real).index + is_copy.to(U32)).min(_MOST_PLANES - 1)
 
 
+def fits(cells: Cells, offset: U64, size: U64) -> Bool:
+    """Whether the bytes cut no cell."""
+    return (offset | size).trailing_zeros() >= cells.shift
+
+
 def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool] | None = None) -> Iterator[U64]:
     """A run-time loop over the cells of some bytes. Cells start large, and split when an access would cut one.
 
     `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
     """
-    with when((offset | size).trailing_zeros() < cells.shift, likely=False):
+    with when(~fits(cells, offset, size), likely=False):
         _split(cells, (offset | size).trailing_zeros())
     index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
     with loop() as scope:

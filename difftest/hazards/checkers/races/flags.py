@@ -48,7 +48,7 @@ def _given(condition: Bool, role: Role) -> U32:
     return select(condition, U32.of(role), 0)
 
 
-def _is_spread(access: WaveAccess) -> Bool:
+def is_spread(access: WaveAccess) -> Bool:
     first = access.addresses.item(access.width, access.mask.trailing_zeros())
     return access.mask & (access.by_lane() != first).mask() != 0
 
@@ -57,18 +57,18 @@ def take_role(shadow: Shadow, access: WaveAccess, overwrites: Bool | bool = True
     """A word's first store is no signal, as a load that came before it would have found garbage."""
     role = Variable(U32.of(0))
     with when(shadow.has(WITH_ROLE)):
-        is_atomic, is_tested, is_spread = shadow.has(Trait.ATOMIC), shadow.has(Trait.IS_TESTED), _is_spread(access)
+        is_atomic, is_tested, spreads = shadow.has(Trait.ATOMIC), shadow.has(Trait.IS_TESTED), is_spread(access)
         is_scoped = shadow.has(Trait.SCOPED) | is_atomic
         polls = (is_scoped & is_tested) | shadow.has(Trait.IS_AWAITED)
         role.value = _given(is_scoped, Role.SCOPED) | _given(polls, Role.POLLS)
         role.value |= _given(is_scoped & (Marker(shadow.mark).held_in & Cache.NEAR == 0), Role.LEAVES_UNIT)
         if access.stores:
             role.value |= _given(is_scoped | Bool.of(overwrites), Role.SIGNALS) | _given(is_atomic, Role.UPDATES)
-            role.value |= _given(is_spread, Role.SPREAD)
-            role.value |= _given(shadow.has(Trait.IS_FENCED) & ~is_spread, Role.FENCED)
+            role.value |= _given(spreads, Role.SPREAD)
+            role.value |= _given(shadow.has(Trait.IS_FENCED) & ~spreads, Role.FENCED)
         else:
-            role.value |= _given(is_scoped | (is_tested & ~is_spread), Role.WATCHES) | _given(is_tested, Role.PEEKS)
-            role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES) | _given(polls & is_spread, Role.SCANS)
+            role.value |= _given(is_scoped | (is_tested & ~spreads), Role.WATCHES) | _given(is_tested, Role.PEEKS)
+            role.value |= _given(shadow.has(Trait.IS_GUESS), Role.GUESSES) | _given(polls & spreads, Role.SCANS)
         roles = LaunchRaces(shadow.launch_state).roles
         with when(role.value & ~roles.item(U32, shadow.site) != 0):
             roles.set_item(shadow.site, roles.item(U32, shadow.site) | role.value)

@@ -7,7 +7,7 @@ from difftest.hazards.checkers.races.state import WaveRaces
 from difftest.hazards.native.shadow import Shadow, Trait
 from difftest.hazards.native.tentative import abandon_if, is_tentative
 from difftest.jit.control import when
-from difftest.jit.values import U64, Bool
+from difftest.jit.values import U32, U64, Bool
 from difftest.state.records import Cluster, Extent, LaunchRecord, WaveRecord
 
 _MAY_SYNCHRONISE = Trait.SCOPED | Trait.ATOMIC | Trait.COHERENT | Trait.ACQUIRES | Trait.IS_AWAITED
@@ -24,8 +24,8 @@ def _claim(shadow: Shadow, region: Extent, stores: bool) -> None:
         place.replace(old, _mark(shadow, stores))
 
 
-def is_plain_load(shadow: Shadow) -> Bool:
-    return ~shadow.has(_MAY_SYNCHRONISE) & (WaveRaces(shadow.state).cleared == 0)
+def is_plain(shadow: Shadow, traits: U32) -> Bool:
+    return (traits & _MAY_SYNCHRONISE == 0) & (WaveRaces(shadow.state).cleared == 0)
 
 
 def is_input(shadow: Shadow, region: Extent) -> Bool:

@@ -51,14 +51,29 @@ def _move(shadow: Shadow, cells: Cells, used: U64, shift: U64) -> None:
     cells.planes, cells.stride, cells.used = planes, stride, used
 
 
-def locked_parts(shadow: Shadow, piece: Piece, first_plane: int) -> Iterator[Piece]:
-    """A run-time loop over pages, whose cells then have room for the part and are no other thread's."""
+def _lock_of(page: PageRecord) -> Pointer:
+    return page.pointer + PageRecord.offset_of("lock")
+
+
+def unlock(page: PageRecord) -> None:
+    tentative.unlock(_lock_of(page))
+
+
+def locked_pages(shadow: Shadow, piece: Piece) -> Iterator[tuple[Piece, PageRecord]]:
+    """A run-time loop over pages, whose cells are then no other thread's. Whoever leaves it must `unlock`."""
     for part, page in by_page(piece):
-        with tentative.locked(shadow, page.pointer + PageRecord.offset_of("lock")):
-            with when(page.cells_of != shadow.launch.number, likely=False):
-                _start(shadow, part, page)
-            cells = Cells(page.cells)
-            used, shift = cells.used | 3 << first_plane, cells.shift.min((part.offset | part.size).trailing_zeros())
-            with when((used != cells.used) | (shift != cells.shift), likely=False):
-                _move(shadow, cells, used, shift)
-            yield part
+        tentative.lock(shadow, _lock_of(page))
+        yield part, page
+        unlock(page)
+
+
+def locked_parts(shadow: Shadow, piece: Piece, first_plane: int) -> Iterator[Piece]:
+    """Likewise, and the cells have room for the part."""
+    for part, page in locked_pages(shadow, piece):
+        with when(page.cells_of != shadow.launch.number, likely=False):
+            _start(shadow, part, page)
+        cells = Cells(page.cells)
+        used, shift = cells.used | 3 << first_plane, cells.shift.min((part.offset | part.size).trailing_zeros())
+        with when((used != cells.used) | (shift != cells.shift), likely=False):
+            _move(shadow, cells, used, shift)
+        yield part

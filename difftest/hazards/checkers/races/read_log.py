@@ -4,17 +4,21 @@ A read by a wave that knows every store so far to be complete can only conflict 
 By the next store, every wave usually knows such reads to be complete, and then they are just forgotten.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from difftest.hazards.checkers.races import flags
 from difftest.hazards.checkers.races.cells import Cells, covering, plane, read_plane
 from difftest.hazards.checkers.races.state import WaveRaces
 from difftest.hazards.native import clocks
-from difftest.hazards.native.accesses import LdsLoad, WaveAccess
+from difftest.hazards.native.accesses import HotLoads, PassedRead, WaveAccess
 from difftest.hazards.native.clocks import Token
-from difftest.hazards.native.shadow import Shadow, Trait
-from difftest.jit.control import Variable, block, count, loop, when
+from difftest.hazards.native.shadow import Marker, Shadow, Trait
+from difftest.jit.control import Variable, count, loop, when
 from difftest.jit.layout import Field, Layout
-from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, Bool, Int
+from difftest.jit.pointers import Pointer, table
+from difftest.jit.values import U32, U64, Bool
 from difftest.semantics.facts import Queue
 from difftest.state.hooks import Space
 from difftest.state.records import WaveRecord
@@ -52,44 +56,58 @@ def note_store(shadow: Shadow, token: Token) -> None:
     log.has_barrier_words |= shadow.traits & Trait.ARRIVES
 
 
+def catch_up(shadow: Shadow) -> ReadLog:
+    """Notes it, if the wave now knows every store to be complete."""
+    state = WaveRaces(shadow.state)
+    log = ReadLog(state.read_log)
+    with when(state.stores_followed != log.store_count), when(clocks.covers(shadow, shadow.clock, log.stores)):
+        state.stores_followed = log.store_count
+        _find_unwritten(shadow)
+    return log
+
+
+def _may_defer(shadow: Shadow, log: ReadLog) -> Bool:
+    return (log.has_barrier_words == 0) & (WaveRaces(shadow.state).stores_followed == log.store_count)
+
+
+def _room(log: ReadLog) -> U32:
+    return log.waves * ENTRIES_A_WAVE - log.length
+
+
 def defer(shadow: Shadow, access: WaveAccess) -> Bool:
     """Says whether it has taken the read."""
-    log, is_taken = ReadLog(WaveRaces(shadow.state).read_log), Variable(Bool.of(0))
-    with block() as attempt:
-        attempt.leave_if((access.queue != Queue.LDS) | shadow.has(Trait.POLLS) | (log.has_barrier_words != 0))
-        with when(WaveRaces(shadow.state).stores_followed != log.store_count):
-            attempt.leave_if(~clocks.covers(shadow, shadow.clock, log.stores))
-            WaveRaces(shadow.state).stores_followed = log.store_count
-            _find_unwritten(shadow)
+    log = catch_up(shadow)
+    is_taken = (access.queue == Queue.LDS) & ~shadow.has(Trait.POLLS) & _may_defer(shadow, log)
+    with when(is_taken):
         shadow.meets_garbage |= (access.lanes_past(log.written) != 0).to(U32)
-        with when(_is_full(log), likely=False):
+        with when(_room(log) == 0, likely=False):
             empty(shadow, access.lanes)
         flags.take_role(shadow, access)
-        _append(shadow, log, access.by_lane(), access.size, access.mask)
-        is_taken.value = Bool.of(1)
-    return is_taken.value
-
-
-def defer_quickly(shadow: Shadow, load: LdsLoad) -> Bool:
-    """It only takes a read that needs nothing but its entry."""
-    state = WaveRaces(shadow.state)
-    log, is_plain = ReadLog(state.read_log), ~shadow.has(Trait.POLLS | flags.WITH_ROLE)
-    is_taken = is_plain & (log.has_barrier_words == 0) & (state.stores_followed == log.store_count) & ~_is_full(log)
-    with when(is_taken, likely=True):
-        _append(shadow, log, load.addresses, load.size.to(U64), load.mask)
+        addresses, size = access.by_lane().view(U32), access.size.to(U32)
+        append(shadow, [PassedRead(Marker(shadow.mark), 0, access.lanes, addresses, None, size, access.mask)])
     return is_taken
 
 
-def _is_full(log: ReadLog) -> Bool:
-    return log.length == log.waves * ENTRIES_A_WAVE
+def can_pass(shadow: Shadow, loads: HotLoads) -> Bool:
+    """Whether the reads need nothing but their entries."""
+    log, is_plain = ReadLog(WaveRaces(shadow.state).read_log), loads.traits & (Trait.POLLS | flags.WITH_ROLE) == 0
+    return is_plain & _may_defer(shadow, log) & (_room(log) >= loads.accesses)
 
 
-def _append(shadow: Shadow, log: ReadLog, addresses: Int, size: U64, mask: U64) -> None:
-    entry, token = _entry(log, log.length, addresses.lanes), Token.latest(shadow, U32.of(Queue.LDS))
+def append(shadow: Shadow, reads: Sequence[PassedRead]) -> None:
+    log, queue = ReadLog(WaveRaces(shadow.state).read_log), U32.of(Queue.LDS)
+    first, wave, issued = _entry(log, log.length, 0).pointer, shadow.index, shadow.issued.item(U32, queue)
+    for index, read in enumerate(reads):
+        entry = WaveAccess(first + index * ENTRY_BYTES, Space.LDS, False, read.lanes)
+        token = Token.of(wave, queue, issued + read.later, read.mark.site)
+        entry.mask, entry.size, entry.token = read.mask, read.size.to(U64), token.bits
+        if read.offsets is None:
+            entry.lowest, entry.offsets = 0, entry.addresses
+            entry.addresses.store(read.addresses)
+        else:
+            entry.lowest, entry.offsets = read.addresses, table(U32, np.broadcast_to(read.offsets, read.lanes).tolist())
     clocks.include(log.reads, token)
-    log.length += 1
-    entry.mask, entry.size, entry.token = mask, size, token.bits
-    entry.addresses.store(addresses)
+    log.length += len(reads)
 
 
 def _find_unwritten(shadow: Shadow) -> None:
@@ -115,6 +133,7 @@ def _settle(shadow: Shadow, log: ReadLog, lanes: int) -> None:
     cells = Cells(WaveRaces(shadow.state).lds_cells)
     for index in count(log.length):
         entry = _entry(log, index, lanes)
+        entry.addresses.store(entry.offsets.load(U32, lanes) + entry.lowest)
         number = read_plane(shadow.of_wave(Token(entry.token).wave), Bool.of(0))
         cells.used |= U64.of(1) << number
         for address, size in entry.stretches():
