@@ -14,9 +14,10 @@ from difftest.jit.pointers import LINE
 from difftest.machine.host_memory import address_of, round_up, zeros
 from difftest.machine.mappings import Mapping
 from difftest.machine.native.streaming import stream
-from difftest.workload.pages import aligned
+from difftest.workload.pages import aligned, use_huge_pages
 
 _MOST_IN_HUGE_PAGES = 1 << 30
+_NOT_WORTH_MAPPING = 1 << 18  # bytes; clearing them is quicker than asking the system for fresh pages
 _MOST_IN_CACHES = 32 << 20
 _changing = threading.Lock()  # the pieces of one write come on several threads
 
@@ -26,8 +27,8 @@ def make_room(mapping: Mapping) -> None:
     size, record = len(mapping.data), mapping.record
     pages_at = round_up(size, LINE)
     total = pages_at + table_bytes(size)
-    may_be_sparse = record.is_shared or size > _MOST_IN_HUGE_PAGES
-    memory = zeros(total) if may_be_sparse else aligned((total,), np.uint8, np.zeros)  # numpy has huge pages
+    is_dense = size <= (_MOST_IN_HUGE_PAGES if record.unwritten else _NOT_WORTH_MAPPING) and not record.is_shared
+    memory = aligned((total,), np.uint8, np.zeros) if is_dense else zeros(total)  # numpy has huge pages
     mapping.twin, address = memory[:size], address_of(memory)
     record.hosts[2], record.pages, record.epoch = address, address + pages_at, 1
     if record.unwritten or record.is_shared:
@@ -61,6 +62,8 @@ def _expect_unwritten(mapping: Mapping) -> None:
     with _changing:
         record = mapping.record
         if _is_followed(mapping) and not record.unwritten:
+            if len(mapping.data) <= _MOST_IN_HUGE_PAGES:
+                use_huge_pages(mapping.twin)
             _take(mapping, slice(None))
         record.hosts[1], record.unwritten, record.epoch = record.hosts[2], True, record.epoch + 1
 

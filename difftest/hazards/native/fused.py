@@ -12,7 +12,7 @@ from typing import NamedTuple
 from difftest.hazards.native import clocks
 from difftest.hazards.native.handlers import Checks, Entrance, are_ours, ask, key_of, tell
 from difftest.hazards.native.hot_accesses import HotHook, LoadBatch, begin_access
-from difftest.hazards.native.partial_lanes import Part, listed, read_part, written_part
+from difftest.hazards.native.partial_lanes import Portion, listed, read_part, written_part
 from difftest.hazards.native.shadow import QUEUES, ClusterShadow, Shadow, words_of
 from difftest.jit.control import call, set_bits, when
 from difftest.jit.pointers import Pointer, spilled, table
@@ -149,11 +149,11 @@ class _CheckedRun:
     def _number(self, offset: int) -> int:
         return vector_id(offset, self._lanes) if offset >= VECTOR_FILE else offset // 4
 
-    def _listed(self, parts: dict[int, Part]) -> Pointer:
+    def _listed(self, parts: dict[int, Portion]) -> Pointer:
         masks = ((offset, part.lanes, part.member) for offset, part in parts.items() if part.lanes is not None)
         return listed([(self._number(offset), mask, self._records[member]) for offset, mask, member in masks])
 
-    def _split(self, parts: dict[int, Part]) -> tuple[dict[int, Part], dict[int, Part]]:
+    def _split(self, parts: dict[int, Portion]) -> tuple[dict[int, Portion], dict[int, Portion]]:
         """Into whole registers and the others."""
         wholes = {offset: part for offset, part in parts.items() if part.lanes is None}
         return wholes, {offset: part for offset, part in parts.items() if offset not in wholes}
@@ -164,7 +164,7 @@ class _CheckedRun:
     def _rule_out_garbage(self) -> Collection[int]:
         """Returns the registers that it has shown to have none at all."""
         shadow, registers, by_member = self._shadow, self._attempt.registers, dict[int, int]()
-        reads = {offset: Part(index, None) for offset, index in registers.inputs.items() if offset < VECTOR_FILE}
+        reads = {offset: Portion(index, None) for offset, index in registers.inputs.items() if offset < VECTOR_FILE}
         reads |= {offset: part for offset, uses in registers.lane_uses.items() if (part := read_part(uses))}
         wholes, parts = self._split(reads)
         for offset, (index, _) in wholes.items():
@@ -191,7 +191,7 @@ class _CheckedRun:
         shadow, registers = self._shadow, self._attempt.registers
         wholes, parts = self._split(
             {
-                offset: written_part(registers.lane_uses[offset]) if offset >= VECTOR_FILE else Part(0, None)
+                offset: written_part(registers.lane_uses[offset]) if offset >= VECTOR_FILE else Portion(0, None)
                 for offset in registers.written
                 if offset not in clean
             }

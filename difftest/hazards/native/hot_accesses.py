@@ -27,7 +27,7 @@ from difftest.state.windows import region_of
 _NO_WAIT = (0xFFFF_FFFF,) * QUEUES
 
 
-class _Wait(NamedTuple):
+class _PendingWait(NamedTuple):
     left_pending: tuple[int, ...]
 
 
@@ -45,7 +45,7 @@ class LoadBatch:
 
     def __init__(self, checks: Checks, shadow: Shadow, attempt: Attempt) -> None:
         self._checks, self._shadow, self._attempt = checks, shadow, attempt
-        self._steps: list[Callable[[], None] | _Wait] = []
+        self._steps: list[Callable[[], None] | _PendingWait] = []
         self._reads: list[Callable[[], PassedRead]] = []
         self._left_pending, self.entered = _NO_WAIT, [0] * QUEUES
         self._minds_any, self._lds_end = attempt.zero(Bool), attempt.zero(U32)
@@ -53,10 +53,10 @@ class LoadBatch:
 
     def wait(self, left_pending: tuple[int, ...]) -> None:
         self._left_pending = _stricter(self._left_pending, left_pending)
-        if self._steps and isinstance(previous := self._steps[-1], _Wait):
+        if self._steps and isinstance(previous := self._steps[-1], _PendingWait):
             left_pending = _stricter(previous.left_pending, left_pending)
             self._steps.pop()
-        self._steps.append(_Wait(left_pending))
+        self._steps.append(_PendingWait(left_pending))
 
     def begin(self, record: Pointer, queue: int) -> None:
         self.entered[queue] += 1
@@ -115,7 +115,9 @@ class LoadBatch:
 
     def _take_steps(self) -> None:
         for step in self._steps:
-            note_wait(self._checks, self._shadow, U32.each(step.left_pending)) if isinstance(step, _Wait) else step()
+            note_wait(self._checks, self._shadow, U32.each(step.left_pending)) if isinstance(
+                step, _PendingWait
+            ) else step()
 
 
 def _attempt_of(step: WaveStep) -> Attempt:

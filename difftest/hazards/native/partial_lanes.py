@@ -14,12 +14,12 @@ from difftest.jit.values import U32, U64
 from difftest.state.registers import LaneUse
 
 
-class Part(NamedTuple):
+class Portion(NamedTuple):
     member: int  # the first of the run to do so
     lanes: U64 | None  # None for all
 
 
-class _Part(Layout):
+class _ListedPortion(Layout):
     """A list of these begins with its length."""
 
     lanes = Field(U64)
@@ -31,7 +31,7 @@ def _union(masks: Iterable[U64]) -> U64:
     return reduce(or_, masks, U64.of(0))
 
 
-def read_part(uses: Sequence[LaneUse]) -> Part | None:
+def read_part(uses: Sequence[LaneUse]) -> Portion | None:
     """What the run reads of a register before it has written that."""
     covered, needed, first = dict[str, U64](), dict[tuple[str, ...], U64](), 0
     for member, lanes, writes in uses:
@@ -42,32 +42,32 @@ def read_part(uses: Sequence[LaneUse]) -> Part | None:
         elif lanes is None or lanes.ir not in covered:
             first = first if needed else member
             if lanes is None and not covered:
-                return Part(first, None)
+                return Portion(first, None)
             wanted = U64.of(-1) if lanes is None else lanes
             needed.setdefault((wanted.ir, *covered), wanted & ~_union(covered.values()))
-    return Part(first, _union(needed.values())) if needed else None
+    return Portion(first, _union(needed.values())) if needed else None
 
 
-def written_part(uses: Sequence[LaneUse]) -> Part:
+def written_part(uses: Sequence[LaneUse]) -> Portion:
     writes = [each for each in uses if each.writes]
     masks = {each.lanes.ir: each.lanes for each in writes if each.lanes is not None}
     is_whole = any(each.lanes is None for each in writes)
-    return Part(writes[0].member, None if is_whole else _union(masks.values()))
+    return Portion(writes[0].member, None if is_whole else _union(masks.values()))
 
 
 def listed(parts: Sequence[tuple[int, U64, Pointer]]) -> Pointer:
     """For the routines below: registers, each with some lanes and the record of an instruction."""
-    place = stack(8 + len(parts) * _Part.record_size)
+    place = stack(8 + len(parts) * _ListedPortion.record_size)
     place.store(U32.of(len(parts)))
     for index, (register, lanes, record) in enumerate(parts):
-        entry = _Part.nth(place + 8, index)
+        entry = _ListedPortion.nth(place + 8, index)
         entry.register, entry.lanes, entry.mark = register, lanes, record
     return place
 
 
-def _differing_parts(shadow: Shadow, parts: Pointer) -> Iterable[tuple[U32, _Part]]:
+def _differing_parts(shadow: Shadow, parts: Pointer) -> Iterable[tuple[U32, _ListedPortion]]:
     for index in count(parts.load(U32)):
-        part = _Part.nth(parts + 8, index)
+        part = _ListedPortion.nth(parts + 8, index)
         with when(shadow.differs.item(U64, part.register >> 6).bit(part.register & 63)):
             yield index, part
 

@@ -70,7 +70,9 @@ class FusedRun(NamedTuple):
 
     def handler(self) -> int:
         persistent = self.configuration.replacements.persistent and (not self.guard or self.guard.is_persistent)
-        return native_function(repr(self), lambda *given: _Emitter(self, *given).emit(), persistent=persistent)
+        return native_function(
+            repr(self), lambda *given: _Emitter(self, *given).emit(), persistent=persistent, is_hot=True
+        )
 
     def is_compiled(self) -> bool:
         return is_stored(repr(self))

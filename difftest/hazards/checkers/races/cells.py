@@ -14,6 +14,7 @@ BATCH = 8
 FIRST_SHIFT = 8  # cells start at 256 bytes: a dword from each lane of a wave
 _MOST_PLANES = 64
 Bytes = TypeVar("Bytes", int, U64)
+Batched = Callable[[U64], Bool]  # gets the first cell, and says whether it has dealt with them all
 
 
 class Cells(Layout):
@@ -50,13 +51,15 @@ def fits(cells: Cells, offset: U64, size: U64) -> Bool:
     return (offset | size).trailing_zeros() >= cells.shift
 
 
-def covering(cells: Cells, offset: U64, size: U64, batched: Callable[[U64], Bool] | None = None) -> Iterator[U64]:
-    """A run-time loop over the cells of some bytes. Cells start large, and split when an access would cut one.
-
-    `batched` is offered BATCH cells at a time first, and says whether it has dealt with them.
-    """
+def covering(cells: Cells, offset: U64, size: U64, batched: Batched | None = None) -> Iterator[U64]:
+    """As `each_cell`. Cells start large, and split when an access would cut one."""
     with when(~fits(cells, offset, size), likely=False):
         _split(cells, (offset | size).trailing_zeros())
+    yield from each_cell(cells, offset, size, batched)
+
+
+def each_cell(cells: Cells, offset: U64, size: U64, batched: Batched | None) -> Iterator[U64]:
+    """A run-time loop over the cells of some bytes. `batched` is offered BATCH cells at a time first."""
     index, end = Variable(offset >> cells.shift), (offset + size) >> cells.shift
     with loop() as scope:
         scope.leave_if(index.value >= end)

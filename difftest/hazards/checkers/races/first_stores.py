@@ -1,7 +1,9 @@
 """Most stores to global memory are plain, and go to bytes that no other wave has touched. They need only a record."""
 
+from functools import partial
+
 from difftest.hazards.checkers.races import flags, idle_loads, inputs, page_cells, releases
-from difftest.hazards.checkers.races.cells import Cells, fits, plane
+from difftest.hazards.checkers.races.cells import BATCH, Cells, each_cell, fits, plane
 from difftest.hazards.checkers.races.flags import Role
 from difftest.hazards.checkers.races.page_cells import READ, WRITE
 from difftest.hazards.checkers.races.state import LaunchRaces
@@ -10,8 +12,8 @@ from difftest.hazards.native.clocks import FLAGS, Token
 from difftest.hazards.native.pages import PAGE
 from difftest.hazards.native.shadow import Shadow
 from difftest.hazards.native.tentative import is_tentative
-from difftest.jit.control import Variable, block, count, when
-from difftest.jit.values import U32, U64, Bool, pair
+from difftest.jit.control import Variable, block, when
+from difftest.jit.values import U64, Bool, pair
 
 _WIDEST_FLAG = 8  # bytes
 
@@ -27,21 +29,28 @@ def _signals_nothing(shadow: Shadow, access: WaveAccess, token: Token) -> Bool:
     return result.value
 
 
-def _claim(shadow: Shadow, part: Piece, cells: Cells, token: Token) -> Bool:
+def _claim_cells(shadow: Shadow, cells: Cells, token: Token, first: U64, width: int) -> Bool:
     """The wave may have read the bytes itself."""
-    offset, owner = part.offset & PAGE - 1, pair(LaunchRaces(shadow.launch_state).time, releases.cluster_of(shadow))
+    writes, owners, reads, readers = (plane(cells, number) + first * 8 for number in (WRITE, WRITE + 1, READ, READ + 1))
+    owner = pair(LaunchRaces(shadow.launch_state).time, releases.cluster_of(shadow))
+    is_free: Variable[Bool] = Variable((writes.load(U64, width) == 0).all())
+    with when(cells.used.bit(READ)):
+        read, reader = Token(reads.load(U64, width)), readers.load(U64, width)
+        is_own = (read.wave == shadow.index) & (reader >> 32 == owner >> 32) & ~read.has(sum(FLAGS))
+        is_free.value &= ((read.bits == 0) | is_own).all()
+    with when(is_free.value, likely=True):
+        writes.store(token.bits.spread(width))
+        owners.store(owner.spread(width))
+    return is_free.value
+
+
+def _claim(shadow: Shadow, part: Piece, cells: Cells, token: Token) -> Bool:
+    offset, claim_batch = part.offset & PAGE - 1, partial(_claim_cells, shadow, cells, token, width=BATCH)
     is_free = Variable(cells.used.bit(WRITE) & fits(cells, offset, part.size))
-    with when(is_free.value, likely=True), block() as claim:
-        for index in count((part.size >> cells.shift).to(U32)):
-            cell = (offset >> cells.shift) + index.to(U64)
-            is_free.value = plane(cells, WRITE).item(U64, cell) == 0
-            with when(cells.used.bit(READ)):
-                read, reader = Token(plane(cells, READ).item(U64, cell)), plane(cells, READ + 1).item(U64, cell)
-                is_own = (read.wave == shadow.index) & (reader >> 32 == owner >> 32) & ~read.has(sum(FLAGS))
-                is_free.value &= (read.bits == 0) | is_own
-            claim.leave_if(~is_free.value)
-            plane(cells, WRITE).set_item(cell, token.bits)
-            plane(cells, WRITE + 1).set_item(cell, owner)
+    with when(is_free.value, likely=True), block() as attempt:
+        for cell in each_cell(cells, offset, part.size, claim_batch):
+            is_free.value = _claim_cells(shadow, cells, token, cell, 1)
+            attempt.leave_if(~is_free.value)
     return is_free.value
 
 

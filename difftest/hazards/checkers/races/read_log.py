@@ -5,11 +5,12 @@ By the next store, every wave usually knows such reads to be complete, and then 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from difftest.hazards.checkers.races import flags
-from difftest.hazards.checkers.races.cells import Cells, covering, plane, read_plane
+from difftest.hazards.checkers.races.cells import BATCH, Cells, covering, plane, read_plane
 from difftest.hazards.checkers.races.state import WaveRaces
 from difftest.hazards.native import clocks
 from difftest.hazards.native.accesses import HotLoads, PassedRead, WaveAccess
@@ -136,9 +137,15 @@ def _settle(shadow: Shadow, log: ReadLog, lanes: int) -> None:
         entry.addresses.store(entry.offsets.load(U32, lanes) + entry.lowest)
         number = read_plane(shadow.of_wave(Token(entry.token).wave), Bool.of(0))
         cells.used |= U64.of(1) << number
+        note = partial(_note, plane(cells, number), entry.token)
         for address, size in entry.stretches():
-            for cell in covering(cells, address, size):
-                plane(cells, number).set_item(cell, entry.token)
+            for cell in covering(cells, address, size, partial(note, width=BATCH)):
+                note(cell, 1)
+
+
+def _note(reads: Pointer, token: U64, cell: U64, width: int) -> Bool:
+    (reads + cell * 8).store(token.spread(width))
+    return Bool.of(1)
 
 
 def _all_follow(shadow: Shadow, log: ReadLog) -> Bool:
