@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, NoReturn
 from difftest.errors import UnsupportedError
 from difftest.isa import instruction as isa
 from difftest.isa.targets import Target
-from difftest.jit.control import block, when
+from difftest.jit.control import Block, block, when
 from difftest.jit.pointers import Pointer, table
 from difftest.jit.values import (
     I32,
@@ -353,7 +353,7 @@ class WaveStep:
             for dword, value in writes.items():
                 self._registers.set_vector(offset, dword, value)
 
-        with nullcontext() if self.attempt else block() as stored:
+        with self.block_for_shortcuts() as stored:
             if stored:  # in a handler, a branch is cheaper than a merge
                 with when(mask == self.all_lanes, likely=True):
                     store()
@@ -438,6 +438,10 @@ class WaveStep:
                 place.store(met + pattern)
 
     # What differs in a fused run.
+
+    def block_for_shortcuts(self) -> AbstractContextManager[Block | None]:
+        """A fused run gets none: it has its own shortcuts, and a value that is set within a block has no shape."""
+        return nullcontext() if self.attempt else block()
 
     def usually(self, condition: Bool) -> AbstractContextManager[None]:
         """As `when`, but a fused run gives up unless it holds."""

@@ -115,9 +115,10 @@ class LoadBatch:
 
     def _take_steps(self) -> None:
         for step in self._steps:
-            note_wait(self._checks, self._shadow, U32.each(step.left_pending)) if isinstance(
-                step, _PendingWait
-            ) else step()
+            if isinstance(step, _PendingWait):
+                note_wait(self._checks, self._shadow, U32.each(step.left_pending))
+            else:
+                step()
 
 
 def _attempt_of(step: WaveStep) -> Attempt:

@@ -1,11 +1,10 @@
 """DS instructions."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 
 from difftest.isa.instruction import M0
-from difftest.jit.control import block, set_bits, when
+from difftest.jit.control import set_bits, when
 from difftest.jit.pointers import spilled
 from difftest.jit.values import I32, U32, U64, UNSIGNED, Value, select
 from difftest.semantics.alu.lanes import gathered
@@ -56,7 +55,7 @@ def _load_two(size: int, step: WaveStep) -> None:
 
     addresses, distances = step.read("addr", U32), [_distance(step, which, size) for which in range(2)]
 
-    with nullcontext() if step.attempt else block() as done:
+    with step.block_for_shortcuts() as done:
         if done:
             for parts in memory.quick_lds_loads(step, addresses, distances, size):
                 write(parts)

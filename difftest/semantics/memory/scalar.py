@@ -1,9 +1,8 @@
 """SMEM instructions."""
 
-from contextlib import nullcontext
 from functools import partial
 
-from difftest.jit.control import block, when
+from difftest.jit.control import when
 from difftest.jit.pointers import Pointer, stack
 from difftest.jit.values import U32, U64, UNSIGNED, Value, select
 from difftest.semantics.facts import Action, Pipe, Queue
@@ -67,7 +66,7 @@ def _load(element: DataType, step: WaveStep) -> None:
         else:
             step.write("sdst", data.load(U32, element.size // 4))
 
-    with nullcontext() if step.attempt else block() as done:
+    with step.block_for_shortcuts() as done:
         with step.usually(available.min(size.to(U64)) == element.size):
             memory.note_by_wave(step, Space.GLOBAL, address, size, host, False)
             write(host)

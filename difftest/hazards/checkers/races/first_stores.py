@@ -32,8 +32,8 @@ def _signals_nothing(shadow: Shadow, access: WaveAccess, token: Token) -> Bool:
 def _claim_cells(shadow: Shadow, cells: Cells, token: Token, first: U64, width: int) -> Bool:
     """The wave may have read the bytes itself."""
     writes, owners, reads, readers = (plane(cells, number) + first * 8 for number in (WRITE, WRITE + 1, READ, READ + 1))
-    owner = pair(LaunchRaces(shadow.launch_state).time, releases.cluster_of(shadow))
-    is_free: Variable[Bool] = Variable((writes.load(U64, width) == 0).all())
+    owner = U64.of(pair(LaunchRaces(shadow.launch_state).time, releases.cluster_of(shadow)))
+    is_free = Variable((writes.load(U64, width) == 0).all())
     with when(cells.used.bit(READ)):
         read, reader = Token(reads.load(U64, width)), readers.load(U64, width)
         is_own = (read.wave == shadow.index) & (reader >> 32 == owner >> 32) & ~read.has(sum(FLAGS))
