@@ -128,8 +128,7 @@ class Builder:
         )
 
 
-def builder() -> Builder:
-    return _current.get()
+builder: Callable[[], Builder] = _current.get
 
 
 def building(has_mask_registers: bool = False) -> AbstractContextManager[Builder]:

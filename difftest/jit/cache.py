@@ -63,15 +63,17 @@ def stored(folder: Path, name: str) -> bytes | None:
 
 def store(folder: Path, name: str, contents: bytes) -> None:
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-        folder.mkdir(0o700, exist_ok=True)
+        if not folder.is_dir():
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(dir=folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(hashlib.sha256(name.encode() + contents).digest() + contents)
-            Path(partial).replace(folder / name)
-        finally:
+            os.replace(partial, f"{folder}/{name}")  # noqa: PTH105
+        except BaseException:
             Path(partial).unlink(missing_ok=True)
+            raise
 
 
 def _is_private(folder: Path) -> bool:

@@ -75,9 +75,13 @@ def lower(name: str, body: Body) -> str:
     return function.module(name, "ptr %first, ptr %second", padding)
 
 
+@cache
+def _target_lines(machine: Any) -> str:
+    return f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
+
+
 def _parsed(ir: str, machine: Any) -> Any:
-    module = llvm.parse_assembly(ir)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module = llvm.parse_assembly(_target_lines(machine) + ir)
     module.verify()
     return module
 

@@ -10,27 +10,28 @@ import re
 from difftest.jit.builder import ENTRY_MARK, REPEAT_MARK
 from difftest.jit.compiler import provide_symbol
 
-HOT = 1 << 14  # calls and passes; by then a draft has lost about 0.1 ms, as it would again in each later process
+HOT = 1 << 16  # by this count a draft has lost about 0.1 ms, as it would again in each later process
+PER_CALL = 4  # a pass of a loop counts 1
 
 counted = ctypes.c_uint64()  # the bits of all counts together, so that one look tells whether any draft is hot
 
 
 class DraftUsage(ctypes.Structure):
-    _fields_ = (("count", ctypes.c_uint64), ("successor", ctypes.c_void_p))
+    _fields_ = (
+        ("count", ctypes.c_uint64),
+        ("successor", ctypes.c_void_p),
+        ("counted", ctypes.c_void_p),
+        ("sink", ctypes.c_void_p),
+    )
 
 
-# Threads may lose each other's counts, which only puts off the successor.
-_COUNT = """
-%count{n} = load i64, ptr @{name}.usage
-%counted{n} = load i64, ptr @counted
-%more{n} = add i64 %count{n}, 1
-%both{n} = or i64 %counted{n}, %more{n}
-store i64 %more{n}, ptr @{name}.usage
-store i64 %both{n}, ptr @counted
-"""
-
-_PASS_ON = """
-%successor = load ptr, ptr getelementptr (i8, ptr @{name}.usage, i64 8)
+# Each block, and each use of a global, adds to the time of every draft. So these have as few as can be.
+_ENTRY = """
+%usage = getelementptr i8, ptr @{name}.usage, i64 0
+%successor.at = getelementptr i8, ptr %usage, i64 {usage.successor.offset}
+%successor = load ptr, ptr %successor.at
+%counted.at = getelementptr i8, ptr %usage, i64 {usage.counted.offset}
+%counted = load ptr, ptr %counted.at
 %is_latest = icmp eq ptr %successor, null
 br i1 %is_latest, label %draft, label %pass_on
 pass_on:
@@ -44,12 +45,22 @@ draft:
 _RELINK = """
 %link = load ptr, ptr %second
 %is_ours = icmp eq ptr %link, @{name}
-br i1 %is_ours, label %relink, label %linked
-relink:
-store ptr %successor, ptr %second
-br label %linked
-linked:
+%sink = getelementptr i8, ptr %usage, i64 {usage.sink.offset}
+%relinked = select i1 %is_ours, ptr %second, ptr %sink
+store ptr %successor, ptr %relinked
 """
+
+# Threads may lose each other's counts, which only puts off the successor.
+_COUNT = """
+%count{n} = load i64, ptr %usage
+%counted{n} = load i64, ptr %counted
+%more{n} = add i64 %count{n}, {weight}
+%both{n} = or i64 %counted{n}, %more{n}
+store i64 %more{n}, ptr %usage
+store i64 %both{n}, ptr %counted
+"""
+
+_PREFETCH = re.compile(r"call void @llvm\.prefetch.*")  # each takes as long to compile as dozens of other lines
 
 
 def draft_name(symbol: str) -> str:
@@ -58,15 +69,17 @@ def draft_name(symbol: str) -> str:
 
 def drafted(symbol: str, ir: str) -> str:
     """The IR of the function's draft."""
-    name, numbers = draft_name(symbol), itertools.count()
-    start = _PASS_ON.format(name=name, relink=_RELINK.format(name=name) * ("musttail" in ir)) + REPEAT_MARK
+    name, numbers = draft_name(symbol), itertools.count(1)
+    relink = _RELINK.format(name=name, usage=DraftUsage) * ("musttail" in ir)
+    start = _ENTRY.format(name=name, usage=DraftUsage, relink=relink) + _COUNT.format(n=0, weight=PER_CALL)
     ir = ir.replace(f"@{symbol}(", f"@{name}(", 1).replace(ENTRY_MARK, start, 1)
-    ir = re.sub(REPEAT_MARK, lambda _: _COUNT.format(name=name, n=next(numbers)), ir)
-    return f"@{name}.usage = external global [2 x i64]\n@counted = external global i64\n{ir}"
+    ir = _PREFETCH.sub("", ir)
+    ir = re.sub(REPEAT_MARK, lambda _: _COUNT.format(n=next(numbers), weight=1), ir)
+    return f"@{name}.usage = external global i8\n{ir}"
 
 
 def new_usage(symbol: str) -> DraftUsage:
     """Before the draft is loaded. It must be kept for as long as that may run."""
-    provide_symbol("counted", ctypes.addressof(counted))
-    provide_symbol(f"{draft_name(symbol)}.usage", ctypes.addressof(usage := DraftUsage()))
+    usage = DraftUsage(counted=ctypes.addressof(counted))
+    provide_symbol(f"{draft_name(symbol)}.usage", ctypes.addressof(usage))
     return usage

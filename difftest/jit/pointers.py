@@ -19,8 +19,8 @@ class Pointer(Value):
         return "null"
 
     def __add__(self, offset: Int | int) -> Self:
-        distance = U64.of(offset) if isinstance(offset, int) else offset.to(U64)
-        return self.computed(f"getelementptr i8, {self.typed}, {distance.typed}", 1)
+        distance = U64.literal(offset) if isinstance(offset, int) else offset.to(U64).ir
+        return self if distance == "0" else self.computed(f"getelementptr i8, {self.typed}, i64 {distance}", 1)
 
     def __sub__(self, other: "Pointer") -> U64:
         return self.cast("ptrtoint", U64) - other.cast("ptrtoint", U64)

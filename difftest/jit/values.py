@@ -20,6 +20,8 @@ class Value:
     def __init__(self, ir: str, lanes: int = 1) -> None:
         self.ir = ir
         self.lanes = lanes
+        self.ir_type = self.type_of(lanes)
+        self.typed = f"{self.ir_type} {ir}"
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a lane value is only known at run time: use select() or when()")
@@ -27,14 +29,6 @@ class Value:
     @classmethod
     def type_of(cls, lanes: int) -> str:
         return cls.element if lanes == 1 else f"<{lanes} x {cls.element}>"
-
-    @property
-    def ir_type(self) -> str:
-        return self.type_of(self.lanes)
-
-    @property
-    def typed(self) -> str:
-        return f"{self.ir_type} {self.ir}"
 
     @classmethod
     def literal(cls, number: Any) -> str:
@@ -51,9 +45,9 @@ class Value:
     @classmethod
     def each(cls, numbers: Iterable[float]) -> Self:
         """A constant with one number for each lane."""
-        literals = [cls.literal(number) for number in numbers]
-        elements = ", ".join(f"{cls.element} {literal}" for literal in literals)
-        return cls(literals[0] if len(literals) == 1 else f"<{elements}>", len(literals))
+        literals = list(map(cls.literal, numbers))
+        elements = f", {cls.element} ".join(literals)
+        return cls(literals[0] if len(literals) == 1 else f"<{cls.element} {elements}>", len(literals))
 
     @classmethod
     def computed(cls, expression: str, lanes: int) -> Self:
@@ -150,20 +144,21 @@ def _lanewise(name: str, kind: type[V], emit: Callable[..., V], *operands: Value
 
 
 def _operation(opcode: str, kind: type[V], *operands: Value) -> V:
-    def emit(*given: Value) -> V:
-        left, right = matched(*given)
+    def emit(left: Value, right: Value) -> V:
+        if left.lanes != right.lanes:
+            left, right = matched(left, right)
         return kind.computed(f"{opcode} {left.typed}, {right.ir}", left.lanes)
 
     return _lanewise(opcode, kind, emit, *operands)
 
 
 def _most_lanes(values: Sequence[Value]) -> int:
-    return max(value.lanes for value in values)
+    return max([value.lanes for value in values])
 
 
 def matched(*values: Value) -> tuple[Any, ...]:
     lanes = _most_lanes(values)
-    return tuple(value.spread(lanes) for value in values)
+    return tuple([value.spread(lanes) for value in values])
 
 
 def _operator(opcode: str) -> Callable[[V, V | int], V]:

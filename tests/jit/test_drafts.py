@@ -7,7 +7,7 @@ import pytest
 
 from difftest.jit import native
 from difftest.jit.control import Variable, count, finish, tail_call
-from difftest.jit.drafts import HOT
+from difftest.jit.drafts import HOT, PER_CALL
 from difftest.jit.native import load_stored, native_function, optimise_hot_drafts, symbol_at
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32
@@ -41,7 +41,7 @@ def summed(address, limit):
 
 def test_a_draft_hands_over_once_its_calls_and_passes_make_it_hot():
     address = native_function("drafts: hand over", sum_below, persistent=False)
-    assert summed(address, HOT - 2) == sum(range(HOT - 2))
+    assert summed(address, HOT - 2 * PER_CALL) == sum(range(HOT - 2 * PER_CALL))
     assert not draft_at(address).successor
     assert summed(address, 0) == 0
     assert draft_at(address).successor
@@ -56,7 +56,7 @@ def test_a_record_is_led_past_the_draft_and_no_other_record_is_touched():
     first = native_function("drafts: chain", go_on, persistent=False)
     last = native_function("drafts: end of chain", sum_below, persistent=False)
     own, other, limit = (ctypes.c_uint64 * 2)(first, last), (ctypes.c_uint64 * 2)(7, last), ctypes.c_uint32(4)
-    assert {CALL(first)(ctypes.byref(limit), own) for _ in range(HOT)} == {6}
+    assert {CALL(first)(ctypes.byref(limit), own) for _ in range(HOT // PER_CALL)} == {6}
     optimise_hot_drafts()
     assert [CALL(first)(ctypes.byref(limit), record) for record in (own, other)] == [6, 6]
     assert (own[:], other[:]) == ([draft_at(first).successor, last], [7, last])
