@@ -16,6 +16,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from difftest.errors import BadInputError
+from difftest.large_bytes import WORTH_HUGE_PAGES, filled_bytes
 
 MAX_FILE_BYTES = 16 << 30  # of one that is read whole
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -44,6 +45,8 @@ def _opened(path: Path) -> Iterator[BufferedReader]:
 
 def read_input(path: Path, most_bytes: int = -1) -> bytes:
     with _opened(path) as file:
+        if most_bytes < 0 and (size := os.fstat(file.fileno()).st_size) >= WORTH_HUGE_PAGES:
+            return filled_bytes(size, file.readinto)
         return file.read(most_bytes)
 
 

@@ -1,24 +1,19 @@
 """Every way to write a verdict down, by name."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Literal
 
 from difftest.errors import BadInputError
-from difftest.report.github import render_markdown
-from difftest.report.html import render_html
-from difftest.report.json import render_json
-from difftest.report.junit import render_junit
 from difftest.report.record import Report
-from difftest.report.terminal import render_text
 
 Format = Literal["text", "html", "json", "junit", "markdown"]
 
-_RENDERERS: dict[Format, Callable[[Report], str]] = {
-    "text": render_text,
-    "html": render_html,
-    "json": render_json,
-    "junit": render_junit,
-    "markdown": render_markdown,
+_RENDERERS: dict[Format, str] = {  # each is imported when it is asked for
+    "text": "terminal:render_text",
+    "html": "html:render_html",
+    "json": "json:render_json",
+    "junit": "junit:render_junit",
+    "markdown": "github:render_markdown",
 }
 
 
@@ -26,4 +21,4 @@ def render(verdict: Report, format: Format = "text") -> str:
     """The report that a command would print or write."""
     if format not in _RENDERERS:
         raise BadInputError(f"there is no report format {format!r}; the formats are {', '.join(_RENDERERS)}")
-    return _RENDERERS[format](verdict)
+    return str(resolve_name(f"difftest.report.{_RENDERERS[format]}")(verdict))

@@ -14,7 +14,7 @@ import difftest
 from difftest.api.launch import KernelFaultError
 from difftest.machine.services import serving
 from difftest.machine.services.formatting import PackedValues, formatted
-from difftest.report.formats import render_html
+from difftest.report.html import render_html
 from difftest.report.terminal import render_text
 from difftest.trace.writer import TraceWriter
 from tests.sources import KERNELS
