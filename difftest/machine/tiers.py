@@ -16,6 +16,11 @@ def forced_tier() -> str | None:
     return os.environ.get("DIFFTEST_TIER")
 
 
+def _patience(block: CodeBlock) -> int:
+    """It doubles while a plan holds. Executions after a launch's last look are never counted."""
+    return max(block.executions, 1)
+
+
 class Tiers:
     """A translation's. `progress` is the share of the launch that is done."""
 
@@ -31,12 +36,12 @@ class Tiers:
     ) -> tuple[CodeBlock, int]:
         """It has run so many times more. Returns the block to run from now on, and when to ask again."""
         block.executions += runs
-        total = self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
+        self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
         may_gain = self._repays(block, progress) and (block.unfused or not block.runs)
         if block.entries not in self._profiles:
             is_from_image = not block.entries.forms
             if is_from_image and not (may_gain or any(block.failing_runs())):
-                return block, max(total, 1)
+                return block, _patience(block)
             self._profiles[block.entries] = profile_of(block)
         if is_new := (profile := self._profiles[block.entries]).learn(block):
             plan, counter, block.header.counter, self.has_news = profile.plan(), block.header.counter, 0, True
@@ -44,7 +49,7 @@ class Tiers:
                 block = CodeBlock(block.key, block.entries, counter * bool(plan), plan)
         for first in block.unfused if is_new or may_gain else ():
             self._fuse(block, first, progress)
-        return block, max(self.runs_until_hot // 4 if is_new else total, 1)
+        return block, max(self.runs_until_hot // 4, 1) if is_new else _patience(block)
 
     def take_sample(self, block: CodeBlock, first: int, sample: Sample, progress: float) -> None:
         if first in block.unfused:

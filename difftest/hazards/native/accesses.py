@@ -15,6 +15,7 @@ from difftest.state.records import Extent, LaunchRecord, WaveRecord
 from difftest.state.windows import region_of
 
 _SHORTEST_PERIOD = 16  # lanes
+_FAR = 256  # bytes
 
 
 class Stretch(NamedTuple):
@@ -70,6 +71,11 @@ class WaveAccess(Layout):
 
     def lanes_past(self, limit: U32) -> U64:
         return self.mask & (self.by_lane() >= limit.saturating_sub(self.size.to(U32) - 1)).mask()
+
+    def is_scattered(self) -> Bool:
+        """A guess from two lanes."""
+        distance = self.address(U32.of(1)) - self.address(U32.of(0))
+        return (self.mask & 3 == 3) & (distance + _FAR > 2 * _FAR)
 
     def stretches(self) -> Iterator[Stretch]:
         """A run-time loop, in which lanes that adjoin are one, and most that repeat another are left out."""

@@ -59,6 +59,7 @@ def record(shadow: Shadow, access: WaveAccess) -> Bool:
     token, is_done = Token.latest(shadow, access.queue), Variable(Bool.of(0))
     with block() as attempt:
         attempt.leave_if(~_signals_nothing(shadow, access, token))
+        page_cells.prefetch(shadow, access)
         for piece in pieces(shadow, access):
             for part, page in page_cells.locked_pages(shadow, piece):
                 is_done.value = page.cells_of == shadow.launch.number

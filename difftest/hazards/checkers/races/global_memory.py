@@ -11,7 +11,7 @@ from difftest.hazards.caches import Cache
 from difftest.hazards.checkers.races import flags, idle_loads, inputs, releases
 from difftest.hazards.checkers.races.cells import BATCH, covering, plane
 from difftest.hazards.checkers.races.flags import Role
-from difftest.hazards.checkers.races.page_cells import READ, WRITE, cells_of, locked_parts
+from difftest.hazards.checkers.races.page_cells import READ, WRITE, cells_of, locked_parts, prefetch
 from difftest.hazards.checkers.races.state import Encounter, Lack, LaunchRaces, WaveRaces
 from difftest.hazards.native import clocks, twin
 from difftest.hazards.native.accesses import Piece, WaveAccess, pieces, same_bytes
@@ -308,6 +308,7 @@ def _note_fresh_poll(shadow: Shadow) -> None:
 def check(shadow: Shadow, access: WaveAccess) -> None:
     _note_fresh_poll(shadow)
     checker, reads = _GlobalCheck(shadow, access), shadow.has(Trait.ATOMIC) | (not access.stores)
+    prefetch(shadow, access)
     for piece in pieces(shadow, access):
         with when(reads):
             twin.note_read(shadow, piece)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells
+from difftest.hazards.checkers.races import inputs
+from difftest.hazards.checkers.races.cells import FIRST_SHIFT, Cells, plane
 from difftest.hazards.checkers.races.state import LaunchRaces
 from difftest.hazards.native import tentative
-from difftest.hazards.native.accesses import Piece
-from difftest.hazards.native.pages import PageRecord, by_page, page_at, whole_page
+from difftest.hazards.native.accesses import Piece, WaveAccess
+from difftest.hazards.native.pages import PAGE, PageRecord, by_page, page_at, whole_page
 from difftest.hazards.native.shadow import Shadow
 from difftest.jit.control import set_bits, when
 from difftest.jit.pointers import LINE, Pointer
 from difftest.jit.values import U64, select
+from difftest.state.records import LaunchRecord, WaveRecord
+from difftest.state.windows import region_of
 
 WRITE, READ = 0, 2  # the first of two planes: a token and an owner, for the latest write and for one read
 _LARGEST_CELL = 1 << FIRST_SHIFT
@@ -49,6 +52,19 @@ def _move(shadow: Shadow, cells: Cells, used: U64, shift: U64) -> None:
             place.copy_from(cells.planes + cells.stride * number.to(U64), cells.stride)
     cells.shift = select(cells.used == 0, shift, cells.shift)
     cells.planes, cells.stride, cells.used = planes, stride, used
+
+
+def prefetch(shadow: Shadow, access: WaveAccess) -> None:
+    """The cells of scattered lanes would otherwise arrive one after the other. It needs no lock, as it never faults."""
+    with when(access.is_scattered()):
+        region = region_of(LaunchRecord(WaveRecord(shadow.real).launch), access.address(access.mask.trailing_zeros()))
+        for lane in set_bits(select(inputs.is_input(shadow, region), U64.of(0), access.mask)):
+            with when((offset := access.address(lane) - region.start) < region.writable):
+                page = page_at(region, offset)
+                with when(page.cells_of == shadow.launch.number):
+                    cells = Cells(page.cells)
+                    for number in (WRITE, WRITE + 1) if access.stores else (READ, READ + 1):
+                        (plane(cells, number) + ((offset & PAGE - 1) >> cells.shift) * 8).prefetch()
 
 
 def _lock_of(page: PageRecord) -> Pointer:
