@@ -55,7 +55,7 @@ class HazardInstrument(Instrument):
         self._paths_noted = len(paths)
         return (msgpack.encode((paths, read)), read) if blocks == len(self.table.sites.blocks) else None
 
-    def restore(self, blocks: Sequence[PlacedBlock], notes: bytes) -> None:  # type: ignore[override]
+    def restore(self, blocks: Sequence[PlacedBlock], notes: bytes) -> None:
         for block in blocks:
             self.table.sites.add(block)
         self.table.clear_paths, read = msgpack.decode(notes, type=tuple[set[frozenset[Edge]], list[int]])

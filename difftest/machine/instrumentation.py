@@ -128,7 +128,7 @@ class Instrument:
     def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
         """For an image of its blocks, with the least and greatest pc that it has read. None unless that is them all."""
 
-    def restore(self, blocks: Sequence[Sequence[Placed]], notes: bytes) -> None:
+    def restore(self, blocks: Sequence[PlacedBlock], notes: bytes) -> None:
         """In place of `records`, for the blocks of an image."""
 
     def own_record_at(self, records: bytes) -> int:

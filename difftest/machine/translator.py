@@ -141,13 +141,13 @@ class Translation:
         blocks, notes = self._image.load()
         for block in blocks:
             self._link(block)
-            if self.instrument:
-                modes = itertools.groupby(block.entries.modes)
-                contexts = tuple((self._dialect(bits, False).context, len([*each])) for bits, each in modes)
-                self._place(block.entries, contexts)
         self._blocks_in_image = self._plain.count
         if self.instrument and blocks:
-            self.instrument.restore([block.entries.placed for block in blocks], notes)
+            self.instrument.restore([self._place_again(block.entries) for block in blocks], notes)
+
+    def _place_again(self, entries: Entries) -> PlacedBlock:
+        modes = itertools.groupby(entries.modes)
+        return self._place(entries, tuple((self._dialect(bits, False).context, len([*each])) for bits, each in modes))
 
     def save_image(self) -> None:
         """If it has changed."""

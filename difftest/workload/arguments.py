@@ -54,9 +54,9 @@ class ArgumentLayout:
         return bytes(segment)
 
 
-def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int], layout: ArgumentLayout | None = None) -> bytes:
-    """`addresses` gives each buffer's guest address. `layout` must be this dispatch's own."""
-    segment = (layout or ArgumentLayout(dispatch)).pack(dispatch.args, addresses)
+def pack_arguments(dispatch: Dispatch, addresses: Mapping[str, int]) -> bytes:
+    """`addresses` gives each buffer's guest address."""
+    segment = ArgumentLayout(dispatch).pack(dispatch.args, addresses)
     assert segment is not None
     return segment
 

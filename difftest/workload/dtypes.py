@@ -1,6 +1,7 @@
 """The element types of buffers and arguments, by the names that manifests use."""
 
 import re
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -39,7 +40,7 @@ def dtype_named(name: str) -> DType:
 
 def dtype_name(dtype: DType) -> str:
     """Our name, or numpy's for a type that manifests lack."""
-    return _NAMES.get(dtype, dtype.name)
+    return _NAMES.get(dtype) or dtype.name
 
 
 def is_float(dtype: DType) -> bool:
@@ -51,6 +52,7 @@ def float_limits(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
+@cache
 def fraction_bits(dtype: DType) -> int:
     return int(float_limits(dtype).nmant)
 

@@ -6,13 +6,14 @@ Otherwise it allows for the rounding of a sum of K terms, or for an approximated
 
 import math
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from difftest.errors import UnsupportedError
-from difftest.workload.dtypes import DTYPES, DType, float_limits, fraction_bits, is_float, precision
+from difftest.workload.dtypes import DTYPES, DType, bits_of, float_limits, fraction_bits, is_float, precision
 from difftest.workload.tensile.activation import Values, activation_named
 from difftest.workload.tensile.inputs import operand_type
 from difftest.workload.tensile.problem import GemmProblem, GemmTensor, runs_along_n
@@ -32,31 +33,27 @@ _PIECE = 1 << 15  # elements that stay in the cache
 class _Estimate:
     """True values, and what bounds a kernel's result for them whatever its order of operations."""
 
-    values: Values
+    numbers: NDArray[Any]  # the values, perhaps in f32
     largest: float  # no partial result is larger
     grid: float  # every partial result is a multiple of this power of two
     roundings: float = 0.0
 
     @classmethod
-    def of(cls, values: Values | complex) -> "_Estimate":
-        values = widened_numbers(np.asarray(values))
-        largest = _largest(values)
-        if not largest:
-            return cls(values, 0.0, math.inf)
-        unit, parts, bits = math.ulp(largest), as_parts(values).ravel("K"), 0
-        for start in range(0, parts.size, _PIECE):
-            multiples = parts[start : start + _PIECE] / unit
-            integers = multiples.astype(np.int64)
-            if not np.array_equal(integers, multiples):  # also for NaNs and infinities
-                return cls(values, largest, 0.0)
-            bits |= int(np.bitwise_or.reduce(integers))
-        return cls(values, largest, (bits & -bits) * unit)
+    def of(cls, values: NDArray[Any] | complex) -> "_Estimate":
+        values = np.asarray(values)
+        numbers = _in_f32(values) if _fits_f32(values.dtype) else widened_numbers(values)
+        largest = _largest(numbers)
+        return cls(numbers, largest, _grid(as_parts(numbers), math.ulp(largest)) if largest else math.inf)
+
+    @cached_property
+    def values(self) -> Values:
+        return widened_numbers(self.numbers)
 
     def __mul__(self, other: "_Estimate") -> "_Estimate":
         return self.times(other, self.values * other.values)
 
-    def times(self, other: "_Estimate", values: Values) -> "_Estimate":
-        terms = 2 if np.iscomplexobj(self.values) and np.iscomplexobj(other.values) else 1
+    def times(self, other: "_Estimate", values: NDArray[Any]) -> "_Estimate":
+        terms = 2 if np.iscomplexobj(self.numbers) and np.iscomplexobj(other.numbers) else 1
         roundings = self.roundings + other.roundings + 2 * terms - 1
         return _Estimate(values, terms * self.largest * other.largest, self.grid * other.grid, roundings)
 
@@ -66,7 +63,7 @@ class _Estimate:
             self.values + other.values, self.largest + other.largest, min(self.grid, other.grid), roundings
         )
 
-    def summed(self, values: Values, terms: int) -> "_Estimate":
+    def summed(self, values: NDArray[Any], terms: int) -> "_Estimate":
         """Rounding errors walk at random, so they grow as the root of the number of terms."""
         return _Estimate(values, self.largest * terms, self.grid, self.roundings + 2 * math.sqrt(terms))
 
@@ -140,15 +137,14 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
         factors.append(vector("scaleAlphaVec", runs_along_n(kind.use_scale_alpha_vec, problem)))
 
     a, b = operands
-    k_by_m = a.values.swapaxes(1, 2) if kind.transposes_a else a.values
-    n_by_k = b.values.swapaxes(1, 2) if kind.transposes_b else b.values
-    if not problem.alpha:
-        products = np.zeros((problem.size.batch, problem.size.n, problem.size.m))
-    elif _is_exact_in_f32(a, b, k_by_m.shape[1]):
-        products = (n_by_k.astype(np.float32) @ k_by_m.astype(np.float32)).astype(np.float64)
-    else:
-        products = n_by_k @ k_by_m
-    total = a.times(b, products).summed(products, k_by_m.shape[1])
+    terms = a.numbers.shape[2 if kind.transposes_a else 1]
+    a_values, b_values = (
+        each.numbers.astype(np.float32, copy=False) if _is_exact_in_f32(a, b, terms) else each.values for each in (a, b)
+    )
+    k_by_m = a_values.swapaxes(1, 2) if kind.transposes_a else a_values
+    n_by_k = b_values.swapaxes(1, 2) if kind.transposes_b else b_values
+    products = n_by_k @ k_by_m if problem.alpha else np.zeros((problem.size.batch, problem.size.n, problem.size.m))
+    total = a.times(b, products).summed(products, terms)
     if kind.compute_type == "Half" and total.largest > np.finfo(np.float16).max:
         raise UnsupportedError("these inputs could overflow a sum in f16, depending on its order")
     total = math.prod(factors, start=total)
@@ -165,12 +161,43 @@ def _linear(kind: ProblemType, problem: GemmProblem, inputs: dict[str, _Estimate
 
 def _is_exact_in_f32(a: _Estimate, b: _Estimate, terms: int) -> bool:
     """Whether their real matrix product is, in any order of summation. It then takes half the time."""
-    are_real = not (np.iscomplexobj(a.values) or np.iscomplexobj(b.values))
+    are_real = not (np.iscomplexobj(a.numbers) or np.iscomplexobj(b.numbers))
     are_moderate = all(1 / _MODERATE <= each.grid <= each.largest <= _MODERATE for each in (a, b))
     return are_real and are_moderate and a.largest * b.largest * terms < a.grid * b.grid * 2 ** precision(DTYPES["f32"])
 
 
-def _largest(values: Values) -> float:
+def _fits_f32(dtype: DType) -> bool:
+    return dtype.itemsize < 4 or dtype == np.float32
+
+
+def _in_f32(values: NDArray[Any]) -> NDArray[np.float32]:
+    if values.dtype == np.float16 or (values.itemsize == 1 and is_float(values.dtype)):  # their casts are slow
+        return np.asarray(_every_value(values.dtype).take(bits_of(values), mode="wrap"))
+    return values.astype(np.float32, copy=False)
+
+
+@cache
+def _every_value(dtype: DType) -> NDArray[np.float32]:
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+
+
+def _grid(parts: NDArray[Any], unit: float) -> float:
+    """The greatest power of two that divides them all, or 0 if that is less than `unit`."""
+    some, every = (int(each.reduce(bits_of(parts), axis=None)) for each in (np.bitwise_or, np.bitwise_and))
+    exponent = (1 << 8 * parts.itemsize - 1) - (1 << fraction_bits(parts.dtype))
+    if not (some ^ every) & exponent:  # as in our random inputs; one number with all their bits then stands for them
+        parts = np.array(some, bits_of(parts).dtype).view(parts.dtype)
+    flat, bits = parts.ravel("K"), 0
+    for start in range(0, flat.size, _PIECE):
+        multiples = widened_numbers(flat[start : start + _PIECE]) / unit
+        integers = multiples.astype(np.int64)
+        if not np.array_equal(integers, multiples):  # also for NaNs and infinities
+            return 0.0
+        bits |= int(np.bitwise_or.reduce(integers))
+    return (bits & -bits) * unit
+
+
+def _largest(values: NDArray[Any]) -> float:
     """Of the finite magnitudes."""
     values = as_parts(values)
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))

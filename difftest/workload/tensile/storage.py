@@ -57,16 +57,16 @@ def dense_operand(operand: str, kind: ProblemType, inputs: dict[str, NDArray[Any
     values = k_last(operand, kind, inputs[operand])
     if kind.stored_type(operand) == "Int8x4":
         values = np.ascontiguousarray(values).view(np.int8)
-    values = widened_numbers(values.conj() if kind.conjugates(operand) else values)
+    values = values.conj() if kind.conjugates(operand) else values
     if kind.sparse_operand == operand:
         places = bits_of(inputs["Metadata"])[..., None] >> np.arange(0, 8, 2) & 3
         groups = np.zeros((*values.shape[:2], values.shape[2] // 2, 4))
         pairs = (*groups.shape[:3], 2)
-        np.put_along_axis(groups, places.reshape(pairs), values.reshape(pairs), axis=3)
+        np.put_along_axis(groups, places.reshape(pairs), widened_numbers(values).reshape(pairs), axis=3)
         values = groups.reshape(*values.shape[:2], 2 * values.shape[2])
     if block := kind.mx_block(operand):
         scales = k_last(operand, kind, inputs[f"MXS{operand}"]).astype(np.float64)
-        values = values * scales[..., np.arange(values.shape[2]) // block]
+        values = widened_numbers(values) * scales[..., np.arange(values.shape[2]) // block]
     return k_last(operand, kind, values)
 
 
