@@ -68,6 +68,12 @@ def test_lanes_that_were_inactive_stay_unwritten(fused):
     assert "the part of v2 that `v_mov_b32_e32 v2, 1`" in finding.message
 
 
+def test_some_lanes_may_read_only_what_has_been_written(fused):
+    write = "s_mov_b64 exec, 15; v_mov_b32 v2, 1; s_mov_b64 exec, {30|14}"
+    finding = only_finding("gfx90a", f"{write}; v_add_u32 v3, v2, v2; global_store_dword v1, v3, s[6:7]")
+    assert (finding.kind, finding.lanes) == ("uninitialized", (4,))
+
+
 def test_a_read_of_lds_beyond_what_was_written_is_found(fused):
     reads = "ds_read_b32 v2, v1; ds_read_b32 v3, v1 offset:{4|0}; s_waitcnt 0; v_add_u32 v2, v2, v3"
     finding = only_finding("gfx90a", f"ds_write_b32 v1, v0; s_waitcnt 0; {reads}; global_store_dword v1, v2, s[6:7]")
