@@ -30,6 +30,7 @@ class HazardMonitor(Monitor):
         if len(checks) > SEATS:
             raise BadInputError(f"at most {SEATS} checkers can run together")
         self._checks, self.instrument = checks, instrument_for(checks)
+        self._are_ours = are_ours(checks)
         self._checkers: list[Plugin] = []  # of the launch that is running
         self._confirmed: Hazards | None = None
         self._stock = Stock()
@@ -57,15 +58,15 @@ class HazardMonitor(Monitor):
             instrument = launch.translation.instrument
             assert isinstance(instrument, HazardInstrument)
             routines = handlers(self._checks, launch.lanes).routines
-            kept = WatchedLaunch(launch, instrument.table, routines, self._stock)
+            kept = WatchedLaunch(
+                launch, instrument.table, routines, self._stock, [each.launch_state for each in self._checks]
+            )
         self._watched = watched = kept
         watched.begin()
         watched.shadow.guesses_inputs = launch.translation.instrument not in self._misjudged
         self._checkers = [check(watched, seat) for seat, check in enumerate(self._checks)]
-        for checker in self._checkers:
-            if checker.launch_state:
-                watched.shadow.states[checker.seat] = address = watched.take_for_run(checker.launch_state.record_size)
-                checker.prepare(checker.launch_state.at(address))
+        for seat, state in watched.states.items():
+            self._checkers[seat].prepare(state)
 
     def attach(self, cluster: ResidentCluster) -> None:
         if cluster in self._watched.clusters:
@@ -79,11 +80,11 @@ class HazardMonitor(Monitor):
 
     def worth_keeping(self, cluster: ResidentCluster) -> WatchedLaunch | None:
         watched = self._watched
-        return watched if are_ours(self._checks) and watched.may_run_again and watched.clusters == [cluster] else None
+        return watched if self._are_ours and watched.may_run_again and watched.clusters == [cluster] else None
 
     def may_be_tentative(self, translation: Translation) -> bool:
         """Only our own checkers are known to put up with that."""
-        return are_ours(self._checks) and translation.instrument not in self._repeated
+        return self._are_ours and translation.instrument not in self._repeated
 
     def confirm(self, over_reads: OverReads, is_whole: bool) -> bool:
         if is_whole and not self._watched.shadow.is_abandoned:
@@ -106,6 +107,18 @@ class HazardMonitor(Monitor):
         return hazards
 
     def _hazards(self, over_reads: OverReads) -> Hazards:
+        """A repeat mostly ends as the last did. If that had nothing to report, the checkers need not look again."""
+        if over_reads or not (watched := self._watched).is_repeat:
+            return self._concluded(over_reads)
+        outcome = watched.outcome()
+        if watched.last_clean and watched.last_clean[0] == outcome:
+            return watched.last_clean[1]
+        hazards = self._concluded(over_reads)
+        if not (hazards.findings or hazards.flag_accesses):  # those name their dispatch
+            watched.last_clean = outcome, hazards
+        return hazards
+
+    def _concluded(self, over_reads: OverReads) -> Hazards:
         """There is one finding of a kind for each pair of instructions."""
         described = (self._checkers[hit.seat].describe(hit) for hit in self._watched.hits())
         uses = next(filter(None, (checker.unwritten_uses() for checker in self._checkers)), ((), "unknown"))
@@ -119,8 +132,9 @@ class HazardMonitor(Monitor):
 
     def _mend_twin(self) -> None:
         """A store that faults may have reached a buffer in some lanes, but the twin never made it."""
-        clusters = self._watched.clusters
-        addresses = {address for each in clusters if each.has_gone_wild for address in each.wild_addresses}
+        if not (wild := [each for each in self._watched.clusters if each.has_gone_wild]):
+            return
+        addresses = {address for each in wild for address in each.wild_addresses}
         for mapping in set(map(self._watched.launch.space.tree.below, addresses)):
             if mapping.record.writable:
                 self.host_wrote(mapping, slice(None))

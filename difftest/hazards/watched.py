@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,18 @@ from difftest.hazards.footprint import registers
 from difftest.hazards.limits import uncheckable
 from difftest.hazards.native.clocks import BARRIERS, ROW_BYTES
 from difftest.hazards.native.hits import KEY_BITS, MOST_HITS, Hit
-from difftest.hazards.native.shadow import ClusterShadow, LaunchShadow, Shadow, words_of
+from difftest.hazards.native.shadow import SITE_BITS, ClusterShadow, LaunchShadow, Shadow, words_of
 from difftest.hazards.native.tentative import CHUNK, Backup, Backups, SavedChunk
 from difftest.hazards.queues import capacity
 from difftest.hazards.sites import SiteTable
 from difftest.hazards.stock import Stock, reserve
 from difftest.isa.instruction import EXEC, M0, TTMP0
+from difftest.jit.layout import Layout
 from difftest.jit.pointers import LINE
 from difftest.machine import start
 from difftest.machine.host_memory import address_of, round_up
 from difftest.machine.launch import ResidentCluster, ResidentLaunch
+from difftest.machine.outcome import Hazards
 from difftest.semantics.facts import Queue
 from difftest.state.records import FIRST_AGPR, FIRST_VECTOR_ID, SCALAR_REGISTERS, Cluster, LaunchRecord, WaveRecord
 
@@ -30,12 +32,25 @@ _KEY_BYTES = 8 << KEY_BITS
 _MOST_CLEARED = 1 << 18  # bytes, in place of taking fresh ones
 _MOST_RUNS = 1000  # each of them short; the waves' counts run on, and must not wrap
 _NUMBERS = itertools.count(1)
+_Keys = ctypes.c_uint64 * (1 << KEY_BITS)
+
+
+def _view(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
 class WatchedLaunch:
     """`begin` comes before each run. A cluster that runs again keeps its shadows, as if the grid had gone on."""
 
-    def __init__(self, launch: ResidentLaunch, table: SiteTable, routines: Mapping[str, Any], stock: Stock) -> None:
+    def __init__(
+        self,
+        launch: ResidentLaunch,
+        table: SiteTable,
+        routines: Mapping[str, Any],
+        stock: Stock,
+        layouts: Sequence[type[Layout] | None],
+    ) -> None:
+        """`layouts` has that of each checker's state for the launch."""
         self.launch, self.table, self.stock = launch, table, stock
         self.sites = table.sites
         self.clusters: list[ResidentCluster] = []
@@ -62,16 +77,32 @@ class WatchedLaunch:
         given = sum(1 << register for register in launch.start.scalars(0, (0, 0, 0))) | registers(EXEC, 2)
         given |= registers(TTMP0, M0 - TTMP0) | registers(FIRST_VECTOR_ID, launch.start.id_vgprs)
         self.shadow.allocated[:], self.shadow.unset[:] = words_of(allocated), words_of(allocated & ~given)
-        self._fresh = bytes(self.shadow)
-        self._for_run: list[tuple[int, int]] = []  # addresses and sizes
+        self._lay_out_states(layouts)
+        self._shadow_bytes, self._fresh = memoryview(self.shadow).cast("B"), bytes(self.shadow)
+        self._for_run: list[int] = []  # addresses
+        self._fresh_for_run: list[NDArray[np.uint8]] = []
+        self.last_clean: tuple[list[bytes], Hazards] | None = None  # an `outcome`, and what the checkers made of it
+
+    def _lay_out_states(self, layouts: Sequence[type[Layout] | None]) -> None:
+        *offsets, size = itertools.accumulate(
+            (round_up(each.record_size, LINE) if each else 0 for each in layouts), initial=0
+        )
+        first, self.states = self.take(size), dict[int, Any]()  # by seat
+        self._state_bytes, self._blank_states = _view(first, size), bytes(size)
+        for seat, layout in enumerate(layouts):
+            if layout:
+                self.shadow.states[seat], self.states[seat] = first + offsets[seat], layout.at(first + offsets[seat])
 
     def begin(self) -> None:
         shadow, stock, self._runs, self._hits = self.shadow, self.stock, self._runs + 1, []
-        memoryview(shadow).cast("B")[:] = self._fresh
+        self._shadow_bytes[:] = self._fresh
+        if self.is_repeat:
+            self._state_bytes[:] = self._blank_states
         shadow.number = next(_NUMBERS)
         shadow.hits, shadow.keys = stock.address("hits", MOST_HITS * Hit.record_size), stock.address("keys", _KEY_BYTES)
         self._twin.region_guesses = self.launch.shared.region_guesses
         self._left_by_last_run, self._for_run = self._for_run[::-1], []
+        self._site_tables: list[tuple[int, int]] = []  # addresses, and bytes for each site
         for group in self._groups:
             group.started = 0
         if self.launch.is_tentative:
@@ -82,24 +113,46 @@ class WatchedLaunch:
         if self.shadow.hit_count >= MOST_HITS:
             self.stock.discard("keys")
         else:
-            keys = (ctypes.c_uint64 * (1 << KEY_BITS)).from_address(self.shadow.keys)
+            keys = _Keys.from_address(self.shadow.keys)
             for hit in self._listed_hits():
                 keys[hit.slot] = 0
+        self._fresh_for_run.clear()
         self.stock.end_launch(len(self.sites))
 
     @property
+    def is_repeat(self) -> bool:
+        return self._runs > 1
+
+    @property
     def may_run_again(self) -> bool:
-        is_small = sum(size for _, size in self._for_run) <= _MOST_CLEARED
-        return is_small and self._runs < _MOST_RUNS and not self.shadow.backups
+        return self._runs < _MOST_RUNS and not self.shadow.backups
 
     def take_for_run(self, size: int) -> int:
-        """Each run must ask for the same, in the same order."""
+        """Each run must ask for the same, in the same order. It is no part of the `outcome`."""
+        if size > _MOST_CLEARED:
+            self._fresh_for_run.append(reserve(size))
+            return address_of(self._fresh_for_run[-1])
         if self._left_by_last_run:
-            ctypes.memset(address := self._left_by_last_run.pop()[0], 0, size)
+            ctypes.memset(address := self._left_by_last_run.pop(), 0, size)
         else:
             address = self.take(size)
-        self._for_run.append((address, size))
+        self._for_run.append(address)
         return address
+
+    def table_by_site(self, name: str, width: int) -> int:
+        """For this run. It has so many zeros for each site."""
+        address = self.stock.address(name, width << SITE_BITS)
+        ctypes.memset(address, 0, width * (self.stock.sites + 1))
+        self._site_tables.append((address, width))
+        return address
+
+    def outcome(self) -> list[bytes]:
+        """All that the run has left for the checkers to read."""
+        self._check_limits()
+        sites = len(self.sites) + 1
+        parts = [ctypes.string_at(address, width * sites) for address, width in self._site_tables]
+        hits = ctypes.string_at(self.shadow.hits, self.shadow.hit_count * Hit.record_size)
+        return [hits, self._state_bytes.tobytes(), *parts]
 
     def _room_for_backups(self) -> int:
         size, address = self.launch.space.writable_bytes, self.take(Backups.record_size)
@@ -163,11 +216,14 @@ class WatchedLaunch:
         return [Shadow.at(wave.shadow) for wave in cluster.waves]
 
     def hits(self) -> list[Any]:
+        self._check_limits()
+        return self._listed_hits()
+
+    def _check_limits(self) -> None:
         if self.shadow.has_wrapped:
             raise uncheckable("in a dispatch of over 2 ** 32 memory instructions")
         if self.shadow.hit_count >= MOST_HITS:
             raise uncheckable(f"in a kernel of over {MOST_HITS:,} branches and hazards")
-        return self._listed_hits()
 
     def _listed_hits(self) -> list[Any]:
         if len(self._hits) != self.shadow.hit_count:

@@ -111,8 +111,9 @@ class Account:
             elif len(self._hazards) < MOST_FINDINGS or not (each.allowed or self._has_failed):
                 self._hazards[key] = self._placed(each, kernel, number)
             self._has_failed |= not each.allowed
-        notes = tuple(dict.fromkeys((*evidence.hazards.omitted, *run.hazards.omitted)))
-        evidence.hazards = msgspec.structs.replace(evidence.hazards, omitted=notes)
+        if run.hazards.omitted:
+            notes = tuple(dict.fromkeys((*evidence.hazards.omitted, *run.hazards.omitted)))
+            evidence.hazards = msgspec.structs.replace(evidence.hazards, omitted=notes)
 
     def _placed(self, finding: Finding, kernel: Kernel, number: int) -> Finding:
         self._evidence.sources += tuple(sources_of(kernel, 0, number, (finding.pc, finding.other_pc)))

@@ -126,8 +126,8 @@ class Device:
             if self._monitor:
                 self._monitor.host_wrote(mapping, part)
 
+        mapping.record.unwritten &= size < len(mapping.data)  # first, so that the checks copy none of the pieces
         in_pieces(size, self._threads, store_piece)
-        mapping.record.unwritten &= size < len(mapping.data)
 
     def fetch(self, address: int, size: int, consume: Transfer) -> None:
         data = self.bytes_at(address, size)

@@ -79,6 +79,25 @@ def test_a_repeated_dispatch_has_only_its_own_over_reads(code):
     assert [[each.dispatch for each in run.over_reads] for run in runs] == [[0], [], [2], []]
 
 
+def test_the_flags_of_a_repeated_dispatch_are_its_own(code):
+    device = difftest.Device(hazards=True)
+    flags = device.allocate(2, np.uint32)
+    for number in range(4):
+        device.write(flags, [0, 0])
+        run = device.dispatch(code["relay"], args=[flags, np.uint32(1)], workgroups=2, workgroup_size=1)
+        assert {dispatch for dispatch, _ in run.hazards.flag_accesses} == {number}
+
+
+@pytest.mark.parametrize("workgroups", [2, 800])
+def test_a_race_shows_after_repeats_that_had_none(code, workgroups):
+    device, indices = difftest.Device(hazards=True), np.arange(64 * workgroups, dtype=np.uint32)
+    places, values = device.upload(indices[::-1]), device.upload(indices)
+    outs = [device.allocate(len(indices), np.uint32)] * 4 + [values]
+    grid = {"workgroups": workgroups, "workgroup_size": 64}
+    runs = [device.dispatch(code["gather"], args=[places, values, out], **grid) for out in outs * 2]
+    assert [set(kinds(run)) for run in runs] == [set(), set(), set(), set(), {"race"}] * 2
+
+
 def test_a_repeated_dispatch_has_only_its_own_findings(code):
     device = difftest.Device(hazards=True)
     written, blank, out = device.upload(LANES), device.allocate(64, np.uint32), device.allocate(64, np.uint32)
@@ -285,10 +304,11 @@ def test_an_old_device_holds_no_more_than_a_young_one(code, hazards):
     held_after(10)
     tracemalloc.start()
     try:
-        young, old = held_after(600), held_after(600)
+        places, sizes = zip(*(held_after(600) for _ in range(3)), strict=True)
     finally:
         tracemalloc.stop()
-    assert old[0] == young[0] and old[1] - young[1] < 600 * 32
+    # A leak shows in every stretch. What replaces something from before the tracing looks like one, but only once.
+    assert len(set(places)) == 1 and min(np.diff(sizes)) < 600 * 32
 
 
 def test_many_buffers_are_found_in_few_steps(code):

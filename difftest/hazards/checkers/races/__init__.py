@@ -34,7 +34,7 @@ from difftest.hazards.checkers.races.state import (
     WaveRaces,
 )
 from difftest.hazards.native.accesses import HotLoads, PassedRead, WaveAccess
-from difftest.hazards.native.shadow import SITE_BITS, Marker, Shadow, Trait
+from difftest.hazards.native.shadow import Marker, Shadow, Trait
 from difftest.jit.control import when
 from difftest.jit.values import U32, Bool
 from difftest.machine.outcome import Finding, Hazards
@@ -108,9 +108,7 @@ class Races(Checker):
         self._symptoms: dict[frozenset[int | None], Symptom] = {}
         state.release_plane = releases.plane_bytes(self.launch.clusters, watched.waves)
         state.releases = watched.take_for_run(2 * KEPT_RELEASES * state.release_plane)
-        for name, width in ("roles", 4), ("heeded_loads", 1):
-            setattr(state, name, address := watched.stock.address(name, width << SITE_BITS))
-            ctypes.memset(address, 0, width * (watched.stock.sites + 1))
+        state.roles, state.heeded_loads = watched.table_by_site("roles", 4), watched.table_by_site("heeded_loads", 1)
         hierarchy = hierarchy_of(self.target)
         self._is_split = self.launch.dispatch.kernel.descriptor.spans_compute_units
         state.releases_issued = self.target.barrier_releases_stores and not self._is_split
