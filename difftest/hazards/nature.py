@@ -31,10 +31,6 @@ class Nature:
     returns: bool  # it writes a register
     swaps: bool  # it is a compare-and-swap
 
-    @property
-    def depends_on_use(self) -> bool:
-        return self.is_watched and (self.may_watch or self.may_signal_through_fence or self.moves_wide_word)
-
 
 def nature_of(footprint: Footprint, target: Target) -> Nature:
     instruction, _, reads, writes = footprint[:4]

@@ -12,21 +12,24 @@ from difftest.machine.instrumentation import Placed
 from difftest.semantics.facts import Action, Flow
 
 
-def lds_poll(block: Sequence[Placed]) -> Placed | None:
-    """The load of a loop that does nothing with memory but read one LDS word again and again."""
+def loop_bytes(branch: Footprint) -> int:
+    """From where a conditional branch goes back to, to its end. 0 for any other instruction."""
+    is_conditional = branch.facts.flow is Flow.CONDITIONAL
+    return max(-4 * signed16(branch.instruction.modifiers.get("simm16", 0)), 0) if is_conditional else 0
+
+
+def lds_poll(block: Sequence[Placed]) -> int | None:
+    """The block ends in a loop with one access. This is its index, if the loop reads one LDS word again and again."""
     last = block[-1]
-    branch = footprint_of(last.code, last.context)
-    top = last.pc + len(last.code) + 4 * signed16(branch.instruction.modifiers.get("simm16", 0))
-    if branch.facts.flow is not Flow.CONDITIONAL or not block[0].pc <= top <= last.pc:
+    top = last.pc + len(last.code) - loop_bytes(footprint_of(last.code, last.context))
+    body = [(at, footprint_of(placed.code, placed.context)) for at, placed in enumerate(block) if top <= placed.pc]
+    accesses = [(at, footprint) for at, footprint in body if footprint.instruction.family in MEMORY_FAMILIES]
+    if any(synchronises(footprint.facts) for _, footprint in body):
         return None
-    body = [(placed, footprint_of(placed.code, placed.context)) for placed in block if top <= placed.pc]
-    accesses = [(placed, footprint) for placed, footprint in body if footprint.instruction.family in MEMORY_FAMILIES]
-    if len(accesses) != 1 or any(synchronises(footprint.facts) for _, footprint in body):
-        return None
-    (placed, load), written = accesses[0], reduce(or_, (footprint.writes for _, footprint in body))
+    [(index, load)], written = accesses, reduce(or_, (footprint.writes for _, footprint in body))
     moves = any(footprint.writes & load.reads and footprint.reads & written for _, footprint in body)
     is_word = load.instruction.family is Family.DS and 1 <= load.writes.bit_count() <= 2
-    return placed if is_word and not moves and _decides_branch(load, [footprint for _, footprint in body]) else None
+    return index if is_word and not moves and _decides_branch(load, [footprint for _, footprint in body]) else None
 
 
 def _decides_branch(load: Footprint, body: list[Footprint]) -> bool:

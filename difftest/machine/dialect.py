@@ -12,6 +12,7 @@ import numpy as np
 
 from difftest.errors import UnsupportedError
 from difftest.isa.decoder import decode
+from difftest.isa.instruction import Instruction
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.lowering import Context, lower
 from difftest.machine.native.handlers import handler_for
@@ -20,7 +21,7 @@ from difftest.semantics.catalog import definition_of
 from difftest.state.form import HANDLER_BYTES, SLOT_BYTES, Form, record_size
 
 LONGEST_BLOCK = 4096  # instructions
-_MOST_REMEMBERED = 1 << BUCKET_BITS
+_MOST_REMEMBERED, _MOST_PAGES = 1 << BUCKET_BITS, 512
 _PAGE_BYTES = 1 << 16  # of entries
 _MOST_RECORD_BYTES = 1 << 18  # in a passage
 
@@ -84,6 +85,10 @@ class Lexicon:
         self._memory = [zeros(8 << BUCKET_BITS)]
         self.buckets, self._free, self._room = address_of(self._memory[0]), 0, 0
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._memory) > _MOST_PAGES or len(self.known) >= _MOST_REMEMBERED
+
     def place_for(self, size: int) -> int:
         if size > self._room:
             self._memory.append(np.empty(_PAGE_BYTES, np.uint8))
@@ -118,24 +123,27 @@ class _Mould(NamedTuple):
     vgpr_msb_slot: int
 
 
-class Dialect:
+class Vocabulary:
+    """Gives the instructions of a context some kind of record, each once."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self._lexicon: Lexicon | None = None
-        self._moulds: dict[Form, _Mould] = {}
 
     @property
     def lexicon(self) -> Lexicon:
         """One that is full gives way to a new one."""
-        if not self._lexicon or len(self._lexicon.known) >= _MOST_REMEMBERED:
+        if not self._lexicon or self._lexicon.is_full:
             self._lexicon = Lexicon()
         return self._lexicon
 
-    def read(self, code: MachineCode, pc: int, until: int, most_instructions: int) -> Passage:
+    def read(
+        self, code: MachineCode, pc: int, until: int, most_instructions: int, lexicon: Lexicon | None = None
+    ) -> Passage:
         """The instructions that start from `pc` on and before `until`, as far as the first ending."""
         desk, refusal = _desk(), None
         with desk.lock:
-            reading, lexicon = desk.reading, self.lexicon
+            reading, lexicon = desk.reading, lexicon or self.lexicon
             reading.pc, reading.instructions, reading.record_bytes = pc, 0, 0
             reading.origin, reading.end, reading.until = code.address - code.pc, code.end, min(until, code.end)
             reading.buckets, reading.most_instructions = lexicon.buckets, most_instructions
@@ -151,7 +159,7 @@ class Dialect:
                 facts = new.vgprs, new.agprs, len(new.record), new.next_pc_at, new.size, new.ending
                 entry = pack_entry(start, len(known), *facts) + new.record
                 reading.free = lexicon.place_for(len(entry))
-                known.append(new)
+                known.append(self._known_as(new))
             records = desk.records[: reading.record_bytes].tobytes()
             numbers = memoryview(desk.numbers[: 4 * reading.instructions].tobytes()).cast("I")
             places = pc, reading.last_pc, reading.pc
@@ -159,8 +167,34 @@ class Dialect:
 
     def translate(self, code: bytes) -> Translated:
         """The instruction that the code starts with."""
-        configuration = self.context.configuration
-        instruction = decode(code, 0, configuration.target, configuration.lanes)
+        raise NotImplementedError
+
+    def _known_as(self, new: Translated) -> Translated:
+        """For a passage's `instructions`."""
+        return _UNLISTED
+
+
+class Dialect(Vocabulary):
+    """Its records run the instructions."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._moulds: dict[Form, _Mould] = {}
+        self._recent = dict[bytes, Translated]()
+
+    def _known_as(self, new: Translated) -> Translated:
+        return new
+
+    def translate(self, code: bytes) -> Translated:
+        """An instrument asks again for those of the block that has just been read."""
+        if not (found := self._recent.get(code)):
+            if len(self._recent) >= LONGEST_BLOCK:
+                self._recent.clear()
+            configuration = self.context.configuration
+            found = self._recent[code] = self.translated(decode(code, 0, configuration.target, configuration.lanes))
+        return found
+
+    def translated(self, instruction: Instruction) -> Translated:
         if definition_of(instruction).emit is None:
             return Translated(instruction.size)
         form, slots, vgprs, agprs = lower(instruction, self.context)
@@ -182,5 +216,5 @@ class Dialect:
         return mould
 
 
-_ENDINGS = tuple(Ending)
+_ENDINGS, _UNLISTED = tuple(Ending), Translated(0)
 dialect_of = lru_cache(maxsize=1024)(Dialect)

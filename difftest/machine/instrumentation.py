@@ -2,18 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Protocol
 
 import msgspec
-from msgspec.structs import replace
 
 from difftest.jit.pointers import Pointer
-from difftest.machine.dialect import Dialect, Translated, dialect_of
+from difftest.machine.dialect import Lexicon, dialect_of
 from difftest.machine.lowering import Context
 from difftest.state.attempt import Attempt
 from difftest.state.records import WaveRecord
-from difftest.state.step import Hook
 
 Contexts = tuple[tuple[Context, int], ...]  # each with the number of instructions in a row that it holds for
 
@@ -26,12 +24,9 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
     context: Context
     remaining: int  # instructions from this one to the end of the block
 
-    def record(self, *hooks: Hook, recorded: bool = True) -> bytes:
-        """Empty if the instruction has no effect. A record that is not `recorded` leaves nothing in a trace."""
-        return self.translated(*hooks, recorded=recorded).record_at(self.pc)
-
-    def translated(self, *hooks: Hook, recorded: bool = True) -> Translated:
-        return _translated(self.code, self.context, hooks, recorded)
+    def record(self) -> bytes:
+        """Empty if the instruction has no effect."""
+        return dialect_of(self.context).translate(self.code).record_at(self.pc)
 
 
 class PlacedBlock(Sequence[Placed]):
@@ -39,17 +34,17 @@ class PlacedBlock(Sequence[Placed]):
 
     def __init__(self, pc: int, code: bytes, contexts: Contexts, places: Callable[[], Sequence[int]], stops: bool):
         """`places` gives the pc of each instruction."""
-        self.pc, self.code, self._contexts, self._places, self._stops = pc, code, contexts, places, stops
+        self.pc, self.code, self.contexts, self._places, self._stops = pc, code, contexts, places, stops
 
     @property
     def key(self) -> Hashable:
         """Blocks with equal keys differ only in where they lie."""
-        return self.code, self._contexts, self._stops
+        return self.code, self.contexts, self._stops
 
     @cached_property
     def _all(self) -> list[Placed]:
         pc, code, total = self.pc, self.code, len(self) + self._stops
-        contexts = [context for context, count in self._contexts for _ in range(count)]
+        contexts = [context for context, count in self.contexts for _ in range(count)]
         bounds = itertools.pairwise([*self._places()[: len(contexts)], pc + len(code)])
         return [
             Placed(start, code[start - pc : end - pc], context, remaining)
@@ -57,24 +52,13 @@ class PlacedBlock(Sequence[Placed]):
         ]
 
     def __len__(self) -> int:
-        return sum(count for _, count in self._contexts)
+        return sum(count for _, count in self.contexts)
 
     def __getitem__(self, index: Any) -> Any:
         return self._all[index]
 
     def __iter__(self) -> Iterator[Placed]:
         return iter(self._all)
-
-
-@lru_cache(maxsize=1 << 16)
-def _translated(code: bytes, context: Context, hooks: tuple[Hook, ...], keeps_own: bool) -> Translated:
-    return _dialect_with(context, hooks, keeps_own).translate(code)
-
-
-@lru_cache(maxsize=1024)
-def _dialect_with(context: Context, hooks: tuple[Hook, ...], keeps_own: bool) -> Dialect:
-    configuration = context.configuration._replace(hooks=(*context.configuration.hooks * keeps_own, *hooks))
-    return dialect_of(replace(context, configuration=configuration))
 
 
 EmitMember = Callable[..., None]
@@ -117,6 +101,9 @@ class Instrument:
         prologue, records = self.records(block)
         return b"".join([prologue, *records]), [len(prologue), *map(len, records)]
 
+    def for_linker(self, context: Context) -> tuple[Lexicon, int] | None:
+        """If native code can `lay_out` too: the lexicon to read a block with, and the `finisher` of a LinkerSource."""
+
     def records(self, block: Sequence[Placed]) -> tuple[bytes, list[bytes]]:
         """The block's prologue, and what runs in place of each instruction's record."""
         raise NotImplementedError
@@ -125,11 +112,12 @@ class Instrument:
         """The offsets of all the host addresses in a prologue, or in an instruction's records."""
         raise NotImplementedError
 
-    def notes(self, blocks: int) -> tuple[bytes, list[int]] | None:
-        """For an image of its blocks, with the least and greatest pc that it has read. None unless that is them all."""
+    def notes(self) -> tuple[bytes, list[int]]:
+        """For an image of its blocks, with the least and greatest pc that it has read."""
+        raise NotImplementedError
 
-    def restore(self, blocks: Sequence[PlacedBlock], notes: bytes) -> None:
-        """In place of `records`, for the blocks of an image."""
+    def restore(self, blocks: Sequence[tuple[PlacedBlock, bytes]], notes: bytes) -> None:
+        """In place of `lay_out`, for the blocks of an image, each with its records."""
 
     def own_record_at(self, records: bytes) -> int:
         """Where the instruction's record lies among these, if it may be fused."""

@@ -16,13 +16,13 @@ from difftest.machine.native.linker import LinkedBlock, Linker, LinkerSource, co
 from difftest.machine.reached import Span
 
 _MOST_CODE = 1 << 20  # bytes of a kernel that are served
-_ROOM = 16  # bytes of records for each of those
+_ROOM, _INSTRUMENTED_ROOM = 16, 64  # bytes of records for each of those
 _MOST_BLOCKS = 2048
 _LINKED = np.dtype(LinkedBlock.structure)
 
 
 class PlainBlocks:
-    """They have no instrument and record nothing. Python only looks at them if one is hot, or a wave stops."""
+    """They record nothing. Python only looks at them if one is hot, or a wave stops."""
 
     def __init__(self, kernel: Kernel, code: MachineCode, table: NDArray[np.uint64], may_fuse: bool) -> None:
         self._code, self._table, self._words = code, table, table.data
@@ -48,17 +48,18 @@ class PlainBlocks:
         """Its address, or 0 if none starts at this dword of the text."""
         return 0 if (address := self._words[slot]) == self._address else address
 
-    def serve(self, key: int, lexicon: Lexicon) -> None:
+    def serve(self, key: int, lexicon: Lexicon, finisher: int = 0) -> None:
         """From now on, waves with this key translate the kernel's own code themselves, as far as they can."""
         linker, code = self._linker, self._code
         if (key, lexicon) not in self._sources:
             reading = Reading.new(buckets=lexicon.buckets, origin=code.address - code.pc, end=code.end, until=code.end)
             reading.vgprs, reading.agprs = code.vgprs, code.agprs
-            self._sources[key, lexicon] = LinkerSource.new(key=key, reading=ctypes.addressof(reading)), reading
+            source = LinkerSource.new(key=key, reading=ctypes.addressof(reading), finisher=finisher)
+            self._sources[key, lexicon] = source, reading
         linker.source = ctypes.addressof(self._sources[key, lexicon][0])
         if not linker.handler:
-            slots = self._table[self._slots]
-            self._linked, self._memory = np.zeros(_MOST_BLOCKS, _LINKED), np.empty(4 * _ROOM * len(slots), np.uint8)
+            slots, room = self._table[self._slots], _INSTRUMENTED_ROOM if finisher else _ROOM
+            self._linked, self._memory = np.zeros(_MOST_BLOCKS, _LINKED), np.empty(4 * room * len(slots), np.uint8)
             linker.handler, linker.read, linker.enter_block = link_block(), reader_address(), handlers.enter_block()
             linker.linked, linker.most_blocks = address_of(self._linked), _MOST_BLOCKS
             linker.memory, linker.room = address_of(self._memory), len(self._memory)
@@ -68,9 +69,11 @@ class PlainBlocks:
         linked = self._linked[: self._linker.blocks]
         return linked[np.flatnonzero(linked["address"])]
 
-    def unclaimed(self) -> Iterator[tuple[memoryview, int, int]]:
-        """The memory, address and pc of each block that this has not given yet."""
+    def unclaimed(self, record: int | None) -> Iterator[tuple[memoryview, int, int]]:
+        """The memory, address and pc of each block that this has not given yet, or only of that with the record."""
         if self._linker.used and len(linked := self._in_use()) != len(self._claimed):
+            if record is not None:
+                linked = linked[np.uint64(record) - linked["address"] < linked["size"]]
             for address, size, pc, _ in linked.tolist():
                 if address and address not in self._claimed:
                     self._claimed.add(address)

@@ -115,9 +115,16 @@ class Translation:
                 return
             counter = 0 if key & RECORDED else self._plain.next_counter()
             block = CodeBlock(key, self._entries(pc, key, self.instrument), counter)
-            if not (key & RECORDED or self.instrument or self._substitutes):
-                self._plain.serve(key, self._dialect(key, False).lexicon)
+            if not (key & RECORDED or self._substitutes):
+                self._serve(key)
             self._link(block)
+
+    def _serve(self, key: int) -> None:
+        dialect = self._dialect(key, False)
+        if not self.instrument:
+            self._plain.serve(key, dialect.lexicon)
+        elif source := self.instrument.for_linker(dialect.context):
+            self._plain.serve(key, *source)
 
     def _has_block(self, pc: int, key: int) -> bool:
         address = self._plain.first_block((pc - self.text_address) // 4)
@@ -125,10 +132,11 @@ class Translation:
             address = header.other
         return bool(address)
 
-    def _adopt_plain_blocks(self) -> None:
-        for memory, address, pc in self._plain.unclaimed():
+    def _adopt_plain_blocks(self, record: int | None = None) -> None:
+        """All, or the one with this record."""
+        for memory, address, pc in self._plain.unclaimed(record):
             key = BlockHeader.at(address).key
-            self._blocks[address] = block = CodeBlock(key, self._entries(pc, key, None), 0)
+            self._blocks[address] = block = CodeBlock(key, self._entries(pc, key, self.instrument), 0)
             block.move_to(memory, address)
             bisect.insort(self._addresses, address)
 
@@ -143,7 +151,9 @@ class Translation:
             self._link(block)
         self._blocks_in_image = self._plain.count
         if self.instrument and blocks:
-            self.instrument.restore([self._place_again(block.entries) for block in blocks], notes)
+            self.instrument.restore(
+                [(self._place_again(each.entries), each.entries.laid_out) for each in blocks], notes
+            )
 
     def _place_again(self, entries: Entries) -> PlacedBlock:
         modes = itertools.groupby(entries.modes)
@@ -158,8 +168,8 @@ class Translation:
             self._blocks_in_image, self.tiers.has_news = self._plain.count, False
             self._adopt_plain_blocks()
             latest = {block.entries: block for block in self._blocks.values()}
-            notes = self.instrument.notes(len(latest)) if self.instrument else (b"", [])
-            if notes and not self.planned_stops and not any(block.key & RECORDED for block in latest.values()):
+            notes = self.instrument.notes() if self.instrument else (b"", [])
+            if not self.planned_stops and not any(block.key & RECORDED for block in latest.values()):
                 self._image.save(list(latest.values()), *notes)
 
     def _link(self, block: CodeBlock) -> None:
@@ -173,7 +183,7 @@ class Translation:
     def note_hot(self, address: int, runs: int, progress: float) -> int:
         """The block has run so many times more, with this much of the launch done. Returns when to ask again."""
         with self._lock:
-            self._adopt_plain_blocks()
+            self._adopt_plain_blocks(address)
             block = self._blocks[address]
             if not block.header.counter:  # another thread has replaced it
                 return max(runs, 1)
@@ -275,7 +285,7 @@ class Translation:
             return block.site_of(record) if (block := self._block_at(record)) else None
 
     def _block_at(self, record: int) -> CodeBlock | None:
-        self._adopt_plain_blocks()
+        self._adopt_plain_blocks(record)
         index = bisect.bisect_right(self._addresses, record) - 1
         return self._blocks[self._addresses[index]] if index >= 0 else None
 

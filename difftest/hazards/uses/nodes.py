@@ -1,10 +1,9 @@
-"""Instructions as the walks see them, in a table that native code searches by their bytes."""
+"""Instructions as the walks see them."""
 
-import ctypes
+import struct
 from enum import IntFlag, auto
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
-from typing import Any
 
 from difftest.hazards import caches
 from difftest.hazards.footprint import MEMORY_FAMILIES, Footprint, footprint_of, registers
@@ -12,20 +11,17 @@ from difftest.hazards.nature import Nature, expected, nature_of
 from difftest.isa.decoder import UndecodableError, decode
 from difftest.isa.printer import branch_target
 from difftest.isa.targets import Target
-from difftest.jit.control import Variable, block, loop
 from difftest.jit.layout import Array, Field, Layout
-from difftest.jit.pointers import Pointer
-from difftest.jit.values import U32, U64, Bool, select
+from difftest.jit.values import U32, U64, Bool
+from difftest.machine.dialect import Translated, Vocabulary
 from difftest.machine.lowering import Context
+from difftest.machine.native.lexicon import LONGEST_INSTRUCTION, Ending
 from difftest.semantics.facts import Action, Flow, Implicit, Lanes, Pipe
 from difftest.state.records import FIRST_VECTOR_ID
 
-LONGEST = 16  # bytes of an instruction
 SET_WORDS = 16  # banks of registers are not told apart, so there are no more
 RETURNED = registers(FIRST_VECTOR_ID, 2)
 
-_BUCKET_BITS = 16
-_SCATTER = 0x9E37_79B9_7F4A_7C15
 _SOME_PC = 1 << 40
 _FENCES = Action.INVALIDATE, Action.WRITE_BACK
 
@@ -52,13 +48,11 @@ class Habit(IntFlag):
 class Node(Layout):
     """An instruction, wherever it lies."""
 
-    code = Array(U32, LONGEST // 4)
-    size = Field(U32)
-    habits = Field(U32)
-    other = Field(Pointer)  # of its bucket
     leap = Field(U64)  # to where it branches
-    name = Field(U32)  # these two are numbered from 1
-    spill = Field(U32)
+    size = Field(U32)
+    spill = Field(U32)  # these two are numbered from 1
+    name = Field(U32)
+    habits = Field(U32)
     invalidates = Field(U32)  # these two are sets of `Cache`
     refreshed_by = Field(U32)
     taken = Array(U64, SET_WORDS)  # the registers whose value it uses, or hands to a caller
@@ -70,76 +64,47 @@ class Node(Layout):
         return self.habits & habit != 0
 
 
-def _bucket(buckets: Pointer, key: U32) -> Pointer:
-    words = key.view(U64)
-    return buckets + ((words.lane(0) * _SCATTER + words.lane(1)) * _SCATTER >> 64 - _BUCKET_BITS) * 8
+_pack_node = struct.Struct("<q6I" + f"{8 * SET_WORDS}s" * 4).pack
 
 
-def link(buckets: Pointer, node: Node) -> None:
-    bucket = _bucket(buckets, node.code.load(U32, LONGEST // 4))
-    node.other = bucket.load(Pointer)
-    bucket.store(node.pointer)
-
-
-def search(buckets: Pointer, code: U32) -> Pointer:
-    """For the instruction that these dwords start with, or null. No instruction is the start of another."""
-    found, size = Variable(Pointer.of(0)), Variable(U32.of(4))
-    with block() as searching, loop():
-        key = select(U32.each(range(0, LONGEST, 4)) < size.value, code, 0)
-        found.value = _bucket(buckets, key).load(Pointer)
-        with loop() as chain:
-            chain.leave_if(found.value.is_null())
-            node = Node(found.value)
-            searching.leave_if((node.size == size.value) & (node.code.load(U32, LONGEST // 4) == key).all())
-            found.value = node.other
-        searching.leave_if(size.value == LONGEST)
-        size.value += 4
-    return found.value
-
-
-class NodeTable:
-    """Kernels of a library share most of their instructions, and so one of these."""
-
+class NodeVocabulary(Vocabulary):
     def __init__(self, context: Context) -> None:
-        self._context, self.buckets = context, (ctypes.c_void_p * (1 << _BUCKET_BITS))()
-        self.nodes = list[Any]()
-        self._numbers, self._kinds = dict[object, int](), dict[Nature, dict[str, int]]()
+        super().__init__(context)
+        self._numbers, self._kinds = dict[object, int](), dict[Nature, tuple[int, int, int, int]]()
 
-    def add(self, code: bytes) -> int:
-        """Returns the address of a node, which native code must `link`."""
-        configuration = self._context.configuration
+    def translate(self, code: bytes) -> Translated:
+        configuration = self.context.configuration
         try:
-            code = code[: decode(code, 0, configuration.target, configuration.lanes).size]
+            size = decode(code, 0, configuration.target, configuration.lanes).size
         except UndecodableError:
-            node = Node.new()
-        else:
-            node = self._node(footprint_of(code, self._context), configuration.target)
-        node.size, memoryview(node).cast("B")[: len(code)] = len(code), code
-        self.nodes.append(node)
-        return ctypes.addressof(node)
+            if len(code) < LONGEST_INSTRUCTION:
+                raise
+            return Translated(LONGEST_INSTRUCTION, bytes(Node.record_size), ending=Ending.BLOCK)
+        footprint = footprint_of(code[:size], self.context)
+        ending = Ending.NONE if footprint.facts.flow is Flow.NEXT else Ending.BLOCK
+        return Translated(size, self._node(footprint, configuration.target), ending=ending)
 
     def _number(self, thing: object) -> int:
         return self._numbers.setdefault(thing, len(self._numbers) + 1)
 
-    def _node(self, footprint: Footprint, target: Target) -> Any:
-        instruction, roles, reads, writes, *_, facts = footprint
+    def _node(self, footprint: Footprint, target: Target) -> bytes:
+        instruction, roles, reads, writes, _, _, facts = footprint
         if (nature := nature_of(footprint, target)) not in self._kinds:
-            self._kinds[nature] = {
-                "habits": _habits(footprint, target),
-                "name": self._number(instruction.name),
-                "invalidates": nature.invalidates,
-                "refreshed_by": caches.refreshed_by(footprint, target),
-            }
-        node, sources = Node.new(**self._kinds[nature]), 0 if facts.obeys_float_mode else reads
+            name, refreshed_by = self._number(instruction.name), caches.refreshed_by(footprint, target)
+            self._kinds[nature] = name, _habits(footprint, target), nature.invalidates, refreshed_by
+        sources, leap, spill = 0 if facts.obeys_float_mode else reads, 0, 0
         if instruction.family in MEMORY_FAMILIES:
             sources = 0 if writes else roles.get("data0", 0)
-            node.spill = self._number(_spill(footprint)) if _is_spill(footprint) else 0
-        elif node.habits & Habit.BRANCHES.value:
-            node.leap = (branch_target(instruction, target, _SOME_PC) or 0) - _SOME_PC
-        sets = reads | RETURNED * (facts.flow is Flow.JUMP), sources, writes, expected(footprint)
-        packed = b"".join([each.to_bytes(8 * SET_WORDS, "little") for each in sets])
-        memoryview(node).cast("B")[-len(packed) :] = packed
-        return node
+            spill = self._number(_spill(footprint)) if _is_spill(footprint) else 0
+        elif facts.flow is not Flow.NEXT:
+            leap = (branch_target(instruction, target, _SOME_PC) or _SOME_PC) - _SOME_PC
+        taken = reads | RETURNED if facts.flow is Flow.JUMP else reads
+        sets = taken, sources, writes, expected(footprint) if nature.swaps else 0
+        packed = [each.to_bytes(8 * SET_WORDS, "little") for each in sets]
+        return _pack_node(leap, instruction.size, spill, *self._kinds[nature], *packed)
+
+
+node_vocabulary = lru_cache(maxsize=64)(NodeVocabulary)
 
 
 def _is_spill(access: Footprint) -> bool:

@@ -69,8 +69,8 @@ def _mixed(digest: U64, code: Pointer, dword: U32) -> U64:
     return (digest + code.item(U32, dword).to(U64) + 1) * _MIXER
 
 
-def _bucket(reading: Reading, digest: U64) -> Pointer:
-    return reading.buckets + (digest >> 64 - BUCKET_BITS) * 8
+def _bucket(buckets: Pointer, digest: U64) -> Pointer:
+    return buckets + (digest >> 64 - BUCKET_BITS) * 8
 
 
 def _add(reading: Reading, given: LexiconEntry) -> None:
@@ -79,7 +79,7 @@ def _add(reading: Reading, given: LexiconEntry) -> None:
     digest = Variable(U64.of(0))
     for dword in count(entry.size.to(U32) >> 2):
         digest.value = _mixed(digest.value, entry.code, dword)
-    bucket = _bucket(reading, digest.value)
+    bucket = _bucket(reading.buckets, digest.value)
     entry.in_bucket = bucket.load(Pointer)
     bucket.release(entry.pointer.cast("ptrtoint", U64))
 
@@ -98,23 +98,27 @@ def _follow(link: Pointer) -> Pointer:
     return link.acquire().cast("inttoptr", Pointer)
 
 
-def _find(reading: Reading, hint: Pointer) -> LexiconEntry:
-    """The entry for the reading's pc, which `hint` then holds. If there is none, the reading stops."""
-    code, dwords = reading.origin + reading.pc, (reading.end - reading.pc >> 2).min(LONGEST_INSTRUCTION // 4).to(U32)
+def dwords_at(pc: U64, end: U64) -> U32:
+    """That an instruction may have."""
+    return (end - pc >> 2).min(LONGEST_INSTRUCTION // 4).to(U32)
+
+
+def find(buckets: Pointer, code: Pointer, dwords: U32, hint: Pointer) -> LexiconEntry:
+    """The entry for the code, which `hint` then holds, or null."""
     found, digest = Variable(_follow(hint)), Variable(U64.of(0))
     with block() as search:
         with when(~found.value.is_null()):
             search.leave_if(_matches(LexiconEntry(found.value), code, dwords))
         for dword in count(dwords):
             digest.value = _mixed(digest.value, code, dword)
-            found.value = _follow(_bucket(reading, digest.value))
+            found.value = _follow(_bucket(buckets, digest.value))
             with loop() as chain:
                 chain.leave_if(found.value.is_null())
                 with when(_matches(LexiconEntry(found.value), code, dwords)):
                     hint.release(found.value.cast("ptrtoint", U64))
                     search.leave()
                 found.value = LexiconEntry(found.value).in_bucket
-        finish(Ending.UNKNOWN)
+        found.value = Pointer.of(0)
     return LexiconEntry(found.value)
 
 
@@ -128,7 +132,9 @@ def _read(first: Pointer, new_entry: Pointer) -> None:
     with loop():
         with when((reading.pc >= reading.until) | (reading.instructions == reading.most_instructions)):
             finish(Ending.NONE)
-        entry = _find(reading, hint.value)
+        entry = find(reading.buckets, reading.origin + reading.pc, dwords_at(reading.pc, reading.end), hint.value)
+        with when(entry.pointer.is_null()):
+            finish(Ending.UNKNOWN)
         with when((entry.vgprs.to(U32) > reading.vgprs) | (entry.agprs.to(U32) > reading.agprs)):
             finish(Ending.REGISTERS)
         record, size = reading.records + reading.record_bytes, entry.record_bytes.to(U32)

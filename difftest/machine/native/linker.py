@@ -14,7 +14,7 @@ from difftest.state.records import COUNTERS, BlockHeader, WaveRecord
 _Number = TypeVar("_Number", int, U32)
 
 _MOST_INSTRUCTIONS = 1024  # and at most this much of a thread's stack for their records; Python takes longer blocks
-_MOST_RECORD_BYTES = 1 << 15
+_MOST_RECORD_BYTES = 1 << 19
 
 
 class LinkedBlock(Layout):
@@ -27,6 +27,7 @@ class LinkedBlock(Layout):
 class LinkerSource(Layout):
     key = Field(U32)
     reading = Field(Pointer)  # a Reading of the whole text that has not begun
+    finisher = Field(Pointer)  # null, or a record whose handler makes a Reading's records final, and then returns 0
 
 
 class Linker(Layout):
@@ -62,6 +63,8 @@ def _read_block(wave: WaveRecord, linker: Linker, source: LinkerSource) -> Readi
     reading.numbers, reading.most_instructions = stack(4 * _MOST_INSTRUCTIONS), _MOST_INSTRUCTIONS
     reading.records, reading.most_record_bytes = stack(_MOST_RECORD_BYTES), _MOST_RECORD_BYTES
     _unless(call(linker.read, reading.pointer, Pointer.of(0)) == Ending.BLOCK, wave)
+    with when(~source.finisher.is_null()):
+        _unless(call(source.finisher.load(Pointer), source.finisher, reading.pointer) == 0, wave)
     return reading
 
 
