@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import zstandard
 
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.large_bytes import filled_bytes
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
@@ -40,11 +40,11 @@ class Bundle:
         with self._reading():
             if data[: len(COMPRESSED_MAGIC)] == COMPRESSED_MAGIC:
                 self._read_compressed_header(data)
-            self._read_index(self._first_bytes(min(_INDEX_BYTES, self._plain_size)))
+            self._read_index(memoryview(self._plain(slice(0, min(_INDEX_BYTES, self._plain_size)))))
 
     def code(self, target_id: str) -> bytes:
         with self._reading():
-            return bytes(self._first_bytes(self.entries[target_id].stop)[self.entries[target_id]])
+            return self._plain(self.entries[target_id])
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -70,17 +70,19 @@ class Bundle:
         if self._method == _ZSTD and zstandard.frame_content_size(self._payload) not in (size, -1):
             raise ValueError("its header and its contents disagree on the size")
 
-    def _first_bytes(self, size: int) -> memoryview:
-        if self._method is None or not size:
-            return self._payload[:size]
-        if self._method == _ZLIB:
-            plain = memoryview(zlib.decompressobj().decompress(self._payload, size))
-        else:
-            room = np.empty(size, np.uint8).data  # numpy asks for huge pages, which halves the time
-            plain = room[: zstandard.ZstdDecompressor().stream_reader(self._payload).readinto(room)]
-        if len(plain) != size:
-            raise ValueError(f"it expands to {len(plain)} bytes, not {self._plain_size}")
-        return plain
+    def _plain(self, part: slice) -> bytes:
+        def expand(room: memoryview) -> int:
+            if self._method == _ZLIB:
+                plain = zlib.decompressobj().decompress(self._payload, part.stop)
+                room[: (size := len(plain))] = plain
+            else:
+                size = zstandard.ZstdDecompressor().stream_reader(self._payload).readinto(room)
+            if size != part.stop:
+                raise ValueError(f"it expands to {size} bytes, not {self._plain_size}")
+            room[: size - part.start] = room[part]
+            return int(size - part.start)
+
+        return bytes(self._payload[part]) if self._method is None or not part.stop else filled_bytes(part.stop, expand)
 
     def _read_index(self, index: memoryview) -> None:
         if index[: len(PLAIN_MAGIC)] != PLAIN_MAGIC:
