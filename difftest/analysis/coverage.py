@@ -1,6 +1,7 @@
 """Which instructions of a kernel were executed, in one run or in many."""
 
 import hashlib
+import itertools
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -130,11 +131,12 @@ def _instructions(kernel: Kernel) -> tuple[NDArray[np.int64], str]:
 
 def _within(pcs: NDArray[np.integer], spans: Collection[Span]) -> NDArray[np.bool_]:
     """`pcs` must ascend."""
-    firsts, lasts = np.array([*spans], pcs.dtype).reshape(-1, 2).T
-    marks = np.zeros(len(pcs), np.bool_)
-    for start, end in zip(pcs.searchsorted(firsts).tolist(), pcs.searchsorted(lasts, "right").tolist(), strict=True):
-        marks[start:end] = True
-    return marks
+    bounds = np.fromiter(itertools.chain.from_iterable(spans), pcs.dtype, 2 * len(spans))
+    starts, ends = np.sort(pcs.searchsorted(bounds[::2])), np.sort(pcs.searchsorted(bounds[1::2], "right"))
+    # Sorted apart, they cover the same places. Gaps then take turns with spans, once those are cut not to overlap.
+    edges = np.concatenate([[0], np.stack([starts, ends], axis=1).ravel(), [len(pcs)]])
+    edges[1:-1:2] = np.maximum(starts, edges[:-2:2])
+    return np.repeat(np.arange(len(edges) - 1) & 1 == 1, edges[1:] - edges[:-1])
 
 
 def _packed(marks: NDArray[np.bool_]) -> bytes:

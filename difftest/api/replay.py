@@ -32,7 +32,7 @@ def replay(
     max_instructions: int | None = None,
     on_inputs: Callable[[list[Path]], None] | None = None,
 ) -> Verdict:
-    """`threads` is for each job. By default the jobs share the cores out between them.
+    """`threads` is for each job. By default a short case takes one, and the jobs share the cores out for the rest.
 
     `on_inputs` is told which files the cases read, before any runs.
     """
@@ -40,7 +40,7 @@ def replay(
     left_out: list[str] = []
     bad_lines: list[BadLine] = []
     cases = plan(paths, selection, left_out.append, bad_lines.append)
-    threads = threads or sweep.threads_for_each(len(cases))
+    threads, most_threads = threads or 1, threads or sweep.threads_for_each(len(cases))
     settings = judging_settings(hazards=hazards, allow=allow, threads=threads, max_instructions=max_instructions)
     settings = replace(settings, keeps_images=len(cases) <= _MOST_CASES_WITH_IMAGES)
     saving = Export(Path(export), sum(map(_least_cases, cases)) <= MOST_CASES_EXPORTED_WHOLE) if export else None
@@ -51,7 +51,10 @@ def replay(
     stamps = {files: fingerprints.of(each) for files, each in inputs.items()}
     numbers = {files: number for number, files in enumerate(inputs)}
     labels = len({(case.files, case.position) for case in cases}) <= MOST_SOLUTIONS_WITH_LABELS
-    tasks = [SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels) for case in cases]
+    tasks = [
+        SolutionTask(case, settings, saving, stamps[case.files], numbers[case.files], labels, most_threads)
+        for case in cases
+    ]
     refusals = [*map(BadLineTask, dict.fromkeys(bad_lines))]
     # A kernel's name starts with its tile. So neighbours share their operands and reference, and most of their code.
     by_kernel = sorted(tasks, key=lambda task: (task.library_number, task.case.kernel))

@@ -1,6 +1,7 @@
 """Runs some tiles of a GEMM that is too large to run whole, on buffers of its real size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,9 +36,8 @@ _STREAM_K = (
 _Numbers = NDArray[np.int64]
 
 
-def sample_size(case: AcceptedCase, limit: TileLimit) -> int | None:
-    """In tiles. None to run the case whole."""
-    grids = [TileGrid(case.solution, problem) for problem in case.problems]
+def sample_size(case: AcceptedCase, grids: Sequence[TileGrid], limit: TileLimit) -> int | None:
+    """In tiles. None to run the case whole. There is a grid for each of its problems."""
     work, obstacle = sum(grid.work for grid in grids), _obstacle(case)
     size = limit or (grids[0].sample_size if work > _MOST_WORK_RUN_WHOLE else "all")
     if size != "all" and size < grids[0].total and not obstacle:

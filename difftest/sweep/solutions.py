@@ -32,8 +32,10 @@ from difftest.workload.tensile.defaults import Series
 from difftest.workload.tensile.operands import is_input
 from difftest.workload.tensile.sources.captured import Captured
 from difftest.workload.tensile.sources.plan import BadLine
+from difftest.workload.tensile.tiles import TileGrid
 
 _LEAST_GAIN = 0.01  # of a kernel's instructions, for a series to go on
+_MOST_WORK_ON_ONE_THREAD = 1 << 28  # a few milliseconds of emulation, which would not repay waking others
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class SolutionTask:
     fingerprint: str  # of its files
     library_number: int  # indices repeat between the libraries of separate builds
     lists_labels: bool  # where instructions were never executed
+    threads_if_long: int | None = None  # in place of the settings'
 
     @cached_property
     def key(self) -> str:
@@ -91,22 +94,25 @@ class SolutionTask:
 
     def _checked(self, key: str, name: str, command: str) -> Result:
         accepted, reached = self.case.accepted(), ReachedCode()
-        size = sample_size(accepted, self.case.tiles)
-        sample = TileSample(accepted, size, name, self.settings) if size else None
+        grids = [TileGrid(accepted.solution, problem) for problem in accepted.problems]
+        size, settings = sample_size(accepted, grids, self.case.tiles), self.settings
+        if self.threads_if_long and sum(grid.work for grid in grids) > _MOST_WORK_ON_ONE_THREAD:
+            settings = dataclasses.replace(settings, threads=self.threads_if_long)
+        sample = TileSample(accepted, size, name, settings) if size else None
         export = None if sample else self.export  # a manifest cannot leave workgroups out
         workload = self._exact(sample.workload if sample else accepted.workload(name))
         exported = self._saved(workload, export.folder) if export and export.everything else ""
-        run = execute(workload, self.settings, part=sample.part if sample else WHOLE, reached=reached)
+        run = execute(workload, settings, part=sample.part if sample else WHOLE, reached=reached)
         evidence = Evidence.of_run(name, run)
         if not evidence.stops:
             evidence.outputs = sample.checks() if sample else check_written(workload)
         evidence.assumptions = *self.case.assumptions, *evidence.assumptions, *(sample.assumptions if sample else ())
-        evidence.tallies = self._tallies(reached)
         outputs = [check for check in evidence.outputs if not is_input(workload.buffers[check.buffer])]
         result = Result.of(key, evidence, outputs, name, command)
         if result.case.status == "failed" and export and not exported:
             exported = self._saved(self._exact(accepted.workload(name)), export.folder)
-        return replace(result, case=sample.marked(result.case) if sample else result.case, exported=exported)
+        case = sample.marked(result.case) if sample else result.case
+        return replace(result, case=case, exported=exported, tallies=self._tallies(reached))
 
     def _tallies(self, reached: ReachedCode) -> tuple[Tally, ...]:
         """Of the solution's own kernel, and not of its helpers."""

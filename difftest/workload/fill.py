@@ -42,7 +42,9 @@ def poisoned(dtype: DType, shape: Shape, expect: Expectation | None = None) -> N
     data = aligned(shape, dtype)
     bits_of(data)[...] = first
     if expect is not None:
-        bits_of(data)[~expect.tolerance.rejects(data, expect.values)] = second
+        with np.errstate(invalid="ignore"):  # any tolerance accepts a NaN for a NaN, and for nothing else
+            passes = np.isnan(expect.values) if dtype in _POISON else ~expect.tolerance.rejects(data, expect.values)
+        np.copyto(bits_of(data), second, where=passes)
     return data
 
 

@@ -71,7 +71,8 @@ class Buffer:
     symbol: str | None = None  # of the device variable that it stands for
 
     def copy(self) -> "Buffer":
-        return replace(self, data=aligned_copy(self.data))
+        data = aligned_copy(self.data)
+        return Buffer(data, self.address, self.pointers, self.expect, self.unwritten, self.is_shared, self.symbol)
 
 
 class DispatchShape(NamedTuple):

@@ -1,5 +1,6 @@
 """The host memory of arrays that kernels work on."""
 
+import ctypes
 import math
 import mmap
 import sys
@@ -18,7 +19,7 @@ _NO_RESERVE = 0x4000 * (sys.platform == "linux")  # Python names it only from 3.
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, make: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
     """To a cache line. numpy's own arrays are not, and each vector of a wave would then straddle two."""
     memory = make(math.prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE)
 
 
 def aligned_copy(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:

@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import difftest
+from difftest.analysis.coverage import _within
 from difftest.cli.main import main
 from difftest.codeobject.kernel import CodeObject
 from difftest.isa.decoder import instruction_size
@@ -107,6 +109,12 @@ def test_the_count_is_that_of_the_distinct_pcs_in_a_trace(tmp_path):
     pcs = set(pa.ipc.open_file(tmp_path / "run.arrow").read_all()["pc"].to_pylist())
     (kernel,) = difftest.run(manifest, hazards=False, threads=2).coverage
     assert kernel.executed == len(pcs) == kernel.instructions - sum(gap.instructions for gap in kernel.unexecuted)
+
+
+@pytest.mark.parametrize("spans", [[], [(8, 8)], [(0, 40), (8, 12), (56, 76)], [(4, 20), (12, 28), (28, 32), (36, 36)]])
+def test_spans_may_overlap_or_nest(spans):
+    pcs = np.arange(0, 80, 4)
+    assert _within(pcs, spans).tolist() == [any(first <= pc <= last for first, last in spans) for pc in pcs]
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1030", "gfx1100", "gfx1250"])
