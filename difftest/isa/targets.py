@@ -1,8 +1,9 @@
 """One record for each GPU. Code asks a record for a feature, and never tests its name or its generation."""
 
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Literal
+
+import msgspec
 
 from difftest.errors import UnsupportedError
 
@@ -17,8 +18,7 @@ class Generation(IntEnum):
     GFX125 = 125
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(msgspec.Struct, frozen=True):  # a dataclass with so many fields would slow every start
     name: str
     elf_machine: int  # EF_AMDGPU_MACH, the low byte of e_flags
     generation: Generation
@@ -148,7 +148,7 @@ class Target:
     def like(self, name: str, elf_machine: int, gains: str = "", loses: str = "", **values: Any) -> "Target":
         """Another target. `gains` and `loses` list the features that it turns on and off."""
         values |= dict.fromkeys(gains.split(), True) | dict.fromkeys(loses.split(), False)
-        return replace(self, name=name, elf_machine=elf_machine, **values)
+        return msgspec.structs.replace(self, name=name, elf_machine=elf_machine, **values)
 
 
 _FAMILIES = {

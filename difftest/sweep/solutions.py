@@ -25,7 +25,6 @@ from difftest.sweep.results import Result, verdict_on
 from difftest.sweep.sampling import TileSample, sample_size
 from difftest.wording import count
 from difftest.workload.expect import check_written
-from difftest.workload.export import save_workload
 from difftest.workload.model import Workload
 from difftest.workload.tensile import case as tensile
 from difftest.workload.tensile.defaults import Series
@@ -129,6 +128,8 @@ class SolutionTask:
         return dataclasses.replace(workload, arithmetic="fast", allow=tuple(self.settings.allow))
 
     def _saved(self, workload: Workload, folder: Path) -> str:
+        from difftest.workload.export import save_workload  # few replays need manifests
+
         words = re.findall(r"[A-Za-z0-9]+", workload.name.replace(",", "x"))
         words = [word for word in words if word not in ("solution", "at")]
         words += [f"library{self.library_number}"] if self.library_number else []

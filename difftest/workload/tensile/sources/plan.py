@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from difftest.codeobject.bundle import is_bundle
 from difftest.codeobject.host_file import ELF_MAGIC
@@ -26,10 +26,11 @@ from difftest.workload.tensile.library import (
 from difftest.workload.tensile.problem import Size
 from difftest.workload.tensile.solution import ProblemType
 from difftest.workload.tensile.sources import client
-from difftest.workload.tensile.sources.bench import BenchLine, read_bench_lines
 from difftest.workload.tensile.sources.captured import Captured
-from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_log
-from difftest.workload.tensile.sources.recording import is_recording, read_recording
+
+if TYPE_CHECKING:  # most replays are of libraries, and need no reader of logs
+    from difftest.workload.tensile.sources.bench import BenchLine
+    from difftest.workload.tensile.sources.launches import LoggedCall
 
 _Captured = TypeVar("_Captured", bound=Captured)
 
@@ -159,10 +160,12 @@ class _Planner:
         return "The libraries hold no solution."
 
     def read(self, source: Path) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
-        if source.is_dir() and is_recording(source):
-            yield from self._recording(source)
-            return
         if source.is_dir():
+            from difftest.workload.tensile.sources.recording import is_recording
+
+            if is_recording(source):
+                yield from self._recording(source)
+                return
             parameters = [path for path in files_under(source) if path.match("ClientParameters*.ini")]
             for path in parameters:
                 yield from self.read(path)
@@ -203,6 +206,9 @@ class _Planner:
         return [entry for entry in entries if target is None or entry.target == target.lower().partition(":")[0]]
 
     def _log(self, path: Path, text: str) -> Iterator[tuple[_PlanEntry, Sequence[GemmRequest]]]:
+        from difftest.workload.tensile.sources.bench import read_bench_lines
+        from difftest.workload.tensile.sources.launches import LoggedCall, read_launch_log
+
         (launches, odd_launches), (commands, odd_commands) = read_launch_log(path, text), read_bench_lines(path, text)
         calls: list[LoggedCall | BenchLine] = [*launches, *commands]
         if unread := sorted({*odd_launches, *odd_commands}):
@@ -236,6 +242,8 @@ class _Planner:
             raise BadInputError(f"{folder} is a recording; say where its kernels are with --library")
         if self._selection.chooses_problems:
             raise BadInputError(f"{folder} is a recording, which gives its own sizes and epilogues")
+        from difftest.workload.tensile.sources.recording import read_recording
+
         calls, others = read_recording(folder)
         if others:
             listed = shorten(ranges(sorted(others)), _LONGEST_LIST)
@@ -254,14 +262,14 @@ class _Planner:
             entry, named, _ = max(readings, key=lambda each: (each[0].index in self._selection.solutions, each[2]))
             yield entry, [named]
 
-    def _logged(self, call: LoggedCall) -> list[_PlanEntry]:
+    def _logged(self, call: "LoggedCall") -> list[_PlanEntry]:
         """Solutions that share a kernel differ only in what the log supplies."""
         sharing = [entry for entry in self._catalogue if entry.symbol == call.gemm.kernel]
         if not sharing:
             raise BadInputError(f"--library has no kernel {call.gemm.kernel}")
         return [entry for entry in sharing if entry.index in self._selection.solutions][:1] or sharing[:1]
 
-    def _benchmarked(self, line: BenchLine) -> list[_PlanEntry]:
+    def _benchmarked(self, line: "BenchLine") -> list[_PlanEntry]:
         """A line with no index does not say which solution ran, so it gets all that could have."""
         index = line.solution_index
         if index is None:
