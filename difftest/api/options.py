@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from difftest.machine.settings import Settings
-from difftest.workload.manifest import load_disposable
 from difftest.workload.model import Workload
 from difftest.workload.reuse import as_given
 
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
 
 def as_workload(workload: Workload | Path | str) -> Workload:
     """For a function that leaves the buffers alone."""
+    from difftest.workload.manifest import load_disposable  # a replay reads no manifest
+
     return as_given(workload) if isinstance(workload, Workload) else load_disposable(workload)
 
 
