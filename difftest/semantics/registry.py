@@ -25,6 +25,8 @@ REASONS: dict[str, str] = {}  # why an opcode has no definition
 
 def expand(patterns: str) -> list[str]:
     """Names apart by spaces, with a shell's braces: `v_{min,max}_u32`."""
+    if "{" not in patterns:  # thousands are defined one by one
+        return patterns.split()
     names: list[str] = []
     for pattern in patterns.split():
         parts = [part.split(",") for part in re.split("[{}]", pattern)]
