@@ -1,8 +1,19 @@
 """The difftest command as a process. `python -m difftest` is the same."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
+
+
+def _exit_without_teardown(statuses: list[int]) -> None:
+    """Python would go on to free every module, object by object."""
+    with suppress(OSError, ValueError):  # it then reports the stream that it cannot write
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        for status in statuses:
+            os._exit(status)
 
 
 def main() -> None:
@@ -10,10 +21,11 @@ def main() -> None:
     gc.set_threshold(400_000)
     # Idle BLAS threads would otherwise spin for a tenth of a second, on the cores that the emulator wants.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    statuses: list[int] = []
+    atexit.register(_exit_without_teardown, statuses)  # first, so that it runs after every library's
     from difftest.cli import main as cli
 
-    status = cli.main()
-    gc.freeze()
+    statuses.append(status := cli.main())
     sys.exit(status)
 
 

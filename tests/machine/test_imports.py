@@ -25,3 +25,14 @@ def test_work_imports_only_what_it_needs(work, needless):
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_command_leaves_after_the_exit_handlers_with_its_status_and_output():
+    script = """
+import atexit, difftest.__main__
+from difftest.cli import main
+main.main = lambda: atexit.register(print, "tidied", end="") and 3
+difftest.__main__.main()
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (3, "tidied", "")
