@@ -21,6 +21,8 @@ def main() -> None:
     gc.set_threshold(400_000)
     # Idle BLAS threads would otherwise spin for a tenth of a second, on the cores that the emulator wants.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    if sys.argv[1:2] == ["replay"]:  # on a busy host, its many small products would spend longer waiting than working
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     statuses: list[int] = []
     atexit.register(_exit_without_teardown, statuses)  # first, so that it runs after every library's
     from difftest.cli import main as cli
