@@ -33,10 +33,10 @@ class Nature:
 
 
 def nature_of(footprint: Footprint, target: Target) -> Nature:
-    instruction, _, reads, writes = footprint[:4]
-    given = {} if footprint.facts.is_alu else instruction.modifiers
-    modifiers = [each for each in given.items() if each[0] not in _OFFSETS]
-    key = target.name, instruction.name, instruction.variant, writes > 0, reads & writes > 0, *modifiers
+    instruction, _, reads, writes, _, _, _ = footprint
+    key: tuple[object, ...] = target.name, instruction.name, instruction.variant, writes > 0, reads & writes > 0
+    if instruction.family in MEMORY_FAMILIES:
+        key += (*[each for each in instruction.modifiers.items() if each[0] not in _OFFSETS],)
     return _KNOWN.get(key) or _KNOWN.setdefault(key, _nature(footprint, target))
 
 

@@ -25,7 +25,6 @@ from difftest.machine.lowering import Context
 from difftest.semantics.facts import Queue
 
 _HOOK = HazardHook()
-_WORD = (1 << 64) - 1
 _HAS_TWIN = Trait.HAS_TWIN.value
 _pack_probe, _pack_handler = struct.Struct("<6Q").pack, struct.Struct("<Q").pack
 
@@ -135,9 +134,9 @@ def _probes(footprint: Footprint) -> bytes:
     reads, inputs = footprint.reads | exec_read, footprint.inputs | exec_read
     touched = inputs | writes
     probes, changes = b"", touched & (~reads | SCC) | writes
-    for shift in range(0, touched.bit_length(), 64):
-        if touched >> shift & _WORD:
-            probes += _pack_probe(
-                shift // 8, *[each >> shift & _WORD for each in (touched, reads, writes, inputs, changes)]
-            )
+    while touched:  # from the highest word down
+        shift = touched.bit_length() - 1 & -64
+        word = touched >> shift
+        rest = reads >> shift & word, writes >> shift & word, inputs >> shift & word, changes >> shift & word
+        probes, touched = _pack_probe(shift // 8, word, *rest) + probes, touched ^ word << shift
     return probes

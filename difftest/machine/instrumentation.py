@@ -41,18 +41,20 @@ class PlacedBlock(Sequence[Placed]):
         """Blocks with equal keys differ only in where they lie."""
         return self.code, self.contexts, self._stops
 
+    def codes(self) -> list[bytes]:
+        """Of each instruction."""
+        pc, code = self.pc, self.code
+        bounds = itertools.pairwise([*self._places()[: len(self)], pc + len(code)])
+        return [code[start - pc : end - pc] for start, end in bounds]
+
     @cached_property
     def _all(self) -> list[Placed]:
-        pc, code, total = self.pc, self.code, len(self) + self._stops
-        contexts = [context for context, count in self.contexts for _ in range(count)]
-        bounds = itertools.pairwise([*self._places()[: len(contexts)], pc + len(code)])
-        return [
-            Placed(start, code[start - pc : end - pc], context, remaining)
-            for (start, end), context, remaining in zip(bounds, contexts, range(total, 0, -1), strict=False)
-        ]
+        codes, contexts = self.codes(), [context for context, count in self.contexts for _ in range(count)]
+        pcs = itertools.accumulate(map(len, codes), initial=self.pc)
+        return [*map(Placed, pcs, codes, contexts, range(len(codes) + self._stops, 0, -1))]
 
     def __len__(self) -> int:
-        return sum(count for _, count in self.contexts)
+        return sum([count for _, count in self.contexts])
 
     def __getitem__(self, index: Any) -> Any:
         return self._all[index]

@@ -1,17 +1,16 @@
 """Judges a basic block wherever it lies, and remembers the work: kernels of a library share most of their blocks."""
 
 from collections.abc import Sequence
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from difftest.hazards.spacing.chapters import Changes, Chapter
+from difftest.hazards.spacing.chapters import CLOSED, Chapter, Stage
 from difftest.hazards.spacing.gaps import Deficit
 from difftest.hazards.spacing.operation import Operation
 from difftest.hazards.spacing.rule import Rule
 from difftest.semantics.facts import Flow
 
-# An instruction that may still be the first of a pair, its registers that count, and the state of the gap since.
-Opening = tuple[Operation, int, Any]
+# An instruction that may still be the first of a pair, its registers that count, and the stage of the gap since.
+Opening = tuple[Operation, int, Stage]
 
 
 class Breach(NamedTuple):
@@ -39,25 +38,27 @@ class NetChange(NamedTuple):
     adds_any: bool  # even if it takes them out again
 
 
+_NO_CHANGE, _NO_VERDICTS = NetChange(0, 0, False), Verdicts([], [])
+
+
+def _net_change(effects: Sequence[tuple[int, int]]) -> NetChange:
+    all_taken, all_added, adds_any = 0, 0, False
+    for taken, added in filter(any, effects):
+        all_taken, all_added, adds_any = all_taken | taken, all_added & ~taken | added, adds_any or bool(added)
+    return NetChange(all_taken, all_added, adds_any)
+
+
 class JudgedBlock:
-    __slots__ = "_changes", "_passages", "_verdicts", "calls", "closes", "may_return", "opens", "operations"
+    __slots__ = "_passages", "_verdicts", "calls", "changes", "closes", "may_return", "opens", "operations"
 
     def __init__(self, operations: Sequence[Operation], opens: int, closes: int) -> None:
         """`opens` and `closes` have the bits of the chapters in which it may have a first, and a second, of a pair."""
         self.operations, self.opens, self.closes = operations, opens, closes
-        flow = operations[-1].footprint.facts.flow
+        flow = operations[-1].facts.flow
         self.calls, self.may_return = flow in (Flow.CALL, Flow.INDIRECT_CALL), flow is Flow.JUMP
-        self._changes: dict[Changes, NetChange] = {}
+        self.changes = [*map(_net_change, zip(*[each.effects for each in operations], strict=True))]  # by condition
         self._verdicts: dict[tuple[Chapter, int], Verdicts] = {}
         self._passages: dict[tuple[Chapter, Opening], Passage] = {}
-
-    def change(self, changes: Changes) -> NetChange:
-        if changes not in self._changes:
-            all_taken, all_added, adds_any = 0, 0, False
-            for taken, added in filter(any, map(changes.of.__getitem__, self.operations)):
-                all_taken, all_added, adds_any = all_taken | taken, all_added & ~taken | added, adds_any or bool(added)
-            self._changes[changes] = NetChange(all_taken, all_added, adds_any)
-        return self._changes[changes]
 
     def verdicts(self, chapter: Chapter, standing: int) -> Verdicts:
         """`standing` is the registers of the chapter's condition at its start."""
@@ -71,35 +72,37 @@ class JudgedBlock:
         return found
 
     def _judge(self, chapter: Chapter, standing: int) -> Verdicts:
-        operations, gap, found = self.operations, chapter.gap, Verdicts([], [])
-        armed = list(map(chapter.firsts.of.__getitem__, operations))
-        if chapter.changes:
-            for place, (taken, added) in enumerate(map(chapter.changes.of.__getitem__, operations)):
-                armed[place] &= standing | added
-                if taken or added:
-                    standing = standing & ~taken | added
-        for place in compress(range(len(armed)), armed):
-            first = operations[place]
-            breaches, opening = self._follow(chapter, (first, armed[place], gap.opened(first)), place + gap.starts_at)
-            if breaches:
-                found.breaches.extend((place, each) for each in breaches)
-            if opening:
-                found.openings.append((place, opening))
-        return found
+        found, number, start = Verdicts([], []), chapter.number, chapter.start
+        condition = (
+            None if chapter.condition is None or self.changes[chapter.condition] == _NO_CHANGE else chapter.condition
+        )
+        for place, first in enumerate(self.operations if standing or condition is not None else ()):
+            in_force = standing
+            if condition is not None:
+                taken, added = first.effects[condition]
+                in_force, standing = standing | added, standing & ~taken | added
+            if registers := first.firsts[number] & in_force:
+                stage = start.onward.get(first.behaviour) or chapter.step(start, first)
+                breaches, opening = self._follow(chapter, (first, registers, stage), place + chapter.gap.starts_at)
+                if breaches:
+                    found.breaches.extend((place, each) for each in breaches)
+                if opening:
+                    found.openings.append((place, opening))
+        return found if any(found) else _NO_VERDICTS
 
     def _follow(self, chapter: Chapter, opening: Opening, start: int) -> Passage:
-        first, registers, state = opening
-        operations, watched, after = self.operations, chapter.watched.of, chapter.gap.after
+        first, registers, stage = opening
+        operations, number = self.operations, chapter.number
         breaches: tuple[Breach, ...] = ()
         for index in range(start, len(operations)):
             second = operations[index]
-            if registers & watched[second]:
-                if broken := chapter.broken(first, second, registers, state):
+            if registers & second.watched[number]:
+                if broken := chapter.broken(first, second, registers, stage.state):
                     breaches += (Breach(index, *broken),)
                     if breaches[-1].lack.present is None:  # its cure closes the gap
                         return breaches, None
-                if not (registers := registers & ~chapter.replaced.of[second]):
+                if not (registers := registers & ~chapter.replaced(second)):
                     return breaches, None
-            if (state := after(state, second)) is None:
+            if (stage := stage.onward.get(second.behaviour) or chapter.step(stage, second)) is CLOSED:
                 return breaches, None
-        return breaches, (first, registers, state)
+        return breaches, (first, registers, stage)

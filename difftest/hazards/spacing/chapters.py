@@ -4,50 +4,59 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from difftest.hazards.footprint import in_half
 from difftest.hazards.spacing.gaps import Deficit
 from difftest.hazards.spacing.memo import Memo
 from difftest.hazards.spacing.operation import REGISTER_SETS, Behaviour, Operation
-from difftest.hazards.spacing.rule import Condition, Part, Rule
+from difftest.hazards.spacing.rule import Part, Rule
 from difftest.isa.targets import Target
 
 
-class _PairEnd:
-    """The registers through which each instruction can be on one side of a pair."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.sets = Memo[Behaviour, list[Callable[[Operation], int]]](
-            lambda behaviour: [REGISTER_SETS[name] for name in {name for own, name in parts if behaviour.is_in(own)}]
-        )
-        self.of = Memo(self._registers)
-
-    def _registers(self, operation: Operation) -> int:
-        found = 0
-        for registers in self.sets[operation.behaviour]:
-            found |= registers(operation)
-        return found
+def _sets_among(parts: Sequence[Part]) -> Callable[[Behaviour], frozenset[str]]:
+    """The names of the sets of registers through which an instruction can be one of these."""
+    return cache(lambda behaviour: frozenset(name for classes, name in parts if behaviour.is_in(classes)))
 
 
-class Changes:
-    """What each instruction does to a condition."""
+class Stage:
+    """A state of a gap. Equal ones are the same object, which knows where it has led before."""
 
-    def __init__(self, condition: Condition) -> None:
-        self.initial, self.of = condition.initial, Memo(condition.change)
+    __slots__ = "onward", "state"
+
+    def __init__(self, state: Any) -> None:
+        self.state, self.onward = state, dict[Behaviour, Stage]()
+
+
+CLOSED = Stage(None)
 
 
 class Chapter:
-    def __init__(self, bit: int, rules: Sequence[Rule], changes: Changes | None, target: Target) -> None:
-        """`bit` stands for it in a set of chapters."""
-        self.bit, self.gap, self.changes, self._target = bit, rules[0].gap, changes, target
+    def __init__(self, number: int, rules: Sequence[Rule], condition: int | None, target: Target) -> None:
+        """It and its condition go by their numbers in the rulebook."""
+        self.number, self.bit, self.condition = number, 1 << number, condition
+        self.gap, self._target, seconds = rules[0].gap, target, [rule.second for rule in rules]
         replacing = [self.gap.replacing] * any(self.gap.replacing)
-        self.firsts, self.seconds = _PairEnd([rule.first for rule in rules]), _PairEnd([rule.second for rule in rules])
-        self.replaced, self.watched = _PairEnd(replacing), _PairEnd([rule.second for rule in rules] + replacing)
+        self.firsts, self.seconds = _sets_among([rule.first for rule in rules]), _sets_among(seconds)
+        self.watched, self._replacing = _sets_among(seconds + replacing), _sets_among(replacing)
+        self.stages, self.start = Memo[Any, Stage](Stage), Stage(None)
+        self.stages[None] = CLOSED
         self._between = cache(
             lambda first, second: [
                 rule for rule in rules if first.is_in(rule.first[0]) and second.is_in(rule.second[0])
             ]
         )
         self._binding = lru_cache(maxsize=1 << 14)(self._strictest)
+
+    def step(self, stage: Stage, operation: Operation) -> Stage:
+        """Where it is not `onward` yet. The step from `start` is over the first of a pair."""
+        state = self.gap.opened(operation) if stage is self.start else self.gap.after(stage.state, operation)
+        if self.gap.goes_by_behaviour:
+            stage.onward[operation.behaviour] = self.stages[state]
+        return self.stages[state]
+
+    def replaced(self, operation: Operation) -> int:
+        found = 0
+        for name in self._replacing(operation.behaviour):
+            found |= REGISTER_SETS[name](operation)
+        return found
 
     def broken(
         self, first: Operation, second: Operation, registers: int, state: Any
@@ -70,12 +79,8 @@ class Chapter:
 
     def _shares_a_half(self, rule: Rule, first: Operation, second: Operation, registers: int) -> bool:
         """Where each half of a VGPR is a register, two instructions may have only its number in common."""
-        target = self._target
-        halves = (
-            [Operation(in_half(each.footprint, half, target), target, {}) for each in (first, second)]
-            for half in (0, 1)
-        )
-        return not target.true16 or any(_shared(rule, *pair) & registers for pair in halves)
+        halves = ([Operation.of(each.code, each.context, half) for each in (first, second)] for half in (0, 1))
+        return not self._target.true16 or any(_shared(rule, *pair) & registers for pair in halves)
 
 
 def _shared(rule: Rule, first: Operation, second: Operation) -> int:

@@ -32,6 +32,7 @@ class Gap:
     starts_at = 1  # instructions from the first
     replacing = "", ""  # the instructions between, and their registers, after which the first's no longer count
     counters: tuple[str, ...] = ()  # that the cure waits for
+    goes_by_behaviour = True  # its states do not depend on which registers an instruction has
 
     def opened(self, first: Operation) -> Any:
         return ()

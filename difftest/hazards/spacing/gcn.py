@@ -16,6 +16,8 @@ VALU_VECTOR, VALU_SCALAR = ("valu", "vector_writes"), ("valu", "scalar_writes")
 class _AfterScalarWrite(Nops):
     """The SALU does wait for a register that the VALU writes, and by then the VALU's earlier writes have landed too."""
 
+    goes_by_behaviour = False
+
     def opened(self, first: Operation) -> Any:
         return super().opened(first), first.writes & SCALARS
 

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import compress
 from operator import itemgetter
+from typing import Self
 
-from difftest.hazards.footprint import EXEC, M0, SCALARS, SCC, VECTORS, Footprint, registers
+import msgspec
+
+from difftest.hazards.footprint import EXEC, M0, SCALARS, SCC, VECTORS, Footprint, footprint_of, in_half, registers
 from difftest.hazards.queues import awaited, queue_of
 from difftest.isa import instruction as isa
 from difftest.isa.instruction import Family, Instruction, Kind, Variant
 from difftest.isa.targets import Target
+from difftest.machine.lowering import Context
 from difftest.semantics.facts import Action, Facts, Flow, Implicit, Lanes, Pipe, Queue
 from difftest.semantics.registry import expand
 
@@ -30,6 +34,7 @@ _SGPRS_AND_VCC = SGPRS | VCC
 _TOUCHES = "reads_sgpr", "reads_vcc", "writes_sgpr", "writes_exec", "writes_vector"
 _DECISIVE_MODIFIERS = "simm16", "lds", "cbsz", "blgp", "matrix_a_fmt", "matrix_b_fmt"  # all that a behaviour depends on
 _KIND = itemgetter(0)
+_MOST_KNOWN = 1 << 16
 _SMALL_FLOATS = "fp8", "bf8", "fp4"
 
 
@@ -49,7 +54,7 @@ class Behaviour:
         )
 
 
-_behaviour = cache(Behaviour)
+_behaviour, _KNOWN = cache(Behaviour), dict[object, Behaviour]()
 
 
 def _passes(instruction: Instruction, facts: Facts, target: Target) -> int:
@@ -187,21 +192,56 @@ def _classified(footprint: Footprint, target: Target, touches: tuple[bool, ...])
     return _behaviour(frozenset(classes), waits, states, _passes(instruction, facts, target))
 
 
-class Operation:
-    __slots__ = "behaviour", "footprint", "instruction", "passes", "reads", "roles", "writes"
+def _behaviour_of(footprint: Footprint, target: Target) -> Behaviour:
+    """Most instructions differ from another only in their registers."""
+    (name, _, _, operands, modifiers, variant, _, _), roles, reads, writes, _, _, _ = footprint
+    touches = reads & SGPRS > 0, reads & VCC > 0, writes & _SGPRS_AND_VCC > 0, writes & EXEC > 0, writes > SCALARS
+    decisive = (*map(modifiers.get, _DECISIVE_MODIFIERS),) if modifiers else ()
+    if len(_KNOWN) > _MOST_KNOWN:  # each immediate makes another key
+        _KNOWN.clear()
+    key = target.name, name, variant, touches, roles.get("soffset", 0) > 0, decisive, *map(_KIND, operands.values())
+    return _KNOWN.get(key) or _KNOWN.setdefault(key, _classified(footprint, target, touches))
 
-    def __init__(self, footprint: Footprint, target: Target, known: dict[object, Behaviour]) -> None:
-        """`known` holds the behaviours so far, as most instructions differ from another only in their registers."""
-        self.footprint = footprint
-        self.instruction, self.roles, self.reads, self.writes = instruction, roles, reads, writes = footprint[:4]
-        touches = reads & SGPRS > 0, reads & VCC > 0, writes & _SGPRS_AND_VCC > 0, writes & EXEC > 0, writes > SCALARS
-        form = instruction.name, instruction.variant, touches, roles.get("soffset", 0) > 0
-        kinds = tuple(map(_KIND, instruction.operands.values()))
-        key = form, kinds, tuple(map(instruction.modifiers.get, _DECISIVE_MODIFIERS))
-        if key not in known:
-            known[key] = _classified(footprint, target, touches)
-        self.behaviour = known[key]
-        self.passes = self.behaviour.passes
+
+def _footprint_in(half: int | None, code: bytes, context: Context) -> Footprint:
+    footprint = footprint_of(code, context)
+    return footprint if half is None else in_half(footprint, half, context.configuration.target)
+
+
+class Operation(msgspec.Struct, eq=False, gc=False):
+    """A sweep keeps very many, so one does not hold on to its footprint."""
+
+    code: bytes
+    context: Context
+    half: int | None
+    behaviour: Behaviour
+    passes: int
+    reads: int
+    writes: int
+
+    # By the numbers of a rulebook's chapters and conditions, once it has filled them in.
+    firsts: tuple[int, ...] = ()  # the registers through which it can be the first of a pair
+    watched: tuple[int, ...] = ()  # and those through which it can be the second, or replace the first
+    effects: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def of(cls, code: bytes, context: Context, half: int | None = None) -> Self:
+        """With `half`, it lacks the VGPRs of which it touches only the other."""
+        footprint = _footprint_in(half, code, context)
+        behaviour = _behaviour_of(footprint, context.configuration.target)
+        return cls(code, context, half, behaviour, behaviour.passes, footprint.reads, footprint.writes)
+
+    @property
+    def roles(self) -> dict[str, int]:
+        return _footprint_in(self.half, self.code, self.context).roles
+
+    @property
+    def facts(self) -> Facts:
+        return footprint_of(self.code, self.context).facts
+
+    @property
+    def instruction(self) -> Instruction:
+        return footprint_of(self.code, self.context).instruction
 
     def is_a(self, name: str) -> bool:
         return name in self.behaviour.classes
@@ -211,9 +251,9 @@ class Operation:
         return (self.writes if self.is_a("sparse") else self.roles.get("src2", self.reads & self.writes)) & VECTORS
 
     def named(self, *roles: str) -> int:
-        found = 0
+        found, own = 0, self.roles
         for role in roles:
-            found |= self.roles.get(role, 0)
+            found |= own.get(role, 0)
         return found
 
     def special(self, registers_of: dict[int, int]) -> int:
@@ -223,17 +263,19 @@ class Operation:
 
     def setting(self, register: int, bit: int) -> bool | None:
         """Whether it sets that bit of a hardware register, if it writes it. A value from an SGPR counts as clear."""
+        if "setreg" not in self.behaviour.classes:
+            return None
         code = self.instruction.modifiers.get("simm16", 0)
         place = bit - (code >> 6 & 31)
-        if not (self.is_a("setreg") and code & 63 == register and 0 <= place <= code >> 11):
+        if not (code & 63 == register and 0 <= place <= code >> 11):
             return None
         source = self.instruction.operands["src0"]
         return source.kind is Kind.LITERAL and bool(source.number >> place & 1)
 
 
 def _partly_written(op: Operation) -> int:
-    keeps = op.footprint.facts.half is not None or op.instruction.modifiers.get("dst_unused") == 2
-    return op.writes * (keeps or (op.footprint.facts.result in _SMALL_FLOATS and op.writes.bit_count() == 1))
+    keeps = op.facts.half is not None or op.instruction.modifiers.get("dst_unused") == 2
+    return op.writes * (keeps or (op.facts.result in _SMALL_FLOATS and op.writes.bit_count() == 1))
 
 
 REGISTER_SETS: dict[str, Callable[[Operation], int]] = {
@@ -262,7 +304,7 @@ REGISTER_SETS: dict[str, Callable[[Operation], int]] = {
     "src0": lambda op: op.named("src0"),
     "src1": lambda op: op.named("src1"),
     "data": lambda op: op.named("data0"),
-    "shifted_result": lambda op: op.writes & VECTORS if _shifts_result(op.instruction, op.footprint.facts) else 0,
+    "shifted_result": lambda op: op.writes & VECTORS if _shifts_result(op.instruction, op.facts) else 0,
     "overwritten_sources": lambda op: op.reads & op.writes,
     "overwritten_factors": lambda op: op.named("src0", "src1") & op.writes & VECTORS,
     "all_of_vcc": lambda op: VCC * (op.writes & VCC == VCC),

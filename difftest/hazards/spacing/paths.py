@@ -8,7 +8,7 @@ from typing import NamedTuple
 from difftest.codeobject.kernel import Kernel
 from difftest.hazards.sites import Edge, Sites
 from difftest.hazards.spacing.blocks import Breach, JudgedBlock, Opening
-from difftest.hazards.spacing.chapters import Changes, Chapter
+from difftest.hazards.spacing.chapters import Chapter
 from difftest.hazards.spacing.gaps import Deficit
 from difftest.hazards.spacing.memo import Memo
 from difftest.hazards.spacing.rule import Rule
@@ -32,10 +32,12 @@ class Paths:
         self._kernel, self._sites, self._book = kernel, sites, rulebook_of(kernel)
         self._successors: dict[int, list[int]] = {}
         self._blocks: dict[int, JudgedBlock] = {}
+        self._by_pc: dict[int, dict[int, list[int]]] = {}
+        self._placed = placed = sites.blocks
         for origin, site in sorted(edges):
             self._successors.setdefault(origin, []).append(site)
             if site not in self._blocks:
-                self._blocks[site] = self._book.judged(sites.blocks[site])
+                self._blocks[site] = self._book.judged(placed[site])
 
     def close_pairs(self) -> list[ClosePair]:
         """For each instruction and gap, the pair that lacks the most."""
@@ -44,20 +46,18 @@ class Paths:
         standings, worst = Memo(self._standings), dict[object, ClosePair]()
         for chapter in self._book.chapters:
             if chapter.bit & opens & closes:
-                for pair in self._pairs(chapter, standings[chapter.changes]):
+                for pair in self._pairs(chapter, standings[chapter.condition]):
                     key = pair.second.pc, pair.rule.gap.counters or pair.rule.gap
                     if key not in worst or pair.lack.size > worst[key].lack.size:
                         worst[key] = pair
         return sorted(worst.values(), key=lambda pair: (pair.block, pair.second.pc))
 
-    def _standings(self, changes: Changes | None) -> dict[int, int]:
+    def _standings(self, condition: int | None) -> dict[int, int]:
         """The registers of a condition at the start of each block, by any path. Nothing, if it never holds."""
-        if not changes:
+        if condition is None:
             return dict.fromkeys(self._blocks, -1)
-        initial, effects = (
-            changes.initial(self._kernel),
-            {at: each.change(changes) for at, each in self._blocks.items()},
-        )
+        initial = self._book.conditions[condition].initial(self._kernel)
+        effects = {site: block.changes[condition] for site, block in self._blocks.items()}
         if not initial and not any(effect.adds_any for effect in effects.values()):
             return {}
         standings = dict.fromkeys(self._successors.get(0, ()), initial)
@@ -83,15 +83,23 @@ class Paths:
     def _pair(self, first: int, block: int, breach: Breach) -> ClosePair:
         return ClosePair(block, self._sites[first], self._sites[block + breach.second], *breach[1:])
 
+    def _returns(self, site: int) -> dict[int, list[int]]:
+        """The block's successors, by their pcs."""
+        if site not in self._by_pc:
+            found = self._by_pc[site] = {}
+            for successor in self._successors.get(site, ()):
+                found.setdefault(self._placed[successor].pc, []).append(successor)
+        return self._by_pc[site]
+
     def _beyond(self, chapter: Chapter, origin: int, opened: Opening) -> list[tuple[int, Breach]]:
         """A path that enters a function leaves it for its own caller, not for any that the function has had."""
-        found, seen, placed = list[tuple[int, Breach]](), set[object](), self._sites.blocks
+        found, seen, placed = list[tuple[int, Breach]](), set[object](), self._placed
         paths: list[tuple[int, Opening, int | None]] = [(origin, opened, None)]
         for site, opening, caller in paths:
             block, onward = self._blocks[site], self._successors.get(site, [])
             if block.calls:
                 caller = placed[site].pc + len(placed[site].code)
-            elif block.may_return and (back := [each for each in onward if placed[each].pc == caller]):
+            elif block.may_return and caller and (back := self._returns(site).get(caller)):
                 onward, caller = back, None
             for successor in onward:
                 if (way := (successor, caller, opening)) not in seen:

@@ -101,7 +101,7 @@ class _PartialForwarding(Gap):
     The state is what each VALU instruction has written, and how many of them came before the change.
     """
 
-    replacing, counters = _ANY_WRITE, ("va_vdst",)
+    replacing, counters, goes_by_behaviour = _ANY_WRITE, ("va_vdst",), False
 
     def opened(self, first: Operation) -> tuple[tuple[int, ...], int]:
         return (first.writes & VECTORS,), 0

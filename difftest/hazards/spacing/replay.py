@@ -28,6 +28,8 @@ def _clause(unit: str, writer: str, cure: str, source: str, condition: Condition
 class _Translations(Until):
     """A vector memory instruction waits by itself before it overwrites a source of an earlier one."""
 
+    goes_by_behaviour = False
+
     def opened(self, first: Operation) -> Any:
         return super().opened(first), first.reads
 

@@ -1,20 +1,19 @@
 """The rules that hold for a kernel, and all that has been judged by them."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from functools import reduce
-from itertools import groupby
-from operator import attrgetter, or_
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 from difftest.codeobject.kernel import Kernel
-from difftest.hazards.footprint import footprint_of
 from difftest.hazards.spacing import cdna5, gcn, mfma, rdna, replay, scheduling
 from difftest.hazards.spacing.blocks import JudgedBlock
-from difftest.hazards.spacing.chapters import Changes, Chapter
+from difftest.hazards.spacing.chapters import Chapter
 from difftest.hazards.spacing.gaps import Gap
 from difftest.hazards.spacing.memo import Memo
-from difftest.hazards.spacing.operation import Behaviour, Operation
+from difftest.hazards.spacing.operation import REGISTER_SETS, Behaviour, Operation
 from difftest.hazards.spacing.rule import Condition, Rule
 from difftest.isa.targets import Target
 from difftest.machine.instrumentation import PlacedBlock
@@ -66,9 +65,19 @@ def _rules_of(applicability: _Applicability) -> list[Rule]:
     return [rule for family, holds in families if holds for rule in family]
 
 
+class _RegisterPlan(NamedTuple):
+    """For the instructions of one behaviour. Chapters mostly ask for the same few sets of their registers."""
+
+    unions: list[list[Callable[[Operation], int]]]
+    firsts: Callable[[Sequence[int]], tuple[int, ...]]  # each picks a union for every chapter
+    watched: Callable[[Sequence[int]], tuple[int, ...]]
+    opens: int  # the bits of the chapters in which it can be the first of a pair
+    closes: int  # and the second
+
+
 class Rulebook:
     def __init__(self, applicability: _Applicability) -> None:
-        self.target, self.size, self._behaviours = applicability.target, 0, dict[object, Behaviour]()
+        self.target = applicability.target
         chapters = defaultdict[tuple[Gap, Condition | None], list[Rule]](list)
         self.waived = set[str]()  # the sources of the rules that are left out
         for rule in _rules_of(applicability):
@@ -76,19 +85,21 @@ class Rulebook:
                 self.waived.add(rule.source)
             else:
                 chapters[rule.gap, rule.condition].append(rule)
-        changes = {condition: Changes(condition) for _, condition in chapters if condition}
+        self.conditions = list(dict.fromkeys(condition for _, condition in chapters if condition))
         self.chapters = [
-            Chapter(1 << number, rules, condition and changes[condition], self.target)
+            Chapter(number, rules, condition and self.conditions.index(condition), self.target)
             for number, ((_, condition), rules) in enumerate(chapters.items())
         ]
         self._operations = Memo[Context, Memo[bytes, Operation]](
-            lambda context: Memo(lambda code: self._operation(code, context))
+            lambda context: Memo(partial(self._operation, context))
         )
-        self._opens = Memo[Behaviour, int](lambda own: sum(each.bit for each in self.chapters if each.firsts.sets[own]))
-        self._closes = Memo[Behaviour, int](
-            lambda own: sum(each.bit for each in self.chapters if each.seconds.sets[own])
-        )
+        self._plans, self._effects = Memo(self._plan), dict[object, tuple[tuple[int, int], ...]]()
         self._blocks, self._in_blocks = dict[Hashable, JudgedBlock](), 0
+
+    @property
+    def is_full(self) -> bool:
+        stages = sum([len(chapter.stages) for chapter in self.chapters])
+        return stages + sum(map(len, self._operations.values())) > _MOST_OPERATIONS
 
     def judged(self, block: PlacedBlock) -> JudgedBlock:
         if not (found := self._blocks.get(key := block.key)):
@@ -99,19 +110,39 @@ class Rulebook:
         return found
 
     def _judged(self, block: PlacedBlock) -> JudgedBlock:
-        operations = [
-            known[each.code]
-            for context, run in groupby(block, attrgetter("context"))
-            for known in [self._operations[context]]
-            for each in run
-        ]
-        behaviours = {operation.behaviour for operation in operations}
-        opens, closes = (reduce(or_, map(each.__getitem__, behaviours)) for each in (self._opens, self._closes))
+        operations, codes, opens, closes = list[Operation](), iter(block.codes()), 0, 0
+        for context, count in block.contexts:
+            operations += map(self._operations[context].__getitem__, islice(codes, count))
+        for behaviour in {operation.behaviour for operation in operations}:
+            plan = self._plans[behaviour]
+            opens, closes = opens | plan.opens, closes | plan.closes
         return JudgedBlock(operations, opens, closes)
 
-    def _operation(self, code: bytes, context: Context) -> Operation:
-        self.size += 1
-        return Operation(footprint_of(code, context), self.target, self._behaviours)
+    def _plan(self, behaviour: Behaviour) -> _RegisterPlan:
+        firsts = [chapter.firsts(behaviour) for chapter in self.chapters]
+        watched = [chapter.watched(behaviour) for chapter in self.chapters]
+        unions = [*{frozenset[str](), *firsts, *watched}]
+        nothing = [unions.index(frozenset())] * 2  # with fewer indices, `itemgetter` gives no tuple
+        return _RegisterPlan(
+            [[REGISTER_SETS[name] for name in names] for names in unions],
+            itemgetter(*map(unions.index, firsts), *nothing),
+            itemgetter(*map(unions.index, watched), *nothing),
+            sum(chapter.bit for chapter in self.chapters if chapter.firsts(behaviour)),
+            sum(chapter.bit for chapter in self.chapters if chapter.seconds(behaviour)),
+        )
+
+    def _operation(self, context: Context, code: bytes) -> Operation:
+        operation = Operation.of(code, context)
+        plan, unions = self._plans[operation.behaviour], []
+        for sets in plan.unions:
+            union = 0
+            for registers in sets:
+                union |= registers(operation)
+            unions.append(union)
+        operation.firsts, operation.watched = plan.firsts(unions), plan.watched(unions)
+        effects = tuple([condition.change(operation) for condition in self.conditions])
+        operation.effects = self._effects.setdefault(effects, effects)
+        return operation
 
 
 _RULEBOOKS: dict[_Applicability, Rulebook] = {}
@@ -120,6 +151,6 @@ _RULEBOOKS: dict[_Applicability, Rulebook] = {}
 def rulebook_of(kernel: Kernel) -> Rulebook:
     """It remembers instructions, as the kernels of a library share most of theirs."""
     applicability = _Applicability.of(kernel)
-    if applicability not in _RULEBOOKS or _RULEBOOKS[applicability].size > _MOST_OPERATIONS:
+    if applicability not in _RULEBOOKS or _RULEBOOKS[applicability].is_full:
         _RULEBOOKS[applicability] = Rulebook(applicability)
     return _RULEBOOKS[applicability]

@@ -40,6 +40,7 @@ class Habit(IntFlag):
     PUBLISHES = auto()
     COMPARES = auto()  # its sources, as integers
     RETURNS = auto()  # and its caller may compare what it returns
+    SWAPS = auto()
     RELOADS = auto()  # its spill
     SPILLS = auto()
     KEEPS = auto()  # its results do not lose the value that they had
@@ -56,15 +57,15 @@ class Node(Layout):
     invalidates = Field(U32)  # these two are sets of `Cache`
     refreshed_by = Field(U32)
     taken = Array(U64, SET_WORDS)  # the registers whose value it uses, or hands to a caller
-    sources = Array(U64, SET_WORDS)  # those from which a value moves into `results`
     results = Array(U64, SET_WORDS)
-    expected = Array(U64, SET_WORDS)
+    sources = Array(U64, SET_WORDS)  # those of `taken` from which a value moves into `results`
+    expected = Array(U64, SET_WORDS)  # only a compare-and-swap has this
 
     def has(self, habit: Habit) -> Bool:
         return self.habits & habit != 0
 
 
-_pack_node = struct.Struct("<q6I" + f"{8 * SET_WORDS}s" * 4).pack
+_pack_node = struct.Struct("<q6I").pack
 
 
 class NodeVocabulary(Vocabulary):
@@ -91,7 +92,12 @@ class NodeVocabulary(Vocabulary):
         instruction, roles, reads, writes, _, _, facts = footprint
         if (nature := nature_of(footprint, target)) not in self._kinds:
             name, refreshed_by = self._number(instruction.name), caches.refreshed_by(footprint, target)
-            self._kinds[nature] = name, _habits(footprint, target), nature.invalidates, refreshed_by
+            self._kinds[nature] = (
+                name,
+                _habits(footprint, target) | Habit.SWAPS * nature.swaps,
+                nature.invalidates,
+                refreshed_by,
+            )
         sources, leap, spill = 0 if facts.obeys_float_mode else reads, 0, 0
         if instruction.family in MEMORY_FAMILIES:
             sources = 0 if writes else roles.get("data0", 0)
@@ -99,9 +105,9 @@ class NodeVocabulary(Vocabulary):
         elif facts.flow is not Flow.NEXT:
             leap = (branch_target(instruction, target, _SOME_PC) or _SOME_PC) - _SOME_PC
         taken = reads | RETURNED if facts.flow is Flow.JUMP else reads
-        sets = taken, sources, writes, expected(footprint) if nature.swaps else 0
-        packed = [each.to_bytes(8 * SET_WORDS, "little") for each in sets]
-        return _pack_node(leap, instruction.size, spill, *self._kinds[nature], *packed)
+        sets = (taken, writes, sources, expected(footprint)) if nature.swaps else (taken, writes, sources)
+        packed = b"".join([each.to_bytes(8 * SET_WORDS, "little") for each in sets])
+        return _pack_node(leap, instruction.size, spill, *self._kinds[nature]) + packed
 
 
 node_vocabulary = lru_cache(maxsize=64)(NodeVocabulary)

@@ -133,13 +133,18 @@ def _readers(reader: TextReader, load: Node, pc: U64) -> U32:
         with when(_meet(holders, ~known)), reader.node_at(way.pc) as node:
             visit.holders.store(known | holders)
             is_read, spill = _meet(holders, _set(node.taken)), spills.of(node)
-            moves = _meet(holders, _set(node.sources) | select(node.has(Habit.RELOADS), spill, 0))
+            is_moved = Variable(node.has(Habit.RELOADS) & _meet(holders, spill))
+            with when(is_read):
+                is_moved.value |= _meet(holders, _set(node.sources))
+                is_returned = node.has(Habit.RETURNS) & _meet(holders, returned)
+                found.value |= _given((node.has(Habit.COMPARES) & is_moved.value) | is_returned, Trait.IS_TESTED)
+                with when(node.has(Habit.SWAPS)):
+                    found.value |= _given(_meet(holders, _set(node.expected)), Trait.IS_GUESS)
             results = _set(node.results) | select(node.has(Habit.SPILLS), spill, 0)
-            is_tested = (node.has(Habit.COMPARES) & moves) | (node.has(Habit.RETURNS) & _meet(holders, returned))
-            found.value |= _given(is_tested, Trait.IS_TESTED)
-            found.value |= _given(is_read & _meet(holders, expected := _set(node.expected)), Trait.IS_GUESS)
-            after = select(moves, holders | results, select(node.has(Habit.KEEPS), holders, holders & ~results))
-            idle = select(is_read | (expected != 0).any(), 0, way.state + 1)  # compare-and-swaps come in batches
+            after = select(
+                is_moved.value, holders | results, select(node.has(Habit.KEEPS), holders, holders & ~results)
+            )
+            idle = select(is_read | node.has(Habit.SWAPS), 0, way.state + 1)  # compare-and-swaps come in batches
             is_spilled = (after.shuffle(range(SET_WORDS, _HOLDER_WORDS)) != 0).any()
             with when(idle <= select(is_spilled, U32.of(_PATIENCE_IN_SPILLS), _PATIENCE_IN_REGISTERS)):
                 for exists, onward in _onward(node, way.pc, Habit.GOES_ON, Habit.BRANCHES):
