@@ -26,7 +26,8 @@ def _line_copier() -> Callable[[int, bytes], int]:
         finish_streaming()
         finish(0)
 
-    return ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_char_p)(native_function("stream", body))
+    address = native_function("stream", body, is_hot=True)  # a draft would wait for the next kernel to be optimised
+    return ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_char_p)(address)
 
 
 def stream(target: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
