@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from zstandard import compress, decompress
+from zstandard import ZstdCompressor, decompress
 
 from difftest.jit import drafts
 from difftest.jit.cache import code_folder, store, stored
@@ -49,6 +49,7 @@ _addresses: dict[str, int] = {}  # by symbol; that of a draft stays good
 _symbols: dict[int, str] = {}
 _drafts: dict[str, _LoadedDraft] = {}
 _lock = threading.Lock()
+_compressor = ZstdCompressor(1)  # under that lock; making one takes about as long as using it
 
 
 def _symbol(key: str) -> str:
@@ -79,7 +80,7 @@ def _load(objects: dict[str, _ObjectCode], persistent: bool = True) -> None:
 def _compiled(symbol: str, ir: str, is_hot: bool) -> _ObjectCode:
     if forced_optimising() == "always" or (is_hot and not forced_optimising()):
         return _ObjectCode(compile_object(ir))
-    return _ObjectCode(compile_unoptimised(drafts.drafted(symbol, ir)), compress(ir.encode(), 1))
+    return _ObjectCode(compile_unoptimised(drafts.drafted(symbol, ir)), _compressor.compress(ir.encode()))
 
 
 def native_function(key: str, body: Body, *, persistent: bool = True, is_hot: bool = False) -> int:
