@@ -67,7 +67,8 @@ def lower(instruction: Instruction, context: Context) -> Lowered:
     for each in halves:
         half = lower(each, context)
         half_forms, slots, vgprs = (*half_forms, half.form), slots + half.slots, max(vgprs, half.vgprs)
-    whole = _form(context, name, family, variant, tuple(forms), tuple(modifiers.items()), half_forms)
+    setting = context.mode, context.may_reach_scratch, context.configuration.target.gpr_indexing
+    whole = _form(setting, name, family, variant, tuple(forms), tuple(modifiers.items()), half_forms)
     return Lowered(whole, slots, vgprs, agprs)
 
 
@@ -92,7 +93,7 @@ def _lowered_operand(role: str, operand: IsaOperand, lanes: int) -> tuple[Operan
 
 @lru_cache(maxsize=1 << 15)
 def _form(
-    context: Context,
+    setting: tuple[int, bool, bool],
     name: str,
     family: Family,
     variant: Variant,
@@ -100,9 +101,13 @@ def _form(
     modifiers: tuple[tuple[str, int], ...],
     halves: tuple[Form, ...],
 ) -> Form:
+    """The setting is MODE, whether a descriptor may reach scratch, and whether the target can index registers."""
+    bits, may_reach_scratch, has_indexing = setting
     form = Form(name, family, variant, operands, modifiers, _traits(name, family)[0], 0, halves)
-    kept = tuple(sorted(item for item in _modifiers(form, context).items() if item[1]))
-    return form._replace(modifiers=kept, mode=context.mode & _relevant_mode(form, context))
+    kept = tuple(sorted(item for item in _modifiers(form, may_reach_scratch).items() if item[1]))
+    is_indexable = family is Family.VALU and has_indexing
+    relevant = mode.FLOAT_FIELDS * facts_of(form).obeys_float_mode | mode.GPR_INDEXING * is_indexable
+    return form._replace(modifiers=kept, mode=bits & relevant)
 
 
 def banked_operands(instruction: Instruction, context: Context) -> dict[str, IsaOperand]:
@@ -135,7 +140,7 @@ def _fetched(operand: IsaOperand, is_written: bool, lanes: int) -> tuple[Origin,
     return Origin.INTEGER if kind is Kind.INLINE else Origin.LITERAL, [value]
 
 
-def _modifiers(form: Form, context: Context) -> dict[str, int]:
+def _modifiers(form: Form, may_reach_scratch: bool) -> dict[str, int]:
     """There are no caches, so all that matters of a cache policy is whether other workgroups may be involved."""
     modifiers, facts = dict(form.modifiers), facts_of(form)
     if form.family not in _MEMORY:
@@ -146,13 +151,8 @@ def _modifiers(form: Form, context: Context) -> dict[str, int]:
     elif facts.space != "scratch":
         modifiers["coherent"] = policy["glc"] | policy["scc"] | policy["sc1"] | (policy["scope"] >= _DEVICE_SCOPE)
     if form.family is Family.BUFFER and any(operand.role == "rsrc" for operand in form.operands):
-        modifiers["may_reach_scratch"] = int(context.may_reach_scratch)
+        modifiers["may_reach_scratch"] = int(may_reach_scratch)
     return modifiers
-
-
-def _relevant_mode(form: Form, context: Context) -> int:
-    is_indexable = form.family is Family.VALU and context.configuration.target.gpr_indexing
-    return mode.FLOAT_FIELDS * facts_of(form).obeys_float_mode | mode.GPR_INDEXING * is_indexable
 
 
 @cache
