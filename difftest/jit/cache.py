@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -13,9 +13,13 @@ _CODE_GENERATORS = "isa", "jit", "state", "semantics", "machine", "hazards"  # f
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def _contents(folder: Path | str, name: str) -> bytes:
-    with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (a Path would take as long again)
-        return file.read()
+def _contents(path: str) -> bytes:
+    """A process reads hundreds of small files, and a Path or a file object would take as long again."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, os.lseek(descriptor, 0, os.SEEK_END), 0)
+    finally:
+        os.close(descriptor)
 
 
 def cache_directory() -> Path:
@@ -36,7 +40,7 @@ def _code_folder(directory: Path, host: str) -> Path:
     digest = hashlib.sha256(host.encode())
     for folder, _, names in sorted(each for top in _CODE_GENERATORS for each in os.walk(_PACKAGE / top)):
         for name in sorted(each for each in names if each.endswith((".py", ".txt"))):
-            digest.update(_contents(folder, name))
+            digest.update(_contents(f"{folder}/{name}"))
     return directory / f"code-{digest.hexdigest()[:20]}"
 
 
@@ -52,13 +56,25 @@ def cached(folder: Path, name: str, make: Callable[[], bytes]) -> bytes:
 
 
 def stored(folder: Path, name: str) -> bytes | None:
-    """`folder` lies in the cache directory. An entry that is damaged counts as missing."""
-    with contextlib.suppress(OSError):
-        entry = _contents(folder, name)
-        checksum, contents = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-        if hashlib.sha256(name.encode() + contents).digest() == checksum and _is_private(folder):
-            return contents
-    return None
+    return entries[0] if (entries := all_stored(folder, [name])) else None
+
+
+def all_stored(folder: Path, names: Iterable[str]) -> list[bytes] | None:
+    """Unless one is missing, or damaged. `folder` lies in the cache directory."""
+    entries, prefix = [], f"{folder}/"
+    try:
+        for name in names:
+            entry = _contents(prefix + name)
+            entries.append(contents := entry[_CHECKSUM_BYTES:])
+            if _checksum(name, contents) != entry[:_CHECKSUM_BYTES]:
+                return None
+        return entries if not entries or _is_private(folder) else None
+    except OSError:
+        return None
+
+
+def _checksum(name: str, contents: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + contents).digest()
 
 
 def store(folder: Path, name: str, contents: bytes) -> None:
@@ -69,7 +85,7 @@ def store(folder: Path, name: str, contents: bytes) -> None:
         descriptor, partial = tempfile.mkstemp(dir=folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(hashlib.sha256(name.encode() + contents).digest() + contents)
+                file.write(_checksum(name, contents) + contents)
             os.replace(partial, f"{folder}/{name}")  # noqa: PTH105
         except BaseException:
             Path(partial).unlink(missing_ok=True)

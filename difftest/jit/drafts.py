@@ -11,6 +11,7 @@ from difftest.jit.builder import ENTRY_MARK, REPEAT_MARK
 from difftest.jit.compiler import provide_symbol
 
 HOT = 1 << 16  # by this count a draft has lost about 0.1 ms, as it would again in each later process
+HEAD_START = HOT - HOT // 8  # of one that an earlier process has left, as that is likely to be wanted again
 PER_CALL = 4  # a pass of a loop counts 1
 
 counted = ctypes.c_uint64()  # the bits of all counts together, so that one look tells whether any draft is hot
@@ -61,6 +62,7 @@ store i64 %both{n}, ptr %counted
 """
 
 _PREFETCH = re.compile(r"call void @llvm\.prefetch.*")  # each takes as long to compile as dozens of other lines
+_PADDING = re.compile(r" prefix \[\d+ x i8\] zeroinitializer")  # it only matters to hot code, and takes time to load
 
 
 def draft_name(symbol: str) -> str:
@@ -73,13 +75,13 @@ def drafted(symbol: str, ir: str) -> str:
     relink = _RELINK.format(name=name, usage=DraftUsage) * ("musttail" in ir)
     start = _ENTRY.format(name=name, usage=DraftUsage, relink=relink) + _COUNT.format(n=0, weight=PER_CALL)
     ir = ir.replace(f"@{symbol}(", f"@{name}(", 1).replace(ENTRY_MARK, start, 1)
-    ir = _PREFETCH.sub("", ir)
+    ir = _PADDING.sub("", _PREFETCH.sub("", ir), 1)
     ir = re.sub(REPEAT_MARK, lambda _: _COUNT.format(n=next(numbers), weight=1), ir)
     return f"@{name}.usage = external global i8\n{ir}"
 
 
-def new_usage(symbol: str) -> DraftUsage:
+def new_usage(symbol: str, is_from_cache: bool) -> DraftUsage:
     """Before the draft is loaded. It must be kept for as long as that may run."""
-    usage = DraftUsage(counted=ctypes.addressof(counted))
+    usage = DraftUsage(count=HEAD_START * is_from_cache, counted=ctypes.addressof(counted))
     provide_symbol(f"{draft_name(symbol)}.usage", ctypes.addressof(usage))
     return usage

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from zstandard import ZstdCompressor, decompress
 
 from difftest.jit import drafts
-from difftest.jit.cache import code_folder, store, stored
+from difftest.jit.cache import all_stored, code_folder, store, stored
 from difftest.jit.compiler import (
     Body,
     compile_object,
@@ -24,16 +24,19 @@ from difftest.jit.compiler import (
 class _ObjectCode(NamedTuple):
     code: bytes
     source: bytes = b""  # a draft's compressed IR, so that a process which only loads it can still optimise it
+    is_from_cache: bool = False
 
     def __bytes__(self) -> bytes:
         return len(self.code).to_bytes(4) + self.code + self.source
 
     @classmethod
-    def stored_as(cls, symbol: str) -> Self | None:
-        if not (entry := stored(code_folder(host_identity()), symbol)):
-            return None
+    def of(cls, entry: bytes) -> Self:
         end = 4 + int.from_bytes(entry[:4])
-        return cls(entry[4:end], entry[end:])
+        return cls(entry[4:end], entry[end:], True)
+
+    @classmethod
+    def stored_as(cls, symbol: str) -> Self | None:
+        return cls.of(entry) if (entry := stored(code_folder(host_identity()), symbol)) else None
 
     def store_as(self, symbol: str) -> None:
         store(code_folder(host_identity()), symbol, bytes(self))
@@ -69,10 +72,10 @@ def is_stored(key: str) -> bool:
 
 def _load(objects: dict[str, _ObjectCode], persistent: bool = True) -> None:
     named = {}
-    for symbol, (code, source) in objects.items():
+    for symbol, (code, source, is_from_cache) in objects.items():
         named[drafts.draft_name(symbol) if source else symbol] = code
         if source:
-            _drafts[symbol] = _LoadedDraft(drafts.new_usage(symbol), source, persistent)
+            _drafts[symbol] = _LoadedDraft(drafts.new_usage(symbol, is_from_cache), source, persistent)
     for symbol, address in zip(objects, load_objects(named), strict=True):
         _addresses[symbol], _symbols[address] = address, symbol
 
@@ -123,8 +126,7 @@ def load_stored(symbols: Sequence[str]) -> list[int] | None:
     """Their addresses, unless one is missing from the cache."""
     with _lock:
         wanted = [symbol for symbol in symbols if symbol not in _addresses]
-        objects = {symbol: found for symbol in wanted if (found := _ObjectCode.stored_as(symbol))}
-        if len(objects) < len(wanted):
+        if (entries := all_stored(code_folder(host_identity()), wanted)) is None:
             return None
-        _load(objects)
+        _load(dict(zip(wanted, map(_ObjectCode.of, entries), strict=True)))
         return [_addresses[symbol] for symbol in symbols]

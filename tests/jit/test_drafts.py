@@ -7,7 +7,7 @@ import pytest
 
 from difftest.jit import native
 from difftest.jit.control import Variable, count, finish, tail_call
-from difftest.jit.drafts import HOT, PER_CALL
+from difftest.jit.drafts import HEAD_START, HOT, PER_CALL
 from difftest.jit.native import load_stored, native_function, optimise_hot_drafts, symbol_at
 from difftest.jit.pointers import Pointer
 from difftest.jit.values import U32
@@ -62,12 +62,12 @@ def test_a_record_is_led_past_the_draft_and_no_other_record_is_touched():
     assert (own[:], other[:]) == ([draft_at(first).successor, last], [7, last])
 
 
-def test_a_stored_draft_is_optimised_without_its_body_and_then_leaves_the_cache(monkeypatch):
+def test_a_stored_draft_is_optimised_sooner_without_its_body_and_then_leaves_the_cache(monkeypatch):
     symbol = symbol_at(native_function("drafts: stored", sum_below))
     assert native._ObjectCode.stored_as(symbol).source
     monkeypatch.setattr(native, "_addresses", {})  # as in a new process
     [address] = load_stored([symbol])
-    assert [summed(address, HOT), summed(address, 5)] == [sum(range(HOT)), 10]
+    assert [summed(address, HOT - HEAD_START), summed(address, 5)] == [sum(range(HOT - HEAD_START)), 10]
     assert not native._ObjectCode.stored_as(symbol).source
 
 
