@@ -51,12 +51,13 @@ def _net_change(effects: Sequence[tuple[int, int]]) -> NetChange:
 class JudgedBlock:
     __slots__ = "_passages", "_verdicts", "calls", "changes", "closes", "may_return", "opens", "operations"
 
-    def __init__(self, operations: Sequence[Operation], opens: int, closes: int) -> None:
+    def __init__(self, operations: Sequence[Operation], opens: int, closes: int, conditions: int) -> None:
         """`opens` and `closes` have the bits of the chapters in which it may have a first, and a second, of a pair."""
         self.operations, self.opens, self.closes = operations, opens, closes
         flow = operations[-1].facts.flow
         self.calls, self.may_return = flow in (Flow.CALL, Flow.INDIRECT_CALL), flow is Flow.JUMP
-        self.changes = [*map(_net_change, zip(*[each.effects for each in operations], strict=True))]  # by condition
+        effects = zip(*[each.effects for each in operations if each.effects], strict=True)
+        self.changes = [*map(_net_change, effects)] or [_NO_CHANGE] * conditions
         self._verdicts: dict[tuple[Chapter, int], Verdicts] = {}
         self._passages: dict[tuple[Chapter, Opening], Passage] = {}
 
@@ -72,13 +73,12 @@ class JudgedBlock:
         return found
 
     def _judge(self, chapter: Chapter, standing: int) -> Verdicts:
-        found, number, start = Verdicts([], []), chapter.number, chapter.start
-        condition = (
-            None if chapter.condition is None or self.changes[chapter.condition] == _NO_CHANGE else chapter.condition
-        )
-        for place, first in enumerate(self.operations if standing or condition is not None else ()):
+        found, number, start, condition = Verdicts([], []), chapter.number, chapter.start, chapter.condition
+        if condition is not None and not standing and not self.changes[condition].adds_any:
+            return _NO_VERDICTS
+        for place, first in enumerate(self.operations):
             in_force = standing
-            if condition is not None:
+            if first.effects and condition is not None:
                 taken, added = first.effects[condition]
                 in_force, standing = standing | added, standing & ~taken | added
             if registers := first.firsts[number] & in_force:

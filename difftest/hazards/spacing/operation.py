@@ -222,7 +222,7 @@ class Operation(msgspec.Struct, eq=False, gc=False):
     # By the numbers of a rulebook's chapters and conditions, once it has filled them in.
     firsts: tuple[int, ...] = ()  # the registers through which it can be the first of a pair
     watched: tuple[int, ...] = ()  # and those through which it can be the second, or replace the first
-    effects: tuple[tuple[int, int], ...] = ()
+    effects: tuple[tuple[int, int], ...] = ()  # empty if it changes no condition
 
     @classmethod
     def of(cls, code: bytes, context: Context, half: int | None = None) -> Self:

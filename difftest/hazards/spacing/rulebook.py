@@ -116,7 +116,7 @@ class Rulebook:
         for behaviour in {operation.behaviour for operation in operations}:
             plan = self._plans[behaviour]
             opens, closes = opens | plan.opens, closes | plan.closes
-        return JudgedBlock(operations, opens, closes)
+        return JudgedBlock(operations, opens, closes, len(self.conditions))
 
     def _plan(self, behaviour: Behaviour) -> _RegisterPlan:
         firsts = [chapter.firsts(behaviour) for chapter in self.chapters]
@@ -141,7 +141,7 @@ class Rulebook:
             unions.append(union)
         operation.firsts, operation.watched = plan.firsts(unions), plan.watched(unions)
         effects = tuple([condition.change(operation) for condition in self.conditions])
-        operation.effects = self._effects.setdefault(effects, effects)
+        operation.effects = self._effects.setdefault(effects, effects) if any(map(any, effects)) else ()
         return operation
 
 
