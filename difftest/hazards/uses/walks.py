@@ -18,41 +18,38 @@ _HOLDER_WORDS = SET_WORDS + _ROOM // 64  # a spill is a register past the last
 _HAS_ADDRESS = 1 << len(Cache)
 
 
-class _Way(Layout):
-    pc = Field(U64)
-    state = Field(U32)
-    holders = Array(U64, _HOLDER_WORDS)
+class _Waypoint(Layout):
+    """A way to go on, or all that has reached a pc."""
 
-
-class _Reached(Layout):
     pc = Field(U64)
-    states = Field(U32)
-    holders = Array(U64, _HOLDER_WORDS)
+    state = Field(U32)  # for a pc, a bit for each state
+    holders = Array(U64, _HOLDER_WORDS)  # only where a value is followed
 
 
 class _Frontier:
     """Breadth first. It stops once it has met more than so many ways to go on."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._ways, self._length = most, stack(_ROOM * _Way.record_size), Variable(U32.of(0))
-        self._visits, self._visited = stack(_ROOM * _Reached.record_size), Variable(U32.of(0))
+    def __init__(self, most: int, has_holders: bool = False) -> None:
+        self._most, self._stride = most, _Waypoint.record_size if has_holders else _Waypoint.offset_of("holders")
+        self._ways, self._length = stack(_ROOM * self._stride), Variable(U32.of(0))
+        self._visits, self._visited = stack(_ROOM * self._stride), Variable(U32.of(0))
         self._slots = stack(4 * _ROOM)  # a hash table of the visits' numbers
         self._slots.clear(U32.of(4 * _ROOM))
 
-    def ways(self) -> Iterator[_Way]:
+    def ways(self) -> Iterator[_Waypoint]:
         index = Variable(U32.of(0))
         with loop() as scope:
             scope.leave_if((index.value >= self._length.value) | (self._length.value > self._most))
-            yield _Way.nth(self._ways, index.value)
+            yield _Waypoint(self._ways + index.value * self._stride)
             index.value += 1
 
-    def add(self, pc: U64, state: U32 | int) -> _Way:
-        way = _Way.nth(self._ways, self._length.value)
+    def add(self, pc: U64, state: U32 | int) -> _Waypoint:
+        way = _Waypoint(self._ways + self._length.value * self._stride)
         way.pc, way.state = pc, state
         self._length.value += 1
         return way
 
-    def visit(self, pc: U64) -> _Reached:
+    def visit(self, pc: U64) -> _Waypoint:
         """It starts as zeros."""
         slot = Variable((pc >> 2).to(U32))
         with loop() as scope:
@@ -60,20 +57,20 @@ class _Frontier:
             with when(number.load(U16) == 0):
                 self._visited.value += 1
                 number.store(self._visited.value.to(U16))
-                (fresh := _Reached.nth(self._visits, self._visited.value)).pointer.clear(_Reached.record_size)
-                fresh.pc = pc
-            visit = _Reached.nth(self._visits, number.load(U16).to(U32))
+                (fresh := self._visits + self._visited.value * self._stride).clear(self._stride)
+                _Waypoint(fresh).pc = pc
+            visit = _Waypoint(self._visits + number.load(U16).to(U32) * self._stride)
             scope.leave_if(visit.pc == pc)
             slot.value += 1
         return visit
 
     def add_if_new(self, ways: list[tuple[Bool, U64]], state: U32) -> None:
         bit = U32.of(1) << state
-        news = [(exists & (self.visit(select(exists, pc, 0)).states & bit == 0), pc) for exists, pc in ways]
+        news = [(exists & (self.visit(select(exists, pc, 0)).state & bit == 0), pc) for exists, pc in ways]
         for is_new, pc in news:
             with when(is_new):
                 self.add(pc, state)
-                self.visit(pc).states |= bit
+                self.visit(pc).state |= bit
 
 
 def _onward(node: Node, pc: U64, goes_on: Habit, branches: Habit) -> list[tuple[Bool, U64]]:
@@ -123,7 +120,7 @@ def _next_wait(reader: TextReader, start: U64) -> U64:
 
 def _readers(reader: TextReader, load: Node, pc: U64) -> U32:
     """What the instructions that may read the value do. It is followed through integer arithmetic and spills."""
-    paths, spills, found = _Frontier(_MOST_STEPS), _Spills(), Variable(U32.of(0))
+    paths, spills, found = _Frontier(_MOST_STEPS, has_holders=True), _Spills(), Variable(U32.of(0))
     following, returned = pc + load.size.to(U64), U64.each([*words_of(RETURNED)[:SET_WORDS], *[0] * (_ROOM // 64)])
     for start in _next_wait(reader, following), following:
         paths.add(start, 0).holders.store(_set(load.results))
