@@ -220,7 +220,7 @@ class Device:
         checkpointer = Checkpointer(on_checkpoint) if on_checkpoint else None
         translations = [self._translation(each.dispatch.kernel, recording, bool(checkpointer)) for each in packets]
         instructions, assumptions, transcript = resume.instructions, resume.assumptions, Transcript()
-        results: list[tuple[Kernel, Run]] = []
+        faults, narrowings, hazards = tuple[Finding, ...](), tuple[Narrowing, ...](), list[tuple[Kernel, Hazards]]()
         with self._sink_for(recording, packets) as sink:
             first, started = self.dispatches, time.perf_counter()
             for packet, translation in zip(packets[resume.dispatch :], translations[resume.dispatch :], strict=True):
@@ -236,17 +236,18 @@ class Device:
                 observer = recorder or (checkpointer.watching(launch, instructions) if checkpointer else _UNOBSERVED)
                 keeper = repeat if part is WHOLE and not is_observed else None
                 result = self._complete(run, budget - instructions, observer, services, started, keeper)
-                results.append((packet.dispatch.kernel, result))
+                packet.blocks.forget_places()
+                faults, narrowings = result.findings, narrowings + result.narrowings
+                if result.hazards:
+                    hazards.append((packet.dispatch.kernel, result.hazards))
                 instructions, assumptions = instructions + result.instructions, launch.assumptions
-                if result.findings or self.is_cancelled:
+                if faults or self.is_cancelled:
                     break
                 if reached is not None and entered is not None:
                     reached[packet.dispatch.kernel] |= launch.translation.spans(entered)
             seconds = time.perf_counter() - started
-        faults = tuple(fault for _, each in results for fault in each.findings)
-        narrowings = tuple(narrowing for _, each in results for narrowing in each.narrowings)
-        hazards = self._merged([(kernel, each.hazards) for kernel, each in results if each.hazards])
-        return Run(instructions, seconds, faults, _named(assumptions), hazards, narrowings, None, transcript.printed())
+        merged, printed = self._merged(hazards), transcript.printed()
+        return Run(instructions, seconds, faults, _named(assumptions), merged, narrowings, printed=printed)
 
     def _begin(
         self, repeat: Repeat, packet: Packet, translation: Translation, number: int, is_observed: bool

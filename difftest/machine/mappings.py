@@ -46,6 +46,10 @@ class Leaves:
         for each in mappings:
             each.record.priority = 0
 
+    def forget_places(self) -> None:
+        """A workload may have many thousands that are used once, and the garbage collector would walk over them all."""
+        self.version, self.links = -1, ()
+
 
 class MappingTree:
     """A treap, so that a change or a search takes logarithmic time. An empty mapping at 0 is below every address."""
