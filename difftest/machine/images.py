@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -42,6 +42,7 @@ class _KernelImage(msgspec.Struct, array_like=True):
     records: bytes  # with a function's number in place of its address
     places: bytes  # the indices of those words
     notes: bytes  # the instrument's
+    executions: dict[int, int]  # of hot blocks so far, by pc
 
 
 _DECODER = msgspec.msgpack.Decoder(_KernelImage)
@@ -76,7 +77,9 @@ class ImageFile:
         self._identity = hashlib.sha256(described + _digest(kernel, kernel.entry, kernel.end)).digest()
         self._place = _folder(), f"image{int.from_bytes(self._identity) % _FILES}"
 
-    def save(self, blocks: Sequence[CodeBlock], notes: bytes, inspected: Sequence[int]) -> None:
+    def save(
+        self, blocks: Sequence[CodeBlock], executions: Mapping[int, int], notes: bytes, inspected: Sequence[int]
+    ) -> None:
         """`notes` are the instrument's, which has also looked at the `inspected` pcs."""
         numbers: dict[int, int] = {}
         kept, parts, places, size = [], list[bytes](), list[int](), 0
@@ -94,17 +97,19 @@ class ImageFile:
         extent = min(pcs), max(pcs)
         functions, listed = list(map(symbol_at, numbers)), np.array(places, np.uint32).tobytes()
         digest = _digest(self._kernel, *extent)
-        image = _KernelImage(self._identity, extent, digest, functions, kept, words.tobytes(), listed, notes)
+        image = _KernelImage(
+            self._identity, extent, digest, functions, kept, words.tobytes(), listed, notes, dict(executions)
+        )
         store(*self._place, zstandard.compress(msgspec.msgpack.encode(image), 1))
 
-    def load(self) -> tuple[list[CodeBlock], bytes]:
-        """The blocks, whose entries are not decoded, and the instrument's notes. There may be none."""
+    def load(self) -> tuple[list[CodeBlock], Mapping[int, int], bytes]:
+        """The blocks, whose entries are not decoded; their executions; the instrument's notes. There may be none."""
         if not (packed := stored(*self._place)):
-            return [], b""
+            return [], {}, b""
         image = _DECODER.decode(zstandard.decompress(packed))
         is_ours = image.identity == self._identity and image.digest == _digest(self._kernel, *image.extent)
         if not (addresses := load_stored(image.functions) if is_ours else None):
-            return [], b""
+            return [], {}, b""
         words, places = np.frombuffer(bytearray(image.records), np.uint64), np.frombuffer(image.places, np.uint32)
         words[places] = np.array(addresses, np.uint64)[words[places]]
         records, blocks, size = words.tobytes(), [], 0
@@ -115,4 +120,4 @@ class ImageFile:
             blocks.append(block := CodeBlock(each.key, entries, each.counter, each.runs))
             for first in each.runs:
                 block.start_run_with(first, addresses[each.fused[first]] if first in each.fused else None)
-        return blocks, image.notes
+        return blocks, image.executions, image.notes

@@ -1,6 +1,7 @@
 """Decides when the runs of a block are worth fusing, and when they must be fused again."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 
 from difftest.machine.blocks import CodeBlock, Entries
@@ -29,15 +30,22 @@ class Tiers:
         self.runs_until_hot = 0 if forced == "fused" else _RUNS_UNTIL_HOT
         self.has_news = False
         self._profiles: dict[Entries, Profile] = {}
-        self._executions: dict[Entries, int] = {}
+        self._executions = Counter[int]()  # by the pc of a block
+        self.earlier_executions = Counter[int]()  # in other processes
+
+    @property
+    def all_executions(self) -> Counter[int]:
+        return self.earlier_executions + self._executions
 
     def note_hot(
         self, block: CodeBlock, runs: int, progress: float, profile_of: Callable[[CodeBlock], Profile]
     ) -> tuple[CodeBlock, int]:
         """It has run so many times more. Returns the block to run from now on, and when to ask again."""
         block.executions += runs
-        self._executions[block.entries] = self._executions.get(block.entries, 0) + runs
-        may_gain = self._repays(block, progress) and (block.unfused or not block.runs)
+        before, is_slow = self._executions[block.entries.pc], bool(block.unfused or not block.runs)
+        self._executions[block.entries.pc] += runs
+        self.has_news |= is_slow and (before + runs).bit_length() > before.bit_length()
+        may_gain = is_slow and self._repays(block, progress)
         if block.entries not in self._profiles:
             is_from_image = not block.entries.forms
             if is_from_image and not (may_gain or any(block.failing_runs())):
@@ -57,8 +65,9 @@ class Tiers:
             self._fuse(block, first, progress)
 
     def _repays(self, block: CodeBlock, progress: float) -> bool:
-        gain = self._executions[block.entries] * self._gain
-        return self.forced == "fused" or gain >= _RUNS_THAT_REPAY_FUSING * progress
+        """A command that is run again and again gets there too, once it has lost as much time as fusing takes."""
+        expected = self.earlier_executions[block.entries.pc] + self._executions[block.entries.pc] / progress
+        return self.forced == "fused" or expected * self._gain >= _RUNS_THAT_REPAY_FUSING
 
     def _fuse(self, block: CodeBlock, first: int, progress: float) -> None:
         if run := self._profiles[block.entries].fused_run(block.runs[first]):

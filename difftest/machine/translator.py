@@ -146,7 +146,8 @@ class Translation:
         return ImageFile(self._kernel, self.instrument, _digest_of(settings))
 
     def _load_image(self) -> None:
-        blocks, notes = self._image.load()
+        blocks, executions, notes = self._image.load()
+        self.tiers.earlier_executions.update(executions)
         for block in blocks:
             self._link(block)
         self._blocks_in_image = self._plain.count
@@ -170,7 +171,7 @@ class Translation:
             latest = {block.entries: block for block in self._blocks.values()}
             notes = self.instrument.notes() if self.instrument else (b"", [])
             if not self.planned_stops and not any(block.key & RECORDED for block in latest.values()):
-                self._image.save(list(latest.values()), *notes)
+                self._image.save(list(latest.values()), self.tiers.all_executions, *notes)
 
     def _link(self, block: CodeBlock) -> None:
         """Other threads follow the links without a lock, so a block is whole before they can see it."""

@@ -14,7 +14,7 @@ NEXT = "s_branch 0"
 def asked(monkeypatch):
     """The pcs of the blocks that Python had to make."""
     pcs, add_block = [], translator.Translation.add_block
-    monkeypatch.setattr(ImageFile, "load", lambda _: ([], b""))
+    monkeypatch.setattr(ImageFile, "load", lambda _: ([], {}, b""))
     monkeypatch.setattr(translator.Translation, "add_block", lambda *args: pcs.append(args[1]) or add_block(*args))
     return pcs
 

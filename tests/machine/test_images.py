@@ -9,7 +9,8 @@ import pytest
 
 import difftest
 from difftest.jit import native
-from difftest.machine import images, translator
+from difftest.machine import images, tiers, translator
+from difftest.machine.native.fusion import FusedRun
 from tests.hazards.snippets import findings_of
 from tests.semantics.bench import assemble
 from tests.test_docs import ROOT
@@ -53,6 +54,21 @@ def test_the_checks_find_the_same_in_an_image(monkeypatch, tier, lines, kinds):
     first = findings_of("gfx90a", lines)
     monkeypatch.delattr(translator.Translation, "_entries")
     assert findings_of("gfx90a", lines) == first and [each.kind for each in first] == kinds
+
+
+def test_a_kernel_that_is_run_often_enough_is_fused_although_no_process_would_gain(monkeypatch):
+    fused, rounds = [], 5000
+    monkeypatch.setattr(tiers, "_RUNS_THAT_REPAY_FUSING", 2 * rounds)
+    monkeypatch.setattr(FusedRun, "is_compiled", lambda _: False)
+    monkeypatch.setattr(FusedRun, "handler", lambda run, real=FusedRun.handler: fused.append(run) or real(run))
+    kernel = assemble("gfx90a", f"s_mov_b32 s8, {rounds}\nagain:\ns_sub_u32 s8, s8, 1\ns_cbranch_scc0 again")
+
+    def is_fused_in_a_new_process():
+        translator.translation_of.cache_clear()
+        difftest.launch(kernel.workload(workgroups=1, workgroup_size=64, args=[]))
+        return bool(fused)
+
+    assert [is_fused_in_a_new_process() for _ in range(3)] == [False, False, True]
 
 
 def test_an_image_holds_no_address(monkeypatch):

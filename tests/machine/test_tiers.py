@@ -74,7 +74,7 @@ def gather(kernels, monkeypatch):
     """A device on which a block is fused as soon as it is hot, and the lengths of the runs that were fused."""
     monkeypatch.delenv("DIFFTEST_TIER", raising=False)
     monkeypatch.setattr(tiers, "_RUNS_THAT_REPAY_FUSING", 0)
-    monkeypatch.setattr(ImageFile, "load", lambda _: ([], b""))
+    monkeypatch.setattr(ImageFile, "load", lambda _: ([], {}, b""))
     translator.translation_of.cache_clear()
     fused, original = [], FusedRun.handler
     monkeypatch.setattr(FusedRun, "handler", lambda run: fused.append(len(run.members)) or original(run))
