@@ -19,11 +19,11 @@ def checking(make: Callable[[], kernels.Race]) -> Measurement:
 
 def on_two_threads(make: Callable[[], kernels.Race]) -> Measurement:
     workload = make().workload
-    return measure(_run(workload, CHECKS, 2), _run(workload, CHECKS), 3)
+    return measure(_run(workload, CHECKS, 2), _run(workload, CHECKS))
 
 
 def _cost(workload: Workload) -> Measurement:
-    return measure(_run(workload, CHECKS), _run(workload, ()), 3)
+    return measure(_run(workload, CHECKS), _run(workload, ()))
 
 
 def _run(workload: Workload, checks: tuple, threads: int = 1) -> Callable[[], float]:
