@@ -1,7 +1,7 @@
 """The CPU time for each case of a replay of a whole release: `python -m benchmarks.sweep LIBRARIES BASELINE`.
 
-BASELINE is a checkout of another version of difftest. Its unchecked sweep must give the same results as ours. The sweeps
-share one core at the same time, so that a busy host slows them alike. Whole library files are drawn, evenly over
+BASELINE is a checkout of another version of difftest. Its unchecked sweep must give the same results as ours. The
+sweeps share one core at the same time, so that a busy host slows them alike. Whole library files are drawn, evenly over
 targets and sizes, so that a file's own costs keep their share.
 """
 
