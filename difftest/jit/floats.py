@@ -297,6 +297,21 @@ class HostFloat(Float):
         result: Self = _rounded(lambda first, *rest: first.unchecked(name, *rest), self, *others)
         return result
 
+    def two_sum(self, other: Self) -> tuple[Self, Self]:
+        """The sum and its exact error, by Knuth's method."""
+        total = self._compute("fadd", other)
+        share = total.unchecked("fsub", self)
+        error = self.unchecked("fsub", total.unchecked("fsub", share)).unchecked("fadd", other.unchecked("fsub", share))
+        return total, error
+
+    def add_to_odd(self, other: Self) -> Self:
+        """The sum, rounded to odd."""
+        if _rounding.get() is not Rounding.NEAREST:  # rounding twice in one direction does no harm
+            return self._compute("fadd", other)
+        total, error = self.two_sum(other)
+        toward_zero = bits_of(total) - ((bits_of(error) ^ bits_of(total)) >> self.bits - 1)
+        return select(total.is_finite() & (error != 0), (toward_zero | 1).view(type(self)), total)
+
 
 class F32(HostFloat):
     element, bits, fraction_bits = "float", 32, 23
@@ -312,21 +327,6 @@ class F64(HostFloat):
         back = nearest.to(F64)
         toward_zero = nearest.view(U32) - (abs(back) > abs(self)).to(U32)
         return (toward_zero | ((back != self) & ~self.is_nan()).to(U32)).view(F32)
-
-    def two_sum(self, other: "F64") -> "tuple[F64, F64]":
-        """The sum and its exact error, by Knuth's method."""
-        total = self._compute("fadd", other)
-        share = total.unchecked("fsub", self)
-        error = self.unchecked("fsub", total.unchecked("fsub", share)).unchecked("fadd", other.unchecked("fsub", share))
-        return total, error
-
-    def add_to_odd(self, other: "F64") -> "F64":
-        """The sum, rounded to odd."""
-        if _rounding.get() is not Rounding.NEAREST:  # rounding twice in one direction does no harm
-            return self._compute("fadd", other)
-        total, error = self.two_sum(other)
-        toward_zero = total.view(I64) - (error.is_negative() ^ total.is_negative()).to(I64)
-        return select(total.is_finite() & (error != 0), (toward_zero | 1).view(F64), total)
 
 
 class ShortFloat(Float):
@@ -382,6 +382,12 @@ class F16(ShortFloat):
     @classmethod
     def narrowed(cls, value: F32) -> Self:
         return _rounded_cast(value, "fptrunc", _Half).view(cls)
+
+    def _compute(self, name: str, *others: Self) -> Self:
+        if name != "fma":
+            return super()._compute(name, *others)
+        factor, addend = (other.widened() for other in others)
+        return self.narrowed(self.widened().unchecked("fmul", factor).add_to_odd(addend))  # f32 holds the product
 
 
 class BF16(ShortFloat):

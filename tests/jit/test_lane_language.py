@@ -94,6 +94,10 @@ CASES = {
     "a short FMA rounds once": (
         lambda a, b, c: a.fma(b, c), [(BF16, [0x3FC0] * 2), (BF16, [0x3F81] * 2), (BF16, [0x8001, 1])],
         [0x3FC1, 0x3FC2]),
+    "an f16 FMA rounds once, though its sum in f32 is a tie": (
+        lambda a, b, c: a.fma(b, c),
+        [(F16, [0x3E00, 0x3E00, 0xBE00, 0x3E00]), (F16, [0x3C01] * 3 + [0x3C03]), (F16, [0x8001, 1, 1, 1])],
+        [0x3E01, 0x3E02, 0xBE01, 0x3E05]),
     "a bf16 NaN stays a NaN": (lambda a: a.to(BF16), [(F32, [SIGNALLING, 0x7FFFFFFF])], [0x7FC0, 0x7FFF]),
     "ldexp rounds once": (
         ldexp, [(F64, bits(np.float64, [1.5, 1.25, 5e-324, 1])), (I32, [-1074, -1075, 2097, 2**31 - 1])],
