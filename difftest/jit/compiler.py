@@ -51,7 +51,8 @@ def host_identity() -> str:
     return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()} {forced_optimising()}"
 
 
-def _new_target_machine(level: int = 2) -> Any:
+def _new_target_machine(level: int = 1) -> Any:
+    """For AMD hosts, level 2 adds a pass that schedules again. It gains nothing, and takes seconds on a long block."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*host(), opt=level, jit=True)
