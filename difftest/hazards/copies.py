@@ -5,6 +5,7 @@ from the buffer itself, and the room for the copy stays untouched unless one of 
 """
 
 import threading
+import weakref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ from difftest.workload.pages import aligned, use_huge_pages
 _MOST_IN_HUGE_PAGES = 1 << 30
 _NOT_WORTH_MAPPING = 1 << 18  # bytes; clearing them is quicker than asking the system for fresh pages
 _MOST_IN_CACHES = 32 << 20
+_WORTH_KEEPING = range(4 << 20, 257 << 20)  # a library's tests each allocate the same workspace, and hardly use it
+_spare: dict[int, NDArray[np.uint8]] = {}  # the room of the last such buffer that was freed, by its size
 _changing = threading.Lock()  # the pieces of one write come on several threads
 
 
@@ -28,13 +31,24 @@ def make_room(mapping: Mapping) -> None:
     pages_at = round_up(size, LINE)
     total = pages_at + table_bytes(size)
     is_dense = size <= (_MOST_IN_HUGE_PAGES if record.unwritten else _NOT_WORTH_MAPPING) and not record.is_shared
-    memory = aligned((total,), np.uint8, np.zeros) if is_dense else zeros(total)  # numpy has huge pages
+    is_blank = record.unwritten and not mapping.data[:1].any()
+    if is_blank and (memory := _spare.pop(total, None)) is not None:
+        memory[pages_at:] = 0
+    else:
+        memory = aligned((total,), np.uint8, np.zeros) if is_dense else zeros(total)  # numpy has huge pages
     mapping.twin, address = memory[:size], address_of(memory)
     record.hosts[2], record.pages, record.epoch = address, address + pages_at, 1
     if record.unwritten or record.is_shared:
         record.hosts[1] = address
-    if record.unwritten and not mapping.data[:1].any():
+    if is_blank:
         mapping.twin[:] = 0xFF
+        if size in _WORTH_KEEPING:
+            weakref.finalize(mapping, _keep, memory)
+
+
+def _keep(memory: NDArray[np.uint8]) -> None:
+    _spare.clear()
+    _spare[len(memory)] = memory
 
 
 def _is_followed(mapping: Mapping) -> bool:

@@ -105,6 +105,23 @@ def test_a_repeated_dispatch_has_only_its_own_findings(code):
     assert list(map(kinds, runs)) == [[], ["uninitialized"]] * 3
 
 
+def test_a_large_buffer_is_unwritten_though_the_last_of_its_size_was_written(code):
+    device = machine.Device(Settings(checks=CHECKS))
+    template = code["copy"].workload(args=[LANES, LANES], **WAVE).dispatches[0]
+    lanes, out = (device.allocate(name, Buffer(LANES.copy())) for name in ("lanes", "out"))
+
+    def copy(*regions):
+        return kinds(device.dispatch(replace(template, args=[*map(device.pointer_to, regions)])))
+
+    for _ in range(3):
+        workspace = device.allocate("workspace", Buffer(np.zeros(2 << 20, np.uint32), unwritten=True))
+        assert copy(workspace, out) == ["uninitialized"]
+        device.write(workspace, np.zeros(4096, np.uint8))
+        assert copy(workspace, lanes) == []
+        device.free(workspace, remember=False)
+        gc.collect()
+
+
 @pytest.mark.parametrize("how", ["copy", "forget"])
 def test_the_host_can_make_bytes_unwritten_again(code, how):
     device = difftest.Device(hazards=True)
