@@ -1,5 +1,6 @@
 """Fault models do what they say, and users can add their own."""
 
+import pkgutil
 import re
 from pathlib import Path
 
@@ -89,3 +90,9 @@ def test_the_manual_s_example_works_and_its_tables_are_whole(monkeypatch):
     monkeypatch.chdir(MANUAL.parents[1])
     exec(re.search("```python\n(.*?)```", text, re.DOTALL)[1], names)
     assert names["verdict"].divergence.instruction.startswith("tensor_load_to_lds")
+
+
+def test_the_manual_s_functions_are_where_it_says():
+    rows = re.findall(r"^\| `([\w.]+)\(", MANUAL.read_text(), re.MULTILINE)
+    names = [*(f"semantics.{row}" for row in rows), "state.memory.lds_window", "state.memory.wild_access"]
+    assert rows and all(pkgutil.resolve_name(f"difftest.{name}") in REPLACEABLE for name in names)
