@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -42,19 +43,23 @@ class Problem:
         cl.enqueue_nd_range_kernel(self._queue, kernel, (ITEMS,), (WORKGROUP,)).wait()
 
 
-def _row(problem: Problem, name: str) -> tuple[float, float]:
+def _row(problem: Problem, name: str) -> tuple[float, ...]:
     kernel, workload = problem.on_host(name)
-    result = measure(
-        lambda: difftest.run(workload, threads=1, hazards=False).stats.seconds, timed(lambda: problem.run(kernel)), 3
-    )
+
+    def emulating(hazards: bool) -> Callable[[], float]:
+        return lambda: difftest.run(workload, threads=1, hazards=hazards).stats.seconds
+
+    result = measure(emulating(False), timed(lambda: problem.run(kernel)), 3)
     first = run_by_command(workload).seconds / result.baseline_seconds
-    print(f"| {name} | {result.baseline_seconds * 1e3:.1f} | {result.ratio:.1f} | {first:.1f} |", flush=True)
-    return result.ratio, first
+    ratios = result.ratio, first, measure(emulating(True), emulating(False), 3).ratio
+    cells = (f"{each:.1f}" for each in (result.baseline_seconds * 1e3, *ratios))
+    print(f"| {name} |", " | ".join(cells), "|", flush=True)
+    return ratios
 
 
 def main(group: str = "held_out", *names: str) -> None:
     problem = Problem(Path(__file__).with_name(f"{group}.cl"))
-    print("| Kernel | PoCL's milliseconds | From Python | Command |\n|---|--:|--:|--:|")
+    print("| Kernel | PoCL's milliseconds | From Python | Command | With checks |\n|---|--:|--:|--:|--:|")
     columns = list(zip(*(_row(problem, name) for name in names or problem.kernels), strict=True))
     for title, summary in ("Geometric mean", statistics.geometric_mean), ("Worst", max):
         print(f"| {title} | |", " | ".join(f"{summary(column):.1f}" for column in columns), "|")
