@@ -310,7 +310,7 @@ class HostFloat(Float):
             return self._compute("fadd", other)
         total, error = self.two_sum(other)
         toward_zero = bits_of(total) - ((bits_of(error) ^ bits_of(total)) >> self.bits - 1)
-        return select(total.is_finite() & (error != 0), (toward_zero | 1).view(type(self)), total)
+        return select(total.is_finite() & (error != error.of(0)), (toward_zero | 1).view(type(self)), total)
 
 
 class F32(HostFloat):
