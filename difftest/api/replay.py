@@ -57,7 +57,7 @@ def replay(
     ]
     refusals = [*map(BadLineTask, dict.fromkeys(bad_lines))]
     # A kernel's name starts with its tile. So neighbours share their operands and reference, and most of their code.
-    by_kernel = sorted(tasks, key=lambda task: (task.library_number, task.case.kernel))
+    by_kernel = sorted(tasks, key=lambda task: (task.case.kernel[0], task.library_number, task.case.kernel))
     results = sweep.run([*tasks, *refusals], [*by_kernel, *refusals])
     return verdict_on_solutions(" ".join(map(str, paths)), results, settings, saving, left_out)
 

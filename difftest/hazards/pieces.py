@@ -22,6 +22,7 @@ from difftest.hazards.polls import loop_bytes
 from difftest.hazards.queues import left_by_queue
 from difftest.machine.dialect import Translated, Vocabulary, dialect_of
 from difftest.machine.lowering import Context
+from difftest.machine.memories import remembered
 from difftest.semantics.facts import Queue
 
 _HOOK = HazardHook()
@@ -103,7 +104,7 @@ class PieceVocabulary(Vocabulary):
         return bytes(head) + bytes(mark)
 
 
-piece_vocabulary = lru_cache(maxsize=1024)(PieceVocabulary)
+piece_vocabulary = remembered(PieceVocabulary)
 
 
 def _needs(nature: Nature) -> int:

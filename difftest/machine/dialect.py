@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from difftest.isa.decoder import decode
 from difftest.isa.instruction import Instruction
 from difftest.machine.host_memory import address_of, zeros
 from difftest.machine.lowering import Context, lower
+from difftest.machine.memories import remembered
 from difftest.machine.native.handlers import handler_for
 from difftest.machine.native.lexicon import BUCKET_BITS, LONGEST_INSTRUCTION, Ending, Reading, pack_entry, reader
 from difftest.semantics.catalog import definition_of
@@ -217,4 +218,4 @@ class Dialect(Vocabulary):
 
 
 _ENDINGS, _UNLISTED = tuple(Ending), Translated(0)
-dialect_of = lru_cache(maxsize=1024)(Dialect)
+dialect_of = remembered(Dialect)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from difftest.analysis.coverage import Tally
 from difftest.analysis.evidence import Evidence
 from difftest.errors import BadInputError, UnsupportedError
+from difftest.machine import memories
 from difftest.machine.device import WHOLE
 from difftest.machine.execution import execute
 from difftest.machine.reached import ReachedCode
@@ -35,6 +37,16 @@ from difftest.workload.tensile.tiles import TileGrid
 
 _LEAST_GAIN = 0.01  # of a kernel's instructions, for a series to go on
 _MOST_WORK_ON_ONE_THREAD = 1 << 28  # a few milliseconds of emulation, which would not repay waking others
+_MOST_OF_OTHER_TARGETS = 200  # solutions whose instructions are remembered
+_remembered = Counter[str]()  # solutions, by target
+
+
+def _move_on_to(target: str) -> None:
+    """A sweep takes its targets in turn, so it will not need the earlier ones again."""
+    if _remembered.total() - _remembered[target] > _MOST_OF_OTHER_TARGETS:
+        memories.forget()
+        _remembered.clear()
+    _remembered[target] += 1
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,7 @@ class SolutionTask:
         return name, f"{command} {shlex.join(self.settings.options)}".rstrip()
 
     def run(self) -> list[Result]:
+        _move_on_to(self.case.kernel[0])
         if not isinstance(series := self.case.request, Series):
             return [self._result(self.key)]
         results = [self._result_of(shape, self.case.seed) for shape in series.before]

@@ -1,5 +1,6 @@
 """The rules that hold for a kernel, and all that has been judged by them."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from difftest.hazards.spacing.rule import Condition, Rule
 from difftest.isa.targets import Target
 from difftest.machine.instrumentation import PlacedBlock
 from difftest.machine.lowering import Context
+from difftest.machine.memories import remembered
 
 _MOST_OPERATIONS, _MOST_IN_BLOCKS = 1 << 16, 1 << 18
 
@@ -145,12 +147,15 @@ class Rulebook:
         return operation
 
 
-_RULEBOOKS: dict[_Applicability, Rulebook] = {}
+_rulebooks = remembered(dict[_Applicability, Rulebook])
 
 
 def rulebook_of(kernel: Kernel) -> Rulebook:
     """It remembers instructions, as the kernels of a library share most of theirs."""
-    applicability = _Applicability.of(kernel)
-    if applicability not in _RULEBOOKS or _RULEBOOKS[applicability].is_full:
-        _RULEBOOKS[applicability] = Rulebook(applicability)
-    return _RULEBOOKS[applicability]
+    books, applicability = _rulebooks(), _Applicability.of(kernel)
+    if applicability not in books:
+        books[applicability] = Rulebook(applicability)
+    elif books[applicability].is_full:
+        books[applicability] = Rulebook(applicability)
+        gc.collect()  # as in `forget`
+    return books[applicability]

@@ -2,7 +2,7 @@
 
 import struct
 from enum import IntFlag, auto
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import or_
 
 from difftest.hazards import caches
@@ -15,6 +15,7 @@ from difftest.jit.layout import Array, Field, Layout
 from difftest.jit.values import U32, U64, Bool
 from difftest.machine.dialect import Translated, Vocabulary
 from difftest.machine.lowering import Context
+from difftest.machine.memories import remembered
 from difftest.machine.native.lexicon import LONGEST_INSTRUCTION, Ending
 from difftest.semantics.facts import Action, Flow, Implicit, Lanes, Pipe
 from difftest.state.records import FIRST_VECTOR_ID
@@ -110,7 +111,7 @@ class NodeVocabulary(Vocabulary):
         return _pack_node(leap, instruction.size, spill, *self._kinds[nature]) + packed
 
 
-node_vocabulary = lru_cache(maxsize=64)(NodeVocabulary)
+node_vocabulary = remembered(NodeVocabulary)
 
 
 def _is_spill(access: Footprint) -> bool:
