@@ -10,9 +10,9 @@ Memory = TypeVar("Memory")
 _erasers: list[Callable[[], None]] = []
 
 
-def remembered(make: Callable[..., Memory]) -> Callable[..., Memory]:
+def remembered(make: Callable[..., Memory], most: int = 1024) -> Callable[..., Memory]:
     """There is one for each set of arguments, until `forget`."""
-    cached = lru_cache(maxsize=1024)(make)
+    cached = lru_cache(maxsize=most)(make)
     _erasers.append(cached.cache_clear)
     return cached
 

@@ -111,7 +111,7 @@ class NodeVocabulary(Vocabulary):
         return _pack_node(leap, instruction.size, spill, *self._kinds[nature]) + packed
 
 
-node_vocabulary = remembered(NodeVocabulary)
+node_vocabulary = remembered(NodeVocabulary, most=64)
 
 
 def _is_spill(access: Footprint) -> bool:
