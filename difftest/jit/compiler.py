@@ -52,7 +52,7 @@ def host_identity() -> str:
 
 
 def _new_target_machine(level: int = 1) -> Any:
-    """For AMD hosts, level 2 adds a pass that schedules again. It gains nothing, and takes seconds on a long block."""
+    """For AMD hosts, level 2 adds a pass that schedules again. That can take seconds on a long block."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*host(), opt=level, jit=True)
